@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+CONFIG ?= configs/example1.yaml
+FIGURES := figure1 figure2 figure3
+
+.PHONY: run test lint figures $(FIGURES) bench
+
+run: $(VENV)/.installed
+	$(BIN)/returnci run $(CONFIG)
+
+test: $(VENV)/.dev
+	$(BIN)/pytest
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+figures: $(FIGURES)
+
+$(FIGURES): $(VENV)/.installed
+	$(BIN)/python -m returnci.cli.paper $@
+
+# The peers get an environment of their own, so the product never depends on them.
+bench: .venv-bench/.installed
+	.venv-bench/bin/python -m benchmarks $(ONLY)
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable ".[gymnasium]"
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.installed
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv-bench/.installed: pyproject.toml benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet --editable ".[gymnasium]" -r benchmarks/requirements.txt
+	touch $@

@@ -1,0 +1,36 @@
+"""Guaranteed intervals for the return of a single run of a Markov decision process."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from returnci.errors import InputError, NotApplicable
+from returnci.version import __version__
+
+if TYPE_CHECKING:
+    from returnci.api import MDP, Interval, Report, Runs, Solution, interval, run, simulate, solve
+
+__all__ = [
+    "MDP",
+    "InputError",
+    "Interval",
+    "NotApplicable",
+    "Report",
+    "Runs",
+    "Solution",
+    "__version__",
+    "interval",
+    "run",
+    "simulate",
+    "solve",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Import numpy and scipy on first use, so that `returnci --help` does not wait for them."""
+    if name in __all__:
+        return getattr(import_module("returnci.api"), name)
+    raise AttributeError(f"module 'returnci' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from returnci.cli.main import main
+
+main()

@@ -1,0 +1,88 @@
+"""The Python functions. R is the sum over t < horizon of gamma^t r_t."""
+
+import math
+import os
+from collections.abc import Mapping
+from typing import Any, get_args
+
+import numpy as np
+
+from returnci import limits, settings
+from returnci.bounds import methods
+from returnci.bounds.problem import Problem, Question
+from returnci.mdp import simulation, solving
+from returnci.mdp.chain import induce
+from returnci.mdp.model import MDP
+from returnci.mdp.policy import as_policy
+from returnci.mdp.simulation import Runs
+from returnci.mdp.solving import Solution
+from returnci.results import Interval, Report
+from returnci.settings import Objective, Side
+
+__all__ = ["MDP", "Interval", "Report", "Runs", "Solution", "interval", "run", "simulate", "solve"]
+
+
+def solve(mdp: MDP, gamma: float, *, objective: Objective = "maximize") -> Solution:
+    """The optimal stationary policy for the infinite horizon, and its values.
+
+    At gamma = 1 it is the best of the policies that end the run. Of tied actions it takes the same
+    one each time. Raises InputError if the return diverges.
+    """
+    objective = settings.choice(objective, "objective", get_args(Objective))
+    return solving.solution_of(mdp, solving.optimise(mdp, settings.gamma(gamma), objective))
+
+
+def interval(
+    mdp: MDP,
+    policy: Any,
+    gamma: float,
+    *,
+    horizon: float | None = None,
+    delta: float = 0.05,
+    side: Side = "both",
+    method: str | None = None,
+) -> Interval:
+    """Fixed ends that contain the return of one run with probability at least 1 - delta.
+
+    `policy` is an array of one action a state, an (S, A) array of probabilities, a mapping from
+    states to actions, or "uniform". `horizon` defaults to the model's step limit, else infinity.
+    Without `method`, the tightest interval is returned.
+    """
+    question = Question(settings.delta(delta), settings.choice(side, "side", get_args(Side)))
+    names = None if method is None else [settings.choice(method, "method", methods.METHODS)]
+    problem = _problem(mdp, policy, gamma, horizon)
+    intervals, _ = methods.apply(problem, question, names)
+    return methods.best(intervals.values(), question)
+
+
+def simulate(
+    mdp: MDP,
+    policy: Any,
+    gamma: float,
+    *,
+    horizon: float | None = None,
+    trajectories: int = 1000,
+    rng: int | np.random.Generator | None = 0,
+) -> Runs:
+    """Sample the returns of independent runs. `rng` is a seed or a numpy generator."""
+    count = settings.whole(trajectories, "trajectories", 0, limits.TRAJECTORIES)
+    problem = _problem(mdp, policy, gamma, horizon)
+    process = simulation.ChainProcess(problem.chain)
+    generator = np.random.default_rng(rng)
+    return Runs(simulation.sample(process, problem.gamma, problem.horizon, count, generator)[0])
+
+
+def run(config: str | os.PathLike[str] | Mapping[str, Any]) -> Report:
+    """Do what `returnci run` does with a config file or a dict, and write nothing."""
+    # pydantic is slow to import, and only this function needs it.
+    from returnci.config.loading import load
+    from returnci.experiments.run import run_experiment
+
+    return run_experiment(load(config))
+
+
+def _problem(mdp: MDP, policy: Any, gamma: float, horizon: float | None) -> Problem:
+    steps = (mdp.step_limit or math.inf) if horizon is None else horizon
+    return Problem(
+        induce(mdp, as_policy(mdp, policy)), settings.gamma(gamma), settings.horizon(steps)
+    )

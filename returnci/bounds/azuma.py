@@ -1,0 +1,15 @@
+"""Theorem 1, with Corollaries 1 and 2: the Azuma-Hoeffding bound, from K alone."""
+
+from returnci.bounds.martingale import Martingale, martingale_interval
+from returnci.bounds.problem import Problem, Question
+from returnci.bounds.radii import azuma_radius
+from returnci.results import Interval
+
+
+def radius(martingale: Martingale, alpha: float) -> float:
+    return azuma_radius(martingale.total_bound, alpha)
+
+
+def azuma(problem: Problem, question: Question) -> Interval:
+    basis = "Theorem 1: no innovation exceeds K, which is computed over the reachable states."
+    return martingale_interval(problem, question, "azuma", basis, radius)

@@ -1,0 +1,159 @@
+"""The return as a centre plus a martingale, which Theorems 1 and 2 then bound.
+
+For any function W, split r + gamma W(s') - W(s) into its mean rho(s) and the rest, gamma N. Then
+
+    R_T = W(S_0) - gamma^T W(S_T) + sum of gamma^t rho(S_t) + sum of gamma^(t+1) N_(t+1).
+
+W is the computed value function, so rho is tiny; it is paid for all the same, and no interval
+depends on the solver being right. The centre is random, so a fixed interval takes its extremes.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from returnci.bounds import radii
+from returnci.bounds.problem import Problem, Question
+from returnci.mdp import extremes, occupancy
+from returnci.mdp.chain import Chain
+from returnci.mdp.evaluation import discounted_steps
+from returnci.mdp.moments import innovations
+from returnci.mdp.segments import EPS, Floats
+from returnci.results import Interval, Range, Statistics
+
+# The share of alpha set aside for runs that outlast the cut, at gamma = 1 with no horizon.
+_UNFINISHED_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Step:
+    """One step under W: the largest size and standard deviation of gamma N, and rho's range."""
+
+    bound: float
+    std: float
+    drift: Range
+
+
+@dataclass(frozen=True)
+class Martingale:
+    statistics: Statistics
+    steps: float
+    bound: float  # K
+    total_bound: float  # K sqrt(h_T)
+    total_std: float  # sigma sqrt(h_T)
+    centre: Range  # the extremes of all but the martingale
+    offset: float | None  # how far those can lie from the value; None if there is no value
+    unfinished: float = 0.0  # the probability charged to each tail for runs that outlast `steps`
+    assumptions: tuple[str, ...] = ()
+
+
+Radius = Callable[[Martingale, float], float]
+
+
+def measure(chain: Chain, gamma: float, values: Floats) -> tuple[Step, Floats]:
+    """The statistics of one step with W = values, and the residual rho."""
+    residual, surprise = innovations(chain, gamma, values)
+    bound = float(np.abs(surprise).max())
+    surprise /= bound or 1.0  # Keeps the squares from underflowing.
+    std = bound * math.sqrt(chain.expect(surprise * surprise).max())
+    low, high = float(residual.min()), float(residual.max())
+    terms = chain.largest_reward + float(np.ptp(values) + (1 - gamma) * np.abs(values).max())
+    summing = (chain.most_outcomes + 4) * EPS
+    rounding = 4 * EPS * terms + summing * (bound + max(-low, high))
+    return Step(bound, std * (1 + summing), Range(low - rounding, high + rounding)), residual
+
+
+def decompose(problem: Problem, question: Question) -> Martingale:
+    chain, gamma, horizon = problem.chain, problem.gamma, problem.horizon
+    if problem.values is None:
+        return _time_varying(chain, gamma, int(horizon))
+    values = problem.values.values
+    if gamma < 1 or math.isfinite(horizon):
+        last = values[occupancy.possible_at(chain, int(horizon))] if horizon < math.inf else None
+        return _stationary(chain, gamma, horizon, values, last)
+    # The paper's h is infinite here. But a run that has finished by T has W(S_T) = 0.
+    allowance = _UNFINISHED_SHARE * question.alpha
+    steps, unfinished = occupancy.finishing_time(chain, problem.equation.duration, allowance)
+    cut = _stationary(chain, gamma, steps, values, None)
+    return replace(
+        cut,
+        statistics=replace(cut.statistics, h=math.inf),
+        unfinished=unfinished,
+        assumptions=(
+            f"h is infinite at gamma = 1, so the theorem is applied to the first {steps:,} steps; "
+            f"the chance of a longer run, {unfinished:.2g}, is taken out of delta.",
+        ),
+    )
+
+
+def _stationary(
+    chain: Chain, gamma: float, horizon: float, values: Floats, last: Floats | None
+) -> Martingale:
+    """`last` holds the possible values of W(S_T), or is None if that term vanishes."""
+    step, _ = measure(chain, gamma, values)
+    first, v_max = values[chain.start > 0], float(np.abs(values).max())
+    length = discounted_steps(gamma, horizon)
+    fade, last = (0.0, np.zeros(1)) if last is None else (gamma**horizon, last)
+    rounding = 8 * EPS * v_max
+    centre = Range(
+        float(first.min() - fade * last.max()) + step.drift.low * length - rounding,
+        float(first.max() - fade * last.min()) + step.drift.high * length + rounding,
+    )
+    from_value = float(np.abs(first - chain.start @ values).max())
+    offset = from_value + fade * v_max + max(-step.drift.low, step.drift.high) * length + rounding
+    weight = radii.root_h(gamma, horizon) / gamma
+    bound, std = step.bound / gamma, step.std / gamma
+    statistics = Statistics(K=bound, sigma=std, v_max=v_max, h=radii.h(gamma, horizon))
+    return Martingale(
+        statistics, horizon, bound, step.bound * weight, step.std * weight, centre, offset
+    )
+
+
+def _time_varying(chain: Chain, gamma: float, horizon: int) -> Martingale:
+    """Where no value function exists (gamma = 1), use the values of the steps that remain."""
+    values = np.zeros(chain.size)
+    bounds, stds, error = np.zeros(horizon), np.zeros(horizon), 0.0
+    for t in range(horizon):
+        step, gain = measure(chain, gamma, values)
+        values = values + gain
+        bounds[t], stds[t] = step.bound, step.std
+        error += step.drift.high - float(gain.max()) + 2 * EPS * float(np.abs(values).max())
+    first, bound = values[chain.start > 0], float(bounds.max())
+    return Martingale(
+        Statistics(K=bound, sigma=float(stds.max()), h=float(horizon)),
+        horizon,
+        bound,
+        math.hypot(*bounds),
+        math.hypot(*stds),
+        Range(float(first.min()) - error, float(first.max()) + error),
+        offset=None,
+        assumptions=("No infinite-horizon value exists, so each step has its own K and sigma.",),
+    )
+
+
+def radius_at(martingale: Martingale, question: Question, radius: Radius) -> float:
+    return radius(martingale, question.alpha - martingale.unfinished) * (1 + 32 * EPS)
+
+
+def martingale_interval(
+    problem: Problem, question: Question, method: str, theorem: str, radius: Radius
+) -> Interval:
+    """Turn a theorem's radius into fixed ends."""
+    martingale = problem.shared(decompose, question)
+    chain, gamma = problem.chain, problem.gamma
+    size = radius_at(martingale, question, radius)
+    # With no randomness the return sits at an end, where summing it in floats must not miss.
+    steps = extremes.effective_horizon(gamma, martingale.steps)
+    terms = chain.largest_reward * discounted_steps(gamma, steps)
+    half = max(size, extremes.summation_error(chain, gamma, steps) * terms)
+    ends = Range(martingale.centre.low - half, martingale.centre.high + half)
+    return problem.interval(
+        method,
+        question,
+        ends,
+        (theorem, *martingale.assumptions),
+        radius=size,
+        radius_around_value=math.inf if martingale.offset is None else half + martingale.offset,
+    )

@@ -1,0 +1,40 @@
+"""The methods by name, and the choice among their intervals."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from returnci.bounds.azuma import azuma
+from returnci.bounds.freedman import freedman
+from returnci.bounds.problem import Problem, Question
+from returnci.errors import NotApplicable
+from returnci.results import Interval
+
+Method = Callable[[Problem, Question], Interval]
+
+METHODS: dict[str, Method] = {"azuma": azuma, "freedman": freedman}
+
+
+def apply(
+    problem: Problem, question: Question, names: Sequence[str] | None
+) -> tuple[dict[str, Interval], dict[str, str]]:
+    """Run the named methods, or every one that applies. Also say why the others do not."""
+    intervals, skipped = {}, {}
+    for name in names or METHODS:
+        try:
+            intervals[name] = METHODS[name](problem, question)
+        except NotApplicable as error:
+            skipped[name] = str(error)
+            if names:
+                raise NotApplicable(f"{name} does not apply: {error}", "methods") from None
+    if not intervals:
+        raise NotApplicable(f"no method applies: {next(iter(skipped.values()))}")
+    return intervals, skipped
+
+
+def best(intervals: Iterable[Interval], question: Question) -> Interval:
+    """The tightest; of equals, the last. No end depends on samples, so choosing costs nothing."""
+
+    def looseness(interval: Interval) -> float:
+        low = 0.0 if question.side == "upper" else interval.low
+        return (0.0 if question.side == "lower" else interval.high) - low
+
+    return min(reversed(list(intervals)), key=looseness)

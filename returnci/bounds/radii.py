@@ -1,0 +1,30 @@
+"""The radii of "Confidence Intervals for the Return Process in Markov Decision Processes".
+
+Each bounds one tail of the sum of gamma^t N_t at level alpha, which is the paper's delta / 2. They
+take root sums over the steps, which for constant statistics are K sqrt(h_T) and sigma sqrt(h_T).
+"""
+
+import math
+
+
+def root_h(gamma: float, horizon: float) -> float:
+    """The root of h_T = gamma^2 + gamma^4 + ... + gamma^(2T)."""
+    if gamma == 1:
+        return math.sqrt(horizon)
+    log_square = 2 * math.log(gamma)
+    return gamma * math.sqrt(math.expm1(horizon * log_square) / math.expm1(log_square))
+
+
+def h(gamma: float, horizon: float) -> float:
+    return float(horizon) if gamma == 1 else root_h(gamma, horizon) ** 2
+
+
+def azuma_radius(total_bound: float, alpha: float) -> float:
+    """Theorem 1: K sqrt(2 h_T L) with L = log(1 / alpha). With nu for K, it is Theorem 3."""
+    return total_bound * math.sqrt(-2 * math.log(alpha))
+
+
+def freedman_radius(bound: float, total_std: float, alpha: float) -> float:
+    """Theorem 2 as equation 42, which holds at sigma = 0: sqrt(2 h_T L sigma^2 + b^2) + b."""
+    b = bound * -math.log(alpha) / 3
+    return math.hypot(azuma_radius(total_std, alpha), b) + b

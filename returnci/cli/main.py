@@ -1,0 +1,154 @@
+"""The `returnci` command. Each command imports what it needs, so that the others start fast."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from returnci import settings
+from returnci.errors import InputError
+from returnci.version import __version__
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a config key. Repeatable."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+
+
+def _number(flag: str, purpose: str) -> Any:
+    return typer.Option(flag, metavar="NUMBER", help=purpose)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"returnci {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
+    ] = False,
+) -> None:
+    """What return can you guarantee for a single run, with probability 1 - delta?"""
+
+
+@contextmanager
+def working() -> Iterator[None]:
+    """Turn bad input into exit code 2, and keep what libraries print off standard output."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except (InputError, MemoryError) as error:
+        from returnci.output.text import printable
+
+        memory = "out of memory. Use a smaller model or fewer trajectories."
+        message = str(error) if isinstance(error, InputError) else memory
+        typer.echo(f"Error: {printable(message)}", err=True)
+        raise typer.Exit(2) from None
+
+
+def _print_json(document: dict[str, Any]) -> None:
+    from returnci.output.text import as_json, printable
+
+    for note in document["notes"]:
+        typer.echo(f"Note: {printable(note)}", err=True)
+    typer.echo(as_json(document), nl=False)
+
+
+@app.command()
+def run(
+    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.")],
+    overrides: Overrides = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The run folder.  [default: outputs/NAME]")
+    ] = None,
+    no_plots: Annotated[bool, typer.Option("--no-plots", help="Draw no figures.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Solve a model, bound its return, and check by simulation."""
+    from returnci.config.loading import load
+    from returnci.experiments.run import run_experiment
+    from returnci.output import export, folder, terminal
+
+    with working():
+        loaded = load(config, overrides or ())
+        target = out or Path("outputs", loaded.config.name)
+        folder.check(target)
+        report = run_experiment(loaded)
+        export.write_run(report, target, plots=not no_plots)
+    if as_json:
+        _print_json(report.to_dict())
+    else:
+        terminal.show_report(report, target)
+
+
+@app.command()
+def bounds(
+    config: Annotated[
+        Path | None, typer.Argument(metavar="[CONFIG]", help="A YAML config to take them from.")
+    ] = None,
+    gamma: Annotated[str | None, _number("--gamma", "The discount, above 0 and at most 1.")] = None,
+    delta: Annotated[
+        str | None, _number("--delta", "The chance of a miss.  [default: 0.05]")
+    ] = None,
+    horizon: Annotated[str | None, _number("--horizon", "Show this horizon only.")] = None,
+    bound: Annotated[str | None, _number("--K", "The largest innovation (Theorems 1, 2).")] = None,
+    sigma: Annotated[str | None, _number("--sigma", "Its largest deviation (Theorem 2).")] = None,
+    nu: Annotated[str | None, _number("--nu", "Its sub-Gaussian scale (Theorem 3).")] = None,
+    v_max: Annotated[str | None, _number("--v-max", "The largest |V| (Corollary 2).")] = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the paper's radii across horizons.
+
+    The statistics come from your flags, or from a CONFIG, or else from the built-in Example 1.
+    """
+    from returnci.bounds.problem import Question
+    from returnci.experiments import radii
+    from returnci.results import Statistics, plain
+
+    with working():
+        flags = {"--K": bound, "--sigma": sigma, "--nu": nu, "--v-max": v_max}
+        given = Statistics(*(_if_given(v, settings.real, flag, 0) for flag, v in flags.items()))
+        own = given != Statistics()
+        discount, miss = _if_given(gamma, settings.gamma), _if_given(delta, settings.delta)
+        horizons = radii.HORIZONS if horizon is None else (settings.horizon(horizon),)
+        if config is not None and own:
+            raise InputError("give either a CONFIG or your own statistics, not both.")
+        if config is not None:
+            from returnci.config.loading import load
+
+            chosen = {"gamma": discount, "delta": miss}
+            extra = [f"{key}={value!r}" for key, value in chosen.items() if value is not None]
+            table = radii.from_config(load(config, [*(overrides or ()), *extra]), horizons)
+        elif overrides:
+            raise InputError("--set changes a config. Name one: returnci bounds CONFIG --set ...")
+        elif discount is None:
+            raise InputError("--gamma is missing. Try: returnci bounds --gamma 0.99 --delta 0.05")
+        elif own:
+            table = radii.from_statistics(given, discount, Question(miss or 0.05), horizons)
+        else:
+            table = radii.from_example(discount, Question(miss or 0.05), horizons)
+    if as_json:
+        _print_json(plain(table))
+    else:
+        from returnci.output import terminal
+
+        terminal.show_radii(table)
+
+
+def _if_given(value: str | None, check: Callable[..., float], *arguments: Any) -> float | None:
+    return None if value is None else check(value, *arguments)
+
+
+def main() -> None:
+    app(prog_name="returnci")

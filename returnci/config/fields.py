@@ -1,0 +1,86 @@
+"""The base of every config section, and the kinds of value that they share."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
+
+from returnci import settings
+from returnci.errors import InputError, quote, suggestion
+from returnci.mdp.labels import label
+
+_NULLS = ("", "~", "null", "Null", "NULL")
+
+
+def is_null(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and value in _NULLS)
+
+
+class Section(BaseModel):
+    """Unknown keys are refused, and a key left empty takes its default."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            raise InputError(f"expected keys and values, not {quote(data)}. Write `key: value`.")
+        for key in data:
+            if key not in cls.model_fields:
+                raise InputError(f"unknown key. {suggestion(key, cls.model_fields)}", str(key))
+        return {key: value for key, value in data.items() if not is_null(value)}
+
+
+def checked(check: Callable[..., Any], *arguments: Any) -> BeforeValidator:
+    """Validate with a function of `settings` that takes the name of the setting."""
+
+    def validate(value: Any, info: ValidationInfo) -> Any:
+        return check(value, info.field_name, *arguments)
+
+    return BeforeValidator(validate)
+
+
+def as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+def _label(value: Any) -> Any:
+    if isinstance(value, bool) or not isinstance(name := label(value), str | int):
+        raise InputError(f"{quote(value)} is not a name. Give one word or number.")
+    return name
+
+
+def labelled(mapping: Any, read: Callable[[Any], Any]) -> dict[Any, Any]:
+    """A mapping whose keys are states."""
+    if not isinstance(mapping, Mapping):
+        raise InputError(f"expected {{state: ...}}, not {quote(mapping)}.")
+    result = {_label(state): read(value) for state, value in mapping.items()}
+    if len(result) < len(mapping):
+        raise InputError("a state is given twice, in two spellings. Keep one.")
+    return result
+
+
+def _start(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return labelled(value, lambda chance: settings.real(chance, "a start probability", 0, 1))
+    if isinstance(value, list | tuple):
+        raise InputError("start cannot be a list. Give a state, or {state: probability}.")
+    return _label(value)
+
+
+def _path(value: Any, info: ValidationInfo) -> Path:
+    if not isinstance(value, str | os.PathLike) or "\0" in str(value):
+        raise InputError(f"{quote(value)} is not a path. Give the name of a file.")
+    return Path(info.context or ".", os.path.expanduser(value)).resolve()  # noqa: PTH111
+
+
+Name = Annotated[Any, BeforeValidator(_label)]
+Names = Annotated[list[Name], BeforeValidator(as_list)]
+Actions = Annotated[Any, BeforeValidator(lambda value: labelled(value, _label))]
+Start = Annotated[Any, BeforeValidator(_start)]
+File = Annotated[Path, BeforeValidator(_path)]
+Real = Annotated[float, checked(settings.real)]
+Positive = Annotated[float, checked(settings.positive)]

@@ -1,0 +1,71 @@
+"""The config's top level."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, get_args
+
+from pydantic import BeforeValidator, Field, PlainValidator, SerializeAsAny, ValidationInfo
+
+from returnci import limits, settings
+from returnci.bounds.methods import METHODS
+from returnci.config.fields import Section, Start, as_list, checked
+from returnci.config.models import ModelSpec
+from returnci.config.policies import Optimal, PolicySpec
+from returnci.errors import InputError, listing, quote
+from returnci.settings import Objective, Side
+
+
+def _by_kind(union: Any) -> PlainValidator:
+    """Choose the section by its `kind`. A kind that needs no keys may stand alone.
+
+    Only the chosen class is built, which pydantic's own unions cannot do, and start-up is faster.
+    """
+    kinds = {get_args(spec.model_fields["kind"].annotation)[0]: spec for spec in get_args(union)}
+
+    def validate(value: Any, info: ValidationInfo) -> Any:
+        data = value if isinstance(value, Mapping) else {"kind": value}
+        if "kind" not in data:
+            raise InputError(f"`kind` is missing. Add one of {listing(kinds)}.")
+        kind = settings.choice(data["kind"], f"{info.field_name} kind", kinds)
+        return kinds[kind].model_validate({**data, "kind": kind}, context=info.context)
+
+    return PlainValidator(validate)
+
+
+def _name(value: Any) -> str:
+    name = str(value)
+    usable = isinstance(value, str | int) and name.isprintable() and len(name.encode()) <= 200
+    if not usable or re.search(r"[/\\:]|^[. ]*$", name):
+        raise InputError(
+            f"name {quote(value)} cannot name the run folder. "
+            "Set a short `name` without slashes or colons."
+        )
+    return name
+
+
+def _methods(value: Any) -> list[str]:
+    names = as_list(value)
+    if not isinstance(names, list | tuple) or not names:
+        raise InputError(f"list at least one of {listing(METHODS)}, or leave `methods` out.")
+    return list(dict.fromkeys(settings.choice(name, "method", METHODS) for name in names))
+
+
+class Simulation(Section):
+    trajectories: Annotated[int, checked(settings.whole, 0, limits.TRAJECTORIES)] = 1000
+    seed: Annotated[int, checked(settings.whole, 0, 2**64)] = 0
+
+
+class Config(Section):
+    name: Annotated[str, BeforeValidator(_name)] = "run"
+    model: Annotated[SerializeAsAny[ModelSpec], _by_kind(ModelSpec)]
+    policy: Annotated[SerializeAsAny[PolicySpec], _by_kind(PolicySpec)] = Field(
+        default_factory=lambda: Optimal(kind="optimal")
+    )
+    objective: Annotated[Objective, checked(settings.choice, get_args(Objective))] = "maximize"
+    start: Start = None
+    gamma: Annotated[float, BeforeValidator(settings.gamma)]
+    horizon: Annotated[Any, BeforeValidator(settings.horizon)] = None
+    delta: Annotated[float, BeforeValidator(settings.delta)] = 0.05
+    side: Annotated[Side, checked(settings.choice, get_args(Side))] = "both"
+    methods: Annotated[list[str] | None, BeforeValidator(_methods)] = None
+    simulation: Simulation = Field(default_factory=Simulation)

@@ -1,0 +1,50 @@
+"""The errors a user can cause. Anything else that is raised is a bug."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+Key = tuple[str | int, ...]
+
+
+class InputError(ValueError):
+    """The input is wrong or past a limit. The message gives the cause and the remedy.
+
+    `key` is the config key at fault, for whoever knows the file and line it came from.
+    """
+
+    def __init__(self, message: str, *key: str | int) -> None:
+        super().__init__(message)
+        self.key: Key = key
+
+
+class EntryError(InputError):
+    """One entry of a table is wrong. The table's reader turns `index` into a line."""
+
+    def __init__(self, problem: str, index: int) -> None:
+        super().__init__(f"entry {index}: {problem}")
+        self.problem = problem
+        self.index = index
+
+
+class NotApplicable(InputError):
+    """A method cannot answer this question. The message says why."""
+
+
+def quote(value: object) -> str:
+    """Show a user's value in a message: short, on one line, without control characters."""
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def listing(values: Iterable[object], most: int = 8) -> str:
+    """Quote the first few values."""
+    items = list(values)
+    shown = ", ".join(map(quote, items[:most]))
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def suggestion(word: object, choices: Iterable[str]) -> str:
+    """Name the nearest choice, or else all of them."""
+    options = list(choices)
+    nearest = get_close_matches(str(word).lower(), options, n=1)
+    return f"Did you mean {quote(nearest[0])}?" if nearest else f"Use {listing(options, 16)}."

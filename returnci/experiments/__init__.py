@@ -1,0 +1,1 @@
+"""From a config to a result. Nothing here writes a file."""

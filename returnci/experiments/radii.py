@@ -1,0 +1,122 @@
+"""`bounds`: the paper's radii across horizons."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from returnci.bounds import azuma, freedman, radii
+from returnci.bounds.martingale import Martingale, decompose, radius_at
+from returnci.bounds.problem import Problem, Question
+from returnci.errors import InputError, NotApplicable
+from returnci.mdp import solving
+from returnci.mdp.chain import Chain, induce
+from returnci.mdp.policy import deterministic
+from returnci.results import About, RadiusRow, RadiusTable, Statistics
+from returnci.sources.peak_control import peak_control
+
+if TYPE_CHECKING:
+    from returnci.config.loading import Loaded
+
+HORIZONS = (1, 10, 100, 1000, math.inf)
+
+
+def from_statistics(
+    given: Statistics, gamma: float, question: Question, horizons: Sequence[float]
+) -> RadiusTable:
+    """The theorems as stated, on the user's word for the statistics."""
+    if given.K is None and (given.nu is None or given.sigma is not None):
+        raise InputError(
+            "--K is missing. Theorem 1 needs --K, 2 needs --K and --sigma, 3 needs --nu."
+        )
+    if given.K is not None and given.sigma is not None and given.sigma > given.K:
+        raise InputError("--sigma exceeds --K, which no innovation allows. Check both values.")
+    rows = tuple(_row(given, gamma, question.alpha, horizon) for horizon in horizons)
+    notes = ["The radii hold if the statistics that you gave hold in every reachable state."]
+    if any(math.isinf(row.h) for row in rows):
+        notes.append("At gamma = 1 and an infinite horizon h is infinite, and no radius follows.")
+    statistics = replace(given, h=rows[0].h if len(rows) == 1 else None)
+    return RadiusTable(
+        gamma, question.delta, question.side, "model", statistics, rows, tuple(notes)
+    )
+
+
+def _row(given: Statistics, gamma: float, alpha: float, horizon: float) -> RadiusRow:
+    root, bound, std = radii.root_h(gamma, horizon), given.K, given.sigma
+    if math.isinf(root):
+        return RadiusRow(horizon, math.inf, None, None, None, None)
+    both = bound is not None and std is not None
+    return RadiusRow(
+        horizon,
+        radii.h(gamma, horizon),
+        azuma=None if bound is None else radii.azuma_radius(bound * root, alpha),
+        freedman=radii.freedman_radius(bound or 0, (std or 0) * root, alpha) if both else None,
+        subgaussian=None if given.nu is None else radii.azuma_radius(given.nu * root, alpha),
+        remainder=None if given.v_max is None else gamma**horizon * given.v_max,
+    )
+
+
+def from_chain(
+    chain: Chain,
+    gamma: float,
+    question: Question,
+    horizons: Sequence[float],
+    about: About,
+    notes: Sequence[str],
+) -> RadiusTable:
+    """The radii of a policy on a model, by the route that `run` takes."""
+    rows, notes = [], list(notes)
+    martingale: Martingale | None = None
+    for horizon in horizons:
+        try:
+            martingale = decompose(Problem(chain, gamma, horizon), question)
+        except NotApplicable as error:
+            if martingale is None:
+                raise
+            rows.append(RadiusRow(horizon, math.inf, None, None, None, None))
+            notes.append(f"No radius at an infinite horizon: {error}")
+            continue
+        v_max = martingale.statistics.v_max
+        rows.append(
+            RadiusRow(
+                horizon,
+                radii.h(gamma, horizon),
+                azuma=radius_at(martingale, question, azuma.radius),
+                freedman=radius_at(martingale, question, freedman.radius),
+                subgaussian=None,
+                remainder=v_max and (0.0 if math.isinf(horizon) else gamma**horizon * v_max),
+            )
+        )
+        notes += martingale.assumptions
+    statistics = martingale.statistics if martingale else Statistics()
+    statistics = replace(statistics, h=rows[0].h if len(rows) == 1 else None)
+    return RadiusTable(
+        gamma,
+        question.delta,
+        question.side,
+        about,
+        statistics,
+        tuple(rows),
+        (*dict.fromkeys(notes),),
+    )
+
+
+def from_example(gamma: float, question: Question, horizons: Sequence[float]) -> RadiusTable:
+    own = "For your own, pass --K and --sigma, or a config: returnci bounds CONFIG."
+    if gamma == 1:
+        raise InputError(f"the built-in Example 1 never ends, so it needs --gamma below 1. {own}")
+    model = peak_control()
+    optimum = solving.optimise(model.mdp, gamma, "maximize")
+    chain = induce(model.mdp, deterministic(model.mdp, optimum.rows))
+    notes = (f"These are the statistics of the built-in Example 1. {own}", *model.notes)
+    return from_chain(chain, gamma, question, horizons, model.about, notes)
+
+
+def from_config(loaded: "Loaded", horizons: Sequence[float]) -> RadiusTable:
+    from returnci.experiments.study import prepare  # Brings pydantic, which the others avoid.
+
+    with loaded.origin.locating():
+        study = prepare(loaded.config)
+        model, gamma = study.model, study.config.gamma
+        notes = (*(() if model.about == "model" else model.assumptions), *study.notes)
+        return from_chain(study.chain, gamma, study.question, horizons, model.about, notes)

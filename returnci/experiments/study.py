@@ -1,0 +1,111 @@
+"""A config, built: the model, the policy, and the return to bound."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from returnci.bounds.problem import Problem, Question
+from returnci.config.schema import Config
+from returnci.errors import listing, quote
+from returnci.mdp import policy as policies
+from returnci.mdp import solving
+from returnci.mdp.chain import Chain, induce
+from returnci.mdp.choices import Optimum
+from returnci.mdp.evaluation import TOLERANCE
+from returnci.mdp.labels import Label
+from returnci.mdp.model import MDP
+from returnci.mdp.policy import Policy
+from returnci.mdp.segments import Ints
+from returnci.results import Setting
+from returnci.sources.model import Model
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    config: Config
+    model: Model
+    policy: Policy
+    chain: Chain
+    setting: Setting
+    ties: Mapping[Label, list[Label]]
+    notes: tuple[str, ...]
+
+    @property
+    def question(self) -> Question:
+        return Question(self.config.delta, self.config.side)
+
+    def problem(self) -> Problem:
+        model = self.model
+        horizon = self.setting.horizon
+        return Problem(self.chain, self.config.gamma, horizon, model.about, model.assumptions)
+
+
+def prepare(config: Config) -> Study:
+    model = config.model.build(config.start)
+    mdp = model.mdp
+    choosing = len(mdp.row_action) > len(mdp.states)
+    optimum: Optimum | None = None
+
+    def optimal() -> Policy:
+        nonlocal optimum
+        if not choosing:
+            return policies.uniform(mdp)
+        optimum = solving.optimise(mdp, config.gamma, config.objective)
+        return policies.deterministic(mdp, optimum.rows)
+
+    policy, policy_title = config.policy.build(mdp, optimal)
+    chain = induce(mdp, policy)
+    ties = solving.tied_actions(mdp, optimum, visited(mdp, chain)[1]) if optimum else {}
+    horizon = config.horizon or mdp.step_limit or math.inf
+    notes = [*model.notes, *mdp.notes, *policy.notes]
+    notes += _solver_notes(mdp, optimum, ties) if optimum else []
+    if mdp.step_limit and horizon > mdp.step_limit:
+        notes.append(f"The horizon is past the environment's own limit of {mdp.step_limit} steps.")
+    setting = Setting(
+        name=config.name,
+        model=f"{model.title}, {len(mdp.states):,} state{'s' if len(mdp.states) > 1 else ''}",
+        policy=policy_title if choosing else "one action a state",
+        start=_describe_start(config, model),
+        gamma=config.gamma,
+        horizon=horizon,
+        delta=config.delta,
+        side=config.side,
+    )
+    return Study(config, model, policy, chain, setting, ties, tuple(notes))
+
+
+def visited(mdp: MDP, chain: Chain) -> tuple[Ints, Ints]:
+    """The states that a run can be in, by position in the chain and in the model."""
+    here = np.flatnonzero(chain.origin < len(mdp.states))
+    return here, chain.origin[here]
+
+
+def _describe_start(config: Config, model: Model) -> str:
+    starts = np.flatnonzero(model.mdp.start)
+    if len(starts) > 1:
+        return f"{len(starts):,} start states"
+    if model.system is not None:
+        return f"start {config.start or 0}"
+    return f"start {quote(model.mdp.states[starts[0]])}"
+
+
+def _solver_notes(mdp: MDP, optimum: Optimum, ties: Mapping[Label, list[Label]]) -> list[str]:
+    notes = []
+    if ties:
+        state, actions = next(iter(ties.items()))
+        taken = mdp.actions[mdp.row_action[optimum.rows[mdp.states.index(state)]]]
+        notes.append(
+            f"Optimal actions tie in {len(ties):,} reachable state{'s' if len(ties) > 1 else ''}: "
+            f"state {quote(state)} has actions {listing(actions)}, and {quote(taken)} is taken. "
+            "Equal means can carry different risk; give a policy table to choose another."
+        )
+    if avoided := int(np.isnan(optimum.values).sum()):
+        notes.append(
+            f"The return does not converge from {avoided:,} of the states. "
+            "The optimal policy is the best of those that avoid them and end the run."
+        )
+    if optimum.error_bound > TOLERANCE:
+        notes.append(f"Rounding limits the optimal values to within {optimum.error_bound:.2g}.")
+    return notes

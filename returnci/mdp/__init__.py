@@ -1,0 +1,1 @@
+"""Models, policies, solving and simulation, on numpy and scipy alone."""

@@ -1,0 +1,88 @@
+"""What an optimiser needs of a model: for each state, rows of successors and mean rewards."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from returnci.mdp import segments
+from returnci.mdp.evaluation import Bellman, rounding
+from returnci.mdp.model import MDP
+from returnci.mdp.segments import Floats, Ints, Mask
+
+# With this few actions, a pass over each action beats a reduction over each state.
+_FEW_ACTIONS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Choices:
+    first: Ints  # (states + 1,): where each state's rows begin
+    matrix: sparse.csr_array  # (rows, states), stochastic
+    reward: Floats  # (rows,): the mean reward, to be maximised
+    reward_size: Floats  # (rows,): the largest reward in size
+    finished: Mask  # (states,): those known to be worth 0
+
+    @cached_property
+    def terms(self) -> int:
+        return int(np.diff(self.matrix.indptr).max())
+
+    @cached_property
+    def _slots(self) -> Ints | None:
+        """Row k holds each state's k-th row, or its last if it has fewer."""
+        most = int(np.diff(self.first).max())
+        if most > _FEW_ACTIONS:
+            return None
+        return np.minimum(self.first[:-1] + np.arange(most)[:, None], self.first[1:] - 1)
+
+    def worth(self, values: Floats, gamma: float) -> Floats:
+        """The Q-value of every row."""
+        worth = self.matrix @ (gamma * values)
+        worth += self.reward
+        return worth
+
+    def greedy(self, worth: Floats, slack: float = 0.0) -> tuple[Floats, Ints]:
+        """Each state's greatest Q-value, and its first row within `slack` of that."""
+        if self._slots is None:
+            best = segments.maxima(worth, self.first)
+            good = worth >= segments.spread_out(best - slack, self.first)
+            return best, segments.first_true(good, self.first)
+        table = worth.take(self._slots)
+        best = table.max(axis=0)
+        passed_over = np.logical_and.accumulate(table[:-1] < best - slack, axis=0)
+        return best, self.first[:-1] + passed_over.sum(axis=0, dtype=np.int8)
+
+    def noise(self, rows: Ints, values: Floats) -> float:
+        return rounding(self.terms, float(self.reward_size[rows].max()), values)
+
+    def follow(self, rows: Ints, gamma: float, finished: Mask) -> Bellman:
+        """The equation of the policy that takes these rows."""
+        size = float(self.reward_size[rows].max())
+        return Bellman(self.matrix[rows], self.reward[rows], gamma, finished, size)
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    rows: Ints  # (states,)
+    values: Floats  # (states,): NaN where there is no finite optimum
+    error_bound: float
+    optimal: Mask  # (rows,): those that cannot be told from the best
+
+
+def choices_of(mdp: MDP, sign: float) -> Choices:
+    """If a run can end, the end is one more state, after the model's own."""
+    size = len(mdp.states)
+    first, rows = mdp.first_row, mdp.first_outcome
+    probability, reward, successor = mdp.probability, mdp.reward, mdp.next_state
+    finished = mdp.terminal
+    if mdp.terminated.any():
+        first, rows = np.append(first, first[-1] + 1), np.append(rows, rows[-1] + 1)
+        probability, reward = np.append(probability, 1.0), np.append(reward, 0.0)
+        successor, finished = np.append(mdp.successor, size), np.append(finished, True)
+    return Choices(
+        first=first,
+        matrix=segments.as_matrix(probability, successor, rows, len(finished)),
+        reward=sign * segments.sums(probability * reward, rows),
+        reward_size=segments.maxima(np.abs(reward), rows),
+        finished=finished,
+    )

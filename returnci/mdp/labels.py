@@ -1,0 +1,60 @@
+"""Names of states and actions.
+
+A whole number is one label however it is written (3, "3", 3.0, "3.0"). Other text stays as typed.
+"""
+
+import re
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from returnci.mdp.segments import Ints
+
+Label = Hashable
+
+_WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0+)?")
+
+
+def label(name: Any) -> Label:
+    """The one spelling of a name."""
+    if isinstance(name, np.generic):
+        name = name.item()
+    if isinstance(name, float):
+        name = repr(name + 0.0)
+    if isinstance(name, str):
+        name = name.strip()
+        whole = _WHOLE.fullmatch(name)
+        return int(whole[1]) if whole else name
+    return name
+
+
+def encode(*columns: Iterable[Any]) -> tuple[list[Label], list[Ints]]:
+    """The labels in these columns, and each column as positions in that list.
+
+    Numbers come first, in ascending order; then the rest, in order of appearance.
+    """
+    if all(isinstance(column, np.ndarray) and column.dtype.kind == "i" for column in columns):
+        arrays = [np.asarray(column) for column in columns]
+        numbers, codes = np.unique(np.concatenate(arrays), return_inverse=True)
+        return numbers.tolist(), np.split(codes, np.cumsum([len(a) for a in arrays])[:-1])
+    lists = [list(column) for column in columns]
+    spelling = {name: label(name) for column in lists for name in dict.fromkeys(column)}
+    labels = sorted(
+        dict.fromkeys(spelling.values()),
+        key=lambda name: (0, name) if isinstance(name, int) else (1, 0),
+    )
+    position = positions(labels)
+    code = {name: position[canonical] for name, canonical in spelling.items()}
+    return labels, [np.fromiter(map(code.__getitem__, c), np.intp, len(c)) for c in lists]
+
+
+def positions(labels: Sequence[Label]) -> dict[Label, int]:
+    return dict(zip(labels, range(len(labels)), strict=True))
+
+
+def find(names: Iterable[Any], labels: Sequence[Label]) -> Ints:
+    """The position of each name among the labels, or -1."""
+    distinct, (codes,) = encode(names)
+    position = positions(labels)
+    return np.array([position.get(name, -1) for name in distinct], dtype=np.intp)[codes]

@@ -1,0 +1,161 @@
+"""A finite Markov decision process, stored as a table of outcomes.
+
+The law of the return depends on each outcome's own reward, so rewards are never averaged.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from returnci.errors import EntryError, InputError, listing, quote
+from returnci.mdp import arrays, environment, outcomes, probability, segments
+from returnci.mdp.labels import Label, find
+from returnci.mdp.outcomes import Outcomes
+from returnci.mdp.segments import Floats, Ints, Mask
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MDP:
+    """Build one with `from_outcomes`, `from_arrays` or `from_gymnasium`.
+
+    Outcomes are grouped into rows, one for each available state-action pair, and rows into states.
+    """
+
+    states: Sequence[Label]
+    actions: Sequence[Label]
+    first_row: Ints  # (states + 1,)
+    row_action: Ints  # (rows,)
+    first_outcome: Ints  # (rows + 1,)
+    probability: Floats  # (outcomes,), and so are the next three
+    reward: Floats
+    next_state: Ints
+    terminated: Mask
+    terminal: Mask  # (states,)
+    start: Floats  # (states,)
+    step_limit: int | None = None
+    notes: tuple[str, ...] = ()
+
+    @staticmethod
+    def from_outcomes(
+        state: Any,
+        action: Any,
+        next_state: Any,
+        probability: Any,
+        reward: Any,
+        *,
+        terminated: Any = None,
+        terminal: Iterable[Any] = (),
+        start: Any = None,
+    ) -> "MDP":
+        """Build a model from parallel arrays with one entry an outcome.
+
+        `action` is None for a Markov reward process. `terminated` marks outcomes that end the
+        run; `terminal` lists states that end it on entry. `start` is a state, a mapping from
+        states to probabilities or an array of them; by default, the first state given.
+        """
+        table = outcomes.from_columns(state, action, next_state, probability, reward, terminated)
+        return build(table, terminal, start)
+
+    @staticmethod
+    def from_arrays(
+        P: Any, R: Any, *, layout: str | None = None, terminal: Iterable[Any] = (), start: Any = 0
+    ) -> "MDP":
+        """Build a model from dense or scipy.sparse arrays.
+
+        `layout` names the axes of P: "sas", "ass" or "ssa". A sparse P may stack the first two
+        axes into one, or be a list of one matrix an action ("ass"). An (S, S) matrix needs no
+        layout. R has shape (S,), (S, A) or that of P. A zero row of P, or a reward of -inf,
+        marks an action as unavailable.
+        """
+        table = arrays.from_arrays(P, R, layout)
+        try:
+            return build(table, terminal, start)
+        except EntryError as error:
+            check = f" Check that the layout is {layout}." if "sum to" in error.problem else ""
+            raise InputError(error.problem + (check if layout else "")) from None
+
+    @staticmethod
+    def from_gymnasium(env: Any, *, start: Any = None) -> "MDP":
+        """Build a model from the table, start distribution and step limit of an environment."""
+        table, own_start, step_limit = environment.read_environment(env)
+        if start is None and own_start is None:
+            raise InputError(
+                "the environment has no `initial_state_distrib`. Set `start`.", "start"
+            )
+        try:
+            mdp = build(table, (), own_start if start is None else start)
+        except EntryError as error:
+            raise InputError(f"in the environment's table, {error.problem}", "model") from None
+        return replace(mdp, step_limit=step_limit)
+
+    def __repr__(self) -> str:
+        return (
+            f"MDP({len(self.states)} states, {len(self.actions)} actions, "
+            f"{len(self.reward)} outcomes)"
+        )
+
+    @cached_property
+    def row_state(self) -> Ints:
+        return segments.owners(self.first_row)
+
+    @property
+    def successor(self) -> Ints:
+        """Each outcome's next state, with `len(states)` for the end of the run."""
+        return np.where(self.terminated, len(self.states), self.next_state)
+
+
+def build(table: Outcomes, terminal: Iterable[Any], start: Any) -> MDP:
+    """Check a table of outcomes and index it."""
+    terminal = [terminal] if isinstance(terminal, str | int) else terminal
+    cleaned, is_terminal, notes = outcomes.clean(table, terminal)
+    if start is None:
+        start = table.states[table.state[0]]
+    distribution, start_notes = _start_distribution(start, table.states)
+    first_outcome = cleaned.first_outcomes()
+    return MDP(
+        states=table.states,
+        actions=table.actions,
+        first_row=segments.boundaries(np.bincount(cleaned.state[first_outcome[:-1]])),
+        row_action=cleaned.action[first_outcome[:-1]],
+        first_outcome=first_outcome,
+        probability=cleaned.probability,
+        reward=cleaned.reward,
+        next_state=cleaned.next_state,
+        terminated=cleaned.terminated,
+        terminal=is_terminal,
+        start=distribution,
+        notes=notes + start_notes,
+    )
+
+
+def _start_distribution(start: Any, states: Sequence[Label]) -> tuple[Floats, tuple[str, ...]]:
+    if isinstance(start, list | np.ndarray) and np.ndim(start) > 0:
+        chances = outcomes.numbers(start, "start")
+        if chances.shape != (len(states),):
+            raise InputError(
+                f"the start distribution has shape {chances.shape}. "
+                f"Give one probability for each of the {len(states)} states.",
+                "start",
+            )
+        found: Ints = np.arange(len(states))
+    else:
+        named = start if isinstance(start, Mapping) else {start: 1.0}
+        chances, found = outcomes.numbers(list(named.values()), "start"), find(named, states)
+        if (found < 0).any():
+            raise InputError(
+                f"start state {quote(list(named)[found.argmin()])} is not in the model. "
+                f"Use one of {listing(states)}.",
+                "start",
+            )
+    if probability.invalid(chances).any():
+        raise InputError("give every start state a probability from 0 to 1.", "start")
+    total = chances.sum(keepdims=True)
+    if probability.misses_one(total, np.array(np.count_nonzero(chances))).any():
+        raise InputError(
+            f"the start probabilities sum to {total[0]:.8g}. Make them sum to 1.", "start"
+        )
+    notes = probability.rescaling_notes(total, "Start probabilities")
+    return np.bincount(found, chances / total, len(states)).astype(float), notes

@@ -1,0 +1,40 @@
+"""Where a run can be at a given time, and when it has finished."""
+
+import math
+
+from returnci.mdp.chain import Chain
+from returnci.mdp.segments import EPS, Mask
+
+_MOST_STEPS = 20_000
+_MOST_WORK = 2_000_000_000
+
+
+def possible_at(chain: Chain, time: int) -> Mask:
+    """The states of positive probability after so many steps."""
+    forward = chain.matrix.T
+    possible = chain.start > 0
+    for _ in range(time):
+        before, possible = possible, forward @ possible.astype(float) > 0
+        if (possible == before).all():
+            break
+    return possible
+
+
+def finishing_time(chain: Chain, duration: float, allowance: float) -> tuple[int, float]:
+    """A time, and a bound within the allowance on the chance of not having finished by then.
+
+    `duration` bounds the mean time to finish from any state. The chance is followed step by step
+    within a work budget. Past it, Markov's inequality divides it by e every e * duration steps.
+    """
+    running, time = (~chain.finished).astype(float), 0
+    growth = 1 + (chain.most_outcomes + 2) * EPS
+    budget = min(_MOST_STEPS, _MOST_WORK // len(chain.reward))
+    while True:
+        running = growth * (chain.matrix @ running)
+        time += 1
+        chance = float(chain.start @ running) * (1 + chain.size * EPS)
+        if chance <= allowance:
+            return time, chance
+        if time >= budget:
+            rounds = math.ceil(math.log(chance) - math.log(allowance))
+            return time + rounds * math.ceil(math.e * duration), allowance

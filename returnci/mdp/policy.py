@@ -1,0 +1,111 @@
+"""Stationary policies, as the probability of each state-action row of a model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from returnci.errors import EntryError, InputError, listing, quote
+from returnci.mdp import probability, segments
+from returnci.mdp.labels import find
+from returnci.mdp.model import MDP
+from returnci.mdp.outcomes import numbers
+from returnci.mdp.segments import Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    """`weights` has one entry a row. In each state they sum to 1, or to 0 if none was given."""
+
+    weights: Floats
+    notes: tuple[str, ...] = ()
+
+
+def uniform(mdp: MDP) -> Policy:
+    """Every available action, equally often."""
+    return Policy(1 / np.diff(mdp.first_row)[mdp.row_state])
+
+
+def deterministic(mdp: MDP, rows: Ints) -> Policy:
+    return Policy(np.bincount(rows, minlength=len(mdp.row_action)).astype(float))
+
+
+def epsilon_greedy(mdp: MDP, greedy: Policy, epsilon: float) -> Policy:
+    """With probability epsilon, any available action; otherwise the greedy one."""
+    return Policy((1 - epsilon) * greedy.weights + epsilon * uniform(mdp).weights)
+
+
+def from_entries(
+    mdp: MDP, states: Sequence[Any], actions: Sequence[Any], chances: Floats
+) -> Policy:
+    """A policy from parallel lists of state labels, action labels and probabilities."""
+    state = find(states, mdp.states)
+    if (state < 0).any():
+        entry = int(state.argmin())
+        raise EntryError(
+            f"state {quote(states[entry])} is not in the model. Use one of {listing(mdp.states)}.",
+            entry,
+        )
+    return _weigh(mdp, state, find(actions, mdp.actions), actions, chances)
+
+
+def as_policy(mdp: MDP, policy: Any) -> Policy:
+    """Read "uniform", {state: action}, an (S,) array of actions or (S, A) probabilities."""
+    if isinstance(policy, str) and policy == "uniform":
+        return uniform(mdp)
+    size, choices = len(mdp.states), len(mdp.actions)
+    try:
+        if isinstance(policy, Mapping):
+            return from_entries(mdp, list(policy), list(policy.values()), np.ones(len(policy)))
+        array = policy if isinstance(policy, np.ndarray) else np.array(policy, dtype=object)
+        if array.shape == (size,):
+            return _weigh(mdp, np.arange(size), find(array, mdp.actions), array, np.ones(size))
+        if array.shape == (size, choices):
+            chances = numbers(array, "the policy")
+            state, action = np.nonzero(chances)
+            names = np.fromiter(mdp.actions, object, choices)[action]
+            return _weigh(mdp, state, action, names, chances[state, action])
+    except EntryError as error:
+        raise InputError(error.problem, "policy") from None
+    raise InputError(
+        f"the policy has shape {array.shape}. Give one action for each of the {size} states, "
+        f"or probabilities of shape ({size}, {choices}).",
+        "policy",
+    )
+
+
+def _weigh(mdp: MDP, state: Ints, action: Ints, names: Any, chances: Floats) -> Policy:
+    """Check the entries and add them up by row. Those of terminal states are ignored."""
+
+    def where(entry: int) -> str:
+        return f"state {quote(mdp.states[state[entry]])}"
+
+    used = ~mdp.terminal[state] & (chances != 0)
+    if (wrong := used & probability.invalid(chances)).any():
+        entry = int(wrong.argmax())
+        problem = f"{where(entry)} has probability {chances[entry]:g}. Give a number from 0 to 1."
+        raise EntryError(problem, entry)
+    keys = mdp.row_state.astype(np.int64) * len(mdp.actions) + mdp.row_action
+    wanted = state.astype(np.int64) * len(mdp.actions) + action
+    row = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+    if (wrong := used & ((action < 0) | (keys[row] != wanted))).any():
+        entry = int(wrong.argmax())
+        available = [mdp.actions[a] for a in mdp.row_action[mdp.row_state == state[entry]]]
+        name = np.asarray(names[entry]).tolist()
+        problem = f"{where(entry)} has no action {quote(name)}. Use {listing(available)}."
+        raise EntryError(problem, entry)
+    weights = np.bincount(row[used], chances[used], len(keys)).astype(float)
+    total = segments.sums(weights, mdp.first_row)
+    count = np.bincount(state[used], minlength=len(total))
+    if (wrong := used & probability.misses_one(total, count)[state]).any():
+        entry = int(wrong.argmax())
+        raise EntryError(
+            f"the policy's probabilities in {where(entry)} sum to {total[state[entry]]:.8g}. "
+            "Give one action a state, or probabilities that sum to 1.",
+            entry,
+        )
+    given = count > 0
+    weights /= np.where(given, total, 1)[mdp.row_state]
+    weights[mdp.first_row[:-1][np.diff(mdp.first_row) == 1]] = 1  # One action needs no choice.
+    return Policy(weights, probability.rescaling_notes(total[given], "The policy's probabilities"))

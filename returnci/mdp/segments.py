@@ -1,0 +1,68 @@
+"""Arrays cut into segments, as in a CSR matrix: segment i is `first[i]:first[i + 1]`.
+
+The reductions need every segment to be non-empty.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
+
+EPS = float(np.finfo(float).eps)
+
+
+def boundaries(sizes: Ints) -> Ints:
+    """The `first` array of segments with these sizes."""
+    return np.concatenate([[0], np.cumsum(sizes)])
+
+
+def runs(changed: Mask) -> Ints:
+    """The `first` array of runs, where `changed[i]` says that entry i + 1 opens a new one."""
+    return np.flatnonzero(np.concatenate([[True], changed, [True]]))
+
+
+def spread_out(values: NDArray[Any], first: Ints) -> NDArray[Any]:
+    """Give every entry its segment's value."""
+    return np.repeat(values, first[1:] - first[:-1], axis=0)
+
+
+def owners(first: Ints) -> Ints:
+    """The segment of every entry."""
+    return spread_out(np.arange(len(first) - 1), first)
+
+
+def sums(values: NDArray[Any], first: Ints) -> NDArray[Any]:
+    return np.add.reduceat(values, first[:-1])
+
+
+def maxima(values: NDArray[Any], first: Ints) -> NDArray[Any]:
+    return np.maximum.reduceat(values, first[:-1])
+
+
+def first_true(mask: Mask, first: Ints) -> Ints:
+    """The first true entry of each segment. Each must have one."""
+    return np.flatnonzero(mask)[boundaries(mask)[first[:-1]]]  # type: ignore[arg-type]
+
+
+def argmaxima(values: NDArray[Any], first: Ints) -> Ints:
+    """The first greatest entry of each segment."""
+    return first_true(values == spread_out(maxima(values, first), first), first)
+
+
+def select(segments: Ints, first: Ints) -> tuple[Ints, Ints]:
+    """The entries of the chosen segments, and their own `first` array."""
+    packed = boundaries(first[segments + 1] - first[segments])
+    return np.arange(packed[-1]) + spread_out(first[segments] - packed[:-1], packed), packed
+
+
+def as_matrix(values: Floats, columns: Ints, first: Ints, width: int) -> sparse.csr_array:
+    """One row a segment. A column may repeat within a row; products add the repeats."""
+    index = np.int32 if max(width, len(values)) < 2**31 else np.int64
+    return sparse.csr_array(
+        (values, columns.astype(index), first.astype(index)), shape=(len(first) - 1, width)
+    )

@@ -1,0 +1,162 @@
+"""Seeded runs of a process, stepped a chunk at a time.
+
+Memory holds one chunk, one return a run, and the few snapshots that a figure needs.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from returnci import limits
+from returnci.errors import NotApplicable
+from returnci.mdp.alias import Sampler
+from returnci.mdp.chain import Chain
+from returnci.mdp.extremes import effective_horizon
+from returnci.mdp.segments import Floats, Ints, Mask
+
+_CHUNK = 8_192
+_TRACED = 1_000
+_PRUNE_EVERY = 16
+
+State = NDArray[Any]
+
+
+class Process(Protocol):
+    """Something that can step many runs at once."""
+
+    @property
+    def finishes(self) -> bool:
+        """Whether every run stops earning in the end."""
+
+    def begin(self, count: int, rng: np.random.Generator) -> State: ...
+
+    def step(self, state: State, rng: np.random.Generator) -> tuple[Floats, State]:
+        """Fresh arrays of rewards and next states."""
+
+    def finished(self, state: State) -> Mask:
+        """Which runs can earn nothing more."""
+
+    def locate(self, state: State) -> Ints:
+        """The positions of these states in the model."""
+
+
+class ChainProcess:
+    def __init__(self, chain: Chain) -> None:
+        self._chain = chain
+        self._sampler = Sampler(chain.probability, chain.first)
+        self._reward = chain.reward[self._sampler.outcome]
+        self._next_state = chain.next_state[self._sampler.outcome].astype(np.intp, copy=False)
+
+    @property
+    def finishes(self) -> bool:
+        return self._chain.finishes
+
+    def begin(self, count: int, rng: np.random.Generator) -> State:
+        starts = np.flatnonzero(self._chain.start)
+        return rng.choice(starts, count, p=self._chain.start[starts])
+
+    def step(self, state: State, rng: np.random.Generator) -> tuple[Floats, State]:
+        drawn = self._sampler.draw(state, rng)
+        return self._reward.take(drawn, mode="clip"), self._next_state.take(drawn, mode="clip")
+
+    def finished(self, state: State) -> Mask:
+        return self._chain.finished[state]
+
+    def locate(self, state: State) -> Ints:
+        return self._chain.origin[state]
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """The return so far and the state of the first runs, shaped (times, runs)."""
+
+    returns: Floats
+    states: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """`returns` holds the return of each simulated run."""
+
+    returns: Floats
+
+
+def sample(
+    process: Process,
+    gamma: float,
+    horizon: float,
+    trajectories: int,
+    rng: np.random.Generator,
+    times: Sequence[int] = (),
+) -> tuple[Floats, Trace]:
+    """The returns of so many runs, and a trace of the first ones at these ascending times."""
+    steps = effective_horizon(gamma, horizon)
+    too_much = steps > limits.HORIZON or steps * trajectories > limits.SIMULATED_STEPS
+    if too_much and not process.finishes:
+        raise _too_long() if steps > limits.HORIZON else _too_many(steps)
+    returns = np.zeros(trajectories)
+    shape = (len(times), min(trajectories, _TRACED))
+    trace = Trace(np.zeros(shape), np.zeros(shape, dtype=np.intp))
+    for begin in range(0, trajectories, _CHUNK):
+        chunk = returns[begin : begin + _CHUNK]
+        _run(process, gamma, steps, chunk, rng, () if begin else times, trace)
+    return returns, trace
+
+
+def _run(
+    process: Process,
+    gamma: float,
+    steps: float,
+    returns: Floats,
+    rng: np.random.Generator,
+    times: Sequence[int],
+    trace: Trace,
+) -> None:
+    """Fill `returns`, and `trace` at the given times."""
+    state = process.begin(len(returns), rng)
+    alive, total = np.arange(len(returns)), np.zeros(len(returns))
+    snapshots = {time: row for row, time in enumerate(times)}
+    for t in range(int(min(steps, limits.HORIZON)) + 1):
+        if t in snapshots:
+            _record(trace, snapshots[t], alive, total, process.locate(state))
+        if t == steps:
+            break
+        if t % _PRUNE_EVERY == 0 and (done := process.finished(state)).any():
+            returns[alive] = total
+            later = slice(int(np.searchsorted(times, t)), len(times))
+            _record(trace, later, alive[done], total[done], process.locate(state[done]))
+            alive, total, state = alive[~done], total[~done], state[~done]
+            if len(alive) == 0:
+                break
+        reward, state = process.step(state, rng)
+        reward *= math.pow(gamma, t)
+        total += reward
+    else:
+        raise _too_long()
+    returns[alive] = total
+
+
+def _record(trace: Trace, rows: int | slice, runs: Ints, total: Floats, states: Ints) -> None:
+    kept = int(np.searchsorted(runs, trace.returns.shape[1]))
+    trace.returns[rows, runs[:kept]] = total[:kept]
+    trace.states[rows, runs[:kept]] = states[:kept]
+
+
+def _too_long() -> NotApplicable:
+    return NotApplicable(
+        f"a run takes more than {limits.HORIZON:,} steps to settle its return, which is the limit "
+        "for simulation. Set a finite horizon.",
+        "horizon",
+    )
+
+
+def _too_many(steps: float) -> NotApplicable:
+    return NotApplicable(
+        f"the limit for simulation is {limits.SIMULATED_STEPS:,} steps in all. "
+        f"Ask for at most {int(limits.SIMULATED_STEPS // steps):,} trajectories.",
+        *("simulation", "trajectories"),
+    )

@@ -1,0 +1,71 @@
+"""The optimal stationary policy of a model."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from returnci.mdp import discounted, segments, undiscounted
+from returnci.mdp.choices import Optimum, choices_of
+from returnci.mdp.evaluation import tolerance_for
+from returnci.mdp.labels import Label
+from returnci.mdp.model import MDP
+from returnci.mdp.segments import Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """An optimal action and value for each of `mdp.states`.
+
+    No value is further than `error_bound` from the exact one. At gamma = 1 a value is NaN where
+    there is no finite optimum.
+    """
+
+    policy: NDArray[Any]
+    values: Floats
+    error_bound: float
+    _mdp: MDP = field(repr=False)
+    _optimum: Optimum = field(repr=False)
+
+    @property
+    def ties(self) -> dict[Label, list[Label]]:
+        """The states with more than one optimal action. Equal means can carry different risk."""
+        return tied_actions(self._mdp, self._optimum, np.arange(len(self._mdp.states)))
+
+
+def optimise(mdp: MDP, gamma: float, objective: str) -> Optimum:
+    """Solve the model. The values keep the sign of its rewards."""
+    sign = -1.0 if objective == "minimize" else 1.0
+    choices = choices_of(mdp, sign)
+    size = len(mdp.states)
+    if gamma < 1:
+        # The rewards that cannot be avoided set the scale, not penalties on bad actions.
+        scale = choices.reward_size[choices.greedy(choices.reward)[1]].max()
+        tolerance = tolerance_for(float(scale or choices.reward_size.max()))
+        found = discounted.optimise(choices, gamma, tolerance)
+    else:
+        starts = np.pad(mdp.start > 0, (0, len(choices.finished) - size))
+        found = undiscounted.optimise(choices, starts)
+    values = sign * found.values[:size] + 0.0
+    return Optimum(found.rows[:size], values, found.error_bound, found.optimal[: mdp.first_row[-1]])
+
+
+def solution_of(mdp: MDP, optimum: Optimum) -> Solution:
+    numbered = all(isinstance(action, int) for action in mdp.actions)
+    actions = np.fromiter(mdp.actions, int if numbered else object, len(mdp.actions))
+    policy = actions[mdp.row_action[optimum.rows]]
+    return Solution(policy, optimum.values, optimum.error_bound, mdp, optimum)
+
+
+def tied_actions(mdp: MDP, optimum: Optimum, states: Ints) -> dict[Label, list[Label]]:
+    """The optimal actions of those of these states that have several."""
+    several = segments.sums(optimum.optimal.astype(np.intp), mdp.first_row) > 1
+    rows, _ = segments.select(states[several[states]], mdp.first_row)
+    rows = rows[optimum.optimal[rows]]
+    ties: dict[Label, list[Label]] = {}
+    for state, action in zip(
+        mdp.row_state[rows].tolist(), mdp.row_action[rows].tolist(), strict=True
+    ):
+        ties.setdefault(mdp.states[state], []).append(mdp.actions[action])
+    return ties

@@ -1,0 +1,41 @@
+"""The look that all figures share. The colours stay apart for colour-blind readers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import matplotlib
+
+BLUE, RED, GREEN, ORANGE, PURPLE, GREY = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#E69F00",
+    "#CC79A7",
+    "#666666",
+)
+PALE = "#A9CCE3"
+DPI = 150
+
+COLOURS = {"azuma": GREEN, "freedman": RED}
+NAMES = {"azuma": "azuma (Theorem 1)", "freedman": "freedman (Theorem 2)"}
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """Draw and save figures inside this."""
+    with matplotlib.rc_context():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(
+            {
+                "font.size": 9,
+                "axes.titlesize": 10,
+                "axes.titlelocation": "left",
+                "axes.spines.top": False,
+                "axes.spines.right": False,
+                "legend.frameon": False,
+                "legend.fontsize": 8.5,
+                "pdf.fonttype": 42,
+                "savefig.dpi": DPI,
+            }
+        )
+        yield

@@ -1,0 +1,84 @@
+"""Numbers and sentences for people. An end of an interval is always rounded outward."""
+
+import json
+import math
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from typing import Any
+
+from returnci.results import Interval, Range, Setting
+
+_DIGITS = 5
+
+
+def printable(text: str) -> str:
+    """Show control characters as escapes, so that a user's text cannot steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def as_json(document: Any) -> str:
+    return json.dumps(document, indent=2, allow_nan=False) + "\n"
+
+
+def _rounded(value: float, digits: int, rounding: str | None = None) -> str:
+    if math.isinf(value):
+        return str(value)
+    # The shortest decimal that reads back as this float, so that 0.1 stays 0.1.
+    number = Context(prec=digits, rounding=rounding).create_decimal(repr(float(value) + 0.0))
+    number = number.normalize()
+    return format(number, "f" if -5 < number.adjusted() < 15 else "e")
+
+
+def _digits(value: float, scale: float) -> int:
+    """Enough to resolve `scale` beside the value, unless it is mere padding."""
+    if not (0 < scale < math.inf and math.isfinite(value) and abs(value) > scale):
+        return _DIGITS
+    extra = math.ceil(math.log10(abs(value) / scale))
+    return _DIGITS - 1 + extra if extra <= 9 else _DIGITS + 2
+
+
+def number(value: float | None, scale: float = 0.0) -> str:
+    return "-" if value is None else _rounded(value, _digits(value, scale))
+
+
+def down(value: float, scale: float = 0.0) -> str:
+    return _rounded(value, _digits(value, scale), ROUND_FLOOR)
+
+
+def up(value: float | None, scale: float = 0.0) -> str:
+    return "-" if value is None else _rounded(value, _digits(value, scale), ROUND_CEILING)
+
+
+def ends(interval: Interval | Range) -> tuple[str, str]:
+    width = interval.high - interval.low
+    return down(interval.low, width), up(interval.high, width)
+
+
+def confidence(delta: float) -> str:
+    if delta < 1e-6:
+        return f"1 - {delta!r}"
+    percent = Context(prec=10, rounding=ROUND_FLOOR).multiply(100, 1 - Decimal(repr(delta)))
+    return f"{percent.normalize():f}%"
+
+
+def share(value: float) -> str:
+    return f"{down(round(100 * value, 9))}%"
+
+
+def span(horizon: float) -> str:
+    if math.isinf(horizon):
+        return "with no step limit"
+    return f"over {horizon:,} step{'' if horizon == 1 else 's'}"
+
+
+def answer(setting: Setting, best: Interval) -> str:
+    low, high = ends(best)
+    claim = {
+        "both": f"lies between {low} and {high}",
+        "lower": f"is at least {low}",
+        "upper": f"is at most {high}",
+    }[setting.side]
+    subject = " of the approximate model" if best.about == "approximation" else ""
+    return (
+        f"With probability at least {confidence(setting.delta)}, the return of one run{subject} "
+        f"{span(setting.horizon)} {claim}."
+    )

@@ -1,0 +1,1 @@
+"""One source of models a file, and the readers that they share."""

@@ -1,0 +1,121 @@
+"""The one reader of CSV files, as spreadsheets and people save them.
+
+The header is the first line that, split on some separator, names every required column.
+"""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Sequence
+from difflib import get_close_matches
+from itertools import islice
+from pathlib import Path
+
+from returnci.errors import InputError, listing, quote
+from returnci.sources.cells import Cells
+from returnci.sources.files import read_text
+
+_SEPARATORS = ",;\t|"
+_TITLE_LINES = 50
+_ALIASES = {
+    "idstatefrom": "state",
+    "idaction": "action",
+    "idstateto": "next_state",
+    "nextstate": "next_state",
+    "prob": "probability",
+    "done": "terminated",
+}
+
+
+def read_csv(path: Path, required: Sequence[str], optional: Sequence[str], section: str) -> Cells:
+    """The named columns. `section` is the part of the config that gave the path."""
+    lines = io.StringIO(read_text(path, section, "path"))
+    separator, header_line, header = _find_header(path, lines, required)
+    names = [_name(cell) for cell in header]
+    where = f"{path}, line {header_line}"
+    wanted = [*required, *optional]
+    ignored = [
+        cell for cell, name in zip(header, names, strict=True) if name and name not in wanted
+    ]
+    _check_header(where, names, wanted, ignored)
+
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    width = len(header)
+    cells: list[str] = []
+    line_of: list[int] = []
+    try:
+        for row in reader:
+            if not "".join(row).strip() or row == header:
+                continue
+            line_of.append(header_line + reader.line_num)
+            if len(row) != width:
+                row = _fitted(row, width, f"{path}, line {line_of[-1]}")
+            cells += row
+    except csv.Error as error:
+        line = (line_of[-1] if line_of else header_line) + 1
+        raise InputError(f"{path}, line {line}: {error}. Check the quotation marks.") from None
+    if not line_of:
+        raise InputError(f"{where}: there are no rows under the header. Add some.")
+
+    def fault(row: int, column: str | None, problem: str) -> InputError:
+        if column is not None:
+            return InputError(f"{path}, line {line_of[row]}, column {column}: {problem}")
+        unread = f" (Not read: column {listing(ignored)}.)" if ignored else ""
+        return InputError(f"{path}, line {line_of[row]}: {problem}{unread}")
+
+    return Cells(
+        {name: cells[names.index(name) :: width] for name in wanted if name in names},
+        fault,
+        decimal_point=separator == ",",
+        notes=(f"Not read in {path.name}: column {listing(ignored)}.",) if ignored else (),
+    )
+
+
+def _name(cell: str) -> str:
+    name = re.sub(r"[\W_]+", "", cell.lower())
+    return _ALIASES.get(name, name)
+
+
+def _find_header(
+    path: Path, lines: io.StringIO, required: Sequence[str]
+) -> tuple[str, int, list[str]]:
+    nearest: tuple[int, Collection[str]] = (1, required)
+    for number, line in enumerate(islice(lines, _TITLE_LINES), start=1):
+        for separator in _SEPARATORS:
+            reader = csv.reader(
+                [line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True
+            )
+            header = next(reader, [])
+            names = set(map(_name, header))
+            missing = [name for name in required if name not in names]
+            if not missing:
+                return separator, number, header
+            if len(missing) < len(nearest[1]):
+                nearest = (number, missing)
+    raise InputError(
+        f"{path}, line {nearest[0]}: the header has no column {listing(nearest[1])}. Name the "
+        f"columns {', '.join(required)}, separated by commas, semicolons or tabs."
+    )
+
+
+def _check_header(where: str, names: list[str], wanted: list[str], ignored: list[str]) -> None:
+    for name in wanted:
+        if names.count(name) > 1:
+            raise InputError(f"{where}: there are two columns for {name}. Keep one.")
+    absent = [name for name in wanted if name not in names]
+    for cell in ignored:
+        if meant := get_close_matches(_name(cell), absent, n=1, cutoff=0.75):
+            raise InputError(
+                f"{where}: column {quote(cell)} looks like {meant[0]}. "
+                "Rename it to that, or to something else if it should be ignored."
+            )
+
+
+def _fitted(row: list[str], width: int, where: str) -> list[str]:
+    """Spreadsheets drop or add empty cells at the end of a row."""
+    if "".join(row[width:]).strip():
+        raise InputError(
+            f"{where}: the row has {len(row)} cells and the header {width}. "
+            "Put quotes around a value that holds the separator, such as a decimal comma."
+        )
+    return (row + [""] * width)[:width]
