@@ -148,7 +148,3 @@ def bounds(
 
 def _if_given(value: str | None, check: Callable[..., float], *arguments: Any) -> float | None:
     return None if value is None else check(value, *arguments)
-
-
-def main() -> None:
-    app(prog_name="returnci")

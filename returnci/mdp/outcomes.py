@@ -169,6 +169,7 @@ def _with_resting_rows(table: Outcomes, states: Ints) -> Outcomes:
     if len(states) == 0:
         return table
     at = np.searchsorted(table.state, states)
-    resting: Iterable[tuple[str, Any]]
-    resting = zip(_COLUMNS, (states, 0, states, 1.0, 0.0, True), strict=True)
-    return replace(table, **{name: np.insert(getattr(table, name), at, v) for name, v in resting})
+    resting: dict[str, Any] = dict(zip(_COLUMNS, (states, 0, states, 1.0, 0.0, True), strict=True))
+    for name, values in resting.items():
+        resting[name] = np.insert(getattr(table, name), at, values)
+    return replace(table, **resting)

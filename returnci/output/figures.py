@@ -1,5 +1,6 @@
 """The figures of any run."""
 
+import math
 import textwrap
 import warnings
 from collections.abc import Iterator
@@ -58,7 +59,7 @@ def draw_histogram(axes: Axes, report: Report) -> None:
     if len(atoms) <= _BINS or high - low < 1e-12 * abs(high):
         axes.vlines(atoms, 0, counts / len(returns), color=style.PALE, linewidth=4, label=name)
     else:
-        counts, edges = np.histogram(returns, _BINS)
+        counts, edges = np.histogram(returns, min(_BINS, math.isqrt(len(returns))))
         axes.stairs(counts / len(returns), edges, fill=True, color=style.PALE, label=name)
     axes.set(xlabel="return", ylabel="share of runs", ylim=(0, None))
 
@@ -104,7 +105,7 @@ def draw_paths(axes: Axes, report: Report, paths: Paths) -> None:
             )
     level = text.confidence(setting.delta)
     axes.set(
-        xlabel=f"step $t$ (each band holds with probability {level} at any one $t$, not all at once)",
+        xlabel=f"step $t$ (the bands are pointwise: {level} at each $t$, not at all $t$ at once)",
         ylabel=r"$R_t - (V(S_0) - \gamma^t\,V(S_t))$",
         xlim=(0, paths.times[-1]),
     )

@@ -1,4 +1,4 @@
-"""The three figures of "Confidence Intervals for the Return Process in Markov Decision Processes"."""
+"""The three figures of the paper."""
 
 from collections.abc import Sequence
 
@@ -16,8 +16,8 @@ def figure1(report: Report, kernels: Sequence[Edges]) -> Figure:
     setting = report._details.setting
     figure = Figure(figsize=(8, 3.7), layout="constrained")
     chain, histogram = figure.subplots(1, 2, width_ratios=(1, 2))
-    draw_chain(chain, {"A": (0, 1.25), "B": (-0.7, 0), "C": (0.7, 0)}, kernels[0])
-    chain.set(title="(a) The skewed chain", xlim=(-1.1, 1.1), anchor="N")
+    draw_chain(chain, {"A": (0, 0.6), "B": (-1, 0), "C": (1, 0)}, kernels[0])
+    chain.set(title="(a) The skewed chain", xlim=(-1.35, 1.35), ylim=(-0.9, 1.5), anchor="N")
 
     figures.draw_histogram(histogram, report)
     level = text.confidence(setting.delta)
