@@ -1,0 +1,42 @@
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from typer.testing import CliRunner
+
+from returnci.cli.main import app
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+class Command:
+    """The command, run in an empty folder. An exception that escapes it fails the test."""
+
+    def __call__(self, *arguments, code=0):
+        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result
+
+    def json(self, *arguments, code=0):
+        return json.loads(self(*arguments, "--json", code=code).stdout)
+
+    def error(self, *arguments):
+        """The message of a command that must be refused."""
+        result = self(*arguments, code=2)
+        assert result.stdout == ""
+        return result.stderr
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Command()
+
+
+@pytest.fixture(scope="session")
+def configs():
+    return Path(__file__).parents[1] / "configs"
