@@ -40,19 +40,26 @@ def interval(
     horizon: float | None = None,
     delta: float = 0.05,
     side: Side = "both",
-    method: str | None = None,
+    method: str = "sharp",
+    tolerance: float = 0.01,
+    budget: float = 1.0,
 ) -> Interval:
     """Fixed ends that contain the return of one run with probability at least 1 - delta.
 
     `policy` is an array of one action a state, an (S, A) array of probabilities, a mapping from
     states to actions, or "uniform". `horizon` defaults to the model's step limit, else infinity.
-    Without `method`, the tightest interval is returned.
+    `sharp` refines until it is within `tolerance` of the exact width, or has done `budget` times
+    its usual limit of work; if it falls short, the interval still holds and its `notes` say so.
     """
-    question = Question(settings.delta(delta), settings.choice(side, "side", get_args(Side)))
-    names = None if method is None else [settings.choice(method, "method", methods.METHODS)]
-    problem = _problem(mdp, policy, gamma, horizon)
-    intervals, _ = methods.apply(problem, question, names)
-    return methods.best(intervals.values(), question)
+    question = Question(
+        settings.delta(delta),
+        settings.choice(side, "side", get_args(Side)),
+        settings.tolerance(tolerance),
+        settings.budget(budget),
+    )
+    name = settings.choice(method, "method", methods.METHODS)
+    intervals, _ = methods.apply(_problem(mdp, policy, gamma, horizon), question, [name])
+    return intervals[name]
 
 
 def simulate(

@@ -13,8 +13,10 @@ SCHEMA_VERSION = 1
 
 About = Literal["model", "approximation", "environment"]
 
-# Marks a field that only some methods fill, and that the JSON of the others leaves out.
-_OPTIONAL = {"optional": True}
+
+def _optional(*group: str) -> Any:
+    """A field that only some methods fill. The JSON leaves a group out if none of it is filled."""
+    return field(default=None, metadata={"group": group})
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Interval:
     """Fixed numbers that contain the return with probability at least 1 - delta.
 
     `about` says of what that is true, and `assumptions` on what terms. An end may be infinite.
+    Where there are inner ends, each exact quantile lies between an end and its inner end.
     """
 
     low: float
@@ -29,12 +32,24 @@ class Interval:
     method: str
     about: About
     assumptions: tuple[str, ...]
-    radius: float | None = field(default=None, metadata=_OPTIONAL)
-    radius_around_value: float | None = field(default=None, metadata=_OPTIONAL)
+    radius: float | None = _optional("radius")
+    radius_around_value: float | None = _optional("radius")
+    inner_low: float | None = _optional("inner_low", "inner_high")
+    inner_high: float | None = _optional("inner_low", "inner_high")
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Range:
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """low <= P(R < threshold) <= high."""
+
+    threshold: float
     low: float
     high: float
 
@@ -67,6 +82,24 @@ class Paths:
     radii: Mapping[str, NDArray[Any]]
 
 
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """low <= P(R < x) <= high at each point x."""
+
+    points: NDArray[Any]
+    low: NDArray[Any]
+    high: NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Fan:
+    """At each of several horizons, the mean and, by method, the two ends."""
+
+    horizons: Sequence[float]
+    means: Sequence[float]
+    ends: Mapping[str, Sequence[Range]]
+
+
 @dataclass(frozen=True)
 class Setting:
     """What was asked, in the terms that a summary needs."""
@@ -90,6 +123,8 @@ class Details:
     returns: NDArray[Any]
     simulated: str
     paths: Paths | None
+    outline: Outline | None = None
+    fan: Fan | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +140,7 @@ class Report:
     intervals: Mapping[str, Interval]
     best: Interval
     skipped: Mapping[str, str]
+    thresholds: tuple[Threshold, ...]
     simulation: Simulation
     notes: tuple[str, ...]
     config: Mapping[str, Any]
@@ -118,6 +154,21 @@ class Report:
             key: document["best"][key] for key in ("low", "high", "method", "about")
         }
         return document
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """Whether the return is at least (or at most) a number, with probability 1 - delta."""
+
+    verdict: Literal["certified", "refuted", "undecided"]
+    miss_probability: Range
+    at_least: float | None
+    at_most: float | None
+    delta: float
+    about: About
+    assumptions: tuple[str, ...]
+    notes: tuple[str, ...]
+    _setting: Setting = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -143,13 +194,17 @@ class RadiusTable:
     notes: tuple[str, ...]
 
 
+def _unfilled(item: Any, group: Sequence[str]) -> bool:
+    return bool(group) and all(getattr(item, name) is None for name in group)
+
+
 def plain(item: Any) -> Any:
     """A result as JSON data, with None for every number that is not finite."""
     if is_dataclass(item):
         return {
             each.name: plain(getattr(item, each.name))
             for each in fields(item)
-            if each.repr and not (each.metadata and getattr(item, each.name) is None)
+            if each.repr and not _unfilled(item, each.metadata.get("group", ()))
         }
     if isinstance(item, Mapping):
         return {str(key): plain(value) for key, value in item.items()}

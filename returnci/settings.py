@@ -66,6 +66,16 @@ def delta(value: Any) -> float:
     return number
 
 
+def tolerance(value: Any) -> float:
+    if not 1e-6 <= (number := to_float(value)) <= 1:
+        raise _refuse(value, "tolerance", "a share of the width from 1e-6 to 1, such as 0.01")
+    return number
+
+
+def budget(value: Any) -> float:
+    return real(value, "budget", 1e-6, limits.BUDGET)
+
+
 def horizon(value: Any) -> float:
     """A whole number of steps, or inf."""
     number = to_float(re.sub(r"(?i)^\.inf$", "inf", value) if isinstance(value, str) else value)

@@ -3,14 +3,21 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from returnci.bounds.azuma import azuma
+from returnci.bounds.chernoff import chernoff
 from returnci.bounds.freedman import freedman
 from returnci.bounds.problem import Problem, Question
+from returnci.bounds.sharp import sharp
 from returnci.errors import NotApplicable
 from returnci.results import Interval
 
 Method = Callable[[Problem, Question], Interval]
 
-METHODS: dict[str, Method] = {"azuma": azuma, "freedman": freedman}
+METHODS: dict[str, Method] = {
+    "azuma": azuma,
+    "freedman": freedman,
+    "chernoff": chernoff,
+    "sharp": sharp,
+}
 
 
 def apply(
@@ -31,10 +38,14 @@ def apply(
 
 
 def best(intervals: Iterable[Interval], question: Question) -> Interval:
-    """The tightest; of equals, the last. No end depends on samples, so choosing costs nothing."""
+    """The tightest; of equals, the last in METHODS.
 
-    def looseness(interval: Interval) -> float:
+    No end depends on samples, so choosing costs nothing.
+    """
+
+    def looseness(interval: Interval) -> tuple[float, int]:
         low = 0.0 if question.side == "upper" else interval.low
-        return (0.0 if question.side == "lower" else interval.high) - low
+        high = 0.0 if question.side == "lower" else interval.high
+        return high - low, -list(METHODS).index(interval.method)
 
-    return min(reversed(list(intervals)), key=looseness)
+    return min(intervals, key=looseness)

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 from returnci.errors import NotApplicable
+from returnci.law.chainlaw import ChainLaw
+from returnci.law.distribution import Distribution
 from returnci.mdp import evaluation, extremes, moments
 from returnci.mdp.chain import Chain
 from returnci.mdp.evaluation import Values
@@ -23,6 +25,8 @@ AS_GIVEN = "The transition probabilities, rewards and start are exactly those of
 class Question:
     delta: float
     side: Side = "both"
+    tolerance: float = 0.01
+    budget: float = 1.0
 
     @property
     def alpha(self) -> float:
@@ -66,13 +70,26 @@ class Problem:
         return moments.finite_moments(self.chain, self.gamma, int(self.horizon))
 
     @cached_property
-    def range(self) -> Range:
-        starts = self.chain.start > 0
-        low, high = (
-            float(extremes.greatest_return(chain, self.gamma, self.horizon)[starts].max())
+    def law(self) -> ChainLaw:
+        least, greatest = (
+            extremes.greatest_return(chain, self.gamma, self.horizon)
             for chain in (self.chain.negated(), self.chain)
         )
-        return Range(0.0 - low, high)
+        return ChainLaw(self.chain, self.gamma, self.horizon, self.moments, 0.0 - least, greatest)
+
+    @property
+    def range(self) -> Range:
+        return self.law.range
+
+    def distribution(self, question: Question) -> Distribution:
+        """What is known of the law so far. `sharp` goes on from where `chernoff` stopped."""
+        return self.shared(_distribution, question)
+
+    def at(self, horizon: float) -> "Problem":
+        """The same run up to another horizon. The values are not solved for again."""
+        other = replace(self, horizon=horizon)
+        vars(other)["values"] = self.values
+        return other
 
     def shared(self, work: Callable[["Problem", Question], T], question: Question) -> T:
         """Do work that several methods need only once."""
@@ -95,3 +112,7 @@ class Problem:
             ends.high if question.side != "lower" and ends.high < possible.high else possible.high
         )
         return Interval(low, high, method, self.about, self.assumptions + assumptions, **extras)
+
+
+def _distribution(problem: Problem, question: Question) -> Distribution:
+    return Distribution(problem.law, question.alpha, question.tolerance, question.budget)

@@ -14,6 +14,7 @@ from returnci.version import __version__
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
+ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.")]
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a config key. Repeatable."),
@@ -66,7 +67,7 @@ def _print_json(document: dict[str, Any]) -> None:
 
 @app.command()
 def run(
-    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.")],
+    config: ConfigFile,
     overrides: Overrides = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The run folder.  [default: outputs/NAME]")
@@ -83,12 +84,42 @@ def run(
         loaded = load(config, overrides or ())
         target = out or Path("outputs", loaded.config.name)
         folder.check(target)
-        report = run_experiment(loaded)
+        report = run_experiment(loaded, tables=True, figures=not no_plots)
         export.write_run(report, target, plots=not no_plots)
     if as_json:
         _print_json(report.to_dict())
     else:
         terminal.show_report(report, target)
+
+
+@app.command()
+def certify(
+    config: ConfigFile,
+    at_least: Annotated[str | None, _number("--at-least", "The floor to certify.")] = None,
+    at_most: Annotated[str | None, _number("--at-most", "The ceiling to certify.")] = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Decide whether a floor or a ceiling holds with probability 1 - delta.
+
+    The exit code is 0 if it is certified, and 3 if it is refuted or undecided.
+    """
+    from returnci.config.loading import load
+    from returnci.experiments.certify import certify_limit
+    from returnci.output import terminal
+    from returnci.results import plain
+
+    with working():
+        if (at_least is None) == (at_most is None):
+            raise InputError("give exactly one of --at-least and --at-most, as in --at-least -300.")
+        floor = _if_given(at_least, settings.real, "--at-least")
+        ceiling = _if_given(at_most, settings.real, "--at-most")
+        certificate = certify_limit(load(config, overrides or ()), floor, ceiling)
+    if as_json:
+        _print_json(plain(certificate))
+    else:
+        terminal.show_certificate(certificate)
+    raise typer.Exit(0 if certificate.verdict == "certified" else 3)
 
 
 @app.command()

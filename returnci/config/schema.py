@@ -50,6 +50,13 @@ def _methods(value: Any) -> list[str]:
     return list(dict.fromkeys(settings.choice(name, "method", METHODS) for name in names))
 
 
+def _thresholds(value: Any) -> list[float]:
+    numbers = as_list(value)
+    if not isinstance(numbers, list | tuple) or len(numbers) > limits.THRESHOLDS:
+        raise InputError(f"give a list of at most {limits.THRESHOLDS:,} returns, such as [-300].")
+    return [settings.real(number, "a threshold") for number in numbers]
+
+
 class Simulation(Section):
     trajectories: Annotated[int, checked(settings.whole, 0, limits.TRAJECTORIES)] = 1000
     seed: Annotated[int, checked(settings.whole, 0, 2**64)] = 0
@@ -68,4 +75,7 @@ class Config(Section):
     delta: Annotated[float, BeforeValidator(settings.delta)] = 0.05
     side: Annotated[Side, checked(settings.choice, get_args(Side))] = "both"
     methods: Annotated[list[str] | None, BeforeValidator(_methods)] = None
+    tolerance: Annotated[float, BeforeValidator(settings.tolerance)] = 0.01
+    budget: Annotated[float, BeforeValidator(settings.budget)] = 1.0
+    thresholds: Annotated[list[float], BeforeValidator(_thresholds)] = Field(default_factory=list)
     simulation: Simulation = Field(default_factory=Simulation)

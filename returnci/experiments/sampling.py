@@ -7,7 +7,7 @@ import numpy as np
 
 from returnci.bounds import radii
 from returnci.bounds.martingale import decompose
-from returnci.bounds.problem import Problem
+from returnci.bounds.problem import Problem, Question
 from returnci.experiments.study import Study
 from returnci.mdp import simulation
 from returnci.mdp.segments import Floats, Ints
@@ -18,16 +18,19 @@ _SNAPSHOTS = 200
 _FADED = 0.01
 
 
+def last_step_shown(problem: Problem, question: Question) -> int:
+    steps = problem.shared(decompose, question).steps
+    return math.ceil(steps if steps < math.inf else math.log(_FADED) / math.log(problem.gamma))
+
+
 def simulate(study: Study, problem: Problem) -> tuple[Floats, Paths | None]:
     """The returns, and the first runs' paths where the theorems have a centre to draw."""
     asked, system = study.config.simulation, study.model.system
     if asked.trajectories == 0:
         return np.zeros(0), None
     process = system(study.policy) if system else simulation.ChainProcess(study.chain)
-    martingale = problem.shared(decompose, study.question)
-    gamma, last = problem.gamma, martingale.steps
-    if math.isinf(last):
-        last = math.ceil(math.log(_FADED) / math.log(gamma))
+    martingale, gamma = problem.shared(decompose, study.question), problem.gamma
+    last = last_step_shown(problem, study.question)
     times = np.unique(np.linspace(0, last, _SNAPSHOTS + 1).astype(np.int64))
     rng = np.random.default_rng(asked.seed)
     returns, trace = simulation.sample(

@@ -34,7 +34,8 @@ class Study:
 
     @property
     def question(self) -> Question:
-        return Question(self.config.delta, self.config.side)
+        config = self.config
+        return Question(config.delta, config.side, config.tolerance, config.budget)
 
     def problem(self) -> Problem:
         model = self.model

@@ -13,6 +13,10 @@ from returnci.mdp.chain import Chain
 from returnci.mdp.choices import Choices
 from returnci.mdp.segments import EPS, Floats, Ints
 
+_FINEST = 1024
+_TIE = 1e-9
+_MOST_STEPS = 5_000
+
 
 def effective_horizon(gamma: float, horizon: float) -> float:
     """The horizon; for an infinite one, the step at which the discount falls below rounding."""
@@ -21,12 +25,25 @@ def effective_horizon(gamma: float, horizon: float) -> float:
     return horizon
 
 
+def lattice(chain: Chain, gamma: float) -> float | None:
+    """At gamma = 1, the largest of 1, 1/2, ... 1/1024 of which every reward is a multiple."""
+    if gamma < 1 or chain.largest_reward > 2**40:
+        return None
+    scaled = chain.reward * _FINEST
+    if (scaled != np.rint(scaled)).any():
+        return None
+    return int(np.gcd.reduce(scaled.astype(np.int64), initial=_FINEST)) / _FINEST
+
+
 def summation_error(chain: Chain, gamma: float, steps: float) -> float:
     """A bound on the error of a return of so many steps, relative to the size of its terms."""
-    if steps == 1 or _one_step(chain):
+    paid_once = gamma == 1 and chain.finished[chain.next_state[chain.reward != 0]].all()
+    if steps == 1 or paid_once or _one_step(chain):
         return 0.0
-    whole = gamma == 1 and bool((chain.reward == np.rint(chain.reward)).all())
-    return 0.0 if whole and steps * chain.largest_reward < 2**53 else min(2 * (steps + 1) * EPS, 1)
+    unit = lattice(chain, gamma)
+    if unit is not None and steps * chain.largest_reward < 2**53 * unit:
+        return 0.0
+    return min(2 * (steps + 1) * EPS, 1)
 
 
 def greatest_return(chain: Chain, gamma: float, horizon: float) -> Floats:
@@ -41,6 +58,28 @@ def greatest_return(chain: Chain, gamma: float, horizon: float) -> Floats:
     if gamma < 1:
         return _discounted(chain, reward, gamma)
     return _longest_path(chain, reward, exact=error == 0)
+
+
+def chance_of_greatest(chain: Chain, gamma: float, horizon: float, greatest: Floats) -> float:
+    """The chance that a run takes only outcomes that keep its greatest return within reach.
+
+    This explains an end and bounds nothing. It is 0 if an endless recursion does not settle.
+    """
+    endless = math.isinf(horizon)
+    best, chance = greatest if endless else np.zeros(chain.size), np.ones(chain.size)
+    for _ in range(_MOST_STEPS if endless else int(horizon)):
+        total = chain.reward + gamma * best[chain.next_state]
+        top = segments.maxima(total, chain.first)
+        tight = np.isclose(total, segments.spread_out(top, chain.first), rtol=_TIE, atol=0)
+        before, chance = chance, chain.expect(tight * chance[chain.next_state])
+        if not endless:
+            best = top
+        elif (before - chance <= 1e-12 * chance + 1e-30).all():
+            break
+    else:
+        chance = 0 * chance if endless else chance
+    tight = np.isclose(best, best[chain.start > 0].max(), rtol=_TIE, atol=0)
+    return float(chain.start @ (tight * chance))
 
 
 def _one_step(chain: Chain) -> bool:

@@ -20,21 +20,31 @@ def possible_at(chain: Chain, time: int) -> Mask:
     return possible
 
 
+def still_running(chain: Chain, allowance: float, most: int) -> tuple[int, float]:
+    """The first time, up to `most`, at which the chance of not having finished is allowed.
+
+    Also gives a bound on that chance.
+    """
+    running, time = (~chain.finished).astype(float), 0
+    growth = 1 + (chain.most_outcomes + 2) * EPS
+    while True:
+        running = growth * (chain.matrix @ running)
+        time += 1
+        chance = float(chain.start @ running) * (1 + chain.size * EPS)
+        if chance <= allowance or time >= most:
+            return time, chance
+
+
 def finishing_time(chain: Chain, duration: float, allowance: float) -> tuple[int, float]:
     """A time, and a bound within the allowance on the chance of not having finished by then.
 
     `duration` bounds the mean time to finish from any state. The chance is followed step by step
     within a work budget. Past it, Markov's inequality divides it by e every e * duration steps.
     """
-    running, time = (~chain.finished).astype(float), 0
-    growth = 1 + (chain.most_outcomes + 2) * EPS
-    budget = min(_MOST_STEPS, _MOST_WORK // len(chain.reward))
-    while True:
-        running = growth * (chain.matrix @ running)
-        time += 1
-        chance = float(chain.start @ running) * (1 + chain.size * EPS)
-        if chance <= allowance:
-            return time, chance
-        if time >= budget:
-            rounds = math.ceil(math.log(chance) - math.log(allowance))
-            return time + rounds * math.ceil(math.e * duration), allowance
+    time, chance = still_running(
+        chain, allowance, min(_MOST_STEPS, _MOST_WORK // len(chain.reward))
+    )
+    if chance <= allowance:
+        return time, chance
+    rounds = math.ceil(math.log(chance) - math.log(allowance))
+    return time + rounds * math.ceil(math.e * duration), allowance

@@ -32,7 +32,10 @@ def write_run(report: Report, target: Path, plots: bool) -> None:
 
 
 def _intervals(report: Report) -> dict[str, list[Any]]:
-    keys = ("method", "low", "high", "about", "radius", "radius_around_value")
+    keys = (
+        *("method", "low", "high", "about"),
+        *("radius", "radius_around_value", "inner_low", "inner_high"),
+    )
     columns = {key: [getattr(each, key) for each in report.intervals.values()] for key in keys}
     return {**columns, "coverage": list(map(report.simulation.coverage.get, report.intervals))}
 

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from returnci.errors import InputError
-from returnci.output import figures, style, text
+from returnci.output import horizons, returns, style, text
 from returnci.output.diagram import Edges, draw_chain
 from returnci.results import Report
 
@@ -19,7 +19,7 @@ def figure1(report: Report, kernels: Sequence[Edges]) -> Figure:
     draw_chain(chain, {"A": (0, 0.6), "B": (-1, 0), "C": (1, 0)}, kernels[0])
     chain.set(title="(a) The skewed chain", xlim=(-1.35, 1.35), ylim=(-0.9, 1.5), anchor="N")
 
-    figures.draw_histogram(histogram, report)
+    returns.draw_histogram(histogram, report)
     level = text.confidence(setting.delta)
     tails = np.quantile(report._details.returns, [setting.delta / 2, 1 - setting.delta / 2])
     histogram.axvline(
@@ -28,11 +28,11 @@ def figure1(report: Report, kernels: Sequence[Edges]) -> Figure:
     histogram.axvline(tails[1], color="black", linestyle="dashed")
     centre = r"$V(S_0) - \gamma^T\,\mathrm{E}[V(S_T)]$"
     histogram.axvline(report.mean, color=style.BLUE, linestyle="dashdot", label=centre)
-    figures.draw_ends(
+    returns.draw_ends(
         histogram, report, report.intervals["freedman"], f"guaranteed {level} (Theorem 2)"
     )
     histogram.set(title=f"(b) The return at $T$ = {setting.horizon}", xlabel="return $R_T$")
-    figures.legend_below(histogram)
+    style.legend_below(histogram)
     model = report.config["model"]
     rewards = ", ".join(f"{model[f'reward_{state}']:g} in {state.upper()}" for state in "abc")
     _caption(
@@ -76,7 +76,7 @@ def _paths(axes: Axes, report: Report, title: str) -> None:
     setting, paths = report._details.setting, report._details.paths
     if paths is None:
         raise InputError("this figure needs simulated trajectories and a gamma below 1.")
-    figures.draw_paths(axes, report, paths)
+    horizons.draw_paths(axes, report, paths)
     axes.set_title(rf"{title}, $\gamma$ = {setting.gamma:g}, $\delta$ = {setting.delta:g}")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import matplotlib
+from matplotlib.axes import Axes
 
 BLUE, RED, GREEN, ORANGE, PURPLE, GREY = (
     "#0072B2",
@@ -16,7 +17,7 @@ BLUE, RED, GREEN, ORANGE, PURPLE, GREY = (
 PALE = "#A9CCE3"
 DPI = 150
 
-COLOURS = {"azuma": GREEN, "freedman": RED}
+COLOURS = {"azuma": GREEN, "freedman": RED, "chernoff": PURPLE, "sharp": "black"}
 NAMES = {"azuma": "azuma (Theorem 1)", "freedman": "freedman (Theorem 2)"}
 
 
@@ -39,3 +40,7 @@ def styled() -> Iterator[None]:
             }
         )
         yield
+
+
+def legend_below(axes: Axes, columns: int = 2) -> None:
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=columns)

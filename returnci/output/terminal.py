@@ -1,15 +1,17 @@
 """Summaries for the terminal. Nothing is read as markup, and no number is cut to fit."""
 
+import math
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 
 from returnci.output import text
-from returnci.results import RadiusTable, Report, Statistics
+from returnci.results import Certificate, Interval, RadiusTable, Range, Report, Setting, Statistics
 
 
 class Page:
@@ -42,6 +44,11 @@ class Page:
             padded = [name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]
             self.line("  " + "   ".join(padded), None if index else "bold")
 
+    def facts(self, facts: Mapping[str, str]) -> None:
+        for name, fact in facts.items():
+            if fact:
+                self.prose(fact, label=f"{name}:".ljust(12))
+
     def notes(self, notes: Iterable[str]) -> None:
         for note in notes:
             self.prose(note, label="Note: ")
@@ -53,41 +60,87 @@ def _statistics(statistics: Statistics) -> str:
     return ", ".join(f"{name} {text.number(v)}" for name, v in known.items() if v is not None)
 
 
-def show_report(report: Report, folder: Path) -> None:
-    page, setting, best = Page(), report._details.setting, report.best
-    page.prose(text.answer(setting, best), "bold")
-    page.line()
-    rows = [("method", "low", "high", "width", "radius", "coverage")]
+def _model(setting: Setting) -> str:
+    return f"{setting.model}; {setting.policy}; {setting.start}; gamma {setting.gamma:.15g}"
+
+
+def _methods(report: Report) -> list[Sequence[str]]:
+    best = report.best
+    narrowest = best.high - best.low
+
+    def cells(ends: Interval | Range) -> tuple[str, ...]:
+        width = ends.high - ends.low
+        comparable = 1e-9 * abs(best.high) < narrowest and width < math.inf
+        multiple = f"{width / narrowest:,.2f}" if comparable else "-"
+        return *text.ends(ends), text.up(width), multiple
+
+    rows: list[Sequence[str]] = [
+        ("method", "low", "high", "width", f"x {best.method}", "radius", "coverage")
+    ]
     for name, interval in report.intervals.items():
         covered = report.simulation.coverage.get(name)
         rows.append(
             (
                 f"{name} (best)" if name == best.method else name,
-                *text.ends(interval),
-                text.up(interval.high - interval.low),
+                *cells(interval),
                 text.up(interval.radius),
                 "-" if covered is None else text.share(covered),
             )
         )
-    possible = report.range
-    width = text.up(possible.high - possible.low)
-    page.table([*rows, ("possible range", *text.ends(possible), width, "-", "-")])
+    return [*rows, ("possible range", *cells(report.range), "-", "-")]
+
+
+def _states(columns: Mapping[str, Sequence[Any]]) -> list[Sequence[str]]:
+    shown = {"value": text.number, "mean": text.number, "floor": text.down, "ceiling": text.up}
+    cells = {"start state": [text.printable(text.cut(str(state))) for state in columns["state"]]}
+    for name in ("value", "mean", "std", "floor", "ceiling"):
+        if name in columns:
+            cells[name] = [
+                "-" if math.isnan(number) else shown.get(name, text.number)(number, std)
+                for number, std in zip(columns[name], columns["std"], strict=True)
+            ]
+    if cells["mean"] == cells["value"]:
+        del cells["mean"]
+    return [list(cells), *zip(*cells.values(), strict=True)]
+
+
+def show_report(report: Report, folder: Path) -> None:
+    page, details, best = Page(), report._details, report.best
+    page.prose(text.answer(details.setting, best), "bold")
     page.line()
+    page.table(_methods(report))
+    page.line()
+    for each in report.thresholds:
+        page.line(f"  P(return < {text.exact(each.threshold)}) {text.chance(each.low, each.high)}")
+    if report.thresholds:
+        page.line()
+    states = details.tables.get("states", {})
+    if len(states.get("floor", states.get("ceiling", ()))) > 1:
+        page.table(_states(states))
+        page.line()
     value = "none" if report.value is None else text.number(report.value, report.std)
     facts = {
-        "Model": f"{setting.model}; {setting.policy}; {setting.start}; gamma {setting.gamma:.15g}",
+        "Model": _model(details.setting),
         "Return": f"mean {text.number(report.mean, report.std)}, std {text.number(report.std)}; "
         f"infinite-horizon value {value}",
+        "Exact": text.exact_ends(best),
         "Statistics": _statistics(report.statistics),
         "Assumes": best.assumptions[0],
     }
     if runs := report.simulation.trajectories:
-        facts["Coverage"] = f"share of {runs:,} simulated runs of {report._details.simulated}"
-    for name, fact in facts.items():
-        page.prose(fact, label=f"{name}:".ljust(12))
+        facts["Coverage"] = f"share of {runs:,} simulated runs of {details.simulated}"
+    page.facts(facts)
     page.line()
     page.notes([*report.notes, *(f"{m} is skipped: {why}" for m, why in report.skipped.items())])
     page.line(f"Wrote {folder}")
+
+
+def show_certificate(certificate: Certificate) -> None:
+    page = Page()
+    page.prose(text.verdict(certificate), "bold")
+    page.line()
+    page.facts({"Model": _model(certificate._setting), "Assumes": certificate.assumptions[0]})
+    page.notes(certificate.notes)
 
 
 def show_radii(table: RadiusTable) -> None:

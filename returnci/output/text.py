@@ -5,7 +5,7 @@ import math
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import Any
 
-from returnci.results import Interval, Range, Setting
+from returnci.results import About, Certificate, Interval, Range, Setting
 
 _DIGITS = 5
 
@@ -13,6 +13,11 @@ _DIGITS = 5
 def printable(text: str) -> str:
     """Show control characters as escapes, so that a user's text cannot steer the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def cut(text: str, most: int = 24) -> str:
+    text = " ".join(text.splitlines())
+    return text if len(text) <= most else f"{text[: most - 3]}..."
 
 
 def as_json(document: Any) -> str:
@@ -40,6 +45,11 @@ def number(value: float | None, scale: float = 0.0) -> str:
     return "-" if value is None else _rounded(value, _digits(value, scale))
 
 
+def exact(value: float) -> str:
+    """A user's own number, with all its digits."""
+    return _rounded(value, 17)
+
+
 def down(value: float, scale: float = 0.0) -> str:
     return _rounded(value, _digits(value, scale), ROUND_FLOOR)
 
@@ -60,6 +70,15 @@ def confidence(delta: float) -> str:
     return f"{percent.normalize():f}%"
 
 
+def chance(low: float, high: float) -> str:
+    """What is known of a probability."""
+    if high == 0 or low == 1:
+        return f"is {high:g}"
+    scale = high - low if high - low > 1e-9 * high else 0.0
+    least, most = down(low, 1000 * scale), up(high, 1000 * scale)
+    return f"is at most {most}" if low <= 1e-30 * high else f"is between {least} and {most}"
+
+
 def share(value: float) -> str:
     return f"{down(round(100 * value, 9))}%"
 
@@ -77,8 +96,38 @@ def answer(setting: Setting, best: Interval) -> str:
         "lower": f"is at least {low}",
         "upper": f"is at most {high}",
     }[setting.side]
-    subject = " of the approximate model" if best.about == "approximation" else ""
+    subject = _subject(setting, best.about)
+    return f"With probability at least {confidence(setting.delta)}, {subject} {claim}."
+
+
+def _subject(setting: Setting, about: About) -> str:
+    model = " of the approximate model" if about == "approximation" else ""
+    return f"the return of one run{model} {span(setting.horizon)}"
+
+
+def exact_ends(interval: Interval) -> str:
+    """Where the inner ends put the exact quantiles."""
+    width, places = interval.high - interval.low, []
+    for name, low, high in (
+        ("floor", interval.low, interval.inner_low),
+        ("ceiling", interval.inner_high, interval.high),
+    ):
+        if low is not None and high is not None:
+            places.append(f"{name} in [{down(low, width)}, {up(high, width)}]")
+    return ", ".join(places)
+
+
+def verdict(certificate: Certificate) -> str:
+    setting, miss = certificate._setting, certificate.miss_probability
+    limit = certificate.at_most if certificate.at_least is None else certificate.at_least
+    beyond = "rises above" if certificate.at_least is None else "falls below"
+    comparison = {
+        "certified": "That is within",
+        "refuted": "That is more than",
+        "undecided": "The limit is",
+    }[certificate.verdict]
     return (
-        f"With probability at least {confidence(setting.delta)}, the return of one run{subject} "
-        f"{span(setting.horizon)} {claim}."
+        f"{certificate.verdict.capitalize()}: the probability that "
+        f"{_subject(setting, certificate.about)} {beyond} {exact(limit or 0.0)} "
+        f"{chance(miss.low, miss.high)}. {comparison} delta = {exact(setting.delta)}."
     )

@@ -1,0 +1,83 @@
+"""Ends at almost the exact quantiles, with inner ends that prove how near they are."""
+
+import math
+
+from returnci.bounds.azuma import azuma
+from returnci.bounds.chernoff import ROUNDING
+from returnci.bounds.freedman import freedman
+from returnci.bounds.problem import Problem, Question
+from returnci.errors import NotApplicable
+from returnci.law.distribution import SIGNS
+from returnci.results import Interval, Range
+
+# Probabilities below about 1e-250 are lost to underflow, and are added back as a bound.
+LEAST_DELTA = 1e-200
+
+
+def check_delta(delta: float) -> None:
+    if delta < LEAST_DELTA:
+        raise NotApplicable(
+            f"rounding would swamp a delta of {delta:g}. Use one of at least {LEAST_DELTA:g}.",
+            "delta",
+        )
+
+
+def sharp(problem: Problem, question: Question) -> Interval:
+    check_delta(question.delta)
+    distribution, asked = problem.distribution(question), SIGNS[question.side]
+    found = distribution.quantiles(question.side)
+    low, high = found.lower.low, found.upper.high
+    if not found.met or math.isclose(low, high, rel_tol=1e-6):
+        # With little work done, or with no randomness, the paper's ends can be tighter.
+        for paper in (azuma(problem, question), freedman(problem, question)):
+            low, high = max(low, paper.low), min(high, paper.high)
+    ends = {
+        -1: Range(low, min(found.lower.high, high)),
+        1: Range(max(found.upper.low, low), high),
+    }
+    notes = [note for sign in asked if (note := _atom_note(problem, question, sign, ends[sign]))]
+    if not found.met:
+        gap = sum(ends[sign].high - ends[sign].low for sign in asked)
+        notes.append(
+            f"sharp holds, but did not reach the tolerance: it may be wider than exact by up to "
+            f"{gap * 1.005:.3g}. {shortfall(problem, question)}"
+        )
+    return problem.interval(
+        "sharp",
+        question,
+        Range(low, high),
+        (ROUNDING,),
+        inner_low=ends[-1].high if -1 in asked else None,
+        inner_high=ends[1].low if 1 in asked else None,
+        notes=tuple(notes),
+    )
+
+
+def shortfall(problem: Problem, question: Question) -> str:
+    """Why refining stopped, and what would help."""
+    distribution = problem.distribution(question)
+    if distribution.atoms is not None:
+        return "The law is known exactly, and only rounding leaves this open."
+    if distribution.out_of_work:
+        return f"The work budget ran out; ask for more with `budget: {10 * question.budget:g}`."
+    return "More work would not help: an atom, or rounding, is in the way."
+
+
+def _atom_note(problem: Problem, question: Question, sign: int, end: Range) -> str | None:
+    """Say when an end cannot move, because the return so often takes that very value."""
+    atoms, possible = problem.distribution(question).atoms, problem.range
+    value, extreme = (end.low, possible.low) if sign < 0 else (end.high, possible.high)
+    chance = None
+    if atoms is not None:
+        chance = atoms.mass_at(end) if len(atoms.mass) > 1 else None
+        value = (end.low + end.high) / 2
+    elif value == extreme and math.isfinite(value):
+        chance = problem.law.chance_of_extreme(sign)
+    if chance is None or chance <= question.alpha:
+        return None
+    shown = "0" if end.low <= 0 <= end.high and atoms else f"{value + 0.0:.9g}"
+    digits = max(3, math.ceil(1 - math.log10(max(1 - chance, 1e-9))))
+    return (
+        f"The {'floor' if sign < 0 else 'ceiling'} is {shown}: "
+        f"the return is {shown} with probability {chance:.{digits}g}."
+    )

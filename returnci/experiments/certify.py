@@ -1,0 +1,42 @@
+"""`certify`: does a floor or a ceiling hold with probability 1 - delta?"""
+
+from dataclasses import replace
+from typing import Literal
+
+from returnci.bounds.chernoff import ROUNDING
+from returnci.bounds.thresholds import miss_probability
+from returnci.config.loading import Loaded
+from returnci.experiments.study import prepare
+from returnci.results import Certificate
+
+_APPROXIMATE = (
+    "These bounds are about an approximate model, so they settle nothing about the real system."
+)
+
+
+def certify_limit(loaded: Loaded, at_least: float | None, at_most: float | None) -> Certificate:
+    """Exactly one limit is given. All of delta goes to its side, whatever the config's `side`."""
+    (limit,) = (limit for limit in (at_least, at_most) if limit is not None)
+    with loaded.origin.locating():
+        study = prepare(loaded.config)
+        problem = study.problem()
+        question = replace(study.question, side="upper" if at_least is None else "lower")
+        chance, notes = miss_probability(problem, question, limit)
+    verdict: Literal["certified", "refuted", "undecided"] = "undecided"
+    if problem.about == "approximation":
+        notes.insert(0, _APPROXIMATE)
+    elif chance.high <= question.delta:
+        verdict = "certified"
+    elif chance.low > question.delta:
+        verdict = "refuted"
+    return Certificate(
+        verdict,
+        chance,
+        at_least,
+        at_most,
+        question.delta,
+        problem.about,
+        (*problem.assumptions, ROUNDING),
+        (*notes, *study.notes),
+        study.setting,
+    )

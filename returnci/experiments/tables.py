@@ -1,0 +1,67 @@
+"""The tables of a run: the reachable states, and the policy in them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from returnci.bounds.problem import Problem
+from returnci.experiments.study import Study, visited
+from returnci.law.distribution import Distribution
+from returnci.mdp import segments
+from returnci.mdp.segments import Ints
+from returnci.results import Interval
+
+Table = dict[str, Sequence[Any]]
+
+READABLE_STATES = 30
+# The share of the work budget for the ends from all the start states together.
+_SHARE = 0.5
+
+
+def tables(study: Study, problem: Problem, intervals: Mapping[str, Interval]) -> dict[str, Table]:
+    mdp = study.model.mdp
+    here, states = visited(mdp, study.chain)
+    names = np.fromiter(mdp.states, object, len(mdp.states))
+    actions = np.fromiter(mdp.actions, object, len(mdp.actions))
+    values = np.full(study.chain.size, np.nan) if problem.values is None else problem.values.values
+    rows, _ = segments.select(states[~mdp.terminal[states]], mdp.first_row)
+    rows = rows[study.policy.weights[rows] > 0]
+    found: dict[str, Table] = {
+        "states": {
+            "state": names[states].tolist(),
+            "value": values[here].tolist(),
+            "mean": problem.moments.mean[here].tolist(),
+            "std": problem.moments.std[here].tolist(),
+        },
+        "policy": {
+            "state": names[mdp.row_state[rows]].tolist(),
+            "action": actions[mdp.row_action[rows]].tolist(),
+            "probability": study.policy.weights[rows].tolist(),
+        },
+    }
+    if "sharp" in intervals and len(here) <= READABLE_STATES:
+        found["states"] |= _ends_by_start(study, problem, here, intervals["sharp"])
+    if study.ties:
+        pairs = [(state, action) for state, tied in study.ties.items() for action in tied]
+        found["ties"] = dict(zip(("state", "action"), zip(*pairs, strict=True), strict=True))
+    return found
+
+
+def _ends_by_start(study: Study, problem: Problem, states: Ints, own: Interval) -> Table:
+    """The ends that were asked for, had the run started in each of these states."""
+    question, chain = study.question, study.chain
+    budget, floors, ceilings = question.budget * _SHARE / len(states), [], []
+    for start in np.eye(chain.size)[states]:
+        low, high = own.low, own.high
+        if (start != chain.start).any():
+            law = replace(problem.law, chain=replace(chain, start=start))
+            distribution = Distribution(law, question.alpha, question.tolerance, budget)
+            found = distribution.quantiles(question.side)
+            low, high = found.lower.low, found.upper.high
+        floors.append(low)
+        ceilings.append(high)
+    ends: Table = {"floor": floors, "ceiling": ceilings}
+    ends.pop({"lower": "ceiling", "upper": "floor"}.get(question.side, ""), None)
+    return ends

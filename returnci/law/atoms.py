@@ -1,0 +1,138 @@
+"""The exact law of a return that takes few values.
+
+The recursion carries the probability of each state and each return so far. That stays small over
+short horizons, with whole rewards at gamma = 1, and where the rewards depend on little but when
+the run ends. Each return so far is a pair of ends, so that sums which differ by rounding can merge.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from returnci.law.envelope import Envelope
+from returnci.law.work import STEP_COST, Work
+from returnci.mdp import extremes, segments
+from returnci.mdp.chain import Chain
+from returnci.mdp.factoring import Step
+from returnci.mdp.segments import EPS, Floats, Ints, Mask
+from returnci.results import Range
+
+_MOST_CELLS = 1 << 23
+_MOST_STEPS = 100_000
+_CELL_COST, _SORT_COST = 12, 150
+# With discounting, this many returns so far that still multiply at each step will not settle.
+_MANY = 1_000
+_UNDERFLOW = 1e-250
+
+
+@dataclass(frozen=True, eq=False)
+class Atoms:
+    """With probability `mass[i]`, up to a relative `error`, the return is in [low[i], high[i]]."""
+
+    low: Floats
+    high: Floats
+    mass: Floats
+    error: float
+    negligible: float  # Only entries lighter than this are wider than rounding.
+
+    def envelope(self, sign: int) -> Envelope:
+        low, high = (self.low, self.high) if sign > 0 else (-self.high, -self.low)
+        by_high, by_low = np.argsort(-high), np.argsort(-low)
+        beyond = np.append(0, np.cumsum(self.mass[by_high])[:-1]) * (1 + self.error) + _UNDERFLOW
+        reached = np.cumsum(self.mass[by_low]) * (1 - self.error) - _UNDERFLOW
+        return Envelope.of(high[by_high], beyond, low[by_low], reached)
+
+    def mass_at(self, place: Range) -> float | None:
+        """The probability of the atom there; None if the place is more than one atom."""
+        there = (self.low <= place.high) & (place.low <= self.high) & (self.mass > self.negligible)
+        blur = (self.high - self.low)[there].max(initial=0)
+        return float(self.mass[there].sum()) if place.high - place.low <= 2 * blur else None
+
+
+@dataclass(frozen=True, eq=False)
+class Future:
+    """By state, bounds on all that is still to be earned, and whether they agree."""
+
+    least: Floats
+    greatest: Floats
+    settled: Mask
+
+
+def enumerate_atoms(
+    chain: Chain,
+    step: Step,
+    gamma: float,
+    horizon: float,
+    future: Future,
+    negligible: float,
+    work: Work,
+) -> Atoms | None:
+    """None if there are too many. Runs of negligible probability are left with no bounds."""
+    steps = extremes.effective_horizon(gamma, horizon)
+    rewards, code = step.distinct
+    padding = extremes.summation_error(chain, gamma, min(steps, _MOST_STEPS))
+    ends = rewards[:, None] + padding * np.abs(rewards)[:, None] * [-1, 1]
+    # `mass` is by state and by return so far, whose ends are the rows of `sums`.
+    mass, sums = chain.start[:, None].copy(), np.zeros((1, 2))
+    settled = np.flatnonzero(future.settled)
+    rest = np.column_stack([future.least, future.greatest])
+    found: list[tuple[Floats, Floats]] = []
+    t, lost, discount = 0, 0.0, 1.0
+    while t < steps:
+        state, level = np.nonzero(mass[settled])
+        if len(state):
+            state = settled[state]
+            found.append((sums[level] + discount * rest[state], mass[state, level]))
+            mass[settled] = 0
+        totals = mass.sum(axis=0)
+        faint = totals <= negligible / (len(totals) * (t + 2) ** 2)
+        lost += float(totals[faint].sum())
+        mass, sums = mass[:, ~faint], sums[~faint]
+        before = len(sums)
+        if totals.sum() <= negligible or before == 0:
+            break
+        if len(code) * before > _MOST_CELLS or work.left < 0 or t == _MOST_STEPS:
+            return None
+
+        leaving = step.leave.push(mass)
+        channel, level = np.nonzero(leaving)
+        pairs, pair = np.unique(code[channel] * before + level, return_inverse=True)
+        sums, merged = _merge(sums[pairs % before] + discount * ends[pairs // before], padding)
+        cells = len(code) * len(sums)
+        if cells > _MOST_CELLS or _explodes(gamma, before, len(sums), len(code), steps - t - 1):
+            return None
+        cell = channel * len(sums) + merged[pair]
+        paid = np.bincount(cell, leaving[channel, level], cells).astype(float, copy=False)
+        mass = step.arrive.push(paid.reshape(len(code), -1))
+        work.spend(
+            6 * STEP_COST + _SORT_COST * len(pair) + _CELL_COST * cells + step.cost * len(sums)
+        )
+        t += 1
+        discount = gamma**t
+    if t == horizon:
+        found.append((sums, mass.sum(axis=0)))
+    else:
+        state, level = np.nonzero(mass)
+        found.append((sums[level] + discount * rest[state], mass[state, level]))
+    found.append((np.array([[-np.inf, np.inf]]), np.array([lost])))
+    bounds, chances = (np.concatenate(part) for part in zip(*found, strict=True))
+    error = 2 * EPS * ((t + 1) * (step.terms + len(rewards) + 8) + len(chances) + chain.size)
+    return Atoms(bounds[:, 0], bounds[:, 1], chances, error, negligible)
+
+
+def _merge(sums: Floats, padding: float) -> tuple[Floats, Ints]:
+    """Join the pairs of ends that only rounding tells apart. Also give each one's new position."""
+    order = np.argsort(sums[:, 0])
+    low, high = sums[order].T
+    apart = low[1:] > (high[:-1] if padding else low[:-1])
+    first = segments.runs(apart)
+    position = np.empty(len(order), dtype=np.intp)
+    position[order] = segments.owners(first)
+    return np.column_stack([low[first[:-1]], segments.maxima(high, first)]), position
+
+
+def _explodes(gamma: float, before: int, after: int, channels: int, steps: float) -> bool:
+    if gamma == 1 or after < _MANY or after < 1.2 * before:
+        return False
+    return steps * math.log(after / before) > math.log(_MOST_CELLS / (channels * after))

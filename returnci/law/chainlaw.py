@@ -1,0 +1,124 @@
+"""The return of a chain as a `Law`: runs are cut to a length whose transform can be computed."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from returnci.law import atoms, jumps
+from returnci.law.recursion import ChainTransform, Phase
+from returnci.law.transform import Accuracy, StandIn
+from returnci.law.work import STEP_COST, OverBudget, Work
+from returnci.mdp import extremes, occupancy
+from returnci.mdp.chain import Chain
+from returnci.mdp.evaluation import discounted_steps
+from returnci.mdp.factoring import Step, factor
+from returnci.mdp.kernel import EXP_COST
+from returnci.mdp.moments import Moments
+from returnci.mdp.segments import EPS, Floats
+from returnci.results import Range
+
+
+@dataclass(frozen=True, eq=False)
+class ChainLaw:
+    chain: Chain
+    gamma: float
+    horizon: float
+    moments: Moments
+    least: Floats  # the possible returns, by start state
+    greatest: Floats
+
+    @cached_property
+    def _step(self) -> Step:
+        return factor(self.chain)
+
+    @cached_property
+    def mean(self) -> float:
+        return self.moments.at(self.chain.start)[0]
+
+    @cached_property
+    def std(self) -> float:
+        return self.moments.at(self.chain.start)[1]
+
+    @cached_property
+    def range(self) -> Range:
+        starts = self.chain.start > 0
+        return Range(float(self.least[starts].min()), float(self.greatest[starts].max()))
+
+    @cached_property
+    def unit(self) -> float | None:
+        return extremes.lattice(self.chain, self.gamma)
+
+    def atoms(self, negligible: float, work: Work) -> atoms.Atoms | None:
+        chain, possible = self.chain, self.range
+        steps = extremes.effective_horizon(self.gamma, self.horizon)
+        blur = 8 * EPS * (4 + (steps if math.isfinite(steps) else chain.size))
+        if possible.high - possible.low <= blur * abs(possible.low) < math.inf:
+            ends = np.array([possible.low]), np.array([possible.high])
+            return atoms.Atoms(*ends, mass=np.ones(1), error=0.0, negligible=0.0)
+        if math.isinf(self.horizon):
+            spread = self.greatest - self.least
+            settled = np.isfinite(spread) & (spread <= blur * np.abs(self.least))
+            future = atoms.Future(self.least, self.greatest, settled)
+        else:
+            unknown = np.where(chain.finished, 0.0, np.inf)
+            future = atoms.Future(-unknown, unknown, chain.finished)
+        return atoms.enumerate_atoms(
+            chain, self._step, self.gamma, self.horizon, future, negligible, work
+        )
+
+    def chance_of_extreme(self, sign: int) -> float:
+        chain = self.chain if sign > 0 else self.chain.negated()
+        greatest = self.greatest if sign > 0 else -self.least
+        return extremes.chance_of_greatest(chain, self.gamma, self.horizon, greatest)
+
+    def stand_in(self, sign: int, accuracy: Accuracy, work: Work) -> StandIn:
+        chain, gamma = self.chain, self.gamma
+        least, most = sorted([sign * float(chain.reward.min()), sign * float(chain.reward.max())])
+        # Taking an offset out of every reward keeps the digits of the rest.
+        centre = min(max(0.0, least), most)
+        steps, unfinished = self._length(most - least, accuracy, work)
+        rest = 0.0
+        if unfinished is None and steps < self.horizon:
+            rest = gamma**steps * discounted_steps(gamma, self.horizon - steps) * (1 + 16 * EPS)
+        offset = centre * discounted_steps(gamma, self.horizon) if centre else 0.0
+        # The padding also covers a return that is summed in floating point.
+        padding = 4 * (steps + 4) * EPS * abs(offset)
+        shift = Range(
+            offset + rest * (least - centre) - padding, offset + rest * (most - centre) + padding
+        )
+        phase = Phase(self._step, gamma ** np.arange(steps, dtype=float), sign, centre)
+        top = self.range.high if sign > 0 else -self.range.low
+        greatest = top - shift.low + 4 * EPS * (abs(top) + abs(shift.low))
+        if unfinished and least < 0:  # A run that is cut short may have had losses still to come.
+            greatest = math.inf
+        whole = StandIn(ChainTransform(chain.start, [phase]), shift, greatest, unfinished or 0.0)
+        if math.isinf(accuracy.far):
+            return whole
+        signed = replace(chain, reward=sign * chain.reward)
+        rare = jumps.rare_jumps(signed, gamma, sign * self.moments.mean, steps, accuracy, work)
+        return whole if rare is None else jumps.without(rare, chain, phase, whole, accuracy, work)
+
+    def _length(self, spread: float, accuracy: Accuracy, work: Work) -> tuple[int, float | None]:
+        """The steps to follow, and the chance of a longer run if that is what ends them."""
+        chain, gamma, steps = self.chain, self.gamma, self.horizon
+        if gamma < 1 and spread > 0:
+            faded = math.log(max(accuracy.shift, 1e-300)) + math.log((1 - gamma) / spread)
+            steps = min(steps, max(1, math.ceil(faded / math.log(gamma))))
+        step = self._step
+        each = STEP_COST + 4 * (step.cost + EXP_COST * (len(step.reward) + chain.size))
+        # A finite horizon is always followed once, as it is for the mean and the range.
+        most = int(steps if math.isfinite(self.horizon) else min(steps, work.left / each))
+        if chain.finishes and most > 0:
+            time, chance = occupancy.still_running(chain, accuracy.mass, most)
+            work.spend(time * (STEP_COST / 2 + len(chain.reward)))
+            if chance <= accuracy.mass and time < self.horizon:
+                return time, chance
+        if most < steps:
+            needed = f"about {steps:,}" if math.isfinite(steps) else f"more than {max(most, 0):,}"
+            raise OverBudget(
+                f"a run has to be followed for {needed} steps, which is past the work budget. "
+                "Raise `budget`, or set a finite horizon."
+            )
+        return most, None

@@ -1,0 +1,129 @@
+"""A table of upper bounds on C(t) = log M(t), grown toward the tilts that a question needs.
+
+Every tilt t > 0 gives Chernoff's bound, P(X >= x) <= exp(C(t) - t x).
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from returnci.law.transform import StandIn
+from returnci.law.work import Work
+from returnci.mdp.segments import EPS, Floats
+
+_MOST_PASSES = 5
+_MOST_TILT = 1e190
+# How much larger than the least bound at x, or than the level, a series' scale may be.
+_HEADROOM = math.log(10)
+
+
+class Cumulants:
+    def __init__(self, stand_in: StandIn, top: float, guess: float, work: Work) -> None:
+        """The first pass, around the tilt `guess`, is always made. Nothing above `top` matters."""
+        self._transform = transform = stand_in.transform
+        self._greatest, self._top, self._work = stand_in.greatest, top, work
+        self.tilts: Floats = np.zeros(0)
+        self.values: Floats = np.zeros(0)
+        # Tilts are nearly free until they cost as much as the steps themselves.
+        fixed = transform.cost(0)
+        self._count = int(np.clip(2 * fixed / (transform.cost(1) - fixed), 12, 64))
+        if transform.cost(self._count) > work.left:
+            self._add(guess * np.geomspace(1 / 2.5, 1.6, 4))
+        else:
+            self._add(guess * np.geomspace(1 / 6, 6, self._count))
+
+    def _add(self, tilts: Floats) -> None:
+        tilts = np.minimum(tilts, _MOST_TILT)
+        values, errors = self._transform.cumulants(tilts, self._work)
+        self.tilts, order = np.unique(np.append(self.tilts, tilts), return_index=True)
+        self.values = np.append(self.values, values + errors)[order]
+
+    def _least(self, score: Callable[[], Floats], fine: float, margin: float = 1.0) -> int:
+        """The position of the tilt with the least score, once its neighbours are near enough.
+
+        The table goes on for `margin` times that tilt, unless larger ones can tell nothing new.
+        """
+        for _ in range(_MOST_PASSES):
+            tilts, best = self.tilts, int(score().argmin())
+            count = self._count
+            if best == 0:
+                more = tilts[0] * np.geomspace(1 / 2, 2.0**-12, count)
+            elif tilts[best] * margin >= tilts[-1] and not self._saturated():
+                more = tilts[-1] * np.geomspace(1.5, 2.0**8, count)
+            elif best == len(tilts) - 1:
+                break
+            else:
+                low, high = tilts[best - 1], tilts[best + 1]
+                count = min(count, 2 * math.ceil(math.log(high / low) / math.log(fine) / 2))
+                if count <= 2:
+                    break
+                more = np.geomspace(low, high, count + 2)[1:-1]
+            if self._transform.cost(count) > self._work.left:
+                break
+            self._add(more)
+        return int(score().argmin())
+
+    def _saturated(self) -> bool:
+        """Whether the largest tilts see only the top of the range, or give no bound."""
+        if not np.isfinite(self.values[-1]) or self.tilts[-1] == _MOST_TILT:
+            return True
+        slope = (self.values[-1] - self.values[-2]) / (self.tilts[-1] - self.tilts[-2])
+        return bool(self.tilts[-1] * (self._top - slope) < 0.01)
+
+    def _ends(self, level: float) -> Floats:
+        size = np.abs(self.values) - math.log(level)
+        return (self.values - math.log(level) + 8 * EPS * size) / self.tilts
+
+    def end(self, level: float) -> float:
+        """An x with P(X >= x) <= level, from the tilts already in the table."""
+        return float(self._ends(level).min())
+
+    def best_end(self, level: float) -> float:
+        self._least(lambda: self._ends(level), fine=1.12)
+        return self.end(level)
+
+    def log_bound(self, x: float) -> float:
+        """The log of Chernoff's bound at x, to guide a search."""
+        return min(0.0, float((self.values - self.tilts * x).min()))
+
+    def periods(self, x: float, level: float, leak: float) -> Floats:
+        """For each tilt, the shortest period whose wrap-around at x is below `leak`.
+
+        It is infinite where the tilt would weigh other returns far above those near x.
+        """
+        tilts, cost = self.tilts, -math.log(leak)
+        exponent = self.values - tilts * x
+        gaps = tilts - tilts[:, None]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            beyond = np.where(gaps > 0, (exponent + cost) / gaps, np.inf).min(axis=1)
+        period = np.maximum(cost / tilts, np.minimum(beyond, 1.1 * (self._greatest - x)))
+        allowed = exponent <= _HEADROOM + max(self.log_bound(x), math.log(level))
+        return np.where(allowed, period, np.inf)
+
+    def plan(self, x: float, level: float, leak: float, shortest: float) -> tuple[float, float]:
+        """A tilt and a period for a series that is to be tight near x."""
+
+        def score() -> Floats:
+            return np.maximum(self.periods(x, level, leak), shortest)
+
+        best = self._least(score, fine=1.45, margin=2.5)
+        return float(self.tilts[best]), float(score()[best])
+
+    def wrap_around(self, x: Floats, tilt: float, period: float) -> Floats:
+        """A bound on what the copies of g, a period apart, add to P(X > x)."""
+        decay = (self.tilts - tilt) * period
+        usable = (decay > 1e-3) & np.isfinite(self.values)
+        tilts, decay = self.tilts[usable], decay[usable]
+        logs = self.values[usable] - decay - np.log(-np.expm1(-decay))
+        reach = period + np.abs(x).max(initial=0)
+        logs += 16 * EPS * (np.abs(self.values[usable]) + tilts * reach)
+        least = np.full(len(x), np.inf)
+        if len(x) and len(tilts):
+            # The best tilt changes slowly with x, so a few serve for all.
+            probes = np.linspace(x[0], x[-1], 7)[:, None]
+            for best in np.unique((logs - tilts * probes).argmin(axis=1)).tolist():
+                np.minimum(least, logs[best] - tilts[best] * x, out=least)
+        out_of_reach = x + period * (1 - 1e-9) > self._greatest + 8 * EPS * np.abs(x)
+        beyond = np.where(out_of_reach, 0.0, np.exp(least))
+        return (beyond + 1 / np.expm1(tilt * period)) * (1 + 1e-9)

@@ -1,0 +1,154 @@
+"""Both tails of a return, refined until they answer a question or the budget runs out."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from returnci.law.atoms import Atoms
+from returnci.law.tail import Aim, Tail
+from returnci.law.transform import Law
+from returnci.law.work import OPERATIONS, OverBudget, Work
+from returnci.mdp.segments import EPS, Floats
+from returnci.results import Range
+from returnci.settings import Side
+
+_ATOMS_SHARE = 0.2
+_MOST_ROUNDS = 60
+# A side that was not asked for only sets the scale, and may be this loose.
+_LOOSE = 0.3
+SIGNS: dict[Side, tuple[int, ...]] = {"both": (-1, 1), "lower": (-1,), "upper": (1,)}
+
+
+@dataclass(frozen=True)
+class Quantiles:
+    """Each exact quantile lies in its range."""
+
+    lower: Range
+    upper: Range
+    met: bool  # whether the asked ranges are within the tolerance, or as short as rounding allows
+
+
+class Distribution:
+    """`alpha` is the tail probability of most interest. Each tail has its own share of the work."""
+
+    def __init__(self, law: Law, alpha: float, tolerance: float, budget: float) -> None:
+        self._law, self._alpha, self._tolerance = law, alpha, tolerance
+        self._operations = budget * OPERATIONS
+        share = self._operations * (1 - _ATOMS_SHARE) / 2
+        self._tails = {sign: Tail(law, sign, tolerance, Work(share)) for sign in (-1, 1)}
+        self._chernoff: dict[int, float] = {}
+
+    @cached_property
+    def atoms(self) -> Atoms | None:
+        """The exact law, if it has few atoms."""
+        negligible = min(1e-18, 1e-9 * self._alpha)
+        atoms = self._law.atoms(negligible, Work(_ATOMS_SHARE * self._operations))
+        if atoms is not None:
+            for sign, tail in self._tails.items():
+                tail.learn(atoms.envelope(sign))
+        return atoms
+
+    @property
+    def out_of_work(self) -> bool:
+        """Whether a tail stopped for want of budget, so that more would help."""
+        return any(tail.starved for tail in self._tails.values())
+
+    def chernoff(self, sign: int) -> float:
+        """The end on one side, from which all refining starts. May raise OverBudget."""
+        if sign not in self._chernoff:
+            self._chernoff[sign] = sign * self._tails[sign].chernoff(self._alpha)
+        return self._chernoff[sign]
+
+    def _begin(self, sign: int) -> Tail:
+        if not self._tails[sign].starved:
+            with suppress(OverBudget):
+                self.chernoff(sign)
+        return self._tails[sign]
+
+    def quantiles(self, side: Side) -> Quantiles:
+        """Refine until the asked ranges add up to at most `tolerance` times the exact width.
+
+        With one side, that is the width up to the same quantile on the other side.
+        """
+        asked, alpha, tolerance = SIGNS[side], self._alpha, self._tolerance
+        levels = {s: alpha if s in asked else min(alpha, (1 - alpha) / 2) for s in (-1, 1)}
+        active = set() if self.atoms else {-1, 1}
+        for sign in active:
+            self._begin(sign)
+        for _ in range(_MOST_ROUNDS):
+            known = {s: self._tails[s].envelope.quantile(levels[s]) for s in (-1, 1)}
+            gaps = {s: known[s].high - known[s].low for s in (-1, 1)}
+            gap, inner = sum(gaps[s] for s in asked), known[-1].low + known[1].low
+            met = gap <= tolerance * max(inner, 0)
+            shares = {s: tolerance / len(asked) if s in asked else _LOOSE for s in (-1, 1)}
+            open_sides = [s for s in sorted(active) if gaps[s] > shares[s] * max(inner, 0)]
+            if met or not open_sides:
+                break
+            sign = max(open_sides, key=lambda s: gaps[s] / shares[s])
+            guesses = {s: self._tails[s].guess_quantile(levels[s]) for s in (-1, 1)}
+            outer = known[-1].high + known[1].high
+            width = min(outer, max(inner, guesses[-1] + guesses[1], outer / 16))
+            aim = Aim(guesses[sign], levels[sign], shares[sign] * width / 1.3, width, gaps[sign])
+            if not (0 < width < math.inf and self._tails[sign].refine(aim)):
+                active.remove(sign)
+        known[-1] = Range(0.0 - known[-1].high, 0.0 - known[-1].low)
+        if self.atoms and not met:
+            met = all(self.atoms.mass_at(known[s]) is not None for s in asked)
+        return Quantiles(known[-1], known[1], met)
+
+    def beyond(self, sign: int, x: Floats) -> tuple[Floats, Floats]:
+        """Bounds on P(R < x) for sign -1, and on P(R > x) for sign 1, from what is known."""
+        low, high = self._tails[sign].envelope.tail(sign * x, strict=True)
+        rest_low, rest_high = self._tails[-sign].envelope.tail(-sign * x, strict=False)
+        return (
+            np.maximum(low, 1 - rest_high - EPS * (rest_high > 0)) + 0.0,
+            np.minimum(high, 1 - rest_low + EPS * (rest_low < 1)),
+        )
+
+    def probability(self, sign: int, x: float, against: float | None = None) -> tuple[Range, bool]:
+        """`beyond` at one point, and whether it is within `tolerance` of the smaller tail.
+
+        Given `against`, it goes on until that probability is outside the bounds.
+        """
+        law, exact = self._law, self.atoms is not None
+        if law.unit is not None:  # Between two possible returns, no atom is in the way.
+            x = sign * (math.floor(sign * x / law.unit) + 0.5) * law.unit
+        for _ in range(_MOST_ROUNDS):
+            low, high = (float(bound[0]) for bound in self.beyond(sign, np.array([x])))
+            wanted = self._tolerance * min(high, 1 - low)
+            met = high - low <= max(wanted, 1e-18 if high < 0.5 else 1e-9)
+            undecided = against is not None and low <= against < high
+            if exact or (met and not undecided):
+                break
+            # Work from the tail that x is in.
+            side = 1 if x > law.mean else -1
+            if min(high, 1 - low) < 0.25:
+                side = sign if high < 0.25 else -sign
+            tail = self._begin(side)
+            shrink = min(wanted / (high - low), 0.25 if undecided and met else 1) / 1.3
+            resolution = tail.resolution_at(side * x)
+            resolution = self._width() / 64 if resolution is None else resolution * shrink
+            aim = Aim(side * x, tail.guess_level(side * x), resolution, self._width(), high - low)
+            if not tail.refine(aim):
+                break
+        return Range(low, high), met
+
+    def _width(self) -> float:
+        """About the width of the bulk of the law."""
+        known = sum(tail.envelope.quantile(0.025).high for tail in self._tails.values())
+        return min(known, 5 * self._law.std) if known > 0 else 5 * self._law.std
+
+    def outline(self, points: Floats) -> tuple[Floats, Floats]:
+        """Bounds on P(R < x) at equally spaced points, good to a few times their spacing."""
+        if self.atoms is None:
+            span = float(points[-1] - points[0])
+            for share in (0.5, 0.25, 0.75, 0.1, 0.9):
+                x = float(points[0]) + share * span
+                low, high = self.beyond(-1, x + np.array([1, -1]) * span / len(points) * 2)
+                if high[1] - low[0] > 0.002:
+                    side = 1 if share > 0.5 else -1
+                    self._begin(side).refine(Aim(side * x, 0.3, span / len(points), span, math.inf))
+        return self.beyond(-1, points)

@@ -1,0 +1,63 @@
+"""What is known of one upper tail: a staircase above it, and one below it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from returnci.mdp.segments import Floats
+from returnci.results import Range
+
+
+@dataclass(frozen=True, eq=False)
+class Envelope:
+    """P(R > at_high[j]) <= high[j], and P(R >= at_low[j]) >= low[j].
+
+    The points ascend and the bounds fall. `high` starts at -inf with 1, and `low` ends at inf
+    with 0, so that every question has an answer.
+    """
+
+    at_high: Floats
+    high: Floats
+    at_low: Floats
+    low: Floats
+
+    @staticmethod
+    def of(at_high: Floats, high: Floats, at_low: Floats, low: Floats) -> "Envelope":
+        """From bounds in any order. Those that others imply are dropped."""
+        at_high, high = _falling(np.append(-np.inf, at_high), np.append(1.0, high))
+        at_low, low = _falling(np.append(-np.inf, -at_low), np.append(0.0, -low))
+        return Envelope(at_high, high, -at_low[::-1], -low[::-1])
+
+    @staticmethod
+    def within(possible: Range) -> "Envelope":
+        return Envelope.of(
+            np.array([possible.high]), np.zeros(1), np.array([possible.low]), np.ones(1)
+        )
+
+    def __and__(self, other: "Envelope") -> "Envelope":
+        names = ("at_high", "high", "at_low", "low")
+        return Envelope.of(*(np.append(getattr(self, n), getattr(other, n)) for n in names))
+
+    def on_lattice(self, unit: float) -> "Envelope":
+        """Use that the return is a multiple of this power of two."""
+        at_high, at_low = np.floor(self.at_high / unit) * unit, np.ceil(self.at_low / unit) * unit
+        return Envelope.of(at_high, self.high, at_low, self.low)
+
+    def quantile(self, alpha: float) -> Range:
+        """The least x with P(R > x) <= alpha lies in this range."""
+        inner, outer = self.at_low[self.low > alpha], self.at_high[self.high <= alpha]
+        return Range(float(inner.max(initial=-np.inf)), float(outer.min(initial=np.inf)))
+
+    def tail(self, x: Floats, *, strict: bool) -> tuple[Floats, Floats]:
+        """Bounds on P(R > x) if strict, and on P(R >= x) if not."""
+        before = np.searchsorted(self.at_high, x, "right" if strict else "left") - 1
+        after = np.searchsorted(self.at_low, x, "right" if strict else "left")
+        return self.low[after], self.high[before]
+
+
+def _falling(at: Floats, bound: Floats) -> tuple[Floats, Floats]:
+    """The points at which the bound is lower than at all points before."""
+    order = np.argsort(at, kind="stable")
+    least = np.fmin.accumulate(bound[order])
+    kept = np.append(True, least[1:] < least[:-1])
+    return at[order][kept], least[kept]

@@ -1,0 +1,166 @@
+"""One upper tail, refined where a question needs it. Every choice here affects only tightness."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from returnci.law.cumulants import Cumulants
+from returnci.law.envelope import Envelope
+from returnci.law.series import Series
+from returnci.law.transform import Accuracy, Law, StandIn
+from returnci.law.work import OverBudget, Work
+from returnci.results import Range
+
+_FEWEST, _FIRST_MOST, MOST_FREQUENCIES = 32, 512, 1 << 19
+_MOST_GROWTH = 8
+_LEAST_SHARE = 1e-13
+# A period this many times the width is a sign of rare, huge jumps.
+_LONG = 6
+
+
+@dataclass(frozen=True)
+class Aim:
+    """Tighten the bounds near `x`, where the tail probability is about `level`."""
+
+    x: float
+    level: float
+    resolution: float  # the distance wanted between the two staircases
+    width: float  # about that of the bulk of the law
+    gap: float  # what remains, in the caller's own terms: it should halve with the resolution
+
+
+class Tail:
+    """The upper tail of sign times the return."""
+
+    def __init__(self, law: Law, sign: int, tolerance: float, work: Work) -> None:
+        self._law, self._sign, self.work = law, sign, work
+        ends = sorted([sign * law.range.low, sign * law.range.high])
+        self._possible = Range(*ends)
+        self.envelope = Envelope.within(self._possible)
+        self._share = min(tolerance, 0.03)  # of the level, that each source of error may take
+        self._state: tuple[Accuracy, StandIn, Cumulants] | None = None
+        self._series: Series | None = None
+        self._last: Aim | None = None
+        self.starved = False  # whether it has stopped for want of budget
+
+    def learn(self, envelope: Envelope) -> None:
+        unit = self._law.unit
+        self.envelope &= envelope if unit is None else envelope.on_lattice(unit)
+
+    def chernoff(self, alpha: float) -> float:
+        """Add the best Chernoff end at this level. Raises OverBudget if runs are too long."""
+        if not (self._law.std > 0 and self._possible.low < self._possible.high):
+            return self._possible.high
+        accuracy = Accuracy(self._share * self._law.std / 20, self._share * alpha / 10)
+        return self._prepare(accuracy, alpha, self._law.std)
+
+    def _prepare(self, accuracy: Accuracy, alpha: float, std: float) -> float:
+        try:
+            stand_in = self._law.stand_in(self._sign, accuracy, self.work)
+        except OverBudget:
+            self.starved = True
+            raise
+        level = stand_in.level(alpha)
+        guess = math.sqrt(2 * max(0.5, -math.log(level))) / max(std, 1e-180)
+        table = Cumulants(stand_in, self._possible.high - stand_in.shift.low, guess, self.work)
+        self._state, self._series = (accuracy, stand_in, table), None
+        if math.isinf(end := table.best_end(level)):
+            return end
+        envelope = stand_in.envelope(np.array([end]), np.zeros(1), np.array([level]))
+        self.learn(envelope)
+        return float(envelope.at_high[-1])
+
+    def guess_quantile(self, alpha: float) -> float:
+        known = self.envelope.quantile(alpha)
+        # Cantelli's inequality keeps the quantile above this.
+        least = self._sign * self._law.mean - self._law.std * math.sqrt(alpha / (1 - alpha))
+        low = min(max(known.low, least), known.high)
+        if self._last is None and self._state is not None:
+            _, stand_in, table = self._state
+            rough = table.end(min(7 * alpha, math.sqrt(alpha))) + stand_in.shift.low
+            return min(max(rough, low), known.high)
+        return (low + known.high) / 2
+
+    def guess_level(self, x: float) -> float:
+        """About P(R >= x)."""
+        low, high = (float(b[0]) for b in self.envelope.tail(np.array([x]), strict=False))
+        if self._state is not None:
+            _, stand_in, table = self._state
+            rough = math.exp(table.log_bound(x - stand_in.shift.low)) + stand_in.cut
+            high = min(high, rough)
+        return max(low, high / 8, 1e-200)
+
+    def resolution_at(self, x: float) -> float | None:
+        """That of the last round, if it was aimed at x."""
+        aimed = self._last is not None and self._last.x == x
+        return self._series.resolution if aimed and self._series else None
+
+    def refine(self, aim: Aim) -> bool:
+        """Do one more round. False if the budget, or the limit on frequencies, allows none."""
+        if self._state is None or self._share < _LEAST_SHARE:
+            return False
+        before, stalled = self._series, self._stalled(aim)
+        if stalled:
+            self._share /= 30
+        try:
+            self._rebuild(aim)
+        except OverBudget:
+            return False
+        _, stand_in, table = self._state
+        x, level = aim.x - stand_in.shift.low, max(stand_in.level(aim.level), aim.level / 50)
+        leak = self._share * level
+        tilt, period = table.plan(x, level, leak, _FEWEST * aim.resolution)
+        if not 0 < period < math.inf:
+            return False
+        series = self._series
+        if series is None or stalled or not _suits(series, table, x, level, leak, period):
+            if (tilted := stand_in.transform.tilted(tilt, self.work)) is None:
+                self.starved = True
+                return False
+            negligible = math.exp(min(0, math.log(leak) - tilted.cumulant + tilt * x)) / 20
+            series = self._series = Series(tilted, tilt, period, negligible)
+        wanted = min(series.period / max(aim.resolution, 1e-300), MOST_FREQUENCIES)
+        most = max(_FIRST_MOST, _MOST_GROWTH * len(before)) if before else _FIRST_MOST
+        least = max(_FEWEST, 3 * len(series) // 2)
+        if before and stalled:
+            least = max(least, len(before))
+        count = min(max(least, min(math.ceil(wanted), most)), MOST_FREQUENCIES)
+        self._last = aim if series is before else replace(aim, gap=math.inf)
+        if not series.extend(count, self.work):
+            self.starved = len(series) < count
+            return False
+        self.learn(series.envelope(x, stand_in, table, self.work))
+        return True
+
+    def _stalled(self, aim: Aim) -> bool:
+        """Whether more frequencies did not help, so that another source of error is in the way."""
+        last = self._last
+        same = last is not None and (last.x == aim.x or last.level == aim.level)
+        return same and last is not None and last.gap >= aim.gap > 0.85 * last.gap
+
+    def _rebuild(self, aim: Aim) -> None:
+        """Take a closer stand-in, if this one's own error or its rare jumps are in the way."""
+        assert self._state is not None
+        had, stand_in, _ = self._state
+        blurred = stand_in.shift.high - stand_in.shift.low > aim.resolution / 4
+        coarse = (blurred and had.shift > aim.resolution / 4) or (
+            stand_in.unfinished > self._share * aim.level
+        )
+        long = self._series is not None and self._series.period > _LONG * aim.width
+        far = 2 * aim.width if long and aim.width < had.far / 4 else had.far
+        if coarse or far < had.far or stand_in.cut >= aim.level:
+            if stand_in.transform.cost(64) > self.work.left:
+                return
+            shift = min(had.shift, aim.resolution / 32)
+            mass = min(had.mass, self._share * aim.level / 20)
+            accuracy = Accuracy(shift, mass, far, 0.9 * aim.level)
+            self._prepare(accuracy, aim.level, min(self._law.std, aim.width / 3))
+
+
+def _suits(
+    series: Series, table: Cumulants, x: float, level: float, leak: float, shortest: float
+) -> bool:
+    """Whether a series that exists is nearly as good at x as a new one would be."""
+    needed = table.periods(x, 3 * level, 3 * leak)[table.tilts == series.tilt]
+    return bool(needed.min() <= series.period <= 2 * shortest)

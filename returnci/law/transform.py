@@ -1,0 +1,113 @@
+"""What the tail bounds need of a return: its transform M(z) = E exp(z X), with error bounds.
+
+They are written for the upper tail. The lower tail of R is the upper tail of -R.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from returnci.law.atoms import Atoms
+from returnci.law.envelope import Envelope
+from returnci.law.work import Work
+from returnci.mdp.segments import EPS, Floats
+from returnci.results import Range
+
+Complexes = NDArray[np.complex128]
+
+
+class Tilted(Protocol):
+    """The transform on one vertical line: M(tilt + i w) = exp(cumulant) phi(w), |phi| <= 1."""
+
+    @property
+    def cumulant(self) -> float: ...
+
+    def characteristic(
+        self, spacing: float, orders: range, negligible: float, work: Work
+    ) -> tuple[Complexes, Floats]:
+        """phi(k spacing) and its error for the first orders k, as many as the work allows.
+
+        A value known to be below `negligible` may be given as 0, with its size as the error.
+        """
+
+
+class Transform(Protocol):
+    def cost(self, tilts: int) -> float:
+        """About how many operations one call of `cumulants` takes."""
+
+    def cumulants(self, tilts: Floats, work: Work) -> tuple[Floats, Floats]:
+        """log M at these tilts, none negative, and its error. Where M is infinite, either is."""
+
+    def tilted(self, tilt: float, work: Work) -> Tilted | None:
+        """None if the work left would not buy a useful number of frequencies."""
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """How far a stand-in may be from the return."""
+
+    shift: float  # in the return
+    mass: float  # in probability
+    far: float = math.inf  # a jump larger than this may be cut out...
+    rare: float = 0.0  # ...if all such jumps together are less likely than this
+
+
+@dataclass(frozen=True, eq=False)
+class StandIn:
+    """A variable X whose transform can be computed, and how the return R differs from it.
+
+    R - X lies in `shift`, except with probability `unfinished`. The transform may leave out runs
+    of probability at most `cut`; `cut_above(x)` is a lower bound on the chance of such a run with
+    X > x.
+    """
+
+    transform: Transform
+    shift: Range
+    greatest: float  # that X can be
+    unfinished: float = 0.0
+    cut: float = 0.0
+    cut_above: Callable[[Floats], Floats] = np.zeros_like
+
+    def level(self, alpha: float) -> float:
+        """The tail probability for X that makes alpha for R."""
+        return (alpha - self.unfinished - self.cut) * (1 - 16 * EPS)
+
+    def envelope(self, x: Floats, low: Floats, high: Floats, slack: float = 0.0) -> Envelope:
+        """For R, from bounds on the transformed law's mass above points within `slack` of x."""
+        slack_x = slack + 4 * EPS * (np.abs(x) + max(-self.shift.low, self.shift.high))
+        return Envelope.of(
+            x + self.shift.high + slack_x,
+            (high + self.unfinished + self.cut) * (1 + 4 * EPS),
+            x + self.shift.low - slack_x,
+            (np.maximum(low, 0) + self.cut_above(x)) * (1 - 4 * EPS) - self.unfinished,
+        )
+
+
+class Law(Protocol):
+    """A return. `mean` and `std` only guide the search, and need not be accurate."""
+
+    @property
+    def mean(self) -> float: ...
+
+    @property
+    def std(self) -> float: ...
+
+    @property
+    def range(self) -> Range: ...
+
+    @property
+    def unit(self) -> float | None:
+        """A power of two of which the return is always a multiple, if there is one."""
+
+    def atoms(self, negligible: float, work: Work) -> Atoms | None:
+        """The whole law but for a negligible probability, if it has few atoms."""
+
+    def chance_of_extreme(self, sign: int) -> float:
+        """About the probability of the least (-1) or the greatest (1) return, for a note."""
+
+    def stand_in(self, sign: int, accuracy: Accuracy, work: Work) -> StandIn:
+        """For sign times the return. Raises OverBudget if runs are too long to follow."""
