@@ -27,6 +27,9 @@ def from_arrays(transitions: Any, rewards: Any, layout: str | None) -> Outcomes:
     payoff = _as_array(rewards, "rewards", layout)
     if payoff.shape == kernel.shape:
         reward = _lookup(payoff, where)
+    elif layout in ("sas", "ass") and payoff.shape == _unstacked(size, choices, layout):
+        pair = (state, action) if layout == "sas" else (action, state)
+        reward = _lookup(payoff, (*pair, next_state))
     elif payoff.shape == (size,):
         reward = _lookup(payoff, (state,))
     elif payoff.shape == (size, choices):
@@ -50,7 +53,13 @@ def from_arrays(transitions: Any, rewards: Any, layout: str | None) -> Outcomes:
     return table.take(np.flatnonzero(~np.isin(row, row[barred])))
 
 
+def _unstacked(size: int, choices: int, layout: str) -> tuple[int, int, int]:
+    return (size, choices, size) if layout == "sas" else (choices, size, size)
+
+
 def _as_array(array: Any, name: str, layout: str | None) -> Any:
+    if isinstance(array, np.ndarray) and array.dtype == object and array.ndim == 1:
+        array = list(array)
     if isinstance(array, list | tuple) and any(map(sparse.issparse, array)):
         if layout != "ass" or len({np.shape(matrix) for matrix in array}) != 1:
             raise InputError(

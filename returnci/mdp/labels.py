@@ -1,9 +1,11 @@
 """Names of states and actions.
 
-A whole number is one label however it is written (3, "3", 3.0, "3.0"). Other text stays as typed.
+A whole number is one label however it is written (3, "3", 3.0, "3.0"). Other text stays as typed,
+but for the spaces around it and the way its accents are encoded.
 """
 
 import re
+import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
@@ -14,6 +16,8 @@ from returnci.mdp.segments import Ints
 Label = Hashable
 
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0+)?")
+# The way numpy.savetxt writes every number.
+_SCIENTIFIC = re.compile(r"-?[0-9]\.[0-9]{6,}e\+(0[0-9]|1[0-4])")
 
 
 def label(name: Any) -> Label:
@@ -23,9 +27,11 @@ def label(name: Any) -> Label:
     if isinstance(name, float):
         name = repr(name + 0.0)
     if isinstance(name, str):
-        name = name.strip()
-        whole = _WHOLE.fullmatch(name)
-        return int(whole[1]) if whole else name
+        name = unicodedata.normalize("NFC", name.strip())
+        if whole := _WHOLE.fullmatch(name):
+            return int(whole[1])
+        if _SCIENTIFIC.fullmatch(name) and float(name).is_integer():
+            return int(float(name))
     return name
 
 

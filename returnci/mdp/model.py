@@ -109,11 +109,14 @@ class MDP:
 
 def build(table: Outcomes, terminal: Iterable[Any], start: Any) -> MDP:
     """Check a table of outcomes and index it."""
-    terminal = [terminal] if isinstance(terminal, str | int) else terminal
+    if isinstance(terminal, str) or not np.iterable(terminal):
+        terminal = [] if terminal is None else [terminal]
     cleaned, is_terminal, notes = outcomes.clean(table, terminal)
     if start is None:
         start = table.states[table.state[0]]
     distribution, start_notes = _start_distribution(start, table.states)
+    if not distribution[~is_terminal].any():
+        start_notes += ("The start is terminal or has no rows, so the return is 0. Check `start`.",)
     first_outcome = cleaned.first_outcomes()
     return MDP(
         states=table.states,
@@ -132,7 +135,9 @@ def build(table: Outcomes, terminal: Iterable[Any], start: Any) -> MDP:
 
 
 def _start_distribution(start: Any, states: Sequence[Label]) -> tuple[Floats, tuple[str, ...]]:
-    if isinstance(start, list | np.ndarray) and np.ndim(start) > 0:
+    if isinstance(start, np.ndarray) and start.ndim == 0:
+        start = start.item()
+    if isinstance(start, list | np.ndarray):
         chances = outcomes.numbers(start, "start")
         if chances.shape != (len(states),):
             raise InputError(

@@ -1,6 +1,6 @@
 """A table of outcomes as a source gives it, and the checks that make it a model."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -43,7 +43,10 @@ class Outcomes:
 def numbers(values: Any, name: str) -> Floats:
     """A user's array as floats."""
     try:
-        return np.asarray(values).astype(float, casting="unsafe", copy=False)
+        array = np.asarray(values)
+        if array.dtype.kind == "c":
+            raise TypeError("these are complex")
+        return array.astype(float, casting="unsafe", copy=False)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must be an array of numbers ({error}).") from None
 
@@ -52,20 +55,29 @@ def from_columns(
     state: Any, action: Any, next_state: Any, chance: Any, reward: Any, terminated: Any
 ) -> Outcomes:
     """Label the parallel arrays. `action` and `terminated` may be None."""
-    count = len(state)
+    count = _count(state, "state")
     action = np.zeros(count, dtype=int) if action is None else action
     ends = np.zeros(count) if terminated is None else numbers(terminated, "terminated")
     chance, reward = numbers(chance, "probability"), numbers(reward, "reward")
-    shapes = [(len(column),) for column in (state, action, next_state)]
+    shapes = [(count,), (_count(action, "action"),), (_count(next_state, "next_state"),)]
     shapes += [chance.shape, reward.shape, ends.shape]
     if set(shapes) != {(count,)}:
         found = ", ".join(f"{name} {shape}" for name, shape in zip(_COLUMNS, shapes, strict=True))
         raise InputError(f"give one entry an outcome in every array; the shapes are {found}.")
     if not np.isin(ends, (0, 1)).all():
         raise InputError("terminated must hold only true and false.")
-    states, (source, target) = encode(state, next_state)
-    actions, (choice,) = encode(action)
+    try:
+        states, (source, target) = encode(state, next_state)
+        actions, (choice,) = encode(action)
+    except TypeError as error:
+        raise InputError(f"name states and actions by numbers, text or tuples ({error}).") from None
     return Outcomes(states, actions, source, choice, target, chance, reward, ends == 1)
+
+
+def _count(labels: Any, name: str) -> int:
+    if isinstance(labels, str) or not isinstance(labels, Sized) or getattr(labels, "ndim", 1) != 1:
+        raise InputError(f"{name} must be a list or a flat array, with one entry an outcome.")
+    return len(labels)
 
 
 def clean(table: Outcomes, terminal: Iterable[Any]) -> tuple[Outcomes, Mask, tuple[str, ...]]:
@@ -85,6 +97,7 @@ def clean(table: Outcomes, terminal: Iterable[Any]) -> tuple[Outcomes, Mask, tup
     if len(entries):
         _check_numbers(live, entries)
         live, notes = _normalised(live, entries)
+    notes += _unpaid_notes(table, is_terminal)
     live = replace(live, terminated=live.terminated | is_terminal[live.next_state])
     rowless = np.bincount(live.state, minlength=len(table.states)) == 0
     possible = live.probability > 0
@@ -102,6 +115,12 @@ def clean(table: Outcomes, terminal: Iterable[Any]) -> tuple[Outcomes, Mask, tup
 
 def _terminal_mask(table: Outcomes, terminal: list[Any]) -> Mask:
     mask = np.zeros(len(table.states), dtype=bool)
+    if any(isinstance(name, bool | np.bool_) for name in terminal):
+        # True and False would pass for the states 1 and 0.
+        raise InputError(
+            "terminal lists states, not true and false. For a mask, pass numpy.flatnonzero(mask).",
+            *("model", "terminal"),
+        )
     if terminal:
         found = find(terminal, table.states)
         if (found < 0).any():
@@ -112,6 +131,18 @@ def _terminal_mask(table: Outcomes, terminal: list[Any]) -> Mask:
             )
         mask[found] = True
     return mask
+
+
+def _unpaid_notes(table: Outcomes, is_terminal: Mask) -> tuple[str, ...]:
+    """Some textbooks pay a terminal state's own reward. Here the run is over by then."""
+    unpaid = is_terminal[table.state] & (table.reward != 0)
+    if not unpaid.any():
+        return ()
+    state = quote(table.states[table.state[unpaid.argmax()]])
+    return (
+        f"Terminal state {state} has a reward of its own, which is never earned: a run ends on "
+        "entry. To count it, put it on the outcomes that lead there.",
+    )
 
 
 def _refuse_first(wrong: Mask, entries: Ints, explain: Callable[[int], str]) -> None:
@@ -159,6 +190,8 @@ def _normalised(table: Outcomes, entries: Ints) -> tuple[Outcomes, tuple[str, ..
 
 
 def _sum_remedy(total: float) -> str:
+    if abs(total - 1) < 0.02:
+        return "Correct them, or if they are rounded, give at least four decimals."
     if not (1.5 < total < 1e9 and abs(total - round(total)) < 1e-3):
         return "Correct them, or add the missing outcome."
     remedy = f"It looks as if {round(total)} models or copies are stacked in one table: keep one."

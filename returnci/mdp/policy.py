@@ -54,6 +54,12 @@ def as_policy(mdp: MDP, policy: Any) -> Policy:
     """Read "uniform", {state: action}, an (S,) array of actions or (S, A) probabilities."""
     if isinstance(policy, str) and policy == "uniform":
         return uniform(mdp)
+    if isinstance(policy, str):
+        raise InputError(
+            f'the only policy with a name is "uniform", not {quote(policy)}. '
+            "For the optimal one, pass returnci.solve(mdp, gamma).policy.",
+            "policy",
+        )
     size, choices = len(mdp.states), len(mdp.actions)
     try:
         if isinstance(policy, Mapping):

@@ -10,16 +10,30 @@ from typing import Any
 import numpy as np
 
 from returnci.errors import InputError, quote
+from returnci.mdp.labels import label
 from returnci.mdp.segments import Floats, Mask
 from returnci.settings import to_float
 
 _FLAGS = {
-    **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
-    **dict.fromkeys(("false", "f", "no", "n", "0", "0.0", ""), False),
+    **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0", ""), False),
 }
 _NUMERIC = ("probability", "reward")
 # Such a number may be a decimal, or a thousand times as much.
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+# Thousands set apart by one mark, then perhaps decimals after another.
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,'\s])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
+
+
+def _signed(cell: Any) -> str:
+    """The text of a number, with a plain minus for a typeset one or an accountant's brackets."""
+    text = str(cell).strip().replace("\N{MINUS SIGN}", "-")
+    return f"-{text[1:-1]}" if text.startswith("(") and text.endswith(")") else text
+
+
+def _ungrouped(text: str) -> str:
+    grouped = _GROUPED.fullmatch(text)
+    return text.replace(grouped[1], "") if grouped and not _AMBIGUOUS.fullmatch(text) else text
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +55,7 @@ class Cells:
 
     def flags(self, name: str) -> Mask:
         def read(cell: Any) -> bool:
-            if (flag := _FLAGS.get(str(cell).strip().lower())) is None:
+            if (flag := _FLAGS.get(str(label(cell)).lower())) is None:
                 raise ValueError("is neither true nor false. Write true or false.")
             return flag
 
@@ -70,12 +84,12 @@ class Cells:
     @cached_property
     def _decimal_marks(self) -> set[str]:
         """The marks that some number in the file shows to be decimal."""
-        cells = {str(cell).strip() for name in _NUMERIC for cell in self.columns.get(name, ())}
-        evidence = "".join(cell for cell in cells if not _AMBIGUOUS.fullmatch(cell))
+        cells = map(_signed, {cell for name in _NUMERIC for cell in self.columns.get(name, ())})
+        evidence = "".join(_ungrouped(cell) for cell in cells if not _AMBIGUOUS.fullmatch(cell))
         return {mark for mark in ".," if mark in evidence}
 
     def _number(self, cell: Any) -> float:
-        text = str(cell).strip()
+        text = _signed(cell)
         if _AMBIGUOUS.fullmatch(text):
             mark = text[-4]
             if not (self.decimal_point and mark == ".") and self._decimal_marks != {mark}:
@@ -83,7 +97,7 @@ class Cells:
                     f"could be a decimal or a thousand times as much. Write {text}0 or "
                     f"{text.replace(mark, '')}."
                 )
-        number = to_float(text.removesuffix("%").replace(",", "."))
+        number = to_float(_ungrouped(text.removesuffix("%")).replace(",", "."))
         if not math.isfinite(number):
             raise ValueError("is not a finite number. Write one such as 0.25, 1/4 or 2.5e-1.")
         return number / 100 if text.endswith("%") else number

@@ -43,17 +43,18 @@ def read_csv(path: Path, required: Sequence[str], optional: Sequence[str], secti
     width = len(header)
     cells: list[str] = []
     line_of: list[int] = []
+    read = header_line
     try:
         for row in reader:
+            line, read = read + 1, header_line + reader.line_num
             if not "".join(row).strip() or row == header:
                 continue
-            line_of.append(header_line + reader.line_num)
+            line_of.append(line)
             if len(row) != width:
-                row = _fitted(row, width, f"{path}, line {line_of[-1]}")
+                row = _fitted(row, width, f"{path}, line {line}")
             cells += row
     except csv.Error as error:
-        line = (line_of[-1] if line_of else header_line) + 1
-        raise InputError(f"{path}, line {line}: {error}. Check the quotation marks.") from None
+        raise InputError(f"{path}, line {read + 1}: {error}. Check the quotation marks.") from None
     if not line_of:
         raise InputError(f"{where}: there are no rows under the header. Add some.")
 

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from returnci.errors import EntryError, InputError
+import numpy as np
+
+from returnci.errors import EntryError, InputError, listing
 from returnci.mdp.model import MDP
 from returnci.sources.cells import Cells
 from returnci.sources.csvfile import read_csv
@@ -50,4 +52,14 @@ def _model(cells: Cells, title: str, terminal: Sequence[Any], start: Any) -> Mod
         )
     except EntryError as error:
         raise cells.fault(error.index, None, error.problem) from None
-    return Model(mdp, title, notes=cells.notes)
+    return Model(mdp, title, notes=cells.notes + _stray_notes(mdp))
+
+
+def _stray_notes(mdp: MDP) -> tuple[str, ...]:
+    """A slip in the `state` column makes a new state, and takes an action from the right one."""
+    entered = np.bincount(mdp.next_state, minlength=len(mdp.states)) > 0
+    stray = np.flatnonzero(~entered & (mdp.start == 0))
+    if len(stray) == 0:
+        return ()
+    names = listing(np.fromiter(mdp.states, object, len(mdp.states))[stray])
+    return (f"No row leads to state {names}, and no run starts there. Check the spelling.",)
