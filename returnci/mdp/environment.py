@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,10 @@ from returnci.errors import InputError
 from returnci.mdp.outcomes import Outcomes, from_columns
 
 _PROBE_STEPS = 2_000
+# A faithful environment shows a given outcome this far too often with probability exp(-_SURPRISE).
+_SURPRISE = 30
+# A table may give its probabilities to four decimals.
+_ROUNDING = 1e-3
 # Wrappers that leave rewards, actions, starts and endings alone.
 _OBSERVERS = frozenset(
     {
@@ -105,32 +110,67 @@ def _rows(table: Any, name: str) -> list[tuple[Any, ...]]:
 
 def _probe(base: Any, name: str, start: Any) -> None:
     """Step a copy of an unfamiliar environment, and refuse it if it contradicts its table."""
-
-    def contradiction(event: str) -> InputError:
-        return InputError(
+    table = {state: dict(_items(actions)) for state, actions in _items(base.P)}
+    try:
+        event = _contradiction(copy.deepcopy(base), table, start)
+    except Exception as error:  # The user's own code runs here, and may raise anything.
+        raise InputError(
+            f"cannot check {name} against its table: copying and stepping it raised "
+            f"{type(error).__name__}: {error}. Correct it, or write the model as a table.",
+            *("model", "id"),
+        ) from error
+    if event:
+        raise InputError(
             f"the table of {name} does not describe the environment: {event}. "
             "Correct the table, or write the model as a table of your own.",
             *("model", "id"),
         )
 
-    env, rng = copy.deepcopy(base), np.random.default_rng(0)
-    table = {state: dict(_items(actions)) for state, actions in _items(base.P)}
+
+def _contradiction(env: Any, table: dict[Any, dict[Any, Any]], start: Any) -> str | None:
+    """The first sign, in a random walk, that `env` does not follow the table."""
+    rng = np.random.default_rng(0)
+    starts = table if start is None else {state for state, p in _items(start) if p > 0}
+    seen: dict[tuple[Any, Any], Counter[Any]] = defaultdict(Counter)
     over, state = True, None
     for step in range(_PROBE_STEPS):
         if over:
             state, _ = env.reset(seed=step)
-            known = not isinstance(state, np.ndarray | dict) and state in table
-            if not known or (start is not None and start[state] <= 0):
-                raise contradiction(f"reset() gave state {state}, which it rules out")
+            if isinstance(state, np.ndarray | dict) or state not in starts:
+                return f"reset() gave state {state}, which it rules out"
         actions = list(table[state])
         action = actions[rng.integers(len(actions))]
         reached, reward, over, truncated, _ = env.step(action)
-        if truncated or not any(
-            p > 0 and s == reached and math.isclose(r, reward, rel_tol=1e-6) and end == over
+        matching = tuple(
+            (p, s, r)
             for p, s, r, end in table[state][action]
-        ):
-            raise contradiction(
+            if p > 0 and s == reached and math.isclose(r, reward, rel_tol=1e-6) and end == over
+        )
+        if truncated or not matching:
+            return (
                 f"action {action} in state {state} gave state {reached}, reward {reward}, "
                 f"terminated={over} and truncated={truncated}, which it rules out"
             )
+        seen[state, action][matching] += 1
         state, over = reached, over or reached not in table
+    return _too_frequent(seen)
+
+
+def _too_frequent(seen: Mapping[tuple[Any, Any], Counter[Any]]) -> str | None:
+    """An outcome seen so often that the Chernoff bound rules out luck."""
+    for (state, action), counts in seen.items():
+        tries = counts.total()
+        for matching, count in counts.items():
+            share, chance = count / tries, sum(p for p, _, _ in matching)
+            if share <= chance + _ROUNDING:
+                continue
+            surprise = count * math.log(share / chance)
+            if count < tries:
+                surprise += (tries - count) * math.log((1 - share) / (1 - chance))
+            if surprise > _SURPRISE:
+                _, reached, reward = matching[0]
+                return (
+                    f"action {action} in state {state} gave state {reached} and reward {reward} "
+                    f"{count} times in {tries}, where it has probability {chance:g}"
+                )
+    return None
