@@ -11,12 +11,6 @@ from returnci import settings
 from returnci.errors import InputError, quote, suggestion
 from returnci.mdp.labels import label
 
-_NULLS = ("", "~", "null", "Null", "NULL")
-
-
-def is_null(value: Any) -> bool:
-    return value is None or (isinstance(value, str) and value in _NULLS)
-
 
 class Section(BaseModel):
     """Unknown keys are refused, and a key left empty takes its default."""
@@ -31,7 +25,7 @@ class Section(BaseModel):
         for key in data:
             if key not in cls.model_fields:
                 raise InputError(f"unknown key. {suggestion(key, cls.model_fields)}", str(key))
-        return {key: value for key, value in data.items() if not is_null(value)}
+        return {key: value for key, value in data.items() if value is not None}
 
 
 def checked(check: Callable[..., Any], *arguments: Any) -> BeforeValidator:
@@ -48,6 +42,8 @@ def as_list(value: Any) -> Any:
 
 
 def _label(value: Any) -> Any:
+    if value is None:
+        raise InputError("a name is missing. Give one, in quotes if it is null or ~.")
     if isinstance(value, bool) or not isinstance(name := label(value), str | int):
         raise InputError(f"{quote(value)} is not a name. Give one word or number.")
     return name
@@ -72,7 +68,7 @@ def _start(value: Any) -> Any:
 
 
 def _path(value: Any, info: ValidationInfo) -> Path:
-    if not isinstance(value, str | os.PathLike) or "\0" in str(value):
+    if not isinstance(value, str | os.PathLike) or "\0" in str(value) or value == "":
         raise InputError(f"{quote(value)} is not a path. Give the name of a file.")
     return Path(info.context or ".", os.path.expanduser(value)).resolve()  # noqa: PTH111
 

@@ -11,7 +11,6 @@ import yaml
 from pydantic import ValidationError
 
 from returnci.config import yamlfile
-from returnci.config.fields import is_null
 from returnci.config.schema import Config
 from returnci.errors import InputError, Key, quote
 from returnci.sources.files import read_text
@@ -68,9 +67,9 @@ def load(
     keys = []
     for override in overrides:
         key, value = _parse_override(override)
-        data = _with(data, key, value)
+        data = _with(_spelled_out(data, key), key, value)
         keys.append(key)
-    if path is not None and is_null(data.get("name")):
+    if path is not None and data.get("name") is None:
         data = {**data, "name": path.stem}
     origin = Origin(name, tree, tuple(keys))
     try:
@@ -87,13 +86,24 @@ def _parse_override(override: str) -> tuple[Key, Any]:
     return parts, yamlfile.parse(text, f"--set {key}")[0]
 
 
-def _with(data: Any, key: Key, value: Any) -> Any:
+def _spelled_out(data: Mapping[Any, Any], key: Key) -> Mapping[Any, Any]:
+    """`model: peak_control` is short for `model: {kind: peak_control}`, and so for a policy."""
+    if key[0] in ("model", "policy") and isinstance(kind := data.get(key[0]), str):
+        return {**data, key[0]: {"kind": kind}}
+    return data
+
+
+def _with(data: Any, key: Key, value: Any, depth: int = 0) -> Any:
     """A copy with one key replaced."""
-    if not key:
+    if depth == len(key):
         return value
+    data = {} if data is None else data
     if not isinstance(data, Mapping):
-        data = {} if is_null(data) else {"kind": data}
-    return {**data, key[0]: _with(data.get(key[0]), key[1:], value)}
+        whole, section = (".".join(map(str, parts)) for parts in (key, key[:depth]))
+        raise InputError(
+            f"--set {whole}: {section} has no keys. Set all of it, with --set {section}=VALUE."
+        )
+    return {**data, key[depth]: _with(data.get(key[depth]), key, value, depth + 1)}
 
 
 def _explain(error: Any, origin: Origin) -> str:

@@ -15,7 +15,6 @@ from returnci.config.fields import (
     Section,
     Start,
     checked,
-    is_null,
 )
 from returnci.errors import InputError
 from returnci.sources import arrays, gymnasium, peak_control, remote_estimation, skewed_chain, table
@@ -46,7 +45,7 @@ def _typed(value: Any) -> Any:
         return int(value)
     if re.fullmatch(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE/]))([eE][-+]?\d+|/[1-9]\d*)?", value):
         return settings.to_float(value)
-    return None if is_null(value) else _BOOLEANS.get(value.lower(), value)
+    return _BOOLEANS.get(value.lower(), value)
 
 
 class Table(Section):

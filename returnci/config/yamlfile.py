@@ -1,7 +1,8 @@
 """YAML in which every scalar stays the text that was typed.
 
 PyYAML would read `no` as False, `010` as 8 and `1e-3` as text, and let a repeated key win. Here
-the schema decides what each scalar means.
+the schema decides what each scalar means. Only a key's value that is left empty, or is an unquoted
+`null` or `~`, becomes None.
 """
 
 from typing import Any, ClassVar
@@ -11,6 +12,12 @@ import yaml
 from returnci.errors import InputError, Key, quote
 
 _MERGE = "tag:yaml.org,2002:merge"
+_NULLS = ("", "~", "null", "Null", "NULL")
+
+
+def _mark_null(node: yaml.Node | None) -> None:
+    if isinstance(node, yaml.ScalarNode) and node.style is None and node.value in _NULLS:
+        node.tag = "tag:yaml.org,2002:null"
 
 
 class _Loader(yaml.SafeLoader):
@@ -21,7 +28,8 @@ class _Loader(yaml.SafeLoader):
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
+            _mark_null(value)
             if isinstance(key, yaml.ScalarNode) and key.tag != _MERGE:
                 if key.value in seen:
                     problem = f"the key {quote(key.value)} is given twice. Keep one"
@@ -39,15 +47,26 @@ def parse(text: str, source: str) -> tuple[Any, yaml.Node | None]:
     try:
         loader = _Loader(text)
         tree = loader.get_single_node()
+        _mark_null(tree)
         return (None if tree is None else loader.construct_document(tree)), tree
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        remedy = "" if isinstance(error, _Repeated) else " Check the indents, brackets and quotes."
+        remedy = "" if isinstance(error, _Repeated) else _remedy(text, error)
         problem = ", ".join(filter(None, (error.context, error.problem)))
         raise InputError(f"{source}{line}: {problem}.{remedy}") from None
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+    except (yaml.YAMLError, RecursionError, ValueError, KeyError, AttributeError) as error:
         problem = str(error).splitlines()[0]
         raise InputError(f"{source}: not readable as YAML ({problem}). Use plain text.") from None
+
+
+def _remedy(text: str, error: yaml.MarkedYAMLError) -> str:
+    """Name the characters that look like spaces and are not."""
+    stop = error.problem_mark.line if error.problem_mark else 0
+    nearby = "".join(text.split("\n")[max(stop - 1, 0) : stop + 1])
+    for character, name in (("\t", "tabs"), ("\N{NO-BREAK SPACE}", "no-break spaces")):
+        if character in nearby:
+            return f" Replace the {name} here with plain spaces."
+    return " Check the indents, brackets and quotes."
 
 
 def line_of(tree: yaml.Node, key: Key) -> int | None:
