@@ -65,7 +65,8 @@ def replacing(folder: Path) -> Iterator[Path]:
 def _carry_over(earlier: Path, fresh: Path) -> None:
     if not (earlier / MANIFEST).exists():
         return
-    ours = [MANIFEST, *(earlier / MANIFEST).read_text(encoding="utf-8").splitlines()]
+    listed = (earlier / MANIFEST).read_text(encoding="utf-8", errors="replace")
+    ours = [MANIFEST, *listed.splitlines()]
     for path in earlier.iterdir():
         if path.name not in ours and (fresh / path.name).exists():
             raise _refusal(earlier, f"your own {path.name} is in the way")
