@@ -23,7 +23,7 @@ _PASSES, _OUTCOME_COST = 6, 40
 
 def outline(problem: Problem, question: Question) -> Outline:
     """Over the bulk of the law and the ends that were asked for."""
-    distribution = Distribution(problem.law, 0.01, _TOLERANCE, _SHARE * question.budget)
+    distribution = Distribution(problem.law, 0.1, _TOLERANCE / 10, _SHARE * question.budget)
     bulk = problem.distribution(question).quantiles(question.side)
     ends = [bulk.lower.low, bulk.upper.high, problem.law.mean]
     low, high = min(filter(math.isfinite, ends)), max(filter(math.isfinite, ends))

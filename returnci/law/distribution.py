@@ -16,7 +16,9 @@ from returnci.results import Range
 from returnci.settings import Side
 
 _ATOMS_SHARE = 0.2
-_MOST_ROUNDS = 60
+_MOST_ROUNDS, _OUTLINE_ROUNDS = 60, 6
+# A gap this small beside the ends themselves is padding.
+_PADDING = 1e-11
 # A side that was not asked for only sets the scale, and may be this loose.
 _LOOSE = 0.3
 SIGNS: dict[Side, tuple[int, ...]] = {"both": (-1, 1), "lower": (-1,), "upper": (1,)}
@@ -82,7 +84,7 @@ class Distribution:
             known = {s: self._tails[s].envelope.quantile(levels[s]) for s in (-1, 1)}
             gaps = {s: known[s].high - known[s].low for s in (-1, 1)}
             gap, inner = sum(gaps[s] for s in asked), known[-1].low + known[1].low
-            met = gap <= tolerance * max(inner, 0)
+            met = gap <= max(tolerance * inner, _PADDING * abs(known[asked[0]].low)) < math.inf
             shares = {s: tolerance / len(asked) if s in asked else _LOOSE for s in (-1, 1)}
             open_sides = [s for s in sorted(active) if gaps[s] > shares[s] * max(inner, 0)]
             if met or not open_sides:
@@ -142,13 +144,18 @@ class Distribution:
         return min(known, 5 * self._law.std) if known > 0 else 5 * self._law.std
 
     def outline(self, points: Floats) -> tuple[Floats, Floats]:
-        """Bounds on P(R < x) at equally spaced points, good to a few times their spacing."""
-        if self.atoms is None:
-            span = float(points[-1] - points[0])
-            for share in (0.5, 0.25, 0.75, 0.1, 0.9):
-                x = float(points[0]) + share * span
-                low, high = self.beyond(-1, x + np.array([1, -1]) * span / len(points) * 2)
-                if high[1] - low[0] > 0.002:
-                    side = 1 if share > 0.5 else -1
-                    self._begin(side).refine(Aim(side * x, 0.3, span / len(points), span, math.inf))
+        """Bounds on P(R < x) at equally spaced points, refined where they are furthest apart."""
+        span = float(points[-1] - points[0])
+        tried = np.zeros(len(points) - 4, dtype=bool)
+        for round_ in range(0 if self.atoms else _OUTLINE_ROUNDS):
+            low, high = self.beyond(-1, points)
+            # A gap no wider than a few points is as good as the drawing can show.
+            excess = np.where(tried, 0, high[:-4] - low[4:])
+            worst = int(excess.argmax()) if round_ else len(points) // 2
+            if excess[worst] <= self._tolerance:
+                break
+            tried[max(0, worst - 20) : worst + 20] = True
+            x = float(points[worst + 2])
+            side = 1 if x > self._law.mean else -1
+            self._begin(side).refine(Aim(side * x, 0.3, span / len(points), span, math.inf))
         return self.beyond(-1, points)

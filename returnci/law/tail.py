@@ -1,7 +1,7 @@
 """One upper tail, refined where a question needs it. Every choice here affects only tightness."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from returnci.law.transform import Accuracy, Law, StandIn
 from returnci.law.work import OverBudget, Work
 from returnci.results import Range
 
-_FEWEST, _FIRST_MOST, MOST_FREQUENCIES = 32, 512, 1 << 19
+_FEWEST, _FIRST_MOST, _MOST_FREQUENCIES = 32, 512, 1 << 19
 _MOST_GROWTH = 8
 _LEAST_SHARE = 1e-13
 # A period this many times the width is a sign of rare, huge jumps.
@@ -97,12 +97,16 @@ class Tail:
         return self._series.resolution if aimed and self._series else None
 
     def refine(self, aim: Aim) -> bool:
-        """Do one more round. False if the budget, or the limit on frequencies, allows none."""
+        """Do one more round. False if the budget, or the limit on frequencies, allows no other."""
         if self._state is None or self._share < _LEAST_SHARE:
             return False
-        before, stalled = self._series, self._stalled(aim)
-        if stalled:
-            self._share /= 30
+        before, last, resolution = self._series, self._last, aim.resolution
+        stalled = False
+        if before and last and (last.x == aim.x or last.level == aim.level):
+            # If more frequencies did not help, another source of error may be in the way.
+            stalled = aim.gap > 0.85 * last.gap
+            resolution = min(resolution, before.resolution / (1.5 + (aim.gap > last.gap / 2)))
+        self._share /= 10 if stalled else 1
         try:
             self._rebuild(aim)
         except OverBudget:
@@ -110,7 +114,7 @@ class Tail:
         _, stand_in, table = self._state
         x, level = aim.x - stand_in.shift.low, max(stand_in.level(aim.level), aim.level / 50)
         leak = self._share * level
-        tilt, period = table.plan(x, level, leak, _FEWEST * aim.resolution)
+        tilt, period = table.plan(x, level, leak, _FEWEST * resolution)
         if not 0 < period < math.inf:
             return False
         series = self._series
@@ -120,24 +124,14 @@ class Tail:
                 return False
             negligible = math.exp(min(0, math.log(leak) - tilted.cumulant + tilt * x)) / 20
             series = self._series = Series(tilted, tilt, period, negligible)
-        wanted = min(series.period / max(aim.resolution, 1e-300), MOST_FREQUENCIES)
-        most = max(_FIRST_MOST, _MOST_GROWTH * len(before)) if before else _FIRST_MOST
-        least = max(_FEWEST, 3 * len(series) // 2)
-        if before and stalled:
-            least = max(least, len(before))
-        count = min(max(least, min(math.ceil(wanted), most)), MOST_FREQUENCIES)
-        self._last = aim if series is before else replace(aim, gap=math.inf)
-        if not series.extend(count, self.work):
-            self.starved = len(series) < count
+        most = min(max(_FIRST_MOST, _MOST_GROWTH * len(before or ())), _MOST_FREQUENCIES)
+        count = math.ceil(min(series.period / max(resolution, 1e-300), most))
+        self._last = aim
+        if count > len(series) and not series.extend(count, self.work):
+            self.starved = True
             return False
         self.learn(series.envelope(x, stand_in, table, self.work))
-        return True
-
-    def _stalled(self, aim: Aim) -> bool:
-        """Whether more frequencies did not help, so that another source of error is in the way."""
-        last = self._last
-        same = last is not None and (last.x == aim.x or last.level == aim.level)
-        return same and last is not None and last.gap >= aim.gap > 0.85 * last.gap
+        return len(series) < _MOST_FREQUENCIES
 
     def _rebuild(self, aim: Aim) -> None:
         """Take a closer stand-in, if this one's own error or its rare jumps are in the way."""
