@@ -133,7 +133,9 @@ class Distribution:
             shrink = min(wanted / (high - low), 0.25 if undecided and met else 1) / 1.3
             resolution = tail.resolution_at(side * x)
             resolution = self._width() / 64 if resolution is None else resolution * shrink
-            aim = Aim(side * x, tail.guess_level(side * x), resolution, self._width(), high - low)
+            level = tail.guess_level(side * x)
+            precision = shrink * (high - low) / level if met else 1.0
+            aim = Aim(side * x, level, resolution, self._width(), high - low, precision)
             if not tail.refine(aim):
                 break
         return Range(low, high), met

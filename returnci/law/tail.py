@@ -28,6 +28,7 @@ class Aim:
     resolution: float  # the distance wanted between the two staircases
     width: float  # about that of the bulk of the law
     gap: float  # what remains, in the caller's own terms: it should halve with the resolution
+    precision: float = 1.0  # the relative error in the probability that can be borne
 
 
 class Tail:
@@ -101,12 +102,12 @@ class Tail:
         if self._state is None or self._share < _LEAST_SHARE:
             return False
         before, last, resolution = self._series, self._last, aim.resolution
-        stalled = False
+        share = min(self._share, aim.precision / 4)
         if before and last and (last.x == aim.x or last.level == aim.level):
             # If more frequencies did not help, another source of error may be in the way.
-            stalled = aim.gap > 0.85 * last.gap
+            share /= 10 if aim.gap > 0.85 * last.gap else 1
             resolution = min(resolution, before.resolution / (1.5 + (aim.gap > last.gap / 2)))
-        self._share /= 10 if stalled else 1
+        stricter, self._share = share < self._share, share
         try:
             self._rebuild(aim)
         except OverBudget:
@@ -118,7 +119,7 @@ class Tail:
         if not 0 < period < math.inf:
             return False
         series = self._series
-        if series is None or stalled or not _suits(series, table, x, level, leak, period):
+        if series is None or stricter or not _suits(series, table, x, level, leak, period):
             if (tilted := stand_in.transform.tilted(tilt, self.work)) is None:
                 self.starved = True
                 return False

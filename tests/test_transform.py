@@ -1,0 +1,112 @@
+"""The transform recursion and the trigonometric bounds, each against a direct computation."""
+
+import math
+import tracemalloc
+
+import cases
+import numpy as np
+import pytest
+from oracle import Law
+from scipy.special import logsumexp
+
+import returnci
+from returnci.law.recursion import ChainTransform, Phase
+from returnci.law.series import coefficients
+from returnci.law.work import Work
+from returnci.mdp.chain import induce
+from returnci.mdp.factoring import factor
+from returnci.mdp.policy import as_policy
+
+
+def transform_of(mdp, gamma, horizon):
+    chain = induce(mdp, as_policy(mdp, "uniform"))
+    return ChainTransform(chain.start, [Phase(factor(chain), gamma ** np.arange(horizon), 1, 0.0)])
+
+
+def random_case(size, paid_for, seed=0):
+    rng = np.random.default_rng(seed)
+    fixed = rng.normal(size=(size, 2))
+    rewards = {
+        "state": lambda s, n, k: fixed[s, 0],
+        "next state": lambda s, n, k: fixed[n, 0],
+        "state and action": lambda s, n, k: fixed[s, k % 2],
+        "a few values": lambda s, n, k: float(n % 2 + (s == n)),
+        "outcome": lambda s, n, k: rng.normal(),
+    }
+    rows = [
+        (s, int(n), p, float(rewards[paid_for](s, n, k)))
+        for s in range(size)
+        for k, (n, p) in enumerate(
+            zip(rng.integers(size, size=4), (0.1, 0.2, 0.3, 0.4), strict=True)
+        )
+    ]
+    return cases.process(rows, 0.9, 5)
+
+
+@pytest.mark.parametrize("size", [3, 300], ids=["dense", "sparse"])
+@pytest.mark.parametrize(
+    "paid_for", ["state", "next state", "state and action", "a few values", "outcome"]
+)
+@pytest.mark.parametrize("tilt", [0.7, 3_000], ids=["shared scale", "past overflow"])
+def test_the_transform_is_within_its_stated_error(size, paid_for, tilt):
+    case = random_case(size, paid_for)
+    values, _, chances = np.array(Law(case).atoms, dtype=float).T
+    transform = transform_of(cases.built(case)[0], case.gamma, case.horizon)
+    exact = logsumexp(tilt * values, b=chances)
+
+    (found, at_zero), (error, _) = transform.cumulants(np.array([tilt, 0]), Work(1e9))
+    assert abs(found - exact) <= error < 1e-8 and abs(at_zero) < 1e-13
+
+    tilted = transform.tilted(tilt, Work(1e9))
+    phi, errors = tilted.characteristic(0.3, range(5, 45), 0.0, Work(1e9))
+    z = tilt + 0.3j * np.arange(5, 45)
+    assert (abs(phi - np.exp(np.outer(z, values) - tilted.cumulant) @ chances) <= errors).all()
+    assert errors.max() < 1e-8
+
+
+def test_dropped_frequencies_are_within_their_stated_error():
+    rewards, gamma = np.linspace(0, 1, 50), 0.98
+    mdp, _ = cases.built(cases.single(rewards, [0.02] * 50, gamma, 60))
+    tilted = transform_of(mdp, gamma, 60).tilted(0.5, Work(1e9))
+    phi, errors = tilted.characteristic(0.2, range(100), 1e-3, Work(1e9))
+    z = 0.5 + 0.2j * np.arange(100)
+    steps = np.exp(z[:, None, None] * np.outer(gamma ** np.arange(60), rewards)).mean(axis=2)
+    assert (phi == 0).sum() > 50
+    assert (abs(phi - steps.prod(axis=1) / math.exp(tilted.cumulant)) <= errors).all()
+    assert errors.max() <= 1.01e-3
+
+
+def test_mass_far_below_the_largest_is_not_lost_to_underflow():
+    """Under one scale for all states, the path through `low` vanishes before it gains."""
+    rows = [("s", "low", 1, 2000), ("low", "end", 1, -1000), ("high", "end", 1, 0)]
+    mdp, _ = cases.built(cases.process(rows, 1, 2, {"s": 0.5, "high": 0.5}))
+    (found,), _ = transform_of(mdp, 1.0, 2).cumulants(np.array([1.0]), Work(1e9))
+    assert found == pytest.approx(1000 + math.log(0.5))
+
+
+def test_coefficients_match_the_check_value():
+    expected = [2.54149408, 0.58357934 - 0.47662696j, 0.31122967 - 0.15271193j]
+    assert coefficients(0.5, 4)[1] == pytest.approx([*expected, 0.14747924 - 0.03321752j])
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 64])
+@pytest.mark.parametrize("decay", [0.05, 3, 40, 300])
+def test_the_polynomials_enclose_the_periodic_exponential(count, decay):
+    y = np.linspace(0, 1, 2001)
+    periodic = np.exp(-decay * y) / -np.expm1(-decay)
+    waves = np.exp(2j * np.pi * np.outer(y, np.arange(count))) * np.where(np.arange(count), 2, 1)
+    below, above = ((waves @ c).real / count for c in coefficients(decay / count, count))
+    assert (below <= periodic + 1e-11).all() and (periodic <= above + 1e-11).all()
+    assert np.mean((above - below)[:-1]) == pytest.approx(1 / count)
+
+
+def test_a_sparse_chain_stays_sparse():
+    size = 4_000
+    state = np.repeat(np.arange(size), 2)
+    after = (state * 2 + np.tile([0, 1], size)) % size
+    mdp = returnci.MDP.from_outcomes(state, None, after, np.full(2 * size, 0.5), np.sin(state))
+    tracemalloc.start()
+    returnci.interval(mdp, "uniform", 0.9, horizon=30, method="chernoff")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < size * size * 8 / 10
