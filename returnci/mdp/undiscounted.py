@@ -2,14 +2,17 @@
 
 It starts from such a policy and changes an action only for a gain larger than the error in the
 values. If that ever closes a loop, the loop earns a positive mean reward, and the return diverges.
+Smaller gains add up over a long run, so they are tried too, and kept if the values rise. What gain
+is left enters the error bound, once for each step that a run of the chosen policy lasts.
 """
 
 import numpy as np
 from scipy import sparse
 
-from returnci.errors import InputError
+from returnci.errors import InputError, NotApplicable
 from returnci.mdp import graph, segments
 from returnci.mdp.choices import Choices, Optimum
+from returnci.mdp.evaluation import Bellman, Values
 from returnci.mdp.segments import Floats, Ints, Mask
 
 _REMEDY = "Use a gamma below 1, or give a policy and a finite horizon."
@@ -26,17 +29,28 @@ def optimise(choices: Choices, starts: Mask) -> Optimum:
             "gamma",
         )
     rows = _heading_for_the_end(choices, allowed, distance)
+    record = -np.inf  # Each trial that is kept must beat the last, so rounding cannot cycle.
     while True:
         equation = choices.follow(rows, 1.0, ended | excluded)
         result = equation.solve(tolerance=0.0)
         worth = np.where(allowed, choices.worth(result.values, 1.0), -np.inf)
-        margin = 2 * (result.error_bound + choices.noise(rows, result.values))
-        best, greedy = choices.greedy(worth, margin)
-        better = (worth[greedy] > worth[rows] + margin) & ~equation.finished
+        noise = choices.noise(rows, result.values)
+        margin = 2 * (result.error_bound + noise)
+        best, greedy = choices.greedy(worth)
+        gain = np.where(equation.finished, -np.inf, best) - np.where(excluded, 0.0, worth[rows])
+        better = gain > margin
         if not better.any():
-            optimal = allowed & (worth >= segments.spread_out(best - margin, choices.first))
-            values = np.where(excluded, np.nan, result.values)
-            return Optimum(rows, values, result.error_bound, optimal)
+            trial = np.where(gain > noise, greedy, rows)
+            ending = graph.leading_to(choices.matrix[trial], equation.finished)
+            trial = np.where(ending, trial, rows)
+            total = _total_if_better(choices, trial, rows, equation, result)
+            if total > record:
+                rows, record = trial, total
+                continue
+            floor = np.where(excluded, np.inf, best - margin)
+            optimal = worth >= segments.spread_out(floor, choices.first)
+            error = result.error_bound + float(gain.max(initial=0.0)) * equation.duration
+            return Optimum(rows, np.where(excluded, np.nan, result.values), error, optimal)
         rows = np.where(better, greedy, rows)
         looping = ~graph.leading_to(choices.matrix[rows], equation.finished)
         if looping.any():
@@ -47,6 +61,20 @@ def optimise(choices: Choices, starts: Mask) -> Optimum:
                 f"is optimal. {_REMEDY}",
                 "gamma",
             )
+
+
+def _total_if_better(
+    choices: Choices, trial: Ints, rows: Ints, equation: Bellman, held: Values
+) -> float:
+    """The sum of the trial's values, if they are surely higher somewhere; otherwise -inf."""
+    if (trial == rows).all():
+        return -np.inf
+    try:
+        tried = choices.follow(trial, 1.0, equation.finished).solve(tolerance=0.0)
+    except NotApplicable:
+        return -np.inf
+    sure = (tried.values - held.values).max() > tried.error_bound + held.error_bound
+    return float(tried.values.sum()) if sure else -np.inf
 
 
 def _edges(choices: Choices, allowed: Mask) -> sparse.csr_array:
