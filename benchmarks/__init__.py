@@ -1,0 +1,1 @@
+"""returnci beside its peers. Run with `make bench`, or `make bench ONLY=solve`."""

@@ -1,0 +1,40 @@
+"""Run the suites named as arguments, or all of them, and print Markdown."""
+
+import os
+import platform
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks import commands, simulate, solve
+
+# A suite takes no arguments and returns Markdown.
+SUITES = {
+    "solve": solve.run,
+    "simulate": simulate.run,
+    "commands": commands.run,
+}
+PACKAGES = ("returnci", "numpy", "scipy", "quantecon", "numba")
+
+
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    for line in info.read_text().splitlines() if info.exists() else ():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def main(names: list[str]) -> None:
+    if unknown := [name for name in names if name not in SUITES]:
+        sys.exit(f"unknown suite {unknown[0]!r}. Use {', '.join(SUITES)}.")
+    print(f"{processor()}, {os.cpu_count()} logical cores, {platform.system()}.")
+    versions = ", ".join(f"{package} {version(package)}" for package in PACKAGES)
+    print(f"Python {platform.python_version()}, {versions}.")
+    for name in names or SUITES:
+        print(f"\n## {name}\n", flush=True)
+        print(SUITES[name](), flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
