@@ -2,6 +2,7 @@
 
 import math
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -74,40 +75,41 @@ def test_alias_tables_hold_the_probabilities(kind):
     assert np.abs(held - chances).max() <= 2.0**-40
 
 
-class Given:
-    """Stands in for a generator, with chosen uniform numbers."""
-
-    def __init__(self, numbers):
-        self.numbers = numbers
-
-    def random(self, count):
-        return np.resize(self.numbers, count)
+def given(words):
+    """Stands in for a generator, with chosen 64-bit words."""
+    source = SimpleNamespace(random_raw=lambda count: np.resize(np.array(words, np.uint64), count))
+    return SimpleNamespace(bit_generator=source)
 
 
 @pytest.mark.parametrize("kind", ["uniform", "random", "skewed"])
 def test_evenly_spread_numbers_draw_each_outcome_in_proportion(kind):
     chances, first = distributions(kind)
     sampler, count = Sampler(chances, first), 100_000
-    even = Given((np.arange(count) + 0.5) / count)
+    even = given((np.arange(count) + 0.5) / count * 2.0**64)
     for row in range(20):
-        drawn = sampler.outcome[sampler.draw(np.full(count, row), even)] - first[row]
+        drawn = sampler.outcome[sampler.draw(np.full(count, sampler.keys[row]), even)] - first[row]
         wanted = chances[first[row] : first[row + 1]]
         shares = np.bincount(drawn, minlength=len(wanted)) / count
         assert shares == pytest.approx(wanted, abs=len(wanted) / count)
 
 
-@pytest.mark.parametrize("number", [0.0, 1 - 2.0**-53])
+@pytest.mark.parametrize("number", [0, 2**64 - 1])
 @pytest.mark.parametrize("kind", ["uniform", "skewed", "extreme"])
 def test_the_extreme_numbers_draw_from_the_right_distribution(kind, number):
     chances, first = distributions(kind)
     sampler = Sampler(chances, first)
-    drawn = sampler.outcome[sampler.draw(np.arange(len(first) - 1), Given([number]))]
+    drawn = sampler.outcome[sampler.draw(sampler.keys, given([number]))]
     assert ((first[:-1] <= drawn) & (drawn < first[1:])).all()
 
 
 def test_fair_bits_at_gamma_one_half_are_uniform_for_ever():
     points = np.linspace(0, 2, 201)
     assert_law(returns(coin(0.5), 0.5), points, points / 2)
+
+
+def test_a_generator_of_32_bit_words_gives_the_same_law():
+    rng, points = np.random.Generator(np.random.MT19937(0)), np.linspace(0, 2, 201)
+    assert_law(returns(coin(0.5), 0.5, rng=rng), points, points / 2)
 
 
 def test_undiscounted_coins_are_binomial():

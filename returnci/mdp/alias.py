@@ -3,7 +3,7 @@
 A distribution over k outcomes gets k slots of equal probability. A slot holds its own outcome up to
 a threshold, and one other outcome, its alias, above it. Masses are whole numbers, so running sums
 over all distributions are exact and every distribution's surpluses fill its own deficits. They
-resolve probabilities to 2^-36 or better.
+resolve probabilities to 2^-36 or better, up to 2^26 outcomes in all.
 """
 
 import numpy as np
@@ -24,31 +24,45 @@ def alias_table(probability: Floats, first: Ints) -> tuple[Floats, Ints]:
     surplus = np.cumsum(mass[heavy] - slot)
     alias = np.arange(len(mass))
     # A light slot is filled by the heavy outcome whose surplus is in use when its turn comes.
-    alias[light] = heavy[np.searchsorted(surplus, deficit[:-1], side="right")]
+    donor = np.searchsorted(surplus, deficit[:-1], side="right")
+    alias[light] = heavy[donor]
     # A heavy outcome that gave more than its surplus is filled in turn by the next one.
-    mass[heavy] = slot - (deficit[np.searchsorted(deficit, surplus)] - surplus)
+    given = deficit[np.cumsum(np.bincount(donor, minlength=len(heavy)))]
+    mass[heavy] = slot - (given - surplus)
     overdrawn = np.flatnonzero(mass[heavy] < slot)
     alias[heavy[overdrawn]] = heavy[overdrawn + 1]
     return mass / slot, alias
 
 
 class Sampler:
-    """Draws from any of the distributions. `outcome[draw(...)]` is the entry drawn."""
+    """Draws from any of the distributions. `outcome[draw(keys[i], ...)]` is an entry of the i-th.
+
+    A key packs a distribution's first slot and its number of slots, which saves two look-ups.
+    """
 
     def __init__(self, probability: Floats, first: Ints) -> None:
-        self._threshold, alias = alias_table(probability, first)
-        self._first = first[:-1].astype(np.intp)
-        self._count = np.diff(first).astype(float)
-        self.outcome = np.column_stack([np.arange(len(alias)), alias]).ravel()
+        threshold, alias = alias_table(probability, first)
+        count, slots = np.diff(first), np.arange(len(alias))
+        self._bits = int(count.max()).bit_length()
+        # Positions within a distribution are in fixed point, with this many binary places.
+        self._places = 63 - self._bits
+        self._cutoff = (slots - segments.spread_out(first[:-1], first)) << self._places
+        self._cutoff += (threshold * 2.0**self._places).astype(np.int64)
+        self.keys = first[:-1].astype(np.int64) << self._bits | count
+        self.outcome = np.column_stack([slots, alias]).ravel()
 
-    def draw(self, distribution: Ints, rng: np.random.Generator) -> Ints:
-        """One half-slot from each distribution named, from one uniform number each."""
-        position = rng.random(len(distribution))
-        position *= self._count.take(distribution, mode="clip")
-        slot = position.astype(np.intp)
-        position -= slot
-        slot += self._first.take(distribution, mode="clip")
-        aliased = position >= self._threshold.take(slot, mode="clip")
+    def first_entry(self, keys: Ints) -> Ints:
+        return keys >> self._bits
+
+    def draw(self, keys: Ints, rng: np.random.Generator) -> Ints:
+        """One half-slot for each key. The generator's raw words must have 64 bits."""
+        words = rng.bit_generator.random_raw(len(keys))
+        words >>= self._bits + 1
+        position = words.view(np.int64)
+        position *= keys & ((1 << self._bits) - 1)
+        slot = position >> self._places
+        slot += self.first_entry(keys)
+        aliased = position >= self._cutoff.take(slot, mode="wrap")
         slot += slot
         slot += aliased
         return slot

@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 
 from returnci import limits
 from returnci.errors import NotApplicable
+from returnci.mdp import segments
 from returnci.mdp.alias import Sampler
 from returnci.mdp.chain import Chain
 from returnci.mdp.extremes import effective_horizon
 from returnci.mdp.segments import Floats, Ints, Mask
 
-_CHUNK = 8_192
+_CHUNK = 16_384
 _TRACED = 1_000
 _PRUNE_EVERY = 16
 
@@ -45,11 +46,15 @@ class Process(Protocol):
 
 
 class ChainProcess:
+    """A run's state is the sampler's key for that state's outcomes."""
+
     def __init__(self, chain: Chain) -> None:
         self._chain = chain
-        self._sampler = Sampler(chain.probability, chain.first)
-        self._reward = chain.reward[self._sampler.outcome]
-        self._next_state = chain.next_state[self._sampler.outcome].astype(np.intp, copy=False)
+        self._sampler = sampler = Sampler(chain.probability, chain.first)
+        self._owner = segments.owners(chain.first)
+        # A reward's bits lie beside the next state, so that one read of memory fetches both.
+        pairs = [np.asarray(chain.reward, float).view(np.int64), sampler.keys[chain.next_state]]
+        self._outcomes = np.column_stack(pairs).take(sampler.outcome, axis=0)
 
     @property
     def finishes(self) -> bool:
@@ -57,17 +62,22 @@ class ChainProcess:
 
     def begin(self, count: int, rng: np.random.Generator) -> State:
         starts = np.flatnonzero(self._chain.start)
-        return rng.choice(starts, count, p=self._chain.start[starts])
+        return rng.choice(self._sampler.keys[starts], count, p=self._chain.start[starts])
 
     def step(self, state: State, rng: np.random.Generator) -> tuple[Floats, State]:
-        drawn = self._sampler.draw(state, rng)
-        return self._reward.take(drawn, mode="clip"), self._next_state.take(drawn, mode="clip")
+        drawn = self._outcomes.take(self._sampler.draw(state, rng), axis=0, mode="wrap")
+        return drawn[:, 0].view(float), drawn[:, 1].copy()
 
     def finished(self, state: State) -> Mask:
-        return self._chain.finished[state]
+        if not self._chain.finished.any():
+            return np.zeros(len(state), dtype=bool)
+        return self._chain.finished[self._index(state)]
 
     def locate(self, state: State) -> Ints:
-        return self._chain.origin[state]
+        return self._chain.origin[self._index(state)]
+
+    def _index(self, state: State) -> Ints:
+        return self._owner[self._sampler.first_entry(state)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +108,8 @@ def sample(
     too_much = steps > limits.HORIZON or steps * trajectories > limits.SIMULATED_STEPS
     if too_much and not process.finishes:
         raise _too_long() if steps > limits.HORIZON else _too_many(steps)
+    # The fastest of numpy's generators, and one with the 64-bit words that the sampler needs.
+    rng = np.random.Generator(np.random.SFC64(rng.integers(2**63, size=4)))
     returns = np.zeros(trajectories)
     shape = (len(times), min(trajectories, _TRACED))
     trace = Trace(np.zeros(shape), np.zeros(shape, dtype=np.intp))
@@ -133,8 +145,7 @@ def _run(
             if len(alive) == 0:
                 break
         reward, state = process.step(state, rng)
-        reward *= math.pow(gamma, t)
-        total += reward
+        total += reward * math.pow(gamma, t)
     else:
         raise _too_long()
     returns[alive] = total
