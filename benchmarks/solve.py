@@ -19,8 +19,8 @@ TOLERANCE = 1e-8
 # Title, model, gamma, the values of k, and repeats.
 CASES = [
     ("100,000 random states", models.random_sparse, 0.99, (3, 5, 10, 20), 5),
-    ("300 x 300 grid", models.slippery_grid, 0.999, (10, 20, 40), 3),
-    ("Example 2", models.example2, 0.99, (5, 10, 20), 31),
+    ("300 x 300 grid", models.slippery_grid, 0.999, (5, 10, 20), 3),
+    ("Example 2", models.example2, 0.99, (3, 5, 10, 20), 31),
 ]
 
 

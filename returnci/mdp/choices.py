@@ -13,6 +13,8 @@ from returnci.mdp.segments import Floats, Ints, Mask
 
 # With this few actions, a pass over each action beats a reduction over each state.
 _FEW_ACTIONS = 8
+# A dense product is faster once this share of the entries is stored.
+_DENSE_SHARE = 1 / 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,18 @@ class Choices:
         return int(np.diff(self.matrix.indptr).max())
 
     @cached_property
+    def operator(self) -> sparse.csr_array | Floats:
+        """The matrix in the form that multiplies fastest."""
+        matrix, (height, width) = self.matrix, self.matrix.shape
+        if matrix.nnz < _DENSE_SHARE * height * width:
+            return matrix
+        if matrix.nnz == height * width and self.terms == width:
+            columns = np.arange(width, dtype=matrix.indices.dtype)
+            if (matrix.indices.reshape(height, width) == columns).all():
+                return matrix.data.reshape(height, width)
+        return matrix.toarray()
+
+    @cached_property
     def _slots(self) -> Ints | None:
         """Row k holds each state's k-th row, or its last if it has fewer."""
         most = int(np.diff(self.first).max())
@@ -37,7 +51,7 @@ class Choices:
 
     def worth(self, values: Floats, gamma: float) -> Floats:
         """The Q-value of every row."""
-        worth = self.matrix @ (gamma * values)
+        worth = self.operator @ (gamma * values)
         worth += self.reward
         return worth
 
@@ -49,7 +63,9 @@ class Choices:
             return best, segments.first_true(good, self.first)
         table = worth.take(self._slots)
         best = table.max(axis=0)
-        passed_over = np.logical_and.accumulate(table[:-1] < best - slack, axis=0)
+        passed_over = table[:-1] < best - slack
+        for k in range(1, len(passed_over)):
+            passed_over[k] &= passed_over[k - 1]
         return best, self.first[:-1] + passed_over.sum(axis=0, dtype=np.int8)
 
     def noise(self, rows: Ints, values: Floats) -> float:
@@ -79,10 +95,21 @@ def choices_of(mdp: MDP, sign: float) -> Choices:
         first, rows = np.append(first, first[-1] + 1), np.append(rows, rows[-1] + 1)
         probability, reward = np.append(probability, 1.0), np.append(reward, 0.0)
         successor, finished = np.append(mdp.successor, size), np.append(finished, True)
+    mean, largest = _row_rewards(probability, reward, rows)
     return Choices(
         first=first,
         matrix=segments.as_matrix(probability, successor, rows, len(finished)),
-        reward=sign * segments.sums(probability * reward, rows),
-        reward_size=segments.maxima(np.abs(reward), rows),
+        reward=sign * mean,
+        reward_size=largest,
         finished=finished,
     )
+
+
+def _row_rewards(probability: Floats, reward: Floats, rows: Ints) -> tuple[Floats, Floats]:
+    """Each row's mean reward and its largest in size. Most models pay one reward a row."""
+    varies = reward[1:] != reward[:-1]
+    varies[rows[1:-1] - 1] = False
+    if varies.any():
+        return segments.sums(probability * reward, rows), segments.maxima(np.abs(reward), rows)
+    fixed = reward[rows[:-1]]
+    return fixed, np.abs(fixed)

@@ -10,11 +10,11 @@ import numpy as np
 
 from returnci.mdp import segments
 from returnci.mdp.choices import Choices, Optimum
-from returnci.mdp.evaluation import Bellman, level, near_zero, spread
+from returnci.mdp.evaluation import level, near_zero, spread
 from returnci.mdp.segments import EPS, Floats, Ints
 
-_SWEEPS = 8
-_MOST_BATCHES = 4
+_SWEEPS = 4
+_MOST_BATCHES = 8
 # Sweeps alone can crawl when gamma is near 1, so evaluate in full at least this often.
 _PATIENCE = 256
 
@@ -23,34 +23,41 @@ def optimise(choices: Choices, gamma: float, tolerance: float) -> Optimum:
     pinned = bool(choices.finished.any())
     target = tolerance * (1 - gamma) / 2
     values = np.zeros(len(choices.finished))
-    previous: Ints | None = None
+    worth = choices.reward
+    previous, settled = np.full(len(values), -1), 0
     evaluated: set[int] = set()
     for iteration in count(1):
-        worth = choices.worth(values, gamma)
         best, rows = choices.greedy(worth)
         size = spread(best - values, pinned)
-        if size <= max(target, choices.noise(rows, values)):
+        goal = max(target, choices.noise(rows, values))
+        if size <= goal:
             break
-        equation = choices.follow(rows, gamma, choices.finished)
-        if iteration % _PATIENCE == 0 or (previous is not None and (rows == previous).all()):
+        changed = np.count_nonzero(rows != previous) / len(rows)
+        settled = 0 if changed else settled + 1
+        if iteration % _PATIENCE == 0 or settled > 1:
             if (identity := hash(rows.tobytes())) in evaluated:
                 break
             evaluated.add(identity)
+            equation = choices.follow(rows, gamma, choices.finished)
             values = equation.refine(near_zero(best), target / 2)
         else:
-            values = _sweep(equation, best, max(size / 64, target / 2))
-        previous = rows
+            # The fewer actions change, the less the next improvement will bring.
+            enough = size * changed**2 / 16
+            values = _sweep(choices, rows, gamma, best, max(enough, goal / 2))
+        worth, previous = choices.worth(values, gamma), rows
     return _certified(choices, gamma, values, worth, target / 2)
 
 
-def _sweep(equation: Bellman, values: Floats, target: float) -> Floats:
-    """Evaluate in part: until the change is small beside what the next improvement brings."""
-    matrix = equation.matrix * equation.gamma
+def _sweep(choices: Choices, rows: Ints, gamma: float, values: Floats, enough: float) -> Floats:
+    """Evaluate a policy in part, stopping early once a sweep changes little enough."""
+    matrix, reward = choices.operator[rows], choices.reward[rows]
+    matrix *= gamma
+    pinned = bool(choices.finished.any())
     for _ in range(_MOST_BATCHES):
         for _ in range(_SWEEPS):
             before, values = values, matrix @ values
-            values += equation.reward
-        if spread(values - before, equation.pinned) <= target:
+            values += reward
+        if spread(values - before, pinned) <= enough:
             break
     return near_zero(values)
 
