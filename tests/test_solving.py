@@ -6,7 +6,9 @@ from fractions import Fraction
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from scipy import sparse
+from scipy.optimize import linprog
 
 import returnci
 from returnci import MDP, InputError
@@ -401,6 +403,32 @@ def test_a_long_corridor(gamma):
     exact = -np.cumsum(float(gamma) ** np.arange(size))[::-1]
     assert set(solution.policy[:size]) == {"on"}
     assert solution.values[:size] == pytest.approx(exact, abs=1e-8)
+
+
+@pytest.mark.parametrize(("side", "frozen"), [(12, 0.8), (20, 0.9), (24, 0.85)])
+def test_gamma_1_on_a_lake_full_of_idle_loops_matches_a_linear_programme(side, frozen):
+    env = gymnasium.make("FrozenLake-v1", desc=generate_random_map(side, frozen, seed=1))
+    solution = returnci.solve(MDP.from_gymnasium(env), 1)
+    size = side * side
+    kernel, reward = np.zeros((size, 4, size)), np.zeros((size, 4))
+    for state, action in np.ndindex(size, 4):
+        for chance, after, paid, over in env.unwrapped.P[state][action]:
+            kernel[state, action, after] += chance * (not over)
+            reward[state, action] += chance * paid
+    # The least values of at least 0 that no action improves on.
+    excess = sparse.csr_array((kernel - np.eye(size)[:, None]).reshape(-1, size))
+    options = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+    least = linprog(np.ones(size), excess, -reward.ravel(), options=options).x
+    assert solution.values == pytest.approx(least, abs=1e-7)
+    taken = np.arange(size), solution.policy
+    earned = np.linalg.solve(np.eye(size) - kernel[taken], reward[taken])
+    assert np.abs(earned - solution.values).max() <= solution.error_bound <= 1e-8
+
+
+def test_a_full_row_may_list_its_next_states_in_any_order():
+    rows = [(0, 0, 1, 0.1, 1), (0, 0, 0, 0.9, 1), (1, 0, 0, 0.1, 0), (1, 0, 1, 0.9, 0)]
+    values = returnci.solve(table(*rows), 0.99).values
+    assert values == pytest.approx([52.403846, 47.596154], abs=5e-7)
 
 
 def test_paths_are_followed_however_long():

@@ -19,7 +19,8 @@ class Solution:
     """An optimal action and value for each of `mdp.states`.
 
     No value is further than `error_bound` from the exact one. At gamma = 1 a value is NaN where
-    there is no finite optimum.
+    there is no finite optimum, and a policy whose runs last longer than this one's can exceed the
+    bound by gaining less than a rounding error at each step.
     """
 
     policy: NDArray[Any]

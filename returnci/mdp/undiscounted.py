@@ -1,10 +1,14 @@
 """Policy iteration at gamma = 1: the best of the policies that end the run with probability 1.
 
-It starts from such a policy and changes an action only for a gain larger than the error in the
-values. If that ever closes a loop, the loop earns a positive mean reward, and the return diverges.
-Smaller gains add up over a long run, so they are tried too, and kept if the values rise. What gain
-is left enters the error bound, once for each step that a run of the chosen policy lasts.
+It starts from such a policy. Each round first tries the policy that looking ahead suggests, and
+keeps it if the values rise: this saves evaluations, and finds small gains that a long run repeats.
+Failing that, it changes an action only for a gain larger than the error in the values. If that ever
+closes a loop, the loop earns a positive mean reward, and the return diverges.
+
+What gain is left enters the error bound, once for each step that a run of the chosen policy lasts.
 """
+
+from contextlib import suppress
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +19,7 @@ from returnci.mdp.choices import Choices, Optimum
 from returnci.mdp.evaluation import Bellman, Values
 from returnci.mdp.segments import Floats, Ints, Mask
 
+_LOOK_AHEAD = 256
 _REMEDY = "Use a gamma below 1, or give a policy and a finite horizon."
 
 
@@ -29,29 +34,26 @@ def optimise(choices: Choices, starts: Mask) -> Optimum:
             "gamma",
         )
     rows = _heading_for_the_end(choices, allowed, distance)
+    equation, result = _evaluated(choices, rows, ended | excluded)
     record = -np.inf  # Each trial that is kept must beat the last, so rounding cannot cycle.
     while True:
-        equation = choices.follow(rows, 1.0, ended | excluded)
-        result = equation.solve(tolerance=0.0)
+        trial = _looking_ahead(choices, allowed, rows, result.values, equation.finished)
+        if (trial != rows).any():
+            with suppress(NotApplicable):  # The trial's runs may be too long to evaluate.
+                tried, new = _evaluated(choices, trial, equation.finished)
+                rise = (new.values - result.values).max() - new.error_bound - result.error_bound
+                if rise > 0 and new.values.sum() > record:
+                    rows, equation, result, record = trial, tried, new, new.values.sum()
+                    continue
         worth = np.where(allowed, choices.worth(result.values, 1.0), -np.inf)
-        noise = choices.noise(rows, result.values)
-        margin = 2 * (result.error_bound + noise)
+        margin = 2 * (result.error_bound + choices.noise(rows, result.values))
         best, greedy = choices.greedy(worth)
-        gain = np.where(equation.finished, -np.inf, best) - np.where(excluded, 0.0, worth[rows])
-        better = gain > margin
-        if not better.any():
-            trial = np.where(gain > noise, greedy, rows)
-            ending = graph.leading_to(choices.matrix[trial], equation.finished)
-            trial = np.where(ending, trial, rows)
-            total = _total_if_better(choices, trial, rows, equation, result)
-            if total > record:
-                rows, record = trial, total
-                continue
-            floor = np.where(excluded, np.inf, best - margin)
-            optimal = worth >= segments.spread_out(floor, choices.first)
-            error = result.error_bound + float(gain.max(initial=0.0)) * equation.duration
-            return Optimum(rows, np.where(excluded, np.nan, result.values), error, optimal)
-        rows = np.where(better, greedy, rows)
+        gain = np.where(equation.finished, 0.0, best) - np.where(excluded, 0.0, worth[rows])
+        if gain.max() <= margin:
+            floor = segments.spread_out(np.where(excluded, np.inf, best - margin), choices.first)
+            error = result.error_bound + float(gain.max()) * equation.duration
+            return Optimum(rows, np.where(excluded, np.nan, result.values), error, worth >= floor)
+        rows = np.where(gain > margin, greedy, rows)
         looping = ~graph.leading_to(choices.matrix[rows], equation.finished)
         if looping.any():
             excluded |= graph.leading_to(_edges(choices, allowed), looping)
@@ -61,20 +63,28 @@ def optimise(choices: Choices, starts: Mask) -> Optimum:
                 f"is optimal. {_REMEDY}",
                 "gamma",
             )
+        equation, result = _evaluated(choices, rows, ended | excluded)
 
 
-def _total_if_better(
-    choices: Choices, trial: Ints, rows: Ints, equation: Bellman, held: Values
-) -> float:
-    """The sum of the trial's values, if they are surely higher somewhere; otherwise -inf."""
-    if (trial == rows).all():
-        return -np.inf
-    try:
-        tried = choices.follow(trial, 1.0, equation.finished).solve(tolerance=0.0)
-    except NotApplicable:
-        return -np.inf
-    sure = (tried.values - held.values).max() > tried.error_bound + held.error_bound
-    return float(tried.values.sum()) if sure else -np.inf
+def _evaluated(choices: Choices, rows: Ints, finished: Mask) -> tuple[Bellman, Values]:
+    equation = choices.follow(rows, 1.0, finished)
+    return equation, equation.solve(tolerance=0.0)
+
+
+def _looking_ahead(
+    choices: Choices, allowed: Mask, rows: Ints, values: Floats, finished: Mask
+) -> Ints:
+    """The greedy rows after some value iteration, where they gain and can still end the run."""
+    noise, barred = choices.noise(rows, values), np.flatnonzero(~allowed)
+    for _ in range(min(len(rows), _LOOK_AHEAD)):
+        worth = choices.worth(values, 1.0)
+        worth[barred] = -np.inf
+        best, greedy = choices.greedy(worth)
+        before, values = values, np.where(finished, 0.0, best)
+        if (values - before).max() <= noise:
+            break
+    trial = np.where(~finished & (best > worth[rows] + noise), greedy, rows)
+    return np.where(graph.leading_to(choices.matrix[trial], finished), trial, rows)
 
 
 def _edges(choices: Choices, allowed: Mask) -> sparse.csr_array:
