@@ -359,6 +359,16 @@ def test_each_linear_solver_matches_a_direct_solve(path, gamma, ends, used):
     assert result.error_bound <= 1e-6
 
 
+def test_uneven_holding_times_do_not_slow_the_krylov_solver(used, monkeypatch):
+    monkeypatch.setattr(linear, "_KRYLOV_STEPS", 40)
+    rng, live = np.random.default_rng(0), np.arange(1_000) >= 20
+    leave, reward = 10 ** rng.uniform(-4, 0, 1_000) * live, rng.random(1_000) * live
+    matrix = sparse.diags_array(leave) @ scattered(1_000, 5, rng) + sparse.diags_array(1 - leave)
+    result = Bellman(sparse.csr_array(matrix), reward, 0.9999, ~live, 1.0).solve(1e-6)
+    assert used[-1] == "_krylov"
+    assert result.values == pytest.approx(direct(matrix, reward, 0.9999, live), abs=1e-6)
+
+
 def test_a_krylov_solver_that_fails_is_replaced(used, monkeypatch):
     monkeypatch.setattr(linear, "_krylov", lambda system, target: target * np.nan)
     rng, live = np.random.default_rng(0), np.ones(400, dtype=bool)

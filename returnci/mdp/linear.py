@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from returnci.mdp.segments import Floats, Mask
+from returnci.mdp.segments import EPS, Floats, Mask
 
 Solver = Callable[[Floats], Floats]
 
@@ -57,10 +57,13 @@ def _krylov(system: sparse.csr_array, target: Floats) -> Floats:
     from scipy.sparse.linalg import bicgstab, lgmres
 
     scale = np.abs(target).max()
+    # Dividing by the diagonal evens out states that are left at very different rates.
+    even = sparse.diags_array(1 / np.maximum(system.diagonal(), EPS))
+    problem = {"A": system, "b": target / scale, "M": even, "rtol": 1e-8}
     with np.errstate(all="ignore"):
-        solution, failed = bicgstab(system, target / scale, rtol=1e-8, maxiter=_KRYLOV_STEPS)
+        solution, failed = bicgstab(**problem, maxiter=_KRYLOV_STEPS)
         if failed:
-            solution, _ = lgmres(system, target / scale, rtol=1e-8, maxiter=_KRYLOV_STEPS // 10)
+            solution, _ = lgmres(**problem, maxiter=_KRYLOV_STEPS // 10)
     return solution * scale
 
 
