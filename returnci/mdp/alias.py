@@ -47,7 +47,7 @@ class Sampler:
         # Positions within a distribution are in fixed point, with this many binary places.
         self._places = 63 - self._bits
         self._cutoff = (slots - segments.spread_out(first[:-1], first)) << self._places
-        self._cutoff += (threshold * 2.0**self._places).astype(np.int64)
+        self._cutoff += (threshold * 2.0**self._places).astype(np.int64) - 1
         self.keys = first[:-1].astype(np.int64) << self._bits | count
         self.outcome = np.column_stack([slots, alias]).ravel()
 
@@ -62,7 +62,9 @@ class Sampler:
         position *= keys & ((1 << self._bits) - 1)
         slot = position >> self._places
         slot += self.first_entry(keys)
-        aliased = position >= self._cutoff.take(slot, mode="wrap")
+        room = self._cutoff.take(slot, mode="wrap")
+        room -= position
+        room >>= 63  # -1 past the cutoff, where the alias begins, and 0 up to it
         slot += slot
-        slot += aliased
+        slot -= room
         return slot

@@ -19,7 +19,7 @@ from returnci.mdp.chain import Chain
 from returnci.mdp.extremes import effective_horizon
 from returnci.mdp.segments import Floats, Ints, Mask
 
-_CHUNK = 16_384
+_CHUNK = 32_768
 _TRACED = 1_000
 _PRUNE_EVERY = 16
 
