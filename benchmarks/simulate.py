@@ -12,7 +12,7 @@ from quantecon import MarkovChain
 
 import returnci
 from benchmarks import models
-from benchmarks.timing import duration, race, require, table, verdict
+from benchmarks.timing import duration, fastest, race, require, table, verdict
 
 RUNS, STEPS, GAMMA = 100_000, 100, 0.99
 # Title, model, and the speed-up to reach.
@@ -41,10 +41,8 @@ def compare(title: str, build, target: float) -> list[str]:
     kernel, rewards = model.transitions[rows], model.rewards.ravel()[rows]
     forms = {"sparse": kernel} | ({"dense": kernel.toarray()} if model.dense else {})
     peers = {name: partial(theirs, form, rewards, model.start) for name, form in forms.items()}
-    timings = race({"returnci": partial(ours, mdp, policy)} | peers)
-    own = timings.pop("returnci")
-    form = min(timings, key=lambda name: timings[name].seconds)
-    peer = timings[form]
+    form = fastest(peers)
+    own, peer = race({"returnci": partial(ours, mdp, policy), form: peers[form]}).values()
     error = math.sqrt((own.result.var() + peer.result.var()) / RUNS)
     gap = abs(own.result.mean() - peer.result.mean()) / error
     require(gap <= 4, f"{title}: the means differ by {gap:.1f} standard errors")

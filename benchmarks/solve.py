@@ -2,7 +2,7 @@
 
 Both sides start from a model that is already built. QuantEcon runs modified policy iteration with
 several numbers of sweeps, k, and the fastest counts. Its policy iteration enters only on the small
-model: on the large ones, its LU factorisations take longer than this whole suite.
+model: on the large ones it needs a sparse LU factorisation for every policy.
 """
 
 import sys
@@ -13,14 +13,14 @@ from quantecon.markov import DiscreteDP
 
 import returnci
 from benchmarks import models
-from benchmarks.timing import duration, race, require, table, verdict
+from benchmarks.timing import duration, fastest, race, require, table, verdict
 
 TOLERANCE = 1e-8
 # Title, model, gamma, the values of k, and repeats.
 CASES = [
-    ("100,000 random states", models.random_sparse, 0.99, (3, 5, 10, 20), 5),
-    ("300 x 300 grid", models.slippery_grid, 0.999, (5, 10, 20), 3),
-    ("Example 2", models.example2, 0.99, (3, 5, 10, 20), 31),
+    ("100,000 random states", models.random_sparse, 0.99, (3, 5, 10, 20), 7),
+    ("300 x 300 grid", models.slippery_grid, 0.999, (3, 5, 10, 20), 3),
+    ("Example 2", models.example2, 0.99, (3, 5, 10, 20), 101),
 ]
 
 
@@ -39,14 +39,14 @@ def peers(model: models.Arrays, gamma: float, sweeps: tuple[int, ...]) -> dict:
 
 def compare(title: str, build, gamma: float, sweeps: tuple[int, ...], repeats: int) -> list[str]:
     model = build()
-    rivals = {"returnci": partial(returnci.solve, model.mdp(), gamma)}
-    timings = race(rivals | peers(model, gamma, sweeps), repeats)
-    ours = timings.pop("returnci")
+    methods = peers(model, gamma, sweeps)
+    method = fastest(methods, repeats // 2)
+    rivals = {"returnci": partial(returnci.solve, model.mdp(), gamma), method: methods[method]}
+    ours, peer = race(rivals, repeats).values()
     require(ours.result.error_bound <= TOLERANCE, f"{title}: the error bound is too large")
-    gap = max(np.abs(timing.result.v - ours.result.values).max() for timing in timings.values())
+    gap = np.abs(peer.result.v - ours.result.values).max()
     require(gap <= 2 * TOLERANCE, f"{title}: the values differ by {gap:.2g}")
-    method = min(timings, key=lambda name: timings[name].seconds)
-    theirs = timings[method].seconds
+    theirs = peer.seconds
     return [
         f"{title}, gamma {gamma}",
         duration(ours.seconds),
