@@ -20,7 +20,7 @@ TOLERANCE = 1e-8
 CASES = [
     ("100,000 random states", models.random_sparse, 0.99, (3, 5, 10, 20), 7),
     ("300 x 300 grid", models.slippery_grid, 0.999, (3, 5, 10, 20), 3),
-    ("Example 2", models.example2, 0.99, (3, 5, 10, 20), 101),
+    ("Example 2", models.example2, 0.99, (2, 3, 5, 10, 20), 101),
 ]
 
 

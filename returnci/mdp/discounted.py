@@ -13,8 +13,8 @@ from returnci.mdp.choices import Choices, Optimum
 from returnci.mdp.evaluation import level, near_zero, spread
 from returnci.mdp.segments import EPS, Floats, Ints
 
-_SWEEPS = 4
-_MOST_BATCHES = 8
+_SWEEPS = 3
+_MOST_BATCHES = 10
 # Sweeps alone can crawl when gamma is near 1, so evaluate in full at least this often.
 _PATIENCE = 256
 
@@ -42,7 +42,7 @@ def optimise(choices: Choices, gamma: float, tolerance: float) -> Optimum:
             values = equation.refine(near_zero(best), target / 2)
         else:
             # The fewer actions change, the less the next improvement will bring.
-            enough = size * changed**2 / 16
+            enough = size * changed / 4
             values = _sweep(choices, rows, gamma, best, max(enough, goal / 2))
         worth, previous = choices.worth(values, gamma), rows
     return _certified(choices, gamma, values, worth, target / 2)
