@@ -4,13 +4,16 @@ BIN := $(VENV)/bin
 CONFIG ?= configs/example1.yaml
 FIGURES := figure1 figure2 figure3
 
-.PHONY: run test lint figures $(FIGURES) bench
+.PHONY: run test soundness lint figures $(FIGURES) bench
 
 run: $(VENV)/.installed
 	$(BIN)/returnci run $(CONFIG)
 
 test: $(VENV)/.dev
 	$(BIN)/pytest
+
+soundness: $(VENV)/.dev
+	CHAINS=2500 $(BIN)/pytest tests/test_enumeration.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

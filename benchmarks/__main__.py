@@ -6,12 +6,14 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import commands, simulate, solve
+from benchmarks import commands, sharp, simulate, solve, widths
 
 # A suite takes no arguments and returns Markdown.
 SUITES = {
     "solve": solve.run,
     "simulate": simulate.run,
+    "widths": widths.run,
+    "sharp": sharp.run,
     "commands": commands.run,
 }
 PACKAGES = ("returnci", "numpy", "scipy", "quantecon", "numba")

@@ -17,6 +17,8 @@ _SWEEPS = 3
 _MOST_BATCHES = 10
 # Sweeps alone can crawl when gamma is near 1, so evaluate in full at least this often.
 _PATIENCE = 256
+# With this few states a full evaluation costs no more than sweeps, and gives every digit.
+_FEW_STATES = 32
 
 
 def optimise(choices: Choices, gamma: float, tolerance: float) -> Optimum:
@@ -34,7 +36,7 @@ def optimise(choices: Choices, gamma: float, tolerance: float) -> Optimum:
             break
         changed = np.count_nonzero(rows != previous) / len(rows)
         settled = 0 if changed else settled + 1
-        if iteration % _PATIENCE == 0 or settled > 1:
+        if iteration % _PATIENCE == 0 or settled > 1 or len(rows) <= _FEW_STATES:
             if (identity := hash(rows.tobytes())) in evaluated:
                 break
             evaluated.add(identity)
