@@ -10,7 +10,7 @@ run: $(VENV)/.installed
 	$(BIN)/returnci run $(CONFIG)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
 
 soundness: $(VENV)/.dev
 	CHAINS=2500 $(BIN)/pytest tests/test_enumeration.py
@@ -27,7 +27,7 @@ $(FIGURES): $(VENV)/.installed
 
 # The peers get an environment of their own, so the product never depends on them.
 bench: .venv-bench/.installed
-	.venv-bench/bin/python -m benchmarks $(ONLY)
+	OPENBLAS_NUM_THREADS=1 .venv-bench/bin/python -m benchmarks $(ONLY)
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,12 +1,16 @@
 """The entry point of the `returnci` command."""
 
 import gc
+import os
 
 
 def main() -> None:
     # Imports make many objects and no garbage. Collecting while they run, and once more on the
     # way out, takes a fifth of a short command's time.
     gc.set_threshold(500_000)
+    # The dense products are many and small. On a busy machine, threads that wait for one another
+    # make them twenty times slower.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from returnci.cli.main import app
 
     try:

@@ -158,3 +158,16 @@ class TestInputsThatOtherToolsGetWrong:
 def test_an_interval_no_better_than_the_range_is_said_to_be():
     report = run(cases.single([0, 1], [0.5, 0.5], 0.9, 3), methods=PAPER)
     assert "No better than the possible range of the return: azuma, freedman." in report.notes
+
+
+def test_moments_keep_their_digits_beside_a_state_with_huge_rewards():
+    rows = [
+        (0, 0, 0.5, 1e-7),
+        (0, 0, 0.5, 0),
+        (0, 1, 1e-60, 0),
+        (1, 1, 0.5, 1e9),
+        (1, 1, 0.5, -1e9),
+    ]
+    for horizon in (400, math.inf):
+        report = run(cases.process(rows, 0.9, horizon), methods="azuma")
+        assert (report.mean, report.std) == pytest.approx((5e-7, 0.5e-7 / math.sqrt(0.19)))

@@ -158,3 +158,50 @@ def test_one_side_has_one_inner_end():
     sharp = returnci.run(config).to_dict()["intervals"]["sharp"]
     assert -311.08 - 1.6 <= sharp["low"] <= -311.08 <= sharp["inner_low"]
     assert sharp["inner_high"] is None
+
+
+@pytest.mark.parametrize("atoms", [True, False])
+def test_a_loss_whose_discount_underflows_is_still_a_loss(atoms, monkeypatch):
+    if not atoms:
+        monkeypatch.setattr(ChainLaw, "atoms", lambda *_: None)
+    case = cases.process([(0, 0, 1 - 2e-5, 0), (0, "end", 2e-5, -1)], 0.5, 2000)
+    report = returnci.run(cases.config(case, thresholds=[0], methods="sharp", budget=0.5))
+    assert report.best.low < 0
+    assert report.thresholds[0].high >= 1 - (1 - 2e-5) ** 2000
+
+
+def test_the_range_holds_a_loss_whose_discount_underflows():
+    rows = [(s, s + 1, 1, 0) for s in range(400)] + [(400, "end", 0.5, -1), (400, "end", 0.5, 0)]
+    assert returnci.run(cases.config(cases.process(rows, 0.1, 500))).range.low < 0
+
+
+@pytest.mark.parametrize("loss", [1e6, 1e9])
+def test_a_huge_loss_far_away_does_not_blur_the_rest(loss):
+    """It has a probability near 1e-22, so the walk behaves as if it were not there."""
+
+    def walk(loss):
+        rows = [(s, max(s - 1, 0), 0.8, 1) for s in range(40)]
+        rows += [(s, s + 1, 0.2, 0) for s in range(40)] + [
+            (40, 39, 0.5, 0),
+            (40, "end", 0.5, -loss),
+        ]
+        return returnci.run(cases.config(cases.process(rows, 0.99, math.inf), methods="sharp"))
+
+    report, plain = walk(loss), walk(0)
+    assert report.std == pytest.approx(math.sqrt(0.16 / (1 - 0.99**2)), rel=1e-3)
+    assert (report.best.low, report.best.high) == pytest.approx(
+        (plain.best.low, plain.best.high), abs=0.1
+    )
+
+
+def test_blurred_atoms_are_not_passed_off_as_exact():
+    rows = [(0, 0, 0.99, 1), (0, 1, 0.01, 0), (1, 1, 1, -1)]
+    (note,) = cases.interval(cases.process(rows, 1 - 1e-9, math.inf)).notes
+    assert "did not reach the tolerance" in note
+
+
+def test_a_note_never_rounds_an_end_inward():
+    case = cases.process([(0, "end", 0.5, 2 / 3), (0, "end", 0.5, 4 / 3)], 1, 1)
+    assert cases.interval(case).notes[0] == (
+        "An atom sets the floor: the return is 0.6666667, to rounding, with probability about 0.5."
+    )

@@ -14,13 +14,12 @@ from returnci.law.recursion import ChainTransform, Phase
 from returnci.law.series import coefficients
 from returnci.law.work import Work
 from returnci.mdp.chain import induce
-from returnci.mdp.factoring import factor
 from returnci.mdp.policy import as_policy
 
 
 def transform_of(mdp, gamma, horizon):
     chain = induce(mdp, as_policy(mdp, "uniform"))
-    return ChainTransform(chain.start, [Phase(factor(chain), gamma ** np.arange(horizon), 1, 0.0)])
+    return ChainTransform(chain.start, [Phase(chain.step, gamma ** np.arange(horizon), 1, 0.0)])
 
 
 def random_case(size, paid_for, seed=0):

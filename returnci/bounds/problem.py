@@ -57,7 +57,9 @@ class Problem:
     def values(self) -> Values | None:
         """The infinite-horizon values, if they exist. At an infinite horizon they always do."""
         try:
-            return self.equation.solve(evaluation.tolerance_for(self.chain.largest_reward))
+            found = self.equation.solve(evaluation.tolerance_for(self.chain.largest_reward))
+            accurate = found.error_bound <= evaluation.TOLERANCE
+            return found if accurate else self.equation.polish(found)
         except NotApplicable:
             if math.isinf(self.horizon):
                 raise
@@ -72,8 +74,7 @@ class Problem:
     @cached_property
     def law(self) -> ChainLaw:
         least, greatest = (
-            extremes.greatest_return(chain, self.gamma, self.horizon)
-            for chain in (self.chain.negated(), self.chain)
+            extremes.greatest_return(self.chain, sign, self.gamma, self.horizon) for sign in (-1, 1)
         )
         return ChainLaw(self.chain, self.gamma, self.horizon, self.moments, 0.0 - least, greatest)
 

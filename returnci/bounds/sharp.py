@@ -12,6 +12,7 @@ from returnci.results import Interval, Range
 
 # Probabilities below about 1e-250 are lost to underflow, and are added back as a bound.
 LEAST_DELTA = 1e-200
+_ONE_VALUE = 1e-11
 
 
 def check_delta(delta: float) -> None:
@@ -37,7 +38,7 @@ def sharp(problem: Problem, question: Question) -> Interval:
     }
     notes = [note for sign in asked if (note := _atom_note(problem, question, sign, ends[sign]))]
     if not found.met:
-        gap = sum(ends[sign].high - ends[sign].low for sign in asked)
+        gap = min(high - low, sum(ends[sign].high - ends[sign].low for sign in asked))
         notes.append(
             f"sharp holds, but did not reach the tolerance: it may be wider than exact by up to "
             f"{gap * 1.005:.3g}. {shortfall(problem, question)}"
@@ -67,17 +68,18 @@ def _atom_note(problem: Problem, question: Question, sign: int, end: Range) -> s
     """Say when an end cannot move, because the return so often takes that very value."""
     atoms, possible = problem.distribution(question).atoms, problem.range
     value, extreme = (end.low, possible.low) if sign < 0 else (end.high, possible.high)
-    chance = None
-    if atoms is not None:
-        chance = atoms.mass_at(end) if len(atoms.mass) > 1 else None
-        value = (end.low + end.high) / 2
-    elif value == extreme and math.isfinite(value):
-        chance = problem.law.chance_of_extreme(sign)
-    if chance is None or chance <= question.alpha:
+    blur, chance = end.high - end.low, 0.0
+    if atoms is not None and len(atoms.mass) > 1 and blur <= _ONE_VALUE * abs(value) < math.inf:
+        chance = atoms.mass_within(Range(end.low - blur, end.high + blur))
+    elif atoms is None and value == extreme and math.isfinite(value):
+        blur, chance = abs(value), problem.law.chance_of_extreme(sign)
+    if chance <= question.alpha:
         return None
-    shown = "0" if end.low <= 0 <= end.high and atoms else f"{value + 0.0:.9g}"
-    digits = max(3, math.ceil(1 - math.log10(max(1 - chance, 1e-9))))
+    name, shown = "floor" if sign < 0 else "ceiling", f"{value + 0.0:.7g}"
+    likelihood = f"{chance:.{max(3, math.ceil(1 - math.log10(max(1 - chance, 1e-9))))}g}"
+    if blur == 0 and float(shown) == value:
+        return f"The {name} is {shown}: the return is {shown} with probability {likelihood}."
     return (
-        f"The {'floor' if sign < 0 else 'ceiling'} is {shown}: "
-        f"the return is {shown} with probability {chance:.{digits}g}."
+        f"An atom sets the {name}: the return is {shown}, to rounding, "
+        f"with probability about {likelihood}."
     )

@@ -14,7 +14,6 @@ from returnci.law.envelope import Envelope
 from returnci.law.work import STEP_COST, Work
 from returnci.mdp import extremes, segments
 from returnci.mdp.chain import Chain
-from returnci.mdp.factoring import Step
 from returnci.mdp.segments import EPS, Floats, Ints, Mask
 from returnci.results import Range
 
@@ -24,6 +23,7 @@ _CELL_COST, _SORT_COST = 12, 150
 # With discounting, this many returns so far that still multiply at each step will not settle.
 _MANY = 1_000
 _UNDERFLOW = 1e-250
+_OUTWARD = np.array([-1.0, 1.0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,6 @@ class Atoms:
     high: Floats
     mass: Floats
     error: float
-    negligible: float  # Only entries lighter than this are wider than rounding.
 
     def envelope(self, sign: int) -> Envelope:
         low, high = (self.low, self.high) if sign > 0 else (-self.high, -self.low)
@@ -43,11 +42,8 @@ class Atoms:
         reached = np.cumsum(self.mass[by_low]) * (1 - self.error) - _UNDERFLOW
         return Envelope.of(high[by_high], beyond, low[by_low], reached)
 
-    def mass_at(self, place: Range) -> float | None:
-        """The probability of the atom there; None if the place is more than one atom."""
-        there = (self.low <= place.high) & (place.low <= self.high) & (self.mass > self.negligible)
-        blur = (self.high - self.low)[there].max(initial=0)
-        return float(self.mass[there].sum()) if place.high - place.low <= 2 * blur else None
+    def mass_within(self, place: Range) -> float:
+        return float(self.mass[(place.low <= self.low) & (self.high <= place.high)].sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +57,6 @@ class Future:
 
 def enumerate_atoms(
     chain: Chain,
-    step: Step,
     gamma: float,
     horizon: float,
     future: Future,
@@ -69,10 +64,10 @@ def enumerate_atoms(
     work: Work,
 ) -> Atoms | None:
     """None if there are too many. Runs of negligible probability are left with no bounds."""
-    steps = extremes.effective_horizon(gamma, horizon)
+    step, steps = chain.step, extremes.effective_horizon(gamma, horizon)
     rewards, code = step.distinct
     padding = extremes.summation_error(chain, gamma, min(steps, _MOST_STEPS))
-    ends = rewards[:, None] + padding * np.abs(rewards)[:, None] * [-1, 1]
+    ends = rewards[:, None] + padding * np.abs(rewards)[:, None] * _OUTWARD
     # `mass` is by state and by return so far, whose ends are the rows of `sums`.
     mass, sums = chain.start[:, None].copy(), np.zeros((1, 2))
     settled = np.flatnonzero(future.settled)
@@ -83,7 +78,7 @@ def enumerate_atoms(
         state, level = np.nonzero(mass[settled])
         if len(state):
             state = settled[state]
-            found.append((sums[level] + discount * rest[state], mass[state, level]))
+            found.append((sums[level] + _times(discount, rest[state]), mass[state, level]))
             mass[settled] = 0
         totals = mass.sum(axis=0)
         faint = totals <= negligible / (len(totals) * (t + 2) ** 2)
@@ -98,7 +93,9 @@ def enumerate_atoms(
         leaving = step.leave.push(mass)
         channel, level = np.nonzero(leaving)
         pairs, pair = np.unique(code[channel] * before + level, return_inverse=True)
-        sums, merged = _merge(sums[pairs % before] + discount * ends[pairs // before], padding)
+        sums, merged = _merge(
+            sums[pairs % before] + _times(discount, ends)[pairs // before], padding
+        )
         cells = len(code) * len(sums)
         if cells > _MOST_CELLS or _explodes(gamma, before, len(sums), len(code), steps - t - 1):
             return None
@@ -114,11 +111,21 @@ def enumerate_atoms(
         found.append((sums, mass.sum(axis=0)))
     else:
         state, level = np.nonzero(mass)
-        found.append((sums[level] + discount * rest[state], mass[state, level]))
+        found.append((sums[level] + _times(discount, rest[state]), mass[state, level]))
     found.append((np.array([[-np.inf, np.inf]]), np.array([lost])))
     bounds, chances = (np.concatenate(part) for part in zip(*found, strict=True))
     error = 2 * EPS * ((t + 1) * (step.terms + len(rewards) + 8) + len(chances) + chain.size)
-    return Atoms(bounds[:, 0], bounds[:, 1], chances, error, negligible)
+    return Atoms(bounds[:, 0], bounds[:, 1], chances, error)
+
+
+def _times(discount: float, ends: Floats) -> Floats:
+    """Discount pairs of ends. A product that may underflow moves outward, and keeps its sign."""
+    product = max(discount, extremes.FAINT) * ends
+    faint = (np.abs(product) < extremes.FAINT) | (discount < extremes.FAINT)
+    if discount == 1 or not ends[faint].any():
+        return product
+    bound = np.maximum(np.abs(product), extremes.FAINT) * _OUTWARD
+    return np.where(faint, np.where(ends * _OUTWARD > 0, bound, 0), product)
 
 
 def _merge(sums: Floats, padding: float) -> tuple[Floats, Ints]:

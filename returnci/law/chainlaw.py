@@ -13,11 +13,13 @@ from returnci.law.work import STEP_COST, OverBudget, Work
 from returnci.mdp import extremes, occupancy
 from returnci.mdp.chain import Chain
 from returnci.mdp.evaluation import discounted_steps
-from returnci.mdp.factoring import Step, factor
 from returnci.mdp.kernel import EXP_COST
 from returnci.mdp.moments import Moments
 from returnci.mdp.segments import EPS, Floats
 from returnci.results import Range
+
+# More than all the terms whose discount underflows can add up to.
+_UNDERFLOW = 1e-200
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +30,6 @@ class ChainLaw:
     moments: Moments
     least: Floats  # the possible returns, by start state
     greatest: Floats
-
-    @cached_property
-    def _step(self) -> Step:
-        return factor(self.chain)
 
     @cached_property
     def mean(self) -> float:
@@ -52,11 +50,10 @@ class ChainLaw:
 
     def atoms(self, negligible: float, work: Work) -> atoms.Atoms | None:
         chain, possible = self.chain, self.range
-        steps = extremes.effective_horizon(self.gamma, self.horizon)
-        blur = 8 * EPS * (4 + (steps if math.isfinite(steps) else chain.size))
+        blur = 4 * extremes.padding(chain, self.gamma, self.horizon) + 32 * EPS
         if possible.high - possible.low <= blur * abs(possible.low) < math.inf:
             ends = np.array([possible.low]), np.array([possible.high])
-            return atoms.Atoms(*ends, mass=np.ones(1), error=0.0, negligible=0.0)
+            return atoms.Atoms(*ends, mass=np.ones(1), error=0.0)
         if math.isinf(self.horizon):
             spread = self.greatest - self.least
             settled = np.isfinite(spread) & (spread <= blur * np.abs(self.least))
@@ -64,14 +61,11 @@ class ChainLaw:
         else:
             unknown = np.where(chain.finished, 0.0, np.inf)
             future = atoms.Future(-unknown, unknown, chain.finished)
-        return atoms.enumerate_atoms(
-            chain, self._step, self.gamma, self.horizon, future, negligible, work
-        )
+        return atoms.enumerate_atoms(chain, self.gamma, self.horizon, future, negligible, work)
 
     def chance_of_extreme(self, sign: int) -> float:
-        chain = self.chain if sign > 0 else self.chain.negated()
         greatest = self.greatest if sign > 0 else -self.least
-        return extremes.chance_of_greatest(chain, self.gamma, self.horizon, greatest)
+        return extremes.chance_of_greatest(self.chain, sign, self.gamma, self.horizon, greatest)
 
     def stand_in(self, sign: int, accuracy: Accuracy, work: Work) -> StandIn:
         chain, gamma = self.chain, self.gamma
@@ -84,11 +78,11 @@ class ChainLaw:
             rest = gamma**steps * discounted_steps(gamma, self.horizon - steps) * (1 + 16 * EPS)
         offset = centre * discounted_steps(gamma, self.horizon) if centre else 0.0
         # The padding also covers a return that is summed in floating point.
-        padding = 4 * (steps + 4) * EPS * abs(offset)
+        padding = 4 * (steps + 4) * EPS * abs(offset) + _UNDERFLOW
         shift = Range(
             offset + rest * (least - centre) - padding, offset + rest * (most - centre) + padding
         )
-        phase = Phase(self._step, gamma ** np.arange(steps, dtype=float), sign, centre)
+        phase = Phase(chain.step, gamma ** np.arange(steps, dtype=float), sign, centre)
         top = self.range.high if sign > 0 else -self.range.low
         greatest = top - shift.low + 4 * EPS * (abs(top) + abs(shift.low))
         if unfinished and least < 0:  # A run that is cut short may have had losses still to come.
@@ -106,7 +100,7 @@ class ChainLaw:
         if gamma < 1 and spread > 0:
             faded = math.log(max(accuracy.shift, 1e-300)) + math.log((1 - gamma) / spread)
             steps = min(steps, max(1, math.ceil(faded / math.log(gamma))))
-        step = self._step
+        step = chain.step
         each = STEP_COST + 4 * (step.cost + EXP_COST * (len(step.reward) + chain.size))
         # A finite horizon is always followed once, as it is for the mean and the range.
         most = int(steps if math.isfinite(self.horizon) else min(steps, work.left / each))

@@ -27,11 +27,11 @@ class Cumulants:
         self.values: Floats = np.zeros(0)
         # Tilts are nearly free until they cost as much as the steps themselves.
         fixed = transform.cost(0)
-        self._count = int(np.clip(2 * fixed / (transform.cost(1) - fixed), 12, 64))
+        self._count = int(np.clip(2 * fixed / (transform.cost(1) - fixed), 17, 64))
         if transform.cost(self._count) > work.left:
             self._add(guess * np.geomspace(1 / 2.5, 1.6, 4))
         else:
-            self._add(guess * np.geomspace(1 / 6, 6, self._count))
+            self._add(guess * np.geomspace(1 / 5, 3.5, self._count))
 
     def _add(self, tilts: Floats) -> None:
         tilts = np.minimum(tilts, _MOST_TILT)
@@ -80,7 +80,7 @@ class Cumulants:
         return float(self._ends(level).min())
 
     def best_end(self, level: float) -> float:
-        self._least(lambda: self._ends(level), fine=1.12)
+        self._least(lambda: self._ends(level), fine=1.2)
         return self.end(level)
 
     def log_bound(self, x: float) -> float:

@@ -91,14 +91,12 @@ class Distribution:
                 break
             sign = max(open_sides, key=lambda s: gaps[s] / shares[s])
             guesses = {s: self._tails[s].guess_quantile(levels[s]) for s in (-1, 1)}
-            outer = known[-1].high + known[1].high
+            outer = sum(self._tails[s].likely_quantile(levels[s]).high for s in (-1, 1))
             width = min(outer, max(inner, guesses[-1] + guesses[1], outer / 16))
-            aim = Aim(guesses[sign], levels[sign], shares[sign] * width / 1.3, width, gaps[sign])
+            aim = Aim(guesses[sign], levels[sign], shares[sign] * width / 1.6, width, gaps[sign])
             if not (0 < width < math.inf and self._tails[sign].refine(aim)):
                 active.remove(sign)
         known[-1] = Range(0.0 - known[-1].high, 0.0 - known[-1].low)
-        if self.atoms and not met:
-            met = all(self.atoms.mass_at(known[s]) is not None for s in asked)
         return Quantiles(known[-1], known[1], met)
 
     def beyond(self, sign: int, x: Floats) -> tuple[Floats, Floats]:
@@ -115,7 +113,7 @@ class Distribution:
 
         Given `against`, it goes on until that probability is outside the bounds.
         """
-        law, exact = self._law, self.atoms is not None
+        law, final = self._law, self.atoms is not None
         if law.unit is not None:  # Between two possible returns, no atom is in the way.
             x = sign * (math.floor(sign * x / law.unit) + 0.5) * law.unit
         for _ in range(_MOST_ROUNDS):
@@ -123,21 +121,21 @@ class Distribution:
             wanted = self._tolerance * min(high, 1 - low)
             met = high - low <= max(wanted, 1e-18 if high < 0.5 else 1e-9)
             undecided = against is not None and low <= against < high
-            if exact or (met and not undecided):
+            if final or (met and not undecided):
                 break
             # Work from the tail that x is in.
             side = 1 if x > law.mean else -1
             if min(high, 1 - low) < 0.25:
                 side = sign if high < 0.25 else -sign
             tail = self._begin(side)
+            tail.learn_chernoff(side * x)
             shrink = min(wanted / (high - low), 0.25 if undecided and met else 1) / 1.3
             resolution = tail.resolution_at(side * x)
             resolution = self._width() / 64 if resolution is None else resolution * shrink
             level = tail.guess_level(side * x)
             precision = shrink * (high - low) / level if met else 1.0
             aim = Aim(side * x, level, resolution, self._width(), high - low, precision)
-            if not tail.refine(aim):
-                break
+            final = not tail.refine(aim)
         return Range(low, high), met
 
     def _width(self) -> float:

@@ -15,7 +15,6 @@ from returnci.law.transform import Accuracy, StandIn
 from returnci.law.work import STEP_COST, Work
 from returnci.mdp import segments
 from returnci.mdp.chain import Chain
-from returnci.mdp.factoring import factor
 from returnci.mdp.moments import innovations
 from returnci.mdp.segments import EPS, Floats, Mask
 
@@ -69,7 +68,7 @@ def without(
         next_state=chain.next_state[kept],
     )
     phases = [
-        replace(phase, step=factor(thinned), discounts=phase.discounts[: jumps.until]),
+        replace(phase, step=thinned.step, discounts=phase.discounts[: jumps.until]),
         replace(phase, discounts=phase.discounts[jumps.until :]),
     ]
 

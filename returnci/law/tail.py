@@ -66,31 +66,42 @@ class Tail:
         guess = math.sqrt(2 * max(0.5, -math.log(level))) / max(std, 1e-180)
         table = Cumulants(stand_in, self._possible.high - stand_in.shift.low, guess, self.work)
         self._state, self._series = (accuracy, stand_in, table), None
-        if math.isinf(end := table.best_end(level)):
+        return self._learn_end(stand_in, table.best_end(level), level)
+
+    def learn_chernoff(self, x: float) -> None:
+        """Add Chernoff's bound just below x, from the tilts at hand."""
+        if self._state is not None:
+            _, stand_in, table = self._state
+            level = 1.001 * math.exp(table.log_bound(x - stand_in.shift.high)) + 1e-250
+            if level < 1:
+                self._learn_end(stand_in, table.end(level), level)
+
+    def _learn_end(self, stand_in: StandIn, end: float, level: float) -> float:
+        if math.isinf(end):
             return end
         envelope = stand_in.envelope(np.array([end]), np.zeros(1), np.array([level]))
         self.learn(envelope)
         return float(envelope.at_high[-1])
 
+    def likely_quantile(self, alpha: float) -> Range:
+        """What is known, narrowed by Cantelli's inequality on the unchecked moments."""
+        known, mean = self.envelope.quantile(alpha), self._sign * self._law.mean
+        odds = math.sqrt(alpha / (1 - alpha))
+        low, high = mean - self._law.std * odds, mean + self._law.std / odds
+        return Range(*(min(max(end, known.low), known.high) for end in (low, high)))
+
     def guess_quantile(self, alpha: float) -> float:
-        known = self.envelope.quantile(alpha)
-        # Cantelli's inequality keeps the quantile above this.
-        least = self._sign * self._law.mean - self._law.std * math.sqrt(alpha / (1 - alpha))
-        low = min(max(known.low, least), known.high)
+        likely = self.likely_quantile(alpha)
         if self._last is None and self._state is not None:
             _, stand_in, table = self._state
             rough = table.end(min(7 * alpha, math.sqrt(alpha))) + stand_in.shift.low
-            return min(max(rough, low), known.high)
-        return (low + known.high) / 2
+            return min(max(rough, likely.low), likely.high)
+        return (likely.low + likely.high) / 2
 
     def guess_level(self, x: float) -> float:
         """About P(R >= x)."""
-        low, high = (float(b[0]) for b in self.envelope.tail(np.array([x]), strict=False))
-        if self._state is not None:
-            _, stand_in, table = self._state
-            rough = math.exp(table.log_bound(x - stand_in.shift.low)) + stand_in.cut
-            high = min(high, rough)
-        return max(low, high / 8, 1e-200)
+        low, high = self.envelope.tail(np.array([x]), strict=False)
+        return max(float(low[0]), float(high[0]) / 8, 1e-200)
 
     def resolution_at(self, x: float) -> float | None:
         """That of the last round, if it was aimed at x."""
@@ -137,12 +148,13 @@ class Tail:
     def _rebuild(self, aim: Aim) -> None:
         """Take a closer stand-in, if this one's own error or its rare jumps are in the way."""
         assert self._state is not None
-        had, stand_in, _ = self._state
+        had, stand_in, table = self._state
         blurred = stand_in.shift.high - stand_in.shift.low > aim.resolution / 4
         coarse = (blurred and had.shift > aim.resolution / 4) or (
             stand_in.unfinished > self._share * aim.level
         )
-        long = self._series is not None and self._series.period > _LONG * aim.width
+        periods = table.periods(aim.x - stand_in.shift.low, aim.level, self._share * aim.level)
+        long = periods.min() > _LONG * aim.width
         far = 2 * aim.width if long and aim.width < had.far / 4 else had.far
         if coarse or far < had.far or stand_in.cut >= aim.level:
             if stand_in.transform.cost(64) > self.work.left:

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from returnci.errors import InputError, quote
 from returnci.mdp import graph, segments
+from returnci.mdp.factoring import Step, factor
 from returnci.mdp.model import MDP
 from returnci.mdp.policy import Policy
 from returnci.mdp.segments import Floats, Ints, Mask
@@ -45,6 +46,10 @@ class Chain:
         return segments.as_matrix(self.probability, self.next_state, self.first, self.size)
 
     @cached_property
+    def step(self) -> Step:
+        return factor(self)
+
+    @cached_property
     def finished(self) -> Mask:
         """The states from which nothing more can be earned."""
         return ~graph.leading_to(self.matrix, segments.maxima(self.reward != 0, self.first))
@@ -57,9 +62,6 @@ class Chain:
     def expect(self, values: Floats) -> Floats:
         """Each state's mean of a quantity given by outcome."""
         return segments.sums(self.probability * values, self.first)
-
-    def negated(self) -> "Chain":
-        return replace(self, reward=-self.reward)
 
 
 def induce(mdp: MDP, policy: Policy) -> Chain:

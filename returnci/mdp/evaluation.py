@@ -7,7 +7,7 @@ states pin the level, the error is max |rho| times the expected discounted lengt
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +19,7 @@ from returnci.mdp.chain import Chain
 from returnci.mdp.segments import EPS, Floats, Mask
 
 TOLERANCE = 1e-8
+_POLISHES = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +118,20 @@ class Bellman:
         error = (spread(residual, self.pinned) + self.noise(values)) * self.duration
         values = values + level(residual, self.pinned) * self.duration
         return Values(values, error + 4 * EPS * float(np.abs(values).max()))
+
+    def polish(self, found: Values) -> Values:
+        """Give small values their own digits, where huge ones elsewhere set the noise."""
+        values, terms = found.values, int(np.diff(self.matrix.indptr).max())
+        relative = max(4 * (terms + 4) * EPS, TOLERANCE / self.duration)
+        for _ in range(_POLISHES):
+            residual = self.residual(values)
+            size = np.abs(self.reward) + self.matrix @ np.abs(values)
+            residual[np.abs(residual) <= relative * size] = 0
+            if not residual.any():
+                break
+            rest = replace(self, reward=residual, reward_size=float(np.abs(residual).max()))
+            values = values + rest.solve(0.0).values
+        return Values(values, found.error_bound + float(np.abs(values - found.values).max()))
 
 
 def bellman(chain: Chain, gamma: float) -> Bellman:

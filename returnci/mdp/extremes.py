@@ -1,4 +1,4 @@
-"""The greatest return that is possible from each state. The least is that of the negated chain.
+"""The greatest return that is possible from each state. The least is that of the negated rewards.
 
 Each reward is first moved outward by the relative error of summing a run's rewards in floating
 point. So the result holds for the exact return and for a computed one, and a 0 stays 0.
@@ -8,13 +8,15 @@ import math
 
 import numpy as np
 
+from returnci import limits
 from returnci.mdp import discounted, segments
 from returnci.mdp.chain import Chain
 from returnci.mdp.choices import Choices
 from returnci.mdp.segments import EPS, Floats, Ints
 
 _FINEST = 1024
-_TIE = 1e-9
+# Smaller products may underflow, and are rounded outward to this or to 0.
+FAINT = 1e-290
 _MOST_STEPS = 5_000
 
 
@@ -46,31 +48,40 @@ def summation_error(chain: Chain, gamma: float, steps: float) -> float:
     return min(2 * (steps + 1) * EPS, 1)
 
 
-def greatest_return(chain: Chain, gamma: float, horizon: float) -> Floats:
-    """By start state; inf where there is no bound."""
+def padding(chain: Chain, gamma: float, horizon: float) -> float:
+    """How far each reward is moved outward, as a share of its size."""
     steps = effective_horizon(gamma, horizon)
-    error = summation_error(chain, gamma, chain.size if math.isinf(steps) else steps)
-    reward = chain.reward + error * np.abs(chain.reward)
+    longest = chain.size if math.isinf(steps) else min(steps, limits.HORIZON)
+    return summation_error(chain, gamma, longest)
+
+
+def greatest_return(chain: Chain, sign: int, gamma: float, horizon: float) -> Floats:
+    """Of sign times the rewards, by start state; inf where there is no bound."""
+    error = padding(chain, gamma, horizon)
+    if math.isfinite(horizon):
+        reward = sign * chain.step.reward + error * np.abs(chain.step.reward)
+        return _within(chain, reward, gamma, int(horizon))
+    reward = sign * chain.reward + error * np.abs(chain.reward)
     if _one_step(chain):
         return segments.maxima(reward, chain.first)
-    if math.isfinite(horizon):
-        return _within(chain, reward, gamma, int(horizon))
     if gamma < 1:
         return _discounted(chain, reward, gamma)
     return _longest_path(chain, reward, exact=error == 0)
 
 
-def chance_of_greatest(chain: Chain, gamma: float, horizon: float, greatest: Floats) -> float:
+def chance_of_greatest(
+    chain: Chain, sign: int, gamma: float, horizon: float, greatest: Floats
+) -> float:
     """The chance that a run takes only outcomes that keep its greatest return within reach.
 
     This explains an end and bounds nothing. It is 0 if an endless recursion does not settle.
     """
-    endless = math.isinf(horizon)
+    endless, tie = math.isinf(horizon), 4 * padding(chain, gamma, horizon)
     best, chance = greatest if endless else np.zeros(chain.size), np.ones(chain.size)
     for _ in range(_MOST_STEPS if endless else int(horizon)):
-        total = chain.reward + gamma * best[chain.next_state]
+        total = sign * chain.reward + gamma * best[chain.next_state]
         top = segments.maxima(total, chain.first)
-        tight = np.isclose(total, segments.spread_out(top, chain.first), rtol=_TIE, atol=0)
+        tight = np.isclose(total, segments.spread_out(top, chain.first), rtol=tie, atol=0)
         before, chance = chance, chain.expect(tight * chance[chain.next_state])
         if not endless:
             best = top
@@ -78,7 +89,7 @@ def chance_of_greatest(chain: Chain, gamma: float, horizon: float, greatest: Flo
             break
     else:
         chance = 0 * chance if endless else chance
-    tight = np.isclose(best, best[chain.start > 0].max(), rtol=_TIE, atol=0)
+    tight = np.isclose(best, best[chain.start > 0].max(), rtol=tie, atol=0)
     return float(chain.start @ (tight * chance))
 
 
@@ -87,11 +98,13 @@ def _one_step(chain: Chain) -> bool:
 
 
 def _within(chain: Chain, reward: Floats, gamma: float, horizon: int) -> Floats:
-    best = np.zeros(chain.size)
+    """`reward` is by channel."""
+    best, step = np.zeros(chain.size), chain.step
     for _ in range(horizon):
-        total = (gamma * best).take(chain.next_state)
-        total += reward
-        before, best = best, segments.maxima(total, chain.first)
+        later = gamma * best
+        if gamma < 1:
+            later = np.where(np.abs(later) < FAINT, FAINT * (best > 0), later)
+        before, best = best, step.leave.pull_maximum(step.arrive.pull_maximum(later) + reward)
         if (best == before).all():
             break
     return best

@@ -7,14 +7,17 @@ state alone, or on the next state alone, the channels are the states and one pro
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
 from returnci.mdp import segments
-from returnci.mdp.chain import Chain
 from returnci.mdp.kernel import Identity, Kernel
 from returnci.mdp.segments import Floats, Ints
+
+if TYPE_CHECKING:
+    from returnci.mdp.chain import Chain
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +41,7 @@ class Step:
         return self.leave.terms + self.arrive.terms
 
 
-def factor(chain: Chain) -> Step:
+def factor(chain: "Chain") -> Step:
     by_state = chain.reward[chain.first[:-1]]
     if (segments.spread_out(by_state, chain.first) == chain.reward).all():
         return Step(Identity(), by_state, Kernel(chain.matrix))

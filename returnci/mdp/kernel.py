@@ -1,6 +1,6 @@
-"""Products with a matrix of probabilities: plain, in logs, and tilted.
+"""Products with a matrix of probabilities: plain, of moments, of maxima, in logs, and tilted.
 
-Each product reports its cost in operations. One operation is a multiply-add of a sparse product.
+The last two report their cost in operations. One operation is a multiply-add of a sparse product.
 """
 
 from functools import cached_property
@@ -16,6 +16,7 @@ from returnci.mdp.segments import Floats
 _DENSE_SPEED = 16
 EXP_COST = 8
 _TINY = 4_096
+_CANCELLED = 1e-4
 _BLOCK = 1 << 22
 # Under one shared scale, terms below e^-500 are raised to that. Beside a sum above e^-440, which
 # is checked, the difference is far below rounding.
@@ -28,7 +29,10 @@ class Identity:
     cost = 0.0
     terms = 0
 
-    def pull(self, values: Floats) -> Floats:
+    def pull_moments(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        return mean, variance
+
+    def pull_maximum(self, values: Floats) -> Floats:
         return values
 
     def push(self, mass: Floats) -> Floats:
@@ -63,8 +67,31 @@ class Kernel:
     def _log_weights(self) -> Floats:
         return np.log(self._matrix.data)
 
-    def pull(self, values: Floats) -> Floats:
-        return self._product @ values
+    @cached_property
+    def _full(self) -> bool:
+        return isinstance(self._product, np.ndarray) and bool(self._product.all())
+
+    def pull_moments(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        """The mean and variance of each row's mixture."""
+        matrix, centre = self._matrix, mean[np.abs(mean).argmin()]
+        offset = mean - centre
+        first, second = (self._product @ np.column_stack([offset, offset * offset + variance])).T
+        mixed = second - first * first
+        if (mixed >= _CANCELLED * second).all():
+            return centre + first, mixed
+        # The difference of squares lost its digits, so centre each row by itself.
+        anchor = mean[matrix.indices[matrix.indptr[:-1]]]
+        offset = mean[matrix.indices] - segments.spread_out(anchor, matrix.indptr)
+        first = segments.sums(matrix.data * offset, matrix.indptr)
+        offset -= segments.spread_out(first, matrix.indptr)
+        mixed = segments.sums(matrix.data * offset * offset, matrix.indptr)
+        return anchor + first, mixed + self._product @ variance
+
+    def pull_maximum(self, values: Floats) -> Floats:
+        """The greatest value that each row can reach."""
+        if self._full:
+            return np.full(self._matrix.shape[0], values.max())
+        return segments.maxima(values.take(self._matrix.indices), self._matrix.indptr)
 
     def push(self, mass: Floats) -> Floats:
         return self._transposed @ mass

@@ -3,7 +3,7 @@
     mean_t(s) = E[r + gamma mean_{t+1}(s')]
     var_t(s)  = E[(r + gamma mean_{t+1}(s') - mean_t(s))^2 + gamma^2 var_{t+1}(s')]
 
-Every square is of a centred quantity, so a large offset in the rewards costs no accuracy.
+Squares are of centred quantities, so a large offset in the rewards costs no accuracy.
 """
 
 import math
@@ -13,7 +13,7 @@ import numpy as np
 
 from returnci.mdp import segments
 from returnci.mdp.chain import Chain
-from returnci.mdp.evaluation import TOLERANCE, Bellman
+from returnci.mdp.evaluation import Bellman, discounted_steps
 from returnci.mdp.segments import Floats
 
 
@@ -43,17 +43,19 @@ def innovations(chain: Chain, gamma: float, values: Floats) -> tuple[Floats, Flo
 
 
 def finite_moments(chain: Chain, gamma: float, horizon: int) -> Moments:
-    unit = chain.largest_reward or 1.0  # Keeps the squares of tiny rewards from underflowing.
+    step, centre = chain.step, float(np.clip(0, chain.reward.min(), chain.reward.max()))
+    # A power of two that keeps the squares of tiny rewards from underflowing.
+    unit = 2.0 ** math.frexp(chain.largest_reward)[1]
+    reward = (step.reward - centre) / unit
     mean, variance = np.zeros(chain.size), np.zeros(chain.size)
     for _ in range(horizon):
-        gain, surprise = innovations(chain, gamma, mean)
-        surprise /= unit
         before = mean, variance
-        mean = mean + gain
-        variance = chain.expect(surprise * surprise) + gamma**2 * (chain.matrix @ variance)
+        mean, variance = step.arrive.pull_moments(gamma * mean, gamma**2 * variance)
+        mean, variance = step.leave.pull_moments(mean + reward, variance)
         if (mean == before[0]).all() and (variance == before[1]).all():
             break
-    return Moments(mean, unit * np.sqrt(variance))
+    offset = centre * discounted_steps(gamma, horizon)
+    return Moments(offset + unit * mean, unit * np.sqrt(variance))
 
 
 def infinite_moments(chain: Chain, gamma: float, values: Floats) -> Moments:
@@ -62,5 +64,5 @@ def infinite_moments(chain: Chain, gamma: float, values: Floats) -> Moments:
     local = chain.expect((surprise / unit) ** 2)
     size = float(local.max())
     equation = Bellman(chain.matrix, local, gamma**2, chain.finished, size)
-    variance = equation.solve(TOLERANCE**2 * size).values
+    variance = equation.polish(equation.solve(0.0)).values
     return Moments(values, unit * np.sqrt(np.maximum(variance, 0)))
