@@ -42,10 +42,26 @@ def random_case(size, paid_for, seed=0):
     return cases.process(rows, 0.9, 5)
 
 
-@pytest.mark.parametrize("size", [3, 300], ids=["dense", "sparse"])
-@pytest.mark.parametrize(
+every_size = pytest.mark.parametrize("size", [3, 300], ids=["dense", "sparse"])
+every_kind_of_reward = pytest.mark.parametrize(
     "paid_for", ["state", "next state", "state and action", "a few values", "outcome"]
 )
+
+
+@every_size
+@every_kind_of_reward
+def test_each_factoring_of_a_step_gives_the_same_law(size, paid_for):
+    case = random_case(size, paid_for)
+    law, report = Law(case), returnci.run(cases.config(case))
+    assert (report.mean, report.std) == pytest.approx(law.mean_and_std())
+    ends = float(min(law.atoms)[0]), float(max(law.atoms)[0])
+    assert (report.range.low, report.range.high) == pytest.approx(ends)
+    quantiles = law.quantile(0.025, -1), law.quantile(0.025, 1)
+    assert (report.best.low, report.best.high) == pytest.approx(quantiles, abs=0.005 * np.ptp(ends))
+
+
+@every_size
+@every_kind_of_reward
 @pytest.mark.parametrize("tilt", [0.7, 3_000], ids=["shared scale", "past overflow"])
 def test_the_transform_is_within_its_stated_error(size, paid_for, tilt):
     case = random_case(size, paid_for)

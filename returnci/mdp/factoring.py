@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
 
 from returnci.mdp import segments
 from returnci.mdp.kernel import Identity, Kernel
@@ -58,16 +57,17 @@ def factor(chain: "Chain") -> Step:
     if len(targets) <= len(sources):
         state, code = np.divmod(targets, len(rewards))
         leave = segments.as_matrix(chain.probability, target, chain.first, len(targets))
-        return Step(Kernel(leave), rewards[code], Kernel(_selection(state, chain.size)))
-    state, code = np.divmod(sources, len(rewards))
-    order = np.argsort(source, kind="stable")
-    first = segments.boundaries(np.bincount(source))
-    arrive = segments.as_matrix(
-        chain.probability[order], chain.next_state[order], first, chain.size
-    )
-    return Step(Kernel(_selection(state, chain.size).T.tocsr()), rewards[code], Kernel(arrive))
-
-
-def _selection(columns: Ints, width: int) -> sparse.csr_array:
-    count = len(columns)
-    return segments.as_matrix(np.ones(count), columns, np.arange(count + 1), width)
+        count = len(targets)
+        arrive = segments.as_matrix(np.ones(count), state, np.arange(count + 1), chain.size)
+    else:
+        state, code = np.divmod(sources, len(rewards))
+        chance, order = np.bincount(source, chain.probability), np.argsort(source, kind="stable")
+        first, count = segments.boundaries(np.bincount(state)), len(sources)
+        leave = segments.as_matrix(chance, np.arange(count), first, count)
+        arrive = segments.as_matrix(
+            (chain.probability / chance[source])[order],
+            chain.next_state[order],
+            segments.boundaries(np.bincount(source)),
+            chain.size,
+        )
+    return Step(Kernel(leave), rewards[code], Kernel(arrive))
