@@ -61,7 +61,8 @@ def factor(chain: "Chain") -> Step:
         arrive = segments.as_matrix(np.ones(count), state, np.arange(count + 1), chain.size)
     else:
         state, code = np.divmod(sources, len(rewards))
-        chance, order = np.bincount(source, chain.probability), np.argsort(source, kind="stable")
+        chance = np.bincount(source, chain.probability).astype(float, copy=False)
+        order = np.argsort(source, kind="stable")
         first, count = segments.boundaries(np.bincount(state)), len(sources)
         leave = segments.as_matrix(chance, np.arange(count), first, count)
         arrive = segments.as_matrix(
