@@ -57,8 +57,10 @@ def interval(
         settings.tolerance(tolerance),
         settings.budget(budget),
     )
-    name = settings.choice(method, "method", methods.METHODS)
-    intervals, _ = methods.apply(_problem(mdp, policy, gamma, horizon), question, [name])
+    name = settings.choice(method, "method", methods.NEEDS)
+    intervals, _ = methods.apply(
+        methods.METHODS, _problem(mdp, policy, gamma, horizon), question, [name]
+    )
     return intervals[name]
 
 

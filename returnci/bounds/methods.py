@@ -1,7 +1,9 @@
 """The methods by name, and the choice among their intervals."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
+from returnci import progress
 from returnci.bounds.azuma import azuma
 from returnci.bounds.chernoff import chernoff
 from returnci.bounds.freedman import freedman
@@ -10,9 +12,20 @@ from returnci.bounds.sharp import sharp
 from returnci.errors import NotApplicable
 from returnci.results import Interval
 
-Method = Callable[[Problem, Question], Interval]
+Subject = TypeVar("Subject")
 
-METHODS: dict[str, Method] = {
+_FINITE = "a finite model"
+_KNOWN = "a model whose law is known"
+# Every method, and what it needs. Of equally tight intervals, the later one is best.
+NEEDS = {
+    "azuma": _FINITE,
+    "freedman": _FINITE,
+    "chernoff": _KNOWN,
+    "sharp": _KNOWN,
+}
+
+# Those that apply to any chain.
+METHODS: dict[str, Callable[[Problem, Question], Interval]] = {
     "azuma": azuma,
     "freedman": freedman,
     "chernoff": chernoff,
@@ -21,13 +34,19 @@ METHODS: dict[str, Method] = {
 
 
 def apply(
-    problem: Problem, question: Question, names: Sequence[str] | None
+    table: Mapping[str, Callable[[Subject, Question], Interval]],
+    subject: Subject,
+    question: Question,
+    names: Sequence[str] | None,
 ) -> tuple[dict[str, Interval], dict[str, str]]:
-    """Run the named methods, or every one that applies. Also say why the others do not."""
+    """Run the named methods, or each in the table that applies. Also say why the others do not."""
     intervals, skipped = {}, {}
-    for name in names or METHODS:
+    for name in names or table:
         try:
-            intervals[name] = METHODS[name](problem, question)
+            if name not in table:
+                raise NotApplicable(f"it needs {NEEDS[name]}. Use {', '.join(table)}.")
+            with progress.task(name):
+                intervals[name] = table[name](subject, question)
         except NotApplicable as error:
             skipped[name] = str(error)
             if names:
@@ -38,14 +57,14 @@ def apply(
 
 
 def best(intervals: Iterable[Interval], question: Question) -> Interval:
-    """The tightest; of equals, the last in METHODS.
+    """The tightest of those about the real system, if any is.
 
-    No end depends on samples, so choosing costs nothing.
+    No end may depend on samples: then choosing costs nothing.
     """
 
-    def looseness(interval: Interval) -> tuple[float, int]:
+    def rank(interval: Interval) -> tuple[bool, float, int]:
         low = 0.0 if question.side == "upper" else interval.low
         high = 0.0 if question.side == "lower" else interval.high
-        return high - low, -list(METHODS).index(interval.method)
+        return interval.about == "approximation", high - low, -list(NEEDS).index(interval.method)
 
-    return min(intervals, key=looseness)
+    return min(intervals, key=rank)

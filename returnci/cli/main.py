@@ -1,29 +1,26 @@
 """The `returnci` command. Each command imports what it needs, so that the others start fast."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from returnci import settings
+from returnci.cli.common import (
+    AsJson,
+    ConfigFile,
+    NoPlots,
+    Out,
+    Overrides,
+    if_given,
+    number,
+    print_json,
+    working,
+)
 from returnci.errors import InputError
 from returnci.version import __version__
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-
-ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.")]
-Overrides = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Override a config key. Repeatable."),
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
-
-
-def _number(flag: str, purpose: str) -> Any:
-    return typer.Option(flag, metavar="NUMBER", help=purpose)
 
 
 def _show_version(asked: bool) -> None:
@@ -42,37 +39,12 @@ def _root(
     """What return can you guarantee for a single run, with probability 1 - delta?"""
 
 
-@contextmanager
-def working() -> Iterator[None]:
-    """Turn bad input into exit code 2, and keep what libraries print off standard output."""
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    except (InputError, MemoryError) as error:
-        from returnci.output.text import printable
-
-        memory = "out of memory. Use a smaller model or fewer trajectories."
-        message = str(error) if isinstance(error, InputError) else memory
-        typer.echo(f"Error: {printable(message)}", err=True)
-        raise typer.Exit(2) from None
-
-
-def _print_json(document: dict[str, Any]) -> None:
-    from returnci.output.text import as_json, printable
-
-    for note in document["notes"]:
-        typer.echo(f"Note: {printable(note)}", err=True)
-    typer.echo(as_json(document), nl=False)
-
-
 @app.command()
 def run(
     config: ConfigFile,
     overrides: Overrides = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The run folder.  [default: outputs/NAME]")
-    ] = None,
-    no_plots: Annotated[bool, typer.Option("--no-plots", help="Draw no figures.")] = False,
+    out: Out = None,
+    no_plots: NoPlots = False,
     as_json: AsJson = False,
 ) -> None:
     """Solve a model, bound its return, and check by simulation."""
@@ -87,7 +59,7 @@ def run(
         report = run_experiment(loaded, tables=True, figures=not no_plots)
         export.write_run(report, target, plots=not no_plots)
     if as_json:
-        _print_json(report.to_dict())
+        print_json(report.to_dict())
     else:
         terminal.show_report(report, target)
 
@@ -95,8 +67,8 @@ def run(
 @app.command()
 def certify(
     config: ConfigFile,
-    at_least: Annotated[str | None, _number("--at-least", "The floor to certify.")] = None,
-    at_most: Annotated[str | None, _number("--at-most", "The ceiling to certify.")] = None,
+    at_least: Annotated[str | None, number("--at-least", "The floor to certify.")] = None,
+    at_most: Annotated[str | None, number("--at-most", "The ceiling to certify.")] = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
@@ -112,11 +84,11 @@ def certify(
     with working():
         if (at_least is None) == (at_most is None):
             raise InputError("give exactly one of --at-least and --at-most, as in --at-least -300.")
-        floor = _if_given(at_least, settings.real, "--at-least")
-        ceiling = _if_given(at_most, settings.real, "--at-most")
+        floor = if_given(at_least, settings.real, "--at-least")
+        ceiling = if_given(at_most, settings.real, "--at-most")
         certificate = certify_limit(load(config, overrides or ()), floor, ceiling)
     if as_json:
-        _print_json(plain(certificate))
+        print_json(plain(certificate))
     else:
         terminal.show_certificate(certificate)
     raise typer.Exit(0 if certificate.verdict == "certified" else 3)
@@ -127,15 +99,15 @@ def bounds(
     config: Annotated[
         Path | None, typer.Argument(metavar="[CONFIG]", help="A YAML config to take them from.")
     ] = None,
-    gamma: Annotated[str | None, _number("--gamma", "The discount, above 0 and at most 1.")] = None,
+    gamma: Annotated[str | None, number("--gamma", "The discount, above 0 and at most 1.")] = None,
     delta: Annotated[
-        str | None, _number("--delta", "The chance of a miss.  [default: 0.05]")
+        str | None, number("--delta", "The chance of a miss.  [default: 0.05]")
     ] = None,
-    horizon: Annotated[str | None, _number("--horizon", "Show this horizon only.")] = None,
-    bound: Annotated[str | None, _number("--K", "The largest innovation (Theorems 1, 2).")] = None,
-    sigma: Annotated[str | None, _number("--sigma", "Its largest deviation (Theorem 2).")] = None,
-    nu: Annotated[str | None, _number("--nu", "Its sub-Gaussian scale (Theorem 3).")] = None,
-    v_max: Annotated[str | None, _number("--v-max", "The largest |V| (Corollary 2).")] = None,
+    horizon: Annotated[str | None, number("--horizon", "Show this horizon only.")] = None,
+    bound: Annotated[str | None, number("--K", "The largest innovation (Theorems 1, 2).")] = None,
+    sigma: Annotated[str | None, number("--sigma", "Its largest deviation (Theorem 2).")] = None,
+    nu: Annotated[str | None, number("--nu", "Its sub-Gaussian scale (Theorem 3).")] = None,
+    v_max: Annotated[str | None, number("--v-max", "The largest |V| (Corollary 2).")] = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
@@ -149,9 +121,9 @@ def bounds(
 
     with working():
         flags = {"--K": bound, "--sigma": sigma, "--nu": nu, "--v-max": v_max}
-        given = Statistics(*(_if_given(v, settings.real, flag, 0) for flag, v in flags.items()))
+        given = Statistics(*(if_given(v, settings.real, flag, 0) for flag, v in flags.items()))
         own = given != Statistics()
-        discount, miss = _if_given(gamma, settings.gamma), _if_given(delta, settings.delta)
+        discount, miss = if_given(gamma, settings.gamma), if_given(delta, settings.delta)
         horizons = radii.HORIZONS if horizon is None else (settings.horizon(horizon),)
         if config is not None and own:
             raise InputError("give either a CONFIG or your own statistics, not both.")
@@ -170,12 +142,8 @@ def bounds(
         else:
             table = radii.from_example(discount, Question(miss or 0.05), horizons)
     if as_json:
-        _print_json(plain(table))
+        print_json(plain(table))
     else:
         from returnci.output import terminal
 
         terminal.show_radii(table)
-
-
-def _if_given(value: str | None, check: Callable[..., float], *arguments: Any) -> float | None:
-    return None if value is None else check(value, *arguments)

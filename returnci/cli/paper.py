@@ -5,9 +5,9 @@ from pathlib import Path
 
 import typer
 
-from returnci.cli.main import working
+from returnci.cli.common import working
 from returnci.config.loading import load
-from returnci.experiments.run import report_on
+from returnci.experiments.finite import report_on
 from returnci.experiments.study import prepare
 from returnci.mdp import segments
 from returnci.mdp.labels import Label

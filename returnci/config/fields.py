@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 
@@ -26,6 +26,12 @@ class Section(BaseModel):
             if key not in cls.model_fields:
                 raise InputError(f"unknown key. {suggestion(key, cls.model_fields)}", str(key))
         return {key: value for key, value in data.items() if value is not None}
+
+
+class Finite(Section):
+    """A kind of model whose `build(start)` gives a finite `Model`."""
+
+    family: ClassVar[str] = "finite"
 
 
 def checked(check: Callable[..., Any], *arguments: Any) -> BeforeValidator:

@@ -9,10 +9,10 @@ from pydantic import BeforeValidator, Field, model_validator
 from returnci import limits, settings
 from returnci.config.fields import (
     File,
+    Finite,
     Names,
     Positive,
     Real,
-    Section,
     Start,
     checked,
 )
@@ -48,7 +48,7 @@ def _typed(value: Any) -> Any:
     return _BOOLEANS.get(value.lower(), value)
 
 
-class Table(Section):
+class Table(Finite):
     kind: Literal["table"]
     path: File | None = None
     rows: list[list[Annotated[Any, BeforeValidator(_cell)]]] | None = None
@@ -66,7 +66,7 @@ class Table(Section):
         return table.from_rows(self.rows or [], self.terminal, start)
 
 
-class Arrays(Section):
+class Arrays(Finite):
     kind: Literal["arrays"]
     path: File
     transitions: str = "P"
@@ -87,7 +87,7 @@ class Arrays(Section):
         )
 
 
-class Gymnasium(Section):
+class Gymnasium(Finite):
     kind: Literal["gymnasium"]
     id: str
     options: Annotated[dict[str, Any], BeforeValidator(_typed)] = Field(default_factory=dict)
@@ -96,7 +96,7 @@ class Gymnasium(Section):
         return gymnasium.from_id(self.id, self.options, start)
 
 
-class PeakControl(Section):
+class PeakControl(Finite):
     kind: Literal["peak_control"]
     limit: Annotated[int, checked(settings.whole, 1, limits.PEAK_LIMIT)] = peak_control.LIMIT
     control_cost: Real = peak_control.CONTROL_COST
@@ -105,7 +105,7 @@ class PeakControl(Section):
         return peak_control.peak_control(self.limit, self.control_cost, _or(start, 0))
 
 
-class RemoteEstimation(Section):
+class RemoteEstimation(Finite):
     kind: Literal["remote_estimation"]
     bound: Positive = 10.0
     transmit_cost: Real = 100.0
@@ -119,7 +119,7 @@ class RemoteEstimation(Section):
         return remote_estimation.remote_estimation(system, _or(start, 0))
 
 
-class SkewedChain(Section):
+class SkewedChain(Finite):
     kind: Literal["skewed_chain"]
     reward_a: Real = 0.0
     reward_b: Real = 10.0

@@ -7,7 +7,8 @@ from typing import Annotated, Any, get_args
 from pydantic import BeforeValidator, Field, PlainValidator, SerializeAsAny, ValidationInfo
 
 from returnci import limits, settings
-from returnci.bounds.methods import METHODS
+from returnci.bounds.methods import NEEDS
+from returnci.bounds.problem import Question
 from returnci.config.fields import Section, Start, as_list, checked
 from returnci.config.models import ModelSpec
 from returnci.config.policies import Optimal, PolicySpec
@@ -46,8 +47,8 @@ def _name(value: Any) -> str:
 def _methods(value: Any) -> list[str]:
     names = as_list(value)
     if not isinstance(names, list | tuple) or not names:
-        raise InputError(f"list at least one of {listing(METHODS)}, or leave `methods` out.")
-    return list(dict.fromkeys(settings.choice(name, "method", METHODS) for name in names))
+        raise InputError(f"list at least one of {listing(NEEDS)}, or leave `methods` out.")
+    return list(dict.fromkeys(settings.choice(name, "method", NEEDS) for name in names))
 
 
 def _thresholds(value: Any) -> list[float]:
@@ -79,3 +80,7 @@ class Config(Section):
     budget: Annotated[float, BeforeValidator(settings.budget)] = 1.0
     thresholds: Annotated[list[float], BeforeValidator(_thresholds)] = Field(default_factory=list)
     simulation: Simulation = Field(default_factory=Simulation)
+
+    @property
+    def question(self) -> Question:
+        return Question(self.delta, self.side, self.tolerance, self.budget)

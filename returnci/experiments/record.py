@@ -8,16 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from returnci.config.fields import Section
-from returnci.experiments.study import Study
+from returnci.config.schema import Config
 from returnci.version import __version__
 
 
-def resolved_config(study: Study) -> dict[str, Any]:
+def resolved_config(config: Config, horizon: float) -> dict[str, Any]:
     """The config with its defaults filled in and its paths made absolute."""
-    horizon = study.setting.horizon
-    config = _dump(study.config)
-    config["horizon"] = "inf" if math.isinf(horizon) else horizon
-    return {key: config[key] for key in type(study.config).model_fields if key in config}
+    keys = _dump(config) | {"horizon": "inf" if math.isinf(horizon) else horizon}
+    return {key: keys[key] for key in type(config).model_fields if key in keys}
 
 
 def _dump(item: Any) -> Any:
@@ -27,10 +25,8 @@ def _dump(item: Any) -> Any:
     return str(item) if isinstance(item, Path) else item
 
 
-def provenance(study: Study) -> dict[str, Any]:
-    config = study.config
+def provenance(config: Config) -> dict[str, Any]:
     libraries = ["numpy", "scipy", *(["gymnasium"] if config.model.kind == "gymnasium" else [])]
-    paths = [getattr(section, "path", None) for section in (config.model, config.policy)]
     return {
         "versions": {
             "returnci": __version__,
@@ -38,8 +34,13 @@ def provenance(study: Study) -> dict[str, Any]:
             **{name: sys.modules[name].__version__ for name in libraries},
         },
         "seed": config.simulation.seed,
-        "inputs": {str(path): _digest(path) for path in paths if path is not None},
+        "inputs": {str(path): _digest(path) for path in input_files(config)},
     }
+
+
+def input_files(config: Config) -> list[Path]:
+    values = [value for section in (config.model, config.policy) for _, value in section]
+    return [value for value in values if isinstance(value, Path)]
 
 
 def _digest(path: Path) -> str:

@@ -1,80 +1,13 @@
-"""`run`: build, solve, bound and simulate."""
+"""`run`: each family of models has its own way from a config to a report."""
 
-import math
-from collections.abc import Mapping
-
-import numpy as np
-
-from returnci.bounds import methods
-from returnci.bounds.martingale import decompose
-from returnci.bounds.problem import Problem
-from returnci.bounds.thresholds import thresholds
 from returnci.config.loading import Loaded
-from returnci.errors import NotApplicable
-from returnci.experiments import curves, record, sampling
-from returnci.experiments.study import Study, prepare
-from returnci.experiments.tables import tables as tables_of
-from returnci.results import Details, Interval, Report
+from returnci.experiments import finite
+from returnci.results import Report
+
+_FAMILIES = {"finite": finite.report}
 
 
 def run_experiment(loaded: Loaded, *, tables: bool = False, figures: bool = False) -> Report:
-    with loaded.origin.locating():
-        return report_on(prepare(loaded.config), tables=tables, figures=figures)
-
-
-def report_on(study: Study, *, tables: bool = False, figures: bool = False) -> Report:
     """`tables` and `figures` add details for the run folder. They change no result."""
-    problem, question, start = study.problem(), study.question, study.chain.start
-    intervals, skipped = methods.apply(problem, question, study.config.methods)
-    best = methods.best(intervals.values(), question)
-    chances, loose = thresholds(problem, question, study.config.thresholds)
-    notes = [note for interval in intervals.values() for note in interval.notes]
-    notes += [*loose, *_trivial(intervals, problem), *study.notes]
-    try:
-        returns, paths = sampling.simulate(study, problem)
-    except NotApplicable as error:
-        if error.key != ("horizon",):
-            raise
-        returns, paths = np.zeros(0), None
-        notes.append(f"Not simulated: {error}")
-    values = problem.values
-    details = Details(
-        study.setting,
-        tables_of(study, problem, intervals) if tables else {},
-        returns,
-        "the continuous system" if study.model.system else "the model",
-        paths,
-        curves.outline(problem, question) if figures and "sharp" in intervals else None,
-        curves.fan(problem, question, intervals, best.method) if figures else None,
-    )
-    return Report(
-        value=None if values is None else float(start @ values.values),
-        error_bound=None if values is None else values.error_bound,
-        mean=problem.law.mean,
-        std=problem.law.std,
-        range=problem.range,
-        statistics=problem.shared(decompose, question).statistics,
-        intervals=intervals,
-        best=best,
-        skipped=skipped,
-        thresholds=chances,
-        simulation=sampling.coverage(returns, intervals),
-        notes=tuple(notes),
-        config=record.resolved_config(study),
-        provenance=record.provenance(study),
-        _details=details,
-    )
-
-
-def _trivial(intervals: Mapping[str, Interval], problem: Problem) -> list[str]:
-    possible = problem.range
-    if math.isclose(possible.low, possible.high, rel_tol=1e-11):
-        return ["Every run has the same return."]
-    names = [
-        name
-        for name, interval in intervals.items()
-        if interval.low <= possible.low and interval.high >= possible.high
-    ]
-    if not names:
-        return []
-    return [f"No better than the possible range of the return: {', '.join(names)}."]
+    with loaded.origin.locating():
+        return _FAMILIES[loaded.config.model.family](loaded.config, tables, figures)

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from returnci.bounds.problem import Problem, Question
+from returnci.config.fields import Finite
 from returnci.config.schema import Config
-from returnci.errors import listing, quote
+from returnci.errors import NotApplicable, listing, quote
 from returnci.mdp import policy as policies
 from returnci.mdp import solving
 from returnci.mdp.chain import Chain, induce
@@ -34,8 +35,7 @@ class Study:
 
     @property
     def question(self) -> Question:
-        config = self.config
-        return Question(config.delta, config.side, config.tolerance, config.budget)
+        return self.config.question
 
     def problem(self) -> Problem:
         model = self.model
@@ -44,6 +44,12 @@ class Study:
 
 
 def prepare(config: Config) -> Study:
+    if not isinstance(config.model, Finite):
+        raise NotApplicable(
+            f"this command needs a finite model, which kind {config.model.kind} is not. "
+            "Use `returnci run`.",
+            *("model", "kind"),
+        )
     model = config.model.build(config.start)
     mdp = model.mdp
     choosing = len(mdp.row_action) > len(mdp.states)

@@ -1,0 +1,58 @@
+"""The flags and streams that the commands share."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from returnci.errors import InputError
+
+ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a config key. Repeatable."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+Out = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The folder to write, in place of outputs/NAME.")
+]
+NoPlots = Annotated[bool, typer.Option("--no-plots", help="Draw no figures.")]
+
+
+def number(flag: str, purpose: str) -> Any:
+    """A flag whose text is checked by `settings`, since typer's floats accept NaN."""
+    return typer.Option(flag, metavar="NUMBER", help=purpose)
+
+
+def if_given(value: str | None, check: Callable[..., float], *arguments: Any) -> float | None:
+    return None if value is None else check(value, *arguments)
+
+
+@contextmanager
+def working() -> Iterator[None]:
+    """Show progress, turn bad input into exit code 2, and keep standard output clean."""
+    try:
+        with redirect_stdout(sys.stderr), ExitStack() as stack:
+            if sys.stderr.isatty():
+                from returnci.output import bars
+
+                stack.enter_context(bars.showing())
+            yield
+    except (InputError, MemoryError) as error:
+        from returnci.output.text import printable
+
+        memory = "out of memory. Use a smaller model or fewer trajectories."
+        message = str(error) if isinstance(error, InputError) else memory
+        typer.echo(f"Error: {printable(message)}", err=True)
+        raise typer.Exit(2) from None
+
+
+def print_json(document: dict[str, Any]) -> None:
+    from returnci.output.text import as_json, printable
+
+    for note in document["notes"]:
+        typer.echo(f"Note: {printable(note)}", err=True)
+    typer.echo(as_json(document), nl=False)

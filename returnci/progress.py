@@ -1,0 +1,22 @@
+"""Progress of long steps. The library only reports it; the command line decides what to show."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+
+Advance = Callable[[float], None]
+Display = Callable[[str, float | None], AbstractContextManager[Advance]]
+
+display: ContextVar[Display | None] = ContextVar("display", default=None)
+
+
+@contextmanager
+def task(title: str, total: float | None = None) -> Iterator[Advance]:
+    """Give a function to call with each amount of work done."""
+    show = display.get()
+    with show(title, total) if show else nullcontext(_ignore) as advance:
+        yield advance
+
+
+def _ignore(amount: float) -> None:
+    pass
