@@ -7,7 +7,7 @@ from scipy import sparse
 
 from returnci import MDP
 from returnci.sources.peak_control import peak_control
-from returnci.sources.remote_estimation import Estimation, remote_estimation
+from returnci.sources.remote_estimation import remote_estimation
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def example1() -> Arrays:
 
 
 def example2() -> Arrays:
-    return _arrays(remote_estimation(Estimation(10, 100, 2.5, 400), 0).mdp)
+    return _arrays(remote_estimation(10, 100, 2.5, 400).mdp)
 
 
 def _matrix(chances: np.ndarray, targets: np.ndarray, states: int) -> sparse.csr_array:

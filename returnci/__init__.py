@@ -7,19 +7,35 @@ from returnci.errors import InputError, NotApplicable
 from returnci.version import __version__
 
 if TYPE_CHECKING:
-    from returnci.api import MDP, Interval, Report, Runs, Solution, interval, run, simulate, solve
+    from returnci.api import (
+        MDP,
+        ContinuousSystem,
+        Interval,
+        Report,
+        Runs,
+        SampledRadius,
+        Solution,
+        interval,
+        run,
+        sampled_radius,
+        simulate,
+        solve,
+    )
 
 __all__ = [
     "MDP",
+    "ContinuousSystem",
     "InputError",
     "Interval",
     "NotApplicable",
     "Report",
     "Runs",
+    "SampledRadius",
     "Solution",
     "__version__",
     "interval",
     "run",
+    "sampled_radius",
     "simulate",
     "solve",
 ]

@@ -10,6 +10,9 @@ import numpy as np
 from returnci import limits, settings
 from returnci.bounds import methods
 from returnci.bounds.problem import Problem, Question
+from returnci.bounds.sampled import SampledRadius, sampled_radius
+from returnci.continuous.system import ContinuousSystem
+from returnci.errors import InputError, quote
 from returnci.mdp import simulation, solving
 from returnci.mdp.chain import induce
 from returnci.mdp.model import MDP
@@ -18,29 +21,46 @@ from returnci.mdp.simulation import Runs
 from returnci.mdp.solving import Solution
 from returnci.results import Interval, Report
 from returnci.settings import Objective, Side
+from returnci.sources.model import Model, on_grid
 
-__all__ = ["MDP", "Interval", "Report", "Runs", "Solution", "interval", "run", "simulate", "solve"]
+__all__ = [
+    "MDP",
+    "ContinuousSystem",
+    "Interval",
+    "Report",
+    "Runs",
+    "SampledRadius",
+    "Solution",
+    "interval",
+    "run",
+    "sampled_radius",
+    "simulate",
+    "solve",
+]
 
 
-def solve(mdp: MDP, gamma: float, *, objective: Objective = "maximize") -> Solution:
+def solve(
+    mdp: MDP | ContinuousSystem, gamma: float, *, objective: Objective = "maximize"
+) -> Solution:
     """The optimal stationary policy for the infinite horizon, and its values.
 
     At gamma = 1 it is the best of the policies that end the run. Of tied actions it takes the same
     one each time. Raises InputError if the return diverges.
     """
     objective = settings.choice(objective, "objective", get_args(Objective))
-    return solving.solution_of(mdp, solving.optimise(mdp, settings.gamma(gamma), objective))
+    finite = _model(mdp).mdp
+    return solving.solution_of(finite, solving.optimise(finite, settings.gamma(gamma), objective))
 
 
 def interval(
-    mdp: MDP,
+    mdp: MDP | ContinuousSystem,
     policy: Any,
     gamma: float,
     *,
     horizon: float | None = None,
     delta: float = 0.05,
     side: Side = "both",
-    method: str = "sharp",
+    method: str | None = None,
     tolerance: float = 0.01,
     budget: float = 1.0,
 ) -> Interval:
@@ -48,6 +68,7 @@ def interval(
 
     `policy` is an array of one action a state, an (S, A) array of probabilities, a mapping from
     states to actions, or "uniform". `horizon` defaults to the model's step limit, else infinity.
+    The default method is `sharp`, or `continuous` for a system with bounds on its curvature.
     `sharp` refines until it is within `tolerance` of the exact width, or has done `budget` times
     its usual limit of work; if it falls short, the interval still holds and its `notes` say so.
     """
@@ -57,15 +78,15 @@ def interval(
         settings.tolerance(tolerance),
         settings.budget(budget),
     )
-    name = settings.choice(method, "method", methods.NEEDS)
-    intervals, _ = methods.apply(
-        methods.METHODS, _problem(mdp, policy, gamma, horizon), question, [name]
-    )
-    return intervals[name]
+    problem = _problem(mdp, policy, gamma, horizon)
+    table = methods.for_problem(problem)
+    default = "continuous" if "continuous" in table else "sharp"
+    name = default if method is None else settings.choice(method, "method", methods.NEEDS)
+    return methods.apply(table, problem, question, [name])[0][name]
 
 
 def simulate(
-    mdp: MDP,
+    mdp: MDP | ContinuousSystem,
     policy: Any,
     gamma: float,
     *,
@@ -76,7 +97,7 @@ def simulate(
     """Sample the returns of independent runs. `rng` is a seed or a numpy generator."""
     count = settings.whole(trajectories, "trajectories", 0, limits.TRAJECTORIES)
     problem = _problem(mdp, policy, gamma, horizon)
-    process = simulation.ChainProcess(problem.chain)
+    process = problem.process()
     generator = np.random.default_rng(rng)
     return Runs(simulation.sample(process, problem.gamma, problem.horizon, count, generator)[0])
 
@@ -90,8 +111,17 @@ def run(config: str | os.PathLike[str] | Mapping[str, Any]) -> Report:
     return run_experiment(load(config))
 
 
-def _problem(mdp: MDP, policy: Any, gamma: float, horizon: float | None) -> Problem:
-    steps = (mdp.step_limit or math.inf) if horizon is None else horizon
-    return Problem(
-        induce(mdp, as_policy(mdp, policy)), settings.gamma(gamma), settings.horizon(steps)
-    )
+def _model(mdp: MDP | ContinuousSystem) -> Model:
+    if not isinstance(mdp, MDP | ContinuousSystem):
+        raise InputError(f"{quote(mdp)} is not a model. Build one with the methods of `MDP`.")
+    return on_grid(mdp, "") if isinstance(mdp, ContinuousSystem) else Model(mdp, "")
+
+
+def _problem(
+    mdp: MDP | ContinuousSystem, policy: Any, gamma: float, horizon: float | None
+) -> Problem:
+    model = _model(mdp)
+    steps = (model.mdp.step_limit or math.inf) if horizon is None else horizon
+    chosen = as_policy(model.mdp, policy)
+    chain = induce(model.mdp, chosen)
+    return model.problem(chosen, chain, settings.gamma(gamma), settings.horizon(steps))

@@ -52,6 +52,7 @@ class Threshold:
     threshold: float
     low: float
     high: float
+    about: About
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,11 @@ class Statistics:
     nu: float | None = None
     v_max: float | None = None
     h: float | None = None
+    weight_norm: float | None = _optional("weight_norm")
+    K_phi: float | None = _optional("weight_norm")
+    sigma_phi: float | None = _optional("weight_norm")
+    K_mmd: float | None = _optional("weight_norm")
+    sigma_mmd: float | None = _optional("weight_norm")
 
 
 @dataclass(frozen=True)
@@ -100,6 +106,16 @@ class Fan:
     ends: Mapping[str, Sequence[Range]]
 
 
+@dataclass(frozen=True, eq=False)
+class FeatureSpread:
+    """By state-action pair, K_phi and sigma_phi: from the features, and from the kernel."""
+
+    bound: NDArray[Any]
+    std: NDArray[Any]
+    kernel_bound: NDArray[Any] | None
+    kernel_std: NDArray[Any] | None
+
+
 @dataclass(frozen=True)
 class Setting:
     """What was asked, in the terms that a summary needs."""
@@ -125,6 +141,8 @@ class Details:
     paths: Paths | None
     outline: Outline | None = None
     fan: Fan | None = None
+    features: FeatureSpread | None = None
+    gridded: bool = False  # whether the moments and the range are those of a grid
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ import yaml
 from scipy.stats import binom
 
 import returnci
+from returnci.bounds import continuous
 from returnci.law.chainlaw import ChainLaw
 
 UNIFORM = cases.single([0, 1], [0.5, 0.5], 0.5, math.inf)
@@ -82,7 +83,8 @@ def test_the_paper_certifies_what_the_budget_cannot(cli, configs):
     cli("certify", configs / "example1.yaml", *overrides, "--at-least", -3.8e6)
 
 
-def test_an_approximate_model_certifies_nothing(cli):
+def test_an_approximate_model_certifies_nothing(cli, monkeypatch):
+    monkeypatch.setattr(continuous, "applies", lambda _: False)
     Path("grid.yaml").write_text("model: {kind: remote_estimation, cells: 20}\ngamma: 0.9\n")
     answer = cli.json("certify", "grid.yaml", "--at-least", -900, code=3)
     assert (answer["verdict"], answer["about"]) == ("undecided", "approximation")

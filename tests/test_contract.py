@@ -66,7 +66,9 @@ def test_the_check_catches_a_narrowed_method(method, case, side, monkeypatch):
 
     def narrowed(problem, question):
         interval, mean = honest(problem, question), problem.law.mean
-        kept = {"azuma": 0.4, "freedman": 0.5, "chernoff": 0.6, "sharp": 0.99}[method]
+        kept = {"azuma": 0.4, "freedman": 0.5, "subgaussian": 0.55, "chernoff": 0.6, "sharp": 0.99}[
+            method
+        ]
         low, high = (mean + kept * (end - mean) for end in (interval.low, interval.high))
         return replace(interval, low=low, high=high)
 
@@ -76,7 +78,9 @@ def test_the_check_catches_a_narrowed_method(method, case, side, monkeypatch):
 
 @every_method
 def test_width_stays_under_its_ceiling(method):
-    ceiling = {"azuma": 2.2, "freedman": 1.6, "chernoff": 1.4, "sharp": 1.01}[method]
+    ceiling = {"azuma": 2.2, "freedman": 1.6, "subgaussian": 1.5, "chernoff": 1.4, "sharp": 1.01}[
+        method
+    ]
     interval = cases.interval(cases.single([0, 1], [0.7, 0.3], 1, 1000), method=method)
     assert interval.high - interval.low <= ceiling * (329 - 272)
 
@@ -90,7 +94,7 @@ def test_scaling_and_shifting_the_rewards_does_the_same_to_the_interval(method, 
     moved = cases.interval(transformed(case, scale, shift * scale), method=method, delta=0.07)
     offset = shift * sum(case.gamma**t for t in range(case.horizon))
     back = sorted(end / scale - offset for end in (moved.low, moved.high))
-    slack = (0.01 if method in ("chernoff", "sharp") else 1e-6) * (plain.high - plain.low)
+    slack = (1e-6 if method in ("azuma", "freedman") else 0.01) * (plain.high - plain.low)
     assert back == pytest.approx([plain.low, plain.high], abs=slack + 1e-6)
 
 

@@ -15,7 +15,7 @@ from returnci.mdp.alias import Sampler, alias_table
 from returnci.mdp.chain import induce
 from returnci.mdp.policy import as_policy
 from returnci.sources.peak_control import peak_control
-from returnci.sources.remote_estimation import Estimation, remote_estimation
+from returnci.sources.remote_estimation import remote_estimation
 
 END = "end"
 RUNS = 50_000
@@ -173,8 +173,8 @@ def test_example_1():
 
 
 def test_example_2_is_simulated_as_the_continuous_system():
-    model = remote_estimation(Estimation(10, 100, 2.5, 400), 0)
-    system = model.system(as_policy(model.mdp, returnci.solve(model.mdp, 0.99).policy))
+    model = remote_estimation(10, 100, 2.5, 400)
+    system = model.structure(as_policy(model.mdp, returnci.solve(model.mdp, 0.99).policy))
     sample, _ = simulation.sample(system, 0.99, 100, RUNS, np.random.default_rng(0))
     assert np.quantile(sample, [0.025, 0.975]) == pytest.approx([-1518, -781], abs=10)
     # Two steps on the grid could give only one return a cell.

@@ -15,7 +15,7 @@ from returnci import MDP, InputError
 from returnci.mdp import graph, linear
 from returnci.mdp.evaluation import Bellman
 from returnci.sources.peak_control import peak_control
-from returnci.sources.remote_estimation import Estimation, remote_estimation
+from returnci.sources.remote_estimation import remote_estimation
 
 END = "end"
 
@@ -217,7 +217,7 @@ def test_example_1():
 
 
 def test_example_2():
-    mdp = remote_estimation(Estimation(10, 100, 2.5, 400), 0).mdp
+    mdp = remote_estimation(10, 100, 2.5, 400).mdp
     solution = returnci.solve(mdp, 0.99)
     assert solution.policy.tolist() == [abs(float(s)) >= 6.325 for s in mdp.states]
     assert solution.values @ mdp.start == pytest.approx(-1820.0125, abs=5e-5)

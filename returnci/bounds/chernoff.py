@@ -1,13 +1,13 @@
 """Chernoff's bound on the exact transform. At its best tilt, it is the entropic value at risk."""
 
-from returnci.bounds.problem import Problem, Question
+from returnci.bounds.problem import Question, Subject
 from returnci.law.distribution import SIGNS
 from returnci.results import Interval, Range
 
 ROUNDING = "Floating-point rounding is padded for, not formally verified."
 
 
-def chernoff(problem: Problem, question: Question) -> Interval:
+def chernoff(problem: Subject, question: Question) -> Interval:
     distribution, possible = problem.distribution(question), problem.range
     ends = {-1: possible.low, 1: possible.high}
     ends |= {sign: distribution.chernoff(sign) for sign in SIGNS[question.side]}

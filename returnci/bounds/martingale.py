@@ -71,8 +71,7 @@ def decompose(problem: Problem, question: Question) -> Martingale:
         return _time_varying(chain, gamma, int(horizon))
     values = problem.values.values
     if gamma < 1 or math.isfinite(horizon):
-        last = values[occupancy.possible_at(chain, int(horizon))] if horizon < math.inf else None
-        return _stationary(chain, gamma, horizon, values, last)
+        return around(chain, gamma, horizon, values)
     # The paper's h is infinite here. But a run that has finished by T has W(S_T) = 0.
     allowance = _UNFINISHED_SHARE * question.alpha
     steps, unfinished = occupancy.finishing_time(chain, problem.equation.duration, allowance)
@@ -86,6 +85,12 @@ def decompose(problem: Problem, question: Question) -> Martingale:
             f"the chance of a longer run, {unfinished:.2g}, is taken out of delta.",
         ),
     )
+
+
+def around(chain: Chain, gamma: float, horizon: float, values: Floats) -> Martingale:
+    """With W = values, which may be any function. At gamma = 1 the horizon must be finite."""
+    last = values[occupancy.possible_at(chain, int(horizon))] if horizon < math.inf else None
+    return _stationary(chain, gamma, horizon, values, last)
 
 
 def _stationary(
@@ -140,8 +145,19 @@ def radius_at(martingale: Martingale, question: Question, radius: Radius) -> flo
 def martingale_interval(
     problem: Problem, question: Question, method: str, theorem: str, radius: Radius
 ) -> Interval:
-    """Turn a theorem's radius into fixed ends."""
     martingale = problem.shared(decompose, question)
+    return fixed_interval(problem, question, martingale, method, theorem, radius)
+
+
+def fixed_interval(
+    problem: Problem,
+    question: Question,
+    martingale: Martingale,
+    method: str,
+    theorem: str,
+    radius: Radius,
+) -> Interval:
+    """Turn a theorem's radius into fixed ends."""
     chain, gamma = problem.chain, problem.gamma
     size = radius_at(martingale, question, radius)
     # With no randomness the return sits at an end, where summing it in floats must not miss.

@@ -4,11 +4,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from returnci import progress
+from returnci.bounds import continuous
 from returnci.bounds.azuma import azuma
 from returnci.bounds.chernoff import chernoff
 from returnci.bounds.freedman import freedman
+from returnci.bounds.linear import linear
 from returnci.bounds.problem import Problem, Question
 from returnci.bounds.sharp import sharp
+from returnci.bounds.subgaussian import subgaussian
+from returnci.continuous.features import Features
 from returnci.errors import NotApplicable
 from returnci.results import Interval
 
@@ -20,17 +24,31 @@ _KNOWN = "a model whose law is known"
 NEEDS = {
     "azuma": _FINITE,
     "freedman": _FINITE,
+    "subgaussian": _KNOWN,
+    "linear": "a linear_mdp",
     "chernoff": _KNOWN,
     "sharp": _KNOWN,
+    "continuous": "a continuous system in one dimension, with bounds on its curvature",
 }
 
 # Those that apply to any chain.
 METHODS: dict[str, Callable[[Problem, Question], Interval]] = {
     "azuma": azuma,
     "freedman": freedman,
+    "subgaussian": subgaussian,
     "chernoff": chernoff,
     "sharp": sharp,
 }
+
+
+def for_problem(problem: Problem) -> dict[str, Callable[[Problem, Question], Interval]]:
+    """With the methods that the problem's structure adds."""
+    table = dict(METHODS)
+    if isinstance(problem.structure, Features):
+        table["linear"] = linear
+    if continuous.applies(problem):
+        table["continuous"] = continuous.continuous
+    return {name: table[name] for name in NEEDS if name in table}
 
 
 def apply(

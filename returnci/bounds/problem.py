@@ -1,22 +1,28 @@
 """What every method is given: a return to bound, and the confidence asked for."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
+from returnci.continuous.controlled import Controlled
+from returnci.continuous.features import Features
 from returnci.errors import NotApplicable
 from returnci.law.chainlaw import ChainLaw
 from returnci.law.distribution import Distribution
+from returnci.law.transform import Law
 from returnci.mdp import evaluation, extremes, moments
 from returnci.mdp.chain import Chain
 from returnci.mdp.evaluation import Values
 from returnci.mdp.moments import Moments
+from returnci.mdp.simulation import ChainProcess, Process
 from returnci.results import About, Interval, Range
 from returnci.settings import Side
 
 T = TypeVar("T")
+Structure = Controlled | Features
 
 AS_GIVEN = "The transition probabilities, rewards and start are exactly those of the model."
 
@@ -34,16 +40,75 @@ class Question:
         return self.delta / 2 if self.side == "both" else self.delta
 
 
+class Subject(ABC):
+    """A return whose law is known, with the work on it that the methods share."""
+
+    gamma: float
+    horizon: float
+    about: About
+    assumptions: tuple[str, ...]
+
+    @property
+    @abstractmethod
+    def law(self) -> Law: ...
+
+    @abstractmethod
+    def at(self, horizon: float) -> Self:
+        """The same run up to another horizon."""
+
+    @property
+    def range(self) -> Range:
+        return self.law.range
+
+    @cached_property
+    def _shared(self) -> dict[Any, Any]:
+        return {}
+
+    def shared(self, work: Callable[[Self, Question], T], question: Question) -> T:
+        """Do work that several methods need only once."""
+        if (work, question) not in self._shared:
+            self._shared[work, question] = work(self, question)
+        return self._shared[work, question]
+
+    def distribution(self, question: Question) -> Distribution:
+        """What is known of the law so far. `sharp` goes on from where `chernoff` stopped."""
+        return self.shared(_distribution, question)
+
+    def interval(
+        self,
+        method: str,
+        question: Question,
+        ends: Range,
+        assumptions: tuple[str, ...],
+        **extras: Any,
+    ) -> Interval:
+        ends, assumptions = clipped(ends, self.range, question.side), self.assumptions + assumptions
+        return Interval(ends.low, ends.high, method, self.about, assumptions, **extras)
+
+
+def clipped(ends: Range, possible: Range, side: Side) -> Range:
+    """Clip a method's ends to what is possible, and open the side that was not asked for."""
+    return Range(
+        ends.low if side != "upper" and ends.low > possible.low else possible.low,
+        ends.high if side != "lower" and ends.high < possible.high else possible.high,
+    )
+
+
+def _distribution(subject: Subject, question: Question) -> Distribution:
+    return Distribution(subject.law, question.alpha, question.tolerance, question.budget)
+
+
 @dataclass(frozen=True, eq=False)
-class Problem:
-    """The return of a chain, with the facts about it that the methods share."""
+class Problem(Subject):
+    """The return of a chain."""
 
     chain: Chain
     gamma: float
     horizon: float
     about: About = "model"
     assumptions: tuple[str, ...] = (AS_GIVEN,)
-    _shared: dict[Any, Any] = field(default_factory=dict, init=False)
+    structure: Structure | None = None
+    _lasting: dict[Any, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if math.isinf(self.horizon):
@@ -78,42 +143,19 @@ class Problem:
         )
         return ChainLaw(self.chain, self.gamma, self.horizon, self.moments, 0.0 - least, greatest)
 
-    @property
-    def range(self) -> Range:
-        return self.law.range
-
-    def distribution(self, question: Question) -> Distribution:
-        """What is known of the law so far. `sharp` goes on from where `chernoff` stopped."""
-        return self.shared(_distribution, question)
-
-    def at(self, horizon: float) -> "Problem":
-        """The same run up to another horizon. The values are not solved for again."""
+    def at(self, horizon: float) -> Self:
         other = replace(self, horizon=horizon)
-        vars(other)["values"] = self.values
+        if self.values is not None or math.isfinite(horizon):
+            vars(other)["values"] = self.values
         return other
 
-    def shared(self, work: Callable[["Problem", Question], T], question: Question) -> T:
-        """Do work that several methods need only once."""
-        if (work, question) not in self._shared:
-            self._shared[work, question] = work(self, question)
-        return self._shared[work, question]
+    def lasting(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Do work that is the same at every horizon only once."""
+        if (work, arguments) not in self._lasting:
+            self._lasting[work, arguments] = work(self, *arguments)
+        return self._lasting[work, arguments]
 
-    def interval(
-        self,
-        method: str,
-        question: Question,
-        ends: Range,
-        assumptions: tuple[str, ...],
-        **extras: Any,
-    ) -> Interval:
-        """Clip a method's ends to what is possible, and open the side that was not asked for."""
-        possible = self.range
-        low = ends.low if question.side != "upper" and ends.low > possible.low else possible.low
-        high = (
-            ends.high if question.side != "lower" and ends.high < possible.high else possible.high
-        )
-        return Interval(low, high, method, self.about, self.assumptions + assumptions, **extras)
-
-
-def _distribution(problem: Problem, question: Question) -> Distribution:
-    return Distribution(problem.law, question.alpha, question.tolerance, question.budget)
+    def process(self) -> Process:
+        """What to simulate: the system itself, where the chain only stands in for one."""
+        structure = self.structure
+        return structure if isinstance(structure, Controlled) else ChainProcess(self.chain)

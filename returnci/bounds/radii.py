@@ -6,6 +6,8 @@ take root sums over the steps, which for constant statistics are K sqrt(h_T) and
 
 import math
 
+from returnci.results import Statistics
+
 
 def root_h(gamma: float, horizon: float) -> float:
     """The root of h_T = gamma^2 + gamma^4 + ... + gamma^(2T)."""
@@ -28,3 +30,18 @@ def freedman_radius(bound: float, total_std: float, alpha: float) -> float:
     """Theorem 2 as equation 42, which holds at sigma = 0: sqrt(2 h_T L sigma^2 + b^2) + b."""
     b = bound * -math.log(alpha) / 3
     return math.hypot(azuma_radius(total_std, alpha), b) + b
+
+
+def of_statistics(known: Statistics, root: float, alpha: float) -> dict[str, float]:
+    """The radius of each theorem whose statistics are known. `root` is that of h_T."""
+    found = {}
+    if known.K is not None:
+        found["azuma"] = azuma_radius(known.K * root, alpha)
+    if known.K is not None and known.sigma is not None:
+        found["freedman"] = freedman_radius(known.K, known.sigma * root, alpha)
+    if known.nu is not None:
+        found["subgaussian"] = azuma_radius(known.nu * root, alpha)
+    if known.weight_norm is not None and known.K_phi is not None and known.sigma_phi is not None:
+        radius = freedman_radius(known.K_phi, known.sigma_phi * root, alpha)
+        found["linear"] = known.weight_norm * radius
+    return found

@@ -5,7 +5,7 @@ import math
 from returnci.bounds.azuma import azuma
 from returnci.bounds.chernoff import ROUNDING
 from returnci.bounds.freedman import freedman
-from returnci.bounds.problem import Problem, Question
+from returnci.bounds.problem import Problem, Question, Subject
 from returnci.errors import NotApplicable
 from returnci.law.distribution import SIGNS
 from returnci.results import Interval, Range
@@ -23,14 +23,14 @@ def check_delta(delta: float) -> None:
         )
 
 
-def sharp(problem: Problem, question: Question) -> Interval:
+def sharp(problem: Subject, question: Question) -> Interval:
     check_delta(question.delta)
     distribution, asked = problem.distribution(question), SIGNS[question.side]
     found = distribution.quantiles(question.side)
     low, high = found.lower.low, found.upper.high
     if not found.met or math.isclose(low, high, rel_tol=1e-6):
         # With little work done, or with no randomness, the paper's ends can be tighter.
-        for paper in (azuma(problem, question), freedman(problem, question)):
+        for paper in papers_intervals(problem, question):
             low, high = max(low, paper.low), min(high, paper.high)
     ends = {
         -1: Range(low, min(found.lower.high, high)),
@@ -54,7 +54,14 @@ def sharp(problem: Problem, question: Question) -> Interval:
     )
 
 
-def shortfall(problem: Problem, question: Question) -> str:
+def papers_intervals(problem: Subject, question: Question) -> list[Interval]:
+    """Those that cost no more than a solve, to fall back on."""
+    if not isinstance(problem, Problem):
+        return []
+    return [azuma(problem, question), freedman(problem, question)]
+
+
+def shortfall(problem: Subject, question: Question) -> str:
     """Why refining stopped, and what would help."""
     distribution = problem.distribution(question)
     if distribution.atoms is not None:
@@ -64,7 +71,7 @@ def shortfall(problem: Problem, question: Question) -> str:
     return "More work would not help: an atom, or rounding, is in the way."
 
 
-def _atom_note(problem: Problem, question: Question, sign: int, end: Range) -> str | None:
+def _atom_note(problem: Subject, question: Question, sign: int, end: Range) -> str | None:
     """Say when an end cannot move, because the return so often takes that very value."""
     atoms, possible = problem.distribution(question).atoms, problem.range
     value, extreme = (end.low, possible.low) if sign < 0 else (end.high, possible.high)

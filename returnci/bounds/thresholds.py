@@ -1,23 +1,36 @@
 """Bounds on the probability that the return falls beyond a given number."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from returnci.bounds.freedman import freedman
-from returnci.bounds.problem import Problem, Question
-from returnci.bounds.sharp import check_delta, shortfall
+from returnci.bounds import continuous
+from returnci.bounds.chernoff import ROUNDING
+from returnci.bounds.problem import Question, Subject
+from returnci.bounds.sharp import check_delta, papers_intervals, shortfall
 from returnci.errors import listing
-from returnci.results import Range, Threshold
+from returnci.results import About, Range, Threshold
+
+
+@dataclass(frozen=True)
+class Chance:
+    bounds: Range
+    about: About
+    assumptions: tuple[str, ...]
+    notes: tuple[str, ...] = ()
 
 
 def thresholds(
-    problem: Problem, question: Question, points: Sequence[float]
+    problem: Subject, question: Question, points: Sequence[float]
 ) -> tuple[tuple[Threshold, ...], list[str]]:
     """Bounds on P(R < x) for each x, and a note on those that are looser than the tolerance."""
     found, loose = [], []
     for x in points:
+        if continuous.applies(problem):
+            chance = continuous.probability(problem, question, -1, x)
+            found.append(Threshold(x, chance.low, chance.high, "model"))
+            continue
         chance, met = problem.distribution(question).probability(-1, x)
-        found.append(Threshold(x, chance.low, chance.high))
+        found.append(Threshold(x, chance.low, chance.high, problem.about))
         loose += [] if met else [x]
     if not loose:
         return tuple(found), []
@@ -25,17 +38,26 @@ def thresholds(
     return tuple(found), [f"{note} {shortfall(problem, question)}"]
 
 
-def miss_probability(problem: Problem, question: Question, limit: float) -> tuple[Range, list[str]]:
+def miss_probability(problem: Subject, question: Question, limit: float) -> Chance:
     """Bounds on the chance of passing a limit on the question's one side.
 
     They are refined until delta lies outside them. If it does not, a note says why.
     """
     check_delta(question.delta)
     sign, delta = -1 if question.side == "lower" else 1, question.delta
-    chance, _ = problem.distribution(question).probability(sign, limit, against=delta)
-    if not chance.low <= delta < chance.high:
-        return chance, []
-    paper = freedman(problem, question)
-    if paper.low >= limit if sign < 0 else paper.high <= limit:
-        return replace(chance, high=delta), []
-    return chance, [f"The bounds lie on both sides of delta. {shortfall(problem, question)}"]
+    if continuous.applies(problem):
+        bounds = continuous.probability(problem, question, sign, limit)
+        chance = Chance(bounds, "model", continuous.ASSUMPTIONS)
+    else:
+        bounds, _ = problem.distribution(question).probability(sign, limit, against=delta)
+        chance = Chance(bounds, problem.about, (*problem.assumptions, ROUNDING))
+    if not bounds.low <= delta < bounds.high:
+        return chance
+    if continuous.applies(problem):
+        intervals = [continuous.continuous(problem, question)]
+        why = "A smaller `tolerance` narrows them."
+    else:
+        intervals, why = papers_intervals(problem, question), shortfall(problem, question)
+    if any(each.low >= limit if sign < 0 else each.high <= limit for each in intervals):
+        return replace(chance, bounds=replace(bounds, high=delta))
+    return replace(chance, notes=(f"The bounds lie on both sides of delta. {why}",))

@@ -35,8 +35,9 @@ def draw(name: str) -> None:
     compose, config = _FIGURES[name]
     target = Path("outputs", name)
     with working(), style.styled(), folder.replacing(target) as into:
-        study = prepare(load(config).config)
-        figure = compose(report_on(study), [] if study.model.system else kernels(study.model.mdp))
+        study = prepare(load(config, ["methods=[azuma, freedman]"]).config)
+        drawn = kernels(study.model.mdp) if study.model.about == "model" else []
+        figure = compose(report_on(study), drawn)
         figure.savefig(into / f"{name}.png", dpi=300)
         figure.savefig(into / f"{name}.pdf")
     typer.echo(f"Wrote {target / name}.png and .pdf")

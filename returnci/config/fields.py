@@ -66,10 +66,11 @@ def labelled(mapping: Any, read: Callable[[Any], Any]) -> dict[Any, Any]:
 
 
 def _start(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, Mapping):
         return labelled(value, lambda chance: settings.real(chance, "a start probability", 0, 1))
     if isinstance(value, list | tuple):
-        raise InputError("start cannot be a list. Give a state, or {state: probability}.")
+        return [settings.real(entry, "each entry of a start vector") for entry in value]
     return _label(value)
 
 

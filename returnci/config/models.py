@@ -16,8 +16,17 @@ from returnci.config.fields import (
     Start,
     checked,
 )
+from returnci.config.gaussian import LinearGaussian
 from returnci.errors import InputError
-from returnci.sources import arrays, gymnasium, peak_control, remote_estimation, skewed_chain, table
+from returnci.sources import (
+    arrays,
+    gymnasium,
+    linear_mdp,
+    peak_control,
+    remote_estimation,
+    skewed_chain,
+    table,
+)
 from returnci.sources.model import Model
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -113,10 +122,9 @@ class RemoteEstimation(Finite):
     cells: Annotated[int, checked(settings.whole, 2, limits.GRID_CELLS)] = 400
 
     def build(self, start: Any) -> Model:
-        system = remote_estimation.Estimation(
-            self.bound, self.transmit_cost, self.noise_std, self.cells
+        return remote_estimation.remote_estimation(
+            self.bound, self.transmit_cost, self.noise_std, self.cells, _or(start, 0)
         )
-        return remote_estimation.remote_estimation(system, _or(start, 0))
 
 
 class SkewedChain(Finite):
@@ -129,4 +137,21 @@ class SkewedChain(Finite):
         return skewed_chain.skewed_chain(self.reward_a, self.reward_b, self.reward_c, start)
 
 
-ModelSpec = Table | Arrays | Gymnasium | PeakControl | RemoteEstimation | SkewedChain
+class LinearMdp(Finite):
+    kind: Literal["linear_mdp"]
+    path: File
+
+    def build(self, start: Any) -> Model:
+        return linear_mdp.from_npz(self.path, _or(start, 0))
+
+
+ModelSpec = (
+    Table
+    | Arrays
+    | Gymnasium
+    | PeakControl
+    | RemoteEstimation
+    | SkewedChain
+    | LinearMdp
+    | LinearGaussian
+)

@@ -7,6 +7,7 @@ from pydantic import model_validator
 
 from returnci import settings
 from returnci.config.fields import Actions, File, Section, checked
+from returnci.config.gaussian import Matrix
 from returnci.errors import InputError
 from returnci.mdp import policy
 from returnci.mdp.model import MDP
@@ -62,4 +63,12 @@ class Array(Section):
         return policies.from_npz(mdp, self.path, self.key), f"policy {self.key}"
 
 
-PolicySpec = Optimal | Uniform | EpsilonGreedy | Table | Array
+class Linear(Section):
+    kind: Literal["linear"]
+    gain: Matrix
+
+    def build(self, mdp: MDP, optimal: Callable[[], Policy]) -> tuple[Policy, str]:
+        raise InputError("a linear policy needs a linear_gaussian model. Choose another.", "policy")
+
+
+PolicySpec = Optimal | Uniform | EpsilonGreedy | Table | Array | Linear

@@ -3,9 +3,10 @@
 from dataclasses import replace
 from typing import Literal
 
-from returnci.bounds.chernoff import ROUNDING
+from returnci.bounds.problem import Subject
 from returnci.bounds.thresholds import miss_probability
 from returnci.config.loading import Loaded
+from returnci.experiments import gaussian
 from returnci.experiments.study import prepare
 from returnci.results import Certificate
 
@@ -17,26 +18,32 @@ _APPROXIMATE = (
 def certify_limit(loaded: Loaded, at_least: float | None, at_most: float | None) -> Certificate:
     """Exactly one limit is given. All of delta goes to its side, whatever the config's `side`."""
     (limit,) = (limit for limit in (at_least, at_most) if limit is not None)
+    config = loaded.config
+    problem: Subject
+    notes: tuple[str, ...]
+    question = replace(config.question, side="upper" if at_least is None else "lower")
     with loaded.origin.locating():
-        study = prepare(loaded.config)
-        problem = study.problem()
-        question = replace(study.question, side="upper" if at_least is None else "lower")
-        chance, notes = miss_probability(problem, question, limit)
+        if config.model.family == "gaussian":
+            (problem, setting, _), notes = gaussian.prepare(config), ()
+        else:
+            study = prepare(config)
+            problem, setting, notes = study.problem(), study.setting, study.notes
+        chance = miss_probability(problem, question, limit)
     verdict: Literal["certified", "refuted", "undecided"] = "undecided"
-    if problem.about == "approximation":
-        notes.insert(0, _APPROXIMATE)
-    elif chance.high <= question.delta:
+    if chance.about == "approximation":
+        notes = (_APPROXIMATE, *notes)
+    elif chance.bounds.high <= question.delta:
         verdict = "certified"
-    elif chance.low > question.delta:
+    elif chance.bounds.low > question.delta:
         verdict = "refuted"
     return Certificate(
         verdict,
-        chance,
+        chance.bounds,
         at_least,
         at_most,
         question.delta,
-        problem.about,
-        (*problem.assumptions, ROUNDING),
-        (*notes, *study.notes),
-        study.setting,
+        chance.about,
+        chance.assumptions,
+        (*chance.notes, *notes),
+        setting,
     )

@@ -1,27 +1,27 @@
 """What only the figures need: the distribution function, and intervals at earlier horizons."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
-from returnci.bounds.methods import METHODS
-from returnci.bounds.problem import Problem, Question
-from returnci.experiments.sampling import last_step_shown
+from returnci.bounds import methods
+from returnci.bounds.problem import Question, Subject
 from returnci.law.distribution import Distribution
-from returnci.law.work import OPERATIONS, STEP_COST
+from returnci.law.work import OPERATIONS
 from returnci.results import Fan, Interval, Outline, Range
 
 _POINTS = 400
 _HORIZONS = 10
 # The share of the work budget for each figure, and a tolerance that is finer than a line.
 _SHARE, _TOLERANCE = 0.25, 0.02
-# About what one step of an interval costs at the least: passes, and operations an outcome.
-_PASSES, _OUTCOME_COST = 6, 40
+
+S = TypeVar("S", bound=Subject)
 
 
-def outline(problem: Problem, question: Question) -> Outline:
+def outline(problem: Subject, question: Question) -> Outline:
     """Over the bulk of the law and the ends that were asked for."""
     distribution = Distribution(problem.law, 0.1, _TOLERANCE / 10, _SHARE * question.budget)
     bulk = problem.distribution(question).quantiles(question.side)
@@ -34,10 +34,16 @@ def outline(problem: Problem, question: Question) -> Outline:
     return Outline(points, np.maximum(least, known[0]), np.minimum(most, known[1]))
 
 
-def fan(problem: Problem, question: Question, intervals: Mapping[str, Interval], best: str) -> Fan:
+def fan(
+    table: Mapping[str, Callable[[S, Question], Interval]],
+    problem: S,
+    question: Question,
+    intervals: Mapping[str, Interval],
+    last: int,
+    step_cost: float,
+) -> Fan:
     """The best method and Theorem 2, at as many horizons as a share of the budget allows."""
-    last, finite = last_step_shown(problem, question), math.isfinite(problem.horizon)
-    step_cost = _PASSES * STEP_COST + _OUTCOME_COST * len(problem.chain.reward)
+    best, finite = methods.best(intervals.values(), question), math.isfinite(problem.horizon)
     steps = _SHARE * question.budget * OPERATIONS / step_cost
     count = int(np.clip(2 * steps / last, 2, _HORIZONS))
     horizons = np.unique(np.ceil(last * (np.arange(1, count + 1) / count) ** 1.5).astype(int))
@@ -45,7 +51,7 @@ def fan(problem: Problem, question: Question, intervals: Mapping[str, Interval],
         horizons = horizons[:-1]
     horizons = np.unique(np.ceil(horizons * min(1.0, steps / max(1, horizons.sum()))).astype(int))
 
-    names = [name for name in intervals if name in ("freedman", best)]
+    names = [name for name in intervals if name in ("freedman", best.method)]
     rough = replace(
         question,
         tolerance=max(question.tolerance, _TOLERANCE),
@@ -58,6 +64,6 @@ def fan(problem: Problem, question: Question, intervals: Mapping[str, Interval],
         earlier = problem if own else problem.at(horizon)
         means.append(earlier.law.mean)
         for name in names:
-            interval = intervals[name] if own else METHODS[name](earlier, rough)
+            interval = intervals[name] if own else table[name](earlier, rough)
             ends[name].append(Range(interval.low, interval.high))
     return Fan([0, *shown], means, ends)

@@ -1,20 +1,26 @@
 """`run` on a finite model: build, solve, bound and simulate."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 import numpy as np
 
-from returnci.bounds import methods
+from returnci.bounds import linear, methods, subgaussian
 from returnci.bounds.martingale import decompose
-from returnci.bounds.problem import Problem
+from returnci.bounds.problem import Problem, Question
 from returnci.bounds.thresholds import thresholds
 from returnci.config.schema import Config
+from returnci.continuous.controlled import Controlled
 from returnci.errors import NotApplicable
 from returnci.experiments import curves, record, sampling
 from returnci.experiments.study import Study, prepare
 from returnci.experiments.tables import tables as tables_of
-from returnci.results import Details, Interval, Report
+from returnci.law.work import STEP_COST
+from returnci.results import Details, Fan, Interval, Report, Statistics
+
+# About what one step of an interval costs at the least: passes, and operations an outcome.
+_PASSES, _OUTCOME_COST = 6, 40
 
 
 def report(config: Config, tables: bool, figures: bool) -> Report:
@@ -23,27 +29,31 @@ def report(config: Config, tables: bool, figures: bool) -> Report:
 
 def report_on(study: Study, *, tables: bool = False, figures: bool = False) -> Report:
     problem, question, start = study.problem(), study.question, study.chain.start
-    intervals, skipped = methods.apply(methods.METHODS, problem, question, study.config.methods)
+    table = methods.for_problem(problem)
+    intervals, skipped = methods.apply(table, problem, question, study.config.methods)
     best = methods.best(intervals.values(), question)
     chances, loose = thresholds(problem, question, study.config.thresholds)
     notes = [note for interval in intervals.values() for note in interval.notes]
     notes += [*loose, *_trivial(intervals, problem), *study.notes]
+    statistics = statistics_of(problem, question, intervals)
     try:
-        returns, paths = sampling.simulate(study, problem)
+        returns, paths = sampling.simulate(study, problem, statistics)
     except NotApplicable as error:
         if error.key != ("horizon",):
             raise
         returns, paths = np.zeros(0), None
         notes.append(f"Not simulated: {error}")
-    values = problem.values
+    values, gridded = problem.values, isinstance(problem.structure, Controlled)
     details = Details(
         study.setting,
         tables_of(study, problem, intervals) if tables else {},
         returns,
-        "the continuous system" if study.model.system else "the model",
+        "the continuous system" if gridded else "the model",
         paths,
         curves.outline(problem, question) if figures and "sharp" in intervals else None,
-        curves.fan(problem, question, intervals, best.method) if figures else None,
+        _fan(problem, question, intervals) if figures else None,
+        problem.lasting(linear.analyse).spread if "linear" in intervals else None,
+        gridded,
     )
     return Report(
         value=None if values is None else float(start @ values.values),
@@ -51,7 +61,7 @@ def report_on(study: Study, *, tables: bool = False, figures: bool = False) -> R
         mean=problem.law.mean,
         std=problem.law.std,
         range=problem.range,
-        statistics=problem.shared(decompose, question).statistics,
+        statistics=statistics,
         intervals=intervals,
         best=best,
         skipped=skipped,
@@ -64,6 +74,29 @@ def report_on(study: Study, *, tables: bool = False, figures: bool = False) -> R
     )
 
 
+def statistics_of(problem: Problem, question: Question, names: Collection[str]) -> Statistics:
+    """Those of Theorems 1 and 2, and those of the other methods that were run."""
+    statistics = problem.shared(decompose, question).statistics
+    if "subgaussian" in names:
+        statistics = replace(statistics, nu=problem.shared(subgaussian.scale, question).nu)
+    if "linear" in names:
+        found = problem.lasting(linear.analyse)
+        keys = ("K_phi", "sigma_phi", "K_mmd", "sigma_mmd")
+        largest = (
+            None if each is None else float(each.max()) for each in vars(found.spread).values()
+        )
+        statistics = replace(
+            statistics, weight_norm=found.weight_norm, **dict(zip(keys, largest, strict=True))
+        )
+    return statistics
+
+
+def _fan(problem: Problem, question: Question, intervals: Mapping[str, Interval]) -> Fan:
+    last = sampling.last_step_shown(problem, question)
+    cost = _PASSES * STEP_COST + _OUTCOME_COST * len(problem.chain.reward)
+    return curves.fan(methods.for_problem(problem), problem, question, intervals, last, cost)
+
+
 def _trivial(intervals: Mapping[str, Interval], problem: Problem) -> list[str]:
     possible = problem.range
     if math.isclose(possible.low, possible.high, rel_tol=1e-11):
@@ -71,7 +104,9 @@ def _trivial(intervals: Mapping[str, Interval], problem: Problem) -> list[str]:
     names = [
         name
         for name, interval in intervals.items()
-        if interval.low <= possible.low and interval.high >= possible.high
+        if interval.about == problem.about
+        and interval.low <= possible.low
+        and interval.high >= possible.high
     ]
     if not names:
         return []

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from returnci.bounds import azuma, freedman, radii
-from returnci.bounds.martingale import Martingale, decompose, radius_at
+from returnci.bounds import azuma, freedman, radii, subgaussian
+from returnci.bounds.martingale import decompose, radius_at
 from returnci.bounds.problem import Problem, Question
 from returnci.errors import InputError, NotApplicable
 from returnci.mdp import solving
@@ -35,25 +35,15 @@ def from_statistics(
     notes = ["The radii hold if the statistics that you gave hold in every reachable state."]
     if any(math.isinf(row.h) for row in rows):
         notes.append("At gamma = 1 and an infinite horizon h is infinite, and no radius follows.")
-    statistics = replace(given, h=rows[0].h if len(rows) == 1 else None)
-    return RadiusTable(
-        gamma, question.delta, question.side, "model", statistics, rows, tuple(notes)
-    )
+    return _table(gamma, question, "model", given, rows, notes)
 
 
 def _row(given: Statistics, gamma: float, alpha: float, horizon: float) -> RadiusRow:
-    root, bound, std = radii.root_h(gamma, horizon), given.K, given.sigma
-    if math.isinf(root):
-        return RadiusRow(horizon, math.inf, None, None, None, None)
-    both = bound is not None and std is not None
-    return RadiusRow(
-        horizon,
-        radii.h(gamma, horizon),
-        azuma=None if bound is None else radii.azuma_radius(bound * root, alpha),
-        freedman=radii.freedman_radius(bound or 0, (std or 0) * root, alpha) if both else None,
-        subgaussian=None if given.nu is None else radii.azuma_radius(given.nu * root, alpha),
-        remainder=None if given.v_max is None else gamma**horizon * given.v_max,
-    )
+    root = radii.root_h(gamma, horizon)
+    found = radii.of_statistics(given, root, alpha) if root < math.inf else {}
+    remainder = None if given.v_max is None or not found else gamma**horizon * given.v_max
+    named = {name: found.get(name) for name in ("azuma", "freedman", "subgaussian")}
+    return RadiusRow(horizon, radii.h(gamma, horizon), **named, remainder=remainder)
 
 
 def from_chain(
@@ -65,40 +55,47 @@ def from_chain(
     notes: Sequence[str],
 ) -> RadiusTable:
     """The radii of a policy on a model, by the route that `run` takes."""
-    rows, notes = [], list(notes)
-    martingale: Martingale | None = None
+    rows: list[RadiusRow] = []
+    notes, first = list(notes), Problem(chain, gamma, horizons[0])
     for horizon in horizons:
         try:
-            martingale = decompose(Problem(chain, gamma, horizon), question)
+            problem = first.at(horizon)
+            martingale = problem.shared(decompose, question)
         except NotApplicable as error:
-            if martingale is None:
+            if not rows:
                 raise
             rows.append(RadiusRow(horizon, math.inf, None, None, None, None))
             notes.append(f"No radius at an infinite horizon: {error}")
             continue
-        v_max = martingale.statistics.v_max
+        scale, v_max = subgaussian.scale(problem, question), martingale.statistics.v_max
+        statistics = replace(martingale.statistics, nu=scale.nu)
         rows.append(
             RadiusRow(
                 horizon,
                 radii.h(gamma, horizon),
                 azuma=radius_at(martingale, question, azuma.radius),
                 freedman=radius_at(martingale, question, freedman.radius),
-                subgaussian=None,
+                subgaussian=radius_at(martingale, question, scale.radius),
                 remainder=v_max and (0.0 if math.isinf(horizon) else gamma**horizon * v_max),
             )
         )
         notes += martingale.assumptions
-    statistics = martingale.statistics if martingale else Statistics()
-    statistics = replace(statistics, h=rows[0].h if len(rows) == 1 else None)
-    return RadiusTable(
-        gamma,
-        question.delta,
-        question.side,
-        about,
-        statistics,
-        tuple(rows),
-        (*dict.fromkeys(notes),),
+    return _table(gamma, question, about, statistics, rows, notes)
+
+
+def _table(
+    gamma: float,
+    question: Question,
+    about: About,
+    statistics: Statistics,
+    rows: Sequence[RadiusRow],
+    notes: Sequence[str],
+) -> RadiusTable:
+    statistics, once = (
+        replace(statistics, h=rows[0].h if len(rows) == 1 else None),
+        dict.fromkeys(notes),
     )
+    return RadiusTable(gamma, question.delta, question.side, about, statistics, (*rows,), (*once,))
 
 
 def from_example(gamma: float, question: Question, horizons: Sequence[float]) -> RadiusTable:
@@ -113,9 +110,21 @@ def from_example(gamma: float, question: Question, horizons: Sequence[float]) ->
 
 
 def from_config(loaded: "Loaded", horizons: Sequence[float]) -> RadiusTable:
-    from returnci.experiments.study import prepare  # Brings pydantic, which the others avoid.
+    # These bring pydantic, which the other routes avoid.
+    from returnci.experiments import gaussian
+    from returnci.experiments.study import prepare
 
     with loaded.origin.locating():
+        if (config := loaded.config).model.family == "gaussian":
+            statistics, gamma = gaussian.prepare(config)[0].statistics, config.gamma
+            if statistics.nu is None:
+                raise NotApplicable(
+                    "no radius applies: Theorem 3 needs a linear reward and a value function. "
+                    "Use `returnci run`.",
+                    "model",
+                )
+            rows = [_row(statistics, gamma, config.question.alpha, each) for each in horizons]
+            return _table(gamma, config.question, "model", statistics, rows, ())
         study = prepare(loaded.config)
         model, gamma = study.model, study.config.gamma
         notes = (*(() if model.about == "model" else model.assumptions), *study.notes)

@@ -11,47 +11,47 @@ from returnci.bounds.problem import Problem, Question
 from returnci.experiments.study import Study
 from returnci.mdp import simulation
 from returnci.mdp.segments import Floats, Ints
-from returnci.results import Interval, Paths, Simulation
+from returnci.results import Interval, Paths, Simulation, Statistics
 
 _SNAPSHOTS = 200
 # With no horizon, a figure ends where the discount has fallen to this.
-_FADED = 0.01
+FADED = 0.01
 
 
 def last_step_shown(problem: Problem, question: Question) -> int:
     steps = problem.shared(decompose, question).steps
-    return math.ceil(steps if steps < math.inf else math.log(_FADED) / math.log(problem.gamma))
+    return math.ceil(steps if steps < math.inf else math.log(FADED) / math.log(problem.gamma))
 
 
-def simulate(study: Study, problem: Problem) -> tuple[Floats, Paths | None]:
+def snapshots(last: int) -> Ints:
+    return np.unique(np.linspace(0, last, _SNAPSHOTS + 1).astype(np.int64))
+
+
+def simulate(study: Study, problem: Problem, statistics: Statistics) -> tuple[Floats, Paths | None]:
     """The returns, and the first runs' paths where the theorems have a centre to draw."""
-    asked, system = study.config.simulation, study.model.system
+    asked, gamma = study.config.simulation, problem.gamma
     if asked.trajectories == 0:
         return np.zeros(0), None
-    process = system(study.policy) if system else simulation.ChainProcess(study.chain)
-    martingale, gamma = problem.shared(decompose, study.question), problem.gamma
-    last = last_step_shown(problem, study.question)
-    times = np.unique(np.linspace(0, last, _SNAPSHOTS + 1).astype(np.int64))
+    times = snapshots(last_step_shown(problem, study.question))
     rng = np.random.default_rng(asked.seed)
     returns, trace = simulation.sample(
-        process, gamma, problem.horizon, asked.trajectories, rng, times.tolist()
+        problem.process(), gamma, problem.horizon, asked.trajectories, rng, times.tolist()
     )
     if problem.values is None:
         return returns, None
     values = np.full(len(study.model.mdp.states) + 1, np.nan)
     values[study.chain.origin] = problem.values.values
-    along = values[trace.states]
-    deviations = trace.returns - (along[0] - gamma ** times[:, None] * along)
-    bands = _bands(gamma, times, martingale.bound, martingale.statistics.sigma or 0.0, study)
-    return returns, Paths(times, deviations, bands)
+    along = values[trace.states.astype(np.intp)]
+    return returns, paths(times, trace.returns, along, gamma, statistics, study.question.alpha)
 
 
-def _bands(gamma: float, times: Ints, bound: float, std: float, study: Study) -> dict[str, Floats]:
-    alpha, roots = study.question.alpha, [radii.root_h(gamma, t) for t in times.tolist()]
-    return {
-        "azuma": np.array([radii.azuma_radius(bound * root, alpha) for root in roots]),
-        "freedman": np.array([radii.freedman_radius(bound, std * root, alpha) for root in roots]),
-    }
+def paths(
+    times: Ints, returns: Floats, values: Floats, gamma: float, known: Statistics, alpha: float
+) -> Paths:
+    """Runs around the paper's centre, with a band for each theorem whose statistics are known."""
+    rows = [radii.of_statistics(known, radii.root_h(gamma, t), alpha) for t in times.tolist()]
+    bands = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    return Paths(times, returns - (values[0] - gamma ** times[:, None] * values), bands)
 
 
 def coverage(returns: Floats, intervals: Mapping[str, Interval]) -> Simulation:

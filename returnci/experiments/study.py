@@ -9,7 +9,7 @@ import numpy as np
 from returnci.bounds.problem import Problem, Question
 from returnci.config.fields import Finite
 from returnci.config.schema import Config
-from returnci.errors import NotApplicable, listing, quote
+from returnci.errors import InputError, NotApplicable, listing, quote
 from returnci.mdp import policy as policies
 from returnci.mdp import solving
 from returnci.mdp.chain import Chain, induce
@@ -38,9 +38,7 @@ class Study:
         return self.config.question
 
     def problem(self) -> Problem:
-        model = self.model
-        horizon = self.setting.horizon
-        return Problem(self.chain, self.config.gamma, horizon, model.about, model.assumptions)
+        return self.model.problem(self.policy, self.chain, self.config.gamma, self.setting.horizon)
 
 
 def prepare(config: Config) -> Study:
@@ -50,6 +48,8 @@ def prepare(config: Config) -> Study:
             "Use `returnci run`.",
             *("model", "kind"),
         )
+    if isinstance(config.start, list):
+        raise InputError("start cannot be a list. Give a state, or {state: probability}.", "start")
     model = config.model.build(config.start)
     mdp = model.mdp
     choosing = len(mdp.row_action) > len(mdp.states)
@@ -93,7 +93,7 @@ def _describe_start(config: Config, model: Model) -> str:
     starts = np.flatnonzero(model.mdp.start)
     if len(starts) > 1:
         return f"{len(starts):,} start states"
-    if model.system is not None:
+    if config.model.kind == "remote_estimation" and not isinstance(config.start, Mapping):
         return f"start {config.start or 0}"
     return f"start {quote(model.mdp.states[starts[0]])}"
 

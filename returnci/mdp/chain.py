@@ -91,6 +91,10 @@ def induce(mdp: MDP, policy: Policy) -> Chain:
     return _merged(chain) if len(rows) > np.count_nonzero(count) else chain
 
 
+def restricted_to_reachable(chain: Chain) -> Chain:
+    return _restricted(chain, graph.reachable_from(chain.matrix, chain.start > 0))
+
+
 def _restricted(chain: Chain, kept: Mask) -> Chain:
     states = np.flatnonzero(kept)
     entries, first = segments.select(states, chain.first)

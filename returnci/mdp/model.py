@@ -114,7 +114,7 @@ def build(table: Outcomes, terminal: Iterable[Any], start: Any) -> MDP:
     cleaned, is_terminal, notes = outcomes.clean(table, terminal)
     if start is None:
         start = table.states[table.state[0]]
-    distribution, start_notes = _start_distribution(start, table.states)
+    distribution, start_notes = start_distribution(start, table.states)
     if not distribution[~is_terminal].any():
         start_notes += ("The start is terminal or has no rows, so the return is 0. Check `start`.",)
     first_outcome = cleaned.first_outcomes()
@@ -134,7 +134,7 @@ def build(table: Outcomes, terminal: Iterable[Any], start: Any) -> MDP:
     )
 
 
-def _start_distribution(start: Any, states: Sequence[Label]) -> tuple[Floats, tuple[str, ...]]:
+def start_distribution(start: Any, states: Sequence[Label]) -> tuple[Floats, tuple[str, ...]]:
     if isinstance(start, np.ndarray) and start.ndim == 0:
         start = start.item()
     if isinstance(start, list | np.ndarray):

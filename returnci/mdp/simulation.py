@@ -41,8 +41,8 @@ class Process(Protocol):
     def finished(self, state: State) -> Mask:
         """Which runs can earn nothing more."""
 
-    def locate(self, state: State) -> Ints:
-        """The positions of these states in the model."""
+    def locate(self, state: State) -> NDArray[Any]:
+        """A number for each state to keep in a trace, such as its position in the model."""
 
 
 class ChainProcess:
@@ -85,7 +85,7 @@ class Trace:
     """The return so far and the state of the first runs, shaped (times, runs)."""
 
     returns: Floats
-    states: Ints
+    states: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +112,7 @@ def sample(
     rng = np.random.Generator(np.random.SFC64(rng.integers(2**63, size=4)))
     returns = np.zeros(trajectories)
     shape = (len(times), min(trajectories, _TRACED))
-    trace = Trace(np.zeros(shape), np.zeros(shape, dtype=np.intp))
+    trace = Trace(np.zeros(shape), np.zeros(shape))
     for begin in range(0, trajectories, _CHUNK):
         chunk = returns[begin : begin + _CHUNK]
         _run(process, gamma, steps, chunk, rng, () if begin else times, trace)
@@ -151,7 +151,7 @@ def _run(
     returns[alive] = total
 
 
-def _record(trace: Trace, rows: int | slice, runs: Ints, total: Floats, states: Ints) -> None:
+def _record(trace: Trace, rows: int | slice, runs: Ints, total: Floats, states: State) -> None:
     kept = int(np.searchsorted(runs, trace.returns.shape[1]))
     trace.returns[rows, runs[:kept]] = total[:kept]
     trace.states[rows, runs[:kept]] = states[:kept]

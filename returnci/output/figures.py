@@ -7,11 +7,11 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from returnci.output import horizons, returns, style, text
+from returnci.output import features, horizons, returns, style, text
 from returnci.results import Report
 
 # Fixed margins: a layout engine would draw every figure twice.
-_LEFT, _WIDTH = 0.14, 0.83
+_LEFT, _WIDTH = 0.175, 0.795
 _PLOT = (_LEFT, 0.25, _WIDTH, 0.62)
 
 
@@ -26,8 +26,8 @@ def _figures(report: Report) -> Iterator[tuple[str, Figure]]:
     details = report._details
     figure = _page(report)
     if len(details.returns):
-        bars = figure.add_axes((_LEFT, 0.11, _WIDTH, 0.38))
-        histogram = figure.add_axes((_LEFT, 0.53, _WIDTH, 0.29), sharex=bars)
+        bars = figure.add_axes((_LEFT, 0.11, _WIDTH, 0.45))
+        histogram = figure.add_axes((_LEFT, 0.6, _WIDTH, 0.22), sharex=bars)
         returns.draw_histogram(histogram, report)
         histogram.set_xlabel("")
         histogram.tick_params(labelbottom=False)
@@ -48,13 +48,17 @@ def _figures(report: Report) -> Iterator[tuple[str, Figure]]:
         figure = _page(report)
         horizons.draw_paths(figure.add_axes(_PLOT), report, details.paths)
         yield "trajectories", figure
+    if details.features is not None:
+        figure = _page(report)
+        features.draw_spread(figure.add_axes(_PLOT), details.features)
+        yield "features", figure
 
 
 def _page(report: Report) -> Figure:
     setting = report._details.setting
     figure = Figure(figsize=(7, 4.4))
     title = textwrap.shorten(text.printable(f"{setting.name}: {setting.model}"), 80)
-    about = "; bounds are for the approximate model" if report.best.about != "model" else ""
+    about = "; bounds are for the approximate model" if report.best.about == "approximation" else ""
     terms = f"gamma {setting.gamma:.15g}, {text.span(setting.horizon)}, delta {setting.delta:g}"
     figure.text(_LEFT, 0.95, title, size=11, parse_math=False)
     figure.text(_LEFT, 0.905, terms + about, color=style.GREY)

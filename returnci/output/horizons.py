@@ -13,13 +13,19 @@ def draw_fan(axes: Axes, report: Report, fan: Fan) -> None:
     for name, ends in fan.ends.items():
         low, high = np.array([[end.low, end.high] for end in ends]).T
         edges = {"lower": [low], "upper": [high]}.get(setting.side, [low, high])
-        colour, label = style.COLOURS[name], style.NAMES.get(name, name)
+        colour, label = style.COLOURS[name], text.method(report.intervals[name], report.best)
         for edge in edges:
             axes.plot(fan.horizons, edge, ".-", color=colour, linewidth=1, label=label)
             label = ""
         if name == report.best.method and len(edges) == 2:
             axes.fill_between(fan.horizons, low, high, color=style.PALE, alpha=0.6, linewidth=0)
-    axes.plot(fan.horizons, fan.means, color=style.BLUE, linestyle="dashdot", label="exact mean")
+    axes.plot(
+        fan.horizons,
+        fan.means,
+        color=style.GREY,
+        linestyle="dashdot",
+        label=style.mean_label(report),
+    )
     level = text.confidence(setting.delta)
     axes.set(
         xlabel=f"horizon $T$ ({level} at each marked $T$, not at all of them at once)",

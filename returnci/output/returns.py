@@ -64,8 +64,8 @@ def draw_intervals(axes: Axes, report: Report) -> None:
         middle = np.clip(sum(span) / 2, 0.8 * left + 0.2 * right, 0.2 * left + 0.8 * right)
         axes.text(middle, row - 0.16, label or f"[{low}, {high}]", ha="center", size=8)
     axes.plot(report.mean, len(intervals), "D", color=style.BLUE, markersize=5)
-    names = [f"{e.method} (best)" if e.method == best.method else e.method for e in intervals]
-    axes.set_yticks(range(len(intervals) + 1), [*names, "exact mean"])
+    names = [text.method(each, best) for each in intervals]
+    axes.set_yticks(range(len(intervals) + 1), [*names, style.mean_label(report)])
     axes.set(xlabel="return", xlim=(left, right), ylim=(len(intervals) + 0.5, -0.7))
     axes.spines["left"].set_visible(False)
     axes.tick_params(left=False)
@@ -76,7 +76,7 @@ def draw_distribution(axes: Axes, report: Report, outline: Outline) -> None:
     points, details = outline.points, report._details
     x = np.repeat(points, 2)[1:-1]
     low, high = np.repeat(outline.low[:-1], 2), np.repeat(outline.high[1:], 2)
-    label = "guaranteed upper and lower envelopes"
+    label = f"guaranteed envelopes{' for the grid' if details.gridded else ''}"
     axes.fill_between(x, low, high, facecolor=style.PALE, edgecolor=style.BLUE, lw=0.8, label=label)
     if count := len(details.returns):
         grid = np.linspace(points[0], points[-1], _STEPS)

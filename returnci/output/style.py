@@ -6,6 +6,8 @@ from contextlib import contextmanager
 import matplotlib
 from matplotlib.axes import Axes
 
+from returnci.results import Report
+
 BLUE, RED, GREEN, ORANGE, PURPLE, GREY = (
     "#0072B2",
     "#D55E00",
@@ -14,11 +16,25 @@ BLUE, RED, GREEN, ORANGE, PURPLE, GREY = (
     "#CC79A7",
     "#666666",
 )
+SKY = "#56B4E9"
 PALE = "#A9CCE3"
 DPI = 150
 
-COLOURS = {"azuma": GREEN, "freedman": RED, "chernoff": PURPLE, "sharp": "black"}
-NAMES = {"azuma": "azuma (Theorem 1)", "freedman": "freedman (Theorem 2)"}
+COLOURS = {
+    "azuma": GREEN,
+    "freedman": RED,
+    "subgaussian": ORANGE,
+    "linear": SKY,
+    "chernoff": PURPLE,
+    "sharp": "black",
+    "continuous": BLUE,
+}
+NAMES = {
+    "azuma": "azuma (Theorem 1)",
+    "freedman": "freedman (Theorem 2)",
+    "subgaussian": "subgaussian (Theorem 3)",
+    "linear": "linear (Theorem 4)",
+}
 
 
 @contextmanager
@@ -44,3 +60,7 @@ def styled() -> Iterator[None]:
 
 def legend_below(axes: Axes, columns: int = 2) -> None:
     axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=columns)
+
+
+def mean_label(report: Report) -> str:
+    return "mean (grid)" if report._details.gridded else "exact mean"

@@ -47,7 +47,7 @@ class Page:
     def facts(self, facts: Mapping[str, str]) -> None:
         for name, fact in facts.items():
             if fact:
-                self.prose(fact, label=f"{name}:".ljust(12))
+                self.prose(fact, label=f"{name}:".ljust(13))
 
     def notes(self, notes: Iterable[str]) -> None:
         for note in notes:
@@ -56,6 +56,7 @@ class Page:
 
 def _statistics(statistics: Statistics) -> str:
     names = {"K": "K", "sigma": "sigma", "nu": "nu", "v_max": "V_max", "h": "h"}
+    names |= {"weight_norm": "|w|", "K_phi": "K_phi", "sigma_phi": "sigma_phi"}
     known = {name: getattr(statistics, key) for key, name in names.items()}
     return ", ".join(f"{name} {text.number(v)}" for name, v in known.items() if v is not None)
 
@@ -74,20 +75,19 @@ def _methods(report: Report) -> list[Sequence[str]]:
         multiple = f"{width / narrowest:,.2f}" if comparable else "-"
         return *text.ends(ends), text.up(width), multiple
 
-    rows: list[Sequence[str]] = [
-        ("method", "low", "high", "width", f"x {best.method}", "radius", "coverage")
-    ]
+    rows: list[Sequence[str]] = [("method", "low", "high", "width", "x best", "radius", "coverage")]
     for name, interval in report.intervals.items():
         covered = report.simulation.coverage.get(name)
         rows.append(
             (
-                f"{name} (best)" if name == best.method else name,
+                text.method(interval, best),
                 *cells(interval),
                 text.up(interval.radius),
                 "-" if covered is None else text.share(covered),
             )
         )
-    return [*rows, ("possible range", *cells(report.range), "-", "-")]
+    grid = " (grid)" if report._details.gridded else ""
+    return [*rows, (f"possible range{grid}", *cells(report.range), "-", "-")]
 
 
 def _states(columns: Mapping[str, Sequence[Any]]) -> list[Sequence[str]]:
@@ -119,10 +119,12 @@ def show_report(report: Report, folder: Path) -> None:
         page.table(_states(states))
         page.line()
     value = "none" if report.value is None else text.number(report.value, report.std)
+    moments = f"mean {text.number(report.mean, report.std)}, std {text.number(report.std)}"
     facts = {
         "Model": _model(details.setting),
-        "Return": f"mean {text.number(report.mean, report.std)}, std {text.number(report.std)}; "
-        f"infinite-horizon value {value}",
+        "On the grid"
+        if details.gridded
+        else "Return": f"{moments}; infinite-horizon value {value}",
         "Exact": text.exact_ends(best),
         "Statistics": _statistics(report.statistics),
         "Assumes": best.assumptions[0],

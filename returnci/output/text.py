@@ -105,6 +105,13 @@ def _subject(setting: Setting, about: About) -> str:
     return f"the return of one run{model} {span(setting.horizon)}"
 
 
+def method(interval: Interval, best: Interval) -> str:
+    """Its name, marked if it is the best, or is only about a grid where the best is not."""
+    if interval.method == best.method:
+        return f"{interval.method} (best)"
+    return interval.method + (" (grid)" if interval.about == "approximation" != best.about else "")
+
+
 def exact_ends(interval: Interval) -> str:
     """Where the inner ends put the exact quantiles."""
     width, places = interval.high - interval.low, []

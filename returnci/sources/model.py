@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
-from returnci.bounds.problem import AS_GIVEN
+from returnci.bounds.problem import AS_GIVEN, Problem, Structure
+from returnci.continuous.controlled import controlled
+from returnci.continuous.system import ContinuousSystem
+from returnci.mdp.chain import Chain
 from returnci.mdp.model import MDP
 from returnci.mdp.policy import Policy
-from returnci.mdp.simulation import Process
 from returnci.results import About
 
 
@@ -18,5 +21,17 @@ class Model:
     assumptions: tuple[str, ...] = (AS_GIVEN,)
     # Caveats that belong in every summary of this model.
     notes: tuple[str, ...] = ()
-    # The real system to simulate under a policy, where the finite model stands in for one.
-    system: Callable[[Policy], Process] | None = None
+    # What more is known under a policy: its features, or the system that a grid stands for.
+    structure: Callable[[Policy], Structure] | None = None
+
+    def problem(self, policy: Policy, chain: Chain, gamma: float, horizon: float) -> Problem:
+        structure = self.structure(policy) if self.structure else None
+        return Problem(chain, gamma, horizon, self.about, self.assumptions, structure)
+
+
+def on_grid(system: ContinuousSystem, title: str) -> Model:
+    grid = (
+        f"The interval holds for the chain on {len(system.mdp.states):,} cells. The error of that "
+        "grid is not paid for, so it is no guarantee for the continuous system."
+    )
+    return Model(system.mdp, title, "approximation", (grid,), structure=partial(controlled, system))

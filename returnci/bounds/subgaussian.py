@@ -1,0 +1,67 @@
+"""Theorem 3 on a finite chain: Azuma's radius, with the sub-Gaussian scale nu for K."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from returnci.bounds import radii
+from returnci.bounds.martingale import Martingale, decompose, martingale_interval
+from returnci.bounds.problem import Problem, Question
+from returnci.law.proxy import subgaussian_scale
+from returnci.law.work import OPERATIONS, Work
+from returnci.mdp.moments import innovations
+from returnci.results import Interval
+
+_SHARE = 0.3
+_DRIFT = 4e-4
+
+
+@dataclass(frozen=True)
+class Scale:
+    nu: float
+    total: float  # nu sqrt(h_T)
+    tight: bool
+
+    def radius(self, martingale: Martingale, alpha: float) -> float:
+        return radii.azuma_radius(self.total, alpha)
+
+
+def scale(problem: Problem, question: Question) -> Scale:
+    if problem.values is None:
+        return _time_varying(problem, Work(_SHARE * question.budget * OPERATIONS))
+    nu, tight = problem.lasting(_stationary, question.budget)
+    steps = problem.shared(decompose, question).steps
+    return Scale(nu, nu * radii.root_h(problem.gamma, steps), tight)
+
+
+def _stationary(problem: Problem, budget: float) -> tuple[float, bool]:
+    assert problem.values is not None
+    work = Work(_SHARE * budget * OPERATIONS)
+    _, surprise = innovations(problem.chain, problem.gamma, problem.values.values)
+    return subgaussian_scale(problem.chain, surprise, work) / problem.gamma, work.left >= 0
+
+
+def _time_varying(problem: Problem, work: Work) -> Scale:
+    """The scale is a norm, so a step that differs little from an earlier one needs no search."""
+    chain, scales = problem.chain, np.zeros(int(problem.horizon))
+    values, known, nu = np.zeros(chain.size), np.zeros(len(chain.reward)), 0.0
+    for t in range(len(scales)):
+        gain, surprise = innovations(chain, 1.0, values)
+        values = values + gain
+        change = float(np.abs(surprise - known).max())
+        if change > _DRIFT * nu and (work.left > 0 or t & (t - 1) == 0):
+            known, nu, change = surprise, subgaussian_scale(chain, surprise, work), 0.0
+        scales[t] = nu + change
+    return Scale(float(scales.max()), math.hypot(*scales), work.left >= 0)
+
+
+def subgaussian(problem: Problem, question: Question) -> Interval:
+    found = problem.shared(scale, question)
+    basis = (
+        "Theorem 3: every innovation is sub-Gaussian with scale nu, "
+        "which is bounded from above over the reachable states."
+    )
+    interval = martingale_interval(problem, question, "subgaussian", basis, found.radius)
+    loose = "nu holds, but may be more than 0.1% above the best. Raise `budget` to tighten it."
+    return interval if found.tight else replace(interval, notes=(loose,))

@@ -1,0 +1,1 @@
+"""Systems with a continuous state, and models with linear structure."""

@@ -1,0 +1,169 @@
+"""The return of a linear-Gaussian closed loop as a `Law`."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from returnci.continuous.gaussian import ClosedLoop, Forms
+from returnci.continuous.riccati import QuadraticTransform, step_cost
+from returnci.law.atoms import Atoms
+from returnci.law.transform import Accuracy, Complexes, StandIn
+from returnci.law.work import STEP_COST, OverBudget, Work
+from returnci.mdp.evaluation import discounted_steps
+from returnci.mdp.segments import EPS, Floats
+from returnci.results import Range
+
+_CHECK_EVERY = 8
+
+
+@dataclass(frozen=True)
+class Normal:
+    """The transform of a centred normal variable. With a tilt, it is also its own `Tilted`."""
+
+    std: float
+    tilt: float = 0.0
+
+    def cost(self, tilts: int) -> float:
+        return STEP_COST + tilts
+
+    def cumulants(self, tilts: Floats, work: Work) -> tuple[Floats, Floats]:
+        values = np.minimum(tilts * self.std, 1e150) ** 2 / 2
+        return values, np.where(values < 1e12, 8 * EPS * values, np.inf)
+
+    def tilted(self, tilt: float, work: Work) -> "Normal":
+        return Normal(self.std, tilt)
+
+    @property
+    def cumulant(self) -> float:
+        return (self.tilt * self.std) ** 2 / 2
+
+    def characteristic(
+        self, spacing: float, orders: range, negligible: float, work: Work
+    ) -> tuple[Complexes, Floats]:
+        w = self.std * spacing * np.array(orders)
+        values = np.exp(w * (1j * self.tilt * self.std - w / 2))
+        return values, np.full(len(w), 32 * EPS * (1 + self.cumulant))
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianLaw:
+    loop: ClosedLoop
+    gamma: float
+    horizon: float
+    forms: Forms
+    unit = None
+
+    @cached_property
+    def mean(self) -> float:
+        return float(self.loop.start @ self.forms.mean @ self.loop.start)
+
+    @cached_property
+    def std(self) -> float:
+        return math.sqrt(max(0.0, float(self.loop.start @ self.forms.variance @ self.loop.start)))
+
+    @cached_property
+    def rounding(self) -> float:
+        """The relative error of the moments."""
+        steps = self.horizon if self.horizon < math.inf else 8 / (1 - self.loop.decay(self.gamma))
+        return 16 * EPS * (steps + 4) * (len(self.loop.start) + 1)
+
+    @cached_property
+    def padding(self) -> float:
+        start = np.abs(self.loop.start)
+        return self.rounding * float(start @ np.abs(self.forms.mean) @ start + 40 * self.std)
+
+    @cached_property
+    def range(self) -> Range:
+        """Each reward after the first is taken at its extreme over all states."""
+        if not self.forms.variance.any():
+            return Range(self.mean - self.padding, self.mean + self.padding)
+        loop, later = self.loop, self.gamma * discounted_steps(self.gamma, self.horizon - 1)
+        first = float(loop.start @ loop.reward @ loop.start)
+        rounding = self.rounding * float(
+            np.abs(loop.start) @ np.abs(loop.reward) @ np.abs(loop.start)
+        )
+        low, high = (
+            sign * first + rounding + later * _greatest(sign * loop.reward) for sign in (-1, 1)
+        )
+        return Range(0.0 - low, high)
+
+    def atoms(self, negligible: float, work: Work) -> Atoms | None:
+        if self.forms.variance.any():
+            return None
+        return Atoms(np.array([self.range.low]), np.array([self.range.high]), np.ones(1), 0.0)
+
+    def chance_of_extreme(self, sign: int) -> float:
+        return 0.0
+
+    def stand_in(self, sign: int, accuracy: Accuracy, work: Work) -> StandIn:
+        loop = self.loop
+        if loop.linear:
+            return StandIn(Normal(self.std), _around(sign * self.mean, self.padding), math.inf)
+        steps, rest, slack, unfinished = self._length(accuracy, work)
+        path = np.tile(loop.start, (steps, 1))
+        with np.errstate(over="ignore", invalid="ignore"):
+            for t in range(1, steps):
+                path[t] = loop.move @ path[t - 1]
+            discounts = self.gamma ** np.arange(steps, dtype=float)
+            centre = float(discounts @ np.einsum("ij,ij->i", path @ loop.reward, path))
+            size = float(discounts @ np.einsum("ij,ij->i", abs(path) @ abs(loop.reward), abs(path)))
+        if not math.isfinite(size):
+            raise _too_long(steps)
+        shift = _around(sign * (centre + rest), slack + self.padding + self.rounding * size)
+        transform = QuadraticTransform(
+            loop, sign * discounts, path, self.std + abs(self.mean - centre)
+        )
+        top = self.range.high if sign > 0 else -self.range.low
+        return StandIn(transform, shift, math.inf if unfinished else top - shift.low, unfinished)
+
+    def _length(self, accuracy: Accuracy, work: Work) -> tuple[int, float, float, float]:
+        """The steps to follow; the mean of the rest, a distance from it, and the chance of more.
+
+        The rest is of degree 2 in normals, so its p-norm is at most p - 1 times its standard
+        deviation, and Markov's inequality puts it beyond e times that with a chance of e^-p.
+        """
+        if self.horizon < math.inf:
+            return int(self.horizon), 0.0, 0.0, 0.0
+        loop, gamma, value, variance = self.loop, self.gamma, self.forms.mean, self.forms.variance
+        order, rank = max(2.0, -math.log(accuracy.mass)), loop.noise.shape[1]
+        most = int(work.left / step_cost(rank, rank + len(loop.start), 17))
+        # The state's mean and covariance carry the discount, so that they cannot overflow.
+        move, noise = math.sqrt(gamma) * loop.move, loop.noise @ loop.noise.T
+        mean, covariance = loop.start, np.zeros_like(noise)
+        for steps in range(1, most + 1):
+            mean, covariance = move @ mean, move @ covariance @ move.T + gamma**steps * noise
+            if steps % _CHECK_EVERY == 0:
+                slope, mixed = value @ mean, value @ covariance
+                spread = 4 * slope @ covariance @ slope + 2 * (mixed * mixed.T).sum()
+                spread += gamma**steps * (mean @ variance @ mean + (variance * covariance).sum())
+                slack = 1.01 * math.e * (order - 1) * math.sqrt(abs(spread))
+                if 2 * slack <= accuracy.shift:
+                    rest = float(mean @ slope + np.trace(mixed))
+                    return steps, rest, slack + self.rounding * abs(rest), math.exp(-order)
+        raise _too_long(max(most, 0))
+
+
+def _around(centre: float, slack: float) -> Range:
+    return Range(centre - slack, centre + slack)
+
+
+def _too_long(steps: int) -> OverBudget:
+    return OverBudget(
+        f"a run has to be followed for more than {steps:,} steps, which is past the work budget. "
+        "Raise `budget`, or set a finite horizon."
+    )
+
+
+def _greatest(form: Floats) -> float:
+    """A bound on x' form x over all x = (s, 1); inf where rounding leaves it in doubt."""
+    used = form[:-1].any(axis=1)
+    square, slope, constant = form[:-1, :-1][np.ix_(used, used)], form[-1, :-1][used], form[-1, -1]
+    if not used.any():
+        return float(constant)
+    values = np.linalg.eigvalsh(square)
+    if not values[-1] < -1e-6 * np.abs(values).max():
+        return math.inf
+    gain = -float(slope @ np.linalg.solve(square, slope))
+    return float(constant + gain + 1e-8 * (abs(constant) + gain))
