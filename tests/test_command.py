@@ -33,7 +33,7 @@ def strict(text):
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("configs/*.yaml")))
 def test_every_shipped_config_runs(cli, configs, name):
-    result = cli("run", configs / f"{name}.yaml", *QUICK)
+    result = cli("run", configs / f"{name}.yaml", "--no-plots")
     assert "With probability at least" in result.stdout
     report = strict(Path("outputs", name, "report.json").read_text())
     assert report["best"]["low"] <= report["mean"] <= report["best"]["high"]

@@ -1,6 +1,7 @@
 """A continuous system under a policy that is the same throughout each cell."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -18,15 +19,19 @@ class Controlled:
     weights: Floats  # (cells, actions)
     finishes = False
 
+    @cached_property
+    def _cumulative(self) -> Floats:
+        return self.weights.cumsum(axis=1)[:, :-1]
+
     def begin(self, count: int, rng: np.random.Generator) -> Floats:
         return rng.choice(self.system._starts, count, p=self.system._chances)
 
     def step(self, state: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         system = self.system
-        passed = self.weights.cumsum(axis=1)[system._cell(state), :-1]
+        passed = self._cumulative[system._cell(state)]
         actions = (rng.random((len(state), 1)) >= passed).sum(axis=1)
         after, reward = rng.normal(0, system._noise, state.shape), np.zeros(len(state))
-        for action in np.unique(actions).tolist():
+        for action in np.flatnonzero(np.bincount(actions)).tolist():
             taking = np.flatnonzero(actions == action)
             mean, reward[taking] = system._evaluate(state[taking], action)
             after[taking] += mean

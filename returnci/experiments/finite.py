@@ -33,8 +33,8 @@ def report_on(study: Study, *, tables: bool = False, figures: bool = False) -> R
     intervals, skipped = methods.apply(table, problem, question, study.config.methods)
     best = methods.best(intervals.values(), question)
     chances, loose = thresholds(problem, question, study.config.thresholds)
-    notes = [note for interval in intervals.values() for note in interval.notes]
-    notes += [*loose, *_trivial(intervals, problem), *study.notes]
+    notes = [note for each in intervals.values() if each.about == best.about for note in each.notes]
+    notes += [*loose, *(_trivial(intervals, problem) if best.about == problem.about else ()), *study.notes]
     statistics = statistics_of(problem, question, intervals)
     try:
         returns, paths = sampling.simulate(study, problem, statistics)
@@ -104,8 +104,7 @@ def _trivial(intervals: Mapping[str, Interval], problem: Problem) -> list[str]:
     names = [
         name
         for name, interval in intervals.items()
-        if interval.about == problem.about
-        and interval.low <= possible.low
+        if interval.low <= possible.low
         and interval.high >= possible.high
     ]
     if not names:

@@ -13,6 +13,7 @@ from returnci.law.work import Work
 from returnci.mdp.segments import EPS, Floats
 
 _MOST_PASSES = 5
+_DEAREST = 8
 _MOST_TILT = 1e190
 # How much larger than the least bound at x, or than the level, a series' scale may be.
 _HEADROOM = math.log(10)
@@ -28,14 +29,26 @@ class Cumulants:
         # Tilts are nearly free until they cost as much as the steps themselves.
         fixed = transform.cost(0)
         self._count = int(np.clip(2 * fixed / (transform.cost(1) - fixed), 17, 64))
-        if transform.cost(self._count) > work.left:
-            self._add(guess * np.geomspace(1 / 2.5, 1.6, 4))
-        else:
-            self._add(guess * np.geomspace(1 / 5, 3.5, self._count))
+        # Widely spread values make a pass dearer than its estimate, so a large one is tried first.
+        self._dearness = 1.0
+        if fixed + _DEAREST * (transform.cost(self._count) - fixed) > work.left:
+            self._add(guess * np.array([0.6, 1.05]))
+        count = self._affordable(self._count)
+        if count > 1 or len(self.tilts) == 0:
+            reach = max(1.5, count / 5) if count < 17 else 3.5
+            self._add(guess * np.geomspace(0.7 / reach, reach, max(count, 2)))
+
+    def _affordable(self, count: int) -> int:
+        """At most this many tilts, within half the work that is left."""
+        fixed = self._transform.cost(0)
+        each = self._dearness * (self._transform.cost(1) - fixed)
+        return int(np.clip((self._work.left / 2 - fixed) / each, 0, count))
 
     def _add(self, tilts: Floats) -> None:
-        tilts = np.minimum(tilts, _MOST_TILT)
+        tilts, before, fixed = np.minimum(tilts, _MOST_TILT), self._work.left, self._transform.cost(0)
         values, errors = self._transform.cumulants(tilts, self._work)
+        spent = before - self._work.left - fixed
+        self._dearness = max(1.0, spent / (self._transform.cost(len(tilts)) - fixed))
         self.tilts, order = np.unique(np.append(self.tilts, tilts), return_index=True)
         self.values = np.append(self.values, values + errors)[order]
 
@@ -59,9 +72,9 @@ class Cumulants:
                 if count <= 2:
                     break
                 more = np.geomspace(low, high, count + 2)[1:-1]
-            if self._transform.cost(count) > self._work.left:
+            if (affordable := self._affordable(count)) < min(count, 4):
                 break
-            self._add(more)
+            self._add(np.geomspace(more[0], more[-1], affordable))
         return int(score().argmin())
 
     def _saturated(self) -> bool:

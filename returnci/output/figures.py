@@ -11,7 +11,7 @@ from returnci.output import features, horizons, returns, style, text
 from returnci.results import Report
 
 # Fixed margins: a layout engine would draw every figure twice.
-_LEFT, _WIDTH = 0.175, 0.795
+_LEFT, _WIDTH = 0.195, 0.775
 _PLOT = (_LEFT, 0.25, _WIDTH, 0.62)
 
 

@@ -62,7 +62,7 @@ def draw_intervals(axes: Axes, report: Report) -> None:
             axes.plot(x, row, marker, color=colour, markersize=7, clip_on=False)
         label = {"lower": f"at least {low}", "upper": f"at most {high}"}.get(side)
         middle = np.clip(sum(span) / 2, 0.8 * left + 0.2 * right, 0.2 * left + 0.8 * right)
-        axes.text(middle, row - 0.16, label or f"[{low}, {high}]", ha="center", size=8)
+        axes.text(middle, row - 0.24, label or f"[{low}, {high}]", ha="center", size=8)
     axes.plot(report.mean, len(intervals), "D", color=style.BLUE, markersize=5)
     names = [text.method(each, best) for each in intervals]
     axes.set_yticks(range(len(intervals) + 1), [*names, style.mean_label(report)])
