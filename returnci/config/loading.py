@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +18,17 @@ from returnci.sources.files import read_text
 
 @dataclass(frozen=True)
 class Origin:
-    """Where each key came from."""
+    """Where each key came from. `swept` gives the entry of `sweep` that set a key."""
 
     source: str
     tree: yaml.Node | None
     overridden: tuple[Key, ...]
+    swept: Mapping[Key, Key] = field(default_factory=dict)
 
     def place(self, key: Key) -> str:
+        if within := [each for each in self.swept if key[: len(each)] == each]:
+            nearest = max(within, key=len)
+            key = self.swept[nearest] + key[len(nearest) :]
         name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key)[1:]
         if not key:
             return self.source
@@ -50,10 +54,40 @@ class Loaded:
     origin: Origin
 
 
+@dataclass(frozen=True)
+class Draft:
+    """A config as typed, not yet validated. Its paths start from `folder`."""
+
+    data: Mapping[Any, Any]
+    origin: Origin
+    folder: Path | None
+
+    def swept(self, key: Key, value: Any, entry: Key) -> "Draft":
+        """A copy with one key replaced by the value found at `entry`."""
+        origin = replace(self.origin, swept={**self.origin.swept, key: entry})
+        try:
+            return replace(self, data=_with(self.data, key, value), origin=origin)
+        except InputError as error:
+            raise InputError(f"{origin.place(key)}: {error}. Sweep all of it.") from None
+
+    def validate(self) -> Loaded:
+        try:
+            return Loaded(Config.model_validate(self.data, context=self.folder), self.origin)
+        except ValidationError as error:
+            problems = (_explain(each, self.origin) for each in error.errors()[:5])
+            raise InputError("\n".join(problems)) from None
+
+
 def load(
     source: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()
 ) -> Loaded:
     """`overrides` are `dotted.key=value`. Paths in a dict start from the working folder."""
+    return read(source, overrides).validate()
+
+
+def read(
+    source: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()
+) -> Draft:
     data: Any
     if isinstance(source, Mapping):
         data, tree, name, path = source, None, "config", None
@@ -67,15 +101,21 @@ def load(
     keys = []
     for override in overrides:
         key, value = _parse_override(override)
-        data = _with(_spelled_out(data, key), key, value)
+        try:
+            data = _with(data, key, value)
+        except InputError as error:
+            raise InputError(
+                f"--set {_dotted(key)}: {error}. "
+                f"Set all of it, with --set {_dotted(error.key)}=VALUE."
+            ) from None
         keys.append(key)
     if path is not None and data.get("name") is None:
         data = {**data, "name": path.stem}
-    origin = Origin(name, tree, tuple(keys))
-    try:
-        return Loaded(Config.model_validate(data, context=path and path.parent), origin)
-    except ValidationError as error:
-        raise InputError("\n".join(_explain(each, origin) for each in error.errors()[:5])) from None
+    return Draft(data, Origin(name, tree, tuple(keys)), path and path.parent)
+
+
+def _dotted(key: Key) -> str:
+    return ".".join(map(str, key))
 
 
 def _parse_override(override: str) -> tuple[Key, Any]:
@@ -83,6 +123,8 @@ def _parse_override(override: str) -> tuple[Key, Any]:
     parts = tuple(key.strip().split("."))
     if not equals or not all(parts):
         raise InputError(f"--set {quote(override)}: write key=value, as in --set gamma=0.9.")
+    if parts[0] == "sweep" and len(parts) > 2:  # The keys of that section hold dots themselves.
+        parts = ("sweep", _dotted(parts[1:]))
     return parts, yamlfile.parse(text, f"--set {key}")[0]
 
 
@@ -99,10 +141,9 @@ def _with(data: Any, key: Key, value: Any, depth: int = 0) -> Any:
         return value
     data = {} if data is None else data
     if not isinstance(data, Mapping):
-        whole, section = (".".join(map(str, parts)) for parts in (key, key[:depth]))
-        raise InputError(
-            f"--set {whole}: {section} has no keys. Set all of it, with --set {section}=VALUE."
-        )
+        raise InputError(f"{_dotted(key[:depth])} has no keys", *key[:depth])
+    if depth == 0:
+        data = _spelled_out(data, key)
     return {**data, key[depth]: _with(data.get(key[depth]), key, value, depth + 1)}
 
 

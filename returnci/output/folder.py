@@ -16,7 +16,7 @@ from returnci.errors import InputError
 MANIFEST = ".returnci"
 
 
-def _refusal(folder: Path, why: str) -> InputError:
+def refusal(folder: Path, why: str) -> InputError:
     return InputError(f"cannot write {folder}: {why}. Choose another folder with --out.")
 
 
@@ -25,16 +25,16 @@ def check(folder: Path) -> None:
     try:
         target = folder.resolve()
         if target.exists() and not target.is_dir():
-            raise _refusal(folder, "it is a file")
+            raise refusal(folder, "it is a file")
         if Path.cwd().is_relative_to(target):
-            raise _refusal(folder, "a run replaces its folder, and you are inside it")
+            raise refusal(folder, "a run replaces its folder, and you are inside it")
         if target.exists() and any(target.iterdir()) and not (target / MANIFEST).is_file():
-            raise _refusal(folder, "it holds files that are not from an earlier run")
+            raise refusal(folder, "it holds files that are not from an earlier run")
         parent = next(parent for parent in target.parents if parent.exists())
         if not (parent.is_dir() and os.access(parent, os.W_OK)):
-            raise _refusal(folder, f"{parent} is not a folder that you can write to")
+            raise refusal(folder, f"{parent} is not a folder that you can write to")
     except (OSError, RuntimeError) as error:
-        raise _refusal(folder, getattr(error, "strerror", None) or str(error)) from None
+        raise refusal(folder, getattr(error, "strerror", None) or str(error)) from None
 
 
 @contextmanager
@@ -59,7 +59,7 @@ def replacing(folder: Path) -> Iterator[Path]:
                 if stale.exists() and not target.exists():
                     stale.rename(target)
     except OSError as error:
-        raise _refusal(folder, error.strerror or str(error)) from None
+        raise refusal(folder, error.strerror or str(error)) from None
 
 
 def _carry_over(earlier: Path, fresh: Path) -> None:
@@ -69,7 +69,7 @@ def _carry_over(earlier: Path, fresh: Path) -> None:
     ours = [MANIFEST, *listed.splitlines()]
     for path in earlier.iterdir():
         if path.name not in ours and (fresh / path.name).exists():
-            raise _refusal(earlier, f"your own {path.name} is in the way")
+            raise refusal(earlier, f"your own {path.name} is in the way")
     shutil.copytree(
         earlier,
         fresh,

@@ -1,0 +1,107 @@
+"""`returnci sweep`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from returnci import progress, settings
+from returnci.cli.common import AsJson, ConfigFile, NoPlots, Overrides, number, working
+from returnci.errors import InputError
+
+if TYPE_CHECKING:
+    from returnci.experiments.sweep_plan import Plan
+
+MOST_WORKERS = 1_000
+
+
+def sweep(
+    config: ConfigFile,
+    workers: Annotated[
+        str | None, number("--workers", "Points to run at once.  [default: one a core]")
+    ] = None,
+    scheduler: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Run on the Dask cluster with this scheduler."),
+    ] = None,
+    overrides: Overrides = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The folder to write, in place of outputs/NAME-sweep."),
+    ] = None,
+    no_plots: NoPlots = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run every combination of the values under `sweep`, and resume.
+
+    Each point is saved as it finishes. If one fails, the rest go on and the exit code is 2.
+    """
+    from returnci.config.loading import read
+    from returnci.experiments.sweep_plan import expand
+    from returnci.output import sweep_terminal, text
+
+    with working():
+        most = None if workers is None else settings.whole(workers, "--workers", 1, MOST_WORKERS)
+        if scheduler is not None and not scheduler.strip():
+            raise InputError("--scheduler is empty. Give an address, as in tcp://HOST:8786.")
+        plan = expand(read(config, overrides or ()))
+        target = out or Path("outputs", f"{plan.name}-sweep")
+        document = _complete(plan, target, most, scheduler, not no_plots)
+    if as_json:
+        typer.echo(text.as_json(document), nl=False)
+    else:
+        sweep_terminal.show(document, target)
+    if failures := sweep_terminal.failures(document):
+        failed = sum("error" in point for point in document["points"])
+        _say(f"Error: {failed:,} of {len(plan.points):,} points failed.")
+        for failure in failures:
+            _say(f"  {failure}")
+        raise typer.Exit(2)
+
+
+def _complete(
+    plan: "Plan", target: Path, most: int | None, scheduler: str | None, plots: bool
+) -> dict[str, Any]:
+    """Run the points that the folder lacks, and write the summaries."""
+    from returnci.experiments import sweep_cluster, sweep_local
+    from returnci.experiments.sweep import document, run_jobs
+    from returnci.output import sweep_folder
+
+    with sweep_folder.opened(target) as folder:
+        outcomes = {key: saved for key in plan.jobs if (saved := folder.saved(key))}
+
+        def saved_so_far() -> str:
+            good = (p for p in plan.points if p.job and folder.saved(p.job.fingerprint))
+            return f"{sum(1 for _ in good):,} of {len(plan.points):,} points are saved in {target}."
+
+        jobs = [job for key, job in plan.jobs.items() if key not in outcomes]
+        if outcomes:
+            _say(f"Resuming: {saved_so_far()}")
+        try:
+            if jobs:
+                pool = (
+                    sweep_cluster.cluster(scheduler, most)
+                    if scheduler
+                    else sweep_local.processes(min(most or sweep_local.cores(), len(jobs)))
+                )
+                with pool as workers, progress.task("Sweeping", len(jobs)) as advance:
+                    for job, outcome in run_jobs(jobs, workers):
+                        folder.save(job.fingerprint, outcome)
+                        outcomes[job.fingerprint] = outcome
+                        advance(1)
+            result = document(plan, outcomes)
+            folder.summarise(plan.name, result, plots)
+        except KeyboardInterrupt:
+            _say(f"Interrupted. {saved_so_far()} Run the same command to resume.")
+            raise typer.Exit(130) from None
+        except InputError as error:
+            if not outcomes:
+                raise
+            raise InputError(f"{error}\n{saved_so_far()} A rerun resumes from them.") from None
+    return result
+
+
+def _say(words: str) -> None:
+    from returnci.output.text import printable
+
+    typer.echo(printable(words), err=True)

@@ -1,0 +1,87 @@
+"""A sweep's summary for the terminal."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from returnci.errors import listing
+from returnci.output import sweep_table, text
+from returnci.output.sweep_table import Row
+from returnci.output.terminal import Page
+
+_ROWS = 60
+_REMARKS = 5
+
+
+def claim(done: Sequence[Row]) -> str:
+    """What every row says."""
+    deltas, sides = {row.report["config"]["delta"] for row in done}, {row.side for row in done}
+    chance = text.confidence(deltas.pop()) if len(deltas) == 1 else "1 - delta"
+    one_sided = {"lower": "is at least its floor", "upper": "is at most its ceiling"}
+    holds = one_sided.get(sides.pop() if len(sides) == 1 else "", "lies in its interval")
+    return f"At each point, with probability at least {chance}, the return of one run {holds}."
+
+
+def show(document: Mapping[str, Any], folder: Path) -> None:
+    page, table = Page(), sweep_table.rows(document)
+    done, leaders = [row for row in table if row.report], sweep_table.leaders(table)
+    if done:
+        page.prose(claim(done), "bold")
+        page.line()
+        cells = [_cells(row, row in leaders) for row in table[:_ROWS]]
+        results = ("floor", "ceiling", "method", "mean", "std")
+        names = ("#", *table[0].values, *results)
+        lines = [[each.get(name, "-") for name in names] for each in cells]
+        page.table([list(map(sweep_table.label, names)), *lines])
+        if len(table) > _ROWS:
+            page.line(f"  and {len(table) - _ROWS:,} more in sweep.csv")
+        page.line()
+    if leaders:
+        titles = " or ".join(sorted(set(leaders.values())))
+        page.prose(f"The {titles} among points that differ only in policy.", label="* ")
+    if any(row.about == "approximation" for row in done):
+        page.prose("About an approximate model: no guarantee for the real system.", label="~ ")
+    if len(done) > 1 and any(row.about == "environment" for row in done):
+        several = "Each interval from data holds by itself. To pick among n, divide delta by n."
+        page.notes([several])
+    page.notes(_remarks((note, row) for row in done for note in row.report["notes"]))
+    page.line(f"Wrote {folder}")
+
+
+def _cells(row: Row, leading: bool) -> dict[str, str]:
+    cells = {key: text.cut(sweep_table.label(value), 28) for key, value in row.values.items()}
+    cells["#"] = f"{row.number}{' *' if leading else ''}"
+    if not (report := row.report):
+        return cells | {"method": "failed"}
+    mark = "~" if row.about == "approximation" else ""
+    low, high = text.ends(row.ends)
+    return cells | {
+        "floor": "-" if row.side == "upper" else f"{low}{mark}",
+        "ceiling": "-" if row.side == "lower" else f"{high}{mark}",
+        "method": report["best"]["method"],
+        "mean": text.number(report["mean"], report["std"] or 0.0),
+        "std": text.number(report["std"]),
+    }
+
+
+def failures(document: Mapping[str, Any]) -> list[str]:
+    return _remarks((row.error, row) for row in sweep_table.rows(document) if row.error)
+
+
+def _remarks(said: Iterable[tuple[str, Row]]) -> list[str]:
+    """Each sentence once, with the points that it concerns."""
+    groups: dict[str, list[Row]] = defaultdict(list)
+    for sentence, row in said:
+        groups[sentence].append(row)
+    lines = [f"{_which(rows)}: {words}" for words, rows in list(groups.items())[:_REMARKS]]
+    if len(groups) > _REMARKS:
+        lines.append(f"{len(groups) - _REMARKS:,} more are in sweep.json.")
+    return lines
+
+
+def _which(rows: Sequence[Row]) -> str:
+    if len(rows) > 1:
+        return f"points {listing(row.number for row in rows)}"
+    values = (f"{key}={text.cut(sweep_table.label(v), 40)}" for key, v in rows[0].values.items())
+    return f"point {rows[0].number} ({', '.join(values)})"
