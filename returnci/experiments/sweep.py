@@ -51,11 +51,9 @@ def run_jobs(jobs: Iterable[Job], workers: Workers) -> Iterator[tuple[Job, Outco
     while waiting:
         suspects = yield from _until_a_death(waiting, workers)
         for job in suspects:
-            workers.recover()
             if (yield from _until_a_death(deque([job]), workers)):
                 died = f"its worker died twice, perhaps for lack of memory. {_MEMORY}"
                 yield job, {"error": died}
-        workers.recover()
 
 
 def _until_a_death(
@@ -82,6 +80,8 @@ def _until_a_death(
                 lost.append(job)
             else:
                 yield job, _outcome(future)
+    if lost:
+        workers.recover()
     return lost
 
 

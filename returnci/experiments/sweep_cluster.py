@@ -58,7 +58,7 @@ class _Cluster:
             threads = self._client.nthreads()
             new = sorted(threads.keys() - self._checked)
             versions = self._client.run(version, workers=new, on_error="return") if new else {}
-        except (OSError, RuntimeError, CancelledError):
+        except (OSError, RuntimeError, CancelledError, AttributeError):  # The last: mid-reconnect.
             raise InputError(
                 f"lost the scheduler at {self._address}. Check that it is running."
             ) from None
@@ -81,9 +81,8 @@ def cluster(address: str, most: int | None) -> Iterator[_Cluster]:
         ) from None
     with ExitStack() as stack:
         # Dask logs tracebacks for the failures that are reported here in a sentence.
-        logger = logging.getLogger("distributed")
-        stack.callback(logger.setLevel, logger.level)
-        logger.setLevel(logging.CRITICAL + 1)
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.CRITICAL)
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "Sending large graph")
         try:

@@ -49,7 +49,8 @@ def label(value: Any) -> str:
         pairs = ", ".join(f"{text.printable(key)}: {item}" for key, item in rest.items())
         if "kind" not in value:
             return f"{{{pairs}}}"
-        inside = "".join(rest.values()) if len(rest) == 1 else pairs
+        plain = len(rest) == 1 and rest.keys() <= {"path", "actions", "epsilon", "id"}
+        inside = "".join(rest.values()) if plain else pairs
         return label(value["kind"]) + (f"({inside})" if rest else "")
     if isinstance(value, list):
         return f"[{', '.join(map(label, value))}]"

@@ -20,7 +20,11 @@ def claim(done: Sequence[Row]) -> str:
     chance = text.confidence(deltas.pop()) if len(deltas) == 1 else "1 - delta"
     one_sided = {"lower": "is at least its floor", "upper": "is at most its ceiling"}
     holds = one_sided.get(sides.pop() if len(sides) == 1 else "", "lies in its interval")
-    return f"At each point, with probability at least {chance}, the return of one run {holds}."
+    rough = [row.about == "approximation" for row in done]
+    of = " of the approximate model" if all(rough) else ""
+    if any(rough) and not of:
+        of = " (of an approximate model, where marked)"
+    return f"At each point, with probability at least {chance}, the return of one run{of} {holds}."
 
 
 def show(document: Mapping[str, Any], folder: Path) -> None:
@@ -50,7 +54,7 @@ def show(document: Mapping[str, Any], folder: Path) -> None:
 
 
 def _cells(row: Row, leading: bool) -> dict[str, str]:
-    cells = {key: text.cut(sweep_table.label(value), 28) for key, value in row.values.items()}
+    cells = {key: text.cut(sweep_table.label(value), 30) for key, value in row.values.items()}
     cells["#"] = f"{row.number}{' *' if leading else ''}"
     if not (report := row.report):
         return cells | {"method": "failed"}
