@@ -40,7 +40,7 @@ def cluster():
 @pytest.fixture(params=["local", "dask"])
 def where(request):
     if request.param == "local":
-        return ("--workers", 2)
+        return ("--workers", 1)
     return ("--scheduler", request.getfixturevalue("cluster").scheduler_address)
 
 

@@ -122,7 +122,7 @@ def _draw_curves(axes: Axes, table: Sequence[Row]) -> list[Line2D]:
                     look: dict[str, Any] = {"markersize": 4, "mfc": "white" if rough else None}
                     line, kind = ":" if rough else "-", f"{word}, {_APPROXIMATE}" if rough else word
                     axes.plot(x, y, line + marker, color=colour, linewidth=1, **look)
-                    marks[kind] = _key(textwrap.fill(kind, 56), style.GREY, line, marker, **look)
+                    marks[kind] = _key(textwrap.fill(kind, 62), style.GREY, line, marker, **look)
         if named:
             keys.append(_key(text.cut(_name(curve[0], along), 56), colour))
     if len(curves) > len(_COLOURS):
@@ -141,4 +141,5 @@ def _places(axes: Axes, values: dict[str, Any]) -> dict[str, float]:
     ticks = range(0, len(values), math.ceil(len(values) / 25))
     names = [text.cut(label(value)) for value in values.values()]
     axes.set_xticks(ticks, [names[tick] for tick in ticks], rotation=45, ha="right")
+    axes.set_xlim(-0.3, len(values) - 0.7)
     return {key: place for place, key in enumerate(values)}
