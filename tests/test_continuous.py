@@ -97,7 +97,15 @@ def test_a_coarse_policy_that_switches(start, epsilon):
 
 
 def test_certify_is_about_the_system_itself(cli, configs):
-    arguments = "certify", configs / "example2.yaml", "--set", "horizon=12", "--set", "tolerance=0.03", "--at-least"
+    arguments = (
+        "certify",
+        configs / "example2.yaml",
+        "--set",
+        "horizon=12",
+        "--set",
+        "tolerance=0.03",
+        "--at-least",
+    )
     floor = np.quantile(estimation(2.5, 6.3, 0, 100_000, 12), 0.05)
     assert cli.json(*arguments, floor - 20)["about"] == "model"
     assert cli.json(*arguments, floor + 3, code=3)["verdict"] != "certified"

@@ -12,8 +12,6 @@ from returnci.errors import InputError
 if TYPE_CHECKING:
     from returnci.experiments.sweep_plan import Plan
 
-MOST_WORKERS = 1_000
-
 
 def sweep(
     config: ConfigFile,
@@ -41,7 +39,7 @@ def sweep(
     from returnci.output import sweep_terminal, text
 
     with working():
-        most = None if workers is None else settings.whole(workers, "--workers", 1, MOST_WORKERS)
+        most = None if workers is None else settings.whole(workers, "--workers", 1, limits.WORKERS)
         if scheduler is not None and not scheduler.strip():
             raise InputError("--scheduler is empty. Give an address, as in tcp://HOST:8786.")
         plan = expand(read(config, overrides or ()))

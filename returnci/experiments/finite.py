@@ -34,7 +34,11 @@ def report_on(study: Study, *, tables: bool = False, figures: bool = False) -> R
     best = methods.best(intervals.values(), question)
     chances, loose = thresholds(problem, question, study.config.thresholds)
     notes = [note for each in intervals.values() if each.about == best.about for note in each.notes]
-    notes += [*loose, *(_trivial(intervals, problem) if best.about == problem.about else ()), *study.notes]
+    notes += [
+        *loose,
+        *(_trivial(intervals, problem) if best.about == problem.about else ()),
+        *study.notes,
+    ]
     statistics = statistics_of(problem, question, intervals)
     try:
         returns, paths = sampling.simulate(study, problem, statistics)
@@ -104,8 +108,7 @@ def _trivial(intervals: Mapping[str, Interval], problem: Problem) -> list[str]:
     names = [
         name
         for name, interval in intervals.items()
-        if interval.low <= possible.low
-        and interval.high >= possible.high
+        if interval.low <= possible.low and interval.high >= possible.high
     ]
     if not names:
         return []

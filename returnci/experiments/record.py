@@ -34,7 +34,7 @@ def provenance(config: Config) -> dict[str, Any]:
             **{name: sys.modules[name].__version__ for name in libraries},
         },
         "seed": config.simulation.seed,
-        "inputs": {str(path): _digest(path) for path in input_files(config)},
+        "inputs": {str(path): digest(path) for path in input_files(config)},
     }
 
 
@@ -43,6 +43,6 @@ def input_files(config: Config) -> list[Path]:
     return [value for value in values if isinstance(value, Path)]
 
 
-def _digest(path: Path) -> str:
+def digest(path: Path) -> str:
     with path.open("rb") as file:
         return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()

@@ -11,15 +11,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from returnci import settings
+from returnci import limits, settings
 from returnci.config import sweep
 from returnci.config.loading import Draft, Loaded
 from returnci.errors import InputError
 from returnci.experiments import record
 from returnci.sources.files import unreadable
 from returnci.version import __version__
-
-MOST_POINTS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +53,7 @@ def expand(draft: Draft) -> Plan:
     with draft.origin.locating():
         grid = _grid(draft)
     base = replace(draft, data={**draft.data, "sweep": None})
-    digest = cache(record._digest)
+    digest = cache(record.digest)
     choices = itertools.product(*(range(len(values)) for values in grid.values()))
     points = [_point(base, grid, dict(zip(grid, at, strict=True)), digest) for at in choices]
     first = next((point.job for point in points if point.job), None)
@@ -71,10 +69,10 @@ def _grid(draft: Draft) -> dict[str, list[Any]]:
         raise InputError(str(error), "sweep", *error.key) from None
     if not grid:
         raise InputError(f"there is nothing to sweep. Add `{sweep.EXAMPLE}`.", "sweep")
-    if math.prod(map(len, grid.values())) > MOST_POINTS:
+    if math.prod(map(len, grid.values())) > limits.SWEEP_POINTS:
         sizes = " x ".join(f"{len(values):,}" for values in grid.values())
         raise InputError(
-            f"a grid of {sizes} is past the limit of {MOST_POINTS:,} points. List fewer values.",
+            f"a grid of {sizes} is past the limit of {limits.SWEEP_POINTS:,} points. List fewer values.",
             "sweep",
         )
     for name in grid:

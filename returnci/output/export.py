@@ -22,9 +22,9 @@ def write_run(report: Report, target: Path, plots: bool) -> None:
         config = yaml.safe_dump(document["config"], sort_keys=False, default_flow_style=None)
         (into / "config.yaml").write_text(config, encoding="utf-8")
         for name, columns in {"intervals": _intervals(report), **details.tables}.items():
-            _write_csv(into / f"{name}.csv", columns)
+            write_csv(into / f"{name}.csv", columns)
         if len(details.returns):
-            _write_csv(into / "returns.csv", {"return": map(float, details.returns)})
+            write_csv(into / "returns.csv", {"return": map(float, details.returns)})
         if plots:
             from returnci.output import figures  # matplotlib is slow to import.
 
@@ -40,7 +40,7 @@ def _intervals(report: Report) -> dict[str, list[Any]]:
     return {**columns, "coverage": list(map(report.simulation.coverage.get, report.intervals))}
 
 
-def _write_csv(path: Path, columns: Mapping[str, Iterable[Any]]) -> None:
+def write_csv(path: Path, columns: Mapping[str, Iterable[Any]]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(columns)

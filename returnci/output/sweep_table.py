@@ -82,7 +82,7 @@ def write_csv(table: Sequence[Row], path: Path) -> None:
     records = [_record(row) for row in table]
     results = ("delta", "side", "low", "high", "method", "about", "mean", "std", "value")
     names = ("point", *table[0].values, *results, "coverage", "error")
-    export._write_csv(path, {name: [each.get(name) for each in records] for name in names})
+    export.write_csv(path, {name: [each.get(name) for each in records] for name in names})
 
 
 def _record(row: Row) -> dict[str, Any]:
