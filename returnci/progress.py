@@ -20,3 +20,12 @@ def task(title: str, total: float | None = None) -> Iterator[Advance]:
 
 def _ignore(amount: float) -> None:
     pass
+
+
+def counted(title: str, total: int) -> Iterator[int]:
+    """`range(total)`, as a task."""
+    stride = total // 100 + 1
+    with task(title, total) as advance:
+        for begin in range(0, total, stride):
+            yield from range(begin, min(begin + stride, total))
+            advance(stride)

@@ -171,3 +171,13 @@ def test_moments_keep_their_digits_beside_a_state_with_huge_rewards():
     for horizon in (400, math.inf):
         report = run(cases.process(rows, 0.9, horizon), methods="azuma")
         assert (report.mean, report.std) == pytest.approx((5e-7, 0.5e-7 / math.sqrt(0.19)))
+
+
+@pytest.mark.parametrize("horizon", [2, 300])
+def test_a_large_chain_is_clipped_like_a_small_one(horizon):
+    state = np.repeat(np.arange(15_000), 2)
+    after, reward = (2 * state + np.tile([0, 1], 15_000)) % 15_000, np.tile([-1, 1], 15_000)
+    mdp = returnci.MDP.from_outcomes(state, None, after, np.full(30_000, 0.5), reward)
+    large = returnci.interval(mdp, "uniform", 0.99, horizon=horizon, method="azuma")
+    small = cases.interval(cases.single([-1, 1], [0.5, 0.5], 0.99, horizon), method="azuma")
+    assert (large.low, large.high) == pytest.approx((small.low, small.high))

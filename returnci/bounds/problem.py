@@ -23,6 +23,7 @@ from returnci.settings import Side
 
 T = TypeVar("T")
 Structure = Controlled | Features
+_LARGE = 20_000
 
 AS_GIVEN = "The transition probabilities, rewards and start are exactly those of the model."
 
@@ -82,8 +83,14 @@ class Subject(ABC):
         assumptions: tuple[str, ...],
         **extras: Any,
     ) -> Interval:
-        ends, assumptions = clipped(ends, self.range, question.side), self.assumptions + assumptions
+        if not (question.side == "both" and self.plainly_possible(ends)):
+            ends = clipped(ends, self.range, question.side)
+        assumptions = self.assumptions + assumptions
         return Interval(ends.low, ends.high, method, self.about, assumptions, **extras)
+
+    def plainly_possible(self, ends: Range) -> bool:
+        """Whether it is cheap to see that these ends lie within the range."""
+        return False
 
 
 def clipped(ends: Range, possible: Range, side: Side) -> Range:
@@ -148,6 +155,19 @@ class Problem(Subject):
         if self.values is not None or math.isfinite(horizon):
             vars(other)["values"] = self.values
         return other
+
+    def plainly_possible(self, ends: Range) -> bool:
+        """One run past each end shows it, and saves two passes over a large chain at each step."""
+        chain, horizon = self.chain, self.horizon
+        if "law" in vars(self) or len(chain.reward) < _LARGE or horizon == math.inf:
+            return False
+        if self.values is None:
+            return False
+        low, high = (
+            extremes.attained(chain, sign, self.gamma, int(horizon), self.values.values)
+            for sign in (-1, 1)
+        )
+        return -low < ends.low and ends.high < high
 
     def lasting(self, work: Callable[..., T], *arguments: Any) -> T:
         """Do work that is the same at every horizon only once."""

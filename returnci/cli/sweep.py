@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from returnci import progress, settings
+from returnci import limits, progress, settings
 from returnci.cli.common import AsJson, ConfigFile, NoPlots, Overrides, number, working
 from returnci.errors import InputError
 

@@ -72,7 +72,8 @@ def _grid(draft: Draft) -> dict[str, list[Any]]:
     if math.prod(map(len, grid.values())) > limits.SWEEP_POINTS:
         sizes = " x ".join(f"{len(values):,}" for values in grid.values())
         raise InputError(
-            f"a grid of {sizes} is past the limit of {limits.SWEEP_POINTS:,} points. List fewer values.",
+            f"a grid of {sizes} is past the limit of {limits.SWEEP_POINTS:,} points. "
+            "List fewer values.",
             "sweep",
         )
     for name in grid:

@@ -21,7 +21,7 @@ _MOST_CELLS = 1 << 23
 _MOST_STEPS = 100_000
 _CELL_COST, _SORT_COST = 12, 150
 # With discounting, this many returns so far that still multiply at each step will not settle.
-_MANY = 1_000
+_MANY = 200
 _UNDERFLOW = 1e-250
 _OUTWARD = np.array([-1.0, 1.0])
 

@@ -101,7 +101,7 @@ class ChainLaw:
             faded = math.log(max(accuracy.shift, 1e-300)) + math.log((1 - gamma) / spread)
             steps = min(steps, max(1, math.ceil(faded / math.log(gamma))))
         step = chain.step
-        each = STEP_COST + 4 * (step.cost + EXP_COST * (len(step.reward) + chain.size))
+        each = STEP_COST / 2 + 4 * (step.cost + EXP_COST * (len(step.reward) + chain.size))
         # A finite horizon is always followed once, as it is for the mean and the range.
         most = int(steps if math.isfinite(self.horizon) else min(steps, work.left / each))
         if chain.finishes and most > 0:

@@ -12,7 +12,8 @@ from returnci.law.transform import StandIn
 from returnci.law.work import Work
 from returnci.mdp.segments import EPS, Floats
 
-_MOST_PASSES = 5
+# How far each pass may extend the table upward. Large tilts are slow, so the first goes least far.
+_STRIDES = (4, 32, 256, 256, 256)
 _DEAREST = 8
 _MOST_TILT = 1e190
 # How much larger than the least bound at x, or than the level, a series' scale may be.
@@ -28,14 +29,14 @@ class Cumulants:
         self.values: Floats = np.zeros(0)
         # Tilts are nearly free until they cost as much as the steps themselves.
         fixed = transform.cost(0)
-        self._count = int(np.clip(2 * fixed / (transform.cost(1) - fixed), 17, 64))
+        self._count = int(np.clip(2 * fixed / (transform.cost(1) - fixed), 17, 40))
         # Widely spread values make a pass dearer than its estimate, so a large one is tried first.
         self._dearness = 1.0
         if fixed + _DEAREST * (transform.cost(self._count) - fixed) > work.left:
             self._add(guess * np.array([0.6, 1.05]))
         count = self._affordable(self._count)
         if count > 1 or len(self.tilts) == 0:
-            reach = max(1.5, count / 5) if count < 17 else 3.5
+            reach = min(max(1.5, count / 4.8), 5)
             self._add(guess * np.geomspace(0.7 / reach, reach, max(count, 2)))
 
     def _affordable(self, count: int) -> int:
@@ -61,13 +62,13 @@ class Cumulants:
 
         The table goes on for `margin` times that tilt, unless larger ones can tell nothing new.
         """
-        for _ in range(_MOST_PASSES):
+        for stride in _STRIDES:
             tilts, best = self.tilts, int(score().argmin())
             count = self._count
             if best == 0:
                 more = tilts[0] * np.geomspace(1 / 2, 2.0**-12, count)
             elif tilts[best] * margin >= tilts[-1] and not self._saturated():
-                more = tilts[-1] * np.geomspace(1.5, 2.0**8, count)
+                more = tilts[-1] * np.geomspace(1.25, stride, count)
             elif best == len(tilts) - 1:
                 break
             else:

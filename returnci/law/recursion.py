@@ -2,28 +2,38 @@
 
     m_T(s) = 1,    m_t(s) = sum over outcomes of p exp(tilt gamma^t r) m_(t+1)(s')
 
-runs backward, in logs, so that nothing overflows or underflows. Under the weights
+runs backward and is kept in logs, so that nothing overflows or underflows. Under the weights
 p exp(tilt gamma^t r) m_(t+1)(s') / m_t(s), which sum to 1, what remains of M(tilt + i w) is a
 characteristic function. That runs forward, where its total size can only shrink: a frequency that
 has died out is dropped, and its size is kept as an error.
+
+Most steps are taken a stretch at a time, out of logs and under one scale for all states. Every
+factor is then at most 1, so whatever underflows is far below rounding if no result is tiny. That
+is checked, and a step that fails the check is done again with a scale for each row.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from returnci import progress
 from returnci.law.transform import Complexes
 from returnci.law.work import STEP_COST, Work
 from returnci.mdp.factoring import Step
-from returnci.mdp.kernel import EXP_COST
+from returnci.mdp.kernel import EXP_COST, FLOOR
 from returnci.mdp.segments import EPS, Floats
 
 _BLOCK = 1 << 18  # complex numbers in the array that is stepped
+_TABLE = 1 << 15  # factors that are worked out at once
 _FEWEST = 8  # frequencies that are worth a pass
-_MOST_STORED = 1 << 27
-_CHECK_EVERY = 4
+_MOST_STORED = 1 << 28
+_LONGEST = 32
+_SAFE = math.exp(60 - FLOOR)
+_PLAIN_COST = STEP_COST / 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,14 +49,26 @@ class Phase:
         return self.sign * reward - self.centre
 
 
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """Some steps of a phase, with log m before and after them."""
+
+    phase: Phase
+    discounts: Floats
+    before: Floats
+    after: Floats
+    shared: bool  # whether one scale serves all states; if not, there is one step
+
+
 class ChainTransform:
     def __init__(self, start: Floats, phases: Sequence[Phase]) -> None:
         self.start = start
         self.phases = [phase for phase in phases if len(phase.discounts)]
         self.steps = sum(len(phase.discounts) for phase in self.phases)
         self.channels = max(len(phase.step.reward) for phase in self.phases)
-        self.products = max(phase.step.cost for phase in self.phases)
         self._terms = max(phase.step.terms for phase in self.phases)
+        self._products = max(phase.step.cost for phase in self.phases)
+        self._distinct = max(len(phase.step.distinct[0]) for phase in self.phases)
         # A bound on the sum of a run's positive terms.
         self._gains = sum(
             max(0.0, float(phase.earned(phase.step.reward).max())) * float(phase.discounts.sum())
@@ -54,8 +76,12 @@ class ChainTransform:
         )
 
     def cost(self, tilts: int) -> float:
-        column = self.products + EXP_COST * (self.channels + len(self.start))
-        return self.steps * (STEP_COST + tilts * column)
+        column = self._products + EXP_COST * self._distinct + 4 * self.channels
+        return self.steps * (_PLAIN_COST + tilts * column)
+
+    def forward_cost(self, frequencies: int) -> float:
+        column = 2 * self._products + 6 * self._distinct + 6 * self.channels
+        return self.steps * (2 * _PLAIN_COST + frequencies * column)
 
     def cumulants(self, tilts: Floats, work: Work) -> tuple[Floats, Floats]:
         blocks = np.array_split(tilts, math.ceil(len(tilts) / max(4, 8 * _BLOCK // self.channels)))
@@ -63,16 +89,12 @@ class ChainTransform:
         return values, self.rounding(tilts, values)
 
     def tilted(self, tilt: float, work: Work) -> "TiltedChain | None":
-        stored = self.steps * (self.channels + len(self.start))
-        if stored > _MOST_STORED or self.cost(1) + self.forward_cost(_FEWEST) > work.left:
+        too_large = self.steps * len(self.start) > _MOST_STORED
+        if too_large or self.cost(1) + self.forward_cost(_FEWEST) > work.left:
             return None
-        logs: list[tuple[Floats, Floats]] = []
-        (cumulant,) = self._backward(np.array([tilt]), work, logs)
-        return TiltedChain(self, tilt, float(cumulant), logs[::-1])
-
-    def forward_cost(self, frequencies: int) -> float:
-        column = 2 * self.products + 12 * self.channels + 2 * len(self.start)
-        return self.steps * (2 * STEP_COST + frequencies * column)
+        stretches: list[Stretch] = []
+        (cumulant,) = self._backward(np.array([tilt]), work, stretches)
+        return TiltedChain(self, tilt, float(cumulant), stretches[::-1])
 
     def magnitude(self, tilts: Floats, cumulants: Floats) -> Floats:
         """A bound on the tilted mean of tilt * sum |gamma^t r|, and on that of |log m_t(S_t)|.
@@ -87,51 +109,93 @@ class ChainTransform:
         error = EPS * ((self.steps + 1) * each + 2 * len(self.start))
         return np.where(error < 0.1, error, np.inf)
 
-    def _backward(
-        self, tilts: Floats, work: Work, kept: list[tuple[Floats, Floats]] | None
-    ) -> Floats:
-        logs = np.zeros((len(self.start), len(tilts)))
-        for phase in reversed(self.phases):
-            step, exponent = phase.step, np.outer(phase.earned(phase.step.reward), tilts)
-            for discount in phase.discounts[::-1].tolist():
-                paid, first = step.arrive.pull_logs(logs)
-                logs, second = step.leave.pull_logs(paid + discount * exponent)
-                work.spend(STEP_COST + first + second)
-                if kept is not None:
-                    kept.append((logs[:, 0], paid[:, 0]))
+    def _backward(self, tilts: Floats, work: Work, kept: list[Stretch] | None) -> Floats:
+        logs, time, longest = np.zeros((len(self.start), len(tilts))), self.steps, _LONGEST
+        with progress.task("transform", self.steps) as advance:
+            for phase in reversed(self.phases):
+                left = len(phase.discounts)
+                while left:
+                    # Frequencies are dropped between stretches, and most die in the first steps.
+                    count = min(left, longest, _LONGEST if kept is None else 2 + time // 3)
+                    discounts = phase.discounts[left - count : left]
+                    before, safe = _pull_shared(phase, discounts, tilts, logs)
+                    work.spend(STEP_COST + count * self.cost(len(tilts)) / self.steps)
+                    shared = bool(safe.all())
+                    longest = min(2 * longest, _LONGEST) if shared else max(1, count // 4)
+                    if not shared and count > 1:
+                        continue
+                    if not shared:
+                        before[:, ~safe] = _pull(phase, discounts, tilts[~safe], logs[:, ~safe])
+                        work.spend(2 * STEP_COST + phase.step.careful_cost * np.sum(~safe))
+                    if kept is not None:
+                        kept.append(Stretch(phase, discounts, before[:, 0], logs[:, 0], shared))
+                    logs, left, time = before, left - count, time - count
+                    advance(count)
         starts = self.start > 0
         logs = logs[starts] + np.log(self.start[starts])[:, None]
         top = logs.max(axis=0)
         return top + np.log(np.exp(logs - top).sum(axis=0))
 
 
+def _pull_shared(
+    phase: Phase, discounts: Floats, tilts: Floats, logs: Floats
+) -> tuple[Floats, NDArray[np.bool_]]:
+    """log m before these steps, and for each tilt whether that can be trusted."""
+    step, earned, top = phase.step, phase.earned(phase.step.distinct[0]), logs.max(axis=0)
+    exponent = np.outer(earned - earned.max(), tilts)
+    values = np.exp(np.maximum(logs - top, -FLOOR))
+    for factor in _by_channel(step, discounts[::-1], len(tilts), lambda d: np.exp(d * exponent)):
+        factor *= step.arrive.pull(values)
+        values = step.leave.pull(factor)
+    safe = values.min(axis=0) > _SAFE
+    return np.log(np.maximum(values, _SAFE)) + (top + discounts.sum() * earned.max() * tilts), safe
+
+
+def _pull(phase: Phase, discounts: Floats, tilts: Floats, logs: Floats) -> Floats:
+    step = phase.step
+    paid = step.arrive.pull_logs(logs) + np.outer(phase.earned(step.reward), discounts[0] * tilts)
+    return step.leave.pull_logs(paid)
+
+
+def _by_channel(
+    step: Step, discounts: Floats, width: int, make: Callable[[Floats], NDArray[Any]]
+) -> Iterator[NDArray[Any]]:
+    """Each step's factors, from a function of a stack of discounts and the distinct rewards."""
+    size = max(1, _TABLE // (len(step.reward) * width))
+    for begin in range(0, len(discounts), size):
+        table = make(discounts[begin : begin + size, None, None])
+        yield from table.take(step.distinct[1], axis=1)
+
+
+@dataclass(frozen=True, eq=False)
 class TiltedChain:
-    def __init__(
-        self, chain: ChainTransform, tilt: float, cumulant: float, logs: list[tuple[Floats, Floats]]
-    ) -> None:
-        """`logs` holds, for each step, log m by state and by channel once its reward is paid."""
-        self._chain, self._tilt, self.cumulant = chain, tilt, cumulant
-        self._logs = logs
-        self._after = [*(states for states, _ in logs[1:]), np.zeros(len(chain.start))]
+    chain: ChainTransform
+    tilt: float
+    cumulant: float
+    stretches: list[Stretch]
 
     def characteristic(
         self, spacing: float, orders: range, negligible: float, work: Work
     ) -> tuple[Complexes, Floats]:
-        chain = self._chain
+        chain = self.chain
         values, dropped = np.zeros(len(orders), dtype=complex), np.zeros(len(orders))
         fixed, done = chain.forward_cost(0), 0
-        while done < len(orders):
-            affordable = int((work.left - fixed) / (chain.forward_cost(1) - fixed))
-            count = min(len(orders) - done, affordable, max(_FEWEST, _BLOCK // chain.channels))
-            if count < 1:
-                break
-            block = slice(done, done + count)
-            self._forward(spacing, orders[done], negligible, values[block], dropped[block], work)
-            done += count
-        point = np.array(self._tilt), np.array(self.cumulant)
+        with progress.task("frequencies", len(orders)) as advance:
+            while done < len(orders):
+                affordable = int((work.left - fixed) / (chain.forward_cost(1) - fixed))
+                count = min(len(orders) - done, affordable, max(_FEWEST, _BLOCK // chain.channels))
+                if count < 1:
+                    break
+                block = slice(done, done + count)
+                self._forward(
+                    spacing, orders[done], negligible, values[block], dropped[block], work
+                )
+                done += count
+                advance(count)
+        point = np.array(self.tilt), np.array(self.cumulant)
         order = np.array(orders[:done], dtype=float)
         # The angles are rounded, and so is each power of a rotation.
-        angles = spacing * float(chain.magnitude(*point)) / self._tilt
+        angles = spacing * float(chain.magnitude(*point)) / self.tilt
         errors = chain.rounding(*point) + 8 * EPS * order * (angles + chain.steps)
         return values[:done], 2 * errors + dropped[:done]
 
@@ -145,39 +209,47 @@ class TiltedChain:
         work: Work,
     ) -> None:
         """Fill `values`, or else `dropped`, for the orders from `first` on."""
-        start = self._chain.start
-        weights = np.zeros(len(start))
-        weights[start > 0] = np.exp(
-            np.log(start[start > 0]) + self._logs[0][0][start > 0] - self.cumulant
-        )
+        chain, starts = self.chain, self.chain.start > 0
+        weights = np.zeros(len(starts))
+        logs = np.log(chain.start[starts]) + self.stretches[0].before[starts]
+        weights[starts] = np.exp(logs - self.cumulant)
         # Complex columns, viewed as real pairs for the products.
         mass = np.repeat(weights[:, None] + 0j, len(values), axis=1).view(float)
-        t = 0
-        for phase in self._chain.phases:
-            step, (rewards, code) = phase.step, phase.step.distinct
-            exponent = phase.earned(step.reward) * self._tilt
-            angle = 1j * spacing * phase.earned(rewards)
-            for discount in phase.discounts.tolist():
-                here, paid = self._logs[t]
-                mass, leaving = step.leave.push_tilted(mass, here, paid + discount * exponent)
-                rotated = mass.view(complex)
-                rotated *= _powers(discount * angle, first, rotated.shape[1]).take(code, axis=0)
-                mass, arriving = step.arrive.push_tilted(mass, paid, self._after[t])
-                work.spend(2 * STEP_COST + leaving + arriving + 10 * rotated.size)
-                t += 1
-                if t % _CHECK_EVERY == 0:
-                    mass = _without_dead(mass, negligible, dropped)
-                    if mass.size == 0:
-                        return
+        for stretch in self.stretches:
+            share = len(stretch.discounts) / chain.steps
+            work.spend(2 * STEP_COST + share * chain.forward_cost(mass.shape[1] // 2))
+            work.spend(0 if stretch.shared else 8 * STEP_COST + 2 * stretch.phase.step.careful_cost)
+            mass = _without_dead(self._push(stretch, mass, spacing, first), negligible, dropped)
+            if mass.size == 0:
+                return
         values[: mass.shape[1] // 2] = mass.view(complex).sum(axis=0)
 
+    def _push(self, stretch: Stretch, mass: Floats, spacing: float, first: int) -> Floats:
+        phase, discounts, count = stretch.phase, stretch.discounts, mass.shape[1] // 2
+        step, earned = phase.step, phase.earned(phase.step.distinct[0])[:, None]
+        size = self.tilt * (earned - earned.max()) if stretch.shared else 0.0
 
-def _powers(exponent: Complexes, first: int, count: int) -> Complexes:
-    """exp(k exponent) for k = first, first + 1, ..., as powers of one exponential."""
-    powers = np.empty((len(exponent), count), dtype=complex)
-    powers[:] = np.exp(exponent)[:, None]
-    powers[:, 0] = np.exp(first * exponent) if first else 1
-    return np.multiply.accumulate(powers, axis=1, out=powers)
+        def powers(discount: Floats) -> Complexes:
+            """The factors of equally spaced frequencies are powers of one rotation."""
+            angle = 1j * spacing * earned * discount
+            table = np.repeat(np.exp(angle), count, axis=2)
+            table[:, :, :1] = np.exp(size * discount + first * angle)
+            return np.multiply.accumulate(table, axis=2, out=table)
+
+        factors = _by_channel(step, discounts, count, powers)
+        if not stretch.shared:
+            paid = step.arrive.pull_logs(stretch.after[:, None])[:, 0]
+            unpaid = paid + phase.earned(step.reward) * (discounts[0] * self.tilt)
+            mass = step.leave.push_tilted(mass, stretch.before, unpaid)
+            mass = (mass.view(complex) * next(factors)).view(float)
+            return step.arrive.push_tilted(mass, paid, stretch.after)
+        top = stretch.after.max()
+        mass *= np.exp(top + discounts.sum() * earned.max() * self.tilt - stretch.before)[:, None]
+        for factor in factors:
+            factor *= step.leave.push(mass).view(complex)
+            mass = step.arrive.push(factor.view(float))
+        mass *= np.exp(stretch.after - top)[:, None]
+        return mass
 
 
 def _without_dead(mass: Floats, negligible: float, dropped: Floats) -> Floats:

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from returnci import limits
+from returnci import limits, progress
 from returnci.mdp import discounted, segments
 from returnci.mdp.chain import Chain
 from returnci.mdp.choices import Choices
@@ -17,7 +17,7 @@ from returnci.mdp.segments import EPS, Floats, Ints
 _FINEST = 1024
 # Smaller products may underflow, and are rounded outward to this or to 0.
 FAINT = 1e-290
-_MOST_STEPS = 5_000
+_MOST_STEPS, _CHECK_EVERY = 5_000, 16
 
 
 def effective_horizon(gamma: float, horizon: float) -> float:
@@ -69,6 +69,18 @@ def greatest_return(chain: Chain, sign: int, gamma: float, horizon: float) -> Fl
     return _longest_path(chain, reward, exact=error == 0)
 
 
+def attained(chain: Chain, sign: int, gamma: float, steps: int, values: Floats) -> float:
+    """Sign times the return of one possible run, which always takes the most promising outcome."""
+    starts, total = np.flatnonzero(chain.start), 0.0
+    state = starts[(sign * values[starts]).argmax()]
+    for t in range(steps):
+        row = slice(chain.first[state], chain.first[state + 1])
+        rewards, after = chain.reward[row], chain.next_state[row]
+        taken = (sign * (rewards + gamma * values[after])).argmax()
+        total, state = total + gamma**t * sign * float(rewards[taken]), after[taken]
+    return total
+
+
 def chance_of_greatest(
     chain: Chain, sign: int, gamma: float, horizon: float, greatest: Floats
 ) -> float:
@@ -100,12 +112,15 @@ def _one_step(chain: Chain) -> bool:
 def _within(chain: Chain, reward: Floats, gamma: float, horizon: int) -> Floats:
     """`reward` is by channel."""
     best, step = np.zeros(chain.size), chain.step
-    for _ in range(horizon):
+    # Rewards that cancel leave no less than their own rounding.
+    smallest = EPS**2 * np.abs(reward[reward != 0]).min(initial=1)
+    underflows = gamma < 1 and gamma**horizon * smallest < FAINT
+    for t in progress.counted("possible range", horizon):
         later = gamma * best
-        if gamma < 1:
+        if underflows:
             later = np.where(np.abs(later) < FAINT, FAINT * (best > 0), later)
         before, best = best, step.leave.pull_maximum(step.arrive.pull_maximum(later) + reward)
-        if (best == before).all():
+        if t % _CHECK_EVERY == 0 and (best == before).all():
             break
     return best
 

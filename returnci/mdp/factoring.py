@@ -36,6 +36,10 @@ class Step:
         return self.leave.cost + self.arrive.cost
 
     @property
+    def careful_cost(self) -> float:
+        return self.leave.careful_cost + self.arrive.careful_cost
+
+    @property
     def terms(self) -> int:
         return self.leave.terms + self.arrive.terms
 

@@ -11,10 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from returnci import progress
 from returnci.mdp import segments
 from returnci.mdp.chain import Chain
 from returnci.mdp.evaluation import Bellman, discounted_steps
 from returnci.mdp.segments import Floats
+
+_CHECK_EVERY = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +51,11 @@ def finite_moments(chain: Chain, gamma: float, horizon: int) -> Moments:
     unit = 2.0 ** math.frexp(chain.largest_reward)[1]
     reward = (step.reward - centre) / unit
     mean, variance = np.zeros(chain.size), np.zeros(chain.size)
-    for _ in range(horizon):
+    for t in progress.counted("mean and spread", horizon):
         before = mean, variance
         mean, variance = step.arrive.pull_moments(gamma * mean, gamma**2 * variance)
         mean, variance = step.leave.pull_moments(mean + reward, variance)
-        if (mean == before[0]).all() and (variance == before[1]).all():
+        if t % _CHECK_EVERY == 0 and (mean == before[0]).all() and (variance == before[1]).all():
             break
     offset = centre * discounted_steps(gamma, horizon)
     return Moments(offset + unit * mean, unit * np.sqrt(variance))
