@@ -10,10 +10,10 @@ run: $(VENV)/.installed
 	$(BIN)/returnci run $(CONFIG)
 
 test: $(VENV)/.dev
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 soundness: $(VENV)/.dev
-	CHAINS=2500 $(BIN)/pytest tests/test_enumeration.py
+	CHAINS=2500 $(BIN)/pytest --numprocesses auto tests/test_enumeration.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,7 +1,9 @@
 """The entry point of the `returnci` command."""
 
 import gc
+import io
 import os
+import sys
 
 
 def main() -> None:
@@ -11,10 +13,14 @@ def main() -> None:
     # The dense products are many and small. On a busy machine, threads that wait for one another
     # make them twenty times slower.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from returnci.cli.main import app
-
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A label may not fit the terminal.
     try:
+        from returnci.cli.main import app
+
         app(prog_name="returnci")
+    except KeyboardInterrupt:
+        sys.exit(130)
     finally:
         gc.freeze()
 

@@ -222,3 +222,58 @@ def test_certify_and_bounds(cli, configs):
     (row,) = cli.json("bounds", configs / "gaussian.yaml", "--horizon", 100)["rows"]
     assert row["subgaussian"] == pytest.approx(report.intervals["subgaussian"].radius)
     assert "needs a linear reward" in cli.error("bounds", configs / "lqr.yaml")
+
+
+@pytest.mark.parametrize(
+    "reward", [{"reward_linear": [1, -3]}, {"reward_quadratic": [[-1, 3], [3, -9]]}]
+)
+def test_a_growing_mode_that_the_reward_does_not_see(reward):
+    """s1 - 3 s2 is a stable walk, and the rest grows like 2^t until it swamps that."""
+    hidden = {"dynamics": [[1.25, 2.25], [0.25, 1.25]], "noise_covariance": 1, **reward}
+    linear = float("reward_linear" in reward)
+    walk = np.eye(1) / 2, np.sqrt([[10]]), np.array([linear]), np.array([[linear - 1]])
+    answered = []
+    for horizon in range(6, 80, 6):
+        try:
+            best = returnci.run(config([30, 10], 0.9, horizon, {"methods": "sharp"}, **hidden)).best
+        except returnci.NotApplicable as error:
+            assert "rounding would swamp" in str(error)
+            continue
+        law = QuadraticForm(*walk, [0], 0.9, horizon)
+        assert law.below(best.low) <= 0.025 and law.below(best.high) >= 0.975
+        answered.append(horizon)
+    assert 6 in answered and 60 not in answered
+
+
+@pytest.mark.parametrize(
+    ("order", "root", "horizon"), [(6, 31 / 32, 200), (9, 7 / 8, 100), (5, 31 / 32, "inf")]
+)
+def test_a_badly_conditioned_companion_form_is_refused(order, root, horizon):
+    dynamics = np.eye(order, k=-1)
+    dynamics[0] = -np.poly([root] * order)[1:]
+    first = np.diag(np.eye(order)[0])
+    model = {"dynamics": dynamics, "noise_covariance": first, "reward_quadratic": -first}
+    with pytest.raises(returnci.NotApplicable, match="rounding would swamp"):
+        returnci.run(config(None, 0.99, horizon, **model))
+
+
+def test_noise_that_the_reward_cannot_see_gives_no_spread():
+    model = {
+        "dynamics": np.eye(3) / 2,
+        "noise_covariance": np.ones((3, 3)),
+        "reward_linear": [1, -1, 0],
+    }
+    report = returnci.run(config(None, 0.9, 20, {"thresholds": [-1e-9]}, **model))
+    assert report.best.low <= 0 <= report.best.high < 1e-3 and report.thresholds[0].low == 0
+
+
+def test_a_linear_reward_that_can_grow_without_bound_has_no_optimum():
+    model = {"dynamics": 1.2, "control": 1, "noise_covariance": 1, "action_quadratic": -1}
+    with pytest.raises(returnci.InputError, match="no optimal policy"):
+        returnci.run(config(None, 0.9, 10, **model, reward_linear=1))
+
+
+def test_a_run_too_long_for_the_budget_still_gets_finite_ends():
+    report = returnci.run(config(0, 0.99999, "inf", **SCALAR))
+    assert report.best.low == pytest.approx(report.mean - report.std / math.sqrt(0.025), rel=1e-4)
+    assert "budget ran out" in report.best.notes[0]

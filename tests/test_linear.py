@@ -128,3 +128,9 @@ def test_the_mixture_example_is_covered_and_gives_the_shipped_arrays(
         assert all(np.allclose(made[name], shipped[name]) for name in ("phi", "mu", "theta"))
     cli("run", configs / "linear_mdp.yaml", "--set", "horizon=10")
     assert Path("outputs/linear_mdp/features.png").exists()
+
+
+def test_the_radius_allows_for_a_random_first_action(tmp_path):
+    phi = np.array([[[1, 0, 0], [0, 1, 0]], [[0, 0, 1], [0, 0, 1]]])
+    report = run(tmp_path, phi, np.tile([0, 1], (3, 1)), [1, -1, 0], policy="uniform")
+    assert report.value == 0 and report.intervals["linear"].radius >= 1

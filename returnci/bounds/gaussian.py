@@ -11,7 +11,7 @@ import numpy as np
 
 from returnci.bounds import radii
 from returnci.bounds.chernoff import chernoff
-from returnci.bounds.problem import Question, Subject
+from returnci.bounds.problem import Question, Subject, clipped
 from returnci.bounds.sharp import sharp
 from returnci.continuous.gaussian import ClosedLoop, Forms
 from returnci.continuous.gaussianlaw import GaussianLaw
@@ -39,7 +39,7 @@ class GaussianProblem(Subject):
     def stationary(self) -> Forms | None:
         """Those of the infinite-horizon return, if it exists."""
         with suppress(NotApplicable):
-            return self.loop.infinite(self.gamma)
+            return (self if math.isinf(self.horizon) else self.at(math.inf)).law.forms
         return None
 
     @property
@@ -54,6 +54,11 @@ class GaussianProblem(Subject):
         if self.loop.linear and self.stationary is not None:
             nu = 2 * float(np.linalg.norm(self.loop.noise.T @ self.stationary.mean[-1]))
         return Statistics(sigma=nu, nu=nu, h=radii.h(self.gamma, self.horizon))
+
+    def rough_ends(self, question: Question) -> Range:
+        """Cantelli's inequality."""
+        half = self.law.std / math.sqrt(question.alpha) + self.law.padding
+        return clipped(Range(self.law.mean - half, self.law.mean + half), self.range, question.side)
 
     def at(self, horizon: float) -> Self:
         return replace(self, horizon=horizon)
@@ -75,7 +80,7 @@ def subgaussian(problem: GaussianProblem, question: Question) -> Interval:
         question,
         Range(law.mean - half, law.mean + half),
         ("Theorem 3: the reward is linear, so each innovation is exactly normal.",),
-        radius=radius * (1 + law.rounding),
+        radius=radius + law.padding,
         radius_around_value=math.inf if value is None else half + abs(law.mean - value),
     )
 

@@ -22,6 +22,7 @@ class Linear:
     chain: Chain
     values: Floats
     weight_norm: float
+    advantage: float  # the largest |Q(s, a) - V(s)| over the actions taken
     spread: FeatureSpread
 
 
@@ -34,7 +35,10 @@ def analyse(problem: Problem) -> Linear:
     affordable = chain.size * len(chain.reward) <= _MOST_KERNEL_WORK
     kernel = by_kernel(chain, features) if affordable else (None, None)
     spread = FeatureSpread(*by_features(chain, features), *kernel)
-    return Linear(chain, features @ weights, float(np.linalg.norm(weights)), spread)
+    values, state = features @ weights, structure.mdp.row_state[chain.origin]
+    mean = np.bincount(state, structure.policy.weights[chain.origin] * values)[state]
+    advantage = float(np.abs(values - mean).max())
+    return Linear(chain, values, float(np.linalg.norm(weights)), advantage, spread)
 
 
 def linear(problem: Problem, question: Question) -> Interval:
@@ -56,4 +60,9 @@ def linear(problem: Problem, question: Question) -> Interval:
         "Theorems 4 and 5: the values are linear in the features, whose deviations are computed "
         "over the reachable state-action pairs."
     )
-    return fixed_interval(problem, question, martingale, "linear", basis, radius)
+    interval = fixed_interval(problem, question, martingale, "linear", basis, radius)
+    assert interval.radius is not None
+    # The martingale is centred on the values of pairs, and `radius` on those of states.
+    return replace(
+        interval, radius=interval.radius + (1 + gamma**problem.horizon) * found.advantage
+    )

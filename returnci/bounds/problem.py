@@ -88,6 +88,10 @@ class Subject(ABC):
         assumptions = self.assumptions + assumptions
         return Interval(ends.low, ends.high, method, self.about, assumptions, **extras)
 
+    def rough_ends(self, question: Question) -> Range:
+        """Ends that take no pass over the run, to fall back on."""
+        return self.range
+
     def plainly_possible(self, ends: Range) -> bool:
         """Whether it is cheap to see that these ends lie within the range."""
         return False

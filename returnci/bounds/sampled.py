@@ -41,7 +41,7 @@ def sampled_radius(
     delta: float = 0.05,
     feature_bound: float = 1.0,
 ) -> SampledRadius:
-    """Theorem 4's two-sided radius around V(S_0) - gamma^T V(S_T).
+    """Theorem 4's two-sided radius around V(S_0) - gamma^T V(S_T), or Q's if actions are random.
 
     `next_features` is shaped (states, samples, d): for each state, phi(s', a') at independent draws
     of the next state and action. No feature vector anywhere may be longer than `feature_bound`.

@@ -30,7 +30,7 @@ def sharp(problem: Subject, question: Question) -> Interval:
     low, high = found.lower.low, found.upper.high
     if not found.met or math.isclose(low, high, rel_tol=1e-6):
         # With little work done, or with no randomness, the paper's ends can be tighter.
-        for paper in papers_intervals(problem, question):
+        for paper in fallbacks(problem, question):
             low, high = max(low, paper.low), min(high, paper.high)
     ends = {
         -1: Range(low, min(found.lower.high, high)),
@@ -54,10 +54,10 @@ def sharp(problem: Subject, question: Question) -> Interval:
     )
 
 
-def papers_intervals(problem: Subject, question: Question) -> list[Interval]:
-    """Those that cost no more than a solve, to fall back on."""
+def fallbacks(problem: Subject, question: Question) -> list[Interval | Range]:
+    """Ends that cost no more than a solve."""
     if not isinstance(problem, Problem):
-        return []
+        return [problem.rough_ends(question)]
     return [azuma(problem, question), freedman(problem, question)]
 
 

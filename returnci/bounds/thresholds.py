@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from returnci.bounds import continuous
 from returnci.bounds.chernoff import ROUNDING
 from returnci.bounds.problem import Question, Subject
-from returnci.bounds.sharp import check_delta, papers_intervals, shortfall
+from returnci.bounds.sharp import check_delta, fallbacks, shortfall
 from returnci.errors import listing
-from returnci.results import About, Range, Threshold
+from returnci.results import About, Interval, Range, Threshold
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,10 @@ def miss_probability(problem: Subject, question: Question, limit: float) -> Chan
     if not bounds.low <= delta < bounds.high:
         return chance
     if continuous.applies(problem):
-        intervals = [continuous.continuous(problem, question)]
+        intervals: list[Interval | Range] = [continuous.continuous(problem, question)]
         why = "A smaller `tolerance` narrows them."
     else:
-        intervals, why = papers_intervals(problem, question), shortfall(problem, question)
+        intervals, why = fallbacks(problem, question), shortfall(problem, question)
     if any(each.low >= limit if sign < 0 else each.high <= limit for each in intervals):
         return replace(chance, bounds=replace(bounds, high=delta))
     return replace(chance, notes=(f"The bounds lie on both sides of delta. {why}",))

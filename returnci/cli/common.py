@@ -1,5 +1,6 @@
 """The flags and streams that the commands share."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from returnci.errors import InputError
 
@@ -20,6 +22,24 @@ Out = Annotated[
     Path | None, typer.Option(metavar="DIR", help="The folder to write, in place of outputs/NAME.")
 ]
 NoPlots = Annotated[bool, typer.Option("--no-plots", help="Draw no figures.")]
+
+
+class Commands(TyperGroup):
+    """Ends quietly when standard output cannot take the result. Files are written by then."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()
+        except OSError as error:
+            # Python flushes once more on the way out, which must not fail again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if isinstance(error, BrokenPipeError):
+                raise typer.Exit(141) from None
+            typer.echo(f"Error: {error}. Check the disk and where the output goes.", err=True)
+            raise typer.Exit(2) from None
 
 
 def number(flag: str, purpose: str) -> Any:

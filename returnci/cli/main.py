@@ -8,6 +8,7 @@ import typer
 from returnci import settings
 from returnci.cli.common import (
     AsJson,
+    Commands,
     ConfigFile,
     NoPlots,
     Out,
@@ -17,11 +18,14 @@ from returnci.cli.common import (
     print_json,
     working,
 )
+from returnci.cli.init import init
 from returnci.cli.sweep import sweep
 from returnci.errors import InputError
 from returnci.version import __version__
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    cls=Commands, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 
 
 def _show_version(asked: bool) -> None:
@@ -151,3 +155,4 @@ def bounds(
 
 
 app.command()(sweep)
+app.command()(init)

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from returnci import limits
 from returnci.config import yamlfile
 from returnci.config.schema import Config
 from returnci.errors import InputError, Key, quote
@@ -93,7 +94,7 @@ def read(
         data, tree, name, path = source, None, "config", None
     else:
         path, name = Path(source), os.fspath(source)
-        data, tree = yamlfile.parse(read_text(path), name)
+        data, tree = yamlfile.parse(read_text(path, most=limits.YAML_BYTES), name)
     if not isinstance(data, Mapping):
         raise InputError(
             f"{name}: a config is YAML with `key: value` lines. Give at least `model` and `gamma`."

@@ -5,10 +5,13 @@ the schema decides what each scalar means. Only a key's value that is left empty
 `null` or `~`, becomes None.
 """
 
+import math
+from itertools import chain
 from typing import Any, ClassVar
 
 import yaml
 
+from returnci import limits
 from returnci.errors import InputError, Key, quote
 
 _MERGE = "tag:yaml.org,2002:merge"
@@ -25,6 +28,26 @@ class _Loader(yaml.SafeLoader):
         "<": yaml.SafeLoader.yaml_implicit_resolvers["<"]
     }
 
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._sizes: dict[int, float] = {}
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """Count the values as each alias repeats them. One inside its own anchor never ends."""
+        alias, node = self.check_event(yaml.AliasEvent), super().compose_node(parent, index)
+        assert node is not None
+        if not alias:
+            inside = node.value if isinstance(node, yaml.CollectionNode) else ()
+            children = chain.from_iterable(inside) if isinstance(node, yaml.MappingNode) else inside
+            self._sizes[id(node)] = 1 + sum(self._sizes[id(child)] for child in children)
+        if self._sizes.get(id(node), math.inf) > limits.YAML_VALUES:
+            problem = (
+                f"with its aliases written out, this is past the limit of {limits.YAML_VALUES:,} "
+                "values. Use fewer aliases, or put a large table in a CSV file"
+            )
+            raise _Refused(problem=problem, problem_mark=node.start_mark)
+        return node
+
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
         seen = set()
@@ -33,12 +56,12 @@ class _Loader(yaml.SafeLoader):
             if isinstance(key, yaml.ScalarNode) and key.tag != _MERGE:
                 if key.value in seen:
                     problem = f"the key {quote(key.value)} is given twice. Keep one"
-                    raise _Repeated(problem=problem, problem_mark=key.start_mark)
+                    raise _Refused(problem=problem, problem_mark=key.start_mark)
                 seen.add(key.value)
         return node
 
 
-class _Repeated(yaml.MarkedYAMLError):
+class _Refused(yaml.MarkedYAMLError):
     pass
 
 
@@ -51,7 +74,7 @@ def parse(text: str, source: str) -> tuple[Any, yaml.Node | None]:
         return (None if tree is None else loader.construct_document(tree)), tree
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        remedy = "" if isinstance(error, _Repeated) else _remedy(text, error)
+        remedy = "" if isinstance(error, _Refused) else _remedy(text, error)
         problem = ", ".join(filter(None, (error.context, error.problem)))
         raise InputError(f"{source}{line}: {problem}.{remedy}") from None
     except (yaml.YAMLError, RecursionError, ValueError, KeyError, AttributeError) as error:

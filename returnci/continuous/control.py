@@ -60,12 +60,15 @@ class LinearSystem:
             curvature = r + gamma * b.T @ p @ b
             np.linalg.cholesky(curvature)
             gain = -gamma * np.linalg.solve(curvature, b.T @ p @ a)
-            loop = np.eye(len(a)) - gamma * (a + b @ gain).T
-            slope = np.linalg.solve(loop, sign * self.reward_linear)
+            loop = gamma * (a + b @ gain).T
+            if self.reward_linear.any() and np.abs(np.linalg.eigvals(loop)).max() >= 1:
+                raise np.linalg.LinAlgError
+            slope = np.linalg.solve(np.eye(len(a)) - loop, sign * self.reward_linear)
         except (np.linalg.LinAlgError, ValueError):
             raise InputError(
-                "there is no optimal policy: the control cannot stabilise the system, or some "
-                f"action costs nothing. Check `control` and `action_quadratic`. Or else: {_ASK}",
+                "there is no optimal policy: the control cannot stabilise the system, some action "
+                "costs nothing, or the reward can grow without bound. "
+                f"Check `control` and `action_quadratic`. Or else: {_ASK}",
                 "policy",
             ) from None
         return np.column_stack([gain, gamma / 2 * np.linalg.solve(curvature, b.T @ slope)])

@@ -6,22 +6,32 @@ then quadratic forms in x too.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
 from returnci import limits
 from returnci.errors import NotApplicable
-from returnci.mdp.segments import Floats, Mask
+from returnci.mdp.segments import EPS, Floats, Mask
+
+_MOST_STEPS, _DOUBLINGS = 200_000, 48
 
 
 @dataclass(frozen=True, eq=False)
 class Forms:
-    """From x, the return has mean x' mean x and variance x' variance x."""
+    """From x, the return has mean x' mean x and variance x' variance x.
+
+    The errors are first-order bounds on what rounding does to those two at the start. An error in
+    a form is multiplied by the size of the state, which can dwarf the return.
+    """
 
     mean: Floats
     variance: Floats
+    mean_error: float
+    variance_error: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,23 +66,45 @@ class ClosedLoop:
         mean[-1, -1] += (self.noise * (form @ self.noise)).sum()
         return mean
 
+    def sizes(self) -> Iterator[Floats]:
+        """The root mean square of each coordinate of x, at each step."""
+        mean, echo, variance = self.start, self.noise, np.zeros(len(self.start))
+        while True:
+            yield np.sqrt(mean * mean + variance)
+            variance = variance + np.einsum("ij,ij->i", echo, echo)
+            mean, echo = self.move @ mean, self.move @ echo
+
+    def _rounding(self, mean: Floats, variance: Floats, gamma: float) -> tuple[Floats, Floats]:
+        """Entry by entry, bounds on the error of one step back from these forms."""
+        move, deviation = np.abs(self.move), np.linalg.norm(self.noise, axis=1)
+        of_mean = np.abs(self.reward) + gamma * move.T @ np.abs(mean) @ move
+        of_mean[-1, -1] += deviation @ np.abs(mean) @ deviation
+        exposed = deviation @ np.abs(mean)
+        of_variance = move.T @ (np.abs(variance) + 4 * np.outer(exposed, exposed)) @ move
+        of_variance[-1, -1] += deviation @ np.abs(variance) @ deviation
+        of_variance[-1, -1] += 2 * (exposed @ deviation) ** 2
+        share = 4 * (len(move) + 2) * EPS
+        return share * of_mean, share * gamma**2 * of_variance
+
     def finite(self, gamma: float, horizon: int) -> Forms:
-        mean, variance = self.reward, np.zeros_like(self.reward)
+        mean = variance = np.zeros_like(self.reward)
+        errors = np.zeros(2)
         with np.errstate(over="ignore", invalid="ignore"):
-            for _ in range(horizon - 1):
+            for size in reversed(list(islice(self.sizes(), horizon))):
+                added = [size @ each @ size for each in self._rounding(mean, variance, gamma)]
+                errors = errors * [gamma, gamma**2] + added
                 variance = gamma**2 * (self.step_variance(mean) + self._expect(variance))
                 mean = self.reward + gamma * self._expect(mean)
-            size = (
-                np.abs(self.start) @ (np.abs(mean) + np.sqrt(np.abs(variance))) @ np.abs(self.start)
-            )
-        if not size < limits.REWARD:
+            start = np.abs(self.start)
+            largest = start @ (np.abs(mean) + np.sqrt(np.abs(variance))) @ start
+        if not largest < limits.REWARD:
             raise NotApplicable(
                 f"the return grows past {limits.REWARD:g} within {horizon:,} steps: the closed "
                 f"loop has spectral radius {self.spectral_radius:.6g}. Use a stabilising policy, "
                 "or a shorter horizon.",
                 "horizon",
             )
-        return Forms(mean, variance)
+        return Forms(mean, variance, *errors)
 
     def infinite(self, gamma: float) -> Forms:
         if gamma == 1:
@@ -89,8 +121,29 @@ class ClosedLoop:
                 "be below 1. Use a stabilising policy, a smaller gamma or a finite horizon.",
                 "gamma",
             )
-        mean = self._discounted_sum(self.reward, gamma)
-        return Forms(mean, self._discounted_sum(gamma**2 * self.step_variance(mean), gamma**2))
+        with np.errstate(over="ignore", invalid="ignore"):
+            mean = self._discounted_sum(self.reward, gamma)
+            added = gamma**2 * self.step_variance(mean)
+            variance = self._discounted_sum(added, gamma**2)
+            # However these were found, what they leave of their equations acts as a reward.
+            of_mean, of_variance = self._rounding(mean, variance, gamma)
+            of_mean += np.abs(self.reward + gamma * self._expect(mean) - mean)
+            of_variance += np.abs(added + gamma**2 * self._expect(variance) - variance)
+            return Forms(mean, variance, *self._along_the_run(of_mean, of_variance, gamma))
+
+    def _along_the_run(self, of_mean: Floats, of_variance: Floats, gamma: float) -> Floats:
+        """The discounted sums of two forms in the sizes of the state, over an endless run."""
+        total, before, discounts = np.zeros(2), np.zeros(2), np.array([gamma, gamma**2])
+        rest = 2 / (1 - self.decay(gamma))
+        for t, size in enumerate(islice(self.sizes(), _MOST_STEPS)):
+            term = np.array([size @ of_mean @ size, size @ of_variance @ size])
+            total += discounts**t * term
+            tail = rest * discounts**t * term
+            settled = (np.abs(term - before) * rest <= 1e-3 * term) | (tail <= 1e-3 * total)
+            if not np.isfinite(tail).all() or (t > 2 * len(size) and settled.all()):
+                return 2 * (total + tail)
+            before = term
+        return np.full(2, np.inf)
 
     def _discounted_sum(self, form: Floats, discount: float) -> Floats:
         """The sum over t of discount^t E[x_t' form x_t], as a form in x_0."""
@@ -102,8 +155,10 @@ class ClosedLoop:
             return (total + total.T) / 2
         # Doubling: each round adds as many terms as there are already.
         total, power = form.copy(), math.sqrt(discount) * self.move
-        while np.abs(power).max() > 1e-20:
+        for _ in range(_DOUBLINGS):
             total, power = total + power.T @ total @ power, power @ power
+            if not power.any():
+                break
         total[-1, -1] += (self.noise * (total @ self.noise)).sum() * discount / (1 - discount)
         return total
 

@@ -3,11 +3,13 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
 from returnci.continuous.gaussian import ClosedLoop, Forms
 from returnci.continuous.riccati import QuadraticTransform, step_cost
+from returnci.errors import NotApplicable
 from returnci.law.atoms import Atoms
 from returnci.law.transform import Accuracy, Complexes, StandIn
 from returnci.law.work import STEP_COST, OverBudget, Work
@@ -16,6 +18,8 @@ from returnci.mdp.segments import EPS, Floats
 from returnci.results import Range
 
 _CHECK_EVERY = 8
+# The most padding that is borne, as a share of the standard deviation.
+_WELL_KNOWN = 0.02
 
 
 @dataclass(frozen=True)
@@ -61,36 +65,51 @@ class GaussianLaw:
 
     @cached_property
     def std(self) -> float:
-        return math.sqrt(max(0.0, float(self.loop.start @ self.forms.variance @ self.loop.start)))
+        return math.sqrt(abs(float(self.loop.start @ self.forms.variance @ self.loop.start)))
+
+    def __post_init__(self) -> None:
+        if not (self.padding <= _WELL_KNOWN * self.std or self._fixed):
+            raise NotApplicable(
+                "rounding would swamp the return: the state is far larger than the part of it "
+                "that the reward sees. Leave out unstable modes that earn nothing, choose better "
+                "conditioned coordinates, or shorten the horizon.",
+                *("model", "dynamics"),
+            )
 
     @cached_property
-    def rounding(self) -> float:
-        """The relative error of the moments."""
-        steps = self.horizon if self.horizon < math.inf else 8 / (1 - self.loop.decay(self.gamma))
-        return 16 * EPS * (steps + 4) * (len(self.loop.start) + 1)
+    def _sigmas(self) -> float:
+        """A polynomial in normals passes so many times its norm with a chance below 1e-210."""
+        return 32 if self.loop.linear else 1_400
 
     @cached_property
     def padding(self) -> float:
-        start = np.abs(self.loop.start)
-        return self.rounding * float(start @ np.abs(self.forms.mean) @ start + 40 * self.std)
+        """How far rounding can have moved the return, which is itself such a polynomial."""
+        blur = self.forms.variance_error + 1e-300
+        return self._sigmas * (2 * self.forms.mean_error + blur / (self.std + math.sqrt(blur)))
+
+    @cached_property
+    def _fixed(self) -> bool:
+        """Whether the return is one number, as far as rounding can tell."""
+        first, second = islice(self.loop.sizes(), 2)
+        size = abs(self.mean) + (first + second) @ np.abs(self.loop.reward) @ (first + second)
+        silent = self.std**2 <= 2 * self.forms.variance_error
+        return bool(silent and self.padding <= _WELL_KNOWN * float(size) + 1e-140)
 
     @cached_property
     def range(self) -> Range:
         """Each reward after the first is taken at its extreme over all states."""
-        if not self.forms.variance.any():
-            return Range(self.mean - self.padding, self.mean + self.padding)
+        if self._fixed:
+            return _around(self.mean, self.padding + self._sigmas * self.std)
         loop, later = self.loop, self.gamma * discounted_steps(self.gamma, self.horizon - 1)
         first = float(loop.start @ loop.reward @ loop.start)
-        rounding = self.rounding * float(
-            np.abs(loop.start) @ np.abs(loop.reward) @ np.abs(loop.start)
-        )
+        rounding = 2 * self.forms.mean_error
         low, high = (
             sign * first + rounding + later * _greatest(sign * loop.reward) for sign in (-1, 1)
         )
         return Range(0.0 - low, high)
 
     def atoms(self, negligible: float, work: Work) -> Atoms | None:
-        if self.forms.variance.any():
+        if not self._fixed:
             return None
         return Atoms(np.array([self.range.low]), np.array([self.range.high]), np.ones(1), 0.0)
 
@@ -108,13 +127,11 @@ class GaussianLaw:
                 path[t] = loop.move @ path[t - 1]
             discounts = self.gamma ** np.arange(steps, dtype=float)
             centre = float(discounts @ np.einsum("ij,ij->i", path @ loop.reward, path))
-            size = float(discounts @ np.einsum("ij,ij->i", abs(path) @ abs(loop.reward), abs(path)))
-        if not math.isfinite(size):
+        if not math.isfinite(centre):
             raise _too_long(steps)
-        shift = _around(sign * (centre + rest), slack + self.padding + self.rounding * size)
-        transform = QuadraticTransform(
-            loop, sign * discounts, path, self.std + abs(self.mean - centre)
-        )
+        shift = _around(sign * (centre + rest), slack + self.padding)
+        errors = self.forms.mean_error, self.forms.variance_error
+        transform = QuadraticTransform(loop, sign * discounts, path, self.std, errors)
         top = self.range.high if sign > 0 else -self.range.low
         return StandIn(transform, shift, math.inf if unfinished else top - shift.low, unfinished)
 
@@ -141,7 +158,7 @@ class GaussianLaw:
                 slack = 1.01 * math.e * (order - 1) * math.sqrt(abs(spread))
                 if 2 * slack <= accuracy.shift:
                     rest = float(mean @ slope + np.trace(mixed))
-                    return steps, rest, slack + self.rounding * abs(rest), math.exp(-order)
+                    return steps, rest, slack, math.exp(-order)
         raise _too_long(max(most, 0))
 
 

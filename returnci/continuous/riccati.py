@@ -27,9 +27,16 @@ _COMPLEX_COST = 3
 
 
 class QuadraticTransform:
-    def __init__(self, loop: ClosedLoop, discounts: Floats, path: Floats, size: float) -> None:
-        """`discounts` carry the sign. `size` is about that of the variable, for the rounding."""
-        self._discounts, self._size = discounts, size
+    def __init__(
+        self,
+        loop: ClosedLoop,
+        discounts: Floats,
+        path: Floats,
+        std: float,
+        errors: tuple[float, float],
+    ) -> None:
+        """`discounts` carry the sign. `errors` are those of the return's mean and variance."""
+        self._discounts, self._std, self._errors = discounts, std, errors
         self._slopes = path @ loop.reward[:, :-1]
         self._reward = np.pad(loop.reward[:-1, :-1], (0, 1))
         move = loop.move.copy()
@@ -55,8 +62,15 @@ class QuadraticTransform:
         return TiltedQuadratic(self, tilt, float(cumulant), float(pivot))
 
     def rounding(self, z: NDArray[Any], pivots: Floats | float) -> Floats:
-        """The error of log M. It grows as a pivot nears 0, where M becomes infinite."""
-        terms = 16 * EPS * len(self._discounts) * self.width * (1 + np.abs(z) * self._size)
+        """The error of log M.
+
+        W is about z times the mean's form plus z^2 / 2 times the variance's, and has their errors.
+        A tilt makes the state larger, the more so as a pivot nears 0, where M becomes infinite.
+        """
+        size = np.minimum(np.abs(z), 1e100)
+        growth = np.minimum(1 + z.real * self._std, 32) ** 2
+        terms = 4 * growth * size * (self._errors[0] + size * self._errors[1])
+        terms += 16 * EPS * len(self._discounts) * self.width
         error = terms / np.maximum(pivots, _LEAST_PIVOT) ** 2
         return np.where((pivots > _LEAST_PIVOT) & (error < 0.1), error, np.inf)
 

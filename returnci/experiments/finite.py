@@ -40,8 +40,11 @@ def report_on(study: Study, *, tables: bool = False, figures: bool = False) -> R
         *study.notes,
     ]
     statistics = statistics_of(problem, question, intervals)
+    # Under a random action, Theorem 4's band is around another centre than the figure's.
+    random = "linear" in intervals and problem.lasting(linear.analyse).advantage > 0
+    banded = replace(statistics, weight_norm=None) if random else statistics
     try:
-        returns, paths = sampling.simulate(study, problem, statistics)
+        returns, paths = sampling.simulate(study, problem, banded)
     except NotApplicable as error:
         if error.key != ("horizon",):
             raise

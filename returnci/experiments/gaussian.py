@@ -35,7 +35,7 @@ def prepare(config: Config) -> tuple[GaussianProblem, Setting, Floats]:
         policy, title = np.pad(gain, ((0, 0), (0, 1))), "linear policy"
     elif isinstance(config.policy, Optimal):
         sign = 1 if config.objective == "maximize" else -1
-        policy, title = system.optimal(config.gamma, sign), "optimal (LQR) policy"
+        policy, title = system.optimal(config.gamma, sign), "best stabilising (LQR) policy"
     else:
         remedy = "Use `optimal` or `{kind: linear, gain: ...}`." if inputs else "Add `control`."
         raise InputError(f"this policy does not fit the linear system. {remedy}", "policy")
@@ -90,7 +90,7 @@ def report(config: Config, tables: bool, figures: bool) -> Report:
     )
     return Report(
         value=problem.value,
-        error_bound=None,
+        error_bound=problem.stationary.mean_error if problem.stationary else None,
         mean=law.mean,
         std=law.std,
         range=problem.range,

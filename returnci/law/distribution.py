@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from returnci.errors import NotApplicable
 from returnci.law.atoms import Atoms
 from returnci.law.tail import Aim, Tail
 from returnci.law.transform import Law
@@ -31,6 +32,14 @@ class Quantiles:
     lower: Range
     upper: Range
     met: bool  # whether the asked ranges are within the tolerance, or as short as rounding allows
+
+
+def _check_order(*bounds: Range) -> None:
+    """The padding for rounding is not a proof. Bounds that cross show that it fell short."""
+    if not all(each.low <= each.high for each in bounds):
+        raise NotApplicable(
+            "rounding has swamped the computation: its bounds contradict each other."
+        )
 
 
 class Distribution:
@@ -82,6 +91,7 @@ class Distribution:
             self._begin(sign)
         for _ in range(_MOST_ROUNDS):
             known = {s: self._tails[s].envelope.quantile(levels[s]) for s in (-1, 1)}
+            _check_order(*known.values())
             gaps = {s: known[s].high - known[s].low for s in (-1, 1)}
             gap, inner = sum(gaps[s] for s in asked), known[-1].low + known[1].low
             met = gap <= max(tolerance * inner, _PADDING * abs(known[asked[0]].low)) < math.inf
@@ -118,6 +128,7 @@ class Distribution:
             x = sign * (math.floor(sign * x / law.unit) + 0.5) * law.unit
         for _ in range(_MOST_ROUNDS):
             low, high = (float(bound[0]) for bound in self.beyond(sign, np.array([x])))
+            _check_order(Range(low, high))
             wanted = self._tolerance * min(high, 1 - low)
             met = high - low <= max(wanted, 1e-18 if high < 0.5 else 1e-9)
             undecided = against is not None and low <= against < high

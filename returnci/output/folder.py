@@ -6,9 +6,10 @@ anything a user has put in the folder is carried over.
 
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from returnci.errors import InputError
@@ -49,17 +50,32 @@ def replacing(folder: Path) -> Iterator[Path]:
             yield fresh
             written = sorted(path.name for path in fresh.iterdir())
             (fresh / MANIFEST).write_text("\n".join(written) + "\n", encoding="utf-8")
-            check(folder)
-            _carry_over(target, fresh)
-            try:
-                if target.exists():
-                    target.rename(stale)
-                fresh.rename(target)
-            finally:
-                if stale.exists() and not target.exists():
-                    stale.rename(target)
+            with _alone_in(target.parent):
+                check(folder)
+                _carry_over(target, fresh)
+                try:
+                    if target.exists():
+                        target.rename(stale)
+                    fresh.rename(target)
+                finally:
+                    if stale.exists() and not target.exists():
+                        stale.rename(target)
     except OSError as error:
         raise refusal(folder, error.strerror or str(error)) from None
+
+
+@contextmanager
+def _alone_in(parent: Path) -> Iterator[None]:
+    """Two runs take turns, or one could swap the folder while the other is copying from it."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            descriptor = os.open(parent, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            with suppress(OSError):  # Some network file systems have no locks.
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
 
 
 def _carry_over(earlier: Path, fresh: Path) -> None:

@@ -14,9 +14,15 @@ from returnci.output import text
 from returnci.results import Certificate, Interval, RadiusTable, Range, Report, Setting, Statistics
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """rich would exit with the code that stands for a bug."""
+        raise BrokenPipeError
+
+
 class Page:
     def __init__(self) -> None:
-        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._console = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._width = min(100, max(40, shutil.get_terminal_size().columns))
 
     def line(self, words: str = "", style: str | None = None) -> None:
@@ -90,9 +96,9 @@ def _methods(report: Report) -> list[Sequence[str]]:
     return [*rows, (f"possible range{grid}", *cells(report.range), "-", "-")]
 
 
-def _states(columns: Mapping[str, Sequence[Any]]) -> list[Sequence[str]]:
+def _states(columns: Mapping[str, Sequence[Any]], title: str) -> list[Sequence[str]]:
     shown = {"value": text.number, "mean": text.number, "floor": text.down, "ceiling": text.up}
-    cells = {"start state": [text.printable(text.cut(str(state))) for state in columns["state"]]}
+    cells = {title: [text.printable(text.cut(str(state))) for state in columns["state"]]}
     for name in ("value", "mean", "std", "floor", "ceiling"):
         if name in columns:
             cells[name] = [
@@ -116,7 +122,7 @@ def show_report(report: Report, folder: Path) -> None:
         page.line()
     states = details.tables.get("states", {})
     if len(states.get("floor", states.get("ceiling", ()))) > 1:
-        page.table(_states(states))
+        page.table(_states(states, "start cell (grid)" if details.gridded else "start state"))
         page.line()
     value = "none" if report.value is None else text.number(report.value, report.std)
     moments = f"mean {text.number(report.mean, report.std)}, std {text.number(report.std)}"
@@ -126,7 +132,7 @@ def show_report(report: Report, folder: Path) -> None:
         if details.gridded
         else "Return": f"{moments}; infinite-horizon value {value}",
         "Exact": text.exact_ends(best),
-        "Statistics": _statistics(report.statistics),
+        "Statistics": _statistics(report.statistics) + (" (grid)" if details.gridded else ""),
         "Assumes": best.assumptions[0],
     }
     if runs := report.simulation.trajectories:

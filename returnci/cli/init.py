@@ -1,0 +1,33 @@
+"""`returnci init`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from returnci import settings
+from returnci.cli.common import working
+
+
+def init(
+    template: Annotated[
+        str,
+        typer.Argument(
+            metavar="[TEMPLATE]",
+            help="table, arrays, gymnasium, linear_gaussian, linear_mdp, log, returns, fit "
+            "or sweep.",
+        ),
+    ] = "table",
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write into.")] = Path(),
+) -> None:
+    """Write a commented starter config, with sample data."""
+    from returnci.config.jsonschema import json_schema
+    from returnci.output import starter, text
+
+    with working():
+        name = settings.choice(template, "template", starter.TEMPLATES)
+        written = starter.write(name, out, json_schema())
+    typer.echo(text.printable(f"Wrote {', '.join(map(str, written))}"))
+    command = shlex.join(["returnci", starter.TEMPLATES[name][0], str(written[0])])
+    typer.echo(text.printable(f"Next: {command}"))

@@ -1,0 +1,72 @@
+"""The config's JSON Schema, for editors. It checks keys and choices; loading checks the rest."""
+
+import json
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from returnci.bounds.methods import NEEDS
+from returnci.config.fields import Section
+from returnci.config.models import ModelSpec
+from returnci.config.policies import PolicySpec
+from returnci.config.schema import Config
+
+_MEANINGS = {
+    "name": "Names the run folder. By default, the file's stem.",
+    "model": "Where the model or the data come from.",
+    "policy": "The policy whose return is bounded. By default, the optimal one.",
+    "objective": "minimize when the rewards are costs.",
+    "start": "A state, {state: probability}, or a position.",
+    "gamma": "The discount: above 0 and at most 1.",
+    "horizon": "The steps in a run, or inf. By default, the model's step limit.",
+    "delta": "The most probability with which the return may fall outside an interval.",
+    "side": "lower gives a floor, upper a ceiling, and both an interval.",
+    "methods": "By default, all that apply.",
+    "tolerance": "How close sharp must get to exact, as a share of the width.",
+    "budget": "A multiplier on the work that the methods may do.",
+    "thresholds": "The report bounds P(return < x) for each x.",
+    "simulation": "The check by simulation.",
+    "fit": "What `returnci fit` learns.",
+    "sweep": "The values that `returnci sweep` tries, by dotted key.",
+}
+
+
+def json_schema() -> str:
+    schema, method = _section(Config), {"enum": list(NEEDS)}
+    keys = schema["properties"]
+    keys["model"], keys["policy"] = _kinds(ModelSpec), _kinds(PolicySpec)
+    keys["methods"] = {"anyOf": [method, {"type": "array", "items": method}]}
+    for name, described in keys.items():
+        described["description"] = _MEANINGS[name]
+    header = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "returnci config"}
+    return json.dumps(header | schema, indent=2) + "\n"
+
+
+def _kinds(union: Any) -> dict[str, Any]:
+    """A kind that needs no other key may stand alone."""
+    sections = [_section(kind) for kind in get_args(union)]
+    alone = [s["properties"]["kind"]["enum"][0] for s in sections if s["required"] == ["kind"]]
+    return {"anyOf": [{"enum": alone}, *sections]}
+
+
+def _section(section: type[Section]) -> dict[str, Any]:
+    fields = section.model_fields
+    return {
+        "type": "object",
+        "properties": {name: _field(field) for name, field in fields.items()},
+        "required": [name for name, field in fields.items() if field.is_required()],
+        "additionalProperties": False,
+    }
+
+
+def _field(field: FieldInfo) -> dict[str, Any]:
+    """Numbers get no type, since they may be written as 1/3, 1e-3 or inf."""
+    schema: dict[str, Any] = {}
+    for kind in (field.annotation, *get_args(field.annotation)):
+        if get_origin(kind) is Literal:
+            schema = {"enum": list(get_args(kind))}
+        elif isinstance(kind, type) and issubclass(kind, Section):
+            schema = _section(kind)
+    if isinstance(field.default, str | int | float):
+        schema["default"] = field.default
+    return schema
