@@ -66,6 +66,12 @@ def delta(value: Any) -> float:
     return number
 
 
+def confidence(value: Any) -> float:
+    if not 0 < (number := to_float(value)) < 1:
+        raise _refuse(value, "confidence", "a probability between 0 and 1, such as 0.99")
+    return number
+
+
 def tolerance(value: Any) -> float:
     if not 1e-6 <= (number := to_float(value)) <= 1:
         raise _refuse(value, "tolerance", "a share of the width from 1e-6 to 1, such as 0.01")

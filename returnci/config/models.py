@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from returnci import limits, settings
+from returnci.config.data import Log, Returns
 from returnci.config.fields import (
     File,
     Finite,
@@ -129,4 +130,6 @@ class SkewedChain(Finite):
         return skewed_chain.skewed_chain(self.reward_a, self.reward_b, self.reward_c, start)
 
 
-ModelSpec = Table | Arrays | Gymnasium | PeakControl | RemoteEstimation | SkewedChain
+ModelSpec = (
+    Table | Arrays | Gymnasium | PeakControl | RemoteEstimation | SkewedChain | Log | Returns
+)

@@ -62,4 +62,11 @@ class Array(Section):
         return policies.from_npz(mdp, self.path, self.key), f"policy {self.key}"
 
 
-PolicySpec = Optimal | Uniform | EpsilonGreedy | Table | Array
+class Logged(Section):
+    kind: Literal["logged"]
+
+    def build(self, mdp: MDP, optimal: Callable[[], Policy]) -> tuple[Policy, str]:
+        raise InputError("only a log has a logged policy. Use `optimal`, or a table.", "policy")
+
+
+PolicySpec = Optimal | Uniform | EpsilonGreedy | Table | Array | Logged

@@ -2,16 +2,23 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Self, get_args
 
-from pydantic import BeforeValidator, Field, PlainValidator, SerializeAsAny, ValidationInfo
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    SerializeAsAny,
+    ValidationInfo,
+    model_validator,
+)
 
 from returnci import limits, settings
 from returnci.bounds.methods import NEEDS
 from returnci.bounds.problem import Question
 from returnci.config.fields import Section, Start, as_list, checked
 from returnci.config.models import ModelSpec
-from returnci.config.policies import Optimal, PolicySpec
+from returnci.config.policies import Logged, Optimal, PolicySpec
 from returnci.errors import InputError, listing, quote
 from returnci.settings import Objective, Side
 
@@ -80,6 +87,12 @@ class Config(Section):
     budget: Annotated[float, BeforeValidator(settings.budget)] = 1.0
     thresholds: Annotated[list[float], BeforeValidator(_thresholds)] = Field(default_factory=list)
     simulation: Simulation = Field(default_factory=Simulation)
+
+    @model_validator(mode="after")
+    def _logged_by_default(self) -> Self:
+        if self.model.family in ("log", "returns") and "policy" not in self.model_fields_set:
+            vars(self)["policy"] = Logged(kind="logged")
+        return self
 
     @property
     def question(self) -> Question:

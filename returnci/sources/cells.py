@@ -18,7 +18,7 @@ _FLAGS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0", ""), False),
 }
-_NUMERIC = ("probability", "reward")
+_NUMERIC = ("probability", "reward", "return", "value")
 # Such a number may be a decimal, or a thousand times as much.
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 # Thousands set apart by one mark, then perhaps decimals after another.

@@ -27,9 +27,15 @@ _ALIASES = {
 }
 
 
-def read_csv(path: Path, required: Sequence[str], optional: Sequence[str], section: str) -> Cells:
-    """The named columns. `section` is the part of the config that gave the path."""
-    lines = io.StringIO(read_text(path, section, "path"))
+def read_csv(
+    path: Path,
+    required: Sequence[str],
+    optional: Sequence[str],
+    section: str | None,
+    key: str = "path",
+) -> Cells:
+    """The named columns. `section` and `key` say where the config gave the path, if it did."""
+    lines = io.StringIO(read_text(path, *((section, key) if section else ())))
     separator, header_line, header = _find_header(path, lines, required)
     names = [_name(cell) for cell in header]
     where = f"{path}, line {header_line}"

@@ -1,0 +1,1 @@
+"""Intervals from samples: logs, confidence sets and order statistics."""
