@@ -10,6 +10,8 @@ import numpy as np
 from returnci import limits, settings
 from returnci.bounds import methods
 from returnci.bounds.problem import Problem, Question
+from returnci.data.blackbox import BlackBox, step_limit
+from returnci.data.sampler import Sampler
 from returnci.mdp import simulation, solving
 from returnci.mdp.chain import induce
 from returnci.mdp.model import MDP
@@ -33,16 +35,19 @@ def solve(mdp: MDP, gamma: float, *, objective: Objective = "maximize") -> Solut
 
 
 def interval(
-    mdp: MDP,
+    mdp: MDP | Any,
     policy: Any,
     gamma: float,
     *,
     horizon: float | None = None,
     delta: float = 0.05,
     side: Side = "both",
-    method: str = "sharp",
+    method: str | None = None,
     tolerance: float = 0.01,
     budget: float = 1.0,
+    trajectories: int = 1000,
+    rng: int | np.random.Generator | None = 0,
+    confidence: float | None = None,
 ) -> Interval:
     """Fixed ends that contain the return of one run with probability at least 1 - delta.
 
@@ -50,6 +55,10 @@ def interval(
     states to actions, or "uniform". `horizon` defaults to the model's step limit, else infinity.
     `sharp` refines until it is within `tolerance` of the exact width, or has done `budget` times
     its usual limit of work; if it falls short, the interval still holds and its `notes` say so.
+
+    `method` is `sharp` by default. `mdp` may also be a Gymnasium environment, with a function from
+    observation to action as `policy`. Then it is `order_statistics`, which samples `trajectories`
+    runs; with `confidence`, its ends cover 1 - delta of all later runs with that probability.
     """
     question = Question(
         settings.delta(delta),
@@ -57,15 +66,23 @@ def interval(
         settings.tolerance(tolerance),
         settings.budget(budget),
     )
-    name = settings.choice(method, "method", methods.NEEDS)
-    intervals, _ = methods.apply(
-        methods.METHODS, _problem(mdp, policy, gamma, horizon), question, [name]
-    )
-    return intervals[name]
+    known = isinstance(mdp, MDP)
+    default = "sharp" if known else "order_statistics"
+    name = settings.choice(default if method is None else method, "method", methods.NEEDS)
+    count = settings.whole(trajectories, "trajectories", 0, limits.TRAJECTORIES)
+    strict = None if confidence is None else settings.confidence(confidence)
+    sampler = Sampler(count, np.random.default_rng(rng), strict)
+    if known:
+        table = methods.METHODS | {"order_statistics": sampler.on_model}
+        return methods.apply(table, _problem(mdp, policy, gamma, horizon), question, [name])[0][
+            name
+        ]
+    box = _black_box(mdp, policy, gamma, horizon)
+    return methods.apply({default: sampler.on_environment}, box, question, [name])[0][name]
 
 
 def simulate(
-    mdp: MDP,
+    mdp: MDP | Any,
     policy: Any,
     gamma: float,
     *,
@@ -75,6 +92,10 @@ def simulate(
 ) -> Runs:
     """Sample the returns of independent runs. `rng` is a seed or a numpy generator."""
     count = settings.whole(trajectories, "trajectories", 0, limits.TRAJECTORIES)
+    if not isinstance(mdp, MDP):
+        return Runs(
+            _black_box(mdp, policy, gamma, horizon).sample(count, np.random.default_rng(rng))
+        )
     problem = _problem(mdp, policy, gamma, horizon)
     process = simulation.ChainProcess(problem.chain)
     generator = np.random.default_rng(rng)
@@ -88,6 +109,11 @@ def run(config: str | os.PathLike[str] | Mapping[str, Any]) -> Report:
     from returnci.experiments.run import run_experiment
 
     return run_experiment(load(config))
+
+
+def _black_box(env: Any, policy: Any, gamma: float, horizon: float | None) -> BlackBox:
+    steps = step_limit(env) if horizon is None else horizon
+    return BlackBox(env, policy, settings.gamma(gamma), settings.horizon(steps))
 
 
 def _problem(mdp: MDP, policy: Any, gamma: float, horizon: float | None) -> Problem:

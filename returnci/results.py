@@ -37,6 +37,10 @@ class Interval:
     inner_low: float | None = _optional("inner_low", "inner_high")
     inner_high: float | None = _optional("inner_low", "inner_high")
     notes: tuple[str, ...] = ()
+    # Theorem 6: the two parts of the radius, and U.
+    chance: float | None = _optional("chance")
+    missing_data: float | None = _optional("chance")
+    value_error: float | None = _optional("chance")
 
 
 @dataclass(frozen=True)
@@ -169,6 +173,30 @@ class Certificate:
     assumptions: tuple[str, ...]
     notes: tuple[str, ...]
     _setting: Setting = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """A run's distance from the paper's centre after each step, and the band around 0."""
+
+    deviation: NDArray[Any]
+    low: NDArray[Any]
+    high: NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Alarm:
+    """Whether a run contradicts a model, and the first step at which it does, counted from 1."""
+
+    alarm: bool
+    step: int | None
+    reason: str | None
+    steps: int
+    delta: float
+    assumptions: tuple[str, ...]
+    notes: tuple[str, ...]
+    _setting: Setting = field(repr=False)
+    _track: Track = field(repr=False)
 
 
 @dataclass(frozen=True)

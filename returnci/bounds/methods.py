@@ -16,12 +16,17 @@ Subject = TypeVar("Subject")
 
 _FINITE = "a finite model"
 _KNOWN = "a model whose law is known"
+_LOG = "a log of transitions"
 # Every method, and what it needs. Of equally tight intervals, the later one is best.
 NEEDS = {
     "azuma": _FINITE,
     "freedman": _FINITE,
     "chernoff": _KNOWN,
     "sharp": _KNOWN,
+    "epistemic_azuma": _LOG,
+    "epistemic_freedman": _LOG,
+    "robust": _LOG,
+    "order_statistics": "independent runs",
 }
 
 # Those that apply to any chain.
@@ -59,12 +64,14 @@ def apply(
 def best(intervals: Iterable[Interval], question: Question) -> Interval:
     """The tightest of those about the real system, if any is.
 
-    No end may depend on samples: then choosing costs nothing.
+    Choosing among fixed bounds costs nothing. Ends from samples rank after them, whatever their
+    width, and at most one such interval may be given.
     """
 
-    def rank(interval: Interval) -> tuple[bool, float, int]:
+    def rank(interval: Interval) -> tuple[bool, bool, float, int]:
         low = 0.0 if question.side == "upper" else interval.low
         high = 0.0 if question.side == "lower" else interval.high
-        return interval.about == "approximation", high - low, -list(NEEDS).index(interval.method)
+        sampled, place = interval.method == "order_statistics", list(NEEDS).index(interval.method)
+        return interval.about == "approximation", sampled, high - low, -place
 
     return min(intervals, key=rank)

@@ -17,6 +17,7 @@ from returnci.cli.common import (
     print_json,
     working,
 )
+from returnci.cli.monitor import monitor
 from returnci.errors import InputError
 from returnci.version import __version__
 
@@ -147,3 +148,6 @@ def bounds(
         from returnci.output import terminal
 
         terminal.show_radii(table)
+
+
+app.command()(monitor)

@@ -69,7 +69,8 @@ class Boxes:
     @cached_property
     def _blocks(self) -> list[_Block]:
         sizes, blocks = np.diff(self.first), []
-        free = np.maximum(1 - segments.sums(self.lower, self.first), 0)
+        # Rounded up, so that for values of one sign the error is relative to the result.
+        free = np.maximum(1 - segments.sums(self.lower, self.first), 0) + sizes * EPS
         lengths = np.where(sizes > _FEW, np.ceil(1.5 ** np.ceil(np.log(sizes) / np.log(1.5))), 0)
         lengths = np.maximum(sizes, lengths.astype(np.intp))
         for length in np.unique(lengths):

@@ -12,6 +12,7 @@ from returnci.bounds.thresholds import thresholds
 from returnci.config.schema import Config
 from returnci.errors import NotApplicable
 from returnci.experiments import curves, record, sampling
+from returnci.experiments.sampled import by_sampling
 from returnci.experiments.study import Study, prepare
 from returnci.experiments.tables import tables as tables_of
 from returnci.results import Details, Interval, Report
@@ -23,7 +24,9 @@ def report(config: Config, tables: bool, figures: bool) -> Report:
 
 def report_on(study: Study, *, tables: bool = False, figures: bool = False) -> Report:
     problem, question, start = study.problem(), study.question, study.chain.start
-    intervals, skipped = methods.apply(methods.METHODS, problem, question, study.config.methods)
+    names = study.config.methods
+    table = methods.METHODS | (by_sampling(study) if names else {})
+    intervals, skipped = methods.apply(table, problem, question, names)
     best = methods.best(intervals.values(), question)
     chances, loose = thresholds(problem, question, study.config.thresholds)
     notes = [note for interval in intervals.values() for note in interval.notes]
@@ -35,7 +38,7 @@ def report_on(study: Study, *, tables: bool = False, figures: bool = False) -> R
             raise
         returns, paths = np.zeros(0), None
         notes.append(f"Not simulated: {error}")
-    values = problem.values
+    values, fixed = problem.values, best.method in methods.METHODS
     details = Details(
         study.setting,
         tables_of(study, problem, intervals) if tables else {},
@@ -43,7 +46,7 @@ def report_on(study: Study, *, tables: bool = False, figures: bool = False) -> R
         "the continuous system" if study.model.system else "the model",
         paths,
         curves.outline(problem, question) if figures and "sharp" in intervals else None,
-        curves.fan(problem, question, intervals, best.method) if figures else None,
+        curves.fan(problem, question, intervals, best.method) if figures and fixed else None,
     )
     return Report(
         value=None if values is None else float(start @ values.values),

@@ -1,10 +1,10 @@
 """`run`: each family of models has its own way from a config to a report."""
 
 from returnci.config.loading import Loaded
-from returnci.experiments import finite
+from returnci.experiments import data, finite
 from returnci.results import Report
 
-_FAMILIES = {"finite": finite.report}
+_FAMILIES = {"finite": finite.report, "log": data.report, "returns": data.report}
 
 
 def run_experiment(loaded: Loaded, *, tables: bool = False, figures: bool = False) -> Report:

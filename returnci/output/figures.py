@@ -1,5 +1,6 @@
 """The figures of any run."""
 
+import math
 import textwrap
 import warnings
 from collections.abc import Iterator
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from returnci.output import horizons, returns, style, text
+from returnci.output import horizons, returns, samples, style, text
 from returnci.results import Report
 
 # Fixed margins: a layout engine would draw every figure twice.
@@ -25,6 +26,10 @@ def save_all(report: Report, folder: Path) -> None:
 def _figures(report: Report) -> Iterator[tuple[str, Figure]]:
     details = report._details
     figure = _page(report)
+    if math.isnan(report.mean):  # Only samples are known.
+        samples.draw(figure, report)
+        yield "returns", figure
+        return
     if len(details.returns):
         bars = figure.add_axes((_LEFT, 0.11, _WIDTH, 0.38))
         histogram = figure.add_axes((_LEFT, 0.53, _WIDTH, 0.29), sharex=bars)
@@ -54,7 +59,7 @@ def _page(report: Report) -> Figure:
     setting = report._details.setting
     figure = Figure(figsize=(7, 4.4))
     title = textwrap.shorten(text.printable(f"{setting.name}: {setting.model}"), 80)
-    about = "; bounds are for the approximate model" if report.best.about != "model" else ""
+    about = "; bounds are for the approximate model" if report.best.about == "approximation" else ""
     terms = f"gamma {setting.gamma:.15g}, {text.span(setting.horizon)}, delta {setting.delta:g}"
     figure.text(_LEFT, 0.95, title, size=11, parse_math=False)
     figure.text(_LEFT, 0.905, terms + about, color=style.GREY)

@@ -18,6 +18,12 @@ PALE = "#A9CCE3"
 DPI = 150
 
 COLOURS = {"azuma": GREEN, "freedman": RED, "chernoff": PURPLE, "sharp": "black"}
+COLOURS |= {
+    "epistemic_azuma": GREEN,
+    "epistemic_freedman": RED,
+    "robust": BLUE,
+    "order_statistics": ORANGE,
+}
 NAMES = {"azuma": "azuma (Theorem 1)", "freedman": "freedman (Theorem 2)"}
 
 

@@ -104,6 +104,15 @@ def _states(columns: Mapping[str, Sequence[Any]]) -> list[Sequence[str]]:
     return [list(cells), *zip(*cells.values(), strict=True)]
 
 
+def _split(report: Report) -> str:
+    return "; ".join(
+        f"the radius of {name} is {text.number(each.chance)} for chance and "
+        f"{text.number(each.missing_data)} for missing data"
+        for name, each in report.intervals.items()
+        if each.chance is not None
+    )
+
+
 def show_report(report: Report, folder: Path) -> None:
     page, details, best = Page(), report._details, report.best
     page.prose(text.answer(details.setting, best), "bold")
@@ -127,6 +136,8 @@ def show_report(report: Report, folder: Path) -> None:
         "Statistics": _statistics(report.statistics),
         "Assumes": best.assumptions[0],
     }
+    if math.isnan(report.mean):  # Only samples are known.
+        facts |= {"Return": "", "Theorem 6": _split(report), "Assumes": " ".join(best.assumptions)}
     if runs := report.simulation.trajectories:
         facts["Coverage"] = f"share of {runs:,} simulated runs of {details.simulated}"
     page.facts(facts)

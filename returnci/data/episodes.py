@@ -1,0 +1,71 @@
+"""The episodes of a log, and what each one shows of its return."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from returnci.data.evidence import Evidence
+from returnci.data.log import Log
+from returnci.errors import NotApplicable, quote
+from returnci.mdp import segments
+from returnci.mdp.segments import EPS, Floats, Ints, Mask
+
+
+@dataclass(frozen=True, eq=False)
+class Episodes:
+    """Episode i has the rewards `reward[first[i]:first[i + 1]]`."""
+
+    first: Ints
+    reward: Floats
+    start: Ints
+    terminated: Mask
+
+    def cut_short(self, horizon: float) -> Mask:
+        return ~self.terminated & (np.diff(self.first) < horizon)
+
+    def earned(self, gamma: float, horizon: float) -> tuple[Floats, Floats]:
+        """Each episode's return so far, and a bound on its rounding."""
+        t = np.arange(len(self.reward)) - segments.spread_out(self.first[:-1], self.first)
+        terms = np.where(t < horizon, self.reward * np.power(gamma, t), 0.0)
+        size = segments.sums(np.abs(terms), self.first)
+        once = segments.sums((terms != 0).astype(np.intp), self.first) <= 1
+        exact = gamma == 1 and once | ((terms % 1 == 0).all() & (size < 2**53))
+        error = np.where(exact, 0.0, 4 * EPS * (np.diff(self.first) + 1) * size)
+        return segments.sums(terms, self.first), error
+
+
+def episodes(log: Log) -> Episodes:
+    """An episode ends at a row that is terminated or truncated, or where `episode` changes."""
+    rows = len(log.state)
+    order = np.arange(rows) if log.episode is None else np.argsort(log.episode, kind="stable")
+    ended, cut = (
+        np.zeros(rows, dtype=bool) if flag is None else flag[order]
+        for flag in (log.terminated, log.truncated)
+    )
+    opens = (ended | cut)[:-1]
+    if log.episode is not None:
+        opens |= np.diff(log.episode[order]) != 0
+    state, after = log.state[order], log.next_state[order]
+    if (jumps := ~opens & (state[1:] != after[:-1])).any():
+        at = int(jumps.argmax())
+        raise NotApplicable(
+            f"the log is not made of whole episodes: row {order[at] + 1:,} leads to state "
+            f"{quote(log.states[after[at]])}, and the run goes on from "
+            f"{quote(log.states[state[at + 1]])}. If it is, add an `episode` column."
+        )
+    first = segments.runs(opens)
+    return Episodes(first, log.reward[order], state[first[:-1]], ended[first[1:] - 1])
+
+
+def completions(found: Episodes, evidence: Evidence) -> tuple[Floats, Floats]:
+    """The least and greatest return that each episode could have had by the horizon."""
+    gamma, horizon = evidence.gamma, evidence.horizon
+    total, error = found.earned(gamma, horizon)
+    cut, ends = found.cut_short(horizon), []
+    lengths, back = np.unique(np.diff(found.first)[cut], return_inverse=True)
+    for sign in (-1, 1):
+        rest = [gamma**n * evidence.greatest(sign, horizon - n) for n in lengths.tolist()]
+        end = sign * total + error
+        end[cut] += np.array(rest)[back]
+        ends.append(sign * end)
+    return ends[0], ends[1]

@@ -1,0 +1,116 @@
+"""A config with a log, built: the confidence sets under the policy, the start and the episodes."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from returnci.config import data
+from returnci.config.schema import Config
+from returnci.data import episodes, inference
+from returnci.data.boxes import Boxes
+from returnci.data.episodes import Episodes
+from returnci.data.evidence import DATA_SHARE, Evidence, Start
+from returnci.data.log import Knowledge, Log
+from returnci.errors import InputError, NotApplicable, listing, quote
+from returnci.experiments import logpolicy
+from returnci.mdp import probability
+from returnci.mdp.labels import find
+from returnci.results import Setting
+
+# The share of the data's part of delta for the start distribution, when that is learned too.
+_START_SHARE = 0.1
+_MARKOV = (
+    "The system is Markov in the logged state and does not change, and no row was left out of the "
+    "log for what happened in it. The probability is over the log and the new run together."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class LogStudy:
+    evidence: Evidence
+    known: Knowledge
+    episodes: Episodes | str  # or why there are none
+    marks_ends: bool  # whether the log has a `terminated` column
+    setting: Setting
+    notes: tuple[str, ...]
+
+
+def prepare_log(config: Config, model: data.Log) -> LogStudy:
+    return study_of(config, model.read(), model.path.name)
+
+
+def study_of(config: Config, log: Log, title: str) -> LogStudy:
+    found: Episodes | str
+    try:
+        found = episodes.episodes(log)
+    except NotApplicable as error:
+        found = str(error)
+    starts = log.state[:1] if isinstance(found, str) else found.start
+    seen, counts = np.unique(starts, return_counts=True)
+    delta, notes = DATA_SHARE * config.delta, log.notes
+    if config.start is None and len(seen) > 1:
+        first, level = np.array([0, len(seen)]), math.log(_START_SHARE * delta)
+        possible = len(log.states) if log.known.listed else None
+        lower, upper, unseen = inference.row_bounds(counts, first, level, possible)
+        box = Boxes(np.array([0, len(seen) + 1]), np.append(lower, 0), np.append(upper, unseen))
+        start, where = Start(seen, counts / len(starts), box), "starting as its episodes do"
+    else:
+        start = _given(log, log.states[seen[0]] if config.start is None else config.start)
+        several = len(start.states) > 1
+        where = f"start {quote(log.states[start.states[0]])}"
+        where = f"{len(start.states):,} start states" if several else where
+    delta *= 1 - _START_SHARE * (config.start is None)
+    logged = config.policy.kind == "logged"
+    sets = inference.confidence_sets(log, delta, by_action=not logged)
+    weight, policy = (
+        (sets.weight, "logged policy") if logged else logpolicy.weigh(config, log, sets)
+    )
+    horizon = config.horizon or math.inf
+    terms = _assumptions(log, logged, where)
+    evidence = Evidence(sets.under(weight), start, config.gamma, horizon, terms)
+    model = f"{title}, {len(log.state):,} steps, {len(log.states):,} states"
+    setting = Setting(
+        config.name, model, policy, where, config.gamma, horizon, config.delta, config.side
+    )
+    return LogStudy(evidence, log.known, found, log.terminated is not None, setting, notes)
+
+
+def _given(log: Log, start: object) -> Start:
+    named = start if isinstance(start, Mapping) else {start: 1.0}
+    states, chances = find(named, log.states), np.array(list(named.values()), dtype=float)
+    if (states < 0).any():
+        raise InputError(
+            f"start state {quote(list(named)[states.argmin()])} is not in the log. "
+            f"Use one of {listing(log.states)}.",
+            "start",
+        )
+    total = chances.sum(keepdims=True)
+    if probability.misses_one(total, np.array(np.count_nonzero(chances))).any():
+        problem = f"the start probabilities sum to {total[0]:.8g}. Make them sum to 1."
+        raise InputError(problem, "start")
+    return Start.given(states[chances > 0], (chances / total)[chances > 0])
+
+
+def _assumptions(log: Log, logged: bool, where: str) -> tuple[str, ...]:
+    known, span = log.known, log.known.reward_range
+    terms = {
+        _MARKOV: True,
+        "The logging policy chose by the state alone, and did not change.": logged,
+        f"Every reward lies in [{span.low:g}, {span.high:g}].": known.rewards != "terminal",
+        f"Only the last step pays, within [{span.low:g}, {span.high:g}].": (
+            known.rewards == "terminal"
+        ),
+        "A transition always pays the same.": known.rewards == "fixed",
+        "There are no states but those listed.": known.listed,
+        "With no `terminated` column, no step from a logged state ends a run.": (
+            known.listed and log.terminated is None
+        ),
+        "A state in the support makes no transition outside it.": known.support is not None,
+        "A transition always ends the run, or never does.": (
+            known.support is not None and known.rewards == "fixed"
+        ),
+        f"The new run: {where}.": True,
+    }
+    return tuple(term for term, assumed in terms.items() if assumed)
