@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 CONFIG ?= configs/example1.yaml
 FIGURES := figure1 figure2 figure3
 
-.PHONY: run test soundness lint figures $(FIGURES) bench
+.PHONY: run test soundness lint figures $(FIGURES) bench sample-sizes
 
 run: $(VENV)/.installed
 	$(BIN)/returnci run $(CONFIG)
@@ -14,6 +14,7 @@ test: $(VENV)/.dev
 
 soundness: $(VENV)/.dev
 	CHAINS=2500 $(BIN)/pytest tests/test_enumeration.py
+	LOGS=500 $(BIN)/pytest -s tests/test_data_coverage.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -24,6 +25,9 @@ figures: $(FIGURES)
 
 $(FIGURES): $(VENV)/.installed
 	$(BIN)/python -m returnci.cli.paper $@
+
+sample-sizes: $(VENV)/.installed
+	$(BIN)/python -m benchmarks.sample_sizes
 
 # The peers get an environment of their own, so the product never depends on them.
 bench: .venv-bench/.installed

@@ -73,9 +73,12 @@ def tail_end(evidence: Evidence, grid: Grid, alpha: float) -> float:
         width, known = int(grid.right[t] - grid.left[t]) + 1, table.shape[1]
         padded = np.empty((len(table), known + 2 * width))
         padded[:, :width], padded[:, width:-width], padded[:, -width:] = 1, table, table[:, -1:]
-        begin = grid.left[t] - grid.left[t + 1] - _units(reward, evidence.gamma, t, grid.unit)
-        windows = sliding_window_view(padded, width, axis=1)
-        return windows[target, np.clip(begin, -width, known) + width]
+        paid, ends = _units(reward, evidence.gamma, t, grid.unit), target == sets.size
+        begin = np.clip(grid.left[t] - grid.left[t + 1] - paid, -width, known) + width
+        values = sliding_window_view(padded, width, axis=1)[target, begin]
+        # The end of the run needs no window.
+        values[ends] = np.arange(grid.left[t], grid.right[t] + 1) < paid[ends, None]
+        return values
 
     y = np.arange(grid.left[-1], grid.right[-1] + 1)
     tail = np.tile((y < grid.rest).astype(float), (sets.size, 1))

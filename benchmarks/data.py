@@ -1,0 +1,108 @@
+"""Intervals from logs: widths, processor time and memory.
+
+Set SEPSIS to the dynamics.npz of the icu-sepsis package to add a log sampled from that model.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+
+import returnci
+from benchmarks import logs
+from benchmarks.timing import duration, require, table, verdict
+from returnci.data.inference import confidence_sets
+from returnci.results import Range
+from returnci.sources.log import read_log
+
+METHODS = ("order_statistics", "robust", "epistemic_freedman", "epistemic_azuma")
+REFERENCE = {"gamma": 0.99, "horizon": 100, "start": 0}
+TARGETS = {1_000: 280, 10_000: 185, 100_000: 155}
+# A child's peak memory starts from its parent's, so a small process starts the command.
+MEASURE = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    "used = resource.getrusage(resource.RUSAGE_CHILDREN); "
+    "print(used.ru_utime + used.ru_stime, used.ru_maxrss / 1024, file=sys.stderr)"
+)
+
+
+def command(config, folder: Path):
+    """The report of `returnci run`, its processor time, and its peak memory in MB."""
+    path = folder / "config.yaml"
+    path.write_text(json.dumps(config, default=str))
+    arguments = ["-m", "returnci", "run", path, "--json", "--no-plots", "--out", folder / "out"]
+    done = subprocess.run(
+        [sys.executable, "-c", MEASURE, sys.executable, *arguments], capture_output=True, text=True
+    )
+    require(done.returncode == 0, done.stderr)
+    return json.loads(done.stdout), *map(float, done.stderr.splitlines()[-1].split())
+
+
+def reference(folder: Path) -> str:
+    rows = []
+    for samples, target in TARGETS.items():
+        model = logs.reference_log(folder / "log.csv", samples)
+        report, seconds, _ = command({"model": model, **REFERENCE}, folder)
+        width = report["best"]["high"] - report["best"]["low"]
+        met = verdict(f"{target} in 10 s", width <= target and seconds < 10)
+        rows.append([f"{samples:,}", f"{width:.1f}", duration(seconds), met])
+    return table(["samples a state", "`robust` width", "whole command", "target"], rows)
+
+
+def loading(folder: Path) -> str:
+    rng, rows = np.random.default_rng(0), 1_000_000
+    columns = [rng.integers(most, size=rows).tolist() for most in (100, 4, 3, 100, 2, 1)]
+    path = logs.write(folder / "log.csv", logs.COLUMNS, zip(*columns, strict=True))
+    begin = time.process_time()
+    log = read_log(path, Range(0, 2), "random", None, None)
+    read = time.process_time() - begin
+    confidence_sets(log, 0.01, by_action=True)
+    return (
+        f"A million rows of six columns load in {duration(read)} ({verdict('3 s', read < 3)}), "
+        f"and their sets take {duration(time.process_time() - begin - read)} more."
+    )
+
+
+def systems():
+    """A title, the log's rows, a config, and the exact interval."""
+    for name, options, episodes, known in (
+        ("FrozenLake-v1", {}, 5_000, {"reward_range": [0, 1], "rewards": "terminal"}),
+        ("Taxi-v4", {"is_rainy": True}, 10_000, {"reward_range": [-10, 20], "rewards": "fixed"}),
+    ):
+        env = gymnasium.make(name, **options)
+        mdp = returnci.MDP.from_gymnasium(env)
+        policy = returnci.solve(mdp, 0.99).policy
+        exact = returnci.interval(mdp, policy, 0.99)
+        config = {"model": known, "gamma": 0.99, "horizon": mdp.step_limit}
+        title = f"{'rainy ' if options else ''}{name}, {episodes:,} episodes"
+        yield title, logs.stepped(env, policy, episodes), config, vars(exact)
+    if path := os.environ.get("SEPSIS"):
+        config = {"model": {"reward_range": [0, 1], "rewards": "terminal"}, "gamma": 1}
+        yield "ICU-Sepsis, 100,000 episodes", logs.sepsis(path, 100_000), config, None
+
+
+def shown(ends) -> str:
+    return "-" if ends is None else f"[{ends['low']:.4g}, {ends['high']:.4g}]"
+
+
+def environments(folder: Path) -> str:
+    found = []
+    for title, rows, config, exact in systems():
+        path = logs.write(folder / "log.csv", logs.COLUMNS, rows)
+        config["model"] |= {"kind": "log", "path": path}
+        report, seconds, memory = command(config, folder)
+        ends = [exact, *map(report["intervals"].get, METHODS), report["range"]]
+        found.append([title, *map(shown, ends), duration(seconds), f"{memory:.0f} MB"])
+    header = ["log", "exact", *(f"`{name}`" for name in METHODS), "possible", "time", "memory"]
+    return table(header, found)
+
+
+def run() -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        return "\n\n".join(part(Path(folder)) for part in (reference, loading, environments))
