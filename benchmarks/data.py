@@ -69,7 +69,7 @@ def loading(folder: Path) -> str:
     )
 
 
-def systems():
+def systems(folder: Path):
     """A title, the log's rows, a config, and the exact interval."""
     for name, options, episodes, known in (
         ("FrozenLake-v1", {}, 5_000, {"reward_range": [0, 1], "rewards": "terminal"}),
@@ -81,7 +81,15 @@ def systems():
         exact = returnci.interval(mdp, policy, 0.99)
         config = {"model": known, "gamma": 0.99, "horizon": mdp.step_limit}
         title = f"{'rainy ' if options else ''}{name}, {episodes:,} episodes"
-        yield title, logs.stepped(env, policy, episodes), config, vars(exact)
+        rows = list(logs.stepped(env, policy, episodes))
+        yield title, rows, config, vars(exact)
+        moves = env.unwrapped.P
+        pairs = {(s, after) for s in moves for p, after, *_ in moves[s][policy[s]] if p}
+        support = logs.write(folder / "support.csv", ("state", "next_state"), pairs)
+        known = known | {"rewards": "fixed", "states": list(moves), "support": support}
+        actions = {"kind": "table", "actions": dict(enumerate(policy.tolist()))}
+        config |= {"model": known, "policy": actions}
+        yield "the same, given the support and the policy", rows, config, vars(exact)
     if path := os.environ.get("SEPSIS"):
         config = {"model": {"reward_range": [0, 1], "rewards": "terminal"}, "gamma": 1}
         yield "ICU-Sepsis, 100,000 episodes", logs.sepsis(path, 100_000), config, None
@@ -93,7 +101,7 @@ def shown(ends) -> str:
 
 def environments(folder: Path) -> str:
     found = []
-    for title, rows, config, exact in systems():
+    for title, rows, config, exact in systems(folder):
         path = logs.write(folder / "log.csv", logs.COLUMNS, rows)
         config["model"] |= {"kind": "log", "path": path}
         report, seconds, memory = command(config, folder)

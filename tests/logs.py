@@ -1,8 +1,11 @@
 """Random small chains, each with a random log. It imports no product code."""
 
 import csv
+import random
+from bisect import bisect
 from collections import Counter, defaultdict
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 from oracle import Case, Law
@@ -42,23 +45,25 @@ def chain(rng, design):
 
 class System:
     def __init__(self, case, rng):
-        self.case, self.rng, self.rows = case, rng, defaultdict(list)
+        self.random, moves = random.Random(int(rng.integers(2**32))).random, defaultdict(dict)
         for state, action, after, weight, reward in case.rows:
-            self.rows[state, action].append(((after, reward), weight))
+            moves[state, action][after, reward] = weight
+        tables = {"start": case.start, **case.policy, **moves}
+        self.laws = {
+            key: (list(law), list(accumulate(law.values()))) for key, law in tables.items()
+        }
 
-    def pick(self, pairs):
-        left = self.rng.random() * sum(weight for _, weight in pairs)
-        for item, weight in pairs:
-            if (left := left - weight) < 0:
-                return item
+    def pick(self, key):
+        items, sums = self.laws[key]
+        return items[bisect(sums, self.random() * sums[-1])]
 
     def step(self, state):
-        action = self.pick(self.case.policy[state].items())
-        after, reward = self.pick(self.rows[state, action])
+        action = self.pick(state)
+        after, reward = self.pick((state, action))
         return [state, action, reward, after, after == "end", False]
 
     def episode(self, length):
-        steps = [self.step(self.pick(self.case.start.items()))]
+        steps = [self.step(self.pick("start"))]
         while len(steps) < length and not steps[-1][4]:
             steps.append(self.step(steps[-1][3]))
         steps[-1][5] = not steps[-1][4]
@@ -66,7 +71,10 @@ class System:
 
 
 def sample(case, rng, design):
-    system, amount = System(case, rng), int(rng.choice([5, 15, 60, 2000]))
+    system, amount = (
+        System(case, rng),
+        int(rng.choice([3, 10, 100, 4000], p=[0.25, 0.15, 0.15, 0.45])),
+    )
     if design == "one long run":
         return system.episode(2 * amount)
     if design == "short episodes":

@@ -104,9 +104,9 @@ class Theorem6:
         state = segments.owners(sets.first_entry)
         chance /= np.maximum(np.bincount(state, chance), EPS)[state]
         surprise = (step - np.bincount(state, chance * step)[state]) * (chance > 0)
-        surprise *= evidence.reachable[state] / gamma
+        surprise *= evidence.reachable[state]
         variance = np.bincount(state, chance * surprise**2).max()
-        return float(np.abs(surprise).max()), math.sqrt(variance)
+        return float(np.abs(surprise).max()) / gamma, math.sqrt(variance) / gamma
 
     def interval(self, method: str) -> Interval:
         evidence, question = self.evidence, self.question

@@ -14,7 +14,7 @@ from returnci.data import tail, transform
 from returnci.data.evidence import DATA_SHARE, Evidence
 from returnci.errors import NotApplicable
 from returnci.law.distribution import SIGNS
-from returnci.law.work import OPERATIONS, STEP_COST, OverBudget
+from returnci.law.work import OPERATIONS, STEP_COST
 from returnci.mdp.evaluation import discounted_steps
 from returnci.results import Interval, Range
 
@@ -41,15 +41,17 @@ def robust(evidence: Evidence, question: Question) -> Interval:
     grids = {s: tail.grid(evidence, s, steps, 1.0, sought(s)) for s in signs if evidence.whole}
     notes: list[str] = []
     if not grids or max(g.load(evidence, _TAIL_SHARE * allowed) for g in grids.values()) > 1:
-        if (needed := transform.cost(evidence, steps) / _CHERNOFF_SHARE) > allowed:
-            raise OverBudget(
-                f"following {steps:,} steps through {len(evidence.sets.count):,} outcomes is past "
-                f"the work budget. Set `budget: {math.ceil(needed / OPERATIONS)}`, or a horizon."
+        if (share := _CHERNOFF_SHARE * allowed / transform.cost(evidence, steps)) < 1:
+            steps, needed = math.ceil(share * steps), math.ceil(question.budget / share)
+            notes.append(
+                f"robust followed only {steps:,} steps, and counts later rewards at their worst. "
+                f"To follow all that matter, set `budget: {needed}`."
             )
         for sign in signs:
             ends[sign] = min(ends[sign], transform.chernoff_end(evidence, sign, steps, alpha, span))
         width = max(min(span, ends[1] + ends[-1]), 1e-6 * span)
-        grids, notes = _affordable(evidence, question, steps, width, {s: sought(s) for s in signs})
+        grids, short = _affordable(evidence, question, steps, width, {s: sought(s) for s in signs})
+        notes += short
     for sign, grid in grids.items():
         ends[sign] = min(ends[sign], tail.tail_end(evidence, grid, alpha))
     if all(math.isinf(ends[sign]) for sign in signs):
@@ -96,7 +98,11 @@ def _affordable(
     roundings = 2 if evidence.sets.going == Range(0, 0) else steps
     allowed, grids = _TAIL_SHARE * OPERATIONS * question.budget, {}
     size = max(-evidence.sets.ending.low, evidence.sets.ending.high)
-    finest = max(question.tolerance * width / roundings, 1e-12 * size)
+    reach = [abs(end) for end in vars(evidence.range).values() if math.isfinite(end)]
+    # The last two keep every position on the grid within 64 bits.
+    finest = max(
+        question.tolerance * width / roundings, 1e-12 * size, 1e-15 * max(reach, default=0)
+    )
     for sign, window in sought.items():
         unit = finest
         while unit == finest or unit * roundings <= _COARSEST * width:
