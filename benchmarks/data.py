@@ -88,8 +88,9 @@ def systems(folder: Path):
         support = logs.write(folder / "support.csv", ("state", "next_state"), pairs)
         known = known | {"rewards": "fixed", "states": list(moves), "support": support}
         actions = {"kind": "table", "actions": dict(enumerate(policy.tolist()))}
-        config |= {"model": known, "policy": actions}
-        yield "the same, given the support and the policy", rows, config, vars(exact)
+        start = {state: p for state, p in enumerate(mdp.start.tolist()) if p}
+        config |= {"model": known, "policy": actions, "start": start}
+        yield "the same, given support, policy and start", rows, config, vars(exact)
     if path := os.environ.get("SEPSIS"):
         config = {"model": {"reward_range": [0, 1], "rewards": "terminal"}, "gamma": 1}
         yield "ICU-Sepsis, 100,000 episodes", logs.sepsis(path, 100_000), config, None

@@ -54,6 +54,11 @@ def advice(evidence: Evidence, found: Gaps, known: Knowledge, alpha: float) -> l
             f"The log never shows what the policy does in state "
             f"{listing((sets.states[s] for s in blank), _NAMED)}, so anything may follow there."
         )
+    if (elsewhere := evidence.start.box.upper[-1]) > alpha / 10:
+        notes.append(
+            f"Up to {100 * elsewhere:.3g}% of runs may start where no logged episode did. "
+            "Give `start` if you know it."
+        )
     risk = float(found.visits @ found.unseen)
     if risk < alpha / 10:
         return notes

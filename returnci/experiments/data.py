@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from returnci import limits
 from returnci.bounds import methods
 from returnci.bounds.problem import Question
 from returnci.config import data
@@ -57,10 +58,11 @@ def report_on(
     }
     try:
         intervals, skipped = methods.apply(table, study, question, config.methods)
-    except NotApplicable as error:
-        if not config.methods:  # The first method's reason alone would mislead.
-            raise NotApplicable(_none_applies(table, study, question)) from None
-        raise error
+    except NotApplicable:
+        if config.methods:
+            raise
+        # The first method's reason alone would mislead.
+        raise NotApplicable(_none_applies(table, study, question)) from None
     ranking = [name for name in _RANKING if name in intervals]
     if ranking[:2] == list(_RANKING[:2]) and _fragments(study):
         ranking.pop(0)
@@ -109,17 +111,16 @@ def _from_episodes(config: Config, study: LogStudy) -> Interval:
         raise NotApplicable("the episodes were not started from `start`. Give one state, or none.")
     kept = np.isin(found.start, evidence.start.states)
     least, greatest = (ends[kept] for ends in completions(found, evidence))
-    span, notes = study.known.reward_range, []
+    notes = []
     where = "starting as its episodes do" if config.start is None else study.setting.start
-    terms = [f"The new run: {where}."]
+    terms = (*study.declared, f"The new run: {where}.")
     if cut := int(found.cut_short(evidence.horizon)[kept].sum()):
-        terms.append(f"After the cut, episodes would pay within [{span.low:g}, {span.high:g}].")
         notes.append(
             f"{cut:,} of the {len(least):,} episodes stop before the horizon, and count at their "
             "worst completion. If they were cut at the task's own step limit, set `horizon` to it."
         )
     interval = order.order_statistics(
-        least, greatest, config.question, "environment", tuple(terms), evidence.range
+        least, greatest, config.question, "environment", terms, evidence.range
     )
     return replace(interval, notes=tuple(notes))
 
@@ -198,7 +199,9 @@ def _own_values(model: data.Log, study: LogStudy) -> OwnValues | None:
     refuse(cells, state < 0, "state", lambda row: f"{quote(names[row])} {unknown}")
     twice = np.bincount(state)[state] > 1
     refuse(cells, twice, "state", lambda row: f"{quote(names[row])} is given twice. Keep one.")
-    refuse(cells, np.abs(numbers) > 1e100, "value", lambda _: "it is too large. Rescale it.")
+    refuse(
+        cells, np.abs(numbers) > limits.REWARD, "value", lambda _: "it is too large. Rescale it."
+    )
     values = np.full(sets.size, np.nan)
     values[state] = numbers
     return OwnValues(values, model.value_error)

@@ -25,12 +25,14 @@ _MARKOV = (
     "The system is Markov in the logged state and does not change, and no row was left out of the "
     "log for what happened in it. The probability is over the log and the new run together."
 )
+_STATIONARY = "The logging policy chose by the state alone, and did not change."
 
 
 @dataclass(frozen=True, eq=False)
 class LogStudy:
     evidence: Evidence
     known: Knowledge
+    declared: tuple[str, ...]  # the same, as assumptions
     episodes: Episodes | str  # or why there are none
     marks_ends: bool  # whether the log has a `terminated` column
     setting: Setting
@@ -68,13 +70,15 @@ def study_of(config: Config, log: Log, title: str) -> LogStudy:
         (sets.weight, "logged policy") if logged else logpolicy.weigh(config, log, sets)
     )
     horizon = config.horizon or math.inf
-    terms = _assumptions(log, logged, where)
+    declared = _declared(log)
+    terms = (_MARKOV, *[_STATIONARY] * logged, *declared, f"The new run: {where}.")
     evidence = Evidence(sets.under(weight), start, config.gamma, horizon, terms)
     model = f"{title}, {len(log.state):,} steps, {len(log.states):,} states"
     setting = Setting(
         config.name, model, policy, where, config.gamma, horizon, config.delta, config.side
     )
-    return LogStudy(evidence, log.known, found, log.terminated is not None, setting, notes)
+    marks_ends = log.terminated is not None
+    return LogStudy(evidence, log.known, declared, found, marks_ends, setting, notes)
 
 
 def _given(log: Log, start: object) -> Start:
@@ -93,11 +97,9 @@ def _given(log: Log, start: object) -> Start:
     return Start.given(states[chances > 0], (chances / total)[chances > 0])
 
 
-def _assumptions(log: Log, logged: bool, where: str) -> tuple[str, ...]:
+def _declared(log: Log) -> tuple[str, ...]:
     known, span = log.known, log.known.reward_range
     terms = {
-        _MARKOV: True,
-        "The logging policy chose by the state alone, and did not change.": logged,
         f"Every reward lies in [{span.low:g}, {span.high:g}].": known.rewards != "terminal",
         f"Only the last step pays, within [{span.low:g}, {span.high:g}].": (
             known.rewards == "terminal"
@@ -109,8 +111,7 @@ def _assumptions(log: Log, logged: bool, where: str) -> tuple[str, ...]:
         ),
         "A state in the support makes no transition outside it.": known.support is not None,
         "A transition always ends the run, or never does.": (
-            known.support is not None and known.rewards == "fixed"
+            known.support is not None and known.rewards == "fixed" and log.terminated is not None
         ),
-        f"The new run: {where}.": True,
     }
     return tuple(term for term, assumed in terms.items() if assumed)

@@ -53,7 +53,8 @@ def read_csv(
     try:
         for row in reader:
             line, read = read + 1, header_line + reader.line_num
-            if not "".join(row).strip() or row == header:
+            # Under a single column, "" is a missing value, and skipping it would hide that.
+            if (not "".join(row).strip() and (width > 1 or row != [""])) or row == header:
                 continue
             line_of.append(line)
             if len(row) != width:
