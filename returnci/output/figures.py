@@ -59,7 +59,9 @@ def _page(report: Report) -> Figure:
     setting = report._details.setting
     figure = Figure(figsize=(7, 4.4))
     title = textwrap.shorten(text.printable(f"{setting.name}: {setting.model}"), 80)
-    about = "; bounds are for the approximate model" if report.best.about == "approximation" else ""
+    rough = [each.about == "approximation" for each in report.intervals.values()]
+    which = "bounds" if all(rough) else "some bounds"
+    about = f"; {which} are for the approximate model" if any(rough) else ""
     terms = f"gamma {setting.gamma:.15g}, {text.span(setting.horizon)}, delta {setting.delta:g}"
     figure.text(_LEFT, 0.95, title, size=11, parse_math=False)
     figure.text(_LEFT, 0.905, terms + about, color=style.GREY)

@@ -22,7 +22,8 @@ def draw(figure: Figure, report: Report) -> None:
 def _intervals(axes: Axes, report: Report) -> None:
     intervals = list(report.intervals.values())
     ends = [end for each in intervals for end in (each.low, each.high) if math.isfinite(end)] or [0]
-    margin = max(0.08 * (max(ends) - min(ends)), 1e-9 * abs(ends[0])) or 1.0
+    spread = max(ends) - min(ends)
+    margin = 0.08 * (spread if spread > 1e-9 * abs(ends[0]) else abs(ends[0])) or 1.0
     left, right = min(ends) - margin, max(ends) + margin
     for row, each in enumerate(intervals):
         colour, span = style.COLOURS[each.method], [max(each.low, left), min(each.high, right)]
