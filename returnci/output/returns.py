@@ -65,9 +65,8 @@ def draw_intervals(axes: Axes, report: Report) -> None:
         axes.text(middle, row - 0.16, label or f"[{low}, {high}]", ha="center", size=8)
     axes.plot(report.mean, len(intervals), "D", color=style.BLUE, markersize=5)
     names = [f"{e.method} (best)" if e.method == best.method else e.method for e in intervals]
-    axes.set_yticks(
-        range(len(intervals) + 1), [*(n.replace("_", "_\n") for n in names), "exact mean"]
-    )
+    names = [n.replace("_", "_\n").replace(" ", "\n") if "_" in n else n for n in names]
+    axes.set_yticks(range(len(intervals) + 1), [*names, "exact mean"])
     axes.set(xlabel="return", xlim=(left, right), ylim=(len(intervals) + 0.5, -0.7))
     axes.spines["left"].set_visible(False)
     axes.tick_params(left=False)
