@@ -12,6 +12,8 @@ from returnci.bounds import methods
 from returnci.bounds.problem import Problem, Question
 from returnci.bounds.sampled import SampledRadius, sampled_radius
 from returnci.continuous.system import ContinuousSystem
+from returnci.data.blackbox import BlackBox, step_limit
+from returnci.data.sampler import Sampler
 from returnci.errors import InputError, quote
 from returnci.mdp import simulation, solving
 from returnci.mdp.chain import induce
@@ -53,7 +55,7 @@ def solve(
 
 
 def interval(
-    mdp: MDP | ContinuousSystem,
+    mdp: MDP | ContinuousSystem | Any,
     policy: Any,
     gamma: float,
     *,
@@ -63,6 +65,9 @@ def interval(
     method: str | None = None,
     tolerance: float = 0.01,
     budget: float = 1.0,
+    trajectories: int = 1000,
+    rng: int | np.random.Generator | None = 0,
+    confidence: float | None = None,
 ) -> Interval:
     """Fixed ends that contain the return of one run with probability at least 1 - delta.
 
@@ -71,6 +76,10 @@ def interval(
     The default method is `sharp`, or `continuous` for a system with bounds on its curvature.
     `sharp` refines until it is within `tolerance` of the exact width, or has done `budget` times
     its usual limit of work; if it falls short, the interval still holds and its `notes` say so.
+
+    `mdp` may also be a Gymnasium environment, with a function from observation to action as
+    `policy`. The method is then `order_statistics`, which samples `trajectories` runs;
+    with `confidence`, its ends cover 1 - delta of all later runs with that probability.
     """
     question = Question(
         settings.delta(delta),
@@ -78,15 +87,22 @@ def interval(
         settings.tolerance(tolerance),
         settings.budget(budget),
     )
+    count = settings.whole(trajectories, "trajectories", 0, limits.TRAJECTORIES)
+    strict = None if confidence is None else settings.confidence(confidence)
+    sampler = Sampler(count, np.random.default_rng(rng), strict)
+    name = None if method is None else settings.choice(method, "method", methods.NEEDS)
+    if not isinstance(mdp, MDP | ContinuousSystem):
+        box, name = _black_box(mdp, policy, gamma, horizon), name or "order_statistics"
+        sampled = {"order_statistics": sampler.on_environment}
+        return methods.apply(sampled, box, question, [name])[0][name]
     problem = _problem(mdp, policy, gamma, horizon)
-    table = methods.for_problem(problem)
-    default = "continuous" if "continuous" in table else "sharp"
-    name = default if method is None else settings.choice(method, "method", methods.NEEDS)
+    table = methods.for_problem(problem) | {"order_statistics": sampler.on_model}
+    name = name or ("continuous" if "continuous" in table else "sharp")
     return methods.apply(table, problem, question, [name])[0][name]
 
 
 def simulate(
-    mdp: MDP | ContinuousSystem,
+    mdp: MDP | ContinuousSystem | Any,
     policy: Any,
     gamma: float,
     *,
@@ -96,6 +112,10 @@ def simulate(
 ) -> Runs:
     """Sample the returns of independent runs. `rng` is a seed or a numpy generator."""
     count = settings.whole(trajectories, "trajectories", 0, limits.TRAJECTORIES)
+    if not isinstance(mdp, MDP | ContinuousSystem):
+        return Runs(
+            _black_box(mdp, policy, gamma, horizon).sample(count, np.random.default_rng(rng))
+        )
     problem = _problem(mdp, policy, gamma, horizon)
     process = problem.process()
     generator = np.random.default_rng(rng)
@@ -109,6 +129,11 @@ def run(config: str | os.PathLike[str] | Mapping[str, Any]) -> Report:
     from returnci.experiments.run import run_experiment
 
     return run_experiment(load(config))
+
+
+def _black_box(env: Any, policy: Any, gamma: float, horizon: float | None) -> BlackBox:
+    steps = step_limit(env) if horizon is None else horizon
+    return BlackBox(env, policy, settings.gamma(gamma), settings.horizon(steps))
 
 
 def _model(mdp: MDP | ContinuousSystem) -> Model:

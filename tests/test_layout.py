@@ -10,7 +10,7 @@ import returnci
 PACKAGE = Path(returnci.__file__).parent
 ORDER = [
     *("version", "errors", "limits", "progress", "settings", "results"),
-    *("mdp", "law", "continuous", "data", "bounds", "learning", "sources"),
+    *("mdp", "law", "continuous", "bounds", "data", "learning", "sources"),
     *("config", "experiments", "output", "api", "cli", "__init__", "__main__"),
 ]
 HEAVY = {"pydantic", "rich", "typer", "matplotlib", "yaml"}
@@ -31,7 +31,9 @@ def imported_by(layer):
 
 
 def test_every_module_has_its_place():
-    assert {path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")} == set(ORDER)
+    assert {
+        path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")
+    } == set(ORDER)
 
 
 @pytest.mark.parametrize("layer", ORDER)

@@ -32,7 +32,9 @@ def test_the_commands_print_what_is_shown(cli, configs, name):
     saved = re.findall(r"Save this as `(.+)`:\n\n```\w+\n([^`]*)```", page.read_text("utf-8"))
     for file, content in saved:
         Path(file).write_text(content)
-    sessions = re.findall(r"^\$ returnci (.+)\n((?:(?!\$).*\n)*)", "".join(blocks(page, "console")), re.M)
+    sessions = re.findall(
+        r"^\$ returnci (.+)\n((?:(?!\$).*\n)*)", "".join(blocks(page, "console")), re.M
+    )
     assert sessions
     for command, shown in sessions:
         result = CliRunner().invoke(app, shlex.split(command), catch_exceptions=False)
@@ -43,7 +45,11 @@ def test_the_commands_print_what_is_shown(cli, configs, name):
 
 
 def test_the_readmes_make_targets_exist():
-    targets = set(re.findall(r"\bmake ([a-z][\w-]+)(?:`|\s+#|$)", "".join(p.read_text("utf-8") for p in PAGES), re.M))
+    targets = set(
+        re.findall(
+            r"\bmake ([a-z][\w-]+)(?:`|\s+#|$)", "".join(p.read_text("utf-8") for p in PAGES), re.M
+        )
+    )
     phony = re.search(r"\.PHONY:(.*)", (ROOT / "Makefile").read_text())[1]
     assert {"run", "test"} <= targets <= {*phony.split(), "figure1", "figure2", "figure3"}
 

@@ -19,6 +19,7 @@ from returnci.cli.common import (
     working,
 )
 from returnci.cli.init import init
+from returnci.cli.monitor import monitor
 from returnci.cli.sweep import sweep
 from returnci.errors import InputError
 from returnci.version import __version__
@@ -154,5 +155,6 @@ def bounds(
         terminal.show_radii(table)
 
 
+app.command()(monitor)
 app.command()(sweep)
 app.command()(init)

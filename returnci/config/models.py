@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from returnci import limits, settings
+from returnci.config.data import Log, Returns
 from returnci.config.fields import (
     File,
     Finite,
@@ -154,4 +155,6 @@ ModelSpec = (
     | SkewedChain
     | LinearMdp
     | LinearGaussian
+    | Log
+    | Returns
 )

@@ -71,4 +71,11 @@ class Linear(Section):
         raise InputError("a linear policy needs a linear_gaussian model. Choose another.", "policy")
 
 
-PolicySpec = Optimal | Uniform | EpsilonGreedy | Table | Array | Linear
+class Logged(Section):
+    kind: Literal["logged"]
+
+    def build(self, mdp: MDP, optimal: Callable[[], Policy]) -> tuple[Policy, str]:
+        raise InputError("only a log has a logged policy. Use `optimal`, or a table.", "policy")
+
+
+PolicySpec = Optimal | Uniform | EpsilonGreedy | Table | Array | Linear | Logged

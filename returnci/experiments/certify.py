@@ -6,12 +6,17 @@ from typing import Literal
 from returnci.bounds.problem import Subject
 from returnci.bounds.thresholds import miss_probability
 from returnci.config.loading import Loaded
+from returnci.errors import NotApplicable
 from returnci.experiments import gaussian
 from returnci.experiments.study import prepare
 from returnci.results import Certificate
 
 _APPROXIMATE = (
     "These bounds are about an approximate model, so they settle nothing about the real system."
+)
+_SAMPLES = (
+    "samples do not give bounds on the chance of a miss that are certain. For a limit that holds "
+    "over the data and the run together, use `returnci run` with `side: lower` or `side: upper`."
 )
 
 
@@ -23,6 +28,8 @@ def certify_limit(loaded: Loaded, at_least: float | None, at_most: float | None)
     notes: tuple[str, ...]
     question = replace(config.question, side="upper" if at_least is None else "lower")
     with loaded.origin.locating():
+        if config.model.family in ("log", "returns"):
+            raise NotApplicable(_SAMPLES, "model", "kind")
         if config.model.family == "gaussian":
             (problem, setting, _), notes = gaussian.prepare(config), ()
         else:

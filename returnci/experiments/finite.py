@@ -12,6 +12,7 @@ from returnci.bounds.problem import Problem, Question
 from returnci.bounds.thresholds import thresholds
 from returnci.config.schema import Config
 from returnci.continuous.controlled import Controlled
+from returnci.data.sampler import Sampler
 from returnci.errors import NotApplicable
 from returnci.experiments import curves, record, sampling
 from returnci.experiments.study import Study, prepare
@@ -29,8 +30,13 @@ def report(config: Config, tables: bool, figures: bool) -> Report:
 
 def report_on(study: Study, *, tables: bool = False, figures: bool = False) -> Report:
     problem, question, start = study.problem(), study.question, study.chain.start
-    table = methods.for_problem(problem)
-    intervals, skipped = methods.apply(table, problem, question, study.config.methods)
+    names = study.config.methods
+    table, asked = methods.for_problem(problem), study.config.simulation
+    if names:
+        # A stream of its own, so that the check by simulation sees new runs.
+        (rng,) = np.random.default_rng(asked.seed).spawn(1)
+        table["order_statistics"] = Sampler(asked.trajectories, rng).on_model
+    intervals, skipped = methods.apply(table, problem, question, names)
     best = methods.best(intervals.values(), question)
     chances, loose = thresholds(problem, question, study.config.thresholds)
     notes = [note for each in intervals.values() if each.about == best.about for note in each.notes]
@@ -58,11 +64,14 @@ def report_on(study: Study, *, tables: bool = False, figures: bool = False) -> R
         "the continuous system" if gridded else "the model",
         paths,
         curves.outline(problem, question) if figures and "sharp" in intervals else None,
-        _fan(problem, question, intervals) if figures else None,
+        _fan(problem, question, intervals)
+        if figures and best.method != "order_statistics"
+        else None,
         problem.lasting(linear.analyse).spread if "linear" in intervals else None,
         gridded,
     )
     return Report(
+        about=problem.about,
         value=None if values is None else float(start @ values.values),
         error_bound=None if values is None else values.error_bound,
         mean=problem.law.mean,

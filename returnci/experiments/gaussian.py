@@ -89,6 +89,7 @@ def report(config: Config, tables: bool, figures: bool) -> Report:
         curves.fan(METHODS, problem, question, intervals, int(last), cost) if figures else None,
     )
     return Report(
+        about=problem.about,
         value=problem.value,
         error_bound=problem.stationary.mean_error if problem.stationary else None,
         mean=law.mean,

@@ -1,10 +1,15 @@
 """`run`: each family of models has its own way from a config to a report."""
 
 from returnci.config.loading import Loaded
-from returnci.experiments import finite, gaussian
+from returnci.experiments import data, finite, gaussian
 from returnci.results import Report
 
-_FAMILIES = {"finite": finite.report, "gaussian": gaussian.report}
+_FAMILIES = {
+    "finite": finite.report,
+    "gaussian": gaussian.report,
+    "log": data.report,
+    "returns": data.report,
+}
 
 
 def run_experiment(loaded: Loaded, *, tables: bool = False, figures: bool = False) -> Report:

@@ -1,5 +1,6 @@
 """The figures of any run."""
 
+import math
 import textwrap
 import warnings
 from collections.abc import Iterator
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from returnci.output import features, horizons, returns, style, text
+from returnci.output import features, horizons, returns, samples, style, text
 from returnci.results import Report
 
 # Fixed margins: a layout engine would draw every figure twice.
@@ -25,6 +26,10 @@ def save_all(report: Report, folder: Path) -> None:
 def _figures(report: Report) -> Iterator[tuple[str, Figure]]:
     details = report._details
     figure = _page(report)
+    if math.isnan(report.mean):  # Only samples are known.
+        samples.draw(figure, report)
+        yield "returns", figure
+        return
     if len(details.returns):
         bars = figure.add_axes((_LEFT, 0.11, _WIDTH, 0.45))
         histogram = figure.add_axes((_LEFT, 0.6, _WIDTH, 0.22), sharex=bars)

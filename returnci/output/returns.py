@@ -64,7 +64,7 @@ def draw_intervals(axes: Axes, report: Report) -> None:
         middle = np.clip(sum(span) / 2, 0.8 * left + 0.2 * right, 0.2 * left + 0.8 * right)
         axes.text(middle, row - 0.24, label or f"[{low}, {high}]", ha="center", size=8)
     axes.plot(report.mean, len(intervals), "D", color=style.BLUE, markersize=5)
-    names = [text.method(each, best) for each in intervals]
+    names = [text.method(each, best).replace("_", "_\n") for each in intervals]
     axes.set_yticks(range(len(intervals) + 1), [*names, style.mean_label(report)])
     axes.set(xlabel="return", xlim=(left, right), ylim=(len(intervals) + 0.5, -0.7))
     axes.spines["left"].set_visible(False)

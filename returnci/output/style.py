@@ -28,6 +28,10 @@ COLOURS = {
     "chernoff": PURPLE,
     "sharp": "black",
     "continuous": BLUE,
+    "epistemic_azuma": GREEN,
+    "epistemic_freedman": RED,
+    "robust": BLUE,
+    "order_statistics": GREY,
 }
 NAMES = {
     "azuma": "azuma (Theorem 1)",

@@ -67,7 +67,7 @@ def _statistics(statistics: Statistics) -> str:
     return ", ".join(f"{name} {text.number(v)}" for name, v in known.items() if v is not None)
 
 
-def _model(setting: Setting) -> str:
+def described(setting: Setting) -> str:
     return f"{setting.model}; {setting.policy}; {setting.start}; gamma {setting.gamma:.15g}"
 
 
@@ -110,6 +110,15 @@ def _states(columns: Mapping[str, Sequence[Any]], title: str) -> list[Sequence[s
     return [list(cells), *zip(*cells.values(), strict=True)]
 
 
+def _split(report: Report) -> str:
+    return "; ".join(
+        f"the radius of {name} is {text.number(each.chance)} for chance and "
+        f"{text.number(each.missing_data)} for missing data"
+        for name, each in report.intervals.items()
+        if each.chance is not None
+    )
+
+
 def show_report(report: Report, folder: Path) -> None:
     page, details, best = Page(), report._details, report.best
     page.prose(text.answer(details.setting, best), "bold")
@@ -127,7 +136,7 @@ def show_report(report: Report, folder: Path) -> None:
     value = "none" if report.value is None else text.number(report.value, report.std)
     moments = f"mean {text.number(report.mean, report.std)}, std {text.number(report.std)}"
     facts = {
-        "Model": _model(details.setting),
+        "Model": described(details.setting),
         "On the grid"
         if details.gridded
         else "Return": f"{moments}; infinite-horizon value {value}",
@@ -135,6 +144,8 @@ def show_report(report: Report, folder: Path) -> None:
         "Statistics": _statistics(report.statistics) + (" (grid)" if details.gridded else ""),
         "Assumes": best.assumptions[0],
     }
+    if math.isnan(report.mean):  # Only samples are known.
+        facts |= {"Return": "", "Theorem 6": _split(report), "Assumes": " ".join(best.assumptions)}
     if runs := report.simulation.trajectories:
         facts["Coverage"] = f"share of {runs:,} simulated runs of {details.simulated}"
     page.facts(facts)
@@ -147,7 +158,7 @@ def show_certificate(certificate: Certificate) -> None:
     page = Page()
     page.prose(text.verdict(certificate), "bold")
     page.line()
-    page.facts({"Model": _model(certificate._setting), "Assumes": certificate.assumptions[0]})
+    page.facts({"Model": described(certificate._setting), "Assumes": certificate.assumptions[0]})
     page.notes(certificate.notes)
 
 

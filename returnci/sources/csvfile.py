@@ -27,9 +27,15 @@ _ALIASES = {
 }
 
 
-def read_csv(path: Path, required: Sequence[str], optional: Sequence[str], section: str) -> Cells:
-    """The named columns. `section` is the part of the config that gave the path."""
-    lines = io.StringIO(read_text(path, section, "path"))
+def read_csv(
+    path: Path,
+    required: Sequence[str],
+    optional: Sequence[str],
+    section: str | None,
+    key: str = "path",
+) -> Cells:
+    """The named columns. `section` and `key` say where the config gave the path, if it did."""
+    lines = io.StringIO(read_text(path, *((section, key) if section else ())))
     separator, header_line, header = _find_header(path, lines, required)
     names = [_name(cell) for cell in header]
     where = f"{path}, line {header_line}"
@@ -47,7 +53,8 @@ def read_csv(path: Path, required: Sequence[str], optional: Sequence[str], secti
     try:
         for row in reader:
             line, read = read + 1, header_line + reader.line_num
-            if not "".join(row).strip() or row == header:
+            # Under a single column, "" is a missing value, and skipping it would hide that.
+            if (not "".join(row).strip() and (width > 1 or row != [""])) or row == header:
                 continue
             line_of.append(line)
             if len(row) != width:
