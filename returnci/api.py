@@ -21,6 +21,7 @@ from returnci.mdp.model import MDP
 from returnci.mdp.policy import as_policy
 from returnci.mdp.simulation import Runs
 from returnci.mdp.solving import Solution
+from returnci.output import bars
 from returnci.results import Interval, Report
 from returnci.settings import Objective, Side
 from returnci.sources.model import Model, on_grid
@@ -94,7 +95,8 @@ def interval(
     if not isinstance(mdp, MDP | ContinuousSystem):
         box, name = _black_box(mdp, policy, gamma, horizon), name or "order_statistics"
         sampled = {"order_statistics": sampler.on_environment}
-        return methods.apply(sampled, box, question, [name])[0][name]
+        with bars.showing():
+            return methods.apply(sampled, box, question, [name])[0][name]
     problem = _problem(mdp, policy, gamma, horizon)
     table = methods.for_problem(problem) | {"order_statistics": sampler.on_model}
     name = name or ("continuous" if "continuous" in table else "sharp")
@@ -113,9 +115,9 @@ def simulate(
     """Sample the returns of independent runs. `rng` is a seed or a numpy generator."""
     count = settings.whole(trajectories, "trajectories", 0, limits.TRAJECTORIES)
     if not isinstance(mdp, MDP | ContinuousSystem):
-        return Runs(
-            _black_box(mdp, policy, gamma, horizon).sample(count, np.random.default_rng(rng))
-        )
+        box = _black_box(mdp, policy, gamma, horizon)
+        with bars.showing():
+            return Runs(box.sample(count, np.random.default_rng(rng)))
     problem = _problem(mdp, policy, gamma, horizon)
     process = problem.process()
     generator = np.random.default_rng(rng)

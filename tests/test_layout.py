@@ -38,7 +38,7 @@ def test_every_module_has_its_place():
 
 @pytest.mark.parametrize("layer", ORDER)
 def test_imports_point_upward(layer):
-    allowed = ORDER[: ORDER.index(layer) + 1]
+    allowed = ["__version__", *ORDER[: ORDER.index(layer) + 1]]
     ours = [(name, parts[1]) for name, parts in imported_by(layer) if parts[0] == "returnci"]
     assert [each for each in ours if each[1] not in allowed] == []
 

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +11,7 @@ import typer
 from typer.core import TyperGroup
 
 from returnci.errors import InputError
+from returnci.output import bars
 
 ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.")]
 Overrides = Annotated[
@@ -55,11 +56,7 @@ def if_given(value: str | None, check: Callable[..., float], *arguments: Any) ->
 def working() -> Iterator[None]:
     """Show progress, turn bad input into exit code 2, and keep standard output clean."""
     try:
-        with redirect_stdout(sys.stderr), ExitStack() as stack:
-            if sys.stderr.isatty():
-                from returnci.output import bars
-
-                stack.enter_context(bars.showing())
+        with redirect_stdout(sys.stderr), bars.showing():
             yield
     except (InputError, MemoryError) as error:
         from returnci.output.text import printable

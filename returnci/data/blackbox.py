@@ -1,9 +1,7 @@
 """Runs of any Gymnasium environment under any callable policy. Only reset and step are used."""
 
 import math
-import sys
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,17 +31,9 @@ class BlackBox:
             raise InputError("for an environment, give a function from observation to action.")
 
     def sample(self, trajectories: int, rng: np.random.Generator) -> Floats:
-        """The return of each run. A bar shows the progress if standard error is a terminal."""
         returns, seed = np.zeros(trajectories), int(rng.integers(2**31))
-        with ExitStack() as stack:
-            if progress.display.get() is None and sys.stderr and sys.stderr.isatty():
-                from returnci.output import bars
-
-                stack.enter_context(bars.showing())
-            advance = stack.enter_context(progress.task("sampling runs", trajectories))
-            for run in range(trajectories):
-                returns[run] = self._run(self.env.reset(seed=None if run else seed)[0])
-                advance(1)
+        for run in progress.counted("sampling runs", trajectories):
+            returns[run] = self._run(self.env.reset(seed=None if run else seed)[0])
         if not np.isfinite(returns).all():
             raise InputError("the environment paid a reward that is not a finite number. Fix it.")
         return returns

@@ -1,15 +1,12 @@
 """Progress bars on standard error. One appears only once its step has taken a while."""
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
 from returnci import progress
-from returnci.output.text import printable
 
 _DELAY = 1.0
 
@@ -17,10 +14,15 @@ _DELAY = 1.0
 @contextmanager
 def showing() -> Iterator[None]:
     """Show the tasks that run inside this, if standard error is a terminal."""
-    console = Console(stderr=True)
-    if not console.is_terminal:
+    if not (sys.stderr and sys.stderr.isatty()):
         yield
         return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    from returnci.output.text import printable
+
+    console = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
     bars = Progress(*columns, console=console, transient=True, redirect_stdout=False)
 

@@ -37,11 +37,11 @@ def _linear_mdp() -> bytes:
 
 
 def _log() -> bytes:
-    """One long run of the sample table, whose last action in each state is taken."""
+    """One long run of the sample table, whose first action in each state is taken."""
     rows = list(csv.DictReader(_template("table.csv").decode().splitlines()))
-    policy, rng = {row["state"]: row["action"] for row in rows}, np.random.default_rng(0)
+    policy, rng = {row["state"]: row["action"] for row in rows[::-1]}, np.random.default_rng(0)
     lines, state = ["state,action,reward,next_state"], "good"
-    for _ in range(2_000):
+    for _ in range(10_000):
         outcomes = [row for row in rows if (row["state"], row["action"]) == (state, policy[state])]
         row = outcomes[rng.choice(len(outcomes), p=[float(o["probability"]) for o in outcomes])]
         lines.append(f"{state},{row['action']},{row['reward']},{row['next_state']}")
