@@ -169,7 +169,7 @@ def test_a_log_of_frozenlake(tmp_path):
     policy = returnci.solve(returnci.MDP.from_gymnasium(env), 0.99).policy
     path = logs.write(tmp_path / "log.csv", logs.COLUMNS, logs.stepped(env, policy, 300))
     model = {"kind": "log", "path": path, "reward_range": [0, 1], "rewards": "terminal"}
-    report = returnci.run({"model": model, "gamma": 0.99, "horizon": 100})
+    report = returnci.run({"model": model, "gamma": 0.99, "horizon": 100, "start": 0})
     assert report.best.method == "order_statistics" and report.best.low == 0
     assert report.best.high == pytest.approx(0.9227, abs=0.02)
     assert 0.9227 < report.intervals["robust"].high < 1
@@ -194,3 +194,44 @@ def test_the_example_scripts(monkeypatch, capsys):
     assert best.low < -311.08 and best.high > -154.91
     runpy.run_path(EXAMPLES / "black_box.py")
     assert "Blackjack-v1: [-1, 1]" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "rows", ["1,a,1,goal\n2,a,1,goal\n", "1,a,1,a\n2,a,1,a\n2,a,1,a\n3,a,1,a\n"]
+)
+def test_episodes_that_may_have_ended_unmarked_are_refused(cli, rows):
+    assert "Add a `terminated` column" in cli.error(
+        "run", config("episode," + HEADER + rows, {"reward_range": [1, 2]})
+    )
+
+
+def test_a_start_seen_in_every_episode_is_still_not_certain(cli):
+    """A start in b with chance 1/4 gives this log 42% of the time."""
+    Path("support.csv").write_text("state,next_state\na,a\nb,b\n")
+    rows = "".join(f"{episode},a,1,a\n" * 3 for episode in range(3))
+    known = {"states": ["a", "b"], "support": "support.csv", "rewards": "fixed"}
+    assert returnci.run(config("episode," + HEADER + rows, known)).best.low == 0
+    assert returnci.run(config("episode," + HEADER + rows, known, start="a")).best.low > 1.7
+
+
+def test_what_closes_a_row_is_listed(cli):
+    Path("support.csv").write_text("state,next_state\na,a\n")
+    report = returnci.run(
+        config(HEADER + "a,1,a\n" * 9, {"support": "support.csv", "rewards": "fixed"})
+    )
+    listed = " ".join(report.best.assumptions)
+    for term in ("always ends the run, or never", "whatever the action", "no logged step ended"):
+        assert term in listed
+
+
+def test_a_late_reward_of_a_black_box_counts():
+    class Late:
+        def reset(self, seed):
+            self.t = 0
+            return 0, {}
+
+        def step(self, action):
+            self.t += 1
+            return 0, -(2.0**99) * (self.t == 100), self.t == 100, False, {}
+
+    assert returnci.interval(Late(), int, 0.5, trajectories=39).low == pytest.approx(-1)

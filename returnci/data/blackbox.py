@@ -9,7 +9,6 @@ import numpy as np
 
 from returnci import limits, progress
 from returnci.errors import InputError, NotApplicable, quote
-from returnci.mdp.extremes import effective_horizon
 from returnci.mdp.segments import Floats
 
 
@@ -39,11 +38,12 @@ class BlackBox:
         return returns
 
     def _run(self, observation: Any) -> float:
-        total, steps = 0.0, effective_horizon(self.gamma, self.horizon)
-        for t in range(limits.HORIZON):
+        # Rewards have no known bound, so no step is late enough to leave out.
+        total, steps = 0.0, int(min(self.horizon, limits.HORIZON))
+        for t in range(steps):
             observation, reward, terminated, truncated, _ = self.env.step(self.policy(observation))
             total += self.gamma**t * float(reward)
-            if terminated or t + 1 >= steps:
+            if terminated or t + 1 == self.horizon:
                 return total
             if truncated:
                 raise NotApplicable(

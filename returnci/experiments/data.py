@@ -113,7 +113,11 @@ def _from_episodes(config: Config, study: LogStudy) -> Interval:
     least, greatest = (ends[kept] for ends in completions(found, evidence))
     notes = []
     where = "starting as its episodes do" if config.start is None else study.setting.start
-    terms = (*study.declared, f"The new run: {where}.")
+    terms = (
+        *study.declared,
+        "Each episode is logged from its first step.",
+        f"The new run: {where}.",
+    )
     if cut := int(found.cut_short(evidence.horizon)[kept].sum()):
         notes.append(
             f"{cut:,} of the {len(least):,} episodes stop before the horizon, and count at their "

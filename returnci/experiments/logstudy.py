@@ -26,6 +26,7 @@ _MARKOV = (
     "log for what happened in it. The probability is over the log and the new run together."
 )
 _STATIONARY = "The logging policy chose by the state alone, and did not change."
+_STARTS = "Each episode is logged from its first step, and starts afresh as the new run will."
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,10 @@ def study_of(config: Config, log: Log, title: str) -> LogStudy:
     starts = log.state[:1] if isinstance(found, str) else found.start
     seen, counts = np.unique(starts, return_counts=True)
     delta, notes = DATA_SHARE * config.delta, log.notes
-    if config.start is None and len(seen) > 1:
+    horizon, learned = config.horizon or math.inf, config.start is None and len(starts) > 1
+    if not isinstance(found, str) and len(starts) > 1:
+        _check_endings(log, found, horizon, title)
+    if learned:
         first, level = np.array([0, len(seen)]), math.log(_START_SHARE * delta)
         possible = len(log.states) if log.known.listed else None
         lower, upper, unseen = inference.row_bounds(counts, first, level, possible)
@@ -63,15 +67,22 @@ def study_of(config: Config, log: Log, title: str) -> LogStudy:
         several = len(start.states) > 1
         where = f"start {quote(log.states[start.states[0]])}"
         where = f"{len(start.states):,} start states" if several else where
+        if config.start is None:
+            notes += (f"The new run has the log's own {where}. Set `start` if it may not.",)
     delta *= 1 - _START_SHARE * (config.start is None)
     logged = config.policy.kind == "logged"
     sets = inference.confidence_sets(log, delta, by_action=not logged)
     weight, policy = (
         (sets.weight, "logged policy") if logged else logpolicy.weigh(config, log, sets)
     )
-    horizon = config.horizon or math.inf
     declared = _declared(log)
-    terms = (_MARKOV, *[_STATIONARY] * logged, *declared, f"The new run: {where}.")
+    terms = (
+        _MARKOV,
+        *[_STATIONARY] * logged,
+        *declared,
+        *[_STARTS] * learned,
+        f"The new run: {where}.",
+    )
     evidence = Evidence(sets.under(weight), start, config.gamma, horizon, terms)
     model = f"{title}, {len(log.state):,} steps, {len(log.states):,} states"
     setting = Setting(
@@ -79,6 +90,26 @@ def study_of(config: Config, log: Log, title: str) -> LogStudy:
     )
     marks_ends = log.terminated is not None
     return LogStudy(evidence, log.known, declared, found, marks_ends, setting, notes)
+
+
+def _check_endings(log: Log, found: Episodes, horizon: float, title: str) -> None:
+    """Refuse episodes that look as if they ended by themselves, with no column to say so."""
+    marked = log.truncated is not None and log.truncated.any()
+    if log.episode is None or log.terminated is not None or marked:
+        return
+    if not found.cut_short(horizon)[:-1].any():
+        return
+    last = log.next_state[np.argsort(log.episode, kind="stable")[found.first[1:] - 1]]
+    # From a state that is never left anything may follow, but at least one reward does.
+    span = log.known.reward_range
+    stranded = not np.isin(last, log.state).any() and not span.low <= 0 <= span.high
+    if stranded or np.ptp(np.diff(found.first)[:-1]) > 0:
+        raise InputError(
+            f"{title}: episodes stop before the horizon, and nothing says whether the run ended or "
+            "only the logging. Add a `terminated` column, or a `truncated` one, and mark their "
+            "last rows.",
+            *("model", "path"),
+        )
 
 
 def _given(log: Log, start: object) -> Start:
@@ -99,19 +130,24 @@ def _given(log: Log, start: object) -> Start:
 
 def _declared(log: Log) -> tuple[str, ...]:
     known, span = log.known, log.known.reward_range
+    fixed = known.rewards == "fixed"
     terms = {
         f"Every reward lies in [{span.low:g}, {span.high:g}].": known.rewards != "terminal",
         f"Only the last step pays, within [{span.low:g}, {span.high:g}].": (
             known.rewards == "terminal"
         ),
-        "A transition always pays the same.": known.rewards == "fixed",
+        "A state, action and next state always pay the same.": fixed and log.action is not None,
+        "A state and next state always pay the same, whatever the action.": (
+            fixed and log.action is None
+        ),
         "There are no states but those listed.": known.listed,
         "With no `terminated` column, no step from a logged state ends a run.": (
             known.listed and log.terminated is None
         ),
-        "A state in the support makes no transition outside it.": known.support is not None,
-        "A transition always ends the run, or never does.": (
-            known.support is not None and known.rewards == "fixed" and log.terminated is not None
+        "With no `terminated` column, no logged step ended a run.": (
+            not known.listed and log.terminated is None
         ),
+        "A state in the support makes no transition outside it.": known.support is not None,
+        "A transition always ends the run, or never does.": known.support is not None and fixed,
     }
     return tuple(term for term, assumed in terms.items() if assumed)
