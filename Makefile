@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 CONFIG ?= configs/example1.yaml
 FIGURES := figure1 figure2 figure3
 
-.PHONY: run test soundness lint figures $(FIGURES) bench
+.PHONY: run test soundness lint figures $(FIGURES) figure-ranks bench
 
 run: $(VENV)/.installed
 	$(BIN)/returnci run $(CONFIG)
@@ -20,7 +20,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-figures: $(FIGURES)
+figures: $(FIGURES) figure-ranks
+
+figure-ranks: $(VENV)/.installed
+	$(BIN)/returnci fit configs/four_rooms.yaml
 
 $(FIGURES): $(VENV)/.installed
 	$(BIN)/python -m returnci.cli.paper $@

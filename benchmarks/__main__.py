@@ -6,7 +6,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import commands, sharp, simulate, solve, widths
+from benchmarks import commands, fitting, sharp, simulate, solve, widths
 
 # A suite takes no arguments and returns Markdown.
 SUITES = {
@@ -14,6 +14,7 @@ SUITES = {
     "simulate": simulate.run,
     "widths": widths.run,
     "sharp": sharp.run,
+    "fitting": fitting.run,
     "commands": commands.run,
 }
 PACKAGES = ("returnci", "numpy", "scipy", "quantecon", "numba")

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from returnci import settings
+from returnci.cli import learning
 from returnci.cli.common import (
     AsJson,
     ConfigFile,
@@ -147,3 +148,7 @@ def bounds(
         from returnci.output import terminal
 
         terminal.show_radii(table)
+
+
+app.command()(learning.fit)
+app.command()(learning.audit)

@@ -16,6 +16,7 @@ from returnci.config.fields import (
     Start,
     checked,
 )
+from returnci.config.learning import Fitted, FourRooms
 from returnci.errors import InputError
 from returnci.sources import arrays, gymnasium, peak_control, remote_estimation, skewed_chain, table
 from returnci.sources.model import Model
@@ -129,4 +130,6 @@ class SkewedChain(Finite):
         return skewed_chain.skewed_chain(self.reward_a, self.reward_b, self.reward_c, start)
 
 
-ModelSpec = Table | Arrays | Gymnasium | PeakControl | RemoteEstimation | SkewedChain
+ModelSpec = (
+    Table | Arrays | Gymnasium | PeakControl | RemoteEstimation | SkewedChain | FourRooms | Fitted
+)

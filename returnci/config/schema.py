@@ -10,6 +10,7 @@ from returnci import limits, settings
 from returnci.bounds.methods import NEEDS
 from returnci.bounds.problem import Question
 from returnci.config.fields import Section, Start, as_list, checked
+from returnci.config.learning import Fit
 from returnci.config.models import ModelSpec
 from returnci.config.policies import Optimal, PolicySpec
 from returnci.errors import InputError, listing, quote
@@ -80,6 +81,7 @@ class Config(Section):
     budget: Annotated[float, BeforeValidator(settings.budget)] = 1.0
     thresholds: Annotated[list[float], BeforeValidator(_thresholds)] = Field(default_factory=list)
     simulation: Simulation = Field(default_factory=Simulation)
+    fit: Fit | None = None
 
     @property
     def question(self) -> Question:

@@ -1,0 +1,137 @@
+"""How far a model is from being equivalent to an environment, for one policy.
+
+These figures explain a verdict and are computed in plain floating point. With v and v-hat the
+policy's values in the environment and in the model, and e = max |T-hat^k v - v|, contraction gives
+
+    e / (1 + gamma^k)  <=  max |v-hat - v|  <=  e / (1 - gamma^k).
+
+Hoelder's and Pinsker's inequalities give |(p - p-hat) v| <= sqrt(2 KL(p, p-hat)) span(v) / 2.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from returnci.bounds.problem import Problem
+from returnci.learning.matching import Match, completed
+from returnci.mdp import graph, solving
+from returnci.mdp import policy as policies
+from returnci.mdp.chain import induce
+from returnci.mdp.evaluation import Values
+from returnci.mdp.model import MDP
+from returnci.mdp.policy import Policy
+from returnci.mdp.segments import Floats, Ints, Mask
+from returnci.results import Range
+
+
+@dataclass(frozen=True, eq=False)
+class Backup:
+    """A policy's Bellman operator on all the states, with the end of the run as the last."""
+
+    matrix: sparse.csr_array
+    reward: Floats
+    gamma: float
+    solution: Values | None  # None if the values do not exist
+
+    def __call__(self, function: Floats, order: int = 1) -> Floats:
+        for _ in range(order):
+            function = self.reward + self.gamma * (self.matrix @ function)
+        return function
+
+
+def backup(mdp: MDP, policy: Policy, gamma: float, order: Ints | None = None) -> Backup:
+    """`order` lists the states, and the end, as the result is to have them."""
+    size = len(mdp.states)
+    chain = induce(replace(mdp, start=np.full(size, 1 / size)), completed(mdp, policy))
+    order = np.arange(size + 1) if order is None else order
+    matrix, reward = chain.matrix.copy(), chain.expect(chain.reward)
+    matrix.sum_duplicates()
+    if chain.size == size:  # No run ends.
+        matrix, reward = sparse.block_diag([matrix, np.ones((1, 1))], "csr"), np.append(reward, 0)
+    found = Problem(chain, gamma, 1).values
+    if found is not None:
+        found = replace(found, values=np.append(found.values, 0)[order])
+    return Backup(sparse.csr_array(matrix)[order][:, order], reward[order], gamma, found)
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Every maximum is over the states that the two kernels together can reach from the start."""
+
+    true: Backup
+    fitted: Backup
+    start: Mask
+
+    @cached_property
+    def reached(self) -> Mask:
+        return graph.reachable_from(self.true.matrix + self.fitted.matrix, self.start)
+
+    def largest(self, errors: Floats) -> float:
+        return float(np.abs(errors[self.reached]).max())
+
+    def residual(self, function: Floats, order: int = 1) -> float:
+        """max |T-hat^k f - T^k f|. For the environment's own values, it is the PVE residual."""
+        return self.largest(self.fitted(function, order) - self.true(function, order))
+
+    @cached_property
+    def value_error(self) -> float | None:
+        true, fitted = self.true.solution, self.fitted.solution
+        return None if true is None or fitted is None else self.largest(fitted.values - true.values)
+
+    def value_bounds(self, order: int) -> Range:
+        """On the value error, from the PVE residual. Needs gamma < 1."""
+        values = self.true.solution
+        if values is None or self.true.gamma == 1:
+            return Range(0.0, math.inf)
+        residual, fade = self.residual(values.values, order), self.true.gamma**order
+        slack = 4 * values.error_bound
+        return Range(max(0.0, residual - slack) / (1 + fade), (residual + slack) / (1 - fade))
+
+    @cached_property
+    def divergence(self) -> float:
+        """The largest KL(p, p-hat) of the next state; inf if the model rules out a real move."""
+        true = self.true.matrix.tocoo()
+        with np.errstate(divide="ignore"):
+            terms = true.data * (np.log(true.data) - np.log(self.fitted.matrix[true.row, true.col]))
+        return self.largest(np.maximum(np.bincount(true.row, terms), 0))
+
+    def pinsker(self, function: Floats) -> float:
+        """A bound on `residual` at order 1, from the divergence and the gap in mean reward."""
+        span = float(np.ptp(function[self.reached]))
+        moved = math.sqrt(2 * self.divergence) * span / 2 if span else 0.0
+        return self.largest(self.fitted.reward - self.true.reward) + self.true.gamma * moved
+
+
+def compare(pair: Match, policy: Policy, gamma: float) -> Comparison:
+    """`policy` is the model's."""
+    policy = completed(pair.model, policy)
+    return Comparison(
+        backup(pair.environment, pair.deploy(policy), gamma),
+        backup(pair.model, policy, gamma, pair.inverse),
+        np.append(pair.environment.start > 0, False),
+    )
+
+
+def plan(mdp: MDP, gamma: float, objective: str) -> Policy:
+    if len(mdp.row_action) == len(mdp.states):
+        return policies.uniform(mdp)
+    return policies.deterministic(mdp, solving.optimise(mdp, gamma, objective).rows)
+
+
+def regret(pair: Match, planned: Policy, best: Backup) -> float | None:
+    """What the model's plan loses in the environment, as a share of the mean optimal |value|.
+
+    `best` is the environment's optimum. None if either has no values, or the optimum is all zero.
+    """
+    found = backup(pair.environment, pair.deploy(planned), best.gamma).solution
+    if found is None or best.solution is None:
+        return None
+    lost = np.abs(best.solution.values - found.values)
+    lost[lost <= best.solution.error_bound + found.error_bound] = 0
+    if not lost.any():
+        return 0.0
+    scale = np.abs(best.solution.values)
+    return float(lost.sum() / scale.sum()) if scale.max() > best.solution.error_bound else None

@@ -1,0 +1,85 @@
+"""Two models of one system: lining up their states, and taking a policy from one to the other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from returnci.errors import EntryError, InputError, listing, quote
+from returnci.learning.target import resting
+from returnci.mdp import policy as policies
+from returnci.mdp import segments
+from returnci.mdp.labels import Label, find
+from returnci.mdp.model import MDP
+from returnci.mdp.policy import Policy
+from returnci.mdp.segments import Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    environment: MDP
+    model: MDP
+    state: Ints  # the environment's position of each of the model's states
+    row: Ints  # and of each of its rows; -1 in a state that either calls terminal
+
+    @cached_property
+    def inverse(self) -> Ints:
+        """The model's position of each of the environment's states, and then of the end."""
+        return np.append(np.argsort(self.state), len(self.state))
+
+    def deploy(self, policy: Policy) -> Policy:
+        """A policy of the model, in the environment. It needs no choice where none matters."""
+        mdp, shared = self.environment, self.row >= 0
+        weights = np.bincount(self.row[shared], policy.weights[shared], len(mdp.row_action))
+        free = (np.diff(mdp.first_row) == 1) | resting(mdp)
+        return Policy(np.where(free[mdp.row_state], policies.uniform(mdp).weights, weights))
+
+
+def check_states(environment: Sequence[Label], model: Sequence[Label], more: bool = False) -> None:
+    """With `more`, the model may have states that the environment does not name."""
+    only = {
+        "model": [] if more else [model[i] for i in np.flatnonzero(find(model, environment) < 0)],
+        "environment": [environment[i] for i in np.flatnonzero(find(environment, model) < 0)],
+    }
+    if found := "; ".join(f"only the {who} has {listing(s)}" for who, s in only.items() if s):
+        raise InputError(f"the states do not match: {found}. Give both the same states.", "model")
+
+
+def match(environment: MDP, model: MDP) -> Match:
+    """The states must be the same, in any order. The model may leave out actions."""
+    check_states(environment.states, model.states)
+    state = find(model.states, environment.states)
+    choices, here = len(environment.actions), state[model.row_state]
+    action = find(model.actions, environment.actions)[model.row_action]
+    keys = environment.row_state.astype(np.int64) * choices + environment.row_action
+    wanted = here.astype(np.int64) * choices + action
+    row = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+    live = ~model.terminal[model.row_state] & ~environment.terminal[here]
+    if (wrong := live & ((action < 0) | (keys[row] != wanted))).any():
+        culprit = int(wrong.argmax())
+        offered = environment.row_action[environment.row_state == here[culprit]]
+        raise InputError(
+            f"the actions do not match: in state {quote(environment.states[here[culprit]])}, only "
+            f"the model has {quote(model.actions[model.row_action[culprit]])}. "
+            f"Use the environment's: {listing(environment.actions[a] for a in offered)}.",
+            "model",
+        )
+    return Match(environment, model, state, np.where(live, row, -1))
+
+
+def completed(mdp: MDP, policy: Policy) -> Policy:
+    """The policy, and uniform wherever it gives no action."""
+    given = segments.sums(policy.weights, mdp.first_row) > 0
+    return Policy(np.where(given[mdp.row_state], policy.weights, policies.uniform(mdp).weights))
+
+
+def carried(source: MDP, policy: Policy, model: MDP) -> Policy:
+    """A policy of `source`, by the names of its states and actions, in all of the model's states."""
+    rows = np.flatnonzero(policy.weights * ~source.terminal[source.row_state])
+    states = np.fromiter(source.states, object)[source.row_state[rows]].tolist()
+    actions = np.fromiter(source.actions, object)[source.row_action[rows]].tolist()
+    try:
+        return completed(model, policies.from_entries(model, states, actions, policy.weights[rows]))
+    except EntryError as error:
+        raise InputError(f"in the model, {error.problem}", "policy") from None

@@ -1,0 +1,84 @@
+"""Maximum likelihood: the counts themselves at full rank, and below it EM from a clustered start.
+
+The loss is minus the sum over pairs and arrivals of n(a, s, c) log (left @ right)(a, s, c). One EM
+step multiplies each factor by minus its gradient and rescales the rows, and never raises the loss.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from returnci.learning.descent import Fitter
+from returnci.learning.lowrank import Factors, from_groups, stochastic
+from returnci.learning.options import Options
+from returnci.learning.target import Target
+from returnci.mdp.segments import Floats
+
+_BLUR = 0.5
+_STEPS_AHEAD = 3
+_SETTLED = 1e-9
+# Entries are held above this, where arithmetic is fast and a logarithm finite.
+_FAINT = 1e-100
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    counts: Floats  # (A, S, C)
+
+    def __call__(self, left: Floats, right: Floats) -> tuple[float, Floats, Floats]:
+        kernel, seen = left @ right, self.counts > 0
+        pull = -self.counts / kernel
+        value = -float(self.counts[seen] @ np.log(kernel[seen]))
+        return value, pull @ right.mT, left.mT @ pull
+
+
+def fitter(target: Target, options: Options, rng: np.random.Generator) -> Fitter:
+    weights = target.counts * (1 if options.deployed is None else options.deployed > 0)
+    loss = Likelihood(weights[..., None] * target.kernel)
+    ahead = _look_ahead(target)
+
+    def fit(rank: int, iterations: int, rng: np.random.Generator) -> Factors:
+        actions, states = weights.shape
+        if rank >= states:
+            return np.tile(np.eye(states), (actions, 1, 1)), stochastic(target.kernel)
+        members = np.stack(
+            [_clusters(*each, rank) for each in zip(ahead, weights > 0, strict=True)]
+        )
+        return _maximise(loss, from_groups(target, members, weights, _BLUR, rng), iterations)
+
+    return fit
+
+
+def _look_ahead(target: Target) -> Floats:
+    """Each row after a few lazy random steps, so that rows into nearby states look alike."""
+    wander = target.onward @ np.einsum(
+        "as,asc->sc", target.normalised(target.counts), target.kernel
+    )
+    lazy = wander / 2 + np.diag(1 - wander.sum(axis=1) / 2)
+    return target.kernel @ np.linalg.matrix_power(lazy, _STEPS_AHEAD)
+
+
+def _clusters(rows: Floats, used: Floats, count: int) -> Floats:
+    """Ward's clusters of the used rows in Hellinger distance, as (S, count) indicators."""
+    from scipy.cluster import hierarchy
+    from scipy.spatial.distance import pdist
+
+    group = np.full(len(rows), -1)
+    if used.sum() <= count:
+        group[used] = np.arange(used.sum())
+    else:
+        tree = hierarchy.ward(pdist(np.sqrt(rows[used])))
+        group[used] = hierarchy.cut_tree(tree, count)[:, 0]
+    return (group[:, None] == np.arange(count)) * 1.0
+
+
+def _maximise(loss: Likelihood, start: Factors, iterations: int) -> Factors:
+    (left, right), before = start, np.inf
+    for _ in range(iterations):
+        value, by_left, by_right = loss(left, right)
+        if before - value <= _SETTLED * value:
+            break
+        left = np.maximum(stochastic(-left * by_left), _FAINT)
+        right = np.maximum(stochastic(-right * by_right), _FAINT)
+        before = value
+    return left, right

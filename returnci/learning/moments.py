@@ -1,0 +1,72 @@
+"""Equivalence in the first two moments of the return.
+
+Let v and w be the mean and variance of a policy's return, r a pair's own reward, g the reward on
+entry, f = g + gamma v(s') and u = E r - v(s). The variance solves
+
+    w(s) = E[(r + f - v(s))^2 + gamma^2 w(s')]
+         = var r + u^2 + 2 cov(r, f) + E[f^2 + gamma^2 w(s') + 2 u f].
+
+So the product of the reward and v(s') is averaged, and not the two apart. The model has no
+cov(r, f), and lowers r by its error d in E g. Where it has the right E v(s'), its error in this
+backup is that in the last term, less 2 cov(r, f) + 2 d (u + E f) + d^2. This is linear in the
+kernel and in d^2, so it joins the error in the mean in one Gram matrix a pair.
+
+An error e in the mean's backup moves v by e / (1 - gamma); one in the variance's moves the standard
+deviation by e / (2 std (1 - gamma^2)). In those units the second counts a tenth, since errors in
+the mean add up along a run. Matching every pair that a stochastic policy uses is enough for it.
+"""
+
+import numpy as np
+
+from returnci.learning import policies, pve
+from returnci.learning.descent import Descent, Fitter
+from returnci.learning.options import Options
+from returnci.learning.squares import Quadratic, check_numbers, components
+from returnci.learning.target import Target
+from returnci.mdp.segments import Floats
+
+_MORE_COMPONENTS = 12
+_BATCH_NUMBERS = 2_000_000
+_SPREAD_WEIGHT = 0.1
+
+
+def fitter(target: Target, options: Options, rng: np.random.Generator) -> Fitter:
+    drawn, values, ranking = pve.chosen(target, options, rng, mixed=False)
+    return Descent(target, loss(target, drawn, values), ranking)
+
+
+def loss(target: Target, drawn: Floats, values: Floats) -> Quadratic:
+    gamma, variances = target.gamma, policies.variances_of(target, drawn, values)
+    entry = target.arrivals.reward[:, None]
+    level = (entry + target.worth(values)).mean(axis=0)
+    entry, later = _centred(entry), _centred(target.worth(values))
+    worth = entry + later
+    square = _centred(worth**2 + gamma**2 * target.carry(variances))
+    basis = components(later, min(pve.COMPONENTS, len(drawn)))
+    basis = np.linalg.qr(np.hstack([basis, entry]))[0]
+    rest = components(square - basis @ (basis.T @ square), min(_MORE_COMPONENTS, len(drawn)))
+    basis = np.linalg.qr(np.hstack([basis, rest]))[0]
+    # Two more coordinates: d^2, and a constant 1 that carries the covariance.
+    features = np.hstack([basis, entry, 0 * entry])
+    wanted = target.kernel @ features
+    wanted[..., -1] = -1
+    size = features.shape[1]
+    check_numbers(wanted.size * size, "Leave out `moments`, or use a smaller model.", "losses")
+    mean, second, paid = (x.T @ np.pad(basis, ((0, 0), (0, 2))) for x in (later, square, entry))
+
+    std = max(float(np.sqrt(variances.mean())), (1 - gamma) * float(np.abs(worth).max())) or 1.0
+    unit = _SPREAD_WEIGHT / (2 * std * (1 + gamma))
+    gram, batch = np.zeros((*wanted.shape, size)), max(1, _BATCH_NUMBERS // mean.size)
+    for action, begin in np.ndindex(len(gram), -(-len(values) // batch)):
+        part = action, slice(begin * batch, (begin + 1) * batch)
+        weight = drawn[:, *part].T[..., None]
+        gap = target.mean[part][:, None] + level - values[part[1]]
+        spread = second + 2 * gap[..., None] * mean
+        spread -= 2 * (target.kernel[part] @ worth)[..., None] * paid
+        spread[..., -2], spread[..., -1] = -1, -2 * target.covariance[part] @ worth
+        gram[part] = unit**2 * (weight * spread).mT @ spread + (weight * mean).mT @ mean
+    return Quadratic(features, wanted, gram, squared=-2)
+
+
+def _centred(functions: Floats) -> Floats:
+    return functions - functions.mean(axis=0)

@@ -1,0 +1,96 @@
+"""What a model's interval is worth in an environment whose law is known, and how to correct it."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from returnci.bounds import methods
+from returnci.bounds.azuma import azuma
+from returnci.bounds.freedman import freedman
+from returnci.bounds.problem import Problem, Question
+from returnci.law.distribution import Distribution
+from returnci.learning.results import Verdict
+from returnci.mdp.evaluation import Values
+from returnci.mdp.segments import Floats
+from returnci.results import Interval, Range
+
+RESIDUAL_FORM = (
+    "The residual form: the model's values centre the return, and their residual, K and sigma are "
+    "taken under the environment. It holds however wrong the model is."
+)
+
+
+def best_interval(problem: Problem, question: Question, names: list[str] | None = None) -> Interval:
+    """The one that `run` would report."""
+    intervals, _ = methods.apply(methods.METHODS, problem, question, names)
+    return methods.best(intervals.values(), question)
+
+
+def between(below: Range, above: Range) -> Range:
+    """From bounds on the chance of each miss to bounds on that of neither, rounded outward."""
+
+    def rest(first: float, second: float, toward: float) -> float:
+        rounded = math.fsum([1, -first, -second])
+        lost = math.fsum([1, -first, -second, -rounded])
+        return math.nextafter(rounded, toward) if lost * toward > 0 else rounded
+
+    return Range(
+        max(rest(below.high, above.high, -2), 0.0), min(rest(below.low, above.low, 2), 1.0)
+    )
+
+
+def verdict(below: Range, above: Range, delta: float) -> Verdict:
+    """Judged on the misses, since 1 - delta may round to 1."""
+    if math.fsum([below.high, above.high, -delta]) <= 0:
+        return "holds"
+    return "fails" if math.fsum([below.low, above.low, -delta]) > 0 else "undecided"
+
+
+def misses(
+    law: Distribution, question: Question, claimed: Range, decide: bool = False
+) -> tuple[Range, Range]:
+    """Bounds on P(R < low) and P(R > high). With `decide`, work on until delta is not in doubt."""
+    ends = {-1: claimed.low, 1: claimed.high}
+    found = {
+        sign: law.probability(sign, end)[0] if math.isfinite(end) else Range(0.0, 0.0)
+        for sign, end in ends.items()
+    }
+    for sign, end in ends.items():
+        if (
+            decide
+            and math.isfinite(end)
+            and verdict(*found.values(), question.delta) == "undecided"
+        ):
+            left = question.delta - (found[-sign].low + found[-sign].high) / 2
+            found[sign] = law.probability(sign, end, against=left)[0]
+    return found[-1], found[1]
+
+
+def tightened(
+    found: tuple[Range, Range], claimed: Range, own: Interval, question: Question
+) -> tuple[Range, Range]:
+    """An end at or beyond that of the environment's `own` interval misses no more than it may."""
+    outside = claimed.low <= own.low, claimed.high >= own.high
+    allowed = (question.alpha * (question.side != closed) for closed in ("upper", "lower"))
+    below, above = (
+        Range(min(miss.low, most), min(miss.high, most)) if beyond else miss
+        for miss, beyond, most in zip(found, outside, allowed, strict=True)
+    )
+    return below, above
+
+
+def corrected(problem: Problem, question: Question, values: Floats | None) -> Interval:
+    """Theorems 1 and 2 on the environment's `problem`, with W = values in each of its states.
+
+    bounds/martingale.py pays for the residual of whatever W it is given. Without values, as where
+    they diverge, it takes the environment's own.
+    """
+    basis: tuple[str, ...] = ()
+    if values is not None:
+        # With gamma = 1 and no horizon, the argument needs W = 0 where the run has finished.
+        guess = Values(np.where(problem.chain.finished, 0.0, values), math.inf)
+        law, problem, basis = problem.law, replace(problem), (RESIDUAL_FORM,)
+        vars(problem).update(values=guess, law=law)
+    found = methods.best([azuma(problem, question), freedman(problem, question)], question)
+    return Interval(found.low, found.high, found.method, found.about, found.assumptions + basis)

@@ -1,0 +1,94 @@
+"""An audit, for the terminal."""
+
+import math
+from collections.abc import Sequence
+
+from returnci.learning.results import Audit, Profile
+from returnci.output import text
+from returnci.output.terminal import Page
+from returnci.results import Range
+
+
+def percent(coverage: Range, delta: float) -> tuple[str, str]:
+    """Both ends rounded outward, with the digits to tell them from 1 - delta."""
+    places = min(14, max(2, math.ceil(-math.log10(delta))))
+    scale = 10**places
+    low, high = (100 * scale * end for end in (coverage.low, coverage.high))
+    return f"{math.floor(low) / scale:.{places}f}", f"{math.ceil(high) / scale:.{places}f}"
+
+
+def _verdict(audit: Audit) -> str:
+    low, high = text.ends(audit.model_interval)
+    claim = {"both": f"interval, {low} to {high},", "lower": f"floor, {low},"}
+    subject = f"model's {text.confidence(audit.delta)} {claim.get(audit._setting.side, f'ceiling, {high},')}"
+    where = "the approximate environment" if audit.about == "approximation" else "the environment"
+    opening = {
+        "holds": f"Holds: the {subject} holds in {where}",
+        "fails": f"Fails: the {subject} does not hold in {where}",
+        "undecided": f"Undecided: the {subject} may or may not hold in {where}",
+    }[audit.verdict]
+    least, most = percent(audit.coverage, audit.delta)
+    doubt = (
+        ""
+        if audit._doubt is None
+        else f" (with {text.confidence(float(f'{audit._doubt:.6g}'))} confidence)"
+    )
+    return f"{opening}, where it covers between {least}% and {most}% of runs{doubt}."
+
+
+def _column(name: str, side: Profile) -> list[str]:
+    numbers = (side.mean, side.std, side.K, side.sigma)
+    return [
+        name,
+        *(text.ends(side.interval) if side.interval else "--"),
+        *map(text.number, numbers),
+    ]
+
+
+def _value_error(audit: Audit) -> str:
+    parts = [] if audit.value_error is None else [text.number(audit.value_error)]
+    if bounds := audit.value_error_bounds:
+        source = "the PVE residuals put" if audit.residuals else "the log puts"
+        parts.append(f"{source} it between {text.down(bounds.low)} and {text.up(bounds.high)}")
+    if audit.pinsker_bound is not None and audit.pinsker_bound < math.inf:
+        parts.append(f"Pinsker's bound is {text.up(audit.pinsker_bound)}")
+    return "; ".join(parts)
+
+
+def show(audit: Audit) -> None:
+    page, setting = Page(), audit._setting
+    page.prose(_verdict(audit), "bold")
+    if audit.corrected:
+        page.prose(text.answer(setting, audit.corrected), label="Corrected: ")
+    page.line()
+    header = ["", "low", "high", "mean", "std", "K", "sigma"]
+    rows: list[Sequence[str]] = [header, _column("model", audit.model)]
+    rows.append(_column("environment", audit.environment))
+    if audit.corrected:
+        rows.append(["corrected", *text.ends(audit.corrected), *"----"])
+    page.table(rows)
+    page.line()
+    if audit.residuals:
+        found = [(str(r.order), text.number(r.ve), text.number(r.pve)) for r in audit.residuals]
+        page.table([("order", "VE residual", "PVE residual"), *found])
+        page.line()
+    ruled_out = "infinite: the model rules out a move that the environment makes"
+    page.facts(
+        {
+            "Values": f"largest error {found_error}"
+            if (found_error := _value_error(audit))
+            else "",
+            "KL": ""
+            if audit.kl is None
+            else ruled_out
+            if audit.kl == math.inf
+            else text.number(audit.kl),
+            "Regret": ""
+            if audit.regret is None
+            else f"{100 * audit.regret:.3g}% from planning in the model",
+            "Model": f"{audit._model}; {setting.policy}",
+            "Against": f"{setting.model}; {setting.start}; gamma {setting.gamma:.15g}",
+            "Assumes": " ".join(audit.assumptions),
+        }
+    )
+    page.notes(audit.notes)
