@@ -18,6 +18,7 @@ from returnci.cli.common import (
     print_json,
     working,
 )
+from returnci.cli.monitor import monitor
 from returnci.errors import InputError
 from returnci.version import __version__
 
@@ -152,3 +153,4 @@ def bounds(
 
 app.command()(learning.fit)
 app.command()(learning.audit)
+app.command()(monitor)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from returnci import limits, settings
+from returnci.config.data import Log, Returns
 from returnci.config.fields import (
     File,
     Finite,
@@ -131,5 +132,14 @@ class SkewedChain(Finite):
 
 
 ModelSpec = (
-    Table | Arrays | Gymnasium | PeakControl | RemoteEstimation | SkewedChain | FourRooms | Fitted
+    Table
+    | Arrays
+    | Gymnasium
+    | PeakControl
+    | RemoteEstimation
+    | SkewedChain
+    | FourRooms
+    | Fitted
+    | Log
+    | Returns
 )
