@@ -43,7 +43,7 @@ def fixed_methods(config: Config) -> list[str] | None:
 
 
 def audit_model(loaded: Loaded, other: Loaded) -> Audit:
-    """`loaded` gives the environment and the question; `other` the model, and perhaps the policy."""
+    """`loaded` gives the environment and the question; `other` the model, and any policy."""
     config, own, question = loaded.config, other.config, loaded.config.question
     with loaded.origin.locating():
         environment = environment_of(config)

@@ -88,10 +88,10 @@ class Known:
         both = equivalence.compare(pair, policy, config.gamma)
         brief = Diagnosis(value_error=both.value_error, regret=self._regret(model))
         if not fully:
-            misses = risk.misses(problem.distribution(question), question, claimed)
+            misses = risk.misses(problem, question, claimed)
             return Findings(misses, brief, assumptions=self.assumptions)
         own = risk.best_interval(problem, question)
-        found = risk.misses(problem.distribution(question), question, claimed, decide=True)
+        found = risk.misses(problem, question, claimed)
         values = both.fitted.solution
         corrected = risk.corrected(
             problem, question, values.values[chain.origin] if values else None

@@ -138,7 +138,7 @@ class _Fitting:
         target = target_of(self.mdp, config.gamma, sign, plan.reward != "estimated", seen)
         if target.variance.any():
             self.notes.append(_INDEPENDENT)
-        options = _options(plan, target, self.deployed and self.deployed[0])
+        options = _options(plan, target, self.deployed[0] if self.deployed else None)
         # Every loss is set up before any is fitted, so that bad input is refused at once.
         fitters = {
             loss: LOSSES[loss](target, options, np.random.default_rng([seed, _POLICIES]))
@@ -197,9 +197,9 @@ def _options(plan: Fit, target: Target, deployed: Policy | None) -> Options:
     if isinstance(policies, Path):
         policies = functions.read_policies(policies, target)
     return Options(
-        deployed=deployed and target.table(deployed),
+        deployed=target.table(deployed) if deployed else None,
         features=features,
-        weights=plan.vaml.weights and functions.read_weights(plan.vaml.weights, target),
+        weights=functions.read_weights(plan.vaml.weights, target) if plan.vaml.weights else None,
         order=plan.ve.order,
         policies=None if isinstance(policies, str) else policies,
         functions=chosen,

@@ -124,7 +124,8 @@ class FromLog:
             low, high = (ends[places] for ends in Theorem6(evidence, question).bracket)
             least = float(np.maximum(low - own, own - high)[model.start > 0].max())
             bounds = Range(max(least, 0.0), float(np.maximum(high - own, own - low).max()))
-            found = replace(found, diagnosis=Diagnosis(value_error_bounds=solution and bounds))
+            if solution is not None:
+                found = replace(found, diagnosis=Diagnosis(value_error_bounds=bounds))
         except NotApplicable as error:
             notes.append(f"There are no bounds on the value error: {error}")
         return replace(found, notes=tuple(notes))

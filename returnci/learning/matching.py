@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -39,8 +40,8 @@ class Match:
 def check_states(environment: Sequence[Label], model: Sequence[Label], more: bool = False) -> None:
     """With `more`, the model may have states that the environment does not name."""
     only = {
-        "model": [] if more else [model[i] for i in np.flatnonzero(find(model, environment) < 0)],
-        "environment": [environment[i] for i in np.flatnonzero(find(environment, model) < 0)],
+        "model": [] if more else list(compress(model, find(model, environment) < 0)),
+        "environment": list(compress(environment, find(environment, model) < 0)),
     }
     if found := "; ".join(f"only the {who} has {listing(s)}" for who, s in only.items() if s):
         raise InputError(f"the states do not match: {found}. Give both the same states.", "model")
@@ -75,7 +76,7 @@ def completed(mdp: MDP, policy: Policy) -> Policy:
 
 
 def carried(source: MDP, policy: Policy, model: MDP) -> Policy:
-    """A policy of `source`, by the names of its states and actions, in all of the model's states."""
+    """A policy of `source` in the model, by name. It is uniform where it gives no action."""
     rows = np.flatnonzero(policy.weights * ~source.terminal[source.row_state])
     states = np.fromiter(source.states, object)[source.row_state[rows]].tolist()
     actions = np.fromiter(source.actions, object)[source.row_action[rows]].tolist()

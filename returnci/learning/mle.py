@@ -12,7 +12,7 @@ from returnci.learning.descent import Fitter
 from returnci.learning.lowrank import Factors, from_groups, stochastic
 from returnci.learning.options import Options
 from returnci.learning.target import Target
-from returnci.mdp.segments import Floats
+from returnci.mdp.segments import Floats, Mask
 
 _BLUR = 0.5
 _STEPS_AHEAD = 3
@@ -58,7 +58,7 @@ def _look_ahead(target: Target) -> Floats:
     return target.kernel @ np.linalg.matrix_power(lazy, _STEPS_AHEAD)
 
 
-def _clusters(rows: Floats, used: Floats, count: int) -> Floats:
+def _clusters(rows: Floats, used: Mask, count: int) -> Floats:
     """Ward's clusters of the used rows in Hellinger distance, as (S, count) indicators."""
     from scipy.cluster import hierarchy
     from scipy.spatial.distance import pdist

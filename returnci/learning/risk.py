@@ -9,7 +9,6 @@ from returnci.bounds import methods
 from returnci.bounds.azuma import azuma
 from returnci.bounds.freedman import freedman
 from returnci.bounds.problem import Problem, Question
-from returnci.law.distribution import Distribution
 from returnci.learning.results import Verdict
 from returnci.mdp.evaluation import Values
 from returnci.mdp.segments import Floats
@@ -47,21 +46,13 @@ def verdict(below: Range, above: Range, delta: float) -> Verdict:
     return "fails" if math.fsum([below.low, above.low, -delta]) > 0 else "undecided"
 
 
-def misses(
-    law: Distribution, question: Question, claimed: Range, decide: bool = False
-) -> tuple[Range, Range]:
-    """Bounds on P(R < low) and P(R > high). With `decide`, work on until delta is not in doubt."""
-    ends = {-1: claimed.low, 1: claimed.high}
-    found = {
-        sign: law.probability(sign, end)[0] if math.isfinite(end) else Range(0.0, 0.0)
-        for sign, end in ends.items()
-    }
+def misses(problem: Problem, question: Question, claimed: Range) -> tuple[Range, Range]:
+    """Bounds on P(R < low) and P(R > high), refined further while the verdict is in doubt."""
+    law, found = problem.distribution(question), {-1: Range(0.0, 0.0), 1: Range(0.0, 0.0)}
+    ends = {s: end for s, end in ((-1, claimed.low), (1, claimed.high)) if math.isfinite(end)}
+    found |= {sign: law.probability(sign, end)[0] for sign, end in ends.items()}
     for sign, end in ends.items():
-        if (
-            decide
-            and math.isfinite(end)
-            and verdict(*found.values(), question.delta) == "undecided"
-        ):
+        if verdict(found[-1], found[1], question.delta) == "undecided":
             left = question.delta - (found[-sign].low + found[-sign].high) / 2
             found[sign] = law.probability(sign, end, against=left)[0]
     return found[-1], found[1]

@@ -148,7 +148,8 @@ def target_of(
     kept = ~resting(mdp)[state] & (paying > 0)
     if not kept.any():
         raise InputError("every run ends at once with no reward: there is nothing to fit.", "model")
-    row, state, action, chance, paying = (x[kept] for x in (row, state, action, chance, paying))
+    row, state, action = row[kept], state[kept], action[kept]
+    chance, paying = chance[kept], paying[kept]
     reward, place = mdp.reward[kept], (2 * mdp.next_state + mdp.terminated)[kept]
 
     entry = reward if _paid_on_entry(row, place, reward, shape[1]) else 0 * reward

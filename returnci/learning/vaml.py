@@ -37,7 +37,7 @@ def one_hot(target: Target) -> Floats:
 def coordinates(target: Target) -> Floats:
     """The numbers in each state's name, scaled to [0, 1], and a constant."""
     states = target.mdp.states
-    live = np.flatnonzero(target.available.any(axis=0))
+    live = np.flatnonzero(target.available.any(axis=0)).tolist()
     found = [_NUMBER.findall(str(states[state])) for state in live]
     for state, numbers in zip(live, found, strict=True):
         if not numbers or len(numbers) != len(found[0]):

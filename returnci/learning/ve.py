@@ -1,4 +1,4 @@
-"""Value equivalence of order k: the model's k backups match, for every chosen policy and function."""
+"""Value equivalence of order k: k backups match, for every chosen policy and function."""
 
 import numpy as np
 
@@ -18,7 +18,9 @@ def fitter(target: Target, options: Options, rng: np.random.Generator) -> Fitter
     chosen = options.policies if options.deployed is None else options.deployed[None]
     if chosen is None and options.order == 1:
         # One step under any policy is a mixture of the single actions.
-        return Descent(target, matching(target, target.worth(functions), 1.0 * target.available))
+        return Descent(
+            target, matching(target, target.worth(functions), target.available.astype(float))
+        )
     count = actions if chosen is None else chosen if isinstance(chosen, int) else len(chosen)
     check_numbers(count * functions.size * actions * options.order, remedy, "ve")
     if chosen is None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 
 from returnci.learning.results import Audit, Profile
 from returnci.output import text
@@ -11,16 +12,20 @@ from returnci.results import Range
 
 def percent(coverage: Range, delta: float) -> tuple[str, str]:
     """Both ends rounded outward, with the digits to tell them from 1 - delta."""
-    places = min(14, max(2, math.ceil(-math.log10(delta))))
+    places = min(12, max(2, math.ceil(-math.log10(delta))))
     scale = 10**places
-    low, high = (100 * scale * end for end in (coverage.low, coverage.high))
+    low, high = (100 * scale * Fraction(repr(end)) for end in (coverage.low, coverage.high))
     return f"{math.floor(low) / scale:.{places}f}", f"{math.ceil(high) / scale:.{places}f}"
 
 
 def _verdict(audit: Audit) -> str:
     low, high = text.ends(audit.model_interval)
-    claim = {"both": f"interval, {low} to {high},", "lower": f"floor, {low},"}
-    subject = f"model's {text.confidence(audit.delta)} {claim.get(audit._setting.side, f'ceiling, {high},')}"
+    claim = {
+        "both": f"interval, {low} to {high},",
+        "lower": f"floor, {low},",
+        "upper": f"ceiling, {high},",
+    }[audit._setting.side]
+    subject = f"model's {text.confidence(audit.delta)} {claim}"
     where = "the approximate environment" if audit.about == "approximation" else "the environment"
     opening = {
         "holds": f"Holds: the {subject} holds in {where}",

@@ -40,7 +40,9 @@ def save(path: Path, model: LowRank, policy: Floats | None) -> None:
         **{f"arrival_{name}": array for name, array in vars(model.arrivals).items()},
         **{f"pair_{name}": array for name, array in vars(model.payments).items()},
     }
-    np.savez(path, **arrays, **({} if policy is None else {"policy": policy}))
+    if policy is not None:
+        arrays["policy"] = policy
+    np.savez(path, **arrays)
 
 
 def load(path: Path, start: Any) -> Model:

@@ -81,10 +81,10 @@ def read_policies(path: Path, target: Target) -> Floats:
     weighted = "probability" in cells.columns
     chances, tables = cells.numbers("probability") if weighted else np.ones(len(which)), []
     for index in range(count):
-        rows = np.flatnonzero(which == index)
+        rows = np.flatnonzero(which == index).tolist()
         try:
             named = [states[row] for row in rows], [actions[row] for row in rows]
             tables.append(target.table(from_entries(target.mdp, *named, chances[rows])))
         except EntryError as error:
-            raise cells.fault(int(rows[error.index]), None, error.problem) from None
+            raise cells.fault(rows[error.index], None, error.problem) from None
     return np.stack(tables)
