@@ -17,8 +17,7 @@ from returnci.errors import InputError, NotApplicable
 from returnci.experiments import record
 from returnci.experiments.audit import Environment, environment_of, fixed_methods
 from returnci.learning import counts, limits, risk
-from returnci.learning.losses import LOSSES
-from returnci.learning.lowrank import model_of
+from returnci.learning.losses import SAMPLES, learner
 from returnci.learning.matching import carried
 from returnci.learning.options import Options
 from returnci.learning.results import FitReport, Saved, Score
@@ -31,8 +30,6 @@ from returnci.results import Range
 from returnci.sources import functions
 
 BASELINE_SAMPLES = 5
-# The seed's streams: for the samples, a loss's policies, and a fit's start.
-_SAMPLES, _POLICIES, _START = range(3)
 
 _COMPRESSION = (
     "The models were fitted to the exact kernel, so they show how well it compresses and not how "
@@ -129,7 +126,7 @@ class _Fitting:
         )
 
     def _draw(self, samples: int, seed: int) -> Floats:
-        return counts.draw(self.mdp, samples, np.random.default_rng([seed, _SAMPLES]))
+        return counts.draw(self.mdp, samples, np.random.default_rng([seed, SAMPLES]))
 
     def _fits(self, seed: int) -> Iterator[tuple[Score, Saved]]:
         config, plan = self.config, self.plan
@@ -140,15 +137,11 @@ class _Fitting:
             self.notes.append(_INDEPENDENT)
         options = _options(plan, target, self.deployed[0] if self.deployed else None)
         # Every loss is set up before any is fitted, so that bad input is refused at once.
-        fitters = {
-            loss: LOSSES[loss](target, options, np.random.default_rng([seed, _POLICIES]))
-            for loss in plan.losses
-        }
-        for loss, fitter in fitters.items():
+        ready = [learner(loss, target, options, seed, plan.iterations) for loss in plan.losses]
+        for loss, learn in zip(plan.losses, ready, strict=True):
             for rank in self.ranks:
                 with progress.task(f"{loss}, rank {rank}, seed {seed}"):
-                    rng = np.random.default_rng([seed, _START, rank])
-                    model = model_of(target, fitter(rank, plan.iterations, rng))
+                    model = learn(rank)
                     score, table = self._score(model.mdp(), loss, rank, seed)
                 name = f"model-{loss}-rank{rank}-seed{seed}"
                 yield replace(score, config=f"{name}.yaml"), Saved(name, model, table)

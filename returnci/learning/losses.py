@@ -6,6 +6,7 @@ import numpy as np
 
 from returnci.learning import mle, moments, pve, vaml, ve
 from returnci.learning.descent import Fitter
+from returnci.learning.lowrank import LowRank, model_of
 from returnci.learning.options import Options
 from returnci.learning.target import Target
 
@@ -16,3 +17,19 @@ LOSSES: dict[str, Callable[[Target, Options, np.random.Generator], Fitter]] = {
     "pve": pve.fitter,
     "moments": moments.fitter,
 }
+
+# A seed's streams. No fit depends on which other losses or ranks are asked for.
+SAMPLES, _POLICIES, _START = range(3)
+
+
+def learner(
+    loss: str, target: Target, options: Options, seed: int, iterations: int = 1000
+) -> Callable[[int], LowRank]:
+    """Set up a loss, and give the function from a rank to a fitted model."""
+    fitter = LOSSES[loss](target, options, np.random.default_rng([seed, _POLICIES]))
+
+    def learn(rank: int) -> LowRank:
+        rng = np.random.default_rng([seed, _START, rank])
+        return model_of(target, fitter(rank, iterations, rng))
+
+    return learn

@@ -43,7 +43,7 @@ def loss(target: Target, drawn: Floats, values: Floats) -> Quadratic:
     worth = entry + later
     square = _centred(worth**2 + gamma**2 * target.carry(variances))
     basis = components(later, min(pve.COMPONENTS, len(drawn)))
-    basis = np.linalg.qr(np.hstack([basis, entry]))[0]
+    basis = np.linalg.qr(np.hstack([np.ones_like(entry), basis, entry]))[0]
     rest = components(square - basis @ (basis.T @ square), min(_MORE_COMPONENTS, len(drawn)))
     basis = np.linalg.qr(np.hstack([basis, rest]))[0]
     # Two more coordinates: d^2, and a constant 1 that carries the covariance.

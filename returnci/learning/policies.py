@@ -20,7 +20,7 @@ def at_random(target: Target, count: int, rng: np.random.Generator, mixed: bool 
 def _best(target: Target, scores: Floats) -> Floats:
     choice = np.where(target.available, scores, -np.inf).argmax(axis=1)
     taken = choice[:, None] == np.arange(scores.shape[1])[:, None]
-    return (taken & target.available).astype(float)
+    return np.where(taken & target.available, 1.0, 0.0)
 
 
 def _solve(target: Target, policies: Floats, paid: Floats, discount: float) -> Floats:

@@ -1,0 +1,71 @@
+"""Regret and CPU time of each loss on Four Rooms, with the seeds and defaults of `returnci fit`."""
+
+import time
+from statistics import median
+
+import numpy as np
+
+from benchmarks.timing import duration, table, verdict
+from returnci.learning import counts, equivalence
+from returnci.learning.losses import LOSSES, SAMPLES, learner
+from returnci.learning.matching import match
+from returnci.learning.options import Options
+from returnci.learning.target import target_of
+from returnci.sources.four_rooms import four_rooms
+
+GAMMA, SEEDS, FULL = 0.99, range(5), 104
+RANKS = (5, 10, 20, 40)
+SAMPLED_RANK, SAMPLE_SIZE = 10, 5
+
+
+def run() -> str:
+    mdp = four_rooms().mdp
+    best = equivalence.backup(mdp, equivalence.plan(mdp, GAMMA, "maximize"), GAMMA)
+
+    def regret(model):
+        planned = equivalence.plan(model, GAMMA, "maximize")
+        return 100 * equivalence.regret(match(mdp, model), planned, best)
+
+    exact = target_of(mdp, GAMMA)
+    drawn = [counts.draw(mdp, SAMPLE_SIZE, np.random.default_rng([s, SAMPLES])) for s in SEEDS]
+    regrets, seconds, rows = {}, {}, []
+    for loss in LOSSES:
+        sampled = []
+        for seed in SEEDS:
+            begin = time.process_time()
+            learn = learner(loss, exact, Options(), seed)
+            setup = time.process_time() - begin
+            for rank in (*RANKS, 60, FULL) if loss == "mle" else RANKS:
+                begin = time.process_time()
+                model = learn(rank)
+                seconds.setdefault((loss, rank), []).append(setup + time.process_time() - begin)
+                regrets.setdefault((loss, rank), []).append(regret(model.mdp()))
+            learn = learner(loss, target_of(mdp, GAMMA, seen=drawn[seed]), Options(), seed)
+            sampled.append(regret(learn(SAMPLED_RANK).mdp()))
+        times = [duration(max(seconds[loss, rank])) for rank in (10, 40)]
+        rows.append([f"`{loss}`", *(cell(regrets[loss, k]) for k in RANKS), cell(sampled), *times])
+    plain = cell([regret(counts.counted(mdp, seen)) for seen in drawn])
+    rows.append(["counts", *[""] * len(RANKS), plain, "", ""])
+    header = ["loss", *(f"rank {rank}" for rank in RANKS)]
+    header += [f"rank {SAMPLED_RANK}, {SAMPLE_SIZE} samples", "slowest at 10", "slowest at 40"]
+    middle = {key: median(found) for key, found in regrets.items()}
+    slowest = {k: max(max(seconds[loss, k]) for loss in LOSSES) for k in (10, 40)}
+    targets = {
+        "`pve` and `moments` at most 1% at ranks 5 to 40": all(
+            middle[loss, rank] <= 1 for loss in ("pve", "moments") for rank in RANKS
+        ),
+        "`vaml` at most 1% at rank 5": middle["vaml", 5] <= 1,
+        "`ve` below `mle` at ranks 5 to 20": all(
+            middle["ve", rank] < middle["mle", rank] for rank in (5, 10, 20)
+        ),
+        f"`mle` at most 1% at rank 60 ({middle['mle', 60]:.2f})": middle["mle", 60] <= 1,
+        f"`mle` none at full rank ({middle['mle', FULL]:g})": middle["mle", FULL] == 0,
+        "A fit in 3 s at rank 10, and 10 s at rank 40": slowest[10] <= 3 and slowest[40] <= 10,
+    }
+    caption = "Regret in percent: the median of 5 seeds, and the worst. Times include set-up."
+    met = "\n".join(f"- {verdict(*target)}" for target in targets.items())
+    return f"{caption}\n\n{table(header, rows)}\n\n{met}"
+
+
+def cell(regrets):
+    return f"{median(regrets):.2f} ({max(regrets):.2f})"
