@@ -237,3 +237,11 @@ def test_a_log_refuses_other_names(tmp_path):
     model["model"]["rows"] = [[0, "safe", 0, 1, 0], [0, "jump", 0, 1, 1]]
     with pytest.raises(InputError, match="the policy takes 'jump'"):
         audited(config, model | {"policy": "optimal"})
+
+
+def test_both_ends_in_one_tail_are_bounded_closely():
+    """The return is uniform on [0, 2], and the model's is uniform on [0.2, 0.8]."""
+    true, fitted = (cases.single(r, [0.5, 0.5], 0.5, math.inf) for r in ([0, 1], [0.1, 0.4]))
+    found = audited(cases.config(true), cases.config(fitted))
+    exact = (found.model_interval.high - found.model_interval.low) / 2
+    assert exact - 0.01 < found.coverage.low <= exact <= found.coverage.high < exact + 0.01

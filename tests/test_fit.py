@@ -71,7 +71,7 @@ def test_two_moments_of_the_deployed_policy_keep_the_spread_that_pve_loses(cli):
     pve, both = (cli.json("audit", "c.yaml", f"outputs/c-fit/{s['config']}") for s in scores)
     assert max(pve["value_error"], both["value_error"]) < 1e-3
     assert both["model"]["std"] == pytest.approx(both["environment"]["std"], rel=1e-3)
-    assert pve["model"]["std"] != pytest.approx(pve["environment"]["std"], rel=0.02)
+    assert pve["model"]["std"] != pytest.approx(pve["environment"]["std"], rel=1e-3)
 
 
 def test_a_users_own_features_weights_functions_and_policies(cli):

@@ -1,6 +1,7 @@
 """What a model's interval is worth in an environment whose law is known, and how to correct it."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -9,11 +10,16 @@ from returnci.bounds import methods
 from returnci.bounds.azuma import azuma
 from returnci.bounds.freedman import freedman
 from returnci.bounds.problem import Problem, Question
+from returnci.bounds.sharp import check_delta
+from returnci.law.distribution import Distribution
+from returnci.law.work import OverBudget
 from returnci.learning.results import Verdict
 from returnci.mdp.evaluation import Values
 from returnci.mdp.segments import Floats
 from returnci.results import Interval, Range
 
+# A share of one tail's allowance.
+_NEGLIGIBLE = 1e-3
 RESIDUAL_FORM = (
     "The residual form: the model's values centre the return, and their residual, K and sigma are "
     "taken under the environment. It holds however wrong the model is."
@@ -48,14 +54,39 @@ def verdict(below: Range, above: Range, delta: float) -> Verdict:
 
 def misses(problem: Problem, question: Question, claimed: Range) -> tuple[Range, Range]:
     """Bounds on P(R < low) and P(R > high), refined further while the verdict is in doubt."""
-    law, found = problem.distribution(question), {-1: Range(0.0, 0.0), 1: Range(0.0, 0.0)}
-    ends = {s: end for s, end in ((-1, claimed.low), (1, claimed.high)) if math.isfinite(end)}
-    found |= {sign: law.probability(sign, end)[0] for sign, end in ends.items()}
+    check_delta(question.delta)
+    ends, exact = {-1: claimed.low, 1: claimed.high}, problem.distribution(question)
+    found, laws = {-1: Range(0.0, 0.0), 1: Range(0.0, 0.0)}, {}
     for sign, end in ends.items():
+        if math.isinf(end):
+            continue
+        if exact.atoms is None and (rare := _negligible(problem, question, sign, end)):
+            found[sign] = rare
+            continue
+        # Both ends may lie in one tail, where the first would use up the budget of the second.
+        laws[sign] = exact if exact.atoms else _afresh(problem, question, question.alpha)
+        found[sign] = laws[sign].probability(sign, end)[0]
+    for sign, law in laws.items():
         if verdict(found[-1], found[1], question.delta) == "undecided":
             left = question.delta - (found[-sign].low + found[-sign].high) / 2
-            found[sign] = law.probability(sign, end, against=left)[0]
+            found[sign] = law.probability(sign, ends[sign], against=left)[0]
     return found[-1], found[1]
+
+
+def _afresh(problem: Problem, question: Question, alpha: float) -> Distribution:
+    """For a law that is already known to have too many atoms to list."""
+    law = Distribution(problem.law, alpha, question.tolerance, question.budget)
+    vars(law)["atoms"] = None
+    return law
+
+
+def _negligible(problem: Problem, question: Question, sign: int, end: float) -> Range | None:
+    """Chernoff's bound on a miss, if it is too small for its digits to be worth any work."""
+    level = _NEGLIGIBLE * question.alpha
+    with suppress(OverBudget):
+        if sign * end >= sign * _afresh(problem, question, level).chernoff(sign):
+            return Range(0.0, level)
+    return None
 
 
 def tightened(
