@@ -6,7 +6,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import commands, fitting, sharp, simulate, solve, widths
+from benchmarks import commands, data, fitting, sharp, simulate, solve, widths
 
 # A suite takes no arguments and returns Markdown.
 SUITES = {
@@ -15,6 +15,7 @@ SUITES = {
     "widths": widths.run,
     "sharp": sharp.run,
     "fitting": fitting.run,
+    "data": data.run,
     "commands": commands.run,
 }
 PACKAGES = ("returnci", "numpy", "scipy", "quantecon", "numba")
