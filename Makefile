@@ -4,11 +4,7 @@ BIN := $(VENV)/bin
 CONFIG ?= configs/example1.yaml
 FIGURES := figure1 figure2 figure3
 
-<<<<<<< HEAD
-.PHONY: run test soundness lint figures $(FIGURES) figure-ranks bench
-=======
-.PHONY: run test soundness lint figures $(FIGURES) bench sample-sizes
->>>>>>> data
+.PHONY: run test soundness lint figures $(FIGURES) figure-ranks bench sample-sizes
 
 run: $(VENV)/.installed
 	$(BIN)/returnci run $(CONFIG)

@@ -78,7 +78,7 @@ def test_the_same_values_and_sigma_can_still_fall_short():
     found = audited(cases.config(true), cases.config(fitted, methods=["azuma"]))
     assert found.value_error < 1e-7 and found.verdict == "fails"
     assert found.model.sigma == pytest.approx(found.environment.sigma)
-    assert (found.model.K, found.environment.K) == pytest.approx((1, 3))
+    assert pytest.approx((1, 3)) == (found.model.K, found.environment.K)
     assert 0.89 < found.coverage.low <= 0.9 <= found.coverage.high < 0.91
     reached = replace(true, rows=[row for row in true.rows if row[0] in (1, 3)])
     reached = replace(reached, policy={1: {0: 1}, 3: {0: 1}})

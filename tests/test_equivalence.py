@@ -96,7 +96,7 @@ def test_proposition_2_as_first_stated_needs_policies_that_differ_in_every_state
     other = P.copy()
     other[1, 1:] = kernel(rng, 1, states)[0, 1:]  # 5 free rows, of 5 dimensions each
     assert loss(np.tile(np.eye(states), (actions, 1, 1)), other)[0] < 1e-20
-    assert 5 * 5 > states * (states * actions - len(drawn) * functions.shape[1])
+    assert states * (states * actions - len(drawn) * functions.shape[1]) < 5 * 5
 
 
 def test_proposition_3_the_likeliest_model_is_not_the_equivalent_one():

@@ -81,7 +81,9 @@ def audit_model(loaded: Loaded, other: Loaded) -> Audit:
         notes.append(f"The configs differ in {', '.join(differing)}. The environment's is used.")
     if gives_policy and "policy" in config.model_fields_set and own.policy != config.policy:
         notes.append("The configs differ in policy. The model's is used.")
-    notes += [*found.notes, *claimed.notes, *environment.notes, *source.notes, *model.notes]
+    notes += [*found.notes, *environment.notes]
+    of_model = (*claimed.notes, *source.notes, *model.notes)
+    notes += [f"Of the model: {note}" for note in of_model if note not in notes]
     planned = (own if gives_policy else config).policy.kind in ("optimal", "epsilon_greedy")
     title = f"{title} of the model" if planned else title
     choosing = len(model.row_action) > len(model.states)

@@ -1,6 +1,5 @@
 """An environment whose law is known, as `fit` and `audit` test a model against it."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -135,10 +134,12 @@ def _diagnose(both: equivalence.Comparison, brief: Diagnosis) -> Diagnosis:
     residuals = tuple(
         Residual(k, both.residual(fitted.values, k), both.residual(true.values, k)) for k in _ORDERS
     )
+    if gamma == 1:
+        return replace(brief, residuals=residuals)
     lows, highs = np.array([[*vars(both.value_bounds(k)).values()] for k in _ORDERS]).T
     return replace(
         brief,
         residuals=residuals,
         value_error_bounds=Range(float(lows.max()), float(highs.min())),
-        pinsker_bound=both.pinsker(true.values) / (1 - gamma) if gamma < 1 else math.inf,
+        pinsker_bound=both.pinsker(true.values) / (1 - gamma),
     )

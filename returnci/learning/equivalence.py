@@ -82,7 +82,7 @@ class Comparison:
         return None if true is None or fitted is None else self.largest(fitted.values - true.values)
 
     def value_bounds(self, order: int) -> Range:
-        """On the value error, from the PVE residual. Needs gamma < 1."""
+        """On the value error, from the PVE residual. At gamma = 1 nothing contracts."""
         values = self.true.solution
         if values is None or self.true.gamma == 1:
             return Range(0.0, math.inf)

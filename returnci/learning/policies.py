@@ -20,7 +20,7 @@ def at_random(target: Target, count: int, rng: np.random.Generator, mixed: bool 
 def _best(target: Target, scores: Floats) -> Floats:
     choice = np.where(target.available, scores, -np.inf).argmax(axis=1)
     taken = choice[:, None] == np.arange(scores.shape[1])[:, None]
-    return np.where(taken & target.available, 1.0, 0.0)
+    return (taken & target.available).astype(float)
 
 
 def _solve(target: Target, policies: Floats, paid: Floats, discount: float) -> Floats:
@@ -33,7 +33,7 @@ def _solve(target: Target, policies: Floats, paid: Floats, discount: float) -> F
         system = (policies[part].transpose(2, 0, 1) @ moves).transpose(1, 0, 2)
         system[:, np.arange(size), np.arange(size)] += 1
         found.append(np.linalg.solve(system, paid[part, :, None])[..., 0])
-    return np.concatenate(found).T
+    return np.concatenate(found, dtype=float).T
 
 
 def values_of(target: Target, policies: Floats) -> Floats:

@@ -91,7 +91,9 @@ def write(report: FitReport, target: Path, plots: bool) -> None:
 
 def _config_of(saved: Saved, config: dict[str, Any]) -> dict[str, Any]:
     path = f"{saved.name}.npz"
-    policy = "optimal" if saved.policy is None else {"kind": "array", "path": path, "key": "policy"}
+    policy = (
+        "optimal" if saved.policy is None else {"kind": "array", "path": path, "key": "deployed"}
+    )
     question = {key: config[key] for key in _QUESTION}
     return {"model": {"kind": "fitted", "path": path}, "policy": policy, **question}
 

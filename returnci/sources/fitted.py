@@ -41,7 +41,7 @@ def save(path: Path, model: LowRank, policy: Floats | None) -> None:
         **{f"pair_{name}": array for name, array in vars(model.payments).items()},
     }
     if policy is not None:
-        arrays["policy"] = policy
+        arrays["deployed"] = policy
     np.savez(path, **arrays)
 
 
