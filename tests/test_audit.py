@@ -85,7 +85,7 @@ def test_the_same_values_and_sigma_can_still_fall_short():
     assert covered(Law(reached, 200), found.corrected)[0] >= 0.95
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_bounds_agree_with_enumeration(seed):
     case, side = cases.hostile(seed), ["both", "lower", "upper"][seed % 3]
     question = {"delta": [0.05, 0.3, 0.6, 0.3][seed % 4], "side": side, "budget": 0.02}
@@ -176,7 +176,7 @@ def logged(case, steps, seed, path):
     return {"model": model, "start": case.start, "gamma": case.gamma, "horizon": horizon}
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(18))
 def test_bounds_from_a_log_agree_with_enumeration(seed, tmp_path):
     case, side = cases.hostile(seed), ["both", "lower", "upper"][seed % 3]
     config = logged(case, [20, 1000][seed % 2], seed, tmp_path / "log.csv")

@@ -26,7 +26,6 @@ from returnci.learning.target import Target
 from returnci.mdp.segments import Floats
 
 _MORE_COMPONENTS = 12
-_BATCH_NUMBERS = 2_000_000
 _SPREAD_WEIGHT = 0.1
 
 
@@ -56,15 +55,16 @@ def loss(target: Target, drawn: Floats, values: Floats) -> Quadratic:
 
     std = max(float(np.sqrt(variances.mean())), (1 - gamma) * float(np.abs(worth).max())) or 1.0
     unit = _SPREAD_WEIGHT / (2 * std * (1 + gamma))
-    gram, batch = np.zeros((*wanted.shape, size)), max(1, _BATCH_NUMBERS // mean.size)
-    for action, begin in np.ndindex(len(gram), -(-len(values) // batch)):
-        part = action, slice(begin * batch, (begin + 1) * batch)
-        weight = drawn[:, *part].T[..., None]
-        gap = target.mean[part][:, None] + level - values[part[1]]
-        spread = second + 2 * gap[..., None] * mean
-        spread -= 2 * (target.kernel[part] @ worth)[..., None] * paid
-        spread[..., -2], spread[..., -1] = -1, -2 * target.covariance[part] @ worth
-        gram[part] = unit**2 * (weight * spread).mT @ spread + (weight * mean).mT @ mean
+    gram = np.zeros((*wanted.shape, size))
+    # A pair is used by few of the policies, so one product for each beats one for all.
+    for action, state in np.argwhere(drawn.any(axis=0)):
+        users = np.flatnonzero(drawn[:, action, state])
+        gap = target.mean[action, state] + level[users] - values[state, users]
+        spread = second[users] + 2 * gap[:, None] * mean[users]
+        spread -= 2 * (target.kernel[action, state] @ worth)[users, None] * paid
+        spread[:, -2], spread[:, -1] = -1, -2 * (target.covariance[action, state] @ worth)[users]
+        terms = np.sqrt(drawn[users, action, state, None]) * np.stack([unit * spread, mean[users]])
+        gram[action, state] = (terms.mT @ terms).sum(axis=0)
     return Quadratic(features, wanted, gram, squared=-2)
 
 

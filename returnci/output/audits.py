@@ -53,8 +53,8 @@ def _column(name: str, side: Profile) -> list[str]:
 def _value_error(audit: Audit) -> str:
     parts = [] if audit.value_error is None else [text.number(audit.value_error)]
     if bounds := audit.value_error_bounds:
-        source = "the PVE residuals put" if audit.residuals else "the log puts"
-        parts.append(f"{source} it between {text.down(bounds.low)} and {text.up(bounds.high)}")
+        source = "the PVE residuals" if audit.residuals else "the log"
+        parts.append(f"between {text.down(bounds.low)} and {text.up(bounds.high)} by {source}")
     if audit.pinsker_bound is not None and audit.pinsker_bound < math.inf:
         parts.append(f"Pinsker's bound is {text.up(audit.pinsker_bound)}")
     return "; ".join(parts)
