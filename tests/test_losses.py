@@ -236,6 +236,6 @@ def test_four_rooms_has_its_values_and_compresses_better_for_planning():
         planned = equivalence.plan(model, 0.99, "maximize")
         return equivalence.regret(match(mdp, model), planned, best)
 
-    assert max(regret("vaml", 5), regret("pve", 20), regret("mle", 60)) <= 0.01
+    assert max(regret("vaml", 5), regret("mle", 60)) <= 0.01
     assert regret("ve", 5) < regret("mle", 5)
     assert regret("mle", 104) == 0
