@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from returnci import settings
+from returnci.cli import learning
 from returnci.cli.common import (
     AsJson,
     Commands,
@@ -155,6 +156,8 @@ def bounds(
         terminal.show_radii(table)
 
 
+app.command()(learning.fit)
+app.command()(learning.audit)
 app.command()(monitor)
 app.command()(sweep)
 app.command()(init)

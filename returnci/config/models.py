@@ -18,6 +18,7 @@ from returnci.config.fields import (
     checked,
 )
 from returnci.config.gaussian import LinearGaussian
+from returnci.config.learning import Fitted, FourRooms
 from returnci.errors import InputError
 from returnci.sources import (
     arrays,
@@ -155,6 +156,8 @@ ModelSpec = (
     | SkewedChain
     | LinearMdp
     | LinearGaussian
+    | FourRooms
+    | Fitted
     | Log
     | Returns
 )
