@@ -102,3 +102,10 @@ def test_an_approximate_model_certifies_nothing(cli, monkeypatch):
 )
 def test_bad_flags(cli, flags, message):
     assert message in cli.error("certify", saved(UNIFORM), *flags)
+
+
+def test_one_hard_threshold_does_not_starve_the_next():
+    rows = [(0, "end", 0.3, 0.1), (0, 1, 0.7, 0), (1, 1, 0.5, 0), (1, 1, 0.5, 1)]
+    config = cases.config(cases.process(rows, 0.5, math.inf), thresholds=[0.1, 0.05], budget=0.02)
+    on_atom, smooth = returnci.run(config).thresholds
+    assert on_atom.high > 0.3 and 0.0345 < smooth.low <= 0.035 <= smooth.high < 0.0355

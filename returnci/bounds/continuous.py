@@ -174,7 +174,9 @@ def continuous(problem: Problem, question: Question) -> Interval:
     return Interval(ends.low, ends.high, "continuous", "model", ASSUMPTIONS, notes=tuple(notes))
 
 
-def probability(problem: Problem, question: Question, sign: int, x: float) -> Range:
+def probability(
+    problem: Problem, question: Question, sign: int, x: float, share: float = 1.0
+) -> Range:
     """Bounds on P(R < x) for sign -1, and on P(R > x) for sign 1."""
     transfer, chain, _ = problem.shared(_plan, question)
     near, far = (transfer.possible.low, transfer.possible.high)[::sign]
@@ -184,5 +186,7 @@ def probability(problem: Problem, question: Question, sign: int, x: float) -> Ra
         return Range(0.0, 1.0)
     distribution, rounding = chain.distribution(question), 4 * EPS * max(abs(near), abs(far))
     least, most = (transfer.shift.low - rounding, transfer.shift.high + rounding)[::sign]
-    beyond, within = (distribution.probability(sign, x - shift)[0] for shift in (most, least))
+    beyond, within = (
+        distribution.probability(sign, x - shift, share=share / 2)[0] for shift in (most, least)
+    )
     return Range(1 - transfer.to_system(1 - within.low), transfer.to_system(beyond.high))

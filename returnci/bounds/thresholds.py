@@ -23,13 +23,13 @@ def thresholds(
     problem: Subject, question: Question, points: Sequence[float]
 ) -> tuple[tuple[Threshold, ...], list[str]]:
     """Bounds on P(R < x) for each x, and a note on those that are looser than the tolerance."""
-    found, loose = [], []
+    found, loose, share = [], [], 1 / max(1, len(points))
     for x in points:
         if continuous.applies(problem):
-            chance = continuous.probability(problem, question, -1, x)
+            chance = continuous.probability(problem, question, -1, x, share)
             found.append(Threshold(x, chance.low, chance.high, "model"))
             continue
-        chance, met = problem.distribution(question).probability(-1, x)
+        chance, met = problem.distribution(question).probability(-1, x, share=share)
         found.append(Threshold(x, chance.low, chance.high, problem.about))
         loose += [] if met else [x]
     if not loose:

@@ -118,11 +118,16 @@ class Distribution:
             np.minimum(high, 1 - rest_low + EPS * (rest_low < 1)),
         )
 
-    def probability(self, sign: int, x: float, against: float | None = None) -> tuple[Range, bool]:
+    def probability(
+        self, sign: int, x: float, against: float | None = None, share: float = 1.0
+    ) -> tuple[Range, bool]:
         """`beyond` at one point, and whether it is within `tolerance` of the smaller tail.
 
-        Given `against`, it goes on until that probability is outside the bounds.
+        Given `against`, it goes on until that probability is outside the bounds. The question
+        gets `share` of a budget for itself, whatever earlier ones have spent.
         """
+        for tail in self._tails.values():
+            tail.work.left, tail.starved = share * self._operations * (1 - _ATOMS_SHARE) / 2, False
         law, final = self._law, self.atoms is not None
         if law.unit is not None:  # Between two possible returns, no atom is in the way.
             x = sign * (math.floor(sign * x / law.unit) + 0.5) * law.unit
