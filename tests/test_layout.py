@@ -9,7 +9,7 @@ import returnci
 
 PACKAGE = Path(returnci.__file__).parent
 ORDER = [
-    *("version", "errors", "limits", "progress", "settings", "results"),
+    *("version", "errors", "limits", "progress", "settings", "results", "fit_results"),
     *("mdp", "law", "continuous", "bounds", "data", "learning", "sources"),
     *("config", "experiments", "output", "api", "cli", "__init__", "__main__"),
 ]

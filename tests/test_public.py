@@ -83,7 +83,7 @@ def documents(cli):
         "certify": [cli.json("certify", "small.yaml", "--at-least", -99)],
         "monitor": [cli.json("monitor", "small.yaml", "steps.csv", "--no-plots")],
         "fit": [cli.json("fit", "small.yaml", *quick, "--set", fit)],
-        "audit": [cli.json("audit", "small.yaml", "small.yaml", *quick)],
+        "audit": [cli.json("audit", "small.yaml", "small.yaml")],
         "sweep": [cli.json("sweep", "small.yaml", *quick, "--set", "sweep.delta=[0.1]")],
     }
 
@@ -141,4 +141,4 @@ def test_a_stored_fitted_model_runs_and_is_audited(cli, stored):
         pytest.approx(before["value"]),
         pytest.approx(before["best"]),
     )
-    assert cli.json("audit", "small.yaml", "fitted.yaml", "--no-plots")["value_error"] > 0
+    assert cli.json("audit", "small.yaml", "fitted.yaml")["value_error"] > 0

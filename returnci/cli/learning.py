@@ -21,7 +21,7 @@ def fit(
     """Learn low-rank models under each loss, and score them."""
     from returnci.config.loading import load
     from returnci.experiments.fit import fit_models
-    from returnci.learning.results import document
+    from returnci.fit_results import document
     from returnci.output import fits, folder
 
     with working():
@@ -53,7 +53,7 @@ def audit(
     """
     from returnci.config.loading import load
     from returnci.experiments.audit import audit_model
-    from returnci.learning.results import document
+    from returnci.fit_results import document
     from returnci.output import audits
 
     with working():

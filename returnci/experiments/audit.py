@@ -13,8 +13,8 @@ from returnci.config.schema import Config
 from returnci.errors import NotApplicable
 from returnci.experiments.environment import Known, chosen, profile
 from returnci.experiments.logenvironment import FromLog
+from returnci.fit_results import Audit
 from returnci.learning import risk
-from returnci.learning.results import Audit
 from returnci.mdp.chain import induce
 from returnci.results import Range
 

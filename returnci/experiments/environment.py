@@ -12,9 +12,9 @@ from returnci.config.policies import PolicySpec, Uniform
 from returnci.config.schema import Config
 from returnci.errors import InputError
 from returnci.experiments.study import prepare
+from returnci.fit_results import Diagnosis, Profile, Residual
 from returnci.learning import equivalence, risk
 from returnci.learning.matching import carried, match
-from returnci.learning.results import Diagnosis, Profile, Residual
 from returnci.mdp.chain import induce
 from returnci.mdp.model import MDP
 from returnci.mdp.policy import Policy

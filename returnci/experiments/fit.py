@@ -16,11 +16,11 @@ from returnci.config.schema import Config
 from returnci.errors import InputError, NotApplicable
 from returnci.experiments import record
 from returnci.experiments.audit import Environment, environment_of, fixed_methods
+from returnci.fit_results import FitReport, Saved, Score
 from returnci.learning import counts, limits, risk
 from returnci.learning.losses import SAMPLES, learner
 from returnci.learning.matching import carried
 from returnci.learning.options import Options
-from returnci.learning.results import FitReport, Saved, Score
 from returnci.learning.target import Target, check_size, target_of
 from returnci.mdp.chain import induce
 from returnci.mdp.model import MDP
@@ -144,7 +144,10 @@ class _Fitting:
                     model = learn(rank)
                     score, table = self._score(model.mdp(), loss, rank, seed)
                 name = f"model-{loss}-rank{rank}-seed{seed}"
-                yield replace(score, config=f"{name}.yaml"), Saved(name, model, table)
+                yield (
+                    replace(score, config=f"{name}.yaml"),
+                    Saved(name, fitted.as_arrays(model, table)),
+                )
 
     def _score(
         self, model: MDP, loss: str, rank: int | None, seed: int

@@ -14,8 +14,8 @@ from returnci.data.robust import robust
 from returnci.errors import InputError, NotApplicable, listing
 from returnci.experiments.environment import Findings, chosen
 from returnci.experiments.logstudy import study_of
+from returnci.fit_results import Diagnosis
 from returnci.learning import counts, equivalence, logged, matching
-from returnci.learning.results import Diagnosis
 from returnci.mdp import segments
 from returnci.mdp.labels import find
 from returnci.mdp.model import MDP

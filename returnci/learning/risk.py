@@ -11,9 +11,9 @@ from returnci.bounds.azuma import azuma
 from returnci.bounds.freedman import freedman
 from returnci.bounds.problem import Problem, Question
 from returnci.bounds.sharp import check_delta
+from returnci.fit_results import Verdict
 from returnci.law.distribution import Distribution
 from returnci.law.work import OverBudget
-from returnci.learning.results import Verdict
 from returnci.mdp.evaluation import Values
 from returnci.mdp.segments import Floats
 from returnci.results import Interval, Range

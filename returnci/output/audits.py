@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 
-from returnci.learning.results import Audit, Profile
+from returnci.fit_results import Audit, Profile
 from returnci.output import text
 from returnci.output.terminal import Page
 from returnci.results import Range

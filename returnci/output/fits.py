@@ -7,14 +7,14 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import numpy as np
 import yaml
 
-from returnci.learning.results import FitReport, Saved, Score, document
+from returnci.fit_results import FitReport, Saved, Score, document
 from returnci.output import folder, text
 from returnci.output.audits import percent
 from returnci.output.terminal import Page
 from returnci.results import Range
-from returnci.sources import fitted
 
 _QUESTION = ("objective", "gamma", "horizon", "delta", "side", "tolerance", "budget")
 
@@ -81,7 +81,7 @@ def write(report: FitReport, target: Path, plots: bool) -> None:
         _write_yaml(into / "config.yaml", whole["config"])
         _write_csv(into / "fits.csv", [*report.fits, *report.baseline])
         for saved in report._saved:
-            fitted.save(into / f"{saved.name}.npz", saved.model, saved.policy)
+            np.savez(into / f"{saved.name}.npz", **saved.arrays)
             _write_yaml(into / f"{saved.name}.yaml", _config_of(saved, whole["config"]))
         if plots:
             from returnci.output import ranks  # matplotlib is slow to import.
@@ -92,7 +92,9 @@ def write(report: FitReport, target: Path, plots: bool) -> None:
 def _config_of(saved: Saved, config: dict[str, Any]) -> dict[str, Any]:
     path = f"{saved.name}.npz"
     policy = (
-        "optimal" if saved.policy is None else {"kind": "array", "path": path, "key": "deployed"}
+        {"kind": "array", "path": path, "key": "deployed"}
+        if "deployed" in saved.arrays
+        else "optimal"
     )
     question = {key: config[key] for key in _QUESTION}
     return {"model": {"kind": "fitted", "path": path}, "policy": policy, **question}

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from returnci.learning.results import FitReport, Score
+from returnci.fit_results import FitReport, Score
 from returnci.output import style, text
 from returnci.output.fits import baseline_title, grouped
 

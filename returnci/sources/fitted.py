@@ -28,7 +28,8 @@ def stand_in(model: LowRank, title: str, start: Any = None) -> Model:
     return Model(model.mdp(start), title, "approximation", (FITTED,))
 
 
-def save(path: Path, model: LowRank, policy: Floats | None) -> None:
+def as_arrays(model: LowRank, policy: Floats | None) -> dict[str, Any]:
+    """`policy` is None if it is the model's own optimum."""
     names = json.dumps({"states": list(model.states), "actions": list(model.actions)})
     arrays: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
@@ -42,7 +43,7 @@ def save(path: Path, model: LowRank, policy: Floats | None) -> None:
     }
     if policy is not None:
         arrays["deployed"] = policy
-    np.savez(path, **arrays)
+    return arrays
 
 
 def load(path: Path, start: Any) -> Model:

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from returnci.learning.lowrank import LowRank
-from returnci.mdp.segments import Floats
 from returnci.results import SCHEMA_VERSION, About, Interval, Range, Setting, plain
 
 Verdict = Literal["holds", "fails", "undecided"]
@@ -28,8 +26,7 @@ class Score:
 @dataclass(frozen=True, eq=False)
 class Saved:
     name: str
-    model: LowRank
-    policy: Floats | None  # (S, A), unless it is the model's own optimum
+    arrays: Mapping[str, Any]  # those of its .npz file
 
 
 @dataclass(frozen=True, eq=False)
