@@ -14,7 +14,7 @@ def init(
     template: Annotated[
         str,
         typer.Argument(
-            metavar="[TEMPLATE]",
+            metavar="TEMPLATE",
             help="table, arrays, gymnasium, linear_gaussian, linear_mdp, log, returns, fit "
             "or sweep.",
         ),

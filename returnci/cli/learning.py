@@ -47,7 +47,7 @@ def audit(
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
-    """Decide whether an interval computed in a model holds in the environment.
+    """Decide whether a model's interval holds in the environment.
 
     CONFIG sets gamma, the horizon, delta and the start, and --set changes CONFIG.
     """

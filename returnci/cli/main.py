@@ -79,7 +79,7 @@ def certify(
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
-    """Decide whether a floor or a ceiling holds with probability 1 - delta.
+    """Decide whether a floor or a ceiling holds at your delta.
 
     The exit code is 0 if it is certified, and 3 if it is refuted or undecided.
     """
@@ -104,7 +104,7 @@ def certify(
 @app.command()
 def bounds(
     config: Annotated[
-        Path | None, typer.Argument(metavar="[CONFIG]", help="A YAML config to take them from.")
+        Path | None, typer.Argument(metavar="CONFIG", help="A YAML config to take them from.")
     ] = None,
     gamma: Annotated[str | None, number("--gamma", "The discount, above 0 and at most 1.")] = None,
     delta: Annotated[

@@ -27,7 +27,7 @@ from returnci.mdp.model import MDP
 from returnci.mdp.policy import Policy
 from returnci.mdp.segments import Floats
 from returnci.results import Range
-from returnci.sources import functions
+from returnci.sources import fitted, functions
 
 BASELINE_SAMPLES = 5
 
