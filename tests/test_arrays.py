@@ -1,6 +1,7 @@
 """Models given as arrays: dense, sparse, and in .npz files."""
 
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from scipy import sparse
 
 import returnci
-from returnci import MDP
+from returnci import MDP, limits
 from returnci.errors import InputError
 
 # Three states and two actions, as (state, action, next state).
@@ -146,6 +147,90 @@ def test_forms_of_the_start(start):
 def test_bad_arrays_are_refused(change, expected):
     with pytest.raises(InputError, match=expected):
         MDP.from_arrays(**{"P": P, "R": R, "layout": "sas", **change})
+
+
+def one_entry(*shape):
+    return sparse.coo_array(([1.0], ([0],) * len(shape)), shape=shape)
+
+
+HUGE = limits.STATES + 1
+TOO_LARGE = {
+    "square": (one_entry(HUGE, HUGE), None, "50,000,001 states"),
+    "stacked": (one_entry(4 * 10**12, 10**12), "sas", "1,000,000,000,000 states"),
+    "a matrix an action": ([one_entry(HUGE, HUGE)] * 2, "ass", "50,000,001 states"),
+    "actions": (one_entry(10**12, 10), "sas", "1,000,000,000,000 pairs"),
+    "dense": (np.broadcast_to(np.int8(1), (HUGE, HUGE, 2)), "ssa", "50,000,001 states"),
+}
+
+
+@pytest.mark.parametrize("form", [*TOO_LARGE, "columns"])
+def test_too_large_a_model_is_refused_before_it_takes_memory(form):
+    tracemalloc.start()
+    try:
+        if form == "columns":
+            column = np.broadcast_to(0, limits.OUTCOMES + 1)
+            with pytest.raises(InputError, match="500,000,001 outcomes, and the limit is"):
+                MDP.from_outcomes(column, None, column, column, column)
+        else:
+            transitions, layout, expected = TOO_LARGE[form]
+            with pytest.raises(InputError, match=f"{expected}.*, and the limit is"):
+                MDP.from_arrays(transitions, transitions, layout=layout)
+        assert tracemalloc.get_traced_memory()[1] < 1_000_000
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("limit", "count"), [("STATES", 3), ("OUTCOMES", 10)])
+def test_the_limits_are_exact_for_every_form(limit, count, monkeypatch):
+    where = np.nonzero(P)
+    builds = [partial(MDP.from_arrays, p, r, layout=layout) for p, r, layout in FORMS.values()]
+    for build in [*builds, partial(MDP.from_outcomes, *where, P[where], R[where])]:
+        monkeypatch.setattr(limits, limit, count)
+        build()
+        monkeypatch.setattr(limits, limit, count - 1)
+        with pytest.raises(InputError, match=f"has {count} {limit.lower()}"):
+            build()
+
+
+@pytest.mark.parametrize("form", ["csr", "coo", "columns"])
+def test_a_model_neither_shares_nor_changes_the_arrays_it_was_given(form):
+    kernel = sparse.csr_array(P.reshape(6, 3) * (1 + 1e-5)).asformat(form.replace("columns", "coo"))
+    if form == "columns":
+        given = [*np.nonzero(P), kernel.data, R[P > 0], np.zeros(kernel.nnz, dtype=bool)]
+        before = [array.copy() for array in given]
+        mdp = MDP.from_outcomes(*given[:5], terminated=given[5])
+    else:
+        given = [BY_PAIR, kernel.data]
+        given += kernel.coords if form == "coo" else [kernel.indices, kernel.indptr]
+        before = [array.copy() for array in given]
+        mdp = MDP.from_arrays(kernel, BY_PAIR, layout="sas")
+    kept = [array for array in vars(mdp).values() if isinstance(array, np.ndarray)]
+    assert not any(np.shares_memory(ours, theirs) for ours in kept for theirs in given)
+    assert all(map(np.array_equal, given, before))
+
+
+def test_stored_zeros_and_empty_rows_of_a_csr_matrix_are_not_actions():
+    for data, columns, first in ([1.0], [0], [0, 0, 1]), ([0.0, 1], [0, 0], [0, 1, 2]):
+        kernel = sparse.csr_array((data, columns, first), shape=(2, 1))
+        assert values(kernel, [[5, 1]], layout="sas") == pytest.approx([2])
+
+
+@pytest.mark.parametrize("actions", [128, 129, 300])
+def test_the_last_of_many_actions_keeps_its_number(actions):
+    mdp = MDP.from_arrays(np.ones((1, actions, 1)), [np.arange(actions)], layout="sas")
+    assert returnci.solve(mdp, 0.5).policy.tolist() == [actions - 1]
+
+
+def test_products_of_indices_do_not_overflow():
+    """States times states, and states times distinct rewards, both pass 2^31."""
+    size = 70_000
+    here, reward = np.arange(size), np.random.default_rng(0).random((size, 2))
+    targets = ((here[:, None] + [1, 2]) % size).astype(np.int32).ravel()
+    kernel = sparse.csr_array((np.ones(2 * size), targets, np.arange(2 * size + 1, dtype=np.int32)))
+    mdp = MDP.from_arrays(kernel, reward, layout="sas", start=size - 5)
+    found = returnci.interval(mdp, "uniform", 1, horizon=2, method="azuma")
+    totals = reward[-5, :, None] + reward[[-4, -3]]
+    assert (found.low, found.high) == pytest.approx((totals.min(), totals.max()))
 
 
 @pytest.fixture

@@ -1,12 +1,14 @@
 """Transition and reward arrays, dense or sparse, as a table of outcomes."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from returnci.errors import InputError, quote
-from returnci.mdp.outcomes import Outcomes, numbers
+from returnci.mdp.outcomes import Outcomes, check_size, numbers
 from returnci.mdp.segments import Floats, Ints
 
 # The axes that hold the state, the action and the next state.
@@ -21,36 +23,50 @@ def from_arrays(transitions: Any, rewards: Any, layout: str | None) -> Outcomes:
     """List the non-zero transitions of the available actions."""
     if layout is not None and layout not in _AXES:
         raise InputError(f"layout {quote(layout)} is unknown: {_LAYOUTS}.", "model", "layout")
+    _check_states(getattr(transitions, "shape", ()), layout)
     kernel = _as_array(transitions, "transitions", layout)
-    where, probability = _entries(kernel)
-    size, choices, (state, action, next_state) = _decode(kernel.shape, where, layout)
+    size, choices = _dimensions(kernel.shape, layout)
+    check_size(size, _stored(kernel), size * choices)
+    where, probability, each = _entries(kernel)
+    state, action, next_state = _decode(where, size, choices, layout)
     payoff = _as_array(rewards, "rewards", layout)
     if payoff.shape == kernel.shape:
-        reward = _lookup(payoff, where)
+        reward = _lookup(payoff, (each(where[0]), *where[1:]))
     elif layout in ("sas", "ass") and payoff.shape == _unstacked(size, choices, layout):
         pair = (state, action) if layout == "sas" else (action, state)
-        reward = _lookup(payoff, (*pair, next_state))
+        reward = _lookup(payoff, (*map(each, pair), next_state))
     elif payoff.shape == (size,):
-        reward = _lookup(payoff, (state,))
+        reward = each(_lookup(payoff, (state,)))
     elif payoff.shape == (size, choices):
-        reward = _lookup(payoff, (state, action))
+        reward = each(_lookup(payoff, (state, action)))
     elif len(kernel.shape) == 2 and payoff.shape == kernel.shape[:1]:
-        reward = _lookup(payoff, where[:1])
+        reward = each(_lookup(payoff, where[:1]))
     else:
         raise InputError(
             f"the rewards have shape {payoff.shape}. Give them the shape ({size},), "
             f"({size}, {choices}) or that of the transitions, {kernel.shape}.",
             *("model", "rewards"),
         )
+    state, action = each(state.astype(np.int32)), each(action.astype(np.min_scalar_type(-choices)))
     table = Outcomes(
-        range(size), range(choices), state, action, next_state, probability, reward,
-        terminated=np.zeros(len(state), dtype=bool),
+        range(size), range(choices), state, action, next_state.astype(np.int32), probability,
+        reward, terminated=np.zeros(len(state), dtype=bool),
     )  # fmt: skip
-    barred = np.isneginf(reward)
+    barred = reward == -np.inf
     if not barred.any():
         return table
     row = state.astype(np.int64) * choices + action
-    return table.take(np.flatnonzero(~np.isin(row, row[barred])))
+    return table.take(~np.isin(row, row[barred]))
+
+
+def _check_states(shape: tuple[int, ...], layout: str | None) -> None:
+    """Before an array is converted, which can take memory in proportion to its shape."""
+    if len(shape) > 1:
+        check_size(states=shape[1 if layout == "ssa" else -1])
+
+
+def _stored(array: Any) -> int:
+    return int(array.nnz if sparse.issparse(array) else np.count_nonzero(array))
 
 
 def _unstacked(size: int, choices: int, layout: str) -> tuple[int, int, int]:
@@ -65,17 +81,30 @@ def _as_array(array: Any, name: str, layout: str | None) -> Any:
             raise InputError(
                 f"a list of sparse {name} must hold one (S, S) matrix an action, with layout='ass'."
             )
+        shape = np.shape(array[0])
+        outcomes = sum(map(_stored, array)) if name == "transitions" else 0
+        check_size(max(shape), outcomes, shape[0] * len(array))
         return sparse.vstack([sparse.csr_array(matrix) for matrix in array])
     return array if sparse.issparse(array) else numbers(array, name)
 
 
-def _entries(array: Any) -> tuple[tuple[Ints, ...], Floats]:
+def _entries(array: Any) -> tuple[tuple[Ints, ...], Floats, Callable[[Any], Any]]:
+    """Where the non-zero entries are, and their values. These may be views of the array.
+
+    A CSR matrix names each row once. The function spreads anything by row over the entries.
+    """
     if not sparse.issparse(array):
-        where = np.nonzero(np.atleast_1d(array))
-        return where, np.atleast_1d(array)[where]
-    listed = array.tocoo()
-    kept = listed.data != 0
-    return tuple(axis[kept] for axis in listed.coords), listed.data[kept].astype(float)
+        where = np.nonzero(array)
+        return where, array[where], np.asarray
+    if array.format == "csr" and (values := array.data[: array.nnz]).all():
+        counts = np.diff(array.indptr)
+        rows = np.flatnonzero(counts)
+        each = partial(np.repeat, repeats=counts[rows])
+        return (rows, array.indices[: array.nnz]), values.astype(float, copy=False), each
+    listed = array.tocoo(copy=False)
+    kept = slice(None) if listed.data.all() else listed.data != 0
+    values = listed.data[kept].astype(float, copy=False)
+    return tuple(axis[kept] for axis in listed.coords), values, np.asarray
 
 
 def _lookup(array: Any, where: tuple[Ints, ...]) -> Floats:
@@ -89,11 +118,21 @@ def _lookup(array: Any, where: tuple[Ints, ...]) -> Floats:
 
 
 def _decode(
-    shape: tuple[int, ...], where: tuple[Ints, ...], layout: str | None
-) -> tuple[int, int, tuple[Ints, ...]]:
-    """The numbers of states and actions, and each entry's (state, action, next state)."""
+    where: tuple[Ints, ...], size: int, choices: int, layout: str | None
+) -> tuple[Ints, ...]:
+    """The state, action and next state at these places."""
+    if len(where) == 3:
+        return tuple(where[axis] for axis in _AXES[str(layout)])
+    if choices == 1:
+        return where[0], np.zeros_like(where[0]), where[1]
+    pair = np.divmod(where[0], choices) if layout == "sas" else np.divmod(where[0], size)[::-1]
+    return (*pair, where[1])
+
+
+def _dimensions(shape: tuple[int, ...], layout: str | None) -> tuple[int, int]:
+    """The numbers of states and actions."""
     if len(shape) == 2 and shape[0] == shape[1]:
-        return shape[0], 1, (where[0], np.zeros_like(where[0]), where[1])
+        return shape[0], 1
     if layout is None:
         raise InputError(
             f"say which axis of the transitions {shape} is which, with `layout`: {_LAYOUTS}.",
@@ -102,11 +141,9 @@ def _decode(
     if len(shape) == 3:
         size, choices, successors = (shape[axis] for axis in _AXES[layout])
         if size == successors:
-            return size, choices, tuple(where[axis] for axis in _AXES[layout])
+            return size, choices
     if len(shape) == 2 and layout != "ssa" and shape[1] and shape[0] % shape[1] == 0:
-        size, choices = shape[1], shape[0] // shape[1]
-        pair = np.divmod(where[0], choices) if layout == "sas" else np.divmod(where[0], size)[::-1]
-        return size, choices, (*pair, where[1])
+        return shape[1], shape[0] // shape[1]
     raise InputError(
         f"transitions of shape {shape} do not fit layout {layout}. Choose another: {_LAYOUTS}.",
         *("model", "layout"),

@@ -6,8 +6,10 @@ termination need no special cases. The end of the run is a state that loops and 
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from returnci.errors import InputError, quote
@@ -67,19 +69,26 @@ class Chain:
 def induce(mdp: MDP, policy: Policy) -> Chain:
     """Fold the policy into the model, and keep what can be reached from the start."""
     size = len(mdp.states)
-    rows = np.flatnonzero(policy.weights)
+    rows = np.flatnonzero(policy.weights != 0)
     entries, packed = segments.select(rows, mdp.first_outcome)
-    chance = mdp.probability[entries] * segments.spread_out(policy.weights[rows], packed)
     count = np.bincount(mdp.row_state[rows], np.diff(packed), size).astype(np.intp)
+    # The end of the run comes last, with one outcome.
+    chance = _taken(mdp.probability, entries, 1.0)
+    if ((weights := policy.weights[rows]) != 1).any():
+        chance[:-1] *= segments.spread_out(weights, packed)
+    next_state = _taken(mdp.next_state, entries, size)
+    if mdp.terminated.any():
+        next_state[:-1][mdp.terminated.take(entries)] = size
     whole = Chain(
         first=segments.boundaries(np.append(count, 1)),
         # An outcome whose probability underflows is still possible.
-        probability=np.append(np.maximum(chance, np.finfo(float).tiny), 1.0),
-        reward=np.append(mdp.reward[entries], 0.0),
-        next_state=np.append(mdp.successor[entries], size),
+        probability=np.maximum(chance, np.finfo(float).tiny, out=chance),
+        reward=_taken(mdp.reward, entries, 0.0),
+        next_state=next_state,
         start=np.append(mdp.start, 0.0),
         origin=np.arange(size + 1),
     )
+    del entries
     reachable = graph.reachable_from(whole.matrix, whole.start > 0)
     if (undecided := reachable[:size] & (count == 0)).any():
         raise InputError(
@@ -91,14 +100,23 @@ def induce(mdp: MDP, policy: Policy) -> Chain:
     return _merged(chain) if len(rows) > np.count_nonzero(count) else chain
 
 
+def _taken(values: NDArray[Any], entries: Ints, last: float) -> NDArray[Any]:
+    """These entries and one more, with no second copy."""
+    taken = np.empty(len(entries) + 1, dtype=values.dtype)
+    values.take(entries, out=taken[:-1], mode="clip")
+    taken[-1] = last
+    return taken
+
+
 def restricted_to_reachable(chain: Chain) -> Chain:
     return _restricted(chain, graph.reachable_from(chain.matrix, chain.start > 0))
 
 
 def _restricted(chain: Chain, kept: Mask) -> Chain:
     states = np.flatnonzero(kept)
-    entries, first = segments.select(states, chain.first)
-    next_state = (np.cumsum(kept) - 1)[chain.next_state[entries]]
+    sizes = np.diff(chain.first)
+    entries, first = np.repeat(kept, sizes), segments.boundaries(sizes[states])
+    next_state = (np.cumsum(kept) - 1).take(chain.next_state[entries])
     return Chain(
         first, chain.probability[entries], chain.reward[entries], next_state,
         chain.start[states], chain.origin[states],

@@ -42,7 +42,7 @@ def encode(*columns: Iterable[Any]) -> tuple[list[Label], list[Ints]]:
     """
     if all(isinstance(column, np.ndarray) and column.dtype.kind == "i" for column in columns):
         arrays = [np.asarray(column) for column in columns]
-        numbers, codes = np.unique(np.concatenate(arrays), return_inverse=True)
+        numbers, codes = _distinct(np.concatenate(arrays))
         return numbers.tolist(), np.split(codes, np.cumsum([len(a) for a in arrays])[:-1])
     lists = [list(column) for column in columns]
     spelling = {name: label(name) for column in lists for name in dict.fromkeys(column)}
@@ -55,6 +55,14 @@ def encode(*columns: Iterable[Any]) -> tuple[list[Label], list[Ints]]:
     return labels, [np.fromiter(map(code.__getitem__, c), np.intp, len(c)) for c in lists]
 
 
+def _distinct(numbers: Ints) -> tuple[Ints, Ints]:
+    """As `numpy.unique` with its inverse, but with no sort if the numbers are small."""
+    if len(numbers) == 0 or numbers.min() < 0 or numbers.max() > len(numbers):
+        return np.unique(numbers, return_inverse=True)
+    seen = np.bincount(numbers) > 0
+    return np.flatnonzero(seen), (np.cumsum(seen) - 1).take(numbers)
+
+
 def positions(labels: Sequence[Label]) -> dict[Label, int]:
     return dict(zip(labels, range(len(labels)), strict=True))
 
@@ -62,5 +70,9 @@ def positions(labels: Sequence[Label]) -> dict[Label, int]:
 def find(names: Iterable[Any], labels: Sequence[Label]) -> Ints:
     """The position of each name among the labels, or -1."""
     distinct, (codes,) = encode(names)
-    position = positions(labels)
-    return np.array([position.get(name, -1) for name in distinct], dtype=np.intp)[codes]
+    if isinstance(labels, range):
+        found = [labels.index(n) if isinstance(n, int) and n in labels else -1 for n in distinct]
+    else:
+        position = positions(labels)
+        found = [position.get(name, -1) for name in distinct]
+    return np.array(found, dtype=np.intp)[codes]

@@ -31,7 +31,7 @@ class MDP:
     first_outcome: Ints  # (rows + 1,)
     probability: Floats  # (outcomes,), and so are the next three
     reward: Floats
-    next_state: Ints
+    next_state: Ints  # 32 bits: widen it before multiplying
     terminated: Mask
     terminal: Mask  # (states,)
     start: Floats  # (states,)
@@ -111,22 +111,21 @@ def build(table: Outcomes, terminal: Iterable[Any], start: Any) -> MDP:
     """Check a table of outcomes and index it."""
     if isinstance(terminal, str) or not np.iterable(terminal):
         terminal = [] if terminal is None else [terminal]
-    cleaned, is_terminal, notes = outcomes.clean(table, terminal)
+    cleaned, first_outcome, is_terminal, notes = outcomes.clean(table, terminal)
     if start is None:
         start = table.states[table.state[0]]
     distribution, start_notes = start_distribution(start, table.states)
     if not distribution[~is_terminal].any():
         start_notes += ("The start is terminal or has no rows, so the return is 0. Check `start`.",)
-    first_outcome = cleaned.first_outcomes()
     return MDP(
         states=table.states,
         actions=table.actions,
         first_row=segments.boundaries(np.bincount(cleaned.state[first_outcome[:-1]])),
-        row_action=cleaned.action[first_outcome[:-1]],
+        row_action=cleaned.action[first_outcome[:-1]].astype(np.intp),
         first_outcome=first_outcome,
         probability=cleaned.probability,
         reward=cleaned.reward,
-        next_state=cleaned.next_state,
+        next_state=cleaned.next_state.astype(np.int32, copy=False),
         terminated=cleaned.terminated,
         terminal=is_terminal,
         start=distribution,

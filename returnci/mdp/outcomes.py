@@ -17,7 +17,10 @@ _COLUMNS = ("state", "action", "next_state", "probability", "reward", "terminate
 
 @dataclass(frozen=True, eq=False)
 class Outcomes:
-    """Parallel arrays, one entry an outcome. States and actions are positions in the labels."""
+    """Parallel arrays, one entry an outcome. States and actions are positions in the labels.
+
+    A model may keep `next_state`, `reward` and `terminated`, so they must not be a user's arrays.
+    """
 
     states: Sequence[Label]
     actions: Sequence[Label]
@@ -28,12 +31,14 @@ class Outcomes:
     reward: Floats
     terminated: Mask
 
-    def take(self, entries: Ints) -> "Outcomes":
+    def take(self, entries: Ints | Mask) -> "Outcomes":
         return replace(self, **{name: getattr(self, name)[entries] for name in _COLUMNS})
 
     def first_outcomes(self) -> Ints:
         """Where each state-action row begins, once the outcomes are sorted."""
-        return segments.runs((np.diff(self.state) != 0) | (np.diff(self.action) != 0))
+        changed = self.state[1:] != self.state[:-1]
+        changed |= self.action[1:] != self.action[:-1]
+        return segments.runs(changed)
 
     def describe(self, entry: int) -> str:
         state, action = self.states[self.state[entry]], self.actions[self.action[entry]]
@@ -51,11 +56,27 @@ def numbers(values: Any, name: str) -> Floats:
         raise InputError(f"{name} must be an array of numbers ({error}).") from None
 
 
+def check_size(states: int = 0, outcomes: int = 0, pairs: int = 0) -> None:
+    """Refuse a model past the limits. Call it before allocating anything of these sizes."""
+    for count, limit, what in (
+        (states, limits.STATES, "states"),
+        (outcomes, limits.OUTCOMES, "outcomes"),
+        (pairs, limits.OUTCOMES, "pairs of a state and an action"),
+    ):
+        if count > limit:
+            raise InputError(
+                f"the model has {count:,} {what}, and the limit is {limit:,}. "
+                "Merge states, or leave out those that a run cannot reach.",
+                "model",
+            )
+
+
 def from_columns(
     state: Any, action: Any, next_state: Any, chance: Any, reward: Any, terminated: Any
 ) -> Outcomes:
     """Label the parallel arrays. `action` and `terminated` may be None."""
     count = _count(state, "state")
+    check_size(outcomes=count)
     action = np.zeros(count, dtype=int) if action is None else action
     ends = np.zeros(count) if terminated is None else numbers(terminated, "terminated")
     chance, reward = numbers(chance, "probability"), numbers(reward, "reward")
@@ -71,7 +92,7 @@ def from_columns(
         actions, (choice,) = encode(action)
     except TypeError as error:
         raise InputError(f"name states and actions by numbers, text or tuples ({error}).") from None
-    return Outcomes(states, actions, source, choice, target, chance, reward, ends == 1)
+    return Outcomes(states, actions, source, choice, target, chance, reward.copy(), ends == 1)
 
 
 def _count(labels: Any, name: str) -> int:
@@ -80,26 +101,29 @@ def _count(labels: Any, name: str) -> int:
     return len(labels)
 
 
-def clean(table: Outcomes, terminal: Iterable[Any]) -> tuple[Outcomes, Mask, tuple[str, ...]]:
+def clean(table: Outcomes, terminal: Iterable[Any]) -> tuple[Outcomes, Ints, Mask, tuple[str, ...]]:
     """Check the table, sort it by state and action, and make each row sum to 1.
 
-    Also returns which states are terminal, and notes for the user. A terminal state keeps one
-    outcome, which ends the run and pays nothing, so that no state is without a row.
+    Also returns where each row begins, which states are terminal, and notes for the user. A
+    terminal state keeps one outcome, which ends the run and pays nothing, so that no state is
+    without a row.
     """
     if len(table.state) == 0:
         raise InputError("the model has no outcomes. Give at least one row.", "model")
+    check_size(len(table.states), len(table.state))
     is_terminal = _terminal_mask(table, list(terminal))
-    entries = np.flatnonzero(~is_terminal[table.state])
-    key = table.state[entries].astype(np.int64) * len(table.actions) + table.action[entries]
-    entries = entries[np.argsort(key, kind="stable")]
-    live = table.take(entries)
+    live, first, entries = _in_order(table, is_terminal)
+    rowless = np.ones(len(table.states), dtype=bool)
     notes: tuple[str, ...] = ()
-    if len(entries):
+    if len(live.state):
         _check_numbers(live, entries)
-        live, notes = _normalised(live, entries)
-    notes += _unpaid_notes(table, is_terminal)
-    live = replace(live, terminated=live.terminated | is_terminal[live.next_state])
-    rowless = np.bincount(live.state, minlength=len(table.states)) == 0
+        live, notes = _normalised(live, first, entries)
+        rowless[live.state[first[:-1]]] = False
+    if is_terminal.any():
+        notes += _unpaid_notes(table, is_terminal)
+        live = replace(live, terminated=live.terminated | is_terminal[live.next_state])
+    if not rowless.any() and live.probability.min() > 0:
+        return live, first, rowless, notes
     possible = live.probability > 0
     _refuse_first(
         possible & rowless[live.next_state] & ~live.terminated,
@@ -109,8 +133,23 @@ def clean(table: Outcomes, terminal: Iterable[Any]) -> tuple[Outcomes, Mask, tup
             "Correct its name, or list it under `terminal` if it ends the run."
         ),
     )
-    live = live if possible.all() else live.take(np.flatnonzero(possible))
-    return _with_resting_rows(live, np.flatnonzero(rowless)), rowless, notes
+    live = live if possible.all() else live.take(possible)
+    live = _with_resting_rows(live, np.flatnonzero(rowless))
+    return live, live.first_outcomes(), rowless, notes
+
+
+def _in_order(table: Outcomes, is_terminal: Mask) -> tuple[Outcomes, Ints, Ints | None]:
+    """The sorted outcomes of the other states, their rows, and their places if any has moved."""
+    first = table.first_outcomes()
+    state = table.state[first[:-1]]
+    key = state.astype(np.int64) * len(table.actions) + table.action[first[:-1]]
+    if (key[1:] > key[:-1]).all() and not is_terminal[state].any():
+        return table, first, None
+    # Outcomes that are listed together move together, which leaves much less to sort.
+    kept = np.flatnonzero(~is_terminal[state])
+    entries, _ = segments.select(kept[np.argsort(key[kept], kind="stable")], first)
+    live = table.take(entries)
+    return live, live.first_outcomes(), entries
 
 
 def _terminal_mask(table: Outcomes, terminal: list[Any]) -> Mask:
@@ -145,15 +184,20 @@ def _unpaid_notes(table: Outcomes, is_terminal: Mask) -> tuple[str, ...]:
     )
 
 
-def _refuse_first(wrong: Mask, entries: Ints, explain: Callable[[int], str]) -> None:
+def _refuse_first(wrong: Mask, entries: Ints | None, explain: Callable[[int], str]) -> None:
     """Raise for the wrong outcome that the user listed first."""
     if wrong.any():
         culprits = np.flatnonzero(wrong)
-        culprit = int(culprits[entries[culprits].argmin()])
-        raise EntryError(explain(culprit), int(entries[culprit]))
+        places = culprits if entries is None else entries[culprits]
+        raise EntryError(explain(int(culprits[places.argmin()])), int(places.min()))
 
 
-def _check_numbers(table: Outcomes, entries: Ints) -> None:
+def _check_numbers(table: Outcomes, entries: Ints | None) -> None:
+    # The extremes are NaN if any entry is.
+    chances = np.array([table.probability.min(), table.probability.max()])
+    rewards = np.array([table.reward.min(), table.reward.max()])
+    if not probability.invalid(chances).any() and (np.abs(rewards) <= limits.REWARD).all():
+        return
     _refuse_first(
         probability.invalid(table.probability),
         entries,
@@ -172,21 +216,23 @@ def _check_numbers(table: Outcomes, entries: Ints) -> None:
     )
 
 
-def _normalised(table: Outcomes, entries: Ints) -> tuple[Outcomes, tuple[str, ...]]:
-    first = table.first_outcomes()
+def _normalised(
+    table: Outcomes, first: Ints, entries: Ints | None
+) -> tuple[Outcomes, tuple[str, ...]]:
     with np.errstate(over="ignore"):
         total = segments.sums(table.probability, first)
     each = segments.spread_out(total, first)
-    _refuse_first(
-        segments.spread_out(probability.misses_one(total, np.diff(first)), first),
-        entries,
-        lambda i: (
-            f"the probabilities of {table.describe(i)} sum to {each[i]:.8g}, not 1. "
-            + _sum_remedy(float(each[i]))
-        ),
-    )
+    if (wrong := probability.misses_one(total, np.diff(first))).any():
+        _refuse_first(
+            segments.spread_out(wrong, first),
+            entries,
+            lambda i: (
+                f"the probabilities of {table.describe(i)} sum to {each[i]:.8g}, not 1. "
+                + _sum_remedy(float(each[i]))
+            ),
+        )
     notes = probability.rescaling_notes(total, "Transition probabilities")
-    return replace(table, probability=table.probability / each), notes
+    return replace(table, probability=np.divide(table.probability, each, out=each)), notes
 
 
 def _sum_remedy(total: float) -> str:

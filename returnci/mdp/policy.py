@@ -11,7 +11,7 @@ from returnci.mdp import probability, segments
 from returnci.mdp.labels import find
 from returnci.mdp.model import MDP
 from returnci.mdp.outcomes import numbers
-from returnci.mdp.segments import Floats, Ints
+from returnci.mdp.segments import Floats, Ints, Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +81,16 @@ def as_policy(mdp: MDP, policy: Any) -> Policy:
     )
 
 
+def _rows(mdp: MDP, state: Ints, action: Ints) -> tuple[Ints, Mask]:
+    """The row of each pair, and whether there is one. An action of -1 has none."""
+    if len(mdp.row_action) == len(mdp.states) * len(mdp.actions):
+        return mdp.first_row[state] + action, action >= 0
+    keys = mdp.row_state.astype(np.int64) * len(mdp.actions) + mdp.row_action
+    wanted = state.astype(np.int64) * len(mdp.actions) + action
+    row = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+    return row, (action >= 0) & (keys[row] == wanted)
+
+
 def _weigh(mdp: MDP, state: Ints, action: Ints, names: Any, chances: Floats) -> Policy:
     """Check the entries and add them up by row. Those of terminal states are ignored."""
 
@@ -92,16 +102,14 @@ def _weigh(mdp: MDP, state: Ints, action: Ints, names: Any, chances: Floats) -> 
         entry = int(wrong.argmax())
         problem = f"{where(entry)} has probability {chances[entry]:g}. Give a number from 0 to 1."
         raise EntryError(problem, entry)
-    keys = mdp.row_state.astype(np.int64) * len(mdp.actions) + mdp.row_action
-    wanted = state.astype(np.int64) * len(mdp.actions) + action
-    row = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
-    if (wrong := used & ((action < 0) | (keys[row] != wanted))).any():
+    row, exists = _rows(mdp, state, action)
+    if (wrong := used & ~exists).any():
         entry = int(wrong.argmax())
         available = [mdp.actions[a] for a in mdp.row_action[mdp.row_state == state[entry]]]
         name = np.asarray(names[entry]).tolist()
         problem = f"{where(entry)} has no action {quote(name)}. Use {listing(available)}."
         raise EntryError(problem, entry)
-    weights = np.bincount(row[used], chances[used], len(keys)).astype(float)
+    weights = np.bincount(row[used], chances[used], len(mdp.row_action)).astype(float)
     total = segments.sums(weights, mdp.first_row)
     count = np.bincount(state[used], minlength=len(total))
     if (wrong := used & probability.misses_one(total, count)[state]).any():
@@ -112,6 +120,7 @@ def _weigh(mdp: MDP, state: Ints, action: Ints, names: Any, chances: Floats) -> 
             entry,
         )
     given = count > 0
-    weights /= np.where(given, total, 1)[mdp.row_state]
+    if (total[given] != 1).any():
+        weights /= segments.spread_out(np.where(given, total, 1), mdp.first_row)
     weights[mdp.first_row[:-1][np.diff(mdp.first_row) == 1]] = 1  # One action needs no choice.
     return Policy(weights, probability.rescaling_notes(total[given], "The policy's probabilities"))

@@ -56,13 +56,18 @@ def argmaxima(values: NDArray[Any], first: Ints) -> Ints:
 
 def select(segments: Ints, first: Ints) -> tuple[Ints, Ints]:
     """The entries of the chosen segments, and their own `first` array."""
-    packed = boundaries(first[segments + 1] - first[segments])
-    return np.arange(packed[-1]) + spread_out(first[segments] - packed[:-1], packed), packed
+    begin = first[segments]
+    packed = boundaries(first[segments + 1] - begin)
+    entries = spread_out(begin - packed[:-1], packed)
+    entries += np.arange(packed[-1])
+    return entries, packed
 
 
 def as_matrix(values: Floats, columns: Ints, first: Ints, width: int) -> sparse.csr_array:
-    """One row a segment. A column may repeat within a row; products add the repeats."""
+    """One row a segment. A column may repeat within a row; products add the repeats.
+
+    The matrix shares the arrays, so nothing may sort or merge its entries in place.
+    """
     index = np.int32 if max(width, len(values)) < 2**31 else np.int64
-    return sparse.csr_array(
-        (values, columns.astype(index), first.astype(index)), shape=(len(first) - 1, width)
-    )
+    arrays = values, columns.astype(index, copy=False), first.astype(index)
+    return sparse.csr_array(arrays, shape=(len(first) - 1, width))
