@@ -6,18 +6,19 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import commands, continuous, sharp, simulate, solve, widths
+from benchmarks import commands, continuous, scale, sharp, simulate, solve, widths
 
 # A suite takes no arguments and returns Markdown.
 SUITES = {
     "solve": solve.run,
     "simulate": simulate.run,
+    "scale": scale.run,
     "widths": widths.run,
     "sharp": sharp.run,
     "continuous": continuous.run,
     "commands": commands.run,
 }
-PACKAGES = ("returnci", "numpy", "scipy", "quantecon", "numba")
+PACKAGES = ("returnci", "numpy", "scipy", "quantecon", "numba", "mdpsolver")
 
 
 def processor() -> str:

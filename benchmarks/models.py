@@ -46,6 +46,14 @@ def slippery_grid(side: int = 300) -> Arrays:
     return Arrays(_matrix(chances, targets, len(moved)), rewards)
 
 
+def corridor(length: int = 100_000) -> Arrays:
+    """Step left or right, for certain. Only staying at the right end pays."""
+    targets = np.clip(np.arange(length)[:, None] + [-1, 1], 0, length - 1).reshape(-1, 1)
+    rewards = np.zeros((length, 2))
+    rewards[-1, 1] = 1.0
+    return Arrays(_matrix(np.ones(targets.shape), targets, length), rewards)
+
+
 def example1() -> Arrays:
     return _arrays(peak_control().mdp)
 

@@ -25,6 +25,12 @@ def race(rivals: Mapping[str, Callable[[], Any]], repeats: int = 5) -> dict[str,
     return {name: Timing(statistics.median(times[name]), results[name]) for name in rivals}
 
 
+def once(work: Callable[[], Any]) -> Timing:
+    begin = time.perf_counter()
+    result = work()
+    return Timing(time.perf_counter() - begin, result)
+
+
 def fastest(rivals: Mapping[str, Callable[[], Any]], repeats: int = 1) -> str:
     """Pick a peer's best method in a race of its own, where its methods share warm caches."""
     timings = race(rivals, repeats)
