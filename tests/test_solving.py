@@ -1,6 +1,8 @@
 """The solver against exact enumeration of policies, direct solves and known answers."""
 
+import gc
 import itertools
+import weakref
 from fractions import Fraction
 
 import gymnasium
@@ -12,7 +14,8 @@ from scipy.optimize import linprog
 
 import returnci
 from returnci import MDP, InputError
-from returnci.mdp import graph, linear
+from returnci.mdp import graph, linear, products, threads
+from returnci.mdp.choices import Choices
 from returnci.mdp.evaluation import Bellman
 from returnci.sources.peak_control import peak_control
 from returnci.sources.remote_estimation import remote_estimation
@@ -413,6 +416,65 @@ def test_a_long_corridor(gamma):
     exact = -np.cumsum(float(gamma) ** np.arange(size))[::-1]
     assert set(solution.policy[:size]) == {"on"}
     assert solution.values[:size] == pytest.approx(exact, abs=1e-8)
+
+
+@pytest.mark.parametrize("slip", [0, 0.2])
+@pytest.mark.parametrize("toll", [0, 1e-3])
+@pytest.mark.parametrize("ends", [False, True])
+def test_a_distant_reward_does_not_take_a_round_for_each_state(slip, toll, ends, monkeypatch):
+    """Only the far end pays, and going towards it may cost a toll."""
+    size, gamma, rounds, worth = 3_000, 0.9999, [], Choices.worth
+    monkeypatch.setattr(Choices, "worth", lambda *given: rounds.append(1) or worth(*given))
+    here = np.arange(size)
+    stay = sparse.eye_array(size, format="csr")
+    left, right = stay[np.maximum(here - 1, 0)], stay[np.minimum(here + 1, size - 1)]
+    back, on = (1 - slip) * left + slip * right, (1 - slip) * right + slip * left
+    rewards, live = np.zeros((size, 2)), here < size - ends
+    rewards[:, 1], rewards[size - 1 - ends, 1] = -toll, 20
+    mdp = MDP.from_arrays([back, on], rewards, layout="ass", terminal=np.flatnonzero(~live))
+    solution = returnci.solve(mdp, gamma)
+    assert len(rounds) < 200
+    values = solution.values
+    best = np.maximum(rewards[:, 0] + gamma * back @ values, rewards[:, 1] + gamma * on @ values)
+    assert np.abs(best - values)[live].max() <= 1e-9
+    assert solution.policy[0] == 1
+    assert solution.error_bound <= 1e-5
+
+
+def test_the_solution_does_not_depend_on_the_number_of_threads(monkeypatch):
+    rng, found = np.random.default_rng(0), []
+    kernels, rewards = [scattered(1_001, 5, rng) for _ in range(3)], rng.random((1_001, 3))
+    monkeypatch.setattr(products, "_BAND_ENTRIES", 100)
+    for count in (1, 2, 7):
+        monkeypatch.setattr(threads, "available", lambda count=count: count)
+        solution = returnci.solve(MDP.from_arrays(kernels, rewards, layout="ass"), 0.99)
+        found.append((solution.values.tolist(), solution.policy.tolist(), solution.error_bound))
+    assert found[0] == found[1] == found[2]
+
+
+def test_only_equal_dense_rows_are_kept_once():
+    rows = np.array([[0.5, 0.5, 0], [0.5, 0.5, 1e-30], [0.5, 0.5, 0], [0, 0.25, 0.75]])
+    operator = products.operator_of(sparse.csr_array(rows))
+    assert len(operator.distinct) == 3
+    assert operator.backup(np.arange(4.0), np.array([0, 0, 1e30])) == pytest.approx(
+        [0, 2, 2, 7.5e29]
+    )
+
+
+def test_what_is_kept_between_solves_changes_no_answer_and_goes_with_the_model():
+    def build():
+        return table((0, "a", 0, 1, 1), (0, "b", END, 1, 3))
+
+    mdp = build()
+    for gamma, objective in itertools.product((0.5, 0.9, 0.5), ("maximize", "minimize")):
+        used, new = (returnci.solve(m, gamma, objective=objective).values for m in (mdp, build()))
+        assert used.tolist() == new.tolist()
+    with pytest.raises(ValueError, match="read-only"):
+        mdp.reward[0] = 2
+    alive = weakref.ref(mdp)
+    del mdp
+    gc.collect()
+    assert alive() is None
 
 
 @pytest.mark.parametrize(("side", "frozen"), [(12, 0.8), (20, 0.9), (24, 0.85)])

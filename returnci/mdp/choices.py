@@ -2,19 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
 
-from returnci.mdp import segments
+from returnci.mdp import products, segments
 from returnci.mdp.evaluation import Bellman, rounding
 from returnci.mdp.model import MDP
 from returnci.mdp.segments import Floats, Ints, Mask
 
 # With this few actions, a pass over each action beats a reduction over each state.
 _FEW_ACTIONS = 8
-# A dense product is faster once this share of the entries is stored.
-_DENSE_SHARE = 1 / 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,16 +29,14 @@ class Choices:
         return int(np.diff(self.matrix.indptr).max())
 
     @cached_property
-    def operator(self) -> sparse.csr_array | Floats:
-        """The matrix in the form that multiplies fastest."""
-        matrix, (height, width) = self.matrix, self.matrix.shape
-        if matrix.nnz < _DENSE_SHARE * height * width:
-            return matrix
-        if matrix.nnz == height * width and self.terms == width:
-            columns = np.arange(width, dtype=matrix.indices.dtype)
-            if (matrix.indices.reshape(height, width) == columns).all():
-                return matrix.data.reshape(height, width)
-        return matrix.toarray()
+    def reward_scale(self) -> float:
+        """The rewards that cannot be avoided set the scale, not penalties on bad actions."""
+        scale = self.reward_size[self.greedy(self.reward)[1]].max()
+        return float(scale or self.reward_size.max())
+
+    @cached_property
+    def operator(self) -> products.Sparse | products.Dense:
+        return products.operator_of(self.matrix)
 
     @cached_property
     def _slots(self) -> Ints | None:
@@ -51,9 +48,7 @@ class Choices:
 
     def worth(self, values: Floats, gamma: float) -> Floats:
         """The Q-value of every row."""
-        worth = self.operator @ (gamma * values)
-        worth += self.reward
-        return worth
+        return self.operator.backup(self.reward, gamma * values)
 
     def greedy(self, worth: Floats, slack: float = 0.0) -> tuple[Floats, Ints]:
         """Each state's greatest Q-value, and its first row within `slack` of that."""
@@ -85,7 +80,18 @@ class Optimum:
     optimal: Mask  # (rows,): those that cannot be told from the best
 
 
+_known: WeakKeyDictionary[MDP, dict[float, Choices]] = WeakKeyDictionary()
+
+
 def choices_of(mdp: MDP, sign: float) -> Choices:
+    """They do not depend on gamma, so they are kept for as long as the model is."""
+    known = _known.setdefault(mdp, {})
+    if sign not in known:
+        known[sign] = _choices(mdp, sign)
+    return known[sign]
+
+
+def _choices(mdp: MDP, sign: float) -> Choices:
     """If a run can end, the end is one more state, after the model's own."""
     size = len(mdp.states)
     first, rows = mdp.first_row, mdp.first_outcome

@@ -11,12 +11,16 @@ import numpy as np
 from returnci.mdp import segments
 from returnci.mdp.choices import Choices, Optimum
 from returnci.mdp.evaluation import level, near_zero, spread
+from returnci.mdp.leap import leap
 from returnci.mdp.segments import EPS, Floats, Ints
 
 _SWEEPS = 3
 _MOST_BATCHES = 10
 # Sweeps alone can crawl when gamma is near 1, so evaluate in full at least this often.
 _PATIENCE = 256
+# After so many rounds in a row that each change this small a share of the actions, try a leap.
+_CRAWL_ROUNDS = 16
+_CRAWL_SHARE = 0.01
 # With this few states a full evaluation costs no more than sweeps, and gives every digit.
 _FEW_STATES = 32
 
@@ -27,6 +31,7 @@ def optimise(choices: Choices, gamma: float, tolerance: float) -> Optimum:
     values = np.zeros(len(choices.finished))
     worth = choices.reward
     previous, settled = np.full(len(values), -1), 0
+    crawled, wait = 0, _CRAWL_ROUNDS
     evaluated: set[int] = set()
     for iteration in count(1):
         best, rows = choices.greedy(worth)
@@ -36,7 +41,15 @@ def optimise(choices: Choices, gamma: float, tolerance: float) -> Optimum:
             break
         changed = np.count_nonzero(rows != previous) / len(rows)
         settled = 0 if changed else settled + 1
-        if iteration % _PATIENCE == 0 or settled > 1 or len(rows) <= _FEW_STATES:
+        crawled = crawled + 1 if 0 < changed < _CRAWL_SHARE else 0
+        ahead = None
+        if crawled >= wait:
+            ahead = leap(choices, gamma, rows, best, rows != previous, tolerance)
+            # Waiting longer each time keeps leaps that do not help from taking over.
+            crawled, wait = 0, 2 * wait
+        if ahead is not None:
+            values = near_zero(ahead)
+        elif iteration % _PATIENCE == 0 or settled > 1 or len(rows) <= _FEW_STATES:
             if (identity := hash(rows.tobytes())) in evaluated:
                 break
             evaluated.add(identity)
@@ -52,13 +65,11 @@ def optimise(choices: Choices, gamma: float, tolerance: float) -> Optimum:
 
 def _sweep(choices: Choices, rows: Ints, gamma: float, values: Floats, enough: float) -> Floats:
     """Evaluate a policy in part, stopping early once a sweep changes little enough."""
-    matrix, reward = choices.operator[rows], choices.reward[rows]
-    matrix *= gamma
+    backup = choices.operator.following(rows, choices.reward[rows], gamma)
     pinned = bool(choices.finished.any())
     for _ in range(_MOST_BATCHES):
         for _ in range(_SWEEPS):
-            before, values = values, matrix @ values
-            values += reward
+            before, values = values, backup(values)
         if spread(values - before, pinned) <= enough:
             break
     return near_zero(values)

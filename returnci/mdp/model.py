@@ -117,7 +117,7 @@ def build(table: Outcomes, terminal: Iterable[Any], start: Any) -> MDP:
     distribution, start_notes = start_distribution(start, table.states)
     if not distribution[~is_terminal].any():
         start_notes += ("The start is terminal or has no rows, so the return is 0. Check `start`.",)
-    return MDP(
+    mdp = MDP(
         states=table.states,
         actions=table.actions,
         first_row=segments.boundaries(np.bincount(cleaned.state[first_outcome[:-1]])),
@@ -131,6 +131,10 @@ def build(table: Outcomes, terminal: Iterable[Any], start: Any) -> MDP:
         start=distribution,
         notes=notes + start_notes,
     )
+    # The solver keeps what it derives from these, and would not notice a change.
+    for array in (mdp.probability, mdp.reward, mdp.next_state, mdp.terminated):
+        array.flags.writeable = False
+    return mdp
 
 
 def start_distribution(start: Any, states: Sequence[Label]) -> tuple[Floats, tuple[str, ...]]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from returnci import progress
 from returnci.mdp import discounted, segments, undiscounted
 from returnci.mdp.choices import Optimum, choices_of
 from returnci.mdp.evaluation import tolerance_for
@@ -40,14 +41,12 @@ def optimise(mdp: MDP, gamma: float, objective: str) -> Optimum:
     sign = -1.0 if objective == "minimize" else 1.0
     choices = choices_of(mdp, sign)
     size = len(mdp.states)
-    if gamma < 1:
-        # The rewards that cannot be avoided set the scale, not penalties on bad actions.
-        scale = choices.reward_size[choices.greedy(choices.reward)[1]].max()
-        tolerance = tolerance_for(float(scale or choices.reward_size.max()))
-        found = discounted.optimise(choices, gamma, tolerance)
-    else:
-        starts = np.pad(mdp.start > 0, (0, len(choices.finished) - size))
-        found = undiscounted.optimise(choices, starts)
+    with progress.task("Solving"):
+        if gamma < 1:
+            found = discounted.optimise(choices, gamma, tolerance_for(choices.reward_scale))
+        else:
+            starts = np.pad(mdp.start > 0, (0, len(choices.finished) - size))
+            found = undiscounted.optimise(choices, starts)
     values = sign * found.values[:size] + 0.0
     return Optimum(found.rows[:size], values, found.error_bound, found.optimal[: mdp.first_row[-1]])
 
