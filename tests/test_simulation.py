@@ -1,7 +1,10 @@
 """The simulator against exact tables and closed-form laws."""
 
 import math
+import signal
+import threading
 import tracemalloc
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,8 +12,8 @@ import pytest
 from scipy.special import bdtr
 
 import returnci
-from returnci import MDP, NotApplicable, limits
-from returnci.mdp import simulation
+from returnci import MDP, NotApplicable, limits, progress
+from returnci.mdp import simulation, threads
 from returnci.mdp.alias import Sampler, alias_table
 from returnci.mdp.chain import induce
 from returnci.mdp.policy import as_policy
@@ -209,7 +212,76 @@ def test_the_trace_follows_the_first_runs_past_their_end():
     np.testing.assert_array_equal(trace.states, np.where(at < lengths, 0, len(mdp.states)))
 
 
-def test_memory_holds_one_number_a_run_whatever_the_horizon():
+@pytest.mark.parametrize("mdp", [coin(0.5), geometric(0.05)])
+def test_the_runs_do_not_depend_on_the_number_of_threads(mdp, monkeypatch):
+    process, found = simulation.ChainProcess(induce(mdp, as_policy(mdp, "uniform"))), []
+    for count in (1, 2, 5):
+        monkeypatch.setattr(threads, "available", lambda count=count: count)
+        rng = np.random.default_rng(0)
+        sample, trace = simulation.sample(process, 0.9, 40, 3 * simulation._CHUNK + 1, rng, [3, 40])
+        found.append((sample.tobytes(), trace.returns.tobytes(), trace.states.tobytes()))
+    assert found[0] == found[1] == found[2]
+
+
+def test_a_users_functions_stay_on_the_calling_thread(monkeypatch):
+    monkeypatch.setattr(threads, "available", lambda: 4)
+    seen = set()
+
+    def reward(state, action):
+        seen.add(threading.current_thread())
+        return -(state**2)
+
+    system = returnci.ContinuousSystem(
+        lambda state, action: state / 2, reward, noise_std=1, low=-3, high=3, actions=(0,), cells=9
+    )
+    returns(system, 0.9, 2, 3 * simulation._CHUNK)
+    assert seen == {threading.current_thread()}
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
+def test_ctrl_c_stops_every_thread(monkeypatch):
+    monkeypatch.setattr(threads, "available", lambda: 2)
+    steps, step, before = [], simulation.ChainProcess.step, threading.active_count()
+    first = threading.Lock()
+
+    def watched(*given):
+        steps.append(1)
+        if len(steps) > 100 and first.acquire(blocking=False):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return step(*given)
+
+    monkeypatch.setattr(simulation.ChainProcess, "step", watched)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            returns(coin(0.5), 1, 100_000, 4 * simulation._CHUNK)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert len(steps) < 50_000  # No chunk came near its end.
+    assert threading.active_count() <= before
+
+
+@pytest.mark.parametrize(("mdp", "horizon"), [(coin(0.5), 50), (geometric(0.05), math.inf)])
+def test_progress_adds_up_to_the_runs(mdp, horizon):
+    tasks, amounts, count = [], [], 2 * simulation._CHUNK
+
+    @contextmanager
+    def show(title, total):
+        tasks.append((title, total))
+        yield amounts.append
+
+    token = progress.display.set(show)
+    try:
+        returns(mdp, 1, horizon, count, returnci.solve(mdp, 0.9).policy)
+    finally:
+        progress.display.reset(token)
+    assert tasks == [("Solving", None), ("Simulating", count)]
+    assert len(amounts) > 4
+    assert min(amounts) >= 0
+    assert sum(amounts) == pytest.approx(count)
+
+
+def test_memory_holds_one_number_a_run_whatever_the_horizon(monkeypatch):
     def peak(trajectories, horizon):
         tracemalloc.start()
         try:
@@ -219,9 +291,13 @@ def test_memory_holds_one_number_a_run_whatever_the_horizon():
             tracemalloc.stop()
 
     mdp, count = coin(0.5), 2 * simulation._CHUNK
+    monkeypatch.setattr(threads, "available", lambda: 1)
     base = peak(count, 10)
     assert peak(count, 300) <= 1.1 * base
     assert peak(10 * count, 10) <= 1.1 * (base + 9 * count * 8)
+    # Each further thread holds one more chunk.
+    monkeypatch.setattr(threads, "available", lambda: 2)
+    assert peak(10 * count, 50) <= 1.1 * (base + 9 * count * 8 + (base - count * 8))
 
 
 @pytest.mark.parametrize(
@@ -237,7 +313,8 @@ def test_too_much_work_is_refused(gamma, horizon, count, remedy):
         returns(coin(0.5), gamma, horizon, count)
 
 
-def test_a_run_that_outlasts_the_limit_is_not_cut_short_in_silence(monkeypatch):
+@pytest.mark.parametrize("count", [10, 3 * simulation._CHUNK])
+def test_a_run_that_outlasts_the_limit_is_not_cut_short_in_silence(count, monkeypatch):
     monkeypatch.setattr(limits, "HORIZON", 100)
     with pytest.raises(NotApplicable, match="more than 100 steps"):
-        returns(geometric(1e-3), 1, trajectories=10)
+        returns(geometric(1e-3), 1, trajectories=count)

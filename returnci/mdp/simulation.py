@@ -1,6 +1,7 @@
 """Seeded runs of a process, stepped a chunk at a time.
 
-Memory holds one chunk, one return a run, and the few snapshots that a figure needs.
+Memory holds one chunk a thread, one return a run, and the few snapshots that a figure needs. Each
+chunk has its own generator, so the returns do not depend on the number of threads.
 """
 
 import math
@@ -11,9 +12,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from returnci import limits
+from returnci import limits, progress
 from returnci.errors import NotApplicable
-from returnci.mdp import segments
+from returnci.mdp import segments, threads
 from returnci.mdp.alias import Sampler
 from returnci.mdp.chain import Chain
 from returnci.mdp.extremes import effective_horizon
@@ -108,14 +109,22 @@ def sample(
     too_much = steps > limits.HORIZON or steps * trajectories > limits.SIMULATED_STEPS
     if too_much and not process.finishes:
         raise _too_long() if steps > limits.HORIZON else _too_many(steps)
-    # The fastest of numpy's generators, and one with the 64-bit words that the sampler needs.
-    rng = np.random.Generator(np.random.SFC64(rng.integers(2**63, size=4)))
+    entropy = rng.integers(2**63, size=4)
     returns = np.zeros(trajectories)
     shape = (len(times), min(trajectories, _TRACED))
     trace = Trace(np.zeros(shape), np.zeros(shape))
-    for begin in range(0, trajectories, _CHUNK):
-        chunk = returns[begin : begin + _CHUNK]
-        _run(process, gamma, steps, chunk, rng, () if begin else times, trace)
+    chunks = np.array_split(returns, -(-trajectories // _CHUNK)) if trajectories else []
+
+    def job(index: int, report: progress.Advance) -> None:
+        # The fastest of numpy's generators, and one with the 64-bit words that the sampler needs.
+        own = np.random.SFC64(np.random.SeedSequence(entropy, spawn_key=(index,)))
+        traced = () if index else times
+        _run(process, gamma, steps, chunks[index], np.random.Generator(own), traced, trace, report)
+
+    # Any other process may call a user's functions, which need not be safe on threads.
+    workers = threads.available() if isinstance(process, ChainProcess) else 1
+    with progress.task("Simulating", trajectories) as advance:
+        threads.share(job, len(chunks), workers, advance)
     return returns, trace
 
 
@@ -127,16 +136,22 @@ def _run(
     rng: np.random.Generator,
     times: Sequence[int],
     trace: Trace,
+    report: progress.Advance,
 ) -> None:
-    """Fill `returns`, and `trace` at the given times."""
+    """Fill `returns`, and `trace` at the given times. Report the work done, counted in runs."""
     state = process.begin(len(returns), rng)
     alive, total = np.arange(len(returns)), np.zeros(len(returns))
     snapshots = {time: row for row, time in enumerate(times)}
+    reported = 0.0
     for t in range(int(min(steps, limits.HORIZON)) + 1):
         if t in snapshots:
             _record(trace, snapshots[t], alive, total, process.locate(state))
         if t == steps:
             break
+        if t % _PRUNE_EVERY == 0:
+            work = len(returns) - len(alive) * (1 - t / steps)
+            report(work - reported)
+            reported = work
         if t % _PRUNE_EVERY == 0 and (done := process.finished(state)).any():
             returns[alive] = total
             later = slice(int(np.searchsorted(times, t)), len(times))
@@ -149,6 +164,7 @@ def _run(
     else:
         raise _too_long()
     returns[alive] = total
+    report(len(returns) - reported)
 
 
 def _record(trace: Trace, rows: int | slice, runs: Ints, total: Floats, states: State) -> None:
