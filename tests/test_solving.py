@@ -14,7 +14,7 @@ from scipy.optimize import linprog
 
 import returnci
 from returnci import MDP, InputError
-from returnci.mdp import graph, linear, products, threads
+from returnci.mdp import graph, layers, linear, products, threads
 from returnci.mdp.choices import Choices
 from returnci.mdp.evaluation import Bellman
 from returnci.sources.peak_control import peak_control
@@ -439,6 +439,31 @@ def test_a_distant_reward_does_not_take_a_round_for_each_state(slip, toll, ends,
     assert np.abs(best - values)[live].max() <= 1e-9
     assert solution.policy[0] == 1
     assert solution.error_bound <= 1e-5
+
+
+@pytest.mark.parametrize("objective", ["maximize", "minimize"])
+@pytest.mark.parametrize("goal", ["terminal", "pays most", "best avoided"])
+def test_working_outward_from_a_far_goal_gives_the_same_optimum(goal, objective, monkeypatch):
+    """A slippery line. Some states have a third action, and the last two cannot reach the goal."""
+    rng, size, sign = np.random.default_rng(0), 400, 1 if objective == "maximize" else -1
+    base = 1 if goal == "best avoided" else -1
+    rows = [(size + k, 0, size + 1 - k, 1, sign * base * 0.5) for k in (0, 1)]
+    for state in range(1, size):
+        for action, move in enumerate((1, -1, -2)[: 2 + state % 2]):
+            reward = sign * base * rng.uniform(0.5, 1)
+            ends = np.clip([state + move, state - move], 0, size - 1).tolist()
+            rows += [(state, action, ends[0], 0.8, reward), (state, action, ends[1], 0.2, reward)]
+    rows.append((0, 0, 0, 1, sign * 2) if goal == "pays most" else (0, 0, END, 1, 0))
+    plain = returnci.solve(table(*rows), 0.999, objective=objective)
+
+    calls, values = [], layers.Layers.values
+    monkeypatch.setattr(layers.Layers, "values", lambda *given: calls.append(1) or values(*given))
+    monkeypatch.setattr(layers, "_BLOCK_ENTRIES", 200)
+    layered = returnci.solve(table(*rows), 0.999, objective=objective)
+    assert calls
+    assert layered.policy.tolist() == plain.policy.tolist()
+    assert np.abs(layered.values - plain.values).max() <= layered.error_bound + plain.error_bound
+    assert layered.error_bound <= 1e-8
 
 
 def test_the_solution_does_not_depend_on_the_number_of_threads(monkeypatch):

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from returnci.mdp import products, segments
 from returnci.mdp.evaluation import Bellman, rounding
+from returnci.mdp.layers import Layers, layers_of
 from returnci.mdp.model import MDP
 from returnci.mdp.segments import Floats, Ints, Mask
 
@@ -45,6 +46,12 @@ class Choices:
         if most > _FEW_ACTIONS:
             return None
         return np.minimum(self.first[:-1] + np.arange(most)[:, None], self.first[1:] - 1)
+
+    @cached_property
+    def layers(self) -> Layers | None:
+        if self._slots is None:
+            return None
+        return layers_of(self.matrix, self.reward, self.first, self._slots, self.finished)
 
     def worth(self, values: Floats, gamma: float) -> Floats:
         """The Q-value of every row."""

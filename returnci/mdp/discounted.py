@@ -18,6 +18,8 @@ _SWEEPS = 3
 _MOST_BATCHES = 10
 # Sweeps alone can crawl when gamma is near 1, so evaluate in full at least this often.
 _PATIENCE = 256
+# If the residual has hardly shrunk by this round, start again from the goals.
+_TRIAL_ROUNDS = 3
 # After so many rounds in a row that each change this small a share of the actions, try a leap.
 _CRAWL_ROUNDS = 16
 _CRAWL_SHARE = 0.01
@@ -43,7 +45,11 @@ def optimise(choices: Choices, gamma: float, tolerance: float) -> Optimum:
         settled = 0 if changed else settled + 1
         crawled = crawled + 1 if 0 < changed < _CRAWL_SHARE else 0
         ahead = None
-        if crawled >= wait:
+        if iteration == 1:
+            initial = size
+        elif iteration == _TRIAL_ROUNDS and size > initial / 4 and choices.layers:
+            ahead = choices.layers.values(gamma, target / 2)
+        elif crawled >= wait:
             ahead = leap(choices, gamma, rows, best, rows != previous, tolerance)
             # Waiting longer each time keeps leaps that do not help from taking over.
             crawled, wait = 0, 2 * wait

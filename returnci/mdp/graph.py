@@ -13,15 +13,26 @@ def leading_to(matrix: sparse.csr_array, targets: Mask) -> Mask:
 
     Most chains are shallow, and a few products cost less than setting up a search.
     """
+    found, complete = _nearby(matrix, targets)
+    return found if complete else np.isfinite(steps_to(matrix, found))
+
+
+def shallow(matrix: sparse.csr_array, targets: Mask) -> bool:
+    """Whether every state with a path to a target has a short one."""
+    return _nearby(matrix, targets)[1]
+
+
+def _nearby(matrix: sparse.csr_array, targets: Mask) -> tuple[Mask, bool]:
+    """The states with a short path to a target, and whether they are all that have a path."""
     found = targets
     for _ in range(_SHALLOW):
         if found.all() or not found.any():
-            return found
+            return found, True
         grown = found | (matrix @ found.astype(float) > 0)
         if (grown == found).all():
-            return found
+            return found, True
         found = grown
-    return np.isfinite(steps_to(matrix, found))
+    return found, False
 
 
 def reachable_from(matrix: sparse.csr_array, sources: Mask) -> Mask:
