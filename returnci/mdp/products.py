@@ -81,20 +81,34 @@ class Dense:
     def following(self, rows: Ints, reward: Floats, gamma: float) -> Backup:
         which = self.which[rows]
         used = np.bincount(which) > 0
-        chosen = Dense(self.distinct[: len(used)][used], (np.cumsum(used) - 1)[which])
-        return lambda values: chosen.backup(reward, gamma * values)
+        matrix, which = self.distinct[np.flatnonzero(used)], (np.cumsum(used) - 1)[which]
+        matrix *= gamma
+        return lambda values: matrix.dot(values).take(which) + reward
 
 
 def operator_of(matrix: sparse.csr_array) -> Sparse | Dense:
     height, width = matrix.shape
     if matrix.nnz < _DENSE_SHARE * height * width:
         return Sparse(matrix)
-    full = matrix.toarray()
+    full = _as_dense(matrix)
     # Equal rows have equal fingerprints. A row that only shares a fingerprint stands for itself.
     prints = np.einsum("ij,j->i", full, np.sin(np.arange(1.0, width + 1)))
     _, first, group = np.unique(prints, return_index=True, return_inverse=True)
     if len(first) == height:
         return Dense(full, np.arange(height))
-    like = np.where((full == full[first[group]]).all(axis=1), first[group], np.arange(height))
+    like = first[group]
+    copies = np.flatnonzero(like != np.arange(height))
+    unequal = copies[(full[copies] != full[like[copies]]).any(axis=1)]
+    like[unequal] = unequal
     kept, which = np.unique(like, return_inverse=True)
     return Dense(full[kept], which)
+
+
+def _as_dense(matrix: sparse.csr_array) -> Floats:
+    """A view, if every entry is stored in order."""
+    height, width = matrix.shape
+    if (np.diff(matrix.indptr) == width).all():
+        columns = np.arange(width, dtype=matrix.indices.dtype)
+        if (matrix.indices.reshape(height, width) == columns).all():
+            return matrix.data.reshape(height, width)
+    return matrix.toarray()
