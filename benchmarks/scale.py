@@ -134,7 +134,7 @@ def horizons() -> str:
     policy = returnci.solve(mdp, GAMMA).policy
     works = {
         f"`{name}`": partial(returnci.interval, mdp, policy, NEAR_ONE, method=name)
-        for name in (*METHODS, "sharp")
+        for name in ("freedman", "chernoff", "sharp")
     }
     works["1,000 simulated runs"] = partial(returnci.simulate, mdp, policy, NEAR_ONE)
     rows = []

@@ -13,9 +13,9 @@ from scipy.special import bdtr
 
 import returnci
 from returnci import MDP, NotApplicable, limits, progress
-from returnci.mdp import simulation, threads
+from returnci.mdp import draws, simulation, threads
 from returnci.mdp.alias import Sampler, alias_table
-from returnci.mdp.chain import induce
+from returnci.mdp.chain import Chain, induce
 from returnci.mdp.policy import as_policy
 from returnci.sources.peak_control import peak_control
 from returnci.sources.remote_estimation import remote_estimation
@@ -103,6 +103,27 @@ def test_the_extreme_numbers_draw_from_the_right_distribution(kind, number):
     sampler = Sampler(chances, first)
     drawn = sampler.outcome[sampler.draw(sampler.keys, given([number]))]
     assert ((first[:-1] <= drawn) & (drawn < first[1:])).all()
+
+
+@pytest.mark.parametrize("bits", [None, 1, 3, 12])
+@pytest.mark.parametrize("kind", ["certain", "uniform", "random", "skewed", "halving"])
+def test_each_way_of_drawing_has_the_right_law(kind, bits):
+    """With few bits, most draws from a direct table are second draws."""
+    chances, first = distributions(kind)
+    size, entry, rng = len(first) - 1, np.arange(len(chances)), np.random.default_rng(0)
+    chain = Chain(first, chances, -1.0 * entry, entry % size, np.ones(size) / size, np.arange(size))
+    way = draws.ByAlias(chain) if bits is None else draws.ByTable(chain, bits)
+    for state in range(max(0, size - 10), size):
+        pairs = way.draw(np.full(RUNS + 1, way.keys[state]), rng)
+        drawn, own = -pairs[:, 0].view(float), entry[first[state] : first[state + 1]]
+        assert np.isin(drawn, own).all()
+        np.testing.assert_array_equal(way.state(pairs[:, 1]), drawn % size)
+        assert_law(drawn, own, chances[own].cumsum())
+
+
+def test_an_outcome_too_rare_for_a_cell_of_its_own_still_happens():
+    count = returns(coin(1e-4), 1, 200).sum()
+    assert count == pytest.approx(1_000, abs=5 * math.sqrt(1_000))
 
 
 def test_fair_bits_at_gamma_one_half_are_uniform_for_ever():

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from returnci import limits, progress
 from returnci.errors import NotApplicable
-from returnci.mdp import segments, threads
-from returnci.mdp.alias import Sampler
+from returnci.mdp import threads
 from returnci.mdp.chain import Chain
+from returnci.mdp.draws import draws_of
 from returnci.mdp.extremes import effective_horizon
 from returnci.mdp.segments import Floats, Ints, Mask
 
@@ -47,15 +47,11 @@ class Process(Protocol):
 
 
 class ChainProcess:
-    """A run's state is the sampler's key for that state's outcomes."""
+    """A run's state is the key under which that state's outcomes are drawn."""
 
     def __init__(self, chain: Chain) -> None:
         self._chain = chain
-        self._sampler = sampler = Sampler(chain.probability, chain.first)
-        self._owner = segments.owners(chain.first)
-        # A reward's bits lie beside the next state, so that one read of memory fetches both.
-        pairs = [np.asarray(chain.reward, float).view(np.int64), sampler.keys[chain.next_state]]
-        self._outcomes = np.column_stack(pairs).take(sampler.outcome, axis=0)
+        self._draws = draws_of(chain)
 
     @property
     def finishes(self) -> bool:
@@ -63,22 +59,19 @@ class ChainProcess:
 
     def begin(self, count: int, rng: np.random.Generator) -> State:
         starts = np.flatnonzero(self._chain.start)
-        return rng.choice(self._sampler.keys[starts], count, p=self._chain.start[starts])
+        return rng.choice(self._draws.keys[starts], count, p=self._chain.start[starts])
 
     def step(self, state: State, rng: np.random.Generator) -> tuple[Floats, State]:
-        drawn = self._outcomes.take(self._sampler.draw(state, rng), axis=0, mode="wrap")
+        drawn = self._draws.draw(state, rng)
         return drawn[:, 0].view(float), drawn[:, 1].copy()
 
     def finished(self, state: State) -> Mask:
         if not self._chain.finished.any():
             return np.zeros(len(state), dtype=bool)
-        return self._chain.finished[self._index(state)]
+        return self._chain.finished[self._draws.state(state)]
 
     def locate(self, state: State) -> Ints:
-        return self._chain.origin[self._index(state)]
-
-    def _index(self, state: State) -> Ints:
-        return self._owner[self._sampler.first_entry(state)]
+        return self._chain.origin[self._draws.state(state)]
 
 
 @dataclass(frozen=True, eq=False)
