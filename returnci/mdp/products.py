@@ -18,8 +18,8 @@ Backup = Callable[[Floats], Floats]
 
 # A dense product is faster once this share of the entries is stored.
 _DENSE_SHARE = 1 / 3
-# A thread needs this many entries to repay starting it.
-_BAND_ENTRIES = 400_000
+# With fewer entries a thread gains little on a free core, and costs a fifth more on a busy one.
+_BAND_ENTRIES = 2_500_000
 
 
 @dataclass(frozen=True, eq=False)
