@@ -53,7 +53,7 @@ def compare(title, build, delta, baseline, target):
     if baseline == "categorical":
         chain = baselines.policy_chain(model, policy)
         method = partial(baselines.categorical, *chain, GAMMA, HORIZON, alpha)
-        step = allowed / cheapest(lambda atoms: width(method(allowed / atoms)), 1_000, allowed)
+        step = allowed / cheapest(lambda atoms: width(method(allowed / atoms)), 4_000, allowed)
         rival, setting = partial(method, step), f"categorical, step {step:.2g}"
     else:
         method = partial(baselines.order_statistics, mdp, policy, GAMMA, HORIZON, alpha)
@@ -63,7 +63,7 @@ def compare(title, build, delta, baseline, target):
 
         runs = int(cheapest(typical, 100 / alpha, allowed))
         rival, setting = partial(method, runs), f"sampling, {runs:,} runs"
-    ours, theirs = race({"sharp": partial(sharp, tolerance=WITHIN), baseline: rival}).values()
+    ours, theirs = race({"sharp": partial(sharp, tolerance=WITHIN), baseline: rival}, 3).values()
     found = ours.result
     proved = found.high - found.low <= (1 + WITHIN) * (found.inner_high - found.inner_low)
     require(proved, f"{title}: sharp is not within 2%")

@@ -152,7 +152,9 @@ class Problem(Subject):
         least, greatest = (
             extremes.greatest_return(self.chain, sign, self.gamma, self.horizon) for sign in (-1, 1)
         )
-        return ChainLaw(self.chain, self.gamma, self.horizon, self.moments, 0.0 - least, greatest)
+        return ChainLaw(
+            self.chain, self.gamma, self.horizon, lambda: self.moments, 0.0 - least, greatest
+        )
 
     def at(self, horizon: float) -> Self:
         other = replace(self, horizon=horizon)

@@ -1,6 +1,7 @@
 """The return of a chain as a `Law`: runs are cut to a length whose transform can be computed."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -27,17 +28,17 @@ class ChainLaw:
     chain: Chain
     gamma: float
     horizon: float
-    moments: Moments
+    moments: Callable[[], Moments]  # The range alone does not need them.
     least: Floats  # the possible returns, by start state
     greatest: Floats
 
     @cached_property
     def mean(self) -> float:
-        return self.moments.at(self.chain.start)[0]
+        return self.moments().at(self.chain.start)[0]
 
     @cached_property
     def std(self) -> float:
-        return self.moments.at(self.chain.start)[1]
+        return self.moments().at(self.chain.start)[1]
 
     @cached_property
     def range(self) -> Range:
@@ -91,7 +92,7 @@ class ChainLaw:
         if math.isinf(accuracy.far):
             return whole
         signed = replace(chain, reward=sign * chain.reward)
-        rare = jumps.rare_jumps(signed, gamma, sign * self.moments.mean, steps, accuracy, work)
+        rare = jumps.rare_jumps(signed, gamma, sign * self.moments().mean, steps, accuracy, work)
         return whole if rare is None else jumps.without(rare, chain, phase, whole, accuracy, work)
 
     def _length(self, spread: float, accuracy: Accuracy, work: Work) -> tuple[int, float | None]:

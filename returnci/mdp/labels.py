@@ -6,7 +6,9 @@ but for the spaces around it and the way its accents are encoded.
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -44,15 +46,14 @@ def encode(*columns: Iterable[Any]) -> tuple[list[Label], list[Ints]]:
         arrays = [np.asarray(column) for column in columns]
         numbers, codes = _distinct(np.concatenate(arrays))
         return numbers.tolist(), np.split(codes, np.cumsum([len(a) for a in arrays])[:-1])
-    lists = [list(column) for column in columns]
-    spelling = {name: label(name) for column in lists for name in dict.fromkeys(column)}
+    seen: dict[Any, int] = defaultdict(count().__next__)
+    as_seen = [np.fromiter(map(seen.__getitem__, column), np.intp) for column in columns]
+    spelling = list(map(label, seen))
     labels = sorted(
-        dict.fromkeys(spelling.values()),
-        key=lambda name: (0, name) if isinstance(name, int) else (1, 0),
+        dict.fromkeys(spelling), key=lambda name: (0, name) if isinstance(name, int) else (1, 0)
     )
-    position = positions(labels)
-    code = {name: position[canonical] for name, canonical in spelling.items()}
-    return labels, [np.fromiter(map(code.__getitem__, c), np.intp, len(c)) for c in lists]
+    code = np.fromiter(map(positions(labels).__getitem__, spelling), np.intp, len(spelling))
+    return labels, [code[each] for each in as_seen]
 
 
 def _distinct(numbers: Ints) -> tuple[Ints, Ints]:

@@ -6,18 +6,19 @@ from returnci.mdp.chain import Chain
 from returnci.mdp.segments import EPS, Mask
 
 _MOST_STEPS = 20_000
+_SEARCH = 1_000_000
 _MOST_WORK = 2_000_000_000
 
 
 def possible_at(chain: Chain, time: int) -> Mask:
-    """The states of positive probability after so many steps."""
-    forward = chain.matrix.T
+    """The states of positive probability after so many steps; all, if finding them is dear."""
+    forward, most = chain.matrix.T, max(2, _SEARCH // len(chain.reward))
     possible = chain.start > 0
-    for _ in range(time):
+    for _ in range(min(time, most)):
         before, possible = possible, forward @ possible.astype(float) > 0
         if (possible == before).all():
-            break
-    return possible
+            return possible
+    return possible | (time > most)
 
 
 def still_running(chain: Chain, allowance: float, most: int) -> tuple[int, float]:

@@ -8,8 +8,9 @@ import io
 import re
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from returnci.errors import InputError, listing, quote
 from returnci.sources.cells import Cells
@@ -17,6 +18,7 @@ from returnci.sources.files import read_text
 
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 50
+_BLOCK = 256
 _ALIASES = {
     "idstatefrom": "state",
     "idaction": "action",
@@ -45,23 +47,14 @@ def read_csv(
     ]
     _check_header(where, names, wanted, ignored)
 
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    width = len(header)
-    cells: list[str] = []
-    line_of: list[int] = []
-    read = header_line
-    try:
-        for row in reader:
-            line, read = read + 1, header_line + reader.line_num
-            # Under a single column, "" is a missing value, and skipping it would hide that.
-            if (not "".join(row).strip() and (width > 1 or row != [""])) or row == header:
-                continue
-            line_of.append(line)
-            if len(row) != width:
-                row = _fitted(row, width, f"{path}, line {line}")
-            cells += row
-    except csv.Error as error:
-        raise InputError(f"{path}, line {read + 1}: {error}. Check the quotation marks.") from None
+    width, body = len(header), lines.tell()
+    regular = _regular_cells(_reader(lines, separator), header)
+    line_of: Sequence[int]
+    if regular is None:
+        lines.seek(body)
+        cells, line_of = _cells(path, _reader(lines, separator), header, header_line)
+    else:
+        cells, line_of = regular, range(header_line + 1, header_line + 1 + len(regular) // width)
     if not line_of:
         raise InputError(f"{where}: there are no rows under the header. Add some.")
 
@@ -77,6 +70,43 @@ def read_csv(
         decimal_point=separator == ",",
         notes=(f"Not read in {path.name}: column {listing(ignored)}.",) if ignored else (),
     )
+
+
+def _reader(lines: io.StringIO, separator: str) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+
+
+def _regular_cells(reader: Any, header: list[str]) -> list[str] | None:
+    """All the cells, without a look at each row; None unless every line is one full row."""
+    cells: list[str] = []
+    try:
+        while rows := list(islice(reader, _BLOCK)):
+            if set(map(len, rows)) != {len(header)} or header in rows:
+                return None
+            cells += chain.from_iterable(rows)
+    except csv.Error:
+        return None
+    filled = all(map(str.strip, cells[:: len(header)]))
+    return cells if filled and reader.line_num * len(header) == len(cells) else None
+
+
+def _cells(
+    path: Path, reader: Any, header: list[str], header_line: int
+) -> tuple[list[str], list[int]]:
+    """The cells, and the line on which each row begins."""
+    cells: list[str] = []
+    line_of, read, width = [], header_line, len(header)
+    try:
+        for row in reader:
+            line, read = read + 1, header_line + reader.line_num
+            # Under a single column, "" is a missing value, and skipping it would hide that.
+            if (not "".join(row).strip() and (width > 1 or row != [""])) or row == header:
+                continue
+            line_of.append(line)
+            cells += row if len(row) == width else _fitted(row, width, f"{path}, line {line}")
+    except csv.Error as error:
+        raise InputError(f"{path}, line {read + 1}: {error}. Check the quotation marks.") from None
+    return cells, line_of
 
 
 def _name(cell: str) -> str:
