@@ -196,7 +196,7 @@ def test_an_exception_fails_only_its_point(cli, monkeypatch, error, said):
         (sets("sweep.detla=[0.1]"), "Did you mean 'delta'?"),
         (sets("sweep.model={path: [a]}"), "Write `model.path: [...]`"),
         (sets("sweep.sweep=[1]"), "cannot be swept"),
-        (sets("sweep.delta=&a [*a]"), "list only numbers"),
+        (sets("sweep.delta=&a [*a]"), "with its aliases written out"),
         (sets("sweep.horizon.x=[1]"), "horizon has no keys"),
         (sets("gamma=0.3"), "would undo your --set"),
         (sets(f"sweep.horizon={[1] * 2501}"), "2 x 2 x 2,501 is past the limit of 10,000"),
