@@ -245,3 +245,51 @@ def test_both_ends_in_one_tail_are_bounded_closely():
     found = audited(cases.config(true), cases.config(fitted))
     exact = (found.model_interval.high - found.model_interval.low) / 2
     assert exact - 0.01 < found.coverage.low <= exact <= found.coverage.high < exact + 0.01
+
+
+FORK = [["a", "x", "b", 1, 0, False], ["b", "x", "b", 1, 0, True], ["b", "y", "b", 1, -10, True]]
+ASKED = {"gamma": 0.5, "horizon": 2, "start": "a", "delta": 0.1, "budget": 0.02}
+STOPS = {"model": {"kind": "table", "rows": [["a", "x", "b", 1, 0]], "terminal": ["b"]}} | ASKED
+ONLY_X = {"model": {"kind": "table", "rows": FORK[:2]}} | ASKED
+
+
+def fork(kind, rows=FORK):
+    if kind == "table":
+        return {"model": {"kind": "table", "rows": rows}} | ASKED
+    lines = "".join(f"{s},{a},{t},{r},{end}\n" * 3000 for s, a, t, _, r, end in rows)
+    Path("log.csv").write_text("state,action,next_state,reward,terminated\n" + lines)
+    known = {"reward_range": [-10, 0], "states": ["a", "b"], "rewards": "fixed"}
+    return {"model": {"kind": "log", "path": str(Path("log.csv").resolve()), **known}} | ASKED
+
+
+@pytest.mark.usefixtures("cli")
+@pytest.mark.parametrize("kind", ["table", "log"])
+@pytest.mark.parametrize("by_model", [False, True])
+@pytest.mark.parametrize(("action", "verdict"), [("y", "fails"), ("x", "holds")])
+def test_a_table_is_followed_where_the_model_is_terminal(kind, by_model, action, verdict):
+    true = fork(kind, FORK + [["b", f"x{i}", "b", 1, 0, True] for i in range(18)])
+    policy = {"policy": {"kind": "table", "actions": {"a": "x", "b": action}}}
+    found = audited(true, STOPS | policy) if by_model else audited(true | policy, STOPS)
+    assert found.verdict == verdict
+    assert found.coverage.low <= (action == "x") <= found.coverage.high + 1e-12
+
+
+@pytest.mark.usefixtures("cli")
+@pytest.mark.parametrize("policy", ["optimal", {"kind": "epsilon_greedy", "epsilon": 0.1}])
+def test_no_action_is_made_up_where_the_model_is_terminal(policy):
+    with pytest.raises(InputError, match="the model is terminal in state 'b'"):
+        audited(fork("table") | {"policy": policy}, STOPS)
+    found = audited(fork("log") | {"policy": policy}, STOPS)
+    assert found.verdict == "undecided" and found.coverage.low <= 0.05
+    assert audited(fork("log", FORK[:2]) | {"policy": policy}, STOPS).verdict == "holds"
+
+
+@pytest.mark.usefixtures("cli")
+@pytest.mark.parametrize("kind", ["table", "log"])
+@pytest.mark.parametrize(
+    ("policy", "exact"), [("uniform", 0.5), ({"kind": "epsilon_greedy", "epsilon": 0.5}, 0.75)]
+)
+def test_a_random_action_is_any_of_the_environments(kind, policy, exact):
+    found = audited(fork(kind) | {"policy": policy}, ONLY_X)
+    assert found.coverage.low <= exact <= found.coverage.high
+    assert found.verdict == "fails" and found.corrected.low <= -5

@@ -152,3 +152,15 @@ def test_a_damaged_model_is_refused(cli, name, change, message):
     old = arrays.pop(name)
     np.savez(stem.with_suffix(".npz"), **arrays, **({name: change(old)} if change else {}))
     assert message in cli.error("run", stem)
+
+
+@pytest.mark.parametrize("policies", ["many", "deployed"])
+@pytest.mark.parametrize("policy", ["uniform", {"kind": "epsilon_greedy", "epsilon": 1}])
+def test_an_untried_pair_counts_against_a_random_policy(cli, policy, policies):
+    steps = "a,x,b,0,0\na,y,b,0,0\nb,x,b,0,1\n" * 1000
+    Path("log.csv").write_text("state,action,next_state,reward,terminated\n" + steps)
+    model = {"kind": "log", "path": "log.csv", "reward_range": [-10, 0], "rewards": "fixed"}
+    config = {"model": model, "gamma": 0.5, "horizon": 2, "start": "a", "budget": 0.02}
+    report = fitted(cli, config | {"policy": policy}, losses="mle", policies=policies)
+    assert all(0.4 < s["coverage"]["low"] <= 0.5 for s in report["fits"] + report["baseline"])
+    assert fitted(cli, config | {"policy": "optimal"}, losses="mle", policies=policies)["fits"]

@@ -11,7 +11,7 @@ from returnci.config.fields import Finite
 from returnci.config.loading import Loaded
 from returnci.config.schema import Config
 from returnci.errors import NotApplicable
-from returnci.experiments.environment import Known, chosen, profile
+from returnci.experiments.environment import Known, Named, chosen, profile
 from returnci.experiments.logenvironment import FromLog
 from returnci.fit_results import Audit
 from returnci.learning import risk
@@ -65,10 +65,10 @@ def audit_model(loaded: Loaded, other: Loaded) -> Audit:
     with other.origin.locating():
         problem = Problem(chain, config.gamma, horizon, source.about, source.assumptions)
         claimed = risk.best_interval(problem, question, fixed_methods(own))
+    named = Named((own if gives_policy else config).policy, model, policy, gives_policy)
     with loaded.origin.locating():
-        as_logged = not gives_policy and config.policy.kind == "logged"
         ends = Range(claimed.low, claimed.high)
-        found = environment.examine(model, policy, ends, as_logged, fully=True)
+        found = environment.examine(model, policy, ends, named, fully=True)
 
     stated = [key for key in _QUESTION if key in own.model_fields_set]
     asked = {**dict(config), "horizon": horizon}
@@ -84,9 +84,11 @@ def audit_model(loaded: Loaded, other: Loaded) -> Audit:
     notes += [*found.notes, *environment.notes]
     of_model = (*claimed.notes, *source.notes, *model.notes)
     notes += [f"Of the model: {note}" for note in of_model if note not in notes]
-    planned = (own if gives_policy else config).policy.kind in ("optimal", "epsilon_greedy")
+    planned = named.spec.kind in ("optimal", "epsilon_greedy")
     title = f"{title} of the model" if planned else title
-    choosing = len(model.row_action) > len(model.states)
+    choosing = len(model.row_action) > len(model.states) or (
+        named.spec.kind not in ("optimal", "logged") and len(environment.mdp.actions) > 1
+    )
     return Audit(
         verdict=risk.verdict(*found.misses, config.delta),
         model_interval=claimed,

@@ -8,17 +8,18 @@ import numpy as np
 from returnci.bounds.chernoff import ROUNDING
 from returnci.bounds.martingale import decompose
 from returnci.bounds.problem import Problem, Question
-from returnci.config.policies import PolicySpec, Uniform
+from returnci.config.policies import EpsilonGreedy, PolicySpec, Uniform
 from returnci.config.schema import Config
-from returnci.errors import InputError
+from returnci.errors import InputError, quote
 from returnci.experiments.study import prepare
 from returnci.fit_results import Diagnosis, Profile, Residual
 from returnci.learning import equivalence, risk
-from returnci.learning.matching import carried, match
+from returnci.learning.matching import carried, completed, match
+from returnci.mdp import graph, segments
 from returnci.mdp.chain import induce
 from returnci.mdp.model import MDP
-from returnci.mdp.policy import Policy
-from returnci.mdp.segments import Floats
+from returnci.mdp.policy import Policy, epsilon_greedy, uniform
+from returnci.mdp.segments import Floats, Mask
 from returnci.results import About, Interval, Range
 
 _ORDERS = (1, 2, 10, 100)
@@ -35,6 +36,25 @@ class Findings:
     profile: Profile = Profile(None, None, None, None, None)  # noqa: RUF009
     assumptions: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Named:
+    """The policy that a config names, which is the one to judge in the environment.
+
+    `policy` is what `spec` comes to in `mdp`, which may lack some of the environment's choices.
+    """
+
+    spec: PolicySpec
+    mdp: MDP
+    policy: Policy
+    by_model: bool = False  # whether the model's config names it
+
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it needs no model to be read. A model's array is in the model's order."""
+        kind = self.spec.kind
+        return kind in ("uniform", "table") or (kind == "array" and not self.by_model)
 
 
 def chosen(config: Config, spec: PolicySpec, mdp: MDP) -> tuple[Policy, str]:
@@ -77,14 +97,41 @@ class Known:
         policy, title = self.own_policy()
         return carried(self.mdp, policy, model), title
 
+    def _deployed(self, named: Named) -> Policy:
+        config, spec, mdp = self.config, named.spec, self.mdp
+        if named.stands_alone:
+            return chosen(config, spec, mdp)[0]
+        pair = match(mdp, named.mdp)
+        if isinstance(spec, EpsilonGreedy):
+            if spec.epsilon == 1:
+                return uniform(mdp)
+            given = pair.deploy(equivalence.plan(named.mdp, config.gamma, config.objective))
+            policy = epsilon_greedy(mdp, given, spec.epsilon)
+            policy = Policy(policy.weights * ~_undecided(mdp, given)[mdp.row_state])
+        else:
+            policy = pair.deploy(named.policy)
+        lacking = _undecided(mdp, policy) & named.mdp.terminal[pair.inverse[:-1]]
+        if lacking.any():
+            moves = equivalence.backup(mdp, completed(mdp, policy), config.gamma).matrix
+            lacking &= graph.reachable_from(moves, np.append(mdp.start > 0, False))[:-1]
+        if lacking.any():
+            state = mdp.states[int(lacking.argmax())]
+            raise InputError(
+                f"the model is terminal in state {quote(state)}, so its "
+                "policy has no action there, but a run in the environment can reach it and must "
+                "choose. Give the model that state's actions, or give the policy as a table.",
+                "policy",
+            )
+        return policy
+
     def examine(
-        self, model: MDP, policy: Policy, claimed: Range, as_logged: bool, fully: bool
+        self, model: MDP, policy: Policy, claimed: Range, named: Named, fully: bool
     ) -> Findings:
-        """Unless `fully`, only what `fit` shows. `as_logged` matters only to a log."""
-        config, pair = self.config, match(self.mdp, model)
-        question, chain = config.question, induce(self.mdp, pair.deploy(policy))
+        """`policy` is the model's version of `named`. Unless `fully`, only what `fit` shows."""
+        config, pair, deployed = self.config, match(self.mdp, model), self._deployed(named)
+        question, chain = config.question, induce(self.mdp, deployed)
         problem = Problem(chain, config.gamma, self.setting.horizon, self.about, self.assumptions)
-        both = equivalence.compare(pair, policy, config.gamma)
+        both = equivalence.compare(pair, policy, config.gamma, deployed)
         brief = Diagnosis(value_error=both.value_error, regret=self._regret(model))
         if not fully:
             misses = risk.misses(problem, question, claimed)
@@ -115,14 +162,24 @@ class Known:
     def _regret(self, model: MDP) -> float | None:
         try:
             planned = equivalence.plan(model, self.config.gamma, self.config.objective)
-            return equivalence.regret(match(self.mdp, model), planned, self._best)
+            pair = match(self.mdp, model)
+            if _undecided(self.mdp, pair.deploy(planned)).any():
+                return None
+            return equivalence.regret(pair, planned, self._best)
         except InputError:
             if self.config.gamma < 1:
                 raise
             return None
 
 
-_NO_REGRET = "There is no regret to give: the optimal values diverge, or are all 0."
+def _undecided(mdp: MDP, policy: Policy) -> Mask:
+    return ~(segments.sums(policy.weights, mdp.first_row) > 0)
+
+
+_NO_REGRET = (
+    "There is no regret to give: the optimal values diverge, or are all 0, or the model is "
+    "terminal where the environment has a choice."
+)
 _NO_VALUES = "The values diverge at gamma = 1, so there is no value error and no residual."
 
 

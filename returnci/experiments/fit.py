@@ -16,6 +16,7 @@ from returnci.config.schema import Config
 from returnci.errors import InputError, NotApplicable
 from returnci.experiments import record
 from returnci.experiments.audit import Environment, environment_of, fixed_methods
+from returnci.experiments.environment import Named
 from returnci.fit_results import FitReport, Saved, Score
 from returnci.learning import counts, limits, risk
 from returnci.learning.losses import SAMPLES, learner
@@ -156,14 +157,14 @@ class _Fitting:
         config, environment = self.config, self.environment
         if self.deployed:
             policy = carried(self.mdp, self.deployed[0], model)
+            named = Named(config.policy, self.mdp, self.deployed[0])
         else:
             policy = environment.policy_in(model)[0]
+            named = Named(config.policy, model, policy)
         problem = Problem(induce(model, policy), config.gamma, environment.setting.horizon)
         claimed = risk.best_interval(problem, config.question, fixed_methods(config))
         ends = Range(claimed.low, claimed.high)
-        found = environment.examine(
-            model, policy, ends, config.policy.kind == "logged", fully=False
-        )
+        found = environment.examine(model, policy, ends, named, fully=False)
         self.assumptions, known = found.assumptions, found.diagnosis
         coverage = risk.between(*found.misses)
         score = Score(loss, rank, seed, known.regret, known.value_error, ends, coverage, None)

@@ -6,14 +6,17 @@ from functools import cached_property
 import numpy as np
 
 from returnci.config import data
-from returnci.config.policies import Logged, Uniform
+from returnci.config.policies import EpsilonGreedy, Logged, PolicySpec, Uniform
 from returnci.config.schema import Config
+from returnci.data import inference
 from returnci.data.epistemic import Theorem6
 from returnci.data.evidence import DATA_SHARE, Evidence
 from returnci.data.robust import robust
+from returnci.data.sets import Sets
 from returnci.errors import InputError, NotApplicable, listing
-from returnci.experiments.environment import Findings, chosen
-from returnci.experiments.logstudy import study_of
+from returnci.experiments import logpolicy
+from returnci.experiments.environment import Findings, Named, chosen
+from returnci.experiments.logstudy import _START_SHARE, study_of
 from returnci.fit_results import Diagnosis
 from returnci.learning import counts, equivalence, logged, matching
 from returnci.mdp import segments
@@ -74,20 +77,24 @@ class FromLog:
         return matching.carried(self.mdp, self._frequencies, model), "logged policy"
 
     def examine(
-        self, model: MDP, policy: Policy, claimed: Range, as_logged: bool, fully: bool
+        self, model: MDP, policy: Policy, claimed: Range, named: Named, fully: bool
     ) -> Findings:
-        """With `as_logged`, the model's policy only estimates the one that the bounds are for."""
+        """The bounds are for `named`, of which the model's `policy` may be only an estimate."""
         question, notes = self.config.question, list[str]()
         nameless = len(model.actions) == 1 and model.actions[0] not in self._log.actions
-        if not as_logged and (self._log.action is None or nameless):
+        as_logged = named.spec.kind == "logged"
+        of_log = named.spec.kind == "uniform" or (named.stands_alone and not named.by_model)
+        if not as_logged and (self._log.action is None or (nameless and not of_log)):
             as_logged, notes = (
                 True,
                 [_NO_ACTIONS] * (len(model.actions) > 1 or bool(self._log.actions)),
             )
         evidence, key = self._study.evidence, b""
         if not as_logged:
-            weight = self._weights(model, policy)
-            evidence = replace(self._by_action, sets=self._by_action.sets.under(weight))
+            if not nameless:
+                self._check_actions(model, policy)
+            weight = self._weights(named)
+            evidence = replace(self._by_action, sets=self._sets.under(weight))
             key = weight.tobytes()
         if key not in self._tails:
             self._tails[key] = [logged.worst_tail(evidence, question, sign) for sign in (-1, 1)]
@@ -137,25 +144,58 @@ class FromLog:
 
     @cached_property
     def _by_action(self) -> Evidence:
-        """It has every row that was tried, and a blank one wherever an action was not."""
+        """The start and the terms for any policy but the logged one."""
         config = self.config.model_copy(update={"policy": Uniform(kind="uniform")})
         return study_of(config, self._log, "").evidence
 
-    def _weights(self, model: MDP, policy: Policy) -> Floats:
-        sets, policy = self._by_action.sets, matching.completed(model, policy)
-        state = find(model.states, sets.states)[model.row_state]
-        action = find(model.actions, sets.actions)[model.row_action]
+    @cached_property
+    def _sets(self) -> Sets:
+        """The sets of `_by_action` before a policy drops rows: every state has its blank one."""
+        share = 1 - _START_SHARE * (self.config.start is None)
+        delta = DATA_SHARE * self.config.delta * share
+        return inference.confidence_sets(self._log, delta, by_action=True)
+
+    def _check_actions(self, model: MDP, policy: Policy) -> None:
+        log = self._log
+        state = find(model.states, log.states)[model.row_state]
+        action = find(model.actions, log.actions)[model.row_action]
         used = (policy.weights > 0) & (state >= 0) & ~model.terminal[model.row_state]
         if (unknown := used & (action < 0)).any():
             names = [model.actions[a] for a in np.unique(model.row_action[unknown])]
             raise InputError(
                 f"the actions do not match: the policy takes {listing(names)}, and the log has "
-                f"only {listing(sets.actions)}. Use the log's names, or log that action too.",
+                f"only {listing(log.actions)}. Use the log's names, or log that action too.",
                 "model",
             )
-        row = np.repeat(sets.first_row[1:, None] - 1, len(sets.actions), axis=1)
+
+    def _weights(self, named: Named) -> Floats:
+        config, spec = self.config, named.spec
+        if named.stands_alone:
+            return self._as_run(spec)
+        if not isinstance(spec, EpsilonGreedy):
+            return self._carried(named.mdp, named.policy)
+        greedy = self._carried(
+            named.mdp, equivalence.plan(named.mdp, config.gamma, config.objective)
+        )
+        return (1 - spec.epsilon) * greedy + spec.epsilon * self._as_run(Uniform(kind="uniform"))
+
+    def _as_run(self, spec: PolicySpec) -> Floats:
+        """The weights that `run` gives this policy on the log."""
+        config = self.config.model_copy(update={"policy": spec})
+        return logpolicy.weigh(config, self._log, self._sets)[0]
+
+    def _carried(self, model: MDP, policy: Policy) -> Floats:
+        """Where the policy gives no action, the log's only one or else the state's blank row."""
+        sets = self._sets
+        state = find(model.states, sets.states)[model.row_state]
+        action = find(model.actions, sets.actions)[model.row_action]
+        used = (policy.weights > 0) & (state >= 0) & ~model.terminal[model.row_state]
+        # The last column is for an action that the log lacks.
+        row = np.repeat(sets.first_row[1:, None] - 1, len(sets.actions) + 1, axis=1)
         tried = np.flatnonzero(sets.row_action >= 0)
         row[sets.row_state[tried], sets.row_action[tried]] = tried
-        weight = np.bincount(row[state[used], action[used]], policy.weights[used], len(sets.weight))
-        given = segments.sums(weight, sets.first_row) > 0
-        return np.where(given[sets.row_state], weight, sets.weight)
+        weight = np.zeros(len(sets.weight))
+        np.add.at(weight, row[state[used], action[used]], policy.weights[used])
+        idle = segments.sums(weight, sets.first_row) == 0
+        weight[row[idle, 0 if len(sets.actions) == 1 else -1]] = 1
+        return weight

@@ -105,11 +105,13 @@ class Comparison:
         return self.largest(self.fitted.reward - self.true.reward) + self.true.gamma * moved
 
 
-def compare(pair: Match, policy: Policy, gamma: float) -> Comparison:
-    """`policy` is the model's."""
+def compare(
+    pair: Match, policy: Policy, gamma: float, deployed: Policy | None = None
+) -> Comparison:
+    """`policy` is the model's, and `deployed` the environment's if that is another."""
     policy = completed(pair.model, policy)
     return Comparison(
-        backup(pair.environment, pair.deploy(policy), gamma),
+        backup(pair.environment, deployed or pair.deploy(policy), gamma),
         backup(pair.model, policy, gamma, pair.inverse),
         np.append(pair.environment.start > 0, False),
     )
