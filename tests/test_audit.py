@@ -293,3 +293,10 @@ def test_a_random_action_is_any_of_the_environments(kind, policy, exact):
     found = audited(fork(kind) | {"policy": policy}, ONLY_X)
     assert found.coverage.low <= exact <= found.coverage.high
     assert found.verdict == "fails" and found.corrected.low <= -5
+
+
+@pytest.mark.parametrize("gamma", [0.9, 1 - 1e-9, 1 - 1e-12])
+def test_the_bounds_on_the_value_error_survive_rounding(gamma):
+    true, fitted = (cases.config(cases.single([r], [1], gamma, 2)) for r in (0, 1.1))
+    bounds, exact = audited(true, fitted).value_error_bounds, Fraction(1.1) / (1 - Fraction(gamma))
+    assert bounds.low <= exact <= bounds.high < exact * 1.000001

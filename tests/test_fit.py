@@ -164,3 +164,11 @@ def test_an_untried_pair_counts_against_a_random_policy(cli, policy, policies):
     report = fitted(cli, config | {"policy": policy}, losses="mle", policies=policies)
     assert all(0.4 < s["coverage"]["low"] <= 0.5 for s in report["fits"] + report["baseline"])
     assert fitted(cli, config | {"policy": "optimal"}, losses="mle", policies=policies)["fits"]
+
+
+def test_a_saved_model_keeps_the_methods_that_were_scored(cli):
+    (score,) = fitted(cli, PEAK | {"methods": ["azuma"], "policy": "uniform"}, losses="mle")["fits"]
+    saved = Path("outputs/c-fit", score["config"])
+    found = cli.json("audit", "c.yaml", saved)["model_interval"]
+    assert found["method"] == "azuma" and yaml.safe_load(saved.read_text())["policy"] == "uniform"
+    assert {end: found[end] for end in ("low", "high")} == score["model_interval"]

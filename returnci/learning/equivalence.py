@@ -23,7 +23,7 @@ from returnci.mdp.chain import induce
 from returnci.mdp.evaluation import Values
 from returnci.mdp.model import MDP
 from returnci.mdp.policy import Policy
-from returnci.mdp.segments import Floats, Ints, Mask
+from returnci.mdp.segments import EPS, Floats, Ints, Mask
 from returnci.results import Range
 
 
@@ -86,9 +86,14 @@ class Comparison:
         values = self.true.solution
         if values is None or self.true.gamma == 1:
             return Range(0.0, math.inf)
-        residual, fade = self.residual(values.values, order), self.true.gamma**order
+        residual, gamma = self.residual(values.values, order), self.true.gamma
+        gap = -math.expm1(order * math.log(gamma)) if gamma else 1.0  # 1 - gamma^k
         slack = 4 * values.error_bound
-        return Range(max(0.0, residual - slack) / (1 + fade), (residual + slack) / (1 - fade))
+        for each in (self.true, self.fitted):
+            size = self.largest(values.values) + order * self.largest(each.reward)
+            slack += order * (int(np.diff(each.matrix.indptr).max()) + 4) * EPS * size
+        low, high = max(0.0, residual - slack) / (2 - gap), (residual + slack) / gap
+        return Range(low * (1 - 8 * EPS), high * (1 + 8 * EPS))
 
     @cached_property
     def divergence(self) -> float:

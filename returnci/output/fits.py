@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import yaml
 
+from returnci.bounds.methods import METHODS
 from returnci.fit_results import FitReport, Saved, Score, document
 from returnci.output import folder, text
 from returnci.output.audits import percent
@@ -96,7 +97,14 @@ def _config_of(saved: Saved, config: dict[str, Any]) -> dict[str, Any]:
         if "deployed" in saved.arrays
         else "optimal"
     )
+    named = config["policy"]
+    planned = isinstance(named, dict) and named["kind"] == "epsilon_greedy"
+    # An array would spread these over the model's actions, and not the environment's.
+    if named == "uniform" or (planned and config["fit"]["policies"] != "deployed"):
+        policy = named
     question = {key: config[key] for key in _QUESTION}
+    if methods := [name for name in config.get("methods", ()) if name in METHODS]:
+        question["methods"] = methods
     return {"model": {"kind": "fitted", "path": path}, "policy": policy, **question}
 
 
