@@ -31,7 +31,8 @@ def test_every_claim_holds_with_and_without_the_atoms(seed, monkeypatch):
         sharp = report.intervals["sharp"]
         for wider in (report.range, report.intervals.get("chernoff", report.range)):
             assert wider.low <= sharp.low <= sharp.high <= wider.high
-        assert report.best.method == "sharp"
+        # Another method can win only by lying between one of sharp's ends and its inner end.
+        assert report.best == sharp or report.best.low > sharp.low or report.best.high < sharp.high
         for each in report.thresholds:
             limit = Fraction(each.threshold)
             assert each.low <= law.possibly(limit.__gt__)

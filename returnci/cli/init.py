@@ -13,15 +13,15 @@ from returnci.cli.common import working
 def init(
     template: Annotated[
         str,
-        typer.Argument(
-            metavar="TEMPLATE",
-            help="table, arrays, gymnasium, linear_gaussian, linear_mdp, log, returns, fit "
-            "or sweep.",
-        ),
+        typer.Argument(metavar="TEMPLATE", help="The kind of input."),
     ] = "table",
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write into.")] = Path(),
 ) -> None:
-    """Write a commented starter config, with sample data."""
+    """Write a commented starter config, with sample data.
+
+    The templates are table, arrays, gymnasium, linear_gaussian, linear_mdp, log, returns, fit and
+    sweep.
+    """
     from returnci.config.jsonschema import json_schema
     from returnci.output import starter, text
 

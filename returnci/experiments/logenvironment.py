@@ -16,7 +16,7 @@ from returnci.data.sets import Sets
 from returnci.errors import InputError, NotApplicable, listing
 from returnci.experiments import logpolicy
 from returnci.experiments.environment import Findings, Named, chosen
-from returnci.experiments.logstudy import _START_SHARE, study_of
+from returnci.experiments.logstudy import START_SHARE, study_of
 from returnci.fit_results import Diagnosis
 from returnci.learning import counts, equivalence, logged, matching
 from returnci.mdp import segments
@@ -151,7 +151,7 @@ class FromLog:
     @cached_property
     def _sets(self) -> Sets:
         """The sets of `_by_action` before a policy drops rows: every state has its blank one."""
-        share = 1 - _START_SHARE * (self.config.start is None)
+        share = 1 - START_SHARE * (self.config.start is None)
         delta = DATA_SHARE * self.config.delta * share
         return inference.confidence_sets(self._log, delta, by_action=True)
 

@@ -20,7 +20,7 @@ from returnci.mdp.labels import find
 from returnci.results import Setting
 
 # The share of the data's part of delta for the start distribution, when that is learned too.
-_START_SHARE = 0.1
+START_SHARE = 0.1
 _MARKOV = (
     "The system is Markov in the logged state and does not change, and no row was left out of the "
     "log for what happened in it. The probability is over the log and the new run together."
@@ -57,7 +57,7 @@ def study_of(config: Config, log: Log, title: str) -> LogStudy:
     if not isinstance(found, str) and len(starts) > 1:
         _check_endings(log, found, horizon, title)
     if learned:
-        first, level = np.array([0, len(seen)]), math.log(_START_SHARE * delta)
+        first, level = np.array([0, len(seen)]), math.log(START_SHARE * delta)
         possible = len(log.states) if log.known.listed else None
         lower, upper, unseen = inference.row_bounds(counts, first, level, possible)
         box = Boxes(np.array([0, len(seen) + 1]), np.append(lower, 0), np.append(upper, unseen))
@@ -69,7 +69,7 @@ def study_of(config: Config, log: Log, title: str) -> LogStudy:
         where = f"{len(start.states):,} start states" if several else where
         if config.start is None:
             notes += (f"The new run has the log's own {where}. Set `start` if it may not.",)
-    delta *= 1 - _START_SHARE * (config.start is None)
+    delta *= 1 - START_SHARE * (config.start is None)
     logged = config.policy.kind == "logged"
     sets = inference.confidence_sets(log, delta, by_action=not logged)
     weight, policy = (
