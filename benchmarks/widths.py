@@ -52,7 +52,8 @@ def configs():
 
 def multiples(config, delta):
     report = returnci.run({**config, "delta": delta, "simulation": {"trajectories": 0}})
-    exact = report.best.inner_high - report.best.inner_low
+    sharp = report.intervals["sharp"]
+    exact = sharp.inner_high - sharp.inner_low
     return {name: (each.high - each.low) / exact for name, each in report.intervals.items()}
 
 
