@@ -27,6 +27,7 @@ class Score:
 class Saved:
     name: str
     arrays: Mapping[str, Any]  # those of its .npz file
+    config: Mapping[str, Any]  # loads that file, and asks what was scored
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,6 +32,7 @@ from returnci.sources import fitted, functions
 
 BASELINE_SAMPLES = 5
 
+_QUESTION = ("objective", "gamma", "horizon", "delta", "side", "tolerance", "budget")
 _COMPRESSION = (
     "The models were fitted to the exact kernel, so they show how well it compresses and not how "
     "well it is learned. Set `fit.samples` to fit to samples."
@@ -71,6 +72,7 @@ class _Fitting:
     def __init__(self, config: Config, plan: Fit) -> None:
         self.config, self.plan = config, plan
         self.environment: Environment = environment_of(config)
+        self.resolved = record.resolved_config(config, self.environment.setting.horizon)
         self.mdp = self.environment.mdp
         check_size(len(self.mdp.states), len(self.mdp.actions))
         self.ranks = sorted({min(rank, len(self.mdp.states)) for rank in plan.ranks})
@@ -118,7 +120,7 @@ class _Fitting:
             about=environment.about,
             assumptions=self.assumptions,
             notes=tuple(dict.fromkeys(notes + self.notes)),
-            config=record.resolved_config(self.config, environment.setting.horizon),
+            config=self.resolved,
             provenance=self._provenance(),
             _setting=replace(environment.setting, policy=title),
             _source=(source if samples else "the log")
@@ -145,10 +147,22 @@ class _Fitting:
                     model = learn(rank)
                     score, table = self._score(model.mdp(), loss, rank, seed)
                 name = f"model-{loss}-rank{rank}-seed{seed}"
+                keys = self._config_of(f"{name}.npz", tabled=table is not None)
                 yield (
                     replace(score, config=f"{name}.yaml"),
-                    Saved(name, fitted.as_arrays(model, table)),
+                    Saved(name, fitted.as_arrays(model, table), keys),
                 )
+
+    def _config_of(self, path: str, tabled: bool) -> dict[str, Any]:
+        kind = self.config.policy.kind
+        policy = {"kind": "array", "path": path, "key": "deployed"} if tabled else "optimal"
+        # An array would spread these over the model's actions, and not the environment's.
+        if kind == "uniform" or (kind == "epsilon_greedy" and not self.deployed):
+            policy = self.resolved["policy"]
+        question = {key: self.resolved[key] for key in _QUESTION}
+        if methods := fixed_methods(self.config):
+            question["methods"] = methods
+        return {"model": {"kind": "fitted", "path": path}, "policy": policy, **question}
 
     def _score(
         self, model: MDP, loss: str, rank: int | None, seed: int

@@ -10,14 +10,11 @@ from typing import Any
 import numpy as np
 import yaml
 
-from returnci.bounds.methods import METHODS
-from returnci.fit_results import FitReport, Saved, Score, document
+from returnci.fit_results import FitReport, Score, document
 from returnci.output import folder, text
 from returnci.output.audits import percent
 from returnci.output.terminal import Page
 from returnci.results import Range
-
-_QUESTION = ("objective", "gamma", "horizon", "delta", "side", "tolerance", "budget")
 
 
 def grouped(scores: Iterable[Score]) -> list[list[Score]]:
@@ -83,29 +80,11 @@ def write(report: FitReport, target: Path, plots: bool) -> None:
         _write_csv(into / "fits.csv", [*report.fits, *report.baseline])
         for saved in report._saved:
             np.savez(into / f"{saved.name}.npz", **saved.arrays)
-            _write_yaml(into / f"{saved.name}.yaml", _config_of(saved, whole["config"]))
+            _write_yaml(into / f"{saved.name}.yaml", dict(saved.config))
         if plots:
             from returnci.output import ranks  # matplotlib is slow to import.
 
             ranks.save_all(report, into)
-
-
-def _config_of(saved: Saved, config: dict[str, Any]) -> dict[str, Any]:
-    path = f"{saved.name}.npz"
-    policy = (
-        {"kind": "array", "path": path, "key": "deployed"}
-        if "deployed" in saved.arrays
-        else "optimal"
-    )
-    named = config["policy"]
-    planned = isinstance(named, dict) and named["kind"] == "epsilon_greedy"
-    # An array would spread these over the model's actions, and not the environment's.
-    if named == "uniform" or (planned and config["fit"]["policies"] != "deployed"):
-        policy = named
-    question = {key: config[key] for key in _QUESTION}
-    if methods := [name for name in config.get("methods", ()) if name in METHODS]:
-        question["methods"] = methods
-    return {"model": {"kind": "fitted", "path": path}, "policy": policy, **question}
 
 
 def _write_yaml(path: Path, keys: dict[str, Any]) -> None:
