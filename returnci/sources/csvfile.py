@@ -8,7 +8,7 @@ import io
 import re
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from returnci.sources.files import read_text
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 50
 _BLOCK = 256
+_LABELS = ("state", "action", "next_state", "episode")
 _ALIASES = {
     "idstatefrom": "state",
     "idaction": "action",
@@ -48,13 +49,14 @@ def read_csv(
     _check_header(where, names, wanted, ignored)
 
     width, body = len(header), lines.tell()
-    regular = _regular_cells(_reader(lines, separator), header)
+    columns = _regular_columns(_reader(lines, separator), header)
     line_of: Sequence[int]
-    if regular is None:
+    if columns is None:
         lines.seek(body)
         cells, line_of = _cells(path, _reader(lines, separator), header, header_line)
+        columns = [cells[index::width] for index in range(width)]
     else:
-        cells, line_of = regular, range(header_line + 1, header_line + 1 + len(regular) // width)
+        line_of = range(header_line + 1, header_line + 1 + len(columns[0]))
     if not line_of:
         raise InputError(f"{where}: there are no rows under the header. Add some.")
 
@@ -65,7 +67,7 @@ def read_csv(
         return InputError(f"{path}, line {line_of[row]}: {problem}{unread}")
 
     return Cells(
-        {name: cells[names.index(name) :: width] for name in wanted if name in names},
+        {name: columns[names.index(name)] for name in wanted if name in names},
         fault,
         decimal_point=separator == ",",
         notes=(f"Not read in {path.name}: column {listing(ignored)}.",) if ignored else (),
@@ -76,18 +78,24 @@ def _reader(lines: io.StringIO, separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
 
 
-def _regular_cells(reader: Any, header: list[str]) -> list[str] | None:
-    """All the cells, without a look at each row; None unless every line is one full row."""
-    cells: list[str] = []
+def _regular_columns(reader: Any, header: list[str]) -> list[list[str]] | None:
+    """All the columns, without a look at each row; None unless every line is one full row."""
+    columns: list[list[str]] = [[] for _ in header]
+    # Labels repeat. Keeping one copy of each spares memory, and every later pass over them.
+    repeats = [_name(cell) in _LABELS for cell in header]
+    known: dict[str, str] = {}
     try:
         while rows := list(islice(reader, _BLOCK)):
             if set(map(len, rows)) != {len(header)} or header in rows:
                 return None
-            cells += chain.from_iterable(rows)
+            for column, shared, cells in zip(
+                columns, repeats, zip(*rows, strict=True), strict=True
+            ):
+                column += map(known.setdefault, cells, cells) if shared else cells
     except csv.Error:
         return None
-    filled = all(map(str.strip, cells[:: len(header)]))
-    return cells if filled and reader.line_num * len(header) == len(cells) else None
+    filled = all(map(str.strip, columns[0]))
+    return columns if filled and reader.line_num == len(columns[0]) else None
 
 
 def _cells(
