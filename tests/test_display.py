@@ -56,6 +56,12 @@ def test_ends_by_start_state_are_those_of_a_run_from_there(cli):
         assert float(row["std"]) == pytest.approx(law.mean_and_std()[1])
 
 
+@pytest.mark.parametrize(("budget", "noted"), [(1, False), (0.001, True)])
+def test_ends_by_start_state_say_when_they_were_cut_short(cli, configs, budget, noted):
+    shown = cli("run", configs / "example1.yaml", "--no-plots", "--set", f"budget={budget}").stdout
+    assert ("the work budget ran out for 6 of 7" in " ".join(shown.split())) == noted
+
+
 def test_the_envelopes_enclose_the_distribution_function_closely():
     config = cases.config(cases.single([0, 1], [0.5, 0.5], 0.5, math.inf))
     outline = run_experiment(load(config), figures=True)._details.outline

@@ -57,9 +57,10 @@ def report_on(study: Study, *, tables: bool = False, figures: bool = False) -> R
         returns, paths = np.zeros(0), None
         notes.append(f"Not simulated: {error}")
     values, gridded = problem.values, isinstance(problem.structure, Controlled)
+    listed, remarks = tables_of(study, problem, intervals) if tables else ({}, [])
     details = Details(
         study.setting,
-        tables_of(study, problem, intervals) if tables else {},
+        listed,
         returns,
         "the continuous system" if gridded else "the model",
         paths,
@@ -83,7 +84,7 @@ def report_on(study: Study, *, tables: bool = False, figures: bool = False) -> R
         skipped=skipped,
         thresholds=chances,
         simulation=sampling.coverage(returns, intervals),
-        notes=tuple(notes),
+        notes=(*notes, *remarks),
         config=record.resolved_config(study.config, problem.horizon),
         provenance=record.provenance(study.config),
         _details=details,

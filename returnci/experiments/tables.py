@@ -20,7 +20,10 @@ READABLE_STATES = 30
 _SHARE = 0.5
 
 
-def tables(study: Study, problem: Problem, intervals: Mapping[str, Interval]) -> dict[str, Table]:
+def tables(
+    study: Study, problem: Problem, intervals: Mapping[str, Interval]
+) -> tuple[dict[str, Table], list[str]]:
+    """The tables by name, and notes on them."""
     mdp = study.model.mdp
     here, states = visited(mdp, study.chain)
     names = np.fromiter(mdp.states, object, len(mdp.states))
@@ -41,18 +44,28 @@ def tables(study: Study, problem: Problem, intervals: Mapping[str, Interval]) ->
             "probability": study.policy.weights[rows].tolist(),
         },
     }
+    notes = []
     if "sharp" in intervals and len(here) <= READABLE_STATES:
-        found["states"] |= _ends_by_start(study, problem, here, intervals["sharp"])
+        ends, cut_short = _ends_by_start(study, problem, here, intervals["sharp"])
+        found["states"] |= ends
+        if cut_short:
+            notes.append(
+                f"In the table of states, the work budget ran out for {cut_short} of {len(here)}. "
+                "Their ends hold, but may be loose. Set `start` to one of them, or raise `budget`."
+            )
     if study.ties:
         pairs = [(state, action) for state, tied in study.ties.items() for action in tied]
         found["ties"] = dict(zip(("state", "action"), zip(*pairs, strict=True), strict=True))
-    return found
+    return found, notes
 
 
-def _ends_by_start(study: Study, problem: Problem, states: Ints, own: Interval) -> Table:
-    """The ends that were asked for, had the run started in each of these states."""
+def _ends_by_start(
+    study: Study, problem: Problem, states: Ints, own: Interval
+) -> tuple[Table, int]:
+    """The ends had the run started in each of these states, and how many ran out of work."""
     question, chain = study.question, study.chain
     budget, floors, ceilings = question.budget * _SHARE / len(states), [], []
+    cut_short = 0
     for start in np.eye(chain.size)[states]:
         low, high = own.low, own.high
         if (start != chain.start).any():
@@ -60,8 +73,9 @@ def _ends_by_start(study: Study, problem: Problem, states: Ints, own: Interval) 
             distribution = Distribution(law, question.alpha, question.tolerance, budget)
             found = distribution.quantiles(question.side)
             low, high = found.lower.low, found.upper.high
+            cut_short += not found.met and distribution.out_of_work
         floors.append(low)
         ceilings.append(high)
     ends: Table = {"floor": floors, "ceiling": ceilings}
     ends.pop({"lower": "ceiling", "upper": "floor"}.get(question.side, ""), None)
-    return ends
+    return ends, cut_short
