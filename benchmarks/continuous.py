@@ -51,7 +51,7 @@ def run() -> str:
     ]
     large = linear_system(50, True, 1, 200)
     rows += [
-        measure("50-D, quadratic, horizon 200", large, "sharp", None, 30_000),
+        measure("50-D, quadratic, horizon 200", large, "sharp", None, 200_000),
         measure("Example 2", estimation(), "continuous", 1.05),
         measure("Example 2, tolerance 0.004", estimation(0.004), "continuous", None),
         measure("Example 2, noise 0.1", estimation(noise_std=0.1), "continuous", None),
