@@ -24,7 +24,8 @@ from returnci.mdp.labels import find
 from returnci.mdp.segments import Floats
 from returnci.results import Details, Interval, Range, Report, Setting, Simulation, Statistics
 from returnci.sources.csvfile import read_csv
-from returnci.sources.log import read_returns, refuse
+from returnci.sources.log import refuse
+from returnci.sources.returns import read_returns
 
 # The first of these that applies is best. Choosing by width afterwards would void the guarantee.
 _RANKING = ("order_statistics", "robust", "epistemic_freedman", "epistemic_azuma")
@@ -126,7 +127,7 @@ def _from_episodes(config: Config, study: LogStudy) -> Interval:
     interval = order.order_statistics(
         least, greatest, config.question, "environment", terms, evidence.range
     )
-    return replace(interval, notes=tuple(notes))
+    return replace(interval, notes=(*interval.notes, *notes))
 
 
 def _from_returns(config: Config, model: data.Returns) -> Report:
@@ -149,6 +150,7 @@ def _from_returns(config: Config, model: data.Returns) -> Report:
         *(config.delta, config.side),
     )
     details = Details(setting, {}, np.zeros(0), "", None)
+    notes = (*intervals[name].notes, *notes)
     return _report(config, details, intervals, intervals[name], order.UNBOUNDED, notes)
 
 

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from returnci import limits
 from returnci.data.log import Knowledge, Log, Rewards
 from returnci.errors import InputError, quote
 from returnci.mdp.labels import encode
-from returnci.mdp.segments import Floats, Ints, Mask
+from returnci.mdp.segments import Ints, Mask
 from returnci.results import Range
 from returnci.sources.cells import Cells
 from returnci.sources.csvfile import read_csv
@@ -77,18 +76,6 @@ def read_log(
     if rewards == "fixed":
         _check_fixed(cells, log)
     return log
-
-
-def read_returns(path: Path) -> tuple[Floats, tuple[str, ...]]:
-    """The returns, and notes on the file."""
-    cells = read_csv(path, ("return",), ("truncated",), "model")
-    returns = cells.numbers("return")
-    too_large = f"the number is larger than {limits.REWARD:g} in size. Rescale the returns."
-    refuse(cells, np.abs(returns) > limits.REWARD, "return", lambda _: too_large)
-    notes = cells.notes
-    if (cut := flags(cells, "truncated")) is not None and cut.any():
-        notes += ("Some runs were truncated, so the interval is for a run under the same limit.",)
-    return returns, notes
 
 
 def _encoded(cells: Cells, name: str) -> tuple[Sequence[Any], Ints | None]:
