@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 CONFIG ?= configs/example1.yaml
 FIGURES := figure1 figure2 figure3
 
-.PHONY: run test soundness lint figures $(FIGURES) figure-ranks bench sample-sizes
+.PHONY: run test soundness mutants lint figures $(FIGURES) figure-ranks bench sample-sizes
 
 run: $(VENV)/.installed
 	$(BIN)/returnci run $(CONFIG)
@@ -15,6 +15,9 @@ test: $(VENV)/.dev
 soundness: $(VENV)/.dev
 	CHAINS=2500 $(BIN)/pytest --numprocesses auto tests/test_enumeration.py
 	LOGS=500 $(BIN)/pytest -s tests/test_data_coverage.py
+
+mutants: $(VENV)/.dev
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.mutants $(ONLY)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
