@@ -5,11 +5,12 @@ from returnci.bounds.problem import Problem, Question
 from returnci.bounds.radii import azuma_radius
 from returnci.results import Interval
 
+BASIS = "Theorem 1: no innovation exceeds K, which is computed over the reachable states."
+
 
 def radius(martingale: Martingale, alpha: float) -> float:
     return azuma_radius(martingale.total_bound, alpha)
 
 
 def azuma(problem: Problem, question: Question) -> Interval:
-    basis = "Theorem 1: no innovation exceeds K, which is computed over the reachable states."
-    return martingale_interval(problem, question, "azuma", basis, radius)
+    return martingale_interval(problem, question, "azuma", BASIS, radius)

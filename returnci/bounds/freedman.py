@@ -5,14 +5,15 @@ from returnci.bounds.problem import Problem, Question
 from returnci.bounds.radii import freedman_radius
 from returnci.results import Interval
 
+BASIS = (
+    "Theorem 2: no innovation exceeds K and none has a standard deviation above sigma; "
+    "both are computed over the reachable states."
+)
+
 
 def radius(martingale: Martingale, alpha: float) -> float:
     return freedman_radius(martingale.bound, martingale.total_std, alpha)
 
 
 def freedman(problem: Problem, question: Question) -> Interval:
-    basis = (
-        "Theorem 2: no innovation exceeds K and none has a standard deviation above sigma; "
-        "both are computed over the reachable states."
-    )
-    return martingale_interval(problem, question, "freedman", basis, radius)
+    return martingale_interval(problem, question, "freedman", BASIS, radius)

@@ -65,11 +65,13 @@ def measure(chain: Chain, gamma: float, values: Floats) -> tuple[Step, Floats]:
     return Step(bound, std * (1 + summing), Range(low - rounding, high + rounding)), residual
 
 
-def decompose(problem: Problem, question: Question) -> Martingale:
+def decompose(problem: Problem, question: Question, values: Floats | None = None) -> Martingale:
+    """With W = values, which must be 0 where the run has finished. By default W is V."""
     chain, gamma, horizon = problem.chain, problem.gamma, problem.horizon
-    if problem.values is None:
-        return _time_varying(chain, gamma, int(horizon))
-    values = problem.values.values
+    if values is None:
+        if problem.values is None:
+            return _time_varying(chain, gamma, int(horizon))
+        values = problem.values.values
     if gamma < 1 or math.isfinite(horizon):
         return around(chain, gamma, horizon, values)
     # The paper's h is infinite here. But a run that has finished by T has W(S_T) = 0.

@@ -3,9 +3,10 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
+from weakref import WeakKeyDictionary
 
 from returnci.continuous.controlled import Controlled
 from returnci.continuous.features import Features
@@ -24,6 +25,9 @@ from returnci.settings import Side
 T = TypeVar("T")
 Structure = Controlled | Features
 _LARGE = 20_000
+# Work that does not depend on the horizon. It is filed under all that it does depend on, and not
+# kept in a `Problem`, from which `replace` would carry it over to another chain or discount.
+_LASTING: WeakKeyDictionary[Chain, dict[Any, Any]] = WeakKeyDictionary()
 
 AS_GIVEN = "The transition probabilities, rewards and start are exactly those of the model."
 
@@ -119,7 +123,6 @@ class Problem(Subject):
     about: About = "model"
     assumptions: tuple[str, ...] = (AS_GIVEN,)
     structure: Structure | None = None
-    _lasting: dict[Any, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if math.isinf(self.horizon):
@@ -133,9 +136,7 @@ class Problem(Subject):
     def values(self) -> Values | None:
         """The infinite-horizon values, if they exist. At an infinite horizon they always do."""
         try:
-            found = self.equation.solve(evaluation.tolerance_for(self.chain.largest_reward))
-            accurate = found.error_bound <= evaluation.TOLERANCE
-            return found if accurate else self.equation.polish(found)
+            return self.lasting(_values)
         except NotApplicable:
             if math.isinf(self.horizon):
                 raise
@@ -157,15 +158,12 @@ class Problem(Subject):
         )
 
     def at(self, horizon: float) -> Self:
-        other = replace(self, horizon=horizon)
-        if self.values is not None or math.isfinite(horizon):
-            vars(other)["values"] = self.values
-        return other
+        return replace(self, horizon=horizon)
 
     def plainly_possible(self, ends: Range) -> bool:
         """One run past each end shows it, and saves two passes over a large chain at each step."""
         chain, horizon = self.chain, self.horizon
-        if "law" in vars(self) or len(chain.reward) < _LARGE or horizon == math.inf:
+        if len(chain.reward) < _LARGE or horizon == math.inf:
             return False
         if self.values is None:
             return False
@@ -177,11 +175,18 @@ class Problem(Subject):
 
     def lasting(self, work: Callable[..., T], *arguments: Any) -> T:
         """Do work that is the same at every horizon only once."""
-        if (work, arguments) not in self._lasting:
-            self._lasting[work, arguments] = work(self, *arguments)
-        return self._lasting[work, arguments]
+        known = _LASTING.setdefault(self.chain, {})
+        key = work, self.gamma, self.structure, arguments
+        if key not in known:
+            known[key] = work(self, *arguments)
+        return known[key]
 
     def process(self) -> Process:
         """What to simulate: the system itself, where the chain only stands in for one."""
         structure = self.structure
         return structure if isinstance(structure, Controlled) else ChainProcess(self.chain)
+
+
+def _values(problem: Problem) -> Values:
+    found = problem.equation.solve(evaluation.tolerance_for(problem.chain.largest_reward))
+    return found if found.error_bound <= evaluation.TOLERANCE else problem.equation.polish(found)

@@ -75,7 +75,9 @@ class Draft:
         try:
             return Loaded(Config.model_validate(self.data, context=self.folder), self.origin)
         except ValidationError as error:
-            problems = (_explain(each, self.origin) for each in error.errors()[:5])
+            # pydantic also reports each default that it could not work out for these errors.
+            faults = [e for e in error.errors() if e["type"] != "default_factory_not_called"]
+            problems = (_explain(each, self.origin) for each in faults[:5])
             raise InputError("\n".join(problems)) from None
 
 

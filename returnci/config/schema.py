@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Self, get_args
+from typing import Annotated, Any, get_args
 
 from pydantic import (
     BeforeValidator,
@@ -10,7 +10,6 @@ from pydantic import (
     PlainValidator,
     SerializeAsAny,
     ValidationInfo,
-    model_validator,
 )
 
 from returnci import limits, settings
@@ -67,6 +66,12 @@ def _thresholds(value: Any) -> list[float]:
     return [settings.real(number, "a threshold") for number in numbers]
 
 
+def _default_policy(earlier: Mapping[str, Any]) -> PolicySpec:
+    """`earlier` holds the keys above `policy` that were valid."""
+    sampled = "model" in earlier and earlier["model"].family in ("log", "returns")
+    return Logged(kind="logged") if sampled else Optimal(kind="optimal")
+
+
 class Simulation(Section):
     trajectories: Annotated[int, checked(settings.whole, 0, limits.TRAJECTORIES)] = 1000
     seed: Annotated[int, checked(settings.whole, 0, 2**64)] = 0
@@ -76,7 +81,7 @@ class Config(Section):
     name: Annotated[str, BeforeValidator(_name)] = "run"
     model: Annotated[SerializeAsAny[ModelSpec], _by_kind(ModelSpec)]
     policy: Annotated[SerializeAsAny[PolicySpec], _by_kind(PolicySpec)] = Field(
-        default_factory=lambda: Optimal(kind="optimal")
+        default_factory=_default_policy
     )
     objective: Annotated[Objective, checked(settings.choice, get_args(Objective))] = "maximize"
     start: Start = None
@@ -91,12 +96,6 @@ class Config(Section):
     simulation: Simulation = Field(default_factory=Simulation)
     fit: Fit | None = None
     sweep: Grid | None = None
-
-    @model_validator(mode="after")
-    def _logged_by_default(self) -> Self:
-        if self.model.family in ("log", "returns") and "policy" not in self.model_fields_set:
-            vars(self)["policy"] = Logged(kind="logged")
-        return self
 
     @property
     def question(self) -> Question:

@@ -45,7 +45,10 @@ def _check_order(*bounds: Range) -> None:
 class Distribution:
     """`alpha` is the tail probability of most interest. Each tail has its own share of the work."""
 
-    def __init__(self, law: Law, alpha: float, tolerance: float, budget: float) -> None:
+    def __init__(
+        self, law: Law, alpha: float, tolerance: float, budget: float, *, list_atoms: bool = True
+    ) -> None:
+        self._list_atoms = list_atoms
         self._law, self._alpha, self._tolerance = law, alpha, tolerance
         self._operations = budget * OPERATIONS
         share = self._operations * (1 - _ATOMS_SHARE) / 2
@@ -55,6 +58,8 @@ class Distribution:
     @cached_property
     def atoms(self) -> Atoms | None:
         """The exact law, if it has few atoms."""
+        if not self._list_atoms:
+            return None
         negligible = min(1e-18, 1e-9 * self._alpha)
         atoms = self._law.atoms(negligible, Work(_ATOMS_SHARE * self._operations))
         if atoms is not None:

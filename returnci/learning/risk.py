@@ -2,19 +2,16 @@
 
 import math
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
-from returnci.bounds import methods
-from returnci.bounds.azuma import azuma
-from returnci.bounds.freedman import freedman
+from returnci.bounds import azuma, freedman, methods
+from returnci.bounds.martingale import decompose, fixed_interval
 from returnci.bounds.problem import Problem, Question
 from returnci.bounds.sharp import check_delta
 from returnci.fit_results import Verdict
 from returnci.law.distribution import Distribution
 from returnci.law.work import OverBudget
-from returnci.mdp.evaluation import Values
 from returnci.mdp.segments import Floats
 from returnci.results import Interval, Range
 
@@ -75,9 +72,7 @@ def misses(problem: Problem, question: Question, claimed: Range) -> tuple[Range,
 
 def _afresh(problem: Problem, question: Question, alpha: float) -> Distribution:
     """For a law that is already known to have too many atoms to list."""
-    law = Distribution(problem.law, alpha, question.tolerance, question.budget)
-    vars(law)["atoms"] = None
-    return law
+    return Distribution(problem.law, alpha, question.tolerance, question.budget, list_atoms=False)
 
 
 def _negligible(problem: Problem, question: Question, sign: int, end: float) -> Range | None:
@@ -111,8 +106,11 @@ def corrected(problem: Problem, question: Question, values: Floats | None) -> In
     basis: tuple[str, ...] = ()
     if values is not None:
         # With gamma = 1 and no horizon, the argument needs W = 0 where the run has finished.
-        guess = Values(np.where(problem.chain.finished, 0.0, values), math.inf)
-        law, problem, basis = problem.law, replace(problem), (RESIDUAL_FORM,)
-        vars(problem).update(values=guess, law=law)
-    found = methods.best([azuma(problem, question), freedman(problem, question)], question)
+        values, basis = np.where(problem.chain.finished, 0.0, values), (RESIDUAL_FORM,)
+    martingale = decompose(problem, question, values)
+    intervals = [
+        fixed_interval(problem, question, martingale, "azuma", azuma.BASIS, azuma.radius),
+        fixed_interval(problem, question, martingale, "freedman", freedman.BASIS, freedman.radius),
+    ]
+    found = methods.best(intervals, question)
     return Interval(found.low, found.high, found.method, found.about, found.assumptions + basis)
