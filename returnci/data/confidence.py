@@ -1,7 +1,9 @@
 """Bounds on the probabilities of one row's outcomes that hold at all sample sizes at once.
 
 In a log the number of samples of a row depends on what happened, so no fixed-size bound applies.
-Each bound here fails, ever, with probability at most exp(log_level). docs/data.md derives them.
+Each bound here fails, ever, with probability at most exp(log_level). None narrows as the level
+falls, so a caller may use less than a row's share, by an amount that depends on the data.
+docs/data.md derives them.
 """
 
 import math
@@ -11,8 +13,9 @@ from scipy import special
 
 from returnci.mdp.segments import Floats, Ints
 
+# Only width rests on this: the search returns the end of its bracket that lies outside the set.
 _HALVINGS = 56
-# Added to a log-likelihood, for its rounding.
+# Added to a log-likelihood, for its rounding. Validity rests on it.
 _SLACK = 1e-9
 
 
@@ -49,7 +52,8 @@ def unseen_mass(seen: Ints, samples: Ints, log_level: float, possible: int | Non
     """
     halved = 0.0 if possible is None else math.log(2)
     cost = halved + _SLACK - log_level - log_share(seen)
-    rate = np.log1p(cost / seen + np.sqrt(2 * cost / seen))  # -log(1 - q)
+    # -log(1 - q). Validity needs it to rise with the cost, concave and from 0; the rest is width.
+    rate = np.log1p(cost / seen + np.sqrt(2 * cost / seen))
     mass = np.expm1(-(cost + rate * seen) / samples) / np.expm1(-rate)
     if possible is not None:
         # A union over the sets of outcomes that might be the only ones to occur.
