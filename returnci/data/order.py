@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from returnci.bounds.problem import Question
+from returnci.data import drift
 from returnci.data.evidence import clipped
 from returnci.errors import NotApplicable
 from returnci.mdp.segments import Floats
@@ -60,7 +61,10 @@ def order_statistics(
     possible: Range = UNBOUNDED,
     confidence: float | None = None,
 ) -> Interval:
-    """Each run's return lies between `least` and `greatest`, which differ if it was cut short."""
+    """Each run's return lies between `least` and `greatest`, which differ if it was cut short.
+
+    The runs are in the order in which they were made.
+    """
     runs = len(least)
     check_enough(runs, question, confidence)
     k = rank(runs, question, confidence)
@@ -71,4 +75,7 @@ def order_statistics(
         else "The probability is over those runs and the new one together."
     )
     terms = (INDEPENDENT, *assumptions, basis)
-    return Interval(*clipped(ends, possible, question), "order_statistics", about, terms)
+    # Runs that are drawn from a model are independent by construction.
+    notes = drift.warnings(least, greatest) if about == "environment" else ()
+    low, high = clipped(ends, possible, question)
+    return Interval(low, high, "order_statistics", about, terms, notes=notes)

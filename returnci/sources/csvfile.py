@@ -15,6 +15,7 @@ from typing import Any
 from returnci.errors import InputError, listing, quote
 from returnci.sources.cells import Cells
 from returnci.sources.files import read_text
+from returnci.sources.summaries import without_summaries
 
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 50
@@ -66,12 +67,16 @@ def read_csv(
         unread = f" (Not read: column {listing(ignored)}.)" if ignored else ""
         return InputError(f"{path}, line {line_of[row]}: {problem}{unread}")
 
-    return Cells(
+    table = Cells(
         {name: columns[names.index(name)] for name in wanted if name in names},
         fault,
         decimal_point=separator == ",",
         notes=(f"Not read in {path.name}: column {listing(ignored)}.",) if ignored else (),
+        file=path.name,
+        lines=line_of,
+        unread=[column for column, name in zip(columns, names, strict=True) if name not in wanted],
     )
+    return without_summaries(table) if "state" in required else table
 
 
 def _reader(lines: io.StringIO, separator: str) -> Any:
