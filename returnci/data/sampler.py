@@ -1,6 +1,6 @@
 """`order_statistics` where the runs can be had by sampling: a known model, or an environment."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -38,10 +38,11 @@ class Sampler:
 
     def on_environment(self, box: BlackBox, question: Question) -> Interval:
         order.check_enough(self.trajectories, question, self.confidence)
-        returns = box.sample(self.trajectories, self.rng)
+        returns = box.returns(self.trajectories, self.rng)
         terms = ("Neither the environment nor the policy carries anything from run to run.",)
         exact = box.gamma == 1 and (returns % 1 == 0).all()
         pad = 0.0 if exact else 1e-12 * np.abs(returns)  # For sums taken in another order.
-        return order.order_statistics(
+        found = order.order_statistics(
             returns - pad, returns + pad, question, assumptions=terms, confidence=self.confidence
         )
+        return replace(found, notes=(*box.notes, *found.notes))

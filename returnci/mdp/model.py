@@ -80,7 +80,7 @@ class MDP:
     @staticmethod
     def from_gymnasium(env: Any, *, start: Any = None) -> "MDP":
         """Build a model from the table, start distribution and step limit of an environment."""
-        table, own_start, step_limit = environment.read_environment(env)
+        table, own_start, step_limit = environment.read_environment(env, start is None)
         if start is None and own_start is None:
             raise InputError(
                 "the environment has no `initial_state_distrib`. Set `start`.", "start"
