@@ -9,6 +9,7 @@ Three steps lead from the system to its chain on knots, and docs/continuous.md d
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeGuard
 
@@ -89,6 +90,8 @@ class Transfer:
             1 + 1e-9
         )
         rewards = knots.reward_range
+        # The rounding of `rest` is paid for here, since a reward may have either sign.
+        slack += 16 * EPS * self.rest * max(-rewards.low, rewards.high)
         return Range(self.rest * rewards.low - slack, self.rest * rewards.high + slack)
 
     @property
@@ -139,7 +142,7 @@ def _plan(problem: Problem, question: Question) -> tuple[Transfer, Problem | Non
         steps = min(horizon, max(1, math.ceil(faded / math.log(gamma))))
     if math.isinf(horizon):
         steps = min(steps, math.ceil(operations / (_PASSES * STEP_COST)))
-    rest = gamma**steps * discounted_steps(gamma, horizon - steps) * (1 + 16 * EPS)
+    rest = gamma**steps * discounted_steps(gamma, horizon - steps)
     most = min(operations / (_BUILDING_COST + _OUTCOME_COST * steps), _MOST_OUTCOMES)
 
     transfer, gaps = Transfer(coarse, int(steps), question.alpha, gamma, rest), _FEWEST_GAPS
@@ -174,19 +177,26 @@ def continuous(problem: Problem, question: Question) -> Interval:
     return Interval(ends.low, ends.high, "continuous", "model", ASSUMPTIONS, notes=tuple(notes))
 
 
-def probability(
-    problem: Problem, question: Question, sign: int, x: float, share: float = 1.0
-) -> Range:
-    """Bounds on P(R < x) for sign -1, and on P(R > x) for sign 1."""
+def probabilities(
+    problem: Problem, question: Question, sign: int, points: Sequence[float]
+) -> tuple[list[Range], list[float]]:
+    """Bounds on P(R < x) for sign -1, and on P(R > x) for sign 1; and where work ran out."""
     transfer, chain, _ = problem.shared(_plan, question)
     near, far = (transfer.possible.low, transfer.possible.high)[::sign]
-    if sign * x >= sign * far or sign * x < sign * near:
-        return Range(*[float(sign * x < sign * near)] * 2)
-    if chain is None:
-        return Range(0.0, 1.0)
-    distribution, rounding = chain.distribution(question), 4 * EPS * max(abs(near), abs(far))
-    least, most = (transfer.shift.low - rounding, transfer.shift.high + rounding)[::sign]
-    beyond, within = (
-        distribution.probability(sign, x - shift, share=share / 2)[0] for shift in (most, least)
-    )
-    return Range(1 - transfer.to_system(1 - within.low), transfer.to_system(beyond.high))
+    inside = [x for x in points if sign * near <= sign * x < sign * far]
+    found, starved = dict.fromkeys(inside, Range(0.0, 1.0)), inside
+    if chain is not None:
+        distribution, rounding = chain.distribution(question), 4 * EPS * max(abs(near), abs(far))
+        least, most = (transfer.shift.low - rounding, transfer.shift.high + rounding)[::sign]
+        moved = [x - shift for x in inside for shift in (most, least)]
+        chances, starved = distribution.probabilities(sign, moved), []
+        for x, outer, inner in zip(inside, chances[::2], chances[1::2], strict=True):
+            beyond, within = outer.bounds, inner.bounds
+            found[x] = Range(
+                1 - transfer.to_system(1 - within.low), transfer.to_system(beyond.high)
+            )
+            if outer.starved or inner.starved:
+                starved.append(x)
+    certain, impossible = Range(1.0, 1.0), Range(0.0, 0.0)
+    bounds = [found.get(x, certain if sign * x < sign * near else impossible) for x in points]
+    return bounds, starved

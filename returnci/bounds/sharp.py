@@ -2,6 +2,7 @@
 
 import math
 
+from returnci.bounds import ties
 from returnci.bounds.azuma import azuma
 from returnci.bounds.chernoff import ROUNDING
 from returnci.bounds.freedman import freedman
@@ -38,11 +39,7 @@ def sharp(problem: Subject, question: Question) -> Interval:
     }
     notes = [note for sign in asked if (note := _atom_note(problem, question, sign, ends[sign]))]
     if not found.met:
-        gap = min(high - low, sum(ends[sign].high - ends[sign].low for sign in asked))
-        notes.append(
-            f"sharp holds, but did not reach the tolerance: it may be wider than exact by up to "
-            f"{gap * 1.005:.3g}. {shortfall(problem, question)}"
-        )
+        notes += _open_notes(problem, question, {sign: ends[sign] for sign in asked}, high - low)
     return problem.interval(
         "sharp",
         question,
@@ -54,6 +51,28 @@ def sharp(problem: Subject, question: Question) -> Interval:
     )
 
 
+def _open_notes(
+    problem: Subject, question: Question, ends: dict[int, Range], width: float
+) -> list[str]:
+    """Why the ends and the inner ends are still apart."""
+    distribution, notes, gap = problem.distribution(question), [], 0.0
+    for sign, end in ends.items():
+        wide = end.high - end.low > question.tolerance * width / len(ends) or math.isinf(width)
+        tie = ties.at_an_end(distribution, question, sign, end) if wide else None
+        if tie is not None:
+            notes.append(tie[0])
+        if tie is None or not tie[1]:
+            gap += end.high - end.low
+    if notes and (gap == 0 or gap <= question.tolerance * width < math.inf):
+        return notes
+    gap = min(width, sum(end.high - end.low for end in ends.values()))
+    return [
+        *notes,
+        f"sharp holds, but did not reach the tolerance: it may be wider than exact by up to "
+        f"{gap * 1.005:.3g}. {shortfall(problem, question)}",
+    ]
+
+
 def fallbacks(problem: Subject, question: Question) -> list[Interval | Range]:
     """Ends that cost no more than a solve."""
     if not isinstance(problem, Problem):
@@ -61,14 +80,18 @@ def fallbacks(problem: Subject, question: Question) -> list[Interval | Range]:
     return [azuma(problem, question), freedman(problem, question)]
 
 
-def shortfall(problem: Subject, question: Question) -> str:
-    """Why refining stopped, and what would help."""
+def shortfall(problem: Subject, question: Question, starved: bool | None = None) -> str:
+    """Why refining stopped, and what would help. By default, for the last question asked."""
     distribution = problem.distribution(question)
     if distribution.atoms is not None:
         return "The law is known exactly, and only rounding leaves this open."
-    if distribution.out_of_work:
-        return f"The work budget ran out; ask for more with `budget: {10 * question.budget:g}`."
+    if distribution.out_of_work if starved is None else starved:
+        return out_of_budget(question)
     return "More work would not help: an atom, or rounding, is in the way."
+
+
+def out_of_budget(question: Question) -> str:
+    return f"The work budget ran out; ask for more with `budget: {10 * question.budget:g}`."
 
 
 def _atom_note(problem: Subject, question: Question, sign: int, end: Range) -> str | None:
@@ -82,11 +105,14 @@ def _atom_note(problem: Subject, question: Question, sign: int, end: Range) -> s
         blur, chance = abs(value), problem.law.chance_of_extreme(sign)
     if chance <= question.alpha:
         return None
-    name, shown = "floor" if sign < 0 else "ceiling", f"{value + 0.0:.7g}"
+    name, shown = "floor" if sign < 0 else "ceiling", ties.shown(value)
     likelihood = f"{chance:.{max(3, math.ceil(1 - math.log10(max(1 - chance, 1e-9))))}g}"
+    about = "about "
+    if float(likelihood) >= 1:  # Another return may be possible, however rare.
+        likelihood, about = "above 0.99999999", ""
     if blur == 0 and float(shown) == value:
         return f"The {name} is {shown}: the return is {shown} with probability {likelihood}."
     return (
         f"An atom sets the {name}: the return is {shown}, to rounding, "
-        f"with probability about {likelihood}."
+        f"with probability {about}{likelihood}."
     )

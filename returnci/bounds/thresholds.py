@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from returnci.bounds import continuous
+from returnci.bounds import continuous, ties
 from returnci.bounds.chernoff import ROUNDING
 from returnci.bounds.problem import Question, Subject
-from returnci.bounds.sharp import check_delta, fallbacks, shortfall
+from returnci.bounds.sharp import check_delta, fallbacks, out_of_budget, shortfall
 from returnci.errors import listing
 from returnci.results import About, Interval, Range, Threshold
 
@@ -22,20 +22,27 @@ class Chance:
 def thresholds(
     problem: Subject, question: Question, points: Sequence[float]
 ) -> tuple[tuple[Threshold, ...], list[str]]:
-    """Bounds on P(R < x) for each x, and a note on those that are looser than the tolerance."""
-    found, loose, share = [], [], 1 / max(1, len(points))
-    for x in points:
-        if continuous.applies(problem):
-            chance = continuous.probability(problem, question, -1, x, share)
-            found.append(Threshold(x, chance.low, chance.high, "model"))
-            continue
-        chance, met = problem.distribution(question).probability(-1, x, share=share)
-        found.append(Threshold(x, chance.low, chance.high, problem.about))
-        loose += [] if met else [x]
-    if not loose:
-        return tuple(found), []
-    note = f"The bounds on P(R < x) hold, but did not reach the tolerance at {listing(loose)}."
-    return tuple(found), [f"{note} {shortfall(problem, question)}"]
+    """Bounds on P(R < x) for each x, and notes on those that are looser than the tolerance."""
+    if not points:
+        return (), []
+    if continuous.applies(problem):
+        bounds, short = continuous.probabilities(problem, question, -1, points)
+        about: About = "model"
+        causes = [(short, out_of_budget(question))]
+    else:
+        chances = problem.distribution(question).probabilities(-1, points)
+        bounds, about = [chance.bounds for chance in chances], problem.about
+        loose = [(x, each.starved) for x, each in zip(points, chances, strict=True) if not each.met]
+        causes = [
+            ([x for x, cause in loose if cause == starved], shortfall(problem, question, starved))
+            for starved in (True, False)
+        ]
+    found = (Threshold(x, b.low, b.high, about) for x, b in zip(points, bounds, strict=True))
+    return tuple(found), [
+        f"The bounds on P(R < x) hold, but did not reach the tolerance at {listing(where)}. {why}"
+        for where, why in causes
+        if where
+    ]
 
 
 def miss_probability(problem: Subject, question: Question, limit: float) -> Chance:
@@ -46,7 +53,7 @@ def miss_probability(problem: Subject, question: Question, limit: float) -> Chan
     check_delta(question.delta)
     sign, delta = -1 if question.side == "lower" else 1, question.delta
     if continuous.applies(problem):
-        bounds = continuous.probability(problem, question, sign, limit)
+        bounds = continuous.probabilities(problem, question, sign, [limit])[0][0]
         chance = Chance(bounds, "model", continuous.ASSUMPTIONS)
     else:
         bounds, _ = problem.distribution(question).probability(sign, limit, against=delta)
@@ -60,4 +67,6 @@ def miss_probability(problem: Subject, question: Question, limit: float) -> Chan
         intervals, why = fallbacks(problem, question), shortfall(problem, question)
     if any(each.low >= limit if sign < 0 else each.high <= limit for each in intervals):
         return replace(chance, bounds=replace(bounds, high=delta))
+    if tie := ties.at_a_limit(bounds, delta):
+        why = tie if ties.equal(bounds, delta) else f"{tie} {why}"
     return replace(chance, notes=(f"The bounds lie on both sides of delta. {why}",))

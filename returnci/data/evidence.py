@@ -58,7 +58,10 @@ class Evidence:
 
     @cached_property
     def whole(self) -> bool:
-        """Whether every return is a whole number that floats sum exactly."""
+        """Whether every return is a whole number that floats sum exactly.
+
+        No more than `limits.HORIZON` steps, which is below 2^20, are summed: a sum is below 2^51.
+        """
         sets = self.sets
         rewards = np.r_[sets.reward_low, sets.reward_high, sets.ending.low, sets.ending.high]
         return bool(self.gamma == 1 and (rewards % 1 == 0).all() and abs(rewards).max() < 2**31)

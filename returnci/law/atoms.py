@@ -62,11 +62,17 @@ def enumerate_atoms(
     future: Future,
     negligible: float,
     work: Work,
+    inexact: float = 0.0,
 ) -> Atoms | None:
-    """None if there are too many. Runs of negligible probability are left with no bounds."""
+    """None if there are too many. Runs of negligible probability are left with no bounds.
+
+    `inexact` is the relative error of the chain's own probabilities.
+    """
     step, steps = chain.step, extremes.effective_horizon(gamma, horizon)
     rewards, code = step.distinct
-    padding = extremes.summation_error(chain, gamma, min(steps, _MOST_STEPS))
+    # With no last step, what is still to be earned is itself a sum along a path.
+    terms = min(steps, _MOST_STEPS) + (chain.size if math.isinf(steps) else 0)
+    padding = extremes.summation_error(chain, gamma, terms)
     ends = rewards[:, None] + padding * np.abs(rewards)[:, None] * _OUTWARD
     # `mass` is by state and by return so far, whose ends are the rows of `sums`.
     mass, sums = chain.start[:, None].copy(), np.zeros((1, 2))
@@ -115,7 +121,8 @@ def enumerate_atoms(
     found.append((np.array([[-np.inf, np.inf]]), np.array([lost])))
     bounds, chances = (np.concatenate(part) for part in zip(*found, strict=True))
     error = 2 * EPS * ((t + 1) * (step.terms + len(rewards) + 8) + len(chances) + chain.size)
-    return Atoms(bounds[:, 0], bounds[:, 1], chances, error)
+    error += math.expm1(min(t * inexact, 1))
+    return Atoms(bounds[:, 0], bounds[:, 1], chances, error) if error < 0.1 else None
 
 
 def _times(discount: float, ends: Floats) -> Floats:

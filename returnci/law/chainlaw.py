@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from returnci.law import atoms, jumps
+from returnci.law import atoms, jumps, silent
 from returnci.law.recursion import ChainTransform, Phase
 from returnci.law.transform import Accuracy, StandIn
 from returnci.law.work import STEP_COST, OverBudget, Work
@@ -34,11 +34,12 @@ class ChainLaw:
 
     @cached_property
     def mean(self) -> float:
-        return self.moments().at(self.chain.start)[0]
+        """Rounding may not take it out of the range."""
+        return min(max(self.moments().at(self.chain.start)[0], self.range.low), self.range.high)
 
     @cached_property
     def std(self) -> float:
-        return self.moments().at(self.chain.start)[1]
+        return min(self.moments().at(self.chain.start)[1], (self.range.high - self.range.low) / 2)
 
     @cached_property
     def range(self) -> Range:
@@ -51,7 +52,9 @@ class ChainLaw:
 
     def atoms(self, negligible: float, work: Work) -> atoms.Atoms | None:
         chain, possible = self.chain, self.range
-        blur = 4 * extremes.padding(chain, self.gamma, self.horizon) + 32 * EPS
+        padding = extremes.padding(chain, self.gamma, self.horizon)
+        # Where sums are exact, returns that differ in their last digit are different returns.
+        blur = 4 * padding + 32 * EPS if padding else 0.0
         if possible.high - possible.low <= blur * abs(possible.low) < math.inf:
             ends = np.array([possible.low]), np.array([possible.high])
             return atoms.Atoms(*ends, mass=np.ones(1), error=0.0)
@@ -62,7 +65,14 @@ class ChainLaw:
         else:
             unknown = np.where(chain.finished, 0.0, np.inf)
             future = atoms.Future(-unknown, unknown, chain.finished)
-        return atoms.enumerate_atoms(chain, self.gamma, self.horizon, future, negligible, work)
+        again = Work(work.left / 2)
+        found = atoms.enumerate_atoms(chain, self.gamma, self.horizon, future, negligible, work)
+        untimed = self.gamma == 1 and math.isinf(self.horizon)
+        if found is None and untimed and (shorter := silent.skipped(chain)):
+            return atoms.enumerate_atoms(
+                shorter[0], 1.0, math.inf, future, negligible, again, inexact=shorter[1]
+            )
+        return found
 
     def chance_of_extreme(self, sign: int) -> float:
         greatest = self.greatest if sign > 0 else -self.least

@@ -1,6 +1,7 @@
 """Both tails of a return, refined until they answer a question or the budget runs out."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +23,8 @@ _MOST_ROUNDS, _OUTLINE_ROUNDS = 60, 6
 _PADDING = 1e-11
 # A side that was not asked for only sets the scale, and may be this loose.
 _LOOSE = 0.3
+# Of many points, each may at first spend a share of the work as if there were this many.
+_FIRST_TURNS = 16
 SIGNS: dict[Side, tuple[int, ...]] = {"both": (-1, 1), "lower": (-1,), "upper": (1,)}
 
 
@@ -32,6 +35,13 @@ class Quantiles:
     lower: Range
     upper: Range
     met: bool  # whether the asked ranges are within the tolerance, or as short as rounding allows
+
+
+@dataclass(frozen=True)
+class Probability:
+    bounds: Range
+    met: bool  # whether they are within the tolerance
+    starved: bool  # whether they are not, for want of budget
 
 
 def _check_order(*bounds: Range) -> None:
@@ -114,6 +124,10 @@ class Distribution:
         known[-1] = Range(0.0 - known[-1].high, 0.0 - known[-1].low)
         return Quantiles(known[-1], known[1], met)
 
+    def end(self, sign: int, level: float) -> float:
+        """An end that is passed with probability at most `level`, from what is known."""
+        return sign * self._tails[sign].envelope.quantile(level).high
+
     def beyond(self, sign: int, x: Floats) -> tuple[Floats, Floats]:
         """Bounds on P(R < x) for sign -1, and on P(R > x) for sign 1, from what is known."""
         low, high = self._tails[sign].envelope.tail(sign * x, strict=True)
@@ -134,13 +148,9 @@ class Distribution:
         for tail in self._tails.values():
             tail.work.left, tail.starved = share * self._operations * (1 - _ATOMS_SHARE) / 2, False
         law, final = self._law, self.atoms is not None
-        if law.unit is not None:  # Between two possible returns, no atom is in the way.
-            x = sign * (math.floor(sign * x / law.unit) + 0.5) * law.unit
+        x = self._between_returns(sign, x)
         for _ in range(_MOST_ROUNDS):
-            low, high = (float(bound[0]) for bound in self.beyond(sign, np.array([x])))
-            _check_order(Range(low, high))
-            wanted = self._tolerance * min(high, 1 - low)
-            met = high - low <= max(wanted, 1e-18 if high < 0.5 else 1e-9)
+            low, high, wanted, met = self._known(sign, x)
             undecided = against is not None and low <= against < high
             if final or (met and not undecided):
                 break
@@ -158,6 +168,56 @@ class Distribution:
             aim = Aim(side * x, level, resolution, self._width(), high - low, precision)
             final = not tail.refine(aim)
         return Range(low, high), met
+
+    def probabilities(self, sign: int, points: Sequence[float]) -> list[Probability]:
+        """`probability` at many points, on one budget.
+
+        What is learned at one point serves its neighbours, so most cost nothing. The rest take
+        turns, from the mean outward, and each round of turns may spend more than the last.
+        """
+        whole = self._operations * (1 - _ATOMS_SHARE)
+        places = [self._between_returns(sign, x) for x in points]
+        waiting = sorted(set(places), key=lambda x: (abs(x - self._law.mean), x))
+        left, share = 1.0, 1 / min(max(1, len(waiting)), _FIRST_TURNS)
+        while waiting and self.atoms is None:
+            starved, last = [], share >= min(1, 2 * left)
+            for x in waiting:
+                if self._known(sign, x)[3]:
+                    continue
+                if left <= 0:
+                    starved.append(x)
+                    continue
+                for tail in self._tails.values():
+                    tail.relax()
+                allowed = min(share, 2 * left)
+                self.probability(sign, x, share=allowed)
+                left -= allowed - sum(tail.work.left for tail in self._tails.values()) / whole
+                if self.out_of_work:
+                    starved.append(x)
+            waiting, share = starved, min(1, 4 * share)
+            if last:
+                break
+        short = set(waiting) if self.atoms is None else set()
+        known = [(x, *self._known(sign, x)) for x in places]
+        return [
+            Probability(Range(low, high), met, not met and x in short)
+            for x, low, high, _, met in known
+        ]
+
+    def _between_returns(self, sign: int, x: float) -> float:
+        """A point with the same tail and no atom in the way, if floats hold one."""
+        unit = self._law.unit
+        # From 2^52 units on, half a unit would round to a possible return.
+        if unit is None or not abs(x) < (2**52 - 1) * unit:
+            return x
+        return sign * (math.floor(sign * x / unit) + 0.5) * unit
+
+    def _known(self, sign: int, x: float) -> tuple[float, float, float, bool]:
+        """`beyond` at one point, the gap wanted between the bounds, and if they are so near."""
+        low, high = (float(bound[0]) for bound in self.beyond(sign, np.array([x])))
+        _check_order(Range(low, high))
+        wanted = self._tolerance * min(high, 1 - low)
+        return low, high, wanted, high - low <= max(wanted, 1e-18 if high < 0.5 else 1e-9)
 
     def _width(self) -> float:
         """About the width of the bulk of the law."""

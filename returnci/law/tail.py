@@ -40,10 +40,15 @@ class Tail:
         self._possible = Range(*ends)
         self.envelope = Envelope.within(self._possible)
         self._share = min(tolerance, 0.03)  # of the level, that each source of error may take
+        self._first_share = self._share
         self._state: tuple[Accuracy, StandIn, Cumulants] | None = None
         self._series: Series | None = None
         self._last: Aim | None = None
         self.starved = False  # whether it has stopped for want of budget
+
+    def relax(self) -> None:
+        """Forget how strict earlier questions had to be, so that a hard one spoils no other."""
+        self._share, self._last = self._first_share, None
 
     def learn(self, envelope: Envelope) -> None:
         unit = self._law.unit
@@ -158,6 +163,7 @@ class Tail:
         far = 2 * aim.width if long and aim.width < had.far / 4 else had.far
         if coarse or far < had.far or stand_in.cut >= aim.level:
             if stand_in.transform.cost(64) > self.work.left:
+                self.starved = True
                 return
             shift = min(had.shift, aim.resolution / 32)
             mass = min(had.mass, self._share * aim.level / 20)

@@ -9,15 +9,19 @@ import math
 import numpy as np
 
 from returnci import limits, progress
-from returnci.mdp import discounted, segments
+from returnci.errors import NotApplicable
+from returnci.mdp import discounted, graph, segments
 from returnci.mdp.chain import Chain
 from returnci.mdp.choices import Choices
-from returnci.mdp.segments import EPS, Floats, Ints
+from returnci.mdp.evaluation import Bellman
+from returnci.mdp.segments import EPS, Floats, Ints, Mask
 
 _FINEST = 1024
 # Smaller products may underflow, and are rounded outward to this or to 0.
 FAINT = 1e-290
-_MOST_STEPS, _CHECK_EVERY = 5_000, 16
+_CHECK_EVERY = 16
+# A note gives a return to seven digits and its chance to three. No bound rests on these.
+_RETURN_ERROR, _CHANCE_ERROR = 1e-7, 1e-4
 
 
 def effective_horizon(gamma: float, horizon: float) -> float:
@@ -86,23 +90,61 @@ def chance_of_greatest(
 ) -> float:
     """The chance that a run takes only outcomes that keep its greatest return within reach.
 
-    This explains an end and bounds nothing. It is 0 if an endless recursion does not settle.
+    This explains an end and bounds nothing. It is 0 where rounding leaves it unknown.
     """
-    endless, tie = math.isinf(horizon), 4 * padding(chain, gamma, horizon)
-    best, chance = greatest if endless else np.zeros(chain.size), np.ones(chain.size)
-    for _ in range(_MOST_STEPS if endless else int(horizon)):
+    tie = 4 * padding(chain, gamma, horizon)
+
+    def keeping(best: Floats) -> tuple[Mask, Floats]:
         total = sign * chain.reward + gamma * best[chain.next_state]
         top = segments.maxima(total, chain.first)
-        tight = np.isclose(total, segments.spread_out(top, chain.first), rtol=tie, atol=0)
-        before, chance = chance, chain.expect(tight * chance[chain.next_state])
-        if not endless:
-            best = top
-        elif (before - chance <= 1e-12 * chance + 1e-30).all():
-            break
-    else:
-        chance = 0 * chance if endless else chance
-    tight = np.isclose(best, best[chain.start > 0].max(), rtol=tie, atol=0)
-    return float(chain.start @ (tight * chance))
+        return np.isclose(total, segments.spread_out(top, chain.first), rtol=tie, atol=0), top
+
+    def starting(best: Floats) -> Floats:
+        return chain.start * np.isclose(best, best[chain.start > 0].max(), rtol=tie, atol=0)
+
+    if math.isfinite(horizon):
+        best, chance = np.zeros(chain.size), np.ones(chain.size)
+        for _ in range(int(horizon)):
+            tight, best = keeping(best)
+            chance = chain.expect(tight * chance[chain.next_state])
+        return float(starting(best) @ chance)
+    start, finite = starting(greatest), np.where(np.isfinite(greatest), greatest, 0.0)
+    here, after = segments.spread_out(finite, chain.first), finite[chain.next_state]
+    given_up = np.abs(sign * chain.reward + (after - here) - (1 - gamma) * after)
+    try:
+        chance, lost = _keeping_to(chain, keeping(greatest)[0], given_up, start)
+    except NotApplicable:
+        return 0.0
+    # What passes for rounding at one step may add up over a long run.
+    return chance if lost <= _RETURN_ERROR * chance * abs(finite[start > 0]).max() else 0.0
+
+
+def _keeping_to(chain: Chain, kept: Mask, cost: Floats, start: Floats) -> tuple[float, float]:
+    """The chance of taking only kept outcomes for ever, and the mean cost that such runs add up.
+
+    Costs count until a state is reached from which no other outcome can follow.
+    """
+    safe = ~graph.leading_to(chain.matrix, segments.maxima(~kept, chain.first))
+    # Any other outcome leads to one more state, which is never left.
+    matrix = segments.as_matrix(
+        np.append(chain.probability, 1.0),
+        np.append(np.where(kept, chain.next_state, chain.size), chain.size),
+        np.append(chain.first, len(kept) + 1),
+        chain.size + 1,
+    )
+    relevant = graph.reachable_from(matrix, np.append(start > 0, False))
+    decided = np.append(safe, True) | ~relevant
+
+    def total(amount: Floats) -> Floats:
+        mean = np.append(chain.expect(kept * amount), 0.0) * ~decided
+        equation = Bellman(matrix, mean, 1.0, decided, float(mean.max()), mean)
+        found = equation.polish(equation.solve(0.0))
+        if found.error_bound > _CHANCE_ERROR * found.values.max():
+            raise NotApplicable("runs last too long for this chance to be computed.")
+        return found.values[:-1]
+
+    chance = safe + total(1.0 * safe[chain.next_state])
+    return float(start @ chance), float(start @ total(cost * chance[chain.next_state]))
 
 
 def _one_step(chain: Chain) -> bool:

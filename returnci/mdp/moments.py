@@ -66,6 +66,6 @@ def infinite_moments(chain: Chain, gamma: float, values: Floats) -> Moments:
     unit = float(np.abs(surprise).max()) or 1.0
     local = chain.expect((surprise / unit) ** 2)
     size = float(local.max())
-    equation = Bellman(chain.matrix, local, gamma**2, chain.finished, size)
+    equation = Bellman(chain.matrix, local, gamma**2, chain.finished, size, local)
     variance = equation.polish(equation.solve(0.0)).values
     return Moments(values, unit * np.sqrt(np.maximum(variance, 0)))
