@@ -6,6 +6,8 @@ from returnci.mdp.chain import Chain
 from returnci.mdp.segments import EPS, Mask
 
 _MOST_STEPS = 20_000
+# A chance that cannot fall below this share of itself is not followed. Only width rests on it.
+_HARDLY_LESS = 0.99
 _SEARCH = 1_000_000
 _MOST_WORK = 2_000_000_000
 
@@ -29,11 +31,17 @@ def still_running(chain: Chain, allowance: float, most: int) -> tuple[int, float
     running, time = (~chain.finished).astype(float), 0
     growth = 1 + (chain.most_outcomes + 2) * EPS
     while True:
+        before = running
         running = growth * (chain.matrix @ running)
         time += 1
         chance = float(chain.start @ running) * (1 + chain.size * EPS)
         if chance <= allowance or time >= most:
             return time, chance
+        if time & (time - 1) == 0:
+            # No later step keeps a smaller share of any state's chance than the least of this one.
+            kept = min(1.0, float((running[before > 0] / before[before > 0]).min()))
+            if chance * kept ** (most - time) > max(allowance, _HARDLY_LESS * chance):
+                return most, chance
 
 
 def finishing_time(chain: Chain, duration: float, allowance: float) -> tuple[int, float]:
