@@ -150,7 +150,7 @@ def test_a_tail_that_equals_alpha_takes_the_safe_end_and_says_so():
     case = cases.process([(0, "end", 0.05, 0), (0, "end", 0.95, 1)], 1, 1)
     interval = cases.interval(case, side="lower")
     assert (interval.low, interval.inner_low) == (0, 1)
-    assert "only rounding leaves this open" in interval.notes[0]
+    assert "below 1 equals delta (0.05)" in interval.notes[0]
 
 
 def test_one_side_has_one_inner_end():
