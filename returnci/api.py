@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
@@ -17,7 +18,7 @@ from returnci.data.sampler import Sampler
 from returnci.errors import InputError, quote
 from returnci.mdp import simulation, solving
 from returnci.mdp.chain import induce
-from returnci.mdp.model import MDP
+from returnci.mdp.model import MDP, horizon_notes
 from returnci.mdp.policy import as_policy
 from returnci.mdp.simulation import Runs
 from returnci.mdp.solving import Solution
@@ -80,7 +81,8 @@ def interval(
 
     `mdp` may also be a Gymnasium environment, with a function from observation to action as
     `policy`. The method is then `order_statistics`, which samples `trajectories` runs;
-    with `confidence`, its ends cover 1 - delta of all later runs with that probability.
+    with `confidence`, its ends cover 1 - delta of all later runs with that probability. No other
+    method takes `confidence`.
     """
     question = Question(
         settings.delta(delta),
@@ -90,17 +92,23 @@ def interval(
     )
     count = settings.whole(trajectories, "trajectories", 0, limits.TRAJECTORIES)
     strict = None if confidence is None else settings.confidence(confidence)
-    sampler = Sampler(count, np.random.default_rng(rng), strict)
+    sampler = Sampler(count, _generator(rng), strict)
     name = None if method is None else settings.choice(method, "method", methods.NEEDS)
     if not isinstance(mdp, MDP | ContinuousSystem):
         box, name = _black_box(mdp, policy, gamma, horizon), name or "order_statistics"
         sampled = {"order_statistics": sampler.on_environment}
         with bars.showing():
             return methods.apply(sampled, box, question, [name])[0][name]
-    problem = _problem(mdp, policy, gamma, horizon)
+    if strict is not None and name != "order_statistics":
+        raise InputError(
+            "confidence is for ends that come from sampled runs, and these are computed from the "
+            'model. Leave it out and set delta, or pass method="order_statistics".'
+        )
+    problem, notes = _problem(mdp, policy, gamma, horizon)
     table = methods.for_problem(problem) | {"order_statistics": sampler.on_model}
     name = name or ("continuous" if "continuous" in table else "sharp")
-    return methods.apply(table, problem, question, [name])[0][name]
+    found = methods.apply(table, problem, question, [name])[0][name]
+    return replace(found, notes=found.notes + notes)
 
 
 def simulate(
@@ -117,10 +125,10 @@ def simulate(
     if not isinstance(mdp, MDP | ContinuousSystem):
         box = _black_box(mdp, policy, gamma, horizon)
         with bars.showing():
-            return Runs(box.sample(count, np.random.default_rng(rng)))
-    problem = _problem(mdp, policy, gamma, horizon)
+            return Runs(box.sample(count, _generator(rng)))
+    problem, _ = _problem(mdp, policy, gamma, horizon)
     process = problem.process()
-    generator = np.random.default_rng(rng)
+    generator = _generator(rng)
     return Runs(simulation.sample(process, problem.gamma, problem.horizon, count, generator)[0])
 
 
@@ -128,9 +136,19 @@ def run(config: str | os.PathLike[str] | Mapping[str, Any]) -> Report:
     """Do what `returnci run` does with a config file or a dict, and write nothing."""
     # pydantic is slow to import, and only this function needs it.
     from returnci.config.loading import load
+    from returnci.config.objects import by_position
     from returnci.experiments.run import run_experiment
 
-    return run_experiment(load(config))
+    return run_experiment(load(by_position(config)))
+
+
+def _generator(rng: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"rng must be a whole number of at least 0 or a numpy generator, not {quote(rng)}."
+        ) from None
 
 
 def _black_box(env: Any, policy: Any, gamma: float, horizon: float | None) -> BlackBox:
@@ -146,9 +164,11 @@ def _model(mdp: MDP | ContinuousSystem) -> Model:
 
 def _problem(
     mdp: MDP | ContinuousSystem, policy: Any, gamma: float, horizon: float | None
-) -> Problem:
+) -> tuple[Problem, tuple[str, ...]]:
+    """With the notes on the model, the policy and the horizon."""
     model = _model(mdp)
     steps = (model.mdp.step_limit or math.inf) if horizon is None else horizon
     chosen = as_policy(model.mdp, policy)
     chain = induce(model.mdp, chosen)
-    return model.problem(chosen, chain, settings.gamma(gamma), settings.horizon(steps))
+    problem = model.problem(chosen, chain, settings.gamma(gamma), settings.horizon(steps))
+    return problem, model.mdp.notes + chosen.notes + horizon_notes(model.mdp, problem.horizon)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 from typer.core import TyperGroup
@@ -28,19 +28,41 @@ NoPlots = Annotated[bool, typer.Option("--no-plots", help="Draw no figures.")]
 class Commands(TyperGroup):
     """Ends quietly when standard output cannot take the result. Files are written by then."""
 
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        with _writing():  # --help and --version print from here.
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: Any) -> Any:
+        with _writing():
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    try:
         try:
-            try:
-                return super().invoke(ctx)
-            finally:
-                sys.stdout.flush()
-        except OSError as error:
-            # Python flushes once more on the way out, which must not fail again.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            if isinstance(error, BrokenPipeError):
-                raise typer.Exit(141) from None
-            typer.echo(f"Error: {error}. Check the disk and where the output goes.", err=True)
-            raise typer.Exit(2) from None
+            yield
+        finally:
+            sys.stdout.flush()
+    except OSError as error:
+        _discard(sys.stdout)
+        if isinstance(error, BrokenPipeError):
+            raise typer.Exit(141) from None
+        _tell(f"Error: {error}. Check the disk and where the output goes.")
+        raise typer.Exit(2) from None
+
+
+def _discard(stream: TextIO) -> None:
+    """Python flushes once more on the way out, which must not fail again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _tell(message: str) -> None:
+    """A standard error that cannot take a message changes neither the result nor the exit code."""
+    try:
+        typer.echo(message, err=True)
+    except OSError:
+        _discard(sys.stderr)
 
 
 def number(flag: str, purpose: str) -> Any:
@@ -63,7 +85,7 @@ def working() -> Iterator[None]:
 
         memory = "out of memory. Use a smaller model or fewer trajectories."
         message = str(error) if isinstance(error, InputError) else memory
-        typer.echo(f"Error: {printable(message)}", err=True)
+        _tell(f"Error: {printable(message)}")
         raise typer.Exit(2) from None
 
 
@@ -71,5 +93,5 @@ def print_json(document: dict[str, Any]) -> None:
     from returnci.output.text import as_json, printable
 
     for note in document["notes"]:
-        typer.echo(f"Note: {printable(note)}", err=True)
+        _tell(f"Note: {printable(note)}")
     typer.echo(as_json(document), nl=False)

@@ -5,11 +5,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
+import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 
 from returnci import settings
 from returnci.errors import InputError, quote, suggestion
+from returnci.mdp.labelled import axes, check_unmasked
 from returnci.mdp.labels import label
+from returnci.mdp.probability import without_residue
 
 
 class Section(BaseModel):
@@ -44,6 +47,8 @@ def checked(check: Callable[..., Any], *arguments: Any) -> BeforeValidator:
 
 
 def as_list(value: Any) -> Any:
+    check_unmasked(value, "the list")
+    value = np.asarray(value).tolist() if hasattr(value, "__array__") else value
     return [value] if isinstance(value, str | int | float) else value
 
 
@@ -57,18 +62,31 @@ def _label(value: Any) -> Any:
 
 def labelled(mapping: Any, read: Callable[[Any], Any]) -> dict[Any, Any]:
     """A mapping whose keys are states."""
-    if not isinstance(mapping, Mapping):
+    if isinstance(mapping, Mapping):
+        pairs = list(mapping.items())
+    elif len(found := axes(mapping)) == 1:
+        pairs = list(zip(found[0].labels, np.asarray(mapping).tolist(), strict=True))
+    else:
         raise InputError(f"expected {{state: ...}}, not {quote(mapping)}.")
-    result = {_label(state): read(value) for state, value in mapping.items()}
-    if len(result) < len(mapping):
+    result = {_label(state): read(value) for state, value in pairs}
+    if len(result) < len(pairs):
         raise InputError("a state is given twice, in two spellings. Keep one.")
     return result
 
 
+def _start_chance(value: Any) -> float:
+    number = settings.to_float(value)
+    # Rounding may leave it just outside, by as much as it may leave 1 minus it below 0.
+    if not 0 <= number <= 1 and without_residue(np.array([number, 1 - number])).min() == 0:
+        return float(round(number))
+    return settings.real(value, "a start probability", 0, 1)
+
+
 def _start(value: Any) -> Any:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, Mapping):
-        return labelled(value, lambda chance: settings.real(chance, "a start probability", 0, 1))
+    check_unmasked(value, "start")
+    if isinstance(value, Mapping) or any(not axis.default for axis in axes(value)):
+        return labelled(value, _start_chance)
+    value = np.asarray(value).tolist() if hasattr(value, "__array__") else value
     if isinstance(value, list | tuple):
         return [settings.real(entry, "each entry of a start vector") for entry in value]
     return _label(value)

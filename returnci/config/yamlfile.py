@@ -60,6 +60,15 @@ class _Loader(yaml.SafeLoader):
                 seen.add(key.value)
         return node
 
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        """PyYAML lets through whatever is raised when a value does not fit its tag."""
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError, AttributeError, TypeError, ArithmeticError):
+            tag = node.tag.replace("tag:yaml.org,2002:", "!!")
+            line = node.start_mark.line + 1
+            raise yaml.YAMLError(f"the value on line {line} does not fit its tag, {tag}") from None
+
 
 class _Refused(yaml.MarkedYAMLError):
     pass
@@ -77,7 +86,7 @@ def parse(text: str, source: str) -> tuple[Any, yaml.Node | None]:
         remedy = "" if isinstance(error, _Refused) else _remedy(text, error)
         problem = ", ".join(filter(None, (error.context, error.problem)))
         raise InputError(f"{source}{line}: {problem}.{remedy}") from None
-    except (yaml.YAMLError, RecursionError, ValueError, KeyError, AttributeError) as error:
+    except (yaml.YAMLError, RecursionError, ValueError, TypeError) as error:
         problem = str(error).splitlines()[0]
         raise InputError(f"{source}: not readable as YAML ({problem}). Use plain text.") from None
 

@@ -10,7 +10,7 @@ import numpy as np
 from returnci import limits, settings
 from returnci.continuous import grid
 from returnci.errors import InputError, quote
-from returnci.mdp import model
+from returnci.mdp import ends, labelled, model
 from returnci.mdp.labels import label
 from returnci.mdp.model import MDP
 from returnci.mdp.outcomes import numbers
@@ -19,6 +19,35 @@ from returnci.mdp.segments import EPS, Floats, Ints
 Function = Callable[[Floats, Any], Any]
 
 _CHECK_POINTS = 1025
+
+
+def _listed(actions: Any) -> list[Any]:
+    """A set has no order of its own, and the columns of a policy need one."""
+    if not np.iterable(actions):
+        raise InputError(f"actions must be a list, not {quote(actions)}.")
+    labelled.check_unmasked(actions, "actions")
+    if not isinstance(actions, set | frozenset):
+        return list(actions)
+    try:
+        return sorted(actions)
+    except TypeError:
+        raise InputError("this set of actions has no order. Give a list.") from None
+
+
+def _as_mapping(start: Any) -> Any:
+    """A Series with an index of its own says what a mapping would."""
+    axes = labelled.axes(start)
+    if len(axes) != 1 or axes[0].default:
+        return start
+    pairs = dict(zip(axes[0].labels, np.asarray(start, dtype=object), strict=True))
+    if len(pairs) < len(axes[0].labels):
+        raise InputError("start has a label twice. Keep one.", "start")
+    return pairs
+
+
+def _names_dimensions(keys: list[Any]) -> bool:
+    """Whether the keys are words such as "x" and "y", and so not positions."""
+    return all(isinstance(key, str) and math.isnan(settings.to_float(key)) for key in keys)
 
 
 class ContinuousSystem:
@@ -47,8 +76,15 @@ class ContinuousSystem:
         drift_curvature: float | None = None,
         reward_curvature: float | None = None,
     ) -> None:
-        self._functions, self._actions = {"drift": drift, "reward": reward}, list(actions)
+        if not (callable(drift) and callable(reward)):
+            raise InputError("drift and reward must be functions of the states and an action.")
+        self._functions, self._actions = {"drift": drift, "reward": reward}, _listed(actions)
         given = {"low": low, "high": high, "noise_std": noise_std, "cells": cells}
+        start = _as_mapping(start)
+        if not isinstance(start, Mapping) or _names_dimensions(list(start)):
+            given["start"] = start
+        given = labelled.in_one_order({name: (value, "x") for name, value in given.items()})
+        start = given.pop("start", start)
         try:
             arrays = np.broadcast_arrays(*(np.atleast_1d(numbers(v, k)) for k, v in given.items()))
         except ValueError as error:
@@ -86,7 +122,8 @@ class ContinuousSystem:
         means, rewards = self._tabulate(self._centres)
         states: Any = range(len(means))
         if len(self._shape) == 1:
-            states = [label(float(f"{x:.12g}")) for x in self.midpoints]
+            rounded = [label(float(f"{x:.12g}")) for x in self.midpoints]
+            states = labelled.Names(rounded, [label(x) for x in self.midpoints])
         table = grid.outcomes(states, self._labels, self._edges, self._noise, means, rewards)
         return model.build(
             table, (), np.bincount(self._cell(self._starts), self._chances, len(means))
@@ -120,7 +157,14 @@ class ContinuousSystem:
         """The means of the next positions, and the rewards."""
         states, found = self._squeezed(positions), []
         for name, shape in (("drift", states.shape), ("reward", states.shape[:1])):
-            result = numbers(self._functions[name](states.copy(), self._actions[action]), name)
+            try:
+                given = self._functions[name](states.copy(), self._actions[action])
+            except (TypeError, ValueError) as error:  # As one written for a single state does.
+                raise InputError(
+                    f"{name}(s, {quote(self._actions[action])}) raised {quote(error)}. "
+                    "Write it for an array of states and one action."
+                ) from error
+            result = numbers(given, name)
             if result.shape not in ((), shape) or not (np.abs(result) <= limits.REWARD).all():
                 raise InputError(
                     f"{name}(s, {quote(self._actions[action])}) must give finite numbers of shape "
@@ -150,7 +194,7 @@ class ContinuousSystem:
                 positions.append([settings.real(x, "a start position", a, b) for x, a, b in box])
             except InputError as error:
                 raise InputError(str(error), "start") from None
-        chances, _ = model.start_distribution([p for _, p in pairs], range(len(positions)))
+        chances, _ = ends.start_distribution([p for _, p in pairs], range(len(positions)))
         return np.array(positions), chances
 
     def _read_curvatures(self, drift: Any, reward: Any) -> tuple[float, float] | None:

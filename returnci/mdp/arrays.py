@@ -8,7 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from returnci.errors import InputError, quote
+from returnci.mdp.alignment import align
 from returnci.mdp.outcomes import Outcomes, check_size, numbers
+from returnci.mdp.probability import without_residue
 from returnci.mdp.segments import Floats, Ints
 
 # The axes that hold the state, the action and the next state.
@@ -21,15 +23,17 @@ _LAYOUTS = (
 
 def from_arrays(transitions: Any, rewards: Any, layout: str | None) -> Outcomes:
     """List the non-zero transitions of the available actions."""
-    if layout is not None and layout not in _AXES:
+    if layout is not None and not (isinstance(layout, str) and layout in _AXES):
         raise InputError(f"layout {quote(layout)} is unknown: {_LAYOUTS}.", "model", "layout")
     _check_states(getattr(transitions, "shape", ()), layout)
-    kernel = _as_array(transitions, "transitions", layout)
+    given = align(transitions, rewards, layout)
+    layout = given.layout
+    kernel = _as_array(given.transitions, "transitions", layout)
     size, choices = _dimensions(kernel.shape, layout)
     check_size(size, _stored(kernel), size * choices)
-    where, probability, each = _entries(kernel)
+    where, probability, each = _entries(_summed(kernel))
     state, action, next_state = _decode(where, size, choices, layout)
-    payoff = _as_array(rewards, "rewards", layout)
+    payoff = _as_array(given.rewards, "rewards", layout)
     if payoff.shape == kernel.shape:
         reward = _lookup(payoff, (each(where[0]), *where[1:]))
     elif layout in ("sas", "ass") and payoff.shape == _unstacked(size, choices, layout):
@@ -48,14 +52,23 @@ def from_arrays(transitions: Any, rewards: Any, layout: str | None) -> Outcomes:
             *("model", "rewards"),
         )
     state, action = each(state.astype(np.int32)), each(action.astype(np.min_scalar_type(-choices)))
+    states, actions = given.states or range(size), given.actions or range(choices)
+    if (len(states), len(actions)) != (size, choices):
+        raise InputError(
+            f"the labels name {len(states)} states and {len(actions)} actions, but the transitions "
+            f"have {size} and {choices}. Give the rewards one entry for each.",
+            *("model", "rewards"),
+        )
     table = Outcomes(
-        range(size), range(choices), state, action, next_state.astype(np.int32), probability,
-        reward, terminated=np.zeros(len(state), dtype=bool),
+        states, actions, state, action, next_state.astype(np.int32), probability, reward,
+        terminated=np.zeros(len(state), dtype=bool),
     )  # fmt: skip
-    barred = reward == -np.inf
+    if probability.min(initial=0) < 0:
+        table = table.take(without_residue(probability) != 0)
+    barred = table.reward == -np.inf
     if not barred.any():
         return table
-    row = state.astype(np.int64) * choices + action
+    row = table.state.astype(np.int64) * choices + table.action
     return table.take(~np.isin(row, row[barred]))
 
 
@@ -85,7 +98,18 @@ def _as_array(array: Any, name: str, layout: str | None) -> Any:
         outcomes = sum(map(_stored, array)) if name == "transitions" else 0
         check_size(max(shape), outcomes, shape[0] * len(array))
         return sparse.vstack([sparse.csr_array(matrix) for matrix in array])
+    if sparse.issparse(array) and array.dtype.kind == "c":
+        raise InputError(f"{name} must be an array of numbers (these are complex).")
     return array if sparse.issparse(array) else numbers(array, name)
+
+
+def _summed(array: Any) -> Any:
+    """To scipy, entries stored at one place are their sum. That matters if one is negative."""
+    may_repeat = sparse.issparse(array) and array.format in ("coo", "csr", "csc", "bsr")
+    if may_repeat and array.data.min(initial=0) < 0:
+        array = array.copy()
+        array.sum_duplicates()
+    return array
 
 
 def _entries(array: Any) -> tuple[tuple[Ints, ...], Floats, Callable[[Any], Any]]:

@@ -3,17 +3,17 @@
 The law of the return depends on each outcome's own reward, so rewards are never averaged.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from returnci.errors import EntryError, InputError, listing, quote
-from returnci.mdp import arrays, environment, outcomes, probability, segments
-from returnci.mdp.labels import Label, find
-from returnci.mdp.outcomes import Outcomes
+from returnci.errors import EntryError, InputError
+from returnci.mdp import arrays, ends, environment, labelled, outcomes, segments
+from returnci.mdp.labels import Label
+from returnci.mdp.outcomes import Outcomes, SumError
 from returnci.mdp.segments import Floats, Ints, Mask
 
 
@@ -68,14 +68,15 @@ class MDP:
         `layout` names the axes of P: "sas", "ass" or "ssa". A sparse P may stack the first two
         axes into one, or be a list of one matrix an action ("ass"). An (S, S) matrix needs no
         layout. R has shape (S,), (S, A) or that of P. A zero row of P, or a reward of -inf,
-        marks an action as unavailable.
+        marks an action as unavailable. Arrays that carry labels are matched by them.
         """
         table = arrays.from_arrays(P, R, layout)
         try:
             return build(table, terminal, start)
         except EntryError as error:
-            check = f" Check that the layout is {layout}." if "sum to" in error.problem else ""
-            raise InputError(error.problem + (check if layout else "")) from None
+            suspect = layout and isinstance(error, SumError)
+            check = f" Check that the layout is {layout}." if suspect else ""
+            raise InputError(error.problem + check) from None
 
     @staticmethod
     def from_gymnasium(env: Any, *, start: Any = None) -> "MDP":
@@ -109,14 +110,13 @@ class MDP:
 
 def build(table: Outcomes, terminal: Iterable[Any], start: Any) -> MDP:
     """Check a table of outcomes and index it."""
-    if isinstance(terminal, str) or not np.iterable(terminal):
-        terminal = [] if terminal is None else [terminal]
-    cleaned, first_outcome, is_terminal, notes = outcomes.clean(table, terminal)
+    outcomes.check_size(len(table.states), len(table.state))
+    listed = ends.terminal_mask(terminal, table.states)
+    cleaned, first_outcome, is_terminal, notes = outcomes.clean(table, listed)
     if start is None:
         start = table.states[table.state[0]]
-    distribution, start_notes = start_distribution(start, table.states)
-    if not distribution[~is_terminal].any():
-        start_notes += ("The start is terminal or has no rows, so the return is 0. Check `start`.",)
+    distribution, start_notes = ends.start_distribution(start, table.states)
+    start_notes += ends.idle_start_notes(table, distribution, listed, is_terminal)
     mdp = MDP(
         states=table.states,
         actions=table.actions,
@@ -129,7 +129,7 @@ def build(table: Outcomes, terminal: Iterable[Any], start: Any) -> MDP:
         terminated=cleaned.terminated,
         terminal=is_terminal,
         start=distribution,
-        notes=notes + start_notes,
+        notes=notes + start_notes + labelled.renumbering_notes(table.states, table.actions),
     )
     # The solver keeps what it derives from these, and would not notice a change.
     for array in (mdp.probability, mdp.reward, mdp.next_state, mdp.terminated):
@@ -137,33 +137,7 @@ def build(table: Outcomes, terminal: Iterable[Any], start: Any) -> MDP:
     return mdp
 
 
-def start_distribution(start: Any, states: Sequence[Label]) -> tuple[Floats, tuple[str, ...]]:
-    if isinstance(start, np.ndarray) and start.ndim == 0:
-        start = start.item()
-    if isinstance(start, list | np.ndarray):
-        chances = outcomes.numbers(start, "start")
-        if chances.shape != (len(states),):
-            raise InputError(
-                f"the start distribution has shape {chances.shape}. "
-                f"Give one probability for each of the {len(states)} states.",
-                "start",
-            )
-        found: Ints = np.arange(len(states))
-    else:
-        named = start if isinstance(start, Mapping) else {start: 1.0}
-        chances, found = outcomes.numbers(list(named.values()), "start"), find(named, states)
-        if (found < 0).any():
-            raise InputError(
-                f"start state {quote(list(named)[found.argmin()])} is not in the model. "
-                f"Use one of {listing(states)}.",
-                "start",
-            )
-    if probability.invalid(chances).any():
-        raise InputError("give every start state a probability from 0 to 1.", "start")
-    total = chances.sum(keepdims=True)
-    if probability.misses_one(total, np.array(np.count_nonzero(chances))).any():
-        raise InputError(
-            f"the start probabilities sum to {total[0]:.8g}. Make them sum to 1.", "start"
-        )
-    notes = probability.rescaling_notes(total, "Start probabilities")
-    return np.bincount(found, chances / total, len(states)).astype(float), notes
+def horizon_notes(mdp: MDP, horizon: float) -> tuple[str, ...]:
+    if mdp.step_limit and horizon > mdp.step_limit:
+        return (f"The horizon is past the environment's own limit of {mdp.step_limit} steps.",)
+    return ()

@@ -1,18 +1,22 @@
 """A table of outcomes as a source gives it, and the checks that make it a model."""
 
-from collections.abc import Callable, Iterable, Sequence, Sized
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from returnci import limits
-from returnci.errors import EntryError, InputError, listing, quote
-from returnci.mdp import probability, segments
-from returnci.mdp.labels import Label, encode, find
+from returnci.errors import EntryError, InputError, quote
+from returnci.mdp import labelled, probability, segments
+from returnci.mdp.labels import Label, encode
 from returnci.mdp.segments import Floats, Ints, Mask
 
 _COLUMNS = ("state", "action", "next_state", "probability", "reward", "terminated")
+
+
+class SumError(EntryError):
+    """The probabilities of a state and an action do not sum to 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,10 +51,11 @@ class Outcomes:
 
 def numbers(values: Any, name: str) -> Floats:
     """A user's array as floats."""
+    labelled.check_unmasked(values, name)
     try:
         array = np.asarray(values)
-        if array.dtype.kind == "c":
-            raise TypeError("these are complex")
+        if array.dtype.kind in "cmM":
+            raise TypeError("these are complex" if array.dtype.kind == "c" else "these are times")
         return array.astype(float, casting="unsafe", copy=False)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must be an array of numbers ({error}).") from None
@@ -75,6 +80,9 @@ def from_columns(
     state: Any, action: Any, next_state: Any, chance: Any, reward: Any, terminated: Any
 ) -> Outcomes:
     """Label the parallel arrays. `action` and `terminated` may be None."""
+    given = (state, action, next_state, chance, reward, terminated)
+    matched = labelled.in_step(dict(zip(_COLUMNS, given, strict=True)))
+    state, action, next_state, chance, reward, terminated = matched.values()
     count = _count(state, "state")
     check_size(outcomes=count)
     action = np.zeros(count, dtype=int) if action is None else action
@@ -88,20 +96,29 @@ def from_columns(
     if not np.isin(ends, (0, 1)).all():
         raise InputError("terminated must hold only true and false.")
     try:
-        states, (source, target) = encode(state, next_state)
-        actions, (choice,) = encode(action)
+        states, (source, target) = encode(_plain(state, "state"), _plain(next_state, "next_state"))
+        actions, (choice,) = encode(_plain(action, "action"))
     except TypeError as error:
         raise InputError(f"name states and actions by numbers, text or tuples ({error}).") from None
     return Outcomes(states, actions, source, choice, target, chance, reward.copy(), ends == 1)
 
 
+def _plain(labels: Any, name: str) -> Any:
+    """The entries of an xarray or a tensor are themselves arrays, and would not do as labels."""
+    # An outcome that ends the run needs no next state.
+    if name != "next_state" and getattr(labels, "hasnans", False):
+        raise InputError(f"{name} has a missing entry. Fill it in, or drop its row.")
+    return np.asarray(labels) if hasattr(labels, "__array__") else labels
+
+
 def _count(labels: Any, name: str) -> int:
-    if isinstance(labels, str) or not isinstance(labels, Sized) or getattr(labels, "ndim", 1) != 1:
+    flat = getattr(labels, "ndim", 1) == 1 and not hasattr(labels, "nnz")
+    if isinstance(labels, str) or not isinstance(labels, Sized) or not flat:
         raise InputError(f"{name} must be a list or a flat array, with one entry an outcome.")
     return len(labels)
 
 
-def clean(table: Outcomes, terminal: Iterable[Any]) -> tuple[Outcomes, Ints, Mask, tuple[str, ...]]:
+def clean(table: Outcomes, is_terminal: Mask) -> tuple[Outcomes, Ints, Mask, tuple[str, ...]]:
     """Check the table, sort it by state and action, and make each row sum to 1.
 
     Also returns where each row begins, which states are terminal, and notes for the user. A
@@ -110,8 +127,7 @@ def clean(table: Outcomes, terminal: Iterable[Any]) -> tuple[Outcomes, Ints, Mas
     """
     if len(table.state) == 0:
         raise InputError("the model has no outcomes. Give at least one row.", "model")
-    check_size(len(table.states), len(table.state))
-    is_terminal = _terminal_mask(table, list(terminal))
+    table = replace(table, probability=probability.without_residue(table.probability))
     live, first, entries = _in_order(table, is_terminal)
     rowless = np.ones(len(table.states), dtype=bool)
     notes: tuple[str, ...] = ()
@@ -152,26 +168,6 @@ def _in_order(table: Outcomes, is_terminal: Mask) -> tuple[Outcomes, Ints, Ints 
     return live, live.first_outcomes(), entries
 
 
-def _terminal_mask(table: Outcomes, terminal: list[Any]) -> Mask:
-    mask = np.zeros(len(table.states), dtype=bool)
-    if any(isinstance(name, bool | np.bool_) for name in terminal):
-        # True and False would pass for the states 1 and 0.
-        raise InputError(
-            "terminal lists states, not true and false. For a mask, pass numpy.flatnonzero(mask).",
-            *("model", "terminal"),
-        )
-    if terminal:
-        found = find(terminal, table.states)
-        if (found < 0).any():
-            raise InputError(
-                f"terminal state {quote(terminal[found.argmin()])} is not in the model. "
-                f"Use one of {listing(table.states)}.",
-                *("model", "terminal"),
-            )
-        mask[found] = True
-    return mask
-
-
 def _unpaid_notes(table: Outcomes, is_terminal: Mask) -> tuple[str, ...]:
     """Some textbooks pay a terminal state's own reward. Here the run is over by then."""
     unpaid = is_terminal[table.state] & (table.reward != 0)
@@ -184,12 +180,17 @@ def _unpaid_notes(table: Outcomes, is_terminal: Mask) -> tuple[str, ...]:
     )
 
 
-def _refuse_first(wrong: Mask, entries: Ints | None, explain: Callable[[int], str]) -> None:
+def _refuse_first(
+    wrong: Mask,
+    entries: Ints | None,
+    explain: Callable[[int], str],
+    error: type[EntryError] = EntryError,
+) -> None:
     """Raise for the wrong outcome that the user listed first."""
     if wrong.any():
         culprits = np.flatnonzero(wrong)
         places = culprits if entries is None else entries[culprits]
-        raise EntryError(explain(int(culprits[places.argmin()])), int(places.min()))
+        raise error(explain(int(culprits[places.argmin()])), int(places.min()))
 
 
 def _check_numbers(table: Outcomes, entries: Ints | None) -> None:
@@ -230,6 +231,7 @@ def _normalised(
                 f"the probabilities of {table.describe(i)} sum to {each[i]:.8g}, not 1. "
                 + _sum_remedy(float(each[i]))
             ),
+            SumError,
         )
     notes = probability.rescaling_notes(total, "Transition probabilities")
     return replace(table, probability=np.divide(table.probability, each, out=each)), notes

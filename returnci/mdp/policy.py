@@ -1,14 +1,14 @@
 """Stationary policies, as the probability of each state-action row of a model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from returnci.errors import EntryError, InputError, listing, quote
-from returnci.mdp import probability, segments
-from returnci.mdp.labels import find
+from returnci.mdp import policyforms, probability, segments
+from returnci.mdp.labelled import check_unmasked, locate
 from returnci.mdp.model import MDP
 from returnci.mdp.outcomes import numbers
 from returnci.mdp.segments import Floats, Ints, Mask
@@ -40,18 +40,18 @@ def from_entries(
     mdp: MDP, states: Sequence[Any], actions: Sequence[Any], chances: Floats
 ) -> Policy:
     """A policy from parallel lists of state labels, action labels and probabilities."""
-    state = find(states, mdp.states)
+    state = locate(states, mdp.states)
     if (state < 0).any():
         entry = int(state.argmin())
         raise EntryError(
             f"state {quote(states[entry])} is not in the model. Use one of {listing(mdp.states)}.",
             entry,
         )
-    return _weigh(mdp, state, find(actions, mdp.actions), actions, chances)
+    return _weigh(mdp, state, locate(actions, mdp.actions), actions, chances)
 
 
 def as_policy(mdp: MDP, policy: Any) -> Policy:
-    """Read "uniform", {state: action}, an (S,) array of actions or (S, A) probabilities."""
+    """Read "uniform", an (S,) array of actions, (S, A) probabilities, or any labelled form."""
     if isinstance(policy, str) and policy == "uniform":
         return uniform(mdp)
     if isinstance(policy, str):
@@ -60,24 +60,34 @@ def as_policy(mdp: MDP, policy: Any) -> Policy:
             "For the optimal one, pass returnci.solve(mdp, gamma).policy.",
             "policy",
         )
+    try:
+        check_unmasked(policy, "the policy")
+        if (entries := policyforms.entries(mdp, policy)) is not None:
+            return from_entries(mdp, *entries)
+        return _by_position(mdp, policy)
+    except InputError as error:
+        problem = error.problem if isinstance(error, EntryError) else str(error)
+        raise InputError(problem, "policy") from None
+
+
+def _by_position(mdp: MDP, policy: Any) -> Policy:
     size, choices = len(mdp.states), len(mdp.actions)
     try:
-        if isinstance(policy, Mapping):
-            return from_entries(mdp, list(policy), list(policy.values()), np.ones(len(policy)))
-        array = policy if isinstance(policy, np.ndarray) else np.array(policy, dtype=object)
-        if array.shape == (size,):
-            return _weigh(mdp, np.arange(size), find(array, mdp.actions), array, np.ones(size))
-        if array.shape == (size, choices):
-            chances = numbers(array, "the policy")
-            state, action = np.nonzero(chances)
-            names = np.fromiter(mdp.actions, object, choices)[action]
-            return _weigh(mdp, state, action, names, chances[state, action])
-    except EntryError as error:
-        raise InputError(error.problem, "policy") from None
+        array = np.asarray(policy, dtype=None if isinstance(policy, np.ndarray) else object)
+    except (TypeError, ValueError):
+        array = np.zeros(())
+    if array.shape == (size,):
+        actions: Any = array
+        return _weigh(mdp, np.arange(size), locate(actions, mdp.actions), array, np.ones(size))
+    if array.shape == (size, choices):
+        chances = numbers(array, "the policy")
+        state, action = np.nonzero(chances)
+        names = np.fromiter(mdp.actions, object, choices)[action]
+        return _weigh(mdp, state, action, names, chances[state, action])
+    found = f"has shape {array.shape}" if array.ndim else f"is {quote(policy)}"
     raise InputError(
-        f"the policy has shape {array.shape}. Give one action for each of the {size} states, "
-        f"or probabilities of shape ({size}, {choices}).",
-        "policy",
+        f"the policy {found}. Give one action for each of the {size} states, "
+        f"or probabilities of shape ({size}, {choices})."
     )
 
 
@@ -97,6 +107,7 @@ def _weigh(mdp: MDP, state: Ints, action: Ints, names: Any, chances: Floats) -> 
     def where(entry: int) -> str:
         return f"state {quote(mdp.states[state[entry]])}"
 
+    chances = probability.without_residue(chances)
     used = ~mdp.terminal[state] & (chances != 0)
     if (wrong := used & probability.invalid(chances)).any():
         entry = int(wrong.argmax())
@@ -106,7 +117,7 @@ def _weigh(mdp: MDP, state: Ints, action: Ints, names: Any, chances: Floats) -> 
     if (wrong := used & ~exists).any():
         entry = int(wrong.argmax())
         available = [mdp.actions[a] for a in mdp.row_action[mdp.row_state == state[entry]]]
-        name = np.asarray(names[entry]).tolist()
+        name = names[entry].item() if isinstance(names[entry], np.generic) else names[entry]
         problem = f"{where(entry)} has no action {quote(name)}. Use {listing(available)}."
         raise EntryError(problem, entry)
     weights = np.bincount(row[used], chances[used], len(mdp.row_action)).astype(float)

@@ -7,6 +7,19 @@ from returnci.mdp.segments import Floats, Ints, Mask
 # A smaller gap is the rounding of float32, and not worth a note.
 _FLOAT_ROUNDING = 1e-6
 
+# How far below 0 a sum such as 1 - 0.8 - 0.2 is taken to fall by rounding, in double and in single
+# precision. These decide only what is refused: the row is renormalised like any other.
+_DOUBLE_RESIDUE, _SINGLE_RESIDUE = 1e-12, 5e-7
+
+
+def without_residue(probability: Floats) -> Floats:
+    """With 0 in place of each entry that is negative only by rounding."""
+    if not probability.min(initial=0) < 0:
+        return probability
+    small = np.clip(probability, -1, 0)
+    allowed = np.where(small.astype(np.float32) == small, _SINGLE_RESIDUE, _DOUBLE_RESIDUE)
+    return np.where((probability < 0) & (probability >= -allowed), 0.0, probability)
+
 
 def invalid(probability: Floats) -> Mask:
     return ~(np.isfinite(probability) & (probability >= 0))

@@ -14,7 +14,7 @@ _DELAY = 1.0
 @contextmanager
 def showing() -> Iterator[None]:
     """Show the tasks that run inside this, if standard error is a terminal."""
-    if not (sys.stderr and sys.stderr.isatty()):
+    if not sys.stderr or getattr(sys.stderr, "closed", False) or not sys.stderr.isatty():
         yield
         return
     from rich.console import Console
