@@ -41,6 +41,8 @@ class Interval:
     chance: float | None = _optional("chance")
     missing_data: float | None = _optional("chance")
     value_error: float | None = _optional("chance")
+    # The range that the ends were clipped to, where it was needed.
+    _possible: "Range | None" = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True)

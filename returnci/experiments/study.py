@@ -9,12 +9,10 @@ import numpy as np
 from returnci.bounds.problem import Problem, Question
 from returnci.config.fields import Finite
 from returnci.config.schema import Config
-from returnci.errors import InputError, NotApplicable, listing, quote
+from returnci.errors import InputError, NotApplicable, quote
 from returnci.mdp import policy as policies
-from returnci.mdp import solving
+from returnci.mdp import remarks, solving
 from returnci.mdp.chain import Chain, induce
-from returnci.mdp.choices import Optimum
-from returnci.mdp.evaluation import TOLERANCE
 from returnci.mdp.labels import Label
 from returnci.mdp.model import MDP
 from returnci.mdp.policy import Policy
@@ -53,21 +51,23 @@ def prepare(config: Config) -> Study:
     model = config.model.build(config.start)
     mdp = model.mdp
     choosing = len(mdp.row_action) > len(mdp.states)
-    optimum: Optimum | None = None
+    horizon = config.horizon or mdp.step_limit or math.inf
+    optimum: solving.Solved | None = None
 
     def optimal() -> Policy:
         nonlocal optimum
         if not choosing:
             return policies.uniform(mdp)
-        optimum = solving.optimise(mdp, config.gamma, config.objective)
+        optimum = solving.optimise(mdp, config.gamma, config.objective, horizon)
         return policies.deterministic(mdp, optimum.rows)
 
     policy, policy_title = config.policy.build(mdp, optimal)
     chain = induce(mdp, policy)
     ties = solving.tied_actions(mdp, optimum, visited(mdp, chain)[1]) if optimum else {}
-    horizon = config.horizon or mdp.step_limit or math.inf
     notes = [*model.notes, *mdp.notes, *policy.notes]
-    notes += _solver_notes(mdp, optimum, ties) if optimum else []
+    notes += remarks.on_optimum(mdp, optimum, ties) if optimum else []
+    if optimum and config.policy.kind == "optimal":
+        notes += remarks.on_horizon(mdp, optimum, config.gamma, horizon)
     if mdp.step_limit and horizon > mdp.step_limit:
         notes.append(f"The horizon is past the environment's own limit of {mdp.step_limit} steps.")
     setting = Setting(
@@ -96,23 +96,3 @@ def _describe_start(config: Config, model: Model) -> str:
     if config.model.kind == "remote_estimation" and not isinstance(config.start, Mapping):
         return f"start {config.start or 0}"
     return f"start {quote(model.mdp.states[starts[0]])}"
-
-
-def _solver_notes(mdp: MDP, optimum: Optimum, ties: Mapping[Label, list[Label]]) -> list[str]:
-    notes = []
-    if ties:
-        state, actions = next(iter(ties.items()))
-        taken = mdp.actions[mdp.row_action[optimum.rows[mdp.states.index(state)]]]
-        notes.append(
-            f"Optimal actions tie in {len(ties):,} reachable state{'s' if len(ties) > 1 else ''}: "
-            f"state {quote(state)} has actions {listing(actions)}, and {quote(taken)} is taken. "
-            "Equal means can carry different risk; give a policy table to choose another."
-        )
-    if avoided := int(np.isnan(optimum.values).sum()):
-        notes.append(
-            f"The return does not converge from {avoided:,} of the states. "
-            "The optimal policy is the best of those that avoid them and end the run."
-        )
-    if optimum.error_bound > TOLERANCE:
-        notes.append(f"Rounding limits the optimal values to within {optimum.error_bound:.2g}.")
-    return notes

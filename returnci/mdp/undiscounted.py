@@ -8,6 +8,7 @@ closes a loop, the loop earns a positive mean reward, and the return diverges.
 What gain is left enters the error bound, once for each step that a run of the chosen policy lasts.
 """
 
+import math
 from contextlib import suppress
 
 import numpy as np
@@ -20,19 +21,16 @@ from returnci.mdp.evaluation import Bellman, Values
 from returnci.mdp.segments import Floats, Ints, Mask
 
 _LOOK_AHEAD = 256
-_REMEDY = "Use a gamma below 1, or give a policy and a finite horizon."
 
 
-def optimise(choices: Choices, starts: Mask) -> Optimum:
-    ended = _ended(choices)
+def optimise(choices: Choices, starts: Mask, horizon: float = math.inf) -> Optimum:
+    """The horizon only words a refusal."""
+    ended = ended_states(choices)
     allowed, distance = _sure_to_end(choices, ended)
     excluded = np.isinf(distance)
     if (excluded & starts).any():
-        raise InputError(
-            "at gamma = 1 no policy is sure to end the run, so the return diverges and there is no "
-            f"optimum. {_REMEDY} If some states end a run, list them under `terminal`.",
-            "gamma",
-        )
+        remedy = " If some states end a run, list them under `terminal`."
+        raise _no_optimum("no policy is sure to end the run", horizon, remedy)
     rows = _heading_for_the_end(choices, allowed, distance)
     equation, result = _evaluated(choices, rows, ended | excluded)
     record = -np.inf  # Each trial that is kept must beat the last, so rounding cannot cycle.
@@ -56,14 +54,25 @@ def optimise(choices: Choices, starts: Mask) -> Optimum:
         rows = np.where(gain > margin, greedy, rows)
         looping = ~graph.leading_to(choices.matrix[rows], equation.finished)
         if looping.any():
-            excluded |= graph.leading_to(_edges(choices, allowed), looping)
+            excluded |= graph.leading_to(edges(choices, allowed), looping)
         if (excluded & starts).any():
-            raise InputError(
-                "at gamma = 1 the return diverges: a run can keep gaining in a loop, so no policy "
-                f"is optimal. {_REMEDY}",
-                "gamma",
-            )
+            raise _no_optimum("a run can keep gaining in a loop", horizon)
         equation, result = _evaluated(choices, rows, ended | excluded)
+
+
+def _no_optimum(cause: str, horizon: float, remedy: str = "") -> InputError:
+    if math.isinf(horizon):
+        words = (
+            f"at gamma = 1 there is no stationary optimum: {cause}, so with no step limit the "
+            "return diverges. Use a gamma below 1, or give a policy and a finite horizon."
+        )
+    else:
+        words = (
+            f"at gamma = 1 there is no stationary optimum: {cause}, and `optimal` means the best "
+            "policy for the infinite horizon. The return over this horizon is finite. To bound it, "
+            "give the policy as a table, or use a gamma below 1."
+        )
+    return InputError(words + remedy, "gamma")
 
 
 def _evaluated(choices: Choices, rows: Ints, finished: Mask) -> tuple[Bellman, Values]:
@@ -87,25 +96,25 @@ def _looking_ahead(
     return np.where(graph.leading_to(choices.matrix[trial], finished), trial, rows)
 
 
-def _edges(choices: Choices, allowed: Mask) -> sparse.csr_array:
+def edges(choices: Choices, allowed: Mask) -> sparse.csr_array:
     """State to state, through any allowed row."""
     kept = choices.matrix[np.flatnonzero(allowed)]
     first = kept.indptr[np.concatenate([[0], np.cumsum(allowed)])[choices.first]]
     return segments.as_matrix(kept.data, kept.indices, first, len(choices.finished))
 
 
-def _ended(choices: Choices) -> Mask:
+def ended_states(choices: Choices) -> Mask:
     """The end, and any trap that pays nothing: many models mark the end that way."""
     eventful = choices.finished | (segments.maxima(choices.reward_size, choices.first) > 0)
     every = np.ones(len(choices.reward), dtype=bool)
-    return choices.finished | ~graph.leading_to(_edges(choices, every), eventful)
+    return choices.finished | ~graph.leading_to(edges(choices, every), eventful)
 
 
 def _sure_to_end(choices: Choices, ended: Mask) -> tuple[Mask, Floats]:
     """The rows after which the run can still be ended for sure, and the distances they give."""
     allowed = np.ones(len(choices.reward), dtype=bool)
     while True:
-        distance = graph.steps_to(_edges(choices, allowed), ended)
+        distance = graph.steps_to(edges(choices, allowed), ended)
         risky = allowed & (choices.matrix @ np.isinf(distance).astype(float) > 0)
         if not risky.any():
             return allowed, distance

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from returnci.fit_results import Audit, Profile
-from returnci.output import text
+from returnci.output import headline, text
 from returnci.output.terminal import Page
-from returnci.results import Range
+from returnci.results import Interval, Range
 
 
 def percent(coverage: Range, delta: float) -> tuple[str, str]:
@@ -18,8 +18,14 @@ def percent(coverage: Range, delta: float) -> tuple[str, str]:
     return f"{math.floor(low) / scale:.{places}f}", f"{math.ceil(high) / scale:.{places}f}"
 
 
+def _rows(audit: Audit) -> list[Interval | Range]:
+    shown = (audit.model_interval, audit.environment.interval, audit.corrected)
+    return [each for each in shown if each is not None]
+
+
 def _verdict(audit: Audit) -> str:
-    low, high = text.ends(audit.model_interval)
+    claimed = audit.model_interval
+    low, high = text.ends(claimed, _rows(audit))
     claim = {
         "both": f"interval, {low} to {high},",
         "lower": f"floor, {low},",
@@ -38,14 +44,17 @@ def _verdict(audit: Audit) -> str:
         if audit._doubt is None
         else f" (with {text.confidence(float(f'{audit._doubt:.6g}'))} confidence)"
     )
-    return f"{opening}, where it covers between {least}% and {most}% of runs{doubt}."
+    found = f"{opening}, where it covers between {least}% and {most}% of runs{doubt}."
+    possible, shown = claimed._possible or headline.UNBOUNDED, {"floor": low, "ceiling": high}
+    remarks = headline.remarks(audit._setting, claimed, possible, shown)
+    return " ".join([found, "In the model:", *remarks]) if remarks else found
 
 
-def _column(name: str, side: Profile) -> list[str]:
+def _column(name: str, side: Profile, among: Sequence[Interval | Range]) -> list[str]:
     numbers = (side.mean, side.std, side.K, side.sigma)
     return [
         name,
-        *(text.ends(side.interval) if side.interval else "--"),
+        *(text.ends(side.interval, among) if side.interval else "--"),
         *map(text.number, numbers),
     ]
 
@@ -62,15 +71,17 @@ def _value_error(audit: Audit) -> str:
 
 def show(audit: Audit) -> None:
     page, setting = Page(), audit._setting
-    page.prose(_verdict(audit), "bold")
+    page.headline(_verdict(audit), audit.notes)
     if audit.corrected:
-        page.prose(text.answer(setting, audit.corrected), label="Corrected: ")
+        possible = audit.corrected._possible or headline.UNBOUNDED
+        answer = headline.answer(setting, audit.corrected, possible, _rows(audit))
+        page.prose(answer, label="Corrected: ")
     page.line()
     header = ["", "low", "high", "mean", "std", "K", "sigma"]
-    rows: list[Sequence[str]] = [header, _column("model", audit.model)]
-    rows.append(_column("environment", audit.environment))
+    rows: list[Sequence[str]] = [header, _column("model", audit.model, _rows(audit))]
+    rows.append(_column("environment", audit.environment, _rows(audit)))
     if audit.corrected:
-        rows.append(["corrected", *text.ends(audit.corrected), *"----"])
+        rows.append(["corrected", *text.ends(audit.corrected, _rows(audit)), *"----"])
     page.table(rows)
     page.line()
     if audit.residuals:
@@ -90,8 +101,8 @@ def show(audit: Audit) -> None:
             else text.number(audit.kl),
             "Regret": ""
             if audit.regret is None
-            else f"{100 * audit.regret:.3g}% from planning in the model",
-            "Model": f"{audit._model}; {setting.policy}",
+            else f"{text.number(100 * audit.regret, digits=3)}% from planning in the model",
+            "Model": f"{audit._model}; {text.policy(setting)}",
             "Against": f"{setting.model}; {setting.start}; gamma {setting.gamma:.15g}",
             "Assumes": " ".join(audit.assumptions),
         }

@@ -36,8 +36,8 @@ def _row(name: str, seeds: Sequence[Score], delta: float) -> list[str]:
         str(seeds[0].rank or "-"),
         f"{median(regrets):.2f}" if regrets else "-",
         f"{max(regrets):.2f}" if len(regrets) > 1 else "-",
-        f"{median(errors):.3g}" if errors else "-",
-        f"{median(s.model_interval.high - s.model_interval.low for s in seeds):.4g}",
+        text.number(median(errors), digits=3) if errors else "-",
+        text.number(median(s.model_interval.high - s.model_interval.low for s in seeds), digits=4),
         "{} to {}".format(*percent(coverage, delta)),
     ]
 
@@ -46,10 +46,10 @@ def show(report: FitReport, target: Path) -> None:
     page, setting, groups = Page(), report._setting, grouped(report.fits)
     held = sum(score.coverage.low >= 1 - setting.delta for score in report.fits)
     where = "the approximate environment" if report.about == "approximation" else "the environment"
-    page.prose(
+    page.headline(
         f"The model's own {text.confidence(setting.delta)} interval is shown to hold in {where} "
         f"for {held:,} of the {len(report.fits):,} fitted models.",
-        "bold",
+        report.notes,
     )
     page.line()
     header = ["loss", "rank", "regret %", "worst %", "value error", "width", "true coverage %"]
@@ -60,7 +60,7 @@ def show(report: FitReport, target: Path) -> None:
         {
             "Model": f"{setting.model}; {setting.start}; gamma {setting.gamma:.15g}",
             "Fitted to": report._source,
-            "Intervals": f"for the {setting.policy}, {text.span(setting.horizon)}",
+            "Intervals": f"for the {text.policy(setting)}, {text.span(setting.horizon)}",
             "Seeds": f"medians of {len(groups[0])}" if len(groups[0]) > 1 else "",
             "Assumes": " ".join(report.assumptions),
         }

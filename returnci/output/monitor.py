@@ -18,7 +18,7 @@ def headline(result: Alarm) -> str:
 
 def show(result: Alarm, target: Path) -> None:
     page = Page()
-    page.prose(headline(result), "bold")
+    page.headline(headline(result), result.notes)
     page.line()
     promise = f"a run of this model ever raises one with probability at most {result.delta:g}"
     page.facts({"Model": described(result._setting), "Alarms": promise})

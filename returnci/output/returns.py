@@ -51,7 +51,10 @@ def draw_intervals(axes: Axes, report: Report) -> None:
     left, right = min(shown) - margin, max(shown) + margin
 
     for row, interval in enumerate(intervals):
-        colour, (low, high) = style.COLOURS[interval.method], text.ends(interval)
+        colour, (low, high) = (
+            style.COLOURS[interval.method],
+            text.ends(interval, text.rows_of(report)),
+        )
         open_left = side == "upper" or interval.low < left
         open_right = side == "lower" or interval.high > right
         span = [left if open_left else interval.low, right if open_right else interval.high]
@@ -83,7 +86,7 @@ def draw_distribution(axes: Axes, report: Report, outline: Outline) -> None:
         share = np.searchsorted(np.sort(details.returns), grid) / count
         label = f"{count:,} simulated runs of {details.simulated}"
         axes.plot(grid, share, color=style.RED, linewidth=0.9, label=label)
-    least, most = text.ends(report.best)
+    least, most = text.ends(report.best, text.rows_of(report))
     ends = {"lower": f"floor {least}", "upper": f"ceiling {most}"}.get(details.setting.side)
     draw_ends(axes, report, report.best, f"{report.best.method} {ends or f'[{least}, {most}]'}")
     axes.set(xlabel="$x$", ylabel="P(return < $x$)", xlim=points[[0, -1]], ylim=(-0.02, 1.02))

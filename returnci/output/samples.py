@@ -31,7 +31,7 @@ def _intervals(axes: Axes, report: Report) -> None:
         axes.plot(span[0], row, "<" if each.low < left else "|", color=colour, clip_on=False)
         axes.plot(span[1], row, ">" if each.high > right else "|", color=colour, clip_on=False)
         middle = min(max(sum(span) / 2, 0.8 * left + 0.2 * right), 0.2 * left + 0.8 * right)
-        label = "[{}, {}]".format(*text.ends(each))
+        label = "[{}, {}]".format(*text.ends(each, text.rows_of(report)))
         axes.annotate(label, (middle, row), (0, 5), textcoords="offset points", ha="center", size=8)
     names = [f"{e.method} (best)" if e is report.best else e.method for e in intervals]
     axes.set_yticks(range(len(names)), names)

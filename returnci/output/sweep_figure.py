@@ -81,7 +81,7 @@ def _draw_bars(axes: Axes, table: Sequence[Row]) -> list[Line2D]:
         axes.plot(span, [y, y], line, color=colour, linewidth=2, solid_capstyle="butt")
         for x, end, arrow in zip(span, (low, high), "<>", strict=True):
             axes.plot(x, y, arrow if math.isnan(end) else "|", color=colour, clip_on=False)
-        least, most = text.ends(row.ends)
+        least, most = text.ends(row.ends, [each.ends for each in done])
         words = {"lower": f"at least {least}", "upper": f"at most {most}"}.get(row.side)
         middle = min(max(sum(span) / 2, 0.8 * left + 0.2 * right), 0.2 * left + 0.8 * right)
         axes.text(middle, y - 0.2, words or f"[{least}, {most}]", ha="center", size=8)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from returnci.output import export, text
-from returnci.results import Range
+from returnci.output import export, headline, text
+from returnci.results import Interval, Range
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,8 +23,20 @@ class Row:
 
     @property
     def ends(self) -> Range:
-        low, high = self.report["best"]["low"], self.report["best"]["high"]
-        return Range(-math.inf if low is None else low, math.inf if high is None else high)
+        return _range(self.report["best"])
+
+    @property
+    def best(self) -> Interval:
+        method, ends = self.report["best"]["method"], self.ends
+        own = self.report["intervals"][method]
+        known = {key: own.get(key) for key in ("inner_low", "inner_high", "notes")}
+        return Interval(ends.low, ends.high, method, self.report["best"]["about"], (), **known)
+
+    @property
+    def extremes(self) -> list[headline.Extreme]:
+        own = self.about == self.report["about"]
+        possible = _range(self.report["range"]) if own else headline.UNBOUNDED
+        return headline.extremes(self.best, self.side, possible)
 
     @property
     def about(self) -> str:
@@ -33,6 +45,11 @@ class Row:
     @property
     def side(self) -> str:
         return self.report["config"]["side"]
+
+
+def _range(ends: Mapping[str, Any]) -> Range:
+    low, high = ends["low"], ends["high"]
+    return Range(-math.inf if low is None else low, math.inf if high is None else high)
 
 
 def rows(document: Mapping[str, Any]) -> list[Row]:

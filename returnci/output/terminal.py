@@ -4,14 +4,16 @@ import math
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
-from returnci.output import text
+from returnci.output import headline, text
 from returnci.results import Certificate, Interval, RadiusTable, Range, Report, Setting, Statistics
+
+WARNING = "Warning:"
 
 
 class _Console(Console):
@@ -55,9 +57,18 @@ class Page:
             if fact:
                 self.prose(fact, label=f"{name}:".ljust(13))
 
+    def headline(self, words: str, notes: Iterable[str]) -> None:
+        """The answer, and directly under it those of the notes that are warnings."""
+        self.prose(words, "bold")
+        for note in dict.fromkeys(notes):
+            if note.startswith(WARNING):
+                self.prose(note, "bold")
+
     def notes(self, notes: Iterable[str]) -> None:
+        """All but the warnings, which stand under the headline."""
         for note in notes:
-            self.prose(note, label="Note: ")
+            if not note.startswith(WARNING):
+                self.prose(note, label="Note: ")
 
 
 def _statistics(statistics: Statistics) -> str:
@@ -68,7 +79,7 @@ def _statistics(statistics: Statistics) -> str:
 
 
 def described(setting: Setting) -> str:
-    return f"{setting.model}; {setting.policy}; {setting.start}; gamma {setting.gamma:.15g}"
+    return f"{setting.model}; {text.policy(setting)}; {setting.start}; gamma {setting.gamma:.15g}"
 
 
 def _methods(report: Report) -> list[Sequence[str]]:
@@ -79,7 +90,7 @@ def _methods(report: Report) -> list[Sequence[str]]:
         width = ends.high - ends.low
         comparable = 1e-9 * abs(best.high) < narrowest and width < math.inf
         multiple = f"{width / narrowest:,.2f}" if comparable else "-"
-        return *text.ends(ends), text.up(width), multiple
+        return *text.ends(ends, text.rows_of(report)), text.up(width), multiple
 
     rows: list[Sequence[str]] = [("method", "low", "high", "width", "x best", "radius", "coverage")]
     for name, interval in report.intervals.items():
@@ -96,15 +107,23 @@ def _methods(report: Report) -> list[Sequence[str]]:
     return [*rows, (f"possible range{grid}", *cells(report.range), "-", "-")]
 
 
-def _states(columns: Mapping[str, Sequence[Any]], title: str) -> list[Sequence[str]]:
-    shown = {"value": text.number, "mean": text.number, "floor": text.down, "ceiling": text.up}
+def _states(
+    report: Report, columns: Mapping[str, Sequence[Any]], title: str
+) -> list[Sequence[str]]:
+    """One scale serves a column, and it is that of the same numbers elsewhere on the page."""
+    spread = report.std or min(filter(None, columns["std"]), default=0.0)
+    width = report.best.high - report.best.low or spread
+    shown: dict[str, Callable[[float], str]] = {
+        "value": lambda x: text.number(x, spread),
+        "mean": lambda x: text.number(x, spread),
+        "std": text.number,
+        "floor": lambda x: text.down(x, width),
+        "ceiling": lambda x: text.up(x, width),
+    }
     cells = {title: [text.printable(text.cut(str(state))) for state in columns["state"]]}
-    for name in ("value", "mean", "std", "floor", "ceiling"):
+    for name, show in shown.items():
         if name in columns:
-            cells[name] = [
-                "-" if math.isnan(number) else shown.get(name, text.number)(number, std)
-                for number, std in zip(columns[name], columns["std"], strict=True)
-            ]
+            cells[name] = ["-" if math.isnan(number) else show(number) for number in columns[name]]
     if cells["mean"] == cells["value"]:
         del cells["mean"]
     return [list(cells), *zip(*cells.values(), strict=True)]
@@ -121,7 +140,7 @@ def _split(report: Report) -> str:
 
 def show_report(report: Report, folder: Path) -> None:
     page, details, best = Page(), report._details, report.best
-    page.prose(text.answer(details.setting, best), "bold")
+    page.headline(headline.of_report(report), report.notes)
     page.line()
     page.table(_methods(report))
     page.line()
@@ -131,7 +150,9 @@ def show_report(report: Report, folder: Path) -> None:
         page.line()
     states = details.tables.get("states", {})
     if len(states.get("floor", states.get("ceiling", ()))) > 1:
-        page.table(_states(states, "start cell (grid)" if details.gridded else "start state"))
+        page.table(
+            _states(report, states, "start cell (grid)" if details.gridded else "start state")
+        )
         page.line()
     value = "none" if report.value is None else text.number(report.value, report.std)
     moments = f"mean {text.number(report.mean, report.std)}, std {text.number(report.std)}"
@@ -140,7 +161,7 @@ def show_report(report: Report, folder: Path) -> None:
         "On the grid"
         if details.gridded
         else "Return": f"{moments}; infinite-horizon value {value}",
-        "Exact": text.exact_ends(best),
+        "Exact": text.exact_ends(best, text.rows_of(report)),
         "Statistics": _statistics(report.statistics) + (" (grid)" if details.gridded else ""),
         "Assumes": best.assumptions[0],
     }
@@ -156,7 +177,7 @@ def show_report(report: Report, folder: Path) -> None:
 
 def show_certificate(certificate: Certificate) -> None:
     page = Page()
-    page.prose(text.verdict(certificate), "bold")
+    page.headline(text.verdict(certificate), certificate.notes)
     page.line()
     page.facts({"Model": described(certificate._setting), "Assumes": certificate.assumptions[0]})
     page.notes(certificate.notes)
@@ -165,10 +186,10 @@ def show_certificate(certificate: Certificate) -> None:
 def show_radii(table: RadiusTable) -> None:
     page = Page()
     claim = {"both": "within the radius of", "lower": "at most the radius below"}
-    page.prose(
+    page.headline(
         f"With probability at least {text.confidence(table.delta)}, the return over T steps is "
         f"{claim.get(table.side, 'at most the radius above')} V(S_0) - gamma^T V(S_T).",
-        "bold",
+        table.notes,
     )
     page.line()
     rows: list[Sequence[str]] = [

@@ -2,12 +2,16 @@
 
 import json
 import math
+import re
+from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import Any
 
-from returnci.results import About, Certificate, Interval, Range, Setting
+from returnci.results import About, Certificate, Interval, Range, Report, Setting
 
 _DIGITS = 5
+# Numbers with more digits than this left of the point are written with an exponent.
+_PLAIN = 15
 
 
 def printable(text: str) -> str:
@@ -28,21 +32,25 @@ def _rounded(value: float, digits: int, rounding: str | None = None) -> str:
     if math.isinf(value):
         return str(value)
     # The shortest decimal that reads back as this float, so that 0.1 stays 0.1.
-    number = Context(prec=digits, rounding=rounding).create_decimal(repr(float(value) + 0.0))
-    number = number.normalize()
-    return format(number, "f" if -5 < number.adjusted() < 15 else "e")
+    number = Decimal(repr(float(value) + 0.0))
+    if number.adjusted() < _PLAIN:
+        # Every digit left of the point is kept. Rounding outward would move the last of them for
+        # a mere ulp of padding, so it keeps a decimal too.
+        digits = max(digits, number.adjusted() + (2 if rounding else 1))
+    number = Context(prec=digits, rounding=rounding).normalize(number)
+    return format(number, "f" if -5 < number.adjusted() < _PLAIN else "e")
 
 
 def _digits(value: float, scale: float) -> int:
     """Enough to resolve `scale` beside the value, unless it is mere padding."""
     if not (0 < scale < math.inf and math.isfinite(value) and abs(value) > scale):
         return _DIGITS
-    extra = math.ceil(math.log10(abs(value) / scale))
+    extra = math.ceil(math.log10(min(abs(value) / scale, 1e300)))
     return _DIGITS - 1 + extra if extra <= 9 else _DIGITS + 2
 
 
-def number(value: float | None, scale: float = 0.0) -> str:
-    return "-" if value is None else _rounded(value, _digits(value, scale))
+def number(value: float | None, scale: float = 0.0, digits: int | None = None) -> str:
+    return "-" if value is None else _rounded(value, digits or _digits(value, scale))
 
 
 def exact(value: float) -> str:
@@ -58,9 +66,20 @@ def up(value: float | None, scale: float = 0.0) -> str:
     return "-" if value is None else _rounded(value, _digits(value, scale), ROUND_CEILING)
 
 
-def ends(interval: Interval | Range) -> tuple[str, str]:
-    width = interval.high - interval.low
-    return down(interval.low, width), up(interval.high, width)
+def rows_of(report: Report) -> list[Interval | Range]:
+    return [*report.intervals.values(), report.range]
+
+
+def _width_at(end: float, rows: Sequence[Interval | Range]) -> float:
+    """That of the narrowest row with this end, so that a number reads the same in all of them."""
+    sharing = (row for row in rows if math.isclose(row.low, end) or math.isclose(row.high, end))
+    return min((row.high - row.low for row in sharing if row.high > row.low), default=0.0)
+
+
+def ends(interval: Interval | Range, among: Sequence[Interval | Range] = ()) -> tuple[str, str]:
+    """`among` holds the intervals that are shown with this one."""
+    low, high, rows = interval.low, interval.high, [interval, *among]
+    return down(low, _width_at(low, rows)), up(high, _width_at(high, rows))
 
 
 def confidence(delta: float) -> str:
@@ -89,18 +108,15 @@ def span(horizon: float) -> str:
     return f"over {horizon:,} step{'' if horizon == 1 else 's'}"
 
 
-def answer(setting: Setting, best: Interval) -> str:
-    low, high = ends(best)
-    claim = {
-        "both": f"lies between {low} and {high}",
-        "lower": f"is at least {low}",
-        "upper": f"is at most {high}",
-    }[setting.side]
-    subject = _subject(setting, best.about)
-    return f"With probability at least {confidence(setting.delta)}, {subject} {claim}."
+def policy(setting: Setting) -> str:
+    """Its title. A stationary optimum need not be the best policy for a finite horizon."""
+    if math.isinf(setting.horizon):
+        return setting.policy
+    title = re.sub("^optimal policy", "infinite-horizon optimum", setting.policy)
+    return re.sub("^best stabilising", "best stabilising infinite-horizon", title)
 
 
-def _subject(setting: Setting, about: About) -> str:
+def subject(setting: Setting, about: About) -> str:
     model = " of the approximate model" if about == "approximation" else ""
     return f"the return of one run{model} {span(setting.horizon)}"
 
@@ -112,14 +128,15 @@ def method(interval: Interval, best: Interval) -> str:
     return interval.method + (" (grid)" if interval.about == "approximation" != best.about else "")
 
 
-def exact_ends(interval: Interval) -> str:
+def exact_ends(interval: Interval, among: Sequence[Interval | Range] = ()) -> str:
     """Where the inner ends put the exact quantiles."""
-    width, places = interval.high - interval.low, []
+    places = []
     for name, low, high in (
         ("floor", interval.low, interval.inner_low),
         ("ceiling", interval.inner_high, interval.high),
     ):
         if low is not None and high is not None:
+            width = _width_at(low if name == "floor" else high, [interval, *among])
             places.append(f"{name} in [{down(low, width)}, {up(high, width)}]")
     return ", ".join(places)
 
@@ -135,6 +152,6 @@ def verdict(certificate: Certificate) -> str:
     }[certificate.verdict]
     return (
         f"{certificate.verdict.capitalize()}: the probability that "
-        f"{_subject(setting, certificate.about)} {beyond} {exact(limit or 0.0)} "
+        f"{subject(setting, certificate.about)} {beyond} {exact(limit or 0.0)} "
         f"{chance(miss.low, miss.high)}. {comparison} delta = {exact(setting.delta)}."
     )
