@@ -1,5 +1,6 @@
 """The kinds of `model` that are samples of a system, with no law given."""
 
+import math
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, model_validator
@@ -30,6 +31,12 @@ class Log(Section):
     states: Names | None = None
     support: File | None = None
     rewards: Annotated[log.Rewards, checked(settings.choice, get_args(log.Rewards))] = "random"
+    truncation: Annotated[
+        log.Truncation | None, checked(settings.choice, get_args(log.Truncation))
+    ] = None
+    reset_rows: Annotated[
+        log.ResetRows | None, checked(settings.choice, get_args(log.ResetRows))
+    ] = None
     values: File | None = None
     value_error: Annotated[float | None, checked(settings.real, 0)] = None
 
@@ -41,9 +48,18 @@ class Log(Section):
             raise InputError("this bounds the error of `values`. Give those too.", "value_error")
         return self
 
-    def read(self) -> log.Log:
+    def read(self, horizon: float | None = None) -> log.Log:
         span = Range(*self.reward_range)
-        return read_log(self.path, span, self.rewards, self.states, self.support)
+        return read_log(
+            self.path,
+            span,
+            self.rewards,
+            self.states,
+            self.support,
+            horizon or math.inf,
+            self.truncation,
+            self.reset_rows,
+        )
 
 
 class Returns(Section):

@@ -19,6 +19,7 @@ class Episodes:
     reward: Floats
     start: Ints
     terminated: Mask
+    may_have_ended: Mask  # cut on a step that may also have been the last of the run
 
     def cut_short(self, horizon: float) -> Mask:
         return ~self.terminated & (np.diff(self.first) < horizon)
@@ -34,17 +35,27 @@ class Episodes:
         return segments.sums(terms, self.first), error
 
 
+def _in_order(log: Log) -> tuple[Ints, Mask]:
+    """The rows, episode by episode, and after which of them another episode opens.
+
+    An episode ends at a row that is terminated or truncated, or where `episode` changes.
+    """
+    if log.episode is None:
+        return np.arange(len(log.state)), log.stops[:-1]
+    order = np.argsort(log.episode, kind="stable")
+    return order, log.stops[order][:-1] | (np.diff(log.episode[order]) != 0)
+
+
+def steps_taken(log: Log) -> Ints:
+    """Each row's step in its episode, counted from 1."""
+    order, opens = _in_order(log)
+    first, step = segments.runs(opens), np.empty_like(order)
+    step[order] = np.arange(len(order)) + 1 - segments.spread_out(first[:-1], first)
+    return step
+
+
 def episodes(log: Log) -> Episodes:
-    """An episode ends at a row that is terminated or truncated, or where `episode` changes."""
-    rows = len(log.state)
-    order = np.arange(rows) if log.episode is None else np.argsort(log.episode, kind="stable")
-    ended, cut = (
-        np.zeros(rows, dtype=bool) if flag is None else flag[order]
-        for flag in (log.terminated, log.truncated)
-    )
-    opens = (ended | cut)[:-1]
-    if log.episode is not None:
-        opens |= np.diff(log.episode[order]) != 0
+    order, opens = _in_order(log)
     state, after = log.state[order], log.next_state[order]
     if (jumps := ~opens & (state[1:] != after[:-1])).any():
         at = int(jumps.argmax())
@@ -54,7 +65,9 @@ def episodes(log: Log) -> Episodes:
             f"{quote(log.states[state[at + 1]])}. If it is, add an `episode` column."
         )
     first = segments.runs(opens)
-    return Episodes(first, log.reward[order], state[first[:-1]], ended[first[1:] - 1])
+    last = order[first[1:] - 1]
+    unsure = np.zeros(len(last), dtype=bool) if log.uncounted is None else log.uncounted[last]
+    return Episodes(first, log.reward[order], state[first[:-1]], log.ended[last], unsure)
 
 
 def completions(found: Episodes, evidence: Evidence) -> tuple[Floats, Floats]:
@@ -66,6 +79,7 @@ def completions(found: Episodes, evidence: Evidence) -> tuple[Floats, Floats]:
     for sign in (-1, 1):
         rest = [gamma**n * evidence.greatest(sign, horizon - n) for n in lengths.tolist()]
         end = sign * total + error
-        end[cut] += np.array(rest)[back]
+        most = np.array(rest)[back]
+        end[cut] += np.where(found.may_have_ended[cut], np.maximum(most, 0), most)
         ends.append(sign * end)
     return ends[0], ends[1]

@@ -1,7 +1,8 @@
 """A log of transitions, what its owner knows beyond it, and its counts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -12,6 +13,8 @@ from returnci.mdp.segments import Floats, Ints, Mask
 from returnci.results import Range
 
 Rewards = Literal["random", "fixed", "terminal"]
+Truncation = Literal["end", "cut"]
+ResetRows = Literal["skip", "keep"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +27,7 @@ class Knowledge:
 
 @dataclass(frozen=True, eq=False)
 class Log:
-    """One entry a row of the file. None stands for a column that the file lacks."""
+    """One entry a step. None stands for a column that the file lacks."""
 
     states: Sequence[Label]
     actions: Sequence[Label]
@@ -37,6 +40,38 @@ class Log:
     episode: Ints | None
     known: Knowledge
     notes: tuple[str, ...] = ()
+    uncounted: Mask | None = None  # steps whose reward is known, but not what came of them
+    not_markov: str | None = None  # why the methods that need a Markov log do not apply
+
+    @cached_property
+    def ended(self) -> Mask:
+        return np.zeros(len(self.state), bool) if self.terminated is None else self.terminated
+
+    @cached_property
+    def cut(self) -> Mask:
+        return np.zeros(len(self.state), bool) if self.truncated is None else self.truncated
+
+    @cached_property
+    def stops(self) -> Mask:
+        return self.ended | self.cut
+
+    @property
+    def counted(self) -> "Log":
+        """The steps that show the law of a transition."""
+        return self if self.uncounted is None else self.take(np.flatnonzero(~self.uncounted))
+
+    def take(self, rows: Ints) -> "Log":
+        return replace(
+            self,
+            state=self.state[rows],
+            action=None if self.action is None else self.action[rows],
+            reward=self.reward[rows],
+            next_state=self.next_state[rows],
+            terminated=None if self.terminated is None else self.terminated[rows],
+            truncated=None if self.truncated is None else self.truncated[rows],
+            episode=None if self.episode is None else self.episode[rows],
+            uncounted=None if self.uncounted is None else self.uncounted[rows],
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -57,6 +57,8 @@ def report_on(
         "robust": lambda *_: robust(evidence, question),
         "order_statistics": lambda *_: _from_episodes(config, study),
     }
+    if study.not_markov:
+        table |= dict.fromkeys(_RANKING[1:], _needs_markov)
     try:
         intervals, skipped = methods.apply(table, study, question, config.methods)
     except NotApplicable:
@@ -69,6 +71,8 @@ def report_on(
         ranking.pop(0)
     best, gaps = intervals[ranking[0]], advice.gaps(evidence)
     notes = [note for interval in intervals.values() for note in interval.notes]
+    if study.not_markov:
+        notes.append(f"Each stop was taken as the end of its run. But {study.not_markov}")
     notes += _comparisons(intervals, best, evidence.range)
     if set(intervals) != {"order_statistics"}:
         notes += advice.advice(evidence, gaps, study.known, question.alpha)
@@ -78,6 +82,10 @@ def report_on(
     result = _report(config, details, intervals, best, evidence.range, [*notes, *study.notes])
     statistics = theorem.statistics if valued else Statistics()
     return replace(result, skipped=skipped, statistics=statistics)
+
+
+def _needs_markov(study: LogStudy, _: Question) -> Interval:
+    raise NotApplicable(str(study.not_markov))
 
 
 def _none_applies(

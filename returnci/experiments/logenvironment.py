@@ -37,10 +37,12 @@ class FromLog:
     about: About = "environment"
 
     def __init__(self, config: Config, source: data.Log) -> None:
-        self.config, self._log = config, source.read()
-        self._study = study_of(
-            config.model_copy(update={"policy": Logged(kind="logged")}), self._log, source.path.name
-        )
+        self.config, self._whole = config, source.read(config.horizon)
+        if self._whole.not_markov:
+            raise NotApplicable(self._whole.not_markov, "model", "truncation")
+        self._log = self._whole.counted
+        as_logged = config.model_copy(update={"policy": Logged(kind="logged")})
+        self._study = study_of(as_logged, self._whole, source.path.name)
         self.setting, self.notes = self._study.setting, (*self._study.notes, _UNKNOWN)
         self.doubt: float | None = DATA_SHARE * config.delta
         evidence = self._study.evidence
@@ -146,7 +148,7 @@ class FromLog:
     def _by_action(self) -> Evidence:
         """The start and the terms for any policy but the logged one."""
         config = self.config.model_copy(update={"policy": Uniform(kind="uniform")})
-        return study_of(config, self._log, "").evidence
+        return study_of(config, self._whole, "").evidence
 
     @cached_property
     def _sets(self) -> Sets:

@@ -35,13 +35,14 @@ class LogStudy:
     known: Knowledge
     declared: tuple[str, ...]  # the same, as assumptions
     episodes: Episodes | str  # or why there are none
-    marks_ends: bool  # whether the log has a `terminated` column
+    marks_ends: bool  # whether any logged step ends a run
+    not_markov: str | None  # why the methods that need a Markov log do not apply
     setting: Setting
     notes: tuple[str, ...]
 
 
 def prepare_log(config: Config, model: data.Log) -> LogStudy:
-    return study_of(config, model.read(), model.path.name)
+    return study_of(config, model.read(config.horizon), model.path.name)
 
 
 def study_of(config: Config, log: Log, title: str) -> LogStudy:
@@ -55,7 +56,7 @@ def study_of(config: Config, log: Log, title: str) -> LogStudy:
     delta, notes = DATA_SHARE * config.delta, log.notes
     horizon, learned = config.horizon or math.inf, config.start is None and len(starts) > 1
     if not isinstance(found, str) and len(starts) > 1:
-        _check_endings(log, found, horizon, title)
+        _check_endings(config, log, found, title)
     if learned:
         first, level = np.array([0, len(seen)]), math.log(START_SHARE * delta)
         possible = len(log.states) if log.known.listed else None
@@ -71,9 +72,9 @@ def study_of(config: Config, log: Log, title: str) -> LogStudy:
             notes += (f"The new run has the log's own {where}. Set `start` if it may not.",)
     delta *= 1 - START_SHARE * (config.start is None)
     logged = config.policy.kind == "logged"
-    sets = inference.confidence_sets(log, delta, by_action=not logged)
+    sets = inference.confidence_sets(log.counted, delta, by_action=not logged)
     weight, policy = (
-        (sets.weight, "logged policy") if logged else logpolicy.weigh(config, log, sets)
+        (sets.weight, "logged policy") if logged else logpolicy.weigh(config, log.counted, sets)
     )
     declared = _declared(log)
     terms = (
@@ -88,22 +89,25 @@ def study_of(config: Config, log: Log, title: str) -> LogStudy:
     setting = Setting(
         config.name, model, policy, where, config.gamma, horizon, config.delta, config.side
     )
-    marks_ends = log.terminated is not None
-    return LogStudy(evidence, log.known, declared, found, marks_ends, setting, notes)
+    marks_ends = bool(log.ended.any())
+    return LogStudy(
+        evidence, log.known, declared, found, marks_ends, log.not_markov, setting, notes
+    )
 
 
-def _check_endings(log: Log, found: Episodes, horizon: float, title: str) -> None:
+def _check_endings(config: Config, log: Log, found: Episodes, title: str) -> None:
     """Refuse episodes that look as if they ended by themselves, with no column to say so."""
     marked = log.truncated is not None and log.truncated.any()
     if log.episode is None or log.terminated is not None or marked:
         return
-    if not found.cut_short(horizon)[:-1].any():
+    if not found.cut_short(config.horizon or math.inf)[:-1].any():
         return
     last = log.next_state[np.argsort(log.episode, kind="stable")[found.first[1:] - 1]]
     # From a state that is never left anything may follow, but at least one reward does.
     span = log.known.reward_range
     stranded = not np.isin(last, log.state).any() and not span.low <= 0 <= span.high
-    if stranded or np.ptp(np.diff(found.first)[:-1]) > 0:
+    told = isinstance(config.model, data.Log) and config.model.truncation is not None
+    if (stranded and not told) or np.ptp(np.diff(found.first)[:-1]) > 0:
         raise InputError(
             f"{title}: episodes stop before the horizon, and nothing says whether the run ended or "
             "only the logging. Add a `terminated` column, or a `truncated` one, and mark their "

@@ -1,22 +1,24 @@
 """`monitor`: has a real run done what the model rules out, or left the model's band?"""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from returnci.config.loading import Loaded
 from returnci.data import band
+from returnci.data.log import Knowledge
 from returnci.errors import NotApplicable, listing, quote
 from returnci.experiments.study import Study, prepare
 from returnci.law.distribution import SIGNS
 from returnci.mdp import segments
-from returnci.mdp.labels import encode, find
+from returnci.mdp.labels import find
 from returnci.mdp.segments import EPS, Floats, Ints, Mask
-from returnci.results import Alarm, Track
+from returnci.results import Alarm, Range, Track
 from returnci.sources.cells import Cells
-from returnci.sources.log import flags, read_steps, refuse
+from returnci.sources.log import refuse
+from returnci.sources.steps import read_steps
 
 # A logged reward matches the model's if it agrees to this share of the largest reward.
 _MATCH = 1e-6
@@ -110,16 +112,17 @@ def monitor_run(loaded: Loaded, path: Path) -> Alarm:
 
 
 def _read(path: Path, study: Study) -> _Run:
-    cells, mdp = read_steps(path, None), study.model.mdp
+    steps = read_steps(path, None, Knowledge(Range(-math.inf, math.inf)), one_run=True)
+    log, mdp = steps.log, study.model.mdp
+    cells = replace(steps.cells, notes=log.notes)
     states, afters = cells.labels("state"), cells.labels("next_state")
-    terminated, truncated = flags(cells, "terminated"), flags(cells, "truncated")
-    second = np.zeros(len(states), dtype=bool)
-    for ends in (terminated, truncated):
-        second[1:] |= False if ends is None else ends[:-1]
-    if "episode" in cells.columns:
-        second[1:] |= np.diff(encode(cells.labels("episode"))[1][0]) != 0
+    second = np.append(False, log.stops[:-1])
+    if log.episode is not None:
+        second[1:] |= np.diff(log.episode) != 0
     refuse(cells, second, None, lambda _: "a second run begins here. Give one run a file.")
-    _, (here, there) = encode(states, afters)
+    # One run cannot show whether such a last flag is an ending or a time limit, so both fit.
+    unsure = log.ended[-1] and (log.cut[-1] or (steps.either and log.truncated is None))
+    terminated, here, there = None if unsure else log.terminated, log.state, log.next_state
     refuse(
         cells,
         np.append(False, here[1:] != there[:-1]),
@@ -132,7 +135,7 @@ def _read(path: Path, study: Study) -> _Run:
     acted = "action" in cells.columns and len(mdp.actions) > 1
     action = find(cells.labels("action"), mdp.actions) if acted else None
     state, after = find(states, mdp.states), find(afters, mdp.states)
-    return _Run(cells, state, action, cells.numbers("reward"), after, terminated)
+    return _Run(cells, state, action, log.reward, after, terminated)
 
 
 def _moves(study: Study, values: Floats) -> _Moves:

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from returnci.errors import listing
 from returnci.mdp.segments import Ints
 
 Label = Hashable
@@ -62,6 +63,24 @@ def _distinct(numbers: Ints) -> tuple[Ints, Ints]:
         return np.unique(numbers, return_inverse=True)
     seen = np.bincount(numbers) > 0
     return np.flatnonzero(seen), (np.cumsum(seen) - 1).take(numbers)
+
+
+def lookalikes(labels: Sequence[Label], what: str) -> tuple[str, ...]:
+    """A note on labels that differ only in case or spacing. `what` is "states" or "actions"."""
+    groups = defaultdict(list)
+    for name in () if isinstance(labels, range) else labels:
+        if isinstance(name, str):
+            # A space between two digits keeps numbers apart: "1 12" is not "11 2".
+            spaced = re.sub(r"[\s_]+", " ", name.casefold())
+            groups[re.sub(r"(?<!\d) | (?!\d)", "", spaced)].append(name)
+    alike = [group for group in groups.values() if len(group) > 1]
+    if not alike:
+        return ()
+    more = f", as do {len(alike) - 1:,} more sets" if len(alike) > 1 else ""
+    return (
+        f"The {what} {listing(alike[0])} differ only in case or spacing{more}. They were read as "
+        f"different {what}. If they are the same, spell them alike.",
+    )
 
 
 def positions(labels: Sequence[Label]) -> dict[Label, int]:

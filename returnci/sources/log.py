@@ -1,26 +1,22 @@
 """A log of transitions, or a list of returns, from a CSV file."""
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from returnci.data.log import Knowledge, Log, Rewards
+from returnci.data import endings
+from returnci.data.log import Knowledge, Log, ResetRows, Rewards, Truncation
 from returnci.errors import InputError, quote
-from returnci.mdp.labels import encode
-from returnci.mdp.segments import Ints, Mask
+from returnci.mdp.labels import encode, lookalikes
+from returnci.mdp.segments import Mask
 from returnci.results import Range
 from returnci.sources.cells import Cells
 from returnci.sources.csvfile import read_csv
-
-_REQUIRED = ("state", "reward", "next_state")
-_OPTIONAL = ("action", "terminated", "truncated", "episode")
-
-
-def read_steps(path: Path, section: str | None) -> Cells:
-    """`section` is the part of the config that gave the path, if one did."""
-    return read_csv(path, _REQUIRED, _OPTIONAL, section)
+from returnci.sources.steps import read_steps
 
 
 def flags(cells: Cells, name: str) -> Mask | None:
@@ -35,13 +31,25 @@ def refuse(cells: Cells, wrong: Mask, column: str | None, explain: Callable[[int
 
 
 def read_log(
-    path: Path, span: Range, rewards: Rewards, states: Sequence[Any] | None, support: Path | None
+    path: Path,
+    span: Range,
+    rewards: Rewards,
+    states: Sequence[Any] | None,
+    support: Path | None,
+    horizon: float = math.inf,
+    truncation: Truncation | None = None,
+    reset_rows: ResetRows | None = None,
 ) -> Log:
-    cells = read_steps(path, "model")
+    steps = read_steps(path, "model", Knowledge(span, rewards, bool(states)), reset_rows)
+    cells, log = steps.cells, steps.log
     pairs = support and read_csv(support, ("state", "next_state"), (), "model", "support")
     tables = [cells, pairs] if pairs else [cells]
-    named = [table.labels(name) for table in tables for name in ("state", "next_state")]
-    labels, (listed, state, after, *possible) = encode(states or (), *named)
+    named = [pairs.labels(name) for name in ("state", "next_state")] if pairs else []
+    labels, (listed, place, *possible) = encode(states or (), log.states, *named)
+    state, after = place[log.state], place[log.next_state]
+    log = replace(log, states=labels, state=state, next_state=after)
+    log = endings.settled(log, steps.flag, steps.either, horizon, truncation)
+    counted = np.ones(len(state), dtype=bool) if log.uncounted is None else ~log.uncounted
     for table, codes in zip(tables, ((state, after), possible), strict=False):
         for name, column in zip(("state", "next_state"), codes if states else (), strict=False):
             _check_listed(table, name, ~np.isin(column, listed))
@@ -51,38 +59,20 @@ def read_log(
         allowed = (keys // len(labels), keys % len(labels))
         refuse(
             cells,
-            ~np.isin(state * len(labels) + after, keys),
+            counted & ~np.isin(state * len(labels) + after, keys),
             None,
             lambda row: (
                 f"the step from {quote(labels[state[row]])} to {quote(labels[after[row]])} "
                 "is not in `support`. Add it there, or correct the log."
             ),
         )
-    actions, action = _encoded(cells, "action")
-    log = Log(
-        labels,
-        actions,
-        state,
-        action,
-        cells.numbers("reward") + 0.0,
-        after,
-        flags(cells, "terminated"),
-        flags(cells, "truncated"),
-        _encoded(cells, "episode")[1],
-        Knowledge(span, rewards, bool(states), allowed),
-        cells.notes + (pairs.notes if pairs else ()),
-    )
+    notes = (*log.notes, *(pairs.notes if pairs else ()))
+    notes += lookalikes(labels, "states") + lookalikes(log.actions, "actions")
+    log = replace(log, known=replace(log.known, support=allowed), notes=notes)
     _check_rewards(cells, log)
     if rewards == "fixed":
-        _check_fixed(cells, log)
+        _check_fixed(cells, log, counted)
     return log
-
-
-def _encoded(cells: Cells, name: str) -> tuple[Sequence[Any], Ints | None]:
-    if name not in cells.columns:
-        return (), None
-    labels, (codes,) = encode(cells.labels(name))
-    return labels, codes
 
 
 def _check_listed(cells: Cells, name: str, wrong: Mask) -> None:
@@ -113,11 +103,12 @@ def _check_rewards(cells: Cells, log: Log) -> None:
     )
 
 
-def _check_fixed(cells: Cells, log: Log) -> None:
+def _check_fixed(cells: Cells, log: Log, counted: Mask) -> None:
     """With a support, a transition that occurred is taken to have no other outcome at all."""
     _, key = np.unique(log.state * len(log.states) + log.next_state, return_inverse=True)
     if log.action is not None:
         key = key * len(log.actions) + log.action
+    key = np.where(counted, key, -1 - np.arange(len(key)))
     _, first, back = np.unique(key, return_index=True, return_inverse=True)
     earlier = first[back]
     refuse(
@@ -129,9 +120,9 @@ def _check_fixed(cells: Cells, log: Log) -> None:
             "against `rewards: fixed`. Use `rewards: random`."
         ),
     )
-    if log.known.support is not None and log.terminated is not None:
+    if log.known.support is not None and log.terminated is not None and not log.not_markov:
         problem = (
             "this transition ends the run in some rows and not in others, which `rewards: fixed` "
             "with a `support` rules out. Use `rewards: random`."
         )
-        refuse(cells, log.terminated != log.terminated[earlier], "terminated", lambda _: problem)
+        refuse(cells, log.terminated != log.terminated[earlier], None, lambda _: problem)
