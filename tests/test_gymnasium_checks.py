@@ -292,3 +292,13 @@ def test_a_table_of_vector_rewards_is_refused():
 def test_an_action_that_the_environment_lacks_is_named():
     with pytest.raises(InputError, match=r"action 7\. Give an action in Discrete\(4\)"):
         returnci.simulate(gymnasium.make("FrozenLake-v1"), lambda _: 7, 1)
+
+
+def test_a_lake_whose_table_is_drawn_at_each_step_is_refused():
+    lakes = itertools.cycle([FrozenLakeEnv(desc=[row]).P for row in ("SFG", "SHG", "SGH")])
+
+    class Shifting(FrozenLakeEnv):
+        P = property(lambda _: next(lakes), lambda *_: None)
+
+    with pytest.raises(InputError, match="does not describe"):
+        MDP.from_gymnasium(Shifting(desc=["SFG"]))

@@ -58,8 +58,9 @@ def read_environment(env: Any, own_start: bool = True) -> tuple[Outcomes, Any, i
 
 
 def is_stock(env: Any) -> bool:
-    """Whether this is one of Gymnasium's own environments that follow their tables, unpatched."""
-    return type(env).__module__.startswith("gymnasium.") and _runs_only(env, _FAITHFUL)
+    """Whether it runs Gymnasium's own `step` and `reset`, on plain attributes that stay put."""
+    members = (getattr(type(env), name, None) for name in ("P", _START, "s"))
+    return _runs_only(env, _FAITHFUL) and not any(hasattr(each, "__get__") for each in members)
 
 
 def published(env: Any) -> tuple[list[Row], list[tuple[Any, Any]]]:
@@ -130,7 +131,8 @@ def _rows(env: Any, name: str) -> list[Row]:
             "Use an environment that has one, or write the model as a table.",
             *("model", "id"),
         )
-    owner = [layer for layer in stepping.layers(env) if getattr(layer, "P", None) is table][-1]
+    *wrappers, base = stepping.layers(env)
+    owner = next((wrapper for wrapper in wrappers if _own(wrapper, "P") is not None), base)
     state_space = getattr(owner, "observation_space", None)
     action_space = getattr(owner, "action_space", None)
     try:
@@ -191,7 +193,7 @@ def _probe(
     for state, action, next_state, probability, reward, terminated in rows:
         if (chance := float(probability)) > 0:
             row = table.setdefault(state, {}).setdefault(action, {})
-            outcome = (next_state, float(reward), bool(terminated))
+            outcome = (probe.as_state(next_state), float(reward), bool(terminated))
             row[outcome] = row.get(outcome, 0.0) + chance
     spelling = {label(state): state for state in table}
     allowed = {spelling.get(label(s), s): p for s, p in (start or {}).items() if p > 0}

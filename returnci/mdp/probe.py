@@ -15,11 +15,10 @@ from returnci.mdp import frequencies, stepping
 Outcome = tuple[Any, float, bool]  # next state, reward, terminated
 Table = dict[Any, dict[Any, dict[Outcome, float]]]  # state, action, outcome: probability
 
-# These four trade time against the chance of finding a difference. No bound rests on them.
+# These three trade time against the chance of finding a difference. No bound rests on them.
 _RESETS = 4_000
 _STEPS = 2_000
-_STEPS_AN_OUTCOME = 40
-_MOST_STEPS = 30_000
+_MOST_ROUNDS = 12
 # The search prefers an unseen outcome that is near.
 _DISCOUNT = 0.99
 # A reward may have passed through single precision.
@@ -40,8 +39,11 @@ def check(env: Any, table: Table, start: Mapping[Any, float] | None, limit: int 
     for _ in range(_RESETS if start else 0):
         walk.restart()
     walk.go(_STEPS, walk.lingering)
-    outcomes = sum(len(row) for actions in table.values() for row in actions.values())
-    walk.go(min(_STEPS + _STEPS_AN_OUTCOME * outcomes, _MOST_STEPS), walk.exploring)
+    for _ in range(_MOST_ROUNDS):
+        found = walk.outcomes_seen()
+        walk.go(_STEPS, walk.exploring)
+        if walk.outcomes_seen() == found:
+            break
 
 
 @contextmanager
@@ -87,7 +89,9 @@ def _attributes(part: Any, memo: dict[int, Any]) -> dict[str, Any]:
     return copies
 
 
-def _as_state(observation: Any) -> Any:
+def as_state(observation: Any) -> Any:
+    if type(observation) is int:
+        return observation
     if isinstance(observation, np.ndarray | np.generic) and observation.size == 1:
         return observation.item()
     return observation if isinstance(observation, Hashable) else repr(observation)
@@ -110,6 +114,9 @@ class _Walk:
         self.survival: dict[Any, float] = defaultdict(lambda: 1.0)
         self.novelty: dict[Any, float] = defaultdict(lambda: 1.0)
 
+    def outcomes_seen(self) -> int:
+        return sum(len(counts) for counts in self.seen.values())
+
     def at_random(self, state: Any) -> Any:
         return self.random.choice(list(self.table[state]))
 
@@ -123,13 +130,15 @@ class _Walk:
         return self._greedy(state, worth, self.survival)
 
     def exploring(self, state: Any) -> Any:
-        """Head for the outcomes seen least, such as a goal that chance would never reach."""
+        """Head for the outcomes not yet seen, such as a goal that chance would never reach."""
 
         def worth(action: Any) -> float:
             counts, total = self.seen[state, action], 0.0
             for outcome, p in self.table[state][action].items():
-                later = 0.0 if outcome[2] else _DISCOUNT * self.novelty[outcome[0]]
-                total += p * max(later, 1 / (1 + counts.get(outcome, 0)))
+                if outcome not in counts:
+                    total += p
+                elif not outcome[2]:
+                    total += p * _DISCOUNT * self.novelty[outcome[0]]
             return total
 
         return self._greedy(state, worth, self.novelty)
@@ -140,7 +149,7 @@ class _Walk:
         return self.random.choice([action for action in worths if worths[action] >= best])
 
     def restart(self) -> Any:
-        state = _as_state(stepping.reset(self.env, None if self.starts else 0))
+        state = as_state(stepping.reset(self.env, None if self.starts else 0))
         if state not in self.table:
             raise Contradiction(f"reset() gave state {state}, which it rules out. {_CORRECT}")
         if self.start and state not in self.start:
@@ -167,7 +176,7 @@ class _Walk:
 
     def _step(self, state: Any, action: Any) -> tuple[Outcome, bool]:
         observation, reward, ended, truncated = stepping.step(self.env, action)
-        reached, row = _as_state(observation), self.table[state][action]
+        reached, row = as_state(observation), self.table[state][action]
         outcome = (reached, reward, ended)
         if outcome not in row:
             close = [

@@ -111,19 +111,23 @@ def _read_reset(result: Any) -> Any:
     return result[0]
 
 
-def _read_step(result: Any) -> tuple[Any, float, bool, bool]:
-    count = _count(result)
+def _wrong_count(count: int) -> str:
     if count == 4:
-        raise InputError(
+        return (
             "the environment's step() returned 4 values, as in old Gym, whose `done` does not say "
             f"whether a run ended or was cut short. Make it return the 5 values {_FIVE}."
         )
-    if count != 5:
-        raise InputError(
-            f"the environment's step() returned {count} value{'' if count == 1 else 's'}. Make it "
-            f"return the 5 values {_FIVE}, with anything else, such as a cost, in `info`."
-        )
-    observation, reward, terminated, truncated, _ = result
+    return (
+        f"the environment's step() returned {count} value{'' if count == 1 else 's'}. Make it "
+        f"return the 5 values {_FIVE}, with anything else, such as a cost, in `info`."
+    )
+
+
+def _read_step(result: Any) -> tuple[Any, float, bool, bool]:
+    try:
+        observation, reward, terminated, truncated, _ = result
+    except (TypeError, ValueError):
+        raise InputError(_wrong_count(_count(result))) from None
     try:
         paid = float(reward.item() if isinstance(reward, np.ndarray) else reward)
     except (TypeError, ValueError, RuntimeError):  # The last is what a torch tensor raises.
