@@ -16,7 +16,7 @@ from returnci.mdp.segments import Floats
 from returnci.sources.cells import Cells
 from returnci.sources.csvfile import read_csv
 from returnci.sources.log import flags, refuse
-from returnci.sources.statistics import Naming, moments, naming, positions, precision
+from returnci.sources.statistics import Naming, moments, naming, positions, precision, shape
 from returnci.sources.summaries import EDGE
 
 # With fewer runs than this, a row equals one of their statistics too often by chance.
@@ -47,14 +47,15 @@ def _namings(column: Sequence[str]) -> dict[int, Naming]:
     """The rows that name a statistic, and not a kind of run."""
     if not _LETTER.search("".join(column)):
         return {}
-    named = {cell: found for cell in set(column) if (found := naming(cell))}
-    rows = [row for row, cell in enumerate(column) if cell in named]
+    shapes = shape("\r".join(column)).split("\r")  # Reading the file left no such character.
+    named = {each: found for each in set(shapes) if (found := naming(each))}
+    rows = [row for row, each in enumerate(shapes) if each in named]
     if not rows or len(rows) > len(column) / 2:
         return {}
-    shape = {row: _DIGITS.sub("", column[row]) for row in rows}
-    twins = {shape[row] for row in rows if shape.get(row + 1) == shape[row]}
-    kinds = {kind for kind in twins if sum(each == kind for each in shape.values()) > _TWINS}
-    return {row: named[column[row]] for row in rows if shape[row] not in kinds}
+    counts = Counter(shapes)
+    twins = {shapes[row] for row in rows if row > 0 and shapes[row - 1] == shapes[row]}
+    kinds = {kind for kind in twins if counts[kind] > _TWINS}
+    return {row: named[shapes[row]] for row in rows if shapes[row] not in kinds}
 
 
 def _named(cells: Cells) -> set[int]:

@@ -9,8 +9,13 @@ import numpy as np
 from returnci.mdp.segments import Floats
 
 
+def shape(text: str) -> str:
+    """The text with 0 for each number, which no naming depends on."""
+    return re.sub(r"\d+", "0", text)
+
+
 def _words(text: str) -> list[str]:
-    letters = unicodedata.normalize("NFKD", text.casefold())
+    letters = unicodedata.normalize("NFKD", shape(text).casefold())
     return re.findall(r"[^\W_]+", "".join(c for c in letters if not unicodedata.combining(c)))
 
 
@@ -42,7 +47,7 @@ _POSSIBLE = frozenset(
     _words(
         """
         min max n sd se sem var dev error range mode best worst lowest highest all media som moy
-        tot cuenta iqr ci q1 q3 p5 p25 p50 p75 p95 мин макс 最小 最大 최소 최대 ø μ Σ
+        tot cuenta iqr ci q1 p95 мин макс 最小 最大 최소 최대 ø μ Σ
         """
     )
 )
@@ -54,6 +59,7 @@ _FILLERS = frozenset(
         """
     )
 )
+_KNOWN = _CLEAR | _POSSIBLE | _FILLERS
 
 
 class Naming(IntEnum):
@@ -66,7 +72,7 @@ class Naming(IntEnum):
 
 def naming(cell: str) -> Naming:
     words = {word for word in _words(cell) if not word.isdigit()}
-    only = words <= _CLEAR | _POSSIBLE | _FILLERS
+    only = words <= _KNOWN
     if words & _CLEAR:
         return Naming.CLEAR if only else Naming.POSSIBLE
     return Naming.POSSIBLE if only and words & _POSSIBLE else Naming.NONE
