@@ -33,8 +33,12 @@ def limited(*flags, count=100, **keys):
     return config((*STEP, *flags), rows, **keys)
 
 
+def report_of(cli, *arguments):
+    return cli.json("run", *arguments, "--no-plots")
+
+
 def floor(cli, path, *more):
-    return cli.json("run", path, *more)["best"]["low"]
+    return report_of(cli, path, *more)["best"]["low"]
 
 
 @pytest.mark.parametrize(
@@ -49,7 +53,7 @@ def floor(cli, path, *more):
     ],
 )
 def test_a_truncation_flag_shows_the_cuts(cli, flags):
-    report = cli.json("run", limited(*flags))
+    report = report_of(cli, limited(*flags))
     assert report["best"]["low"] == -100 and "cut by a time limit" in " ".join(report["notes"])
 
 
@@ -58,12 +62,12 @@ def test_done_at_one_length_is_ambiguous_until_it_is_settled(cli, flag):
     assert "model.truncation" in cli.error("run", limited(flag))
     assert floor(cli, "c.yaml", "--set", "model.truncation=cut") == -100
     assert floor(cli, "c.yaml", "--set", "model.truncation=end") == -10
-    short = cli.json("run", "c.yaml", "--set", "horizon=10")
+    short = report_of(cli, "c.yaml", "--set", "horizon=10")
     assert short["best"]["low"] == short["intervals"]["robust"]["low"] == -10
 
 
 def test_terminated_is_believed_but_is_not_markov(cli):
-    report = cli.json("run", limited("terminated"))
+    report = report_of(cli, limited("terminated"))
     assert report["best"]["low"] == -10 and list(report["intervals"]) == ["order_statistics"]
     assert "not Markov" in report["skipped"]["robust"]
     assert floor(cli, "c.yaml", "--set", "model.truncation=cut") == -100
@@ -83,7 +87,9 @@ def test_done_in_a_shuffled_log_is_ambiguous(cli):
 
 
 def test_audit_fit_and_monitor_read_a_log_as_run_does(cli):
-    Path("m.yaml").write_text(yaml.safe_dump({"model": FOREVER, "gamma": 1, "horizon": 100}))
+    Path("m.yaml").write_text(
+        yaml.safe_dump({"model": FOREVER, "gamma": 1, "horizon": 100, "budget": 0.01})
+    )
     for command in (("audit", "c.yaml", "m.yaml"), ("fit", "c.yaml", "--set", "gamma=0.9")):
         limited("done")
         assert "model.truncation" in cli.error(*command)
@@ -119,13 +125,13 @@ def test_a_cut_that_may_hide_an_ending_is_not_counted_as_none(cli):
     path = config((*STEP, "done"), rows, model, side="upper", delta=0.6, horizon=9)
     log = read_log(Path("log.csv"), Range(-1, 0), "random", None, None, truncation="cut")
     assert log.counted.terminated.mean() == pytest.approx(0.5, abs=0.03)
-    assert cli.json("run", path)["intervals"]["order_statistics"]["high"] == -2
+    assert report_of(cli, path)["intervals"]["order_statistics"]["high"] == -2
 
 
 def test_a_reset_state_at_a_cut_is_no_transition(cli):
     run = [("new", 0, "old", 0), *[("old", -1, "old", 0)] * 3, ("old", -1, "new", 1)]
     path = config((*STEP, "truncated"), run * 2000, {"states": ["new", "old"]}, side="upper")
-    assert cli.json("run", path, "--set", "horizon=10")["intervals"]["robust"]["high"] == -9
+    assert report_of(cli, path, "--set", "horizon=10")["intervals"]["robust"]["high"] == -9
 
 
 @pytest.mark.parametrize("ids", [True, False])
@@ -145,7 +151,7 @@ def test_padding_changes_nothing(cli, ids, filler):
     header, found = ("episode", *STEP, "terminated")[not ids :], []
     for pad in ([], [filler] * 60):
         rows = [(i, *row)[not ids :] for i, run in enumerate(runs) for row in [*run, *pad][:60]]
-        found.append(cli.json("run", config(header, rows, methods="order_statistics")))
+        found.append(report_of(cli, config(header, rows, methods="order_statistics")))
     assert found[0]["intervals"] == found[1]["intervals"]
     assert found[1]["best"]["low"] == -sorted(map(len, runs))[-5]
     assert "left out as padding" in " ".join(found[1]["notes"])
@@ -226,7 +232,7 @@ def test_the_resets_of_a_vector_environment_are_no_steps(cli, count, extra, blin
     envs = gymnasium.vector.SyncVectorEnv([lambda: SixSteps(blind)] * count)
     rows = vector_rows(envs, 7 * 60 // count, lambda: [0] * count)
     keys = {"gamma": 0.9, "side": "both", "methods": "order_statistics"}
-    best = cli.json("run", vector_config(rows, extra, {"reward_range": [-10, 0]}, **keys))["best"]
+    best = report_of(cli, vector_config(rows, extra, {"reward_range": [-10, 0]}, **keys))["best"]
     assert (best["low"], best["high"]) == pytest.approx((-5.9049, -5.9049))
 
 
@@ -254,7 +260,7 @@ def test_rows_that_may_be_resets_or_first_steps_are_refused(cli):
 
 def test_labels_that_differ_in_case_or_spacing_get_a_note(cli):
     path = config(STEP, [("worn", -1, "Worn"), ("Worn", -1, "worn")])
-    assert "'worn', 'Worn' differ only in case" in " ".join(cli.json("run", path)["notes"])
+    assert "'worn', 'Worn' differ only in case" in " ".join(report_of(cli, path)["notes"])
     assert lookalikes(["very worn", "very  worn"], "states")
     assert not lookalikes(["1 12", "11 2", "worn", 3], "states")
 
@@ -263,11 +269,11 @@ def test_a_column_of_no_endings_does_not_change_the_best_method(cli):
     for flags in ((), ("terminated",)):
         rows = [(i, "a", -1, "a", *[0] * len(flags)) for i in range(50) for _ in range(10)]
         path = config(("episode", *STEP, *flags), rows, gamma=0.95)
-        assert cli.json("run", path)["best"]["method"] == "robust"
+        assert report_of(cli, path)["best"]["method"] == "robust"
 
 
 def test_a_timeout_that_is_no_flag_stays_unread(cli):
-    notes = cli.json("run", config((*STEP, "timeout"), [("a", -1, "a", 30)]))["notes"]
+    notes = report_of(cli, config((*STEP, "timeout"), [("a", -1, "a", 30)]))["notes"]
     assert "column 'timeout', which is not a flag" in " ".join(notes)
 
 
