@@ -111,7 +111,7 @@ def test_the_correction_pays_for_a_biased_model():
     assert 80 < ends.low < ends.high < 160 < found.model_interval.low
 
 
-@pytest.mark.parametrize("name", ["frozenlake", "machine"])
+@pytest.mark.parametrize("name", ["example1", "frozenlake", "machine"])
 def test_a_model_holds_in_itself(configs, name):
     found = audited(configs / f"{name}.yaml", configs / f"{name}.yaml")
     assert (found.verdict, found.value_error, found.regret, found.kl) == ("holds", 0, 0, 0)
