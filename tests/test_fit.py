@@ -71,6 +71,8 @@ def test_two_moments_of_the_deployed_policy_keep_the_spread_that_pve_loses(cli):
     pve, both = (cli.json("audit", "c.yaml", f"outputs/c-fit/{s['config']}") for s in scores)
     assert max(pve["value_error"], both["value_error"]) < 1e-3
     assert both["model"]["std"] == pytest.approx(both["environment"]["std"], rel=1e-3)
+    # Nothing fixes how far PVE misses the spread: it depends on where the descent stops, and here
+    # is 0.55%. The claim is that it misses the tolerance that `moments` meets.
     assert pve["model"]["std"] != pytest.approx(pve["environment"]["std"], rel=1e-3)
 
 
