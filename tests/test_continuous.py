@@ -107,8 +107,9 @@ def test_certify_is_about_the_system_itself(cli, configs):
         "--at-least",
     )
     floor = np.quantile(estimation(2.5, 6.3, 0, 100_000, 12), 0.05)
-    assert cli.json(*arguments, floor - 20)["about"] == "model"
+    assert cli.json(*arguments, floor - 15)["about"] == "model"
     assert cli.json(*arguments, floor + 3, code=3)["verdict"] != "certified"
+    # At this tolerance a margin of 15 is left undecided, and the default tolerance is much slower.
     assert cli.json(*arguments, floor + 20, code=3)["verdict"] == "refuted"
 
 
