@@ -21,7 +21,9 @@ SCHEMA = json.loads(json_schema())
 def test_each_template_runs_as_the_command_says(cli, template):
     advice = cli("init", template).stdout.split("Next: returnci ")[1]
     jsonschema.validate(yaml.safe_load(Path(f"{template}.yaml").read_text()), SCHEMA)
-    quick = {"fit": ["--set", "fit.iterations=5"], "sweep": ["--workers", 1]}.get(template, [])
+    # Scoring a barely fitted model to the default tolerance is slow, and no score is read here.
+    rough = ["--set", "fit.iterations=5", "--set", "budget=0.01"]
+    quick = {"fit": rough, "sweep": ["--workers", 1]}.get(template, [])
     assert cli.json(*shlex.split(advice), "--no-plots", *quick)
     assert template in cli("init", "--help").stdout
 
