@@ -1,0 +1,132 @@
+"""What is paid where the return has atoms, and where bounds become verdicts and text."""
+
+import math
+from fractions import Fraction
+
+import cases
+import numpy as np
+import pytest
+from known import EPS, coin, problem, process, walk
+from oracle import Law
+
+from returnci.bounds.problem import Question
+from returnci.law.atoms import Atoms
+from returnci.law.chainlaw import ChainLaw
+from returnci.law.envelope import Envelope
+from returnci.law.work import Work
+from returnci.learning import risk
+from returnci.output import text
+from returnci.results import Interval, Range
+
+ASKED = Question(0.05)
+ENDING = [(0, 0, 0.5, 1), (0, "end", 0.5, 0)]
+
+
+@pytest.mark.parametrize(
+    ("case", "negligible"),
+    [
+        (cases.single([0, 1], [0.5, 0.5], 1, 20), 0.1),
+        (cases.process(ENDING, 1, 12), 0.1),
+        (cases.process(ENDING, 1, math.inf), 0.1),
+        (cases.single([0.1, 0.7], [0.3, 0.7], 0.9, 4), 0),
+        (cases.single([5, *(1 + 4 * EPS * np.arange(15))], [1 / 16] * 16, 1, 2), 0),
+    ],
+    ids=["faint", "cut", "cut and endless", "rounded", "merged"],
+)
+def test_listed_atoms_enclose_the_exact_law(case, negligible):
+    law, atoms = Law(case), problem(case).law.atoms(negligible, Work(1e9))
+    assert atoms.error >= 8 * EPS * min(case.horizon, 4)
+    for sign in (-1, 1):
+        found = atoms.envelope(sign)
+        for at, most in zip(found.at_high.tolist(), found.high.tolist(), strict=True):
+            assert law.surely(lambda x, at=at, sign=sign: sign * x > at) <= most
+        for at, least in zip(found.at_low.tolist(), found.low.tolist(), strict=True):
+            assert law.possibly(lambda x, at=at, sign=sign: sign * x >= at) >= least
+
+
+def test_atoms_pay_for_the_error_and_the_underflow_of_their_mass():
+    places = np.array([0.0, 1, 2])
+    found = Atoms(places, places, np.array([0.5, 0.5, 1e-300]), 0.25).envelope(1)
+    low, high = found.tail(np.array([0.5, 1.5, 2.5]), strict=True)
+    assert (low[0], high[0]) == (0.375, 0.625)
+    assert low[1] == 0 and high[2] > 0
+
+
+def test_a_staircase_is_read_on_the_safe_side_of_each_step():
+    """That of a fair coin on 0 and 1."""
+    places = np.array([0.0, 1])
+    found = Envelope.of(places, np.array([0.5, 0]), places, np.array([1, 0.5]))
+    assert found.quantile(0.5) == Range(0, 0)
+    assert np.array(found.tail(places, strict=True)).tolist() == [[0.5, 0]] * 2
+    assert np.array(found.tail(places, strict=False)).tolist() == [[1, 0.5]] * 2
+    near = Envelope.of(np.array([0, 1.9]), found.high[1:], np.array([-0.9, 1]), found.low[:-1])
+    on_lattice = near.on_lattice(1.0)
+    assert on_lattice.at_high[1:].tolist() == on_lattice.at_low[:-1].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("rewards", "gamma", "unit"),
+    [([0, 3], 1, 1), ([0.75, 2], 1, 0.25), ([0, 1], 0.5, None), ([1, 1 + 1e-9], 1, None)],
+)
+def test_only_a_return_on_a_lattice_is_given_one(rewards, gamma, unit):
+    assert coin(rewards, gamma, 3).law.unit == unit
+
+
+@pytest.mark.parametrize("sign", [-1, 1])
+@pytest.mark.parametrize("x", [1, 1.25, 1.75, 2])
+def test_a_threshold_on_a_lattice_keeps_its_event(sign, x):
+    found, _ = coin([0, 1], 1, 3).distribution(ASKED).probability(sign, x)
+    exact = sum(math.comb(3, k) / 8 for k in range(4) if sign * k > sign * x)
+    assert found.low <= exact <= found.high <= found.low + 1e-12
+
+
+@pytest.mark.parametrize("rare", [4e-17, 7e-17])
+def test_the_complement_of_the_other_tail_is_strict_and_rounded_outward(rare):
+    case = cases.single([0.1, 0.7], [1, rare], 1, 1)
+    for x in (0.1, 0.5):
+        found, _ = problem(case).distribution(ASKED).probability(-1, x)
+        assert found.low <= Law(case).surely(lambda value, x=x: value < x) <= found.high
+
+
+def test_an_audit_adds_both_misses():
+    assert risk.verdict(Range(0, 0.03), Range(0, 0.03), 0.05) == "undecided"
+    assert risk.verdict(Range(0.01, 0.02), Range(0.01, 0.02), 0.05) == "holds"
+    for below, above in np.random.default_rng(0).uniform(0, 0.05, (20, 2)).tolist():
+        found = risk.between(Range(below, below), Range(above, above))
+        assert found.low <= 1 - Fraction(below) - Fraction(above) <= found.high <= found.low + EPS
+    assert risk.between(Range(0.125, 0.25), Range(0, 0.5)) == Range(0.25, 0.875)
+
+
+def test_a_miss_too_rare_to_refine_is_still_counted(monkeypatch):
+    monkeypatch.setattr(ChainLaw, "atoms", lambda *_: None)
+    below, above = risk.misses(coin([-1, 1], 1, 100), ASKED, Range(-60, 34))
+    assert below.low == 0 < sum(p for x, p in walk(100).items() if x < -60) <= below.high
+    assert above.low <= sum(p for x, p in walk(100).items() if x > 34) <= above.high
+
+
+def test_only_an_end_beyond_the_environments_own_is_capped_at_alpha():
+    own, unknown = Interval(-1, 1, "sharp", "model", ()), Range(0, 0.5)
+    assert risk.tightened((unknown, unknown), Range(-2, 0), own, ASKED) == (
+        Range(0, 0.025),
+        unknown,
+    )
+
+
+def test_the_correction_gives_no_value_to_a_run_that_has_ended():
+    subject = process([(0, 0, 0.25, -1), (0, 0, 0.25, 1), (0, "end", 0.5, 0)], 1, math.inf)
+    found = risk.corrected(subject, ASKED, np.full(2, 100.0))
+    assert found.low <= -1 and found.high >= 1  # Each is reached by more than a quarter of runs.
+
+
+@pytest.mark.parametrize("near", [1e-9, -1e-9])
+def test_every_printed_bound_is_rounded_to_its_safe_side(near):
+    """Rounding to nearest would print each of these as a round number."""
+    low, high = 0.25 + near, 0.75 - near
+    shown = text.ends(Range(low, high))
+    assert float(shown[0]) <= low and high <= float(shown[1])
+    _, _, least, _, most = text.chance(low, high).split()
+    assert float(least) <= low and high <= float(most)
+    interval = Interval(low, 9, "sharp", "model", (), inner_low=high)
+    assert text.exact_ends(interval) == f"floor in [{shown[0]}, {shown[1]}]"
+    assert float(text.share(low).rstrip("%")) <= 100 * low
+    assert text.confidence(0.05 + 1e-14) == "94.99999999%"

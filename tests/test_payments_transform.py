@@ -1,0 +1,174 @@
+"""What `chernoff` and `sharp` pay between a return and the values of a transform."""
+
+import math
+from dataclasses import replace
+from fractions import Fraction
+from types import SimpleNamespace
+
+import cases
+import numpy as np
+import pytest
+from known import EPS, coin, is_padded, problem, process, walk
+from oracle import Law
+from scipy.special import ndtr
+
+from returnci.continuous.gaussianlaw import Normal
+from returnci.law import jumps
+from returnci.law.cumulants import Cumulants
+from returnci.law.recursion import ChainTransform
+from returnci.law.series import Series
+from returnci.law.tail import Tail
+from returnci.law.transform import Accuracy, StandIn
+from returnci.law.work import Work
+from returnci.results import Range
+
+NORMAL = StandIn(Normal(1.0), Range(0.0, 0.0), math.inf)
+EXACTLY = Accuracy(1e-12, 1e-12)
+JUMPY = cases.single([0, 1, 900, 1000], [0.5, 0.5 - 2**-9, 2**-10, 2**-10], 1, 5)
+WITHOUT_JUMPS = replace(EXACTLY, far=10, rare=0.02)
+
+
+def stand_in(subject, accuracy=EXACTLY, sign=1):
+    return subject.law.stand_in(sign, accuracy, Work(1e9))
+
+
+def table(of):
+    return Cumulants(of, of.greatest, 1.0, Work(1e9))
+
+
+def test_a_stand_in_pays_for_its_shift_and_for_the_runs_that_it_leaves_out():
+    unfinished, cut, cut_above, slack = 1 / 16, 1 / 32, 1 / 64, 1 / 128
+    given = StandIn(None, Range(-1, 2), math.inf, unfinished, cut, lambda x: cut_above + 0 * x)
+    assert is_padded(given.level(0.5), 0.5 - unfinished - cut, -16 * 13 / 32)
+    found = given.envelope(np.array([8.0]), np.array([0.25]), np.array([0.5]), slack)
+    assert is_padded(found.at_high[1], 8 + 2 + slack, 40)
+    assert is_padded(found.at_low[0], 8 - 1 - slack, -40)
+    assert is_padded(found.high[1], 0.5 + unfinished + cut, 4 * 19 / 32)
+    assert is_padded(found.low[0], 0.25 + cut_above - unfinished, -4 * 17 / 64)
+
+
+def test_chernoffs_end_is_at_the_level_that_the_stand_in_leaves():
+    given = replace(NORMAL, shift=Range(-1, 2), unfinished=0.01, cut=0.01)
+    whole = Range(-math.inf, math.inf)
+    law = SimpleNamespace(range=whole, std=1.0, unit=None, stand_in=lambda *_: given)
+    exact = math.sqrt(2 * math.log(1 / 0.005))
+    assert exact <= Tail(law, 1, 0.01, Work(1e9)).chernoff(0.025) - 2 <= 1.01 * exact
+
+
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_a_cut_horizon_is_shifted_by_all_that_can_still_be_earned(sign):
+    """X is the excess over 1 of four rewards of 1 or 3. R - X takes every value from 2 to 2.25."""
+    subject = coin([1, 3], 0.5, math.inf)
+    found = stand_in(subject, Accuracy(0.3, 0), sign)
+    near, far = sorted([sign * found.shift.low, sign * found.shift.high])
+    assert found.transform.steps == 4
+    offset = 4 * (4 + 4) * 2
+    assert is_padded(near, 2, -offset) and is_padded(far, 2.25, offset + 16 / 4)
+    top = subject.range.high if sign > 0 else -subject.range.low
+    size = abs(top) + abs(found.shift.low)
+    assert is_padded(found.greatest, Fraction(top) - Fraction(found.shift.low), 4 * size)
+
+
+def test_rewards_whose_discount_underflows_are_allowed_for():
+    shift = stand_in(coin([-1e100, 1e100], 1e-200, 3), Accuracy(1e-300, 0)).shift
+    lost = Fraction(1e100) * Fraction(1e-200) ** 2
+    assert shift.low <= -lost and lost <= shift.high
+
+
+def test_a_run_that_is_cut_short_is_counted_and_may_stand_above_every_return():
+    rows = [(0, 1, 1, 5), (1, 1, 0.5, 0), (1, "end", 0.5, -5)]
+    found = stand_in(process(rows, 1, math.inf), Accuracy(0.1, 1e-3))
+    assert 0.5 ** (found.transform.steps - 1) <= found.unfinished <= 1e-3
+    assert found.greatest >= 5
+
+
+def assert_jumps_are_bounded(found):
+    """Exactly the runs with a jump return 900 or more."""
+    law, points = Law(JUMPY), np.array([-1e9, 100, 899, 950, 1100, 3000])
+    assert found.cut >= law.surely(lambda x: x >= 900)
+    for point, least in zip(points, found.cut_above(points), strict=True):
+        assert least <= law.surely(lambda x, point=point: x > max(point, 899))
+
+
+def test_the_runs_with_a_rare_jump_are_bounded_from_both_sides():
+    subject = problem(JUMPY)
+    found, exact = stand_in(subject, WITHOUT_JUMPS), 1 - (1 - 2**-9) ** 5
+    assert_jumps_are_bounded(found)
+    error = 5 * 4000 * EPS  # of the transform at 0, from which both bounds come
+    assert error < found.cut - exact < 1e-10
+    assert error < exact - found.cut_above(np.array([-1e9]))[0] < 1e-10
+    rare = jumps.rare_jumps(subject.chain, 1.0, np.zeros(1), 5, WITHOUT_JUMPS, Work(1e9))
+    assert is_padded(rare.expected * 2**9, 5, 5 * 2 * (5 + 2) * (4 + 2))
+
+
+def test_rare_jumps_pay_for_the_errors_of_both_transforms(monkeypatch):
+    subject, accurate = problem(JUMPY), ChainTransform.cumulants
+
+    def adverse(self, tilts, work):
+        values, errors = accurate(self, tilts, work)
+        error, whole = np.where(tilts > 0, 0.1, 0), self.phases[0].step is subject.chain.step
+        return values - error if whole else values + error, errors + error
+
+    monkeypatch.setattr(ChainTransform, "cumulants", adverse)
+    assert_jumps_are_bounded(stand_in(subject, WITHOUT_JUMPS))
+
+
+def test_chernoffs_bound_pays_for_the_error_of_the_transform():
+    low = SimpleNamespace(cost=NORMAL.transform.cost, cumulants=lambda t, _: (t * t / 2 - 1, 1))
+    found = table(replace(NORMAL, transform=low))
+    assert 2 <= found.end(math.exp(-2)) < 2.01
+    found.tilts, found.values = np.array([2.0]), np.array([2.0])
+    assert is_padded(found.end(math.exp(-2)), 2, 8 * 2)
+
+
+@pytest.mark.parametrize(
+    ("x", "tilt", "period"), [(-13, 1, 2), (0.5, 0.5, 0.05), (3, 1, 8), (5, 1, 8), (-13, 1, 30)]
+)
+def test_the_wrap_around_bounds_the_copies_on_both_sides(x, tilt, period):
+    shifts = [n * period for n in range(-600, 600) if n]
+    copies = math.fsum(
+        float(chance) * math.fsum(math.exp(-tilt * by) for by in shifts if value - x + by > 0)
+        for value, chance in walk(12).items()
+    )
+    found = table(stand_in(coin([-1, 1], 1, 12))).wrap_around(np.array([float(x)]), tilt, period)
+    assert copies * (1 + 1e-10) <= found[0]
+
+
+def series_of(characteristic, cumulant, tilt, period, count):
+    tilted = SimpleNamespace(cumulant=cumulant, characteristic=characteristic)
+    series = Series(tilted, tilt, period, 0.0)
+    series.extend(count, Work(1e9))
+    return series.envelope(0.0, NORMAL, table(NORMAL), Work(1e9))
+
+
+@pytest.mark.parametrize(
+    ("error", "period", "count"), [(0, 16, 64), (0, 2, 256), (0.2, 16, 1024), (-0.2, 16, 1024)]
+)
+def test_a_series_encloses_the_tail_whatever_its_period_count_and_error(error, period, count):
+    def characteristic(spacing, orders, *_):
+        z = 1 + 1j * spacing * np.array(orders)
+        exact = np.exp(z * z / 2 - 0.5)
+        return (1 + error) * exact, np.abs(error * exact)
+
+    found = series_of(characteristic, 0.5, 1.0, period, count)
+    assert (found.high >= ndtr(-found.at_high)).all() and (found.low <= ndtr(-found.at_low)).all()
+    assert found.high.min() < 0.9
+
+
+def test_a_series_is_padded_for_its_own_rounding():
+    found = series_of(lambda _, orders, *__: (np.zeros(len(orders)),) * 2, 0.0, 1.0, 4.0, 32)
+    at_zero = np.abs(found.at_high).argmin()
+    assert is_padded(found.at_high[at_zero], 0, 8 * 4)
+    assert 16 * (32 + 64) * EPS < found.high[at_zero] < 1e-10
+
+
+def test_the_error_of_the_recursion_grows_with_the_steps_exponents_and_frequency():
+    transform = stand_in(coin([0, 1], 1, 20)).transform
+    values, errors = transform.cumulants(np.array([0, 1e4, 1e14]), Work(1e9))
+    assert errors[0] >= 20 * 4000 * EPS
+    assert errors[1] >= 20 * 8 * (3 * 1e4 * 20 + values[1]) * EPS
+    assert errors[2] == math.inf
+    tilted = transform.tilted(1.0, Work(1e9))
+    for spacing, order in ((1.0, 0), (1e-9, 10**6), (100.0, 10**6)):
+        _, (error,) = tilted.characteristic(spacing, range(order, order + 1), 0.0, Work(1e9))
+        assert error >= 2 * 20 * (4000 + 8 * order * (1 + spacing)) * EPS
