@@ -47,6 +47,11 @@ class Payment:
         return None
 
 
+def guarded_by(test, *changes):
+    """The payments that one test guards, each as (name, before, after)."""
+    return [Payment(*change, test) for change in changes]
+
+
 def payments():
     names = [module.name for module in pkgutil.iter_modules(__path__) if module.name != "__main__"]
     return [each for name in names for each in import_module(f"{__name__}.{name}").PAYMENTS]

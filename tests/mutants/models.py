@@ -1,12 +1,221 @@
-"""The payments of the proofs for known models."""
+"""The payments of Theorems 1 to 5 for a known chain, and of its possible range."""
 
-from tests.mutants import Payment
+from tests.mutants import guarded_by
 
 PAYMENTS = [
-    Payment(
-        "both sides: half of delta each",
-        "self.delta / 2 if",
-        "self.delta if",
-        "test_the_papers_examples",
+    *guarded_by(
+        "test_each_radius_is_the_theorems_at_the_level_of_one_tail",
+        ("two sides: half of delta each", "self.delta / 2 if", "self.delta if"),
+        (
+            "martingale: K on both sides",
+            "bound = float(np.abs(surprise).max())",
+            "bound = float(surprise.max())",
+        ),
+        (
+            "martingale: sigma of the worst state",
+            "chain.expect(surprise * surprise).max()",
+            "chain.expect(surprise * surprise).mean()",
+        ),
+        (
+            "martingale: the undiscounted first step",
+            "radii.root_h(gamma, horizon) / gamma",
+            "radii.root_h(gamma, horizon)",
+        ),
+        ("martingale: K over gamma", "step.bound / gamma,", "step.bound,"),
+        ("martingale: K of every step", "math.hypot(*bounds)", "bound"),
+        ("martingale: sigma of every step", "math.hypot(*stds)", "stds.max()"),
+        (
+            "azuma: the factor 2",
+            "total_bound * math.sqrt(-2 * math.log(alpha))",
+            "total_bound * math.sqrt(-math.log(alpha))",
+        ),
+        ("freedman: the linear term", "alpha), b) + b", "alpha), b)"),
+        ("freedman: the term under the root", "alpha), b) + b", "alpha), 0) + b"),
+        ("subgaussian: nu over gamma", "surprise, work) / problem.gamma", "surprise, work)"),
+        ("subgaussian: nu of every step", "math.hypot(*scales)", "scales.max()"),
+    ),
+    *guarded_by(
+        "test_one_side_leaves_the_other_open",
+        ("one side: no floor", 'if side != "upper" and ends.low', "if ends.low"),
+        ("one side: no ceiling", 'if side != "lower" and ends.high', "if ends.high"),
+        (
+            "one side: on a large chain too",
+            'question.side == "both" and self.plainly_possible',
+            "self.plainly_possible",
+        ),
+    ),
+    *guarded_by(
+        "test_runs_that_outlast_the_cut_are_taken_out_of_alpha",
+        (
+            "martingale: the unfinished share",
+            "question.alpha - martingale.unfinished",
+            "question.alpha",
+        ),
+        (
+            "martingale: the size of that share",
+            "_UNFINISHED_SHARE * question.alpha",
+            "question.alpha",
+        ),
+    ),
+    *guarded_by(
+        "test_the_chance_of_still_running_is_rounded_up",
+        ("occupancy: rounding of a step", "running = growth * (", "running = ("),
+        ("occupancy: rounding of the start", "@ running) * (1 + chain.size * EPS)", "@ running)"),
+    ),
+    *guarded_by(
+        "test_past_the_search_markovs_inequality_gives_the_finishing_time",
+        ("occupancy: Markov's rounds", "time + rounds * math.ceil(", "time + math.ceil("),
+        ("occupancy: Markov's factor e", "math.ceil(math.e * duration)", "math.ceil(duration)"),
+        ("occupancy: the chance after Markov", "duration), allowance", "duration), 0.0"),
+    ),
+    *guarded_by(
+        "test_the_mean_length_of_a_run_is_bounded_from_an_inexact_solve",
+        (
+            "occupancy: an inexact mean length",
+            "estimate.max()) / (1 - shortfall)",
+            "estimate.max())",
+        ),
+    ),
+    *guarded_by(
+        "test_the_centre_takes_the_extremes_of_the_start_the_end_and_the_residual",
+        (
+            "centre: the least start",
+            "first.min() - fade * last.max()) + step",
+            "first.mean() - fade * last.max()) + step",
+        ),
+        (
+            "centre: the greatest start",
+            "first.max() - fade * last.min()) + step",
+            "first.mean() - fade * last.min()) + step",
+        ),
+        (
+            "centre: the greatest last value",
+            "fade * last.max()) + step",
+            "fade * last.mean()) + step",
+        ),
+        ("centre: the least last value", "fade * last.min()) + step", "fade * last.mean()) + step"),
+        (
+            "centre: the states possible last",
+            "values[occupancy.possible_at(chain, int(horizon))]",
+            "values[chain.start > 0]",
+        ),
+        ("centre: the residual below", " + step.drift.low * length", ""),
+        ("centre: the residual above", " + step.drift.high * length", ""),
+        ("corollary 2: the start", "offset = from_value + ", "offset = "),
+        ("corollary 2: the last value", " + fade * v_max", ""),
+        ("corollary 2: the residual", " + max(-step.drift.low, step.drift.high) * length", ""),
+    ),
+    *guarded_by(
+        "test_with_no_value_function_the_centre_spans_the_starts",
+        ("centre: the least start, with no V", "first.min()) - error", "first.mean()) - error"),
+        ("centre: the greatest start, with no V", "first.max()) + error", "first.mean()) + error"),
+    ),
+    *guarded_by(
+        "test_every_state_counts_as_last_where_the_search_gives_up",
+        ("occupancy: a search that gives up", "return possible | (time > most)", "return possible"),
+    ),
+    *guarded_by(
+        "test_the_martingale_is_padded_for_rounding",
+        (
+            "martingale: rounding of the terms",
+            "rounding = 4 * EPS * terms + summing",
+            "rounding = summing",
+        ),
+        ("martingale: rounding of their mean", " + summing * (bound + max(-low, high))", ""),
+        (
+            "martingale: rounding of rho below",
+            "Range(low - rounding, high + rounding)), residual",
+            "Range(low, high + rounding)), residual",
+        ),
+        ("martingale: rounding of rho above", "high + rounding)), residual", "high)), residual"),
+        ("martingale: rounding of sigma", "std * (1 + summing)", "std"),
+        ("martingale: rounding of the radius", "unfinished) * (1 + 32 * EPS)", "unfinished)"),
+        ("centre: rounding below", "drift.low * length - rounding", "drift.low * length"),
+        ("centre: rounding above", "drift.high * length + rounding", "drift.high * length"),
+        ("corollary 2: rounding", "drift.high) * length + rounding", "drift.high) * length"),
+        (
+            "centre: rounding of each gain",
+            "error += step.drift.high - float(gain.max()) + ",
+            "error += ",
+        ),
+        (
+            "centre: rounding of each value",
+            "gain.max()) + 2 * EPS * float(np.abs(values).max())",
+            "gain.max())",
+        ),
+    ),
+    *guarded_by(
+        "test_a_sure_return_is_covered_however_it_is_summed",
+        (
+            "martingale: summing a run",
+            "max(size, extremes.summation_error(chain, gamma, steps) * terms)",
+            "size",
+        ),
+        ("range: summing a finite run", " + error * np.abs(chain.step.reward)", ""),
+        ("range: summing an endless run", " + error * np.abs(chain.reward)", ""),
+    ),
+    *guarded_by(
+        "test_sums_are_taken_as_exact_only_where_they_are",
+        ("range: whole sums past 53 bits", " and steps * chain.largest_reward < 2**53 * unit", ""),
+        ("range: one discounted reward", "paid_once = gamma == 1 and ", "paid_once = "),
+    ),
+    *guarded_by(
+        "test_the_range_pays_for_an_inexact_solve",
+        (
+            "range: an inexact solve",
+            "np.minimum(optimum.values + optimum.error_bound",
+            "np.minimum(optimum.values",
+        ),
+    ),
+    *guarded_by(
+        "test_a_loop_that_gains_less_than_rounding_is_unbounded",
+        ("range: a gain below rounding", "np.nextafter(total[lost], np.inf)", "total[lost]"),
+    ),
+    *guarded_by(
+        "test_the_range_holds_a_loss_whose_discount_underflows",
+        ("range: underflow", "FAINT * (best > 0)", "0"),
+    ),
+    *guarded_by(
+        "test_a_step_whose_nu_is_not_searched_for_pays_for_its_change",
+        ("subgaussian: steps with no search", "= nu + change", "= nu"),
+    ),
+    *guarded_by(
+        "test_nu_is_bounded_from_above_on_either_side",
+        ("subgaussian: negative tilts", "chain.size, u, -u)", "chain.size, u, u)"),
+        ("subgaussian: the largest loss", "np.append(top, bottom)", "np.append(top, top)"),
+        ("subgaussian: the chords", "each[bound > ceiling]", "each[reached > ceiling]"),
+        ("subgaussian: a spent budget", "ceiling = max(ceiling, float(bound.max()))", "break"),
+    ),
+    *guarded_by(
+        "test_nu_is_rounded_up",
+        ("subgaussian: rounding", "hoeffding.max())) * _ROUNDING", "hoeffding.max()))"),
+    ),
+    *guarded_by(
+        "test_theorem_4_pays_for_a_random_first_and_last_action",
+        (
+            "linear: the first action",
+            "(1 + gamma**problem.horizon) * found",
+            "(gamma**problem.horizon) * found",
+        ),
+        ("linear: the last action", "(1 + gamma**problem.horizon) * found", "(1) * found"),
+    ),
+    *guarded_by(
+        "test_theorem_4_does_not_rest_on_exact_features_or_weights",
+        ("linear: the martingale's own K", "bound.max()), martingale.bound)", "bound.max()), 0)"),
+        ("linear: the martingale's own sigma", "* root, martingale.total_std)", "* root, 0)"),
+        ("linear: inexact weights", "offset + abs(float(gap))", "offset"),
+    ),
+    *guarded_by(
+        "test_the_samples_and_the_run_share_delta",
+        ("sampled: the union over states", "math.log(states / (_SAMPLE", "math.log(1 / (_SAMPLE"),
+        ("sampled: the samples' share", "(_SAMPLE_SHARE * delta)", "(delta)"),
+        ("sampled: the run's share", "(1 - _SAMPLE_SHARE) * delta", "delta"),
+        ("sampled: two sides", "root, miss / 2)", "root, miss)"),
+        ("sampled: independent pairs", "delta)) / (count // 2)", "delta)) / count"),
+        ("sampled: the unbiased variance", ".max()) / (count - 1)", ".max()) / count"),
+        ("sampled: the worst state", "squares.sum(axis=1).max()", "squares.sum(axis=1).mean()"),
+        ("sampled: the confidence bound", "longest**2), evidence)", "longest**2), 0)"),
+        ("sampled: unseen outcomes", "result(2 * longest,", "result(math.sqrt(squares.max()),"),
+        ("sampled: rounding", "longest *= 1 + 1e-9", "longest *= 1"),
     ),
 ]
