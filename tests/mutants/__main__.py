@@ -1,6 +1,7 @@
 """Remove each payment in turn from a copy of the package, and see its test fail."""
 
 import argparse
+import gc
 import os
 import shutil
 import signal
@@ -21,6 +22,7 @@ SHARED = [
     *("hypothesis", "pydantic.main", "rich.console", "typer.testing", "yaml"),
 ]
 COPIED = ["returnci", "tests", "configs"]
+OPTIONS = ["-x", "--tb=native", "-p", "no:cacheprovider", "-p", "no:unraisableexception"]
 SECONDS_A_TEST = 60
 PASSED, FAILED, BROKEN = 0, 10, 11
 
@@ -44,7 +46,7 @@ def _child(copy, tests, mutated):
         os.dup2(log.fileno(), sys.stdout.fileno())
         os.dup2(log.fileno(), sys.stderr.fileno())
     verdict = Verdict()
-    code = pytest.main(["-x", "--tb=short", "-p", "no:cacheprovider", *tests], plugins=[verdict])
+    code = pytest.main([*OPTIONS, *tests], plugins=[verdict])
     if not Path(import_module("returnci").__file__).is_relative_to(copy):
         sys.exit(BROKEN)
     if code == pytest.ExitCode.OK:
@@ -85,6 +87,7 @@ def main():
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     for module in SHARED:
         import_module(module)
+    gc.freeze()  # Or pytest's collections walk, and so copy, all that a fork inherits.
     caught = 0
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder).resolve()
