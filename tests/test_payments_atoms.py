@@ -10,6 +10,7 @@ from known import EPS, coin, problem, process, walk
 from oracle import Law
 
 from returnci.bounds.problem import Question
+from returnci.law import silent
 from returnci.law.atoms import Atoms
 from returnci.law.chainlaw import ChainLaw
 from returnci.law.envelope import Envelope
@@ -42,6 +43,15 @@ def test_listed_atoms_enclose_the_exact_law(case, negligible):
             assert law.surely(lambda x, at=at, sign=sign: sign * x > at) <= most
         for at, least in zip(found.at_low.tolist(), found.low.tolist(), strict=True):
             assert law.possibly(lambda x, at=at, sign=sign: sign * x >= at) >= least
+
+
+def test_skipped_steps_pay_for_the_error_of_their_chances(monkeypatch):
+    """A run waits too long to be followed, and then takes 3 payments."""
+    rows = [(0, 0, 1 - 1e-6, 0), (0, 1, 1e-6, 1), (1, 2, 0.5, 1), (1, 2, 0.5, 2)]
+    rows += [(2, "end", 0.5, 1), (2, "end", 0.5, 2)]
+    skipped = silent.skipped
+    monkeypatch.setattr(silent, "skipped", lambda chain: (skipped(chain)[0], 1e-3))
+    assert process(rows, 1, math.inf).law.atoms(1e-18, Work(1e7)).error >= 1.001**3 - 1
 
 
 def test_atoms_pay_for_the_error_and_the_underflow_of_their_mass():
@@ -80,12 +90,19 @@ def test_a_threshold_on_a_lattice_keeps_its_event(sign, x):
     assert found.low <= exact <= found.high <= found.low + 1e-12
 
 
+def test_a_threshold_is_not_moved_where_floats_hold_no_half_unit():
+    x = 2.0**52 + 1
+    assert x <= coin([0, 1], 1, 3).distribution(ASKED)._between_returns(1, x) < x + 1
+
+
 @pytest.mark.parametrize("rare", [4e-17, 7e-17])
 def test_the_complement_of_the_other_tail_is_strict_and_rounded_outward(rare):
     case = cases.single([0.1, 0.7], [1, rare], 1, 1)
+    known = problem(case).distribution(ASKED)
+    assert known.atoms is not None
     for x in (0.1, 0.5):
-        found, _ = problem(case).distribution(ASKED).probability(-1, x)
-        assert found.low <= Law(case).surely(lambda value, x=x: value < x) <= found.high
+        low, high = (bound.item() for bound in known.beyond(-1, np.array([x])))
+        assert low <= Law(case).surely(lambda value, x=x: value < x) <= high
 
 
 def test_an_audit_adds_both_misses():

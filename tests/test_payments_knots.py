@@ -14,7 +14,7 @@ from returnci.bounds import continuous
 from returnci.bounds.problem import Question
 from returnci.continuous.controlled import controlled
 from returnci.continuous.knots import knot_chain, place
-from returnci.law.distribution import Distribution
+from returnci.law.distribution import Distribution, Probability
 from returnci.results import Range
 
 NORMAL = NormalDist()
@@ -105,6 +105,8 @@ def test_the_shift_holds_the_bias_of_the_reward_and_the_steps_left_out():
     found = transfer(2, 0.5, 0.5, reward_error=1.0, reward_jump=0.0, reward_range=Range(-2, 4))
     assert 1e-10 < -1 - 1.5 - found.shift.low < 1e-8 and 1e-10 < found.shift.high - 2 - 1.5 < 1e-8
     assert is_padded(found.possible.low, -4, -4 * 24) and is_padded(found.possible.high, 8, 8 * 24)
+    unbiased = replace(found, knots=replace(found.knots, reward_error=0.0)).shift
+    assert is_padded(unbiased.low, -1, -16 * 2) and is_padded(unbiased.high, 2, 16 * 2)
 
 
 @pytest.mark.parametrize("side", ["both", "upper"])
@@ -120,7 +122,7 @@ def test_sharp_runs_at_the_lowered_level_and_its_ends_are_shifted(side, monkeypa
     found = continuous.continuous(problem, question)
     used, _, _ = problem.shared(continuous._plan, question)
     assert calls == [(used.steps, pytest.approx(used.level))] and used.alpha == question.alpha
-    assert is_padded(used.rest / 0.5**used.steps, 2, 2 * 16)
+    assert used.rest == 2 * 0.5**used.steps
     rounding = 4 * used.possible.high
     assert is_padded(found.high, 1 + Fraction(used.shift.high), rounding)
     assert side == "upper" or is_padded(found.low, 0.5 + Fraction(used.shift.low), -rounding)
@@ -130,13 +132,13 @@ def test_sharp_runs_at_the_lowered_level_and_its_ends_are_shifted(side, monkeypa
 def test_a_threshold_takes_the_same_steps_in_reverse(sign, monkeypatch):
     points = []
 
-    def probability(self, sign, x, share):
-        points.append(x)
-        return Range(0.2, 0.3), True
+    def probabilities(self, sign, asked):
+        points.extend(asked)
+        return [Probability(bounds, True, False) for bounds in (Range(0.25, 0.3), Range(0.2, 0.25))]
 
-    monkeypatch.setattr(Distribution, "probability", probability)
+    monkeypatch.setattr(Distribution, "probabilities", probabilities)
     problem, question = system(CURVED), Question(0.05, tolerance=0.1)
-    found = continuous.probability(problem, question, sign, 1.0)
+    (found,), _ = continuous.probabilities(problem, question, sign, [1.0])
     used, _, _ = problem.shared(continuous._plan, question)
     assert found == Range(1 - used.to_system(0.8), used.to_system(0.3))
     # The upper bound is taken first, at the point that is less far into the tail.

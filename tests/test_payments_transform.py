@@ -12,7 +12,10 @@ from known import EPS, coin, is_padded, problem, process, walk
 from oracle import Law
 from scipy.special import ndtr
 
+from returnci.bounds.problem import Question
+from returnci.bounds.sharp import sharp
 from returnci.continuous.gaussianlaw import Normal
+from returnci.errors import NotApplicable
 from returnci.law import jumps
 from returnci.law.cumulants import Cumulants
 from returnci.law.recursion import ChainTransform
@@ -75,6 +78,11 @@ def test_rewards_whose_discount_underflows_are_allowed_for():
     assert shift.low <= -lost and lost <= shift.high
 
 
+def test_sharp_refuses_a_level_that_underflow_would_swamp():
+    with pytest.raises(NotApplicable, match="swamp a delta"):
+        sharp(coin([0, 1], 1, 3), Question(1e-201))
+
+
 def test_a_run_that_is_cut_short_is_counted_and_may_stand_above_every_return():
     rows = [(0, 1, 1, 5), (1, 1, 0.5, 0), (1, "end", 0.5, -5)]
     found = stand_in(process(rows, 1, math.inf), Accuracy(0.1, 1e-3))
@@ -122,7 +130,7 @@ def test_chernoffs_bound_pays_for_the_error_of_the_transform():
 
 
 @pytest.mark.parametrize(
-    ("x", "tilt", "period"), [(-13, 1, 2), (0.5, 0.5, 0.05), (3, 1, 8), (5, 1, 8), (-13, 1, 30)]
+    ("x", "tilt", "period"), [(-13, 1, 2), (0.5, 0.5, 0.05), (3, 1, 8), (5, 1, 8), (-13, 0.05, 30)]
 )
 def test_the_wrap_around_bounds_the_copies_on_both_sides(x, tilt, period):
     shifts = [n * period for n in range(-600, 600) if n]

@@ -25,6 +25,11 @@ PAYMENTS = [
         ("atoms: rounding of the mass", "error = 2 * EPS * ((t + 1)", "error = 0 * EPS * ((t + 1)"),
     ),
     *guarded_by(
+        "test_skipped_steps_pay_for_the_error_of_their_chances",
+        ("atoms: skipped steps", "inexact=shorter[1]", "inexact=0.0"),
+        ("atoms: skipped steps, at every payment", "min(t * inexact, 1)", "min(inexact, 1)"),
+    ),
+    *guarded_by(
         "test_atoms_pay_for_the_error_and_the_underflow_of_their_mass",
         ("atoms: the mass's error above", " * (1 + self.error)", ""),
         ("atoms: the mass's error below", " * (1 - self.error)", ""),
@@ -80,9 +85,13 @@ PAYMENTS = [
         "test_a_threshold_on_a_lattice_keeps_its_event",
         (
             "lattice: a threshold keeps its event",
-            "math.floor(sign * x / law.unit)",
-            "round(sign * x / law.unit)",
+            "math.floor(sign * x / unit)",
+            "round(sign * x / unit)",
         ),
+    ),
+    *guarded_by(
+        "test_a_threshold_is_not_moved_where_floats_hold_no_half_unit",
+        ("lattice: a threshold past 52 bits", " or not abs(x) < (2**52 - 1) * unit", ""),
     ),
     *guarded_by(
         "test_the_complement_of_the_other_tail_is_strict_and_rounded_outward",
@@ -137,8 +146,8 @@ PAYMENTS = [
         "test_every_printed_bound_is_rounded_to_its_safe_side",
         ("text: rounding down", "scale), ROUND_FLOOR", "scale)"),
         ("text: rounding up", "scale), ROUND_CEILING", "scale)"),
-        ("text: a floor", "down(interval.low, width)", "number(interval.low, width)"),
-        ("text: a ceiling", "up(interval.high, width)", "number(interval.high, width)"),
+        ("text: a floor", "down(low, _width_at(", "number(low, _width_at("),
+        ("text: a ceiling", "up(high, _width_at(", "number(high, _width_at("),
         ("text: the least chance", "down(low, 1000 * scale)", "number(low, 1000 * scale)"),
         ("text: the greatest chance", "up(high, 1000 * scale)", "number(high, 1000 * scale)"),
         ("text: below an exact end", "{down(low, width)}", "{number(low, width)}"),

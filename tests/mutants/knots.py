@@ -75,6 +75,7 @@ PAYMENTS = [
             "min(hoeffding, length)) * (",
             "min(hoeffding, length)) * (1 - 1e-9) * (",
         ),
+        ("continuous: rounding of the rest", "16 * EPS * self.rest", "0 * EPS * self.rest"),
         ("continuous: the rest, in the range", "self.steps) + self.rest", "self.steps)"),
         (
             "continuous: rounding of the range",
@@ -89,9 +90,9 @@ PAYMENTS = [
         ("continuous: the shifted ceiling", "found.high + shift.high", "found.high"),
         ("continuous: rounding of the ends", "4 * EPS * max(-ends.low", "0 * EPS * max(-ends.low"),
         (
-            "continuous: rounding of the rest",
-            "(gamma, horizon - steps) * (1 + 16 * EPS)",
-            "(gamma, horizon - steps)",
+            "continuous: the steps left out",
+            "rest = gamma**steps * discounted_steps(gamma, horizon",
+            "rest = 0 * gamma**steps * discounted_steps(gamma, horizon",
         ),
     ),
     *guarded_by(

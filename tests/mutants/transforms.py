@@ -53,7 +53,7 @@ PAYMENTS = [
     *guarded_by(
         "test_the_runs_with_a_rare_jump_are_bounded_from_both_sides",
         ("jumps: their chance", "cut=most", "cut=0.0"),
-        ("jumps: those that end low", "least - np.exp(exponent) * (1 + 1e-12)", "least"),
+        ("jumps: those that end low", "least - np.exp(exponent)", "least - 0 * np.exp(exponent)"),
         ("jumps: the union over outcomes", "np.cumsum(taken)", "taken"),
         (
             "jumps: the union over steps",
@@ -76,7 +76,11 @@ PAYMENTS = [
     ),
     *guarded_by(
         "test_the_wrap_around_bounds_the_copies_on_both_sides",
-        ("wrap-around: the copies from above", "(beyond + 1 / np.expm1", "(1 / np.expm1"),
+        (
+            "wrap-around: the copies from above",
+            "(beyond + 1 / np.expm1",
+            "(0 * beyond + 1 / np.expm1",
+        ),
         ("wrap-around: the copies from below", " + 1 / np.expm1(tilt * period)", ""),
         ("wrap-around: all copies from above", "- decay - np.log(-np.expm1(-decay))", "- decay"),
         ("wrap-around: all copies from below", "np.expm1(tilt * period)", "np.exp(tilt * period)"),
@@ -120,7 +124,7 @@ PAYMENTS = [
         ("recursion: rounding of rotations", "(angles + chain.steps)", "(angles)"),
     ),
     *guarded_by(
-        "test_a_delta_that_rounding_would_swamp_is_refused",
+        "test_sharp_refuses_a_level_that_underflow_would_swamp",
         ("sharp: the least delta", "if delta < LEAST_DELTA:", "if delta < 0:"),
     ),
 ]
