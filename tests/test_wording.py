@@ -205,3 +205,12 @@ def test_a_warning_stands_under_the_headline(cli, monkeypatch, capsys):
     for shown in (run(cli, COIN, horizon=2), certified, swept):
         assert re.fullmatch(r"Warning: (points 1, 2: )?odd\.", shown.splitlines()[1])
         assert shown.count("odd.") == 1
+
+
+def test_an_audit_says_which_intervals_establish_nothing(cli):
+    config = write(COIN, horizon=4, methods="azuma")
+    verdict, corrected = cli("audit", config, config).stdout.splitlines()[:2]
+    assert "Nothing was established about the floor" in verdict
+    assert corrected.startswith("Corrected: Nothing was established")
+    config = write(INVENTORY, horizon=3)
+    assert "diverge" not in cli.error("audit", config, config)

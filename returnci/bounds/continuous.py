@@ -174,7 +174,15 @@ def continuous(problem: Problem, question: Question) -> Interval:
             f"of this size. Ask for more with `budget: {10 * question.budget:g}`."
         )
     ends = clipped(ends, transfer.possible, question.side)
-    return Interval(ends.low, ends.high, "continuous", "model", ASSUMPTIONS, notes=tuple(notes))
+    return Interval(
+        ends.low,
+        ends.high,
+        "continuous",
+        "model",
+        ASSUMPTIONS,
+        notes=tuple(notes),
+        _possible=transfer.possible,
+    )
 
 
 def probabilities(

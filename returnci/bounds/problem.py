@@ -88,7 +88,7 @@ class Subject(ABC):
         **extras: Any,
     ) -> Interval:
         if not (question.side == "both" and self.plainly_possible(ends)):
-            ends = clipped(ends, self.range, question.side)
+            ends, extras["_possible"] = clipped(ends, self.range, question.side), self.range
         assumptions = self.assumptions + assumptions
         return Interval(ends.low, ends.high, method, self.about, assumptions, **extras)
 

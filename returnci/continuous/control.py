@@ -43,7 +43,8 @@ class LinearSystem:
 
         if gamma == 1:
             raise InputError(
-                f"at gamma = 1 the return diverges, so no policy is optimal. {_ASK}", "gamma"
+                f"at gamma = 1 there is no stationary optimum: a linear system never ends. {_ASK}",
+                "gamma",
             )
         a, b, root = self.dynamics, self.control, math.sqrt(gamma)
         q, r = (-sign * (m + m.T) / 2 for m in (self.reward_quadratic, self.action_quadratic))

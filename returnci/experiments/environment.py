@@ -1,5 +1,6 @@
 """An environment whose law is known, as `fit` and `audit` test a model against it."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -58,7 +59,8 @@ class Named:
 
 
 def chosen(config: Config, spec: PolicySpec, mdp: MDP) -> tuple[Policy, str]:
-    return spec.build(mdp, lambda: equivalence.plan(mdp, config.gamma, config.objective))
+    horizon = config.horizon or mdp.step_limit or math.inf
+    return spec.build(mdp, lambda: equivalence.plan(mdp, config.gamma, config.objective, horizon))
 
 
 def profile(problem: Problem, question: Question, interval: Interval) -> Profile:

@@ -120,6 +120,7 @@ class FromLog:
         try:
             corrected, bound, std = logged.corrected(evidence, question, values)
             profile = replace(found.profile, K=bound, sigma=std)
+            corrected = replace(corrected, _possible=evidence.range)
             found = replace(found, corrected=corrected, profile=profile)
         except NotApplicable as error:
             notes.append(f"There is no corrected interval: {error}")

@@ -3,6 +3,7 @@
 Whatever the policy does that the log never tried goes to the state's blank row.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -122,6 +123,6 @@ def _optimal(config: Config, log: Log, sets: Sets) -> Floats:
         terminated=~going,
         start=int(log.state[0]),
     )
-    rows = solving.optimise(mdp, config.gamma, config.objective).rows
+    rows = solving.optimise(mdp, config.gamma, config.objective, config.horizon or math.inf).rows
     state, action = np.array(mdp.states), np.array(mdp.actions)[mdp.row_action[rows]]
     return np.bincount(_rows(sets, state, action), minlength=len(sets.weight)).astype(float)

@@ -122,10 +122,10 @@ def compare(
     )
 
 
-def plan(mdp: MDP, gamma: float, objective: str) -> Policy:
+def plan(mdp: MDP, gamma: float, objective: str, horizon: float = math.inf) -> Policy:
     if len(mdp.row_action) == len(mdp.states):
         return policies.uniform(mdp)
-    return policies.deterministic(mdp, solving.optimise(mdp, gamma, objective).rows)
+    return policies.deterministic(mdp, solving.optimise(mdp, gamma, objective, horizon).rows)
 
 
 def regret(pair: Match, planned: Policy, best: Backup) -> float | None:

@@ -113,4 +113,7 @@ def corrected(problem: Problem, question: Question, values: Floats | None) -> In
         fixed_interval(problem, question, martingale, "freedman", freedman.BASIS, freedman.radius),
     ]
     found = methods.best(intervals, question)
-    return Interval(found.low, found.high, found.method, found.about, found.assumptions + basis)
+    terms = found.assumptions + basis
+    return Interval(
+        found.low, found.high, found.method, found.about, terms, _possible=found._possible
+    )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from returnci.errors import EntryError, InputError, listing
+from returnci.mdp.labels import lookalikes
 from returnci.mdp.model import MDP
 from returnci.sources.cells import Cells
 from returnci.sources.csvfile import read_csv
@@ -52,7 +53,9 @@ def _model(cells: Cells, title: str, terminal: Sequence[Any], start: Any) -> Mod
         )
     except EntryError as error:
         raise cells.fault(error.index, None, error.problem) from None
-    return Model(mdp, title, notes=cells.notes + _stray_notes(mdp))
+    return Model(
+        mdp, title, notes=(*cells.notes, *lookalikes(mdp.states, "states"), *_stray_notes(mdp))
+    )
 
 
 def _stray_notes(mdp: MDP) -> tuple[str, ...]:
