@@ -112,11 +112,11 @@ def chance_of_greatest(
     here, after = segments.spread_out(finite, chain.first), finite[chain.next_state]
     given_up = np.abs(sign * chain.reward + (after - here) - (1 - gamma) * after)
     try:
-        chance, lost = _keeping_to(chain, keeping(greatest)[0], given_up, start)
+        found, lost = _keeping_to(chain, keeping(greatest)[0], given_up, start)
     except NotApplicable:
         return 0.0
     # What passes for rounding at one step may add up over a long run.
-    return chance if lost <= _RETURN_ERROR * chance * abs(finite[start > 0]).max() else 0.0
+    return found if lost <= _RETURN_ERROR * found * abs(finite[start > 0]).max() else 0.0
 
 
 def _keeping_to(chain: Chain, kept: Mask, cost: Floats, start: Floats) -> tuple[float, float]:
@@ -143,7 +143,7 @@ def _keeping_to(chain: Chain, kept: Mask, cost: Floats, start: Floats) -> tuple[
             raise NotApplicable("runs last too long for this chance to be computed.")
         return found.values[:-1]
 
-    chance = safe + total(1.0 * safe[chain.next_state])
+    chance = safe + total(safe[chain.next_state].astype(float))
     return float(start @ chance), float(start @ total(cost * chance[chain.next_state]))
 
 
