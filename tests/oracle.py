@@ -8,6 +8,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from fractions import Fraction
 
+import numpy as np
+
 
 @dataclass(frozen=True)
 class Case:
@@ -105,3 +107,30 @@ def faults(law, interval, delta, side):
         if interval.inner_high > interval.high or law.possibly(lambda x: x >= inner) <= alpha:
             found.append("inner_high")
     return found
+
+
+class GridLaw:
+    """The law of a return over many steps, with each discounted reward rounded down to a grid.
+
+    It is for rewards of at least 0 and runs that never end. A return lies at most `error` above
+    its grid point, so `cdf` is between the true values at x and at x + `error`.
+    """
+
+    def __init__(self, case, unit=2.0**-13):
+        moves = _moves(case)
+        live = {state: np.array([case.start.get(state, 0.0)]) for state in case.policy}
+        for t in range(case.horizon):
+            known = len(next(iter(live.values())))
+            cells = known + int(max(row[4] for row in case.rows) * case.gamma**t / unit)
+            before, live = live, {state: np.zeros(cells) for state in live}
+            for state, mass in before.items():
+                for after, chance, reward in moves[state]:
+                    paid = int(reward * case.gamma**t / unit)
+                    live[after][paid : paid + known] += float(chance) * mass
+        self.unit, self.error, self.sums = unit, unit * case.horizon, sum(live.values()).cumsum()
+
+    def cdf(self, x):
+        return 0.0 if x < 0 else self.sums[int(min(x / self.unit, len(self.sums) - 1))]
+
+    def ppf(self, level):
+        return self.unit * np.searchsorted(self.sums, level)
