@@ -37,7 +37,7 @@ TABLE = {
     "continuous": (NO_CURVATURE, NO_CURVATURE, NO_CURVATURE, 1.06, *SAMPLES),
     "epistemic_azuma": (NO_LOG, NO_LOG, NO_LOG, NO_LOG, 4.3, NO_LOG, NO_LOG),
     "epistemic_freedman": (NO_LOG, NO_LOG, NO_LOG, NO_LOG, 3.5, NO_LOG, NO_LOG),
-    "robust": (NO_LOG, NO_LOG, NO_LOG, NO_LOG, 1.22, NO_LOG, NO_LOG),
+    "robust": (NO_LOG, NO_LOG, NO_LOG, NO_LOG, 1.27, NO_LOG, NO_LOG),
     "order_statistics": (1.15, 1.15, NO_SAMPLER, 1.15, 1.15, 1.15, 1.15),
 }
 CELLS = [

@@ -112,7 +112,11 @@ PAYMENTS = [
             "(samples == 0) | (log.terminated is not None or not known.listed)",
             "samples < 0",
         ),
-        ("a support leaves random rewards open", "    if told:\n", "    if True:\n"),
+        (
+            "a support leaves random rewards open",
+            "if told:\n        seen =",
+            "if log.action is None:\n        seen =",
+        ),
         (
             "a support leaves untried actions open",
             "unseen[group < 0] = 0",
@@ -377,7 +381,7 @@ PAYMENTS = [
     ),
     *_caught_by(
         "test_a_cut_episode_counts_at_its_worst_for_each_end",
-        ("the worst completion of a cut episode", "end[cut] += np.array(rest)[back]", "pass"),
+        ("the worst completion of a cut episode", "most = np.array(rest)[back]", "most = 0.0"),
     ),
     *_caught_by(
         "test_the_ends_from_runs_hold_the_exact_sum_of_their_rewards",
