@@ -30,7 +30,7 @@ figure-ranks: $(VENV)/.installed
 	$(BIN)/returnci fit configs/four_rooms.yaml
 
 $(FIGURES): $(VENV)/.installed
-	$(BIN)/python -m returnci.cli.paper $@
+	$(BIN)/python -m paper $@
 
 sample-sizes: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.sample_sizes

@@ -17,9 +17,9 @@ import numpy as np
 import returnci
 from benchmarks import logs
 from benchmarks.timing import duration, require, table, verdict
-from returnci.data.inference import confidence_sets
-from returnci.results import Range
-from returnci.sources.log import read_log
+from returnci.core.results import Range
+from returnci.formats.log_file import read_log
+from returnci.samples.inference import confidence_sets
 
 METHODS = ("order_statistics", "robust", "epistemic_freedman", "epistemic_azuma")
 REFERENCE = {"gamma": 0.99, "horizon": 100, "start": 0}

@@ -6,12 +6,12 @@ from statistics import median
 import numpy as np
 
 from benchmarks.timing import duration, table, verdict
+from returnci.examples.four_rooms import four_rooms
 from returnci.learning import counts, equivalence
 from returnci.learning.losses import LOSSES, SAMPLES, learner
 from returnci.learning.matching import match
 from returnci.learning.options import Options
 from returnci.learning.target import target_of
-from returnci.sources.four_rooms import four_rooms
 
 GAMMA, SEEDS, FULL = 0.99, range(5), 104
 RANKS = (5, 10, 20, 40)

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from returnci import MDP
-from returnci.sources.peak_control import peak_control
-from returnci.sources.remote_estimation import remote_estimation
+from returnci.examples.peak_control import peak_control
+from returnci.examples.remote_estimation import remote_estimation
 
 
 @dataclass(frozen=True)

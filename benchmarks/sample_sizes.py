@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import returnci
 from benchmarks import logs
-from returnci.output import style
+from returnci.output.figures import style
 
 SAMPLES = (100, 300, 1_000, 3_000, 10_000, 30_000, 100_000)
 SETTING = {"gamma": 0.99, "horizon": 100, "start": 0}

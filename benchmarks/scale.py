@@ -13,11 +13,12 @@ import numpy as np
 import returnci
 from benchmarks import models
 from benchmarks.timing import duration, once, race, require, table, verdict
-from returnci.bounds import azuma, freedman, martingale, methods
+from returnci.bounds import azuma, freedman, martingale
 from returnci.bounds.problem import Problem, Question
-from returnci.mdp.chain import induce
-from returnci.mdp.policy import as_policy
-from returnci.sources.table import from_csv
+from returnci.formats.table_file import from_csv
+from returnci.model.chain import induce
+from returnci.model.policy import as_policy
+from returnci.pipeline import methods
 
 GAMMA, HORIZON, QUESTION = 0.99, 100, Question(delta=0.05)
 SIZES = (100_000, 1_000_000)

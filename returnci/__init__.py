@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from returnci.errors import InputError, NotApplicable
+from returnci.core.errors import InputError, NotApplicable
 from returnci.version import __version__
 
 if TYPE_CHECKING:

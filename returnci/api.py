@@ -8,24 +8,25 @@ from typing import Any, get_args
 
 import numpy as np
 
-from returnci import limits, settings
-from returnci.bounds import methods
 from returnci.bounds.problem import Problem, Question
-from returnci.bounds.sampled import SampledRadius, sampled_radius
-from returnci.continuous.system import ContinuousSystem
-from returnci.data.blackbox import BlackBox, step_limit
-from returnci.data.sampler import Sampler
-from returnci.errors import InputError, quote
-from returnci.mdp import simulation, solving
-from returnci.mdp.chain import induce
-from returnci.mdp.model import MDP, horizon_notes
-from returnci.mdp.policy import as_policy
-from returnci.mdp.simulation import Runs
-from returnci.mdp.solving import Solution
-from returnci.output import bars
-from returnci.results import Interval, Report
-from returnci.settings import Objective, Side
-from returnci.sources.model import Model, on_grid
+from returnci.core import limits, settings
+from returnci.core.errors import InputError, quote
+from returnci.core.results import Interval, Report
+from returnci.core.settings import Objective, Side
+from returnci.model.chain import induce
+from returnci.model.mdp import MDP, horizon_notes
+from returnci.model.policy import as_policy
+from returnci.output.terminal import bars
+from returnci.pipeline import methods
+from returnci.samples.sampler import Sampler
+from returnci.samples.simulator import BlackBox, step_limit
+from returnci.simulation import sampling
+from returnci.simulation.sampling import Runs
+from returnci.solver import solving
+from returnci.solver.solving import Solution
+from returnci.systems.features.sampled import SampledRadius, sampled_radius
+from returnci.systems.finite.model import Model, on_grid
+from returnci.systems.grid.system import ContinuousSystem
 
 __all__ = [
     "MDP",
@@ -129,15 +130,15 @@ def simulate(
     problem, _ = _problem(mdp, policy, gamma, horizon)
     process = problem.process()
     generator = _generator(rng)
-    return Runs(simulation.sample(process, problem.gamma, problem.horizon, count, generator)[0])
+    return Runs(sampling.sample(process, problem.gamma, problem.horizon, count, generator)[0])
 
 
 def run(config: str | os.PathLike[str] | Mapping[str, Any]) -> Report:
     """Do what `returnci run` does with a config file or a dict, and write nothing."""
     # pydantic is slow to import, and only this function needs it.
+    from returnci.config.asking import run_experiment
     from returnci.config.loading import load
     from returnci.config.objects import by_position
-    from returnci.experiments.run import run_experiment
 
     return run_experiment(load(by_position(config)))
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 from logs import write
 
-from returnci.data.boxes import Boxes
-from returnci.data.evidence import Evidence, Start
-from returnci.data.inference import confidence_sets
-from returnci.data.log import Knowledge, Log
-from returnci.results import Range
+from returnci.core.results import Range
+from returnci.samples.boxes import Boxes
+from returnci.samples.evidence import Evidence, Start
+from returnci.samples.inference import confidence_sets
+from returnci.samples.log import Knowledge, Log
 
 
 def log_model(folder, header, counts, support=None, **keys):

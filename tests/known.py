@@ -7,8 +7,8 @@ import cases
 import numpy as np
 
 from returnci.bounds.problem import Problem
-from returnci.mdp.chain import induce
-from returnci.mdp.policy import as_policy
+from returnci.model.chain import induce
+from returnci.model.policy import as_policy
 
 EPS = 2.0**-52
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from returnci.experiments.sweep_task import evaluate
+from returnci.sweep.task import evaluate
 
 TABLE = """state,action,next_state,probability,reward,remark
 a,safe,a,1,1,

@@ -9,8 +9,9 @@ import pytest
 from scipy import sparse
 
 import returnci
-from returnci import MDP, limits
-from returnci.errors import InputError
+from returnci import MDP
+from returnci.core import limits
+from returnci.core.errors import InputError
 
 # Three states and two actions, as (state, action, next state).
 P = np.array(

@@ -11,9 +11,9 @@ import pytest
 import yaml
 from oracle import Case, Law, faults
 
+from returnci.checks.audit import audit_model
 from returnci.config.loading import load
-from returnci.errors import InputError
-from returnci.experiments.audit import audit_model
+from returnci.core.errors import InputError
 
 
 def audited(environment, model):

@@ -6,9 +6,9 @@ import pytest
 
 from returnci.bounds.problem import Problem, Question
 from returnci.bounds.subgaussian import subgaussian
-from returnci.mdp.chain import induce
-from returnci.mdp.policy import as_policy
-from returnci.sources.peak_control import peak_control
+from returnci.examples.peak_control import peak_control
+from returnci.model.chain import induce
+from returnci.model.policy import as_policy
 
 QUESTION = Question(0.05)
 

@@ -9,8 +9,8 @@ import yaml
 from scipy.stats import binom
 
 import returnci
-from returnci.bounds import continuous
 from returnci.law.chainlaw import ChainLaw
+from returnci.systems.grid import continuous
 
 UNIFORM = cases.single([0, 1], [0.5, 0.5], 0.5, math.inf)
 BINOMIAL = cases.single([0, 1], [0.7, 0.3], 1, 1000)

@@ -7,7 +7,7 @@ import pytest
 from scipy import integrate, stats
 
 import returnci
-from returnci.continuous.knots import _split
+from returnci.systems.grid.knots import _split
 
 
 def walk(**changes):

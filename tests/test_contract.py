@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from oracle import Case, Law, faults
 from scipy.stats import binom
 
-from returnci.bounds.methods import METHODS
+from returnci.pipeline.methods import METHODS
 
 every_method = pytest.mark.parametrize("method", METHODS)
 deltas = st.sampled_from([0.6, 0.3, 0.05, 1e-3, 1e-7])

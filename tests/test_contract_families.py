@@ -13,7 +13,7 @@ from oracle import GridLaw
 from scipy import stats
 
 import returnci
-from returnci.bounds.methods import NEEDS
+from returnci.pipeline.methods import NEEDS
 
 # A cell is a ceiling on how far an end lies from the median, as a multiple of the exact distance.
 # Or it says why the method guarantees nothing for the family.

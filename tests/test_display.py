@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 from matplotlib.image import imread
 from oracle import Law
 
-from returnci.cli import paper
+from paper import __main__
+from returnci.config.asking import run_experiment
 from returnci.config.loading import load
-from returnci.experiments.run import run_experiment
+from returnci.core.results import Range
 from returnci.output import text
-from returnci.results import Range
 
 numbers = st.floats(-1e30, 1e30)
 
@@ -110,6 +110,6 @@ def test_every_run_gets_its_figures(cli, case, keys, names):
 @pytest.mark.parametrize("name", ["figure1", "figure2", "figure3"])
 def test_the_papers_figures(cli, configs, name):
     shutil.copytree(configs, "configs")
-    paper.draw(name)
+    __main__.draw(name)
     assert imread(f"outputs/{name}/{name}.png").std() > 0.05
     assert Path(f"outputs/{name}/{name}.pdf").read_bytes().startswith(b"%PDF")

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import returnci
-from returnci.data import drift
+from returnci.samples import drift
 
 LAWS = {
     "normal": lambda rng, n: rng.normal(size=n),

@@ -12,7 +12,7 @@ from returnci.learning.losses import LOSSES, learner
 from returnci.learning.matching import match
 from returnci.learning.options import Options
 from returnci.learning.target import target_of
-from returnci.mdp.policy import as_policy
+from returnci.model.policy import as_policy
 
 GAMMA = 0.5
 

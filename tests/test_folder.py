@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from returnci.errors import InputError
-from returnci.output import folder
+from returnci.core.errors import InputError
+from returnci.output.files import folder
 
 CONFIG = "model: peak_control\ngamma: 0.5\nmethods: [freedman]\nsimulation: {trajectories: 10}\n"
 RUN = ("run", "c.yaml", "--no-plots")

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import returnci
+from returnci.config.asking import run_experiment
 from returnci.config.loading import load
-from returnci.experiments.run import run_experiment
 
 QUICK = ("budget=0.001", "simulation.trajectories=5")
 TOKENS = [

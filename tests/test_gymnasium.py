@@ -9,7 +9,7 @@ import pytest
 
 import returnci
 from returnci import MDP
-from returnci.errors import InputError
+from returnci.core.errors import InputError
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from returnci.config.jsonschema import json_schema
-from returnci.output.starter import TEMPLATES
+from returnci.examples.starter import TEMPLATES
 
 SCHEMA = json.loads(json_schema())
 

@@ -10,10 +10,10 @@ import pytest
 import yaml
 from logs import write
 
-from returnci.data.episodes import episodes
-from returnci.mdp.labels import lookalikes
-from returnci.results import Range
-from returnci.sources.log import read_log
+from returnci.core.results import Range
+from returnci.formats.log_file import read_log
+from returnci.model.labels import lookalikes
+from returnci.samples.episodes import episodes
 
 STEP = ("state", "reward", "next_state")
 FOREVER = {"kind": "table", "rows": [["a", "a", 1, -1]]}

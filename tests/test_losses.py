@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from returnci import MDP
+from returnci.examples.four_rooms import four_rooms
 from returnci.learning import counts, descent, equivalence, mle, moments, policies
 from returnci.learning.losses import LOSSES, learner
 from returnci.learning.lowrank import model_of, stochastic
 from returnci.learning.matching import match
 from returnci.learning.options import Options
 from returnci.learning.target import target_of
-from returnci.sources.four_rooms import four_rooms
 
 GAMMA, STATES, ACTIONS = 0.8, 5, 2
 REWARDS = ["pair", "entry", "both"]

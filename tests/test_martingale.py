@@ -8,7 +8,7 @@ import pytest
 from oracle import Law
 
 import returnci
-from returnci.mdp.evaluation import Bellman, Values
+from returnci.numerics.evaluation import Bellman, Values
 
 PAPER = ["azuma", "freedman"]
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from logs import write
 
+from returnci.checks.monitor import monitor_run
 from returnci.config.loading import load
-from returnci.experiments.monitor import monitor_run
 
 HEADER = ("state", "reward", "next_state")
 

@@ -11,7 +11,7 @@ import yaml
 from scipy import sparse
 
 import returnci
-from returnci.mdp import elimination
+from returnci.numerics import elimination
 
 
 def certify(cli, case, *flags, code=3, **keys):

@@ -10,14 +10,14 @@ from known import EPS, coin, problem, process, walk
 from oracle import Law
 
 from returnci.bounds.problem import Question
+from returnci.checks import risk
+from returnci.core.results import Interval, Range
 from returnci.law import silent
 from returnci.law.atoms import Atoms
 from returnci.law.chainlaw import ChainLaw
 from returnci.law.envelope import Envelope
-from returnci.law.work import Work
-from returnci.learning import risk
+from returnci.numerics.work import Work
 from returnci.output import text
-from returnci.results import Interval, Range
 
 ASKED = Question(0.05)
 ENDING = [(0, 0, 0.5, 1), (0, "end", 0.5, 0)]

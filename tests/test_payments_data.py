@@ -14,8 +14,8 @@ from oracle import Law, faults
 from scipy import optimize, special, stats
 
 import returnci
-from returnci.data import confidence, tail
-from returnci.data.boxes import Boxes
+from returnci.samples import confidence, worst_tail
+from returnci.samples.boxes import Boxes
 
 DELTA = 0.1
 STEPS = "state reward next_state"
@@ -35,7 +35,7 @@ def levels(monkeypatch):
     probabilities, unseen_mass, tail_end = (
         confidence.probabilities,
         confidence.unseen_mass,
-        tail.tail_end,
+        worst_tail.tail_end,
     )
 
     def seen(count, samples, log_level):
@@ -54,7 +54,7 @@ def levels(monkeypatch):
 
     monkeypatch.setattr(confidence, "probabilities", seen)
     monkeypatch.setattr(confidence, "unseen_mass", unseen)
-    monkeypatch.setattr(tail, "tail_end", run)
+    monkeypatch.setattr(worst_tail, "tail_end", run)
     return found
 
 

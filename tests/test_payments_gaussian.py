@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from known import EPS, is_padded
 
-from returnci.bounds.gaussian import GaussianProblem, subgaussian
 from returnci.bounds.problem import Question
-from returnci.continuous.gaussian import ClosedLoop
-from returnci.continuous.gaussianlaw import Normal
-from returnci.errors import NotApplicable
+from returnci.core.errors import NotApplicable
 from returnci.law.transform import Accuracy
-from returnci.law.work import Work
+from returnci.numerics.work import Work
+from returnci.systems.gaussian.closed_loop import ClosedLoop
+from returnci.systems.gaussian.gaussian_problem import GaussianProblem, subgaussian
+from returnci.systems.gaussian.gaussianlaw import Normal
 
 ASKED, ACCURACY = Question(0.05), Accuracy(1e-3, 1e-4)
 

@@ -10,12 +10,12 @@ import pytest
 from known import is_padded, subject
 
 import returnci
-from returnci.bounds import continuous
 from returnci.bounds.problem import Question
-from returnci.continuous.controlled import controlled
-from returnci.continuous.knots import knot_chain, place
+from returnci.core.results import Range
 from returnci.law.distribution import Distribution, Probability
-from returnci.results import Range
+from returnci.systems.grid import continuous
+from returnci.systems.grid.controlled import controlled
+from returnci.systems.grid.knots import knot_chain, place
 
 NORMAL = NormalDist()
 CURVED = {

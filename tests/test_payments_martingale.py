@@ -10,13 +10,17 @@ from known import EPS, coin, is_padded, process, subject
 from scipy.optimize import brentq
 
 import returnci
-from returnci.bounds import linear, martingale, methods
+from returnci.bounds import martingale
 from returnci.bounds.problem import Problem, Question
-from returnci.continuous.features import Features
+from returnci.law import extremes
 from returnci.law.proxy import subgaussian_scale
-from returnci.law.work import Work
-from returnci.mdp import discounted, extremes, occupancy
-from returnci.mdp.evaluation import Bellman
+from returnci.model import occupancy
+from returnci.numerics.evaluation import Bellman
+from returnci.numerics.work import Work
+from returnci.pipeline import methods
+from returnci.solver import discounted
+from returnci.systems.features import theorem4
+from returnci.systems.features.features import Features
 
 ASKED = Question(0.05)
 
@@ -175,7 +179,7 @@ def two_actions(horizon):
     phi, mu, theta = np.eye(2)[None], np.ones((2, 1)), np.array([2.0, 0])
     mdp = returnci.MDP.from_arrays(phi @ mu, phi @ theta, layout="sas")
     problem = subject(mdp, "uniform", 0.5, horizon, lambda p: Features(mdp, phi, mu, theta, p))
-    return linear.linear(problem, ASKED)
+    return theorem4.linear(problem, ASKED)
 
 
 def test_theorem_4_pays_for_a_random_first_and_last_action():
@@ -185,7 +189,7 @@ def test_theorem_4_pays_for_a_random_first_and_last_action():
 
 
 def test_theorem_4_does_not_rest_on_exact_features_or_weights(monkeypatch):
-    monkeypatch.setattr(linear, "by_features", lambda *_: (np.zeros(2), np.zeros(2)))
+    monkeypatch.setattr(theorem4, "by_features", lambda *_: (np.zeros(2), np.zeros(2)))
     monkeypatch.setattr(Features, "weights", lambda *_: np.array([13.0, 11]))
     found, radius = two_actions(math.inf), freedman(1, 1 / 3, 0.025)
     assert found.radius == pytest.approx(radius + 1)

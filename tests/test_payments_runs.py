@@ -11,7 +11,7 @@ from counted import log_model
 from logs import write
 
 import returnci
-from returnci.data import band
+from returnci.checks import band
 
 
 def ranks(folder, runs, confidence=None, **keys):

@@ -14,16 +14,16 @@ from scipy.special import ndtr
 
 from returnci.bounds.problem import Question
 from returnci.bounds.sharp import sharp
-from returnci.continuous.gaussianlaw import Normal
-from returnci.errors import NotApplicable
+from returnci.core.errors import NotApplicable
+from returnci.core.results import Range
 from returnci.law import jumps
 from returnci.law.cumulants import Cumulants
 from returnci.law.recursion import ChainTransform
 from returnci.law.series import Series
 from returnci.law.tail import Tail
 from returnci.law.transform import Accuracy, StandIn
-from returnci.law.work import Work
-from returnci.results import Range
+from returnci.numerics.work import Work
+from returnci.systems.gaussian.gaussianlaw import Normal
 
 NORMAL = StandIn(Normal(1.0), Range(0.0, 0.0), math.inf)
 EXACTLY = Accuracy(1e-12, 1e-12)

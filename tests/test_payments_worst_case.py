@@ -13,11 +13,11 @@ from oracle import Law
 
 import returnci
 from returnci.bounds.problem import Question
-from returnci.data import tail, transform
-from returnci.data.epistemic import Theorem6
-from returnci.data.innovations import Innovations, innovations
-from returnci.learning import logged
-from returnci.results import Range
+from returnci.checks import logged_risk
+from returnci.core.results import Range
+from returnci.samples import worst_chernoff, worst_tail
+from returnci.samples.epistemic import Theorem6
+from returnci.samples.innovations import Innovations, innovations
 
 EPS, DELTA = 2.0**-52, 0.1
 # Rows of (state, next state, weight, reward).
@@ -49,10 +49,10 @@ def below(x):
 @each_sign
 def test_the_grid_end_of_robust_holds_at_the_exact_level_of_each_atom(case, sign):
     evidence, unit = exact_evidence(case), 1 / 16
-    grid = tail.grid(evidence, sign, 4, unit, EVERYWHERE)
+    grid = worst_tail.grid(evidence, sign, 4, unit, EVERYWHERE)
     for x, chance in tails(case, sign):
-        assert x <= tail.tail_end(evidence, grid, below(chance))
-        assert tail.tail_end(evidence, grid, float(chance) - 1e-9) <= x + 4 * unit
+        assert x <= worst_tail.tail_end(evidence, grid, below(chance))
+        assert worst_tail.tail_end(evidence, grid, float(chance) - 1e-9) <= x + 4 * unit
 
 
 @each_case
@@ -61,9 +61,9 @@ def test_steps_that_robust_does_not_follow_count_at_their_worst(case, sign):
     evidence = exact_evidence(case)
     for x, chance in tails(case, sign)[::-3]:
         for unit in (1 / 64, 1):
-            grid = tail.grid(evidence, sign, 3, unit, EVERYWHERE)
-            assert x <= tail.tail_end(evidence, grid, below(chance))
-        assert x <= transform.chernoff_end(evidence, sign, 3, below(chance), 1.0)
+            grid = worst_tail.grid(evidence, sign, 3, unit, EVERYWHERE)
+            assert x <= worst_tail.tail_end(evidence, grid, below(chance))
+        assert x <= worst_chernoff.chernoff_end(evidence, sign, 3, below(chance), 1.0)
 
 
 @each_case
@@ -71,21 +71,21 @@ def test_steps_that_robust_does_not_follow_count_at_their_worst(case, sign):
 def test_a_window_that_misses_the_end_costs_only_width(case, sign):
     evidence, atoms = exact_evidence(case), tails(case, sign)
     middle = float(atoms[len(atoms) // 2][0])
-    grid = tail.grid(evidence, sign, 4, 1 / 16, EVERYWHERE)
+    grid = worst_tail.grid(evidence, sign, 4, 1 / 16, EVERYWHERE)
     right = np.append(grid.right[0], (grid.left[1:] + grid.right[1:]) // 2)
     left = np.append(grid.left[0], right[1:])
-    narrow = tail.grid(evidence, sign, 4, 1 / 16, Range(middle, middle))
+    narrow = worst_tail.grid(evidence, sign, 4, 1 / 16, Range(middle, middle))
     for window in (narrow, replace(grid, right=right), replace(grid, left=left)):
         for x, chance in atoms[::-3]:
-            assert x <= tail.tail_end(evidence, window, below(chance))
+            assert x <= worst_tail.tail_end(evidence, window, below(chance))
 
 
 @pytest.mark.parametrize("gamma", [0.3, 0.6, 0.7, 0.8, 0.9, 0.95])
 def test_a_discounted_reward_that_rounds_onto_the_grid_is_moved_up(gamma):
     evidence = exact_evidence(cases.process([(0, 1, 1, 0), (1, 2, 1, 0), (2, 2, 1, 1)], gamma, 3))
-    grid = tail.grid(evidence, 1, 3, gamma**2, EVERYWHERE)
-    assert tail.tail_end(evidence, grid, 0.5) >= Fraction(gamma) ** 2
-    assert tail.grid(evidence, 1, 2, gamma**2 * (1 + 1e-13), EVERYWHERE).rest == 2
+    grid = worst_tail.grid(evidence, 1, 3, gamma**2, EVERYWHERE)
+    assert worst_tail.tail_end(evidence, grid, 0.5) >= Fraction(gamma) ** 2
+    assert worst_tail.grid(evidence, 1, 2, gamma**2 * (1 + 1e-13), EVERYWHERE).rest == 2
 
 
 @each_case
@@ -94,7 +94,7 @@ def test_the_chernoff_end_over_the_sets_is_just_above_the_exact_one(case, sign):
     x, _, p = np.array(Law(case).atoms, dtype=float).T
     rates = np.geomspace(0.1, 30, 3000)
     exact = ((np.log(np.exp(np.outer(rates, sign * x)) @ p) - math.log(0.3)) / rates).min()
-    found = transform.chernoff_end(exact_evidence(case), sign, 4, 0.3, 8.0)
+    found = worst_chernoff.chernoff_end(exact_evidence(case), sign, 4, 0.3, 8.0)
     assert exact - 1e-4 <= found <= exact + 0.05
 
 
@@ -106,7 +106,7 @@ def test_a_sure_return_from_data_survives_rounding(gamma, sign):
         exact = sign * sum(Fraction(0.1) * Fraction(gamma) ** t for t in range(horizon))
         for end in (
             evidence.greatest(sign, horizon),
-            transform.chernoff_end(evidence, sign, horizon, 0.5, 1e-30),
+            worst_chernoff.chernoff_end(evidence, sign, horizon, 0.5, 1e-30),
         ):
             assert exact <= end < exact + 1e-12
 
@@ -122,9 +122,9 @@ def test_robust_leaves_room_for_the_rounding_of_a_sum(tmp_path):
 @each_sign
 @pytest.mark.parametrize("steps", [3, 4])
 def test_the_tail_of_an_audit_is_never_under_the_exact_one(monkeypatch, case, sign, steps):
-    monkeypatch.setattr(logged, "steps_that_matter", lambda *_: steps)
-    monkeypatch.setattr(logged, "_MOST_CELLS", 512)
-    found = logged.worst_tail(exact_evidence(case), Question(0.05), sign)
+    monkeypatch.setattr(logged_risk, "steps_that_matter", lambda *_: steps)
+    monkeypatch.setattr(logged_risk, "_MOST_CELLS", 512)
+    found = logged_risk.worst_tail(exact_evidence(case), Question(0.05), sign)
     assert found.beyond(-1000) == 1
     for x, chance in tails(case, sign):
         assert chance <= found.beyond(below(x))
@@ -135,21 +135,21 @@ def test_the_tail_of_an_audit_is_never_under_the_exact_one(monkeypatch, case, si
 @pytest.mark.parametrize("gamma", [0.3, 0.6, 0.7, 0.9])
 def test_a_threshold_that_rounds_onto_the_audits_grid_is_moved_down(monkeypatch, gamma):
     """A reward just above a multiple of the unit vanishes when it is taken from a threshold."""
-    monkeypatch.setattr(logged, "_MOST_CELLS", 512)
+    monkeypatch.setattr(logged_risk, "_MOST_CELLS", 512)
     case = cases.process([(0, 1, 1, 1e-20), (1, 1, 1, 1), (1, 1, 1, 0)], gamma, 2)
     for discount in (0.5, gamma):
         case = replace(case, gamma=discount)
-        found = logged.worst_tail(exact_evidence(case), Question(0.05), 1)
+        found = logged_risk.worst_tail(exact_evidence(case), Question(0.05), 1)
         assert found.beyond(discount) >= 0.5
 
 
 def test_the_least_chance_of_a_miss_is_rounded_down_and_spares_an_atom_at_the_end():
     def tail_of(*chances):
-        return logged.WorstTail(1.0, -1, np.array(chances), 9.0)
+        return logged_risk.WorstTail(1.0, -1, np.array(chances), 9.0)
 
     # R is 0 with chance 0.1, and else 1.
     lower, upper = tail_of(0.1, 0.0), tail_of(1.0, 0.9, 0.0)
-    under, over = logged.misses(lower, upper, Range(0.0, 0.0))
+    under, over = logged_risk.misses(lower, upper, Range(0.0, 0.0))
     assert under.low == 0 and 0.9 - 1e-12 < over.low <= 1 - Fraction(0.1)
 
 
@@ -239,11 +239,11 @@ def test_the_corrected_interval_from_a_log_pays_for_each_term(monkeypatch, rows,
     case = cases.process(rows, gamma, horizon, {0: 0.5, 1: 0.5})
     residual, bound, variance = step_statistics(case, values).astype(float)
     exact = Innovations(residual, residual, bound, np.sqrt(variance))
-    monkeypatch.setattr(logged, "innovations", lambda *_: exact)
+    monkeypatch.setattr(logged_risk, "innovations", lambda *_: exact)
     evidence = exact_evidence(case)
     unclipped = replace(evidence.sets, going=Range(-1e3, 1e3), ending=Range(-1e3, 1e3))
     evidence = replace(evidence, sets=unclipped)
-    found, *_ = logged.corrected(evidence, Question(DELTA), np.array(values))
+    found, *_ = logged_risk.corrected(evidence, Question(DELTA), np.array(values))
 
     statistics = bound.max() / gamma, math.sqrt(variance.max()) / gamma
     radius = min(radii(*statistics, gamma, horizon, 0.8 * DELTA / 2).values())

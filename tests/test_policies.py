@@ -7,7 +7,7 @@ import pytest
 
 import returnci
 from returnci import MDP
-from returnci.errors import InputError
+from returnci.core.errors import InputError
 
 # The states are home, café, end, and the actions stay, go, tip, in that order.
 CONFIG = """\

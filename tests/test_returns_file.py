@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from returnci.sources.returns import read_returns
+from returnci.formats.returns_file import read_returns
 
 RETURNS = (101 + np.random.default_rng(0).permutation(40)).tolist()
 PLAIN = "".join(f"{x}\n" for x in RETURNS)

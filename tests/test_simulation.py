@@ -12,13 +12,15 @@ import pytest
 from scipy.special import bdtr
 
 import returnci
-from returnci import MDP, NotApplicable, limits, progress
-from returnci.mdp import draws, simulation, threads
-from returnci.mdp.alias import Sampler, alias_table
-from returnci.mdp.chain import Chain, induce
-from returnci.mdp.policy import as_policy
-from returnci.sources.peak_control import peak_control
-from returnci.sources.remote_estimation import remote_estimation
+from returnci import MDP, NotApplicable
+from returnci.core import limits, progress
+from returnci.examples.peak_control import peak_control
+from returnci.examples.remote_estimation import remote_estimation
+from returnci.model.chain import Chain, induce
+from returnci.model.policy import as_policy
+from returnci.numerics import threads
+from returnci.numerics.alias import Sampler, alias_table
+from returnci.simulation import draws, sampling
 
 END = "end"
 RUNS = 50_000
@@ -199,10 +201,10 @@ def test_example_1():
 def test_example_2_is_simulated_as_the_continuous_system():
     model = remote_estimation(10, 100, 2.5, 400)
     system = model.structure(as_policy(model.mdp, returnci.solve(model.mdp, 0.99).policy))
-    sample, _ = simulation.sample(system, 0.99, 100, RUNS, np.random.default_rng(0))
+    sample, _ = sampling.sample(system, 0.99, 100, RUNS, np.random.default_rng(0))
     assert np.quantile(sample, [0.025, 0.975]) == pytest.approx([-1518, -781], abs=10)
     # Two steps on the grid could give only one return a cell.
-    sample, _ = simulation.sample(system, 0.99, 2, 2_000, np.random.default_rng(0))
+    sample, _ = sampling.sample(system, 0.99, 2, 2_000, np.random.default_rng(0))
     assert len(set(sample)) > 1_900
 
 
@@ -216,7 +218,7 @@ def test_a_seed_repeats_and_a_generator_moves_on():
     assert draw(7) != draw(generator)
 
 
-@pytest.mark.parametrize("count", [0, 1, simulation._CHUNK, 2 * simulation._CHUNK + 1])
+@pytest.mark.parametrize("count", [0, 1, sampling._CHUNK, 2 * sampling._CHUNK + 1])
 def test_every_run_of_every_chunk_is_its_own(count):
     sample = returns(coin(0.5), 0.5, 50, count)
     assert len(sample) == len(set(sample)) == count
@@ -225,9 +227,9 @@ def test_every_run_of_every_chunk_is_its_own(count):
 
 def test_the_trace_follows_the_first_runs_past_their_end():
     mdp, times = geometric(0.05), [0, 1, 15, 16, 17, 40, 1_000]
-    process = simulation.ChainProcess(induce(mdp, as_policy(mdp, "uniform")))
-    count, rng = simulation._CHUNK + 5, np.random.default_rng(0)
-    sample, trace = simulation.sample(process, 1, math.inf, count, rng, times)
+    process = sampling.ChainProcess(induce(mdp, as_policy(mdp, "uniform")))
+    count, rng = sampling._CHUNK + 5, np.random.default_rng(0)
+    sample, trace = sampling.sample(process, 1, math.inf, count, rng, times)
     lengths, at = sample[:1_000], np.array(times)[:, None]
     np.testing.assert_array_equal(trace.returns, np.minimum(lengths, at))
     np.testing.assert_array_equal(trace.states, np.where(at < lengths, 0, len(mdp.states)))
@@ -235,11 +237,11 @@ def test_the_trace_follows_the_first_runs_past_their_end():
 
 @pytest.mark.parametrize("mdp", [coin(0.5), geometric(0.05)])
 def test_the_runs_do_not_depend_on_the_number_of_threads(mdp, monkeypatch):
-    process, found = simulation.ChainProcess(induce(mdp, as_policy(mdp, "uniform"))), []
+    process, found = sampling.ChainProcess(induce(mdp, as_policy(mdp, "uniform"))), []
     for count in (1, 2, 5):
         monkeypatch.setattr(threads, "available", lambda count=count: count)
         rng = np.random.default_rng(0)
-        sample, trace = simulation.sample(process, 0.9, 40, 3 * simulation._CHUNK + 1, rng, [3, 40])
+        sample, trace = sampling.sample(process, 0.9, 40, 3 * sampling._CHUNK + 1, rng, [3, 40])
         found.append((sample.tobytes(), trace.returns.tobytes(), trace.states.tobytes()))
     assert found[0] == found[1] == found[2]
 
@@ -255,14 +257,14 @@ def test_a_users_functions_stay_on_the_calling_thread(monkeypatch):
     system = returnci.ContinuousSystem(
         lambda state, action: state / 2, reward, noise_std=1, low=-3, high=3, actions=(0,), cells=9
     )
-    returns(system, 0.9, 2, 3 * simulation._CHUNK)
+    returns(system, 0.9, 2, 3 * sampling._CHUNK)
     assert seen == {threading.current_thread()}
 
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
 def test_ctrl_c_stops_every_thread(monkeypatch):
     monkeypatch.setattr(threads, "available", lambda: 2)
-    steps, step, before = [], simulation.ChainProcess.step, threading.active_count()
+    steps, step, before = [], sampling.ChainProcess.step, threading.active_count()
     first = threading.Lock()
 
     def watched(*given):
@@ -271,11 +273,11 @@ def test_ctrl_c_stops_every_thread(monkeypatch):
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         return step(*given)
 
-    monkeypatch.setattr(simulation.ChainProcess, "step", watched)
+    monkeypatch.setattr(sampling.ChainProcess, "step", watched)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            returns(coin(0.5), 1, 100_000, 4 * simulation._CHUNK)
+            returns(coin(0.5), 1, 100_000, 4 * sampling._CHUNK)
     finally:
         signal.signal(signal.SIGINT, handler)
     assert len(steps) < 50_000  # No chunk came near its end.
@@ -284,7 +286,7 @@ def test_ctrl_c_stops_every_thread(monkeypatch):
 
 @pytest.mark.parametrize(("mdp", "horizon"), [(coin(0.5), 50), (geometric(0.05), math.inf)])
 def test_progress_adds_up_to_the_runs(mdp, horizon):
-    tasks, amounts, count = [], [], 2 * simulation._CHUNK
+    tasks, amounts, count = [], [], 2 * sampling._CHUNK
 
     @contextmanager
     def show(title, total):
@@ -311,7 +313,7 @@ def test_memory_holds_one_number_a_run_whatever_the_horizon(monkeypatch):
         finally:
             tracemalloc.stop()
 
-    mdp, count = coin(0.5), 2 * simulation._CHUNK
+    mdp, count = coin(0.5), 2 * sampling._CHUNK
     monkeypatch.setattr(threads, "available", lambda: 1)
     base = peak(count, 10)
     assert peak(count, 300) <= 1.1 * base
@@ -334,7 +336,7 @@ def test_too_much_work_is_refused(gamma, horizon, count, remedy):
         returns(coin(0.5), gamma, horizon, count)
 
 
-@pytest.mark.parametrize("count", [10, 3 * simulation._CHUNK])
+@pytest.mark.parametrize("count", [10, 3 * sampling._CHUNK])
 def test_a_run_that_outlasts_the_limit_is_not_cut_short_in_silence(count, monkeypatch):
     monkeypatch.setattr(limits, "HORIZON", 100)
     with pytest.raises(NotApplicable, match="more than 100 steps"):

@@ -14,11 +14,12 @@ from scipy.optimize import linprog
 
 import returnci
 from returnci import MDP, InputError
-from returnci.mdp import graph, layers, linear, products, threads
-from returnci.mdp.choices import Choices
-from returnci.mdp.evaluation import Bellman
-from returnci.sources.peak_control import peak_control
-from returnci.sources.remote_estimation import remote_estimation
+from returnci.examples.peak_control import peak_control
+from returnci.examples.remote_estimation import remote_estimation
+from returnci.numerics import graph, linear, products, threads
+from returnci.numerics.evaluation import Bellman
+from returnci.solver import layers
+from returnci.solver.choices import Choices
 
 END = "end"
 

@@ -13,9 +13,15 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from sweeping import CONFIG, OUT, SWEEP, TABLE, runs, write_inputs
 
-from returnci.experiments import sweep, sweep_local
-from returnci.experiments.sweep_task import evaluate
-from returnci.output import sweep_figure, sweep_folder, sweep_table, sweep_terminal
+from returnci.sweep import (
+    jobs,
+    local_workers,
+    sweep_figure,
+    sweep_folder,
+    sweep_table,
+    sweep_terminal,
+)
+from returnci.sweep.task import evaluate
 
 
 @pytest.fixture(autouse=True)
@@ -35,8 +41,8 @@ def ran(cli, monkeypatch):
                 executor=executor, death=BrokenExecutor, capacity=lambda: 1, recover=lambda: None
             )
 
-    monkeypatch.setattr(sweep, "evaluate", recording)
-    monkeypatch.setattr(sweep_local, "processes", thread)
+    monkeypatch.setattr(jobs, "evaluate", recording)
+    monkeypatch.setattr(local_workers, "processes", thread)
     return seen
 
 
@@ -116,7 +122,7 @@ def test_a_worker_needs_none_of_the_users_files(cli, monkeypatch):
         write_inputs()
         return outcome
 
-    monkeypatch.setattr(sweep, "evaluate", elsewhere)
+    monkeypatch.setattr(jobs, "evaluate", elsewhere)
     assert cli.json(*SWEEP)["points"] == expected
 
 
@@ -151,7 +157,7 @@ def test_a_file_that_changes_midway_is_not_saved_under_its_old_fingerprint(cli, 
         Path("p.csv").write_text("state,action\na,risky\n")
         return evaluate(task)
 
-    monkeypatch.setattr(sweep, "evaluate", editing)
+    monkeypatch.setattr(jobs, "evaluate", editing)
     points = cli.json(*SWEEP, code=2)["points"]
     assert ["changed during" in point.get("error", "") for point in points] == [False, True] * 2
 
@@ -182,7 +188,7 @@ def test_an_exception_fails_only_its_point(cli, monkeypatch, error, said):
             raise error
         return evaluate(task)
 
-    monkeypatch.setattr(sweep, "evaluate", raising)
+    monkeypatch.setattr(jobs, "evaluate", raising)
     points = cli.json(*SWEEP, code=2)["points"]
     assert [said in point.get("error", "") for point in points] == [True, True, False, False]
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from sweeping import OUT, SWEEP, dying, runs, write_inputs
 
-from returnci.experiments import sweep, sweep_cluster
-from returnci.output.sweep_folder import SweepFolder
+from returnci.sweep import dask_workers, jobs
+from returnci.sweep.sweep_folder import SweepFolder
 
 
 @pytest.fixture(autouse=True)
@@ -47,7 +47,7 @@ def where(request):
 def kill(monkeypatch, times):
     log = Path("deaths").resolve()
     log.touch()
-    monkeypatch.setattr(sweep, "evaluate", partial(dying, log, times))
+    monkeypatch.setattr(jobs, "evaluate", partial(dying, log, times))
     return log
 
 
@@ -80,24 +80,24 @@ def test_a_point_that_always_kills_its_worker_fails_alone(cli, monkeypatch):
 
 
 def test_a_worker_of_another_version_is_refused(cli, monkeypatch, cluster):
-    monkeypatch.setattr(sweep, "__version__", "99")
+    monkeypatch.setattr(jobs, "__version__", "99")
     arguments = (*SWEEP, "--scheduler", cluster.scheduler_address)
     assert "the worker at tcp://127.0.0.1" in cli.error(*arguments)
     # One that joins between two checks is caught by its report.
-    monkeypatch.setattr(sweep_cluster, "require_version", lambda *_: None)
+    monkeypatch.setattr(dask_workers, "require_version", lambda *_: None)
     assert "Install returnci==99 on every worker" in cli.error(*arguments)
     assert not (OUT / "points").exists()
 
 
 def test_a_cluster_with_no_workers_does_not_hang(cli, monkeypatch):
-    monkeypatch.setattr(sweep_cluster, "PATIENCE", 0)
+    monkeypatch.setattr(dask_workers, "PATIENCE", 0)
     with start_cluster(0) as empty:
         assert "has had no workers" in cli.error(*SWEEP, "--scheduler", empty.scheduler_address)
 
 
 def test_an_unreachable_scheduler_is_refused(cli, monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr(sweep_cluster, "CONNECT", 0.1)
+    monkeypatch.setattr(dask_workers, "CONNECT", 0.1)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))  # Held, so that nothing else can listen there.
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"

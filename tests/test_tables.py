@@ -8,7 +8,7 @@ import pytest
 
 import returnci
 from returnci import MDP
-from returnci.errors import InputError
+from returnci.core.errors import InputError
 
 HEADER = "state,action,next_state,probability,reward\n"
 # The return is 1250.5 with probability 1/4, and otherwise -3 + 8 / 2.

@@ -12,9 +12,9 @@ from scipy.special import logsumexp
 import returnci
 from returnci.law.recursion import ChainTransform, Phase
 from returnci.law.series import coefficients
-from returnci.law.work import Work
-from returnci.mdp.chain import induce
-from returnci.mdp.policy import as_policy
+from returnci.model.chain import induce
+from returnci.model.policy import as_policy
+from returnci.numerics.work import Work
 
 
 def transform_of(mdp, gamma, horizon):

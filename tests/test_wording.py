@@ -12,9 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import returnci
-from returnci.experiments import study
-from returnci.output import sweep_terminal, text
-from returnci.results import Range
+from returnci.core.results import Range
+from returnci.output import text
+from returnci.sweep import sweep_terminal
+from returnci.systems.finite import deployment
 
 # Puterman, Markov Decision Processes, section 3.2.2.
 INVENTORY = [
@@ -192,7 +193,9 @@ def test_a_sweep_names_the_points_that_establish_nothing(cli):
 
 def test_a_warning_stands_under_the_headline(cli, monkeypatch, capsys):
     monkeypatch.setattr(
-        study, "Study", lambda *a, real=study.Study: replace(real(*a), notes=("Warning: odd.",))
+        deployment,
+        "Study",
+        lambda *a, real=deployment.Study: replace(real(*a), notes=("Warning: odd.",)),
     )
     certified = cli("certify", write(COIN, horizon=2), "--at-least", 0).stdout
     document = cli.json(

@@ -1,1 +1,1 @@
-"""One method a file. Each takes a `Problem` and a `Question`, and gives an `Interval`."""
+"""The subject whose return is bounded, and the methods for a known law, one in each file."""

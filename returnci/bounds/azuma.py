@@ -3,7 +3,7 @@
 from returnci.bounds.martingale import Martingale, martingale_interval
 from returnci.bounds.problem import Problem, Question
 from returnci.bounds.radii import azuma_radius
-from returnci.results import Interval
+from returnci.core.results import Interval
 
 BASIS = "Theorem 1: no innovation exceeds K, which is computed over the reachable states."
 

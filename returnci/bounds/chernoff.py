@@ -1,8 +1,8 @@
 """Chernoff's bound on the exact transform. At its best tilt, it is the entropic value at risk."""
 
 from returnci.bounds.problem import Question, Subject
+from returnci.core.results import Interval, Range
 from returnci.law.distribution import SIGNS
-from returnci.results import Interval, Range
 
 ROUNDING = "Floating-point rounding is padded for, not formally verified."
 

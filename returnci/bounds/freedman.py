@@ -3,7 +3,7 @@
 from returnci.bounds.martingale import Martingale, martingale_interval
 from returnci.bounds.problem import Problem, Question
 from returnci.bounds.radii import freedman_radius
-from returnci.results import Interval
+from returnci.core.results import Interval
 
 BASIS = (
     "Theorem 2: no innovation exceeds K and none has a standard deviation above sigma; "

@@ -16,12 +16,13 @@ import numpy as np
 
 from returnci.bounds import radii
 from returnci.bounds.problem import Problem, Question
-from returnci.mdp import extremes, occupancy
-from returnci.mdp.chain import Chain
-from returnci.mdp.evaluation import discounted_steps
-from returnci.mdp.moments import innovations
-from returnci.mdp.segments import EPS, Floats
-from returnci.results import Interval, Range, Statistics
+from returnci.core.results import Interval, Range, Statistics
+from returnci.law import extremes
+from returnci.model import occupancy
+from returnci.model.chain import Chain
+from returnci.model.moments import innovations
+from returnci.numerics.evaluation import discounted_steps
+from returnci.numerics.segments import EPS, Floats
 
 # The share of alpha set aside for runs that outlast the cut, at gamma = 1 with no horizon.
 _UNFINISHED_SHARE = 0.1

@@ -8,19 +8,21 @@ from functools import cached_property
 from typing import Any, Self, TypeVar
 from weakref import WeakKeyDictionary
 
-from returnci.continuous.controlled import Controlled
-from returnci.continuous.features import Features
-from returnci.errors import NotApplicable
+from returnci.core.errors import NotApplicable
+from returnci.core.results import About, Interval, Range
+from returnci.core.settings import Side
+from returnci.law import extremes
 from returnci.law.chainlaw import ChainLaw
 from returnci.law.distribution import Distribution
 from returnci.law.transform import Law
-from returnci.mdp import evaluation, extremes, moments
-from returnci.mdp.chain import Chain
-from returnci.mdp.evaluation import Values
-from returnci.mdp.moments import Moments
-from returnci.mdp.simulation import ChainProcess, Process
-from returnci.results import About, Interval, Range
-from returnci.settings import Side
+from returnci.model import moments
+from returnci.model.chain import Chain
+from returnci.model.moments import Moments
+from returnci.numerics import evaluation
+from returnci.numerics.evaluation import Values
+from returnci.simulation.sampling import ChainProcess, Process
+from returnci.systems.features.features import Features
+from returnci.systems.grid.controlled import Controlled
 
 T = TypeVar("T")
 Structure = Controlled | Features

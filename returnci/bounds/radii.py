@@ -6,7 +6,7 @@ take root sums over the steps, which for constant statistics are K sqrt(h_T) and
 
 import math
 
-from returnci.results import Statistics
+from returnci.core.results import Statistics
 
 
 def root_h(gamma: float, horizon: float) -> float:

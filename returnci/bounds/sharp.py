@@ -7,9 +7,9 @@ from returnci.bounds.azuma import azuma
 from returnci.bounds.chernoff import ROUNDING
 from returnci.bounds.freedman import freedman
 from returnci.bounds.problem import Problem, Question, Subject
-from returnci.errors import NotApplicable
+from returnci.core.errors import NotApplicable
+from returnci.core.results import Interval, Range
 from returnci.law.distribution import SIGNS
-from returnci.results import Interval, Range
 
 # Probabilities below about 1e-250 are lost to underflow, and are added back as a bound.
 LEAST_DELTA = 1e-200

@@ -8,10 +8,10 @@ import numpy as np
 from returnci.bounds import radii
 from returnci.bounds.martingale import Martingale, decompose, martingale_interval
 from returnci.bounds.problem import Problem, Question
+from returnci.core.results import Interval
 from returnci.law.proxy import subgaussian_scale
-from returnci.law.work import OPERATIONS, Work
-from returnci.mdp.moments import innovations
-from returnci.results import Interval
+from returnci.model.moments import innovations
+from returnci.numerics.work import OPERATIONS, Work
 
 _SHARE = 0.3
 _DRIFT = 4e-4

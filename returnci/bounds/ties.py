@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from returnci.bounds.problem import Question
+from returnci.core.results import Range
 from returnci.law.distribution import Distribution
-from returnci.results import Range
 
 # Bounds this close, as a share of delta, are equal to rounding; or nearly equal. Only words rest
 # on them.

@@ -10,8 +10,8 @@ from typing import Annotated, Any, TextIO
 import typer
 from typer.core import TyperGroup
 
-from returnci.errors import InputError
-from returnci.output import bars
+from returnci.core.errors import InputError
+from returnci.output.terminal import bars
 
 ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.")]
 Overrides = Annotated[

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from returnci import settings
 from returnci.cli.common import working
+from returnci.core import settings
 
 
 def init(
@@ -23,7 +23,8 @@ def init(
     sweep.
     """
     from returnci.config.jsonschema import json_schema
-    from returnci.output import starter, text
+    from returnci.examples import starter
+    from returnci.output import text
 
     with working():
         name = settings.choice(template, "template", starter.TEMPLATES)

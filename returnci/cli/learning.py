@@ -19,10 +19,11 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Learn low-rank models under each loss, and score them."""
+    from returnci.checks.scoring import fit_models
     from returnci.config.loading import load
-    from returnci.experiments.fit import fit_models
-    from returnci.fit_results import document
-    from returnci.output import fits, folder
+    from returnci.core.fit_results import document
+    from returnci.output.files import folder
+    from returnci.output.terminal import fits
 
     with working():
         loaded = load(config, overrides or ())
@@ -51,10 +52,10 @@ def audit(
 
     CONFIG sets gamma, the horizon, delta and the start, and --set changes CONFIG.
     """
+    from returnci.checks.audit import audit_model
     from returnci.config.loading import load
-    from returnci.experiments.audit import audit_model
-    from returnci.fit_results import document
-    from returnci.output import audits
+    from returnci.core.fit_results import document
+    from returnci.output.terminal import audits
 
     with working():
         result = audit_model(load(config, overrides or ()), load(model_config))

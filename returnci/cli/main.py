@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from returnci import settings
 from returnci.cli import learning
 from returnci.cli.common import (
     AsJson,
@@ -22,7 +21,8 @@ from returnci.cli.common import (
 from returnci.cli.init import init
 from returnci.cli.monitor import monitor
 from returnci.cli.sweep import sweep
-from returnci.errors import InputError
+from returnci.core import settings
+from returnci.core.errors import InputError
 from returnci.version import __version__
 
 app = typer.Typer(
@@ -55,9 +55,10 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Solve a model, bound its return, and check by simulation."""
+    from returnci.config.asking import run_experiment
     from returnci.config.loading import load
-    from returnci.experiments.run import run_experiment
-    from returnci.output import export, folder, terminal
+    from returnci.output.files import export, folder
+    from returnci.output.terminal import summary
 
     with working():
         loaded = load(config, overrides or ())
@@ -68,7 +69,7 @@ def run(
     if as_json:
         print_json(report.to_dict())
     else:
-        terminal.show_report(report, target)
+        summary.show_report(report, target)
 
 
 @app.command()
@@ -84,9 +85,9 @@ def certify(
     The exit code is 0 if it is certified, and 3 if it is refuted or undecided.
     """
     from returnci.config.loading import load
-    from returnci.experiments.certify import certify_limit
-    from returnci.output import terminal
-    from returnci.results import plain
+    from returnci.core.results import plain
+    from returnci.output.terminal import summary
+    from returnci.pipeline.certify import certify_limit
 
     with working():
         if (at_least is None) == (at_most is None):
@@ -97,7 +98,7 @@ def certify(
     if as_json:
         print_json(plain(certificate))
     else:
-        terminal.show_certificate(certificate)
+        summary.show_certificate(certificate)
     raise typer.Exit(0 if certificate.verdict == "certified" else 3)
 
 
@@ -123,15 +124,15 @@ def bounds(
     The statistics come from your flags, or from a CONFIG, or else from the built-in Example 1.
     """
     from returnci.bounds.problem import Question
-    from returnci.experiments import radii
-    from returnci.results import Statistics, plain
+    from returnci.core.results import Statistics, plain
+    from returnci.pipeline import radius_table
 
     with working():
         flags = {"--K": bound, "--sigma": sigma, "--nu": nu, "--v-max": v_max}
         given = Statistics(*(if_given(v, settings.real, flag, 0) for flag, v in flags.items()))
         own = given != Statistics()
         discount, miss = if_given(gamma, settings.gamma), if_given(delta, settings.delta)
-        horizons = radii.HORIZONS if horizon is None else (settings.horizon(horizon),)
+        horizons = radius_table.HORIZONS if horizon is None else (settings.horizon(horizon),)
         if config is not None and own:
             raise InputError("give either a CONFIG or your own statistics, not both.")
         if config is not None:
@@ -139,21 +140,21 @@ def bounds(
 
             chosen = {"gamma": discount, "delta": miss}
             extra = [f"{key}={value!r}" for key, value in chosen.items() if value is not None]
-            table = radii.from_config(load(config, [*(overrides or ()), *extra]), horizons)
+            table = radius_table.from_config(load(config, [*(overrides or ()), *extra]), horizons)
         elif overrides:
             raise InputError("--set changes a config. Name one: returnci bounds CONFIG --set ...")
         elif discount is None:
             raise InputError("--gamma is missing. Try: returnci bounds --gamma 0.99 --delta 0.05")
         elif own:
-            table = radii.from_statistics(given, discount, Question(miss or 0.05), horizons)
+            table = radius_table.from_statistics(given, discount, Question(miss or 0.05), horizons)
         else:
-            table = radii.from_example(discount, Question(miss or 0.05), horizons)
+            table = radius_table.from_example(discount, Question(miss or 0.05), horizons)
     if as_json:
         print_json(plain(table))
     else:
-        from returnci.output import terminal
+        from returnci.output.terminal import summary
 
-        terminal.show_radii(table)
+        summary.show_radii(table)
 
 
 app.command()(learning.fit)

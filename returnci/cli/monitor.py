@@ -22,11 +22,11 @@ def monitor(
 
     The exit code is 3 if the run left the band, or did something that the model rules out.
     """
+    from returnci.checks.monitor import monitor_run
     from returnci.config.loading import load
-    from returnci.experiments.monitor import monitor_run
-    from returnci.output import folder
-    from returnci.output import monitor as output
-    from returnci.results import plain
+    from returnci.core.results import plain
+    from returnci.output.files import folder
+    from returnci.output.terminal import alarms as output
 
     with working():
         loaded = load(config, overrides or ())

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from returnci import limits, progress, settings
 from returnci.cli.common import AsJson, ConfigFile, NoPlots, Overrides, number, working
-from returnci.errors import InputError
+from returnci.core import limits, progress, settings
+from returnci.core.errors import InputError
 
 if TYPE_CHECKING:
-    from returnci.experiments.sweep_plan import Plan
+    from returnci.sweep.planning import Plan
 
 
 def sweep(
@@ -35,8 +35,9 @@ def sweep(
     Each point is saved as it finishes. If one fails, the rest go on and the exit code is 2.
     """
     from returnci.config.loading import read
-    from returnci.experiments.sweep_plan import expand
-    from returnci.output import sweep_terminal, text
+    from returnci.output import text
+    from returnci.sweep import sweep_terminal
+    from returnci.sweep.planning import expand
 
     with working():
         most = None if workers is None else settings.whole(workers, "--workers", 1, limits.WORKERS)
@@ -61,9 +62,8 @@ def _complete(
     plan: "Plan", target: Path, most: int | None, scheduler: str | None, plots: bool
 ) -> dict[str, Any]:
     """Run the points that the folder lacks, and write the summaries."""
-    from returnci.experiments import sweep_cluster, sweep_local
-    from returnci.experiments.sweep import document, run_jobs
-    from returnci.output import sweep_folder
+    from returnci.sweep import dask_workers, local_workers, sweep_folder
+    from returnci.sweep.jobs import document, run_jobs
 
     with sweep_folder.opened(target) as folder:
         outcomes = {key: saved for key in plan.jobs if (saved := folder.saved(key))}
@@ -78,9 +78,9 @@ def _complete(
         try:
             if jobs:
                 pool = (
-                    sweep_cluster.cluster(scheduler, most)
+                    dask_workers.cluster(scheduler, most)
                     if scheduler
-                    else sweep_local.processes(min(most or sweep_local.cores(), len(jobs)))
+                    else local_workers.processes(min(most or local_workers.cores(), len(jobs)))
                 )
                 with pool as workers, progress.task("Sweeping", len(jobs)) as advance:
                     for job, outcome in run_jobs(jobs, workers):

@@ -8,11 +8,11 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 
-from returnci import settings
-from returnci.errors import InputError, quote, suggestion
-from returnci.mdp.labelled import axes, check_unmasked
-from returnci.mdp.labels import label
-from returnci.mdp.probability import without_residue
+from returnci.core import settings
+from returnci.core.errors import InputError, quote, suggestion
+from returnci.model.labelled import axes, check_unmasked
+from returnci.model.labels import label
+from returnci.model.probability import without_residue
 
 
 class Section(BaseModel):

@@ -5,11 +5,11 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from returnci.bounds.methods import NEEDS
 from returnci.config.fields import Section
-from returnci.config.models import ModelSpec
+from returnci.config.kinds.finite import ModelSpec
 from returnci.config.policies import PolicySpec
 from returnci.config.schema import Config
+from returnci.pipeline.methods import NEEDS
 
 _MEANINGS = {
     "name": "Names the run folder. By default, the file's stem.",

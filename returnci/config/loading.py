@@ -10,11 +10,11 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from returnci import limits
 from returnci.config import yamlfile
 from returnci.config.schema import Config
-from returnci.errors import InputError, Key, quote
-from returnci.sources.files import read_text
+from returnci.core import limits
+from returnci.core.errors import InputError, Key, quote
+from returnci.formats.files import read_text
 
 
 @dataclass(frozen=True)

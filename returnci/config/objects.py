@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from returnci.errors import InputError, quote
-from returnci.mdp import labelled
+from returnci.core.errors import InputError, quote
+from returnci.model import labelled
 
 _COLUMNS = ("state", "action", "nextstate", "probability", "reward", "terminated")
 _ALSO_NAMED = {"prob": "probability", "done": "terminated"}

@@ -5,14 +5,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
-from returnci import settings
 from returnci.config.fields import Actions, File, Section, checked
-from returnci.config.gaussian import Matrix
-from returnci.errors import InputError
-from returnci.mdp import policy
-from returnci.mdp.model import MDP
-from returnci.mdp.policy import Policy
-from returnci.sources import policies
+from returnci.config.kinds.linear_gaussian import Matrix
+from returnci.core import settings
+from returnci.core.errors import InputError
+from returnci.formats import policy_file
+from returnci.model import policy
+from returnci.model.mdp import MDP
+from returnci.model.policy import Policy
 
 
 class Optimal(Section):
@@ -50,7 +50,7 @@ class Table(Section):
 
     def build(self, mdp: MDP, optimal: Callable[[], Policy]) -> tuple[Policy, str]:
         if self.path is not None:
-            return policies.from_csv(mdp, self.path), f"policy from {self.path.name}"
+            return policy_file.from_csv(mdp, self.path), f"policy from {self.path.name}"
         return policy.as_policy(mdp, self.actions), "policy from the config"
 
 
@@ -60,7 +60,7 @@ class Array(Section):
     key: str
 
     def build(self, mdp: MDP, optimal: Callable[[], Policy]) -> tuple[Policy, str]:
-        return policies.from_npz(mdp, self.path, self.key), f"policy {self.key}"
+        return policy_file.from_npz(mdp, self.path, self.key), f"policy {self.key}"
 
 
 class Linear(Section):

@@ -12,16 +12,16 @@ from pydantic import (
     ValidationInfo,
 )
 
-from returnci import limits, settings
-from returnci.bounds.methods import NEEDS
 from returnci.bounds.problem import Question
 from returnci.config.fields import Section, Start, as_list, checked
-from returnci.config.learning import Fit
-from returnci.config.models import ModelSpec
+from returnci.config.fit_plan import Fit
+from returnci.config.kinds.finite import ModelSpec
 from returnci.config.policies import Logged, Optimal, PolicySpec
-from returnci.config.sweep import Grid
-from returnci.errors import InputError, listing, quote
-from returnci.settings import Objective, Side
+from returnci.config.sweep_grid import Grid
+from returnci.core import limits, settings
+from returnci.core.errors import InputError, listing, quote
+from returnci.core.settings import Objective, Side
+from returnci.pipeline.methods import NEEDS
 
 
 def _by_kind(union: Any) -> PlainValidator:

@@ -11,8 +11,8 @@ from typing import Any, ClassVar
 
 import yaml
 
-from returnci import limits
-from returnci.errors import InputError, Key, quote
+from returnci.core import limits
+from returnci.core.errors import InputError, Key, quote
 
 _MERGE = "tag:yaml.org,2002:merge"
 _NULLS = ("", "~", "null", "Null", "NULL")

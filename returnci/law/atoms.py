@@ -10,12 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from returnci.core.results import Range
+from returnci.law import extremes
 from returnci.law.envelope import Envelope
-from returnci.law.work import STEP_COST, Work
-from returnci.mdp import extremes, segments
-from returnci.mdp.chain import Chain
-from returnci.mdp.segments import EPS, Floats, Ints, Mask
-from returnci.results import Range
+from returnci.model.chain import Chain
+from returnci.numerics import segments
+from returnci.numerics.segments import EPS, Floats, Ints, Mask
+from returnci.numerics.work import STEP_COST, Work
 
 _MOST_CELLS = 1 << 23
 _MOST_STEPS = 100_000

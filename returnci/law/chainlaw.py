@@ -7,17 +7,17 @@ from functools import cached_property
 
 import numpy as np
 
-from returnci.law import atoms, jumps, silent
+from returnci.core.results import Range
+from returnci.law import atoms, extremes, jumps, silent
 from returnci.law.recursion import ChainTransform, Phase
 from returnci.law.transform import Accuracy, StandIn
-from returnci.law.work import STEP_COST, OverBudget, Work
-from returnci.mdp import extremes, occupancy
-from returnci.mdp.chain import Chain
-from returnci.mdp.evaluation import discounted_steps
-from returnci.mdp.kernel import EXP_COST
-from returnci.mdp.moments import Moments
-from returnci.mdp.segments import EPS, Floats
-from returnci.results import Range
+from returnci.model import occupancy
+from returnci.model.chain import Chain
+from returnci.model.moments import Moments
+from returnci.numerics.evaluation import discounted_steps
+from returnci.numerics.kernel import EXP_COST
+from returnci.numerics.segments import EPS, Floats
+from returnci.numerics.work import STEP_COST, OverBudget, Work
 
 # More than all the terms whose discount underflows can add up to.
 _UNDERFLOW = 1e-200

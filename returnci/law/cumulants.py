@@ -9,8 +9,8 @@ from collections.abc import Callable
 import numpy as np
 
 from returnci.law.transform import StandIn
-from returnci.law.work import Work
-from returnci.mdp.segments import EPS, Floats
+from returnci.numerics.segments import EPS, Floats
+from returnci.numerics.work import Work
 
 # How far each pass may extend the table upward. Large tilts are slow, so the first goes least far.
 _STRIDES = (4, 32, 256, 256, 256)

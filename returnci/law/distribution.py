@@ -8,14 +8,14 @@ from functools import cached_property
 
 import numpy as np
 
-from returnci.errors import NotApplicable
+from returnci.core.errors import NotApplicable
+from returnci.core.results import Range
+from returnci.core.settings import Side
 from returnci.law.atoms import Atoms
 from returnci.law.tail import Aim, Tail
 from returnci.law.transform import Law
-from returnci.law.work import OPERATIONS, OverBudget, Work
-from returnci.mdp.segments import EPS, Floats
-from returnci.results import Range
-from returnci.settings import Side
+from returnci.numerics.segments import EPS, Floats
+from returnci.numerics.work import OPERATIONS, OverBudget, Work
 
 _ATOMS_SHARE = 0.2
 _MOST_ROUNDS, _OUTLINE_ROUNDS = 60, 6

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from returnci.mdp.segments import Floats
-from returnci.results import Range
+from returnci.core.results import Range
+from returnci.numerics.segments import Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,11 +12,11 @@ import numpy as np
 
 from returnci.law.recursion import ChainTransform, Phase
 from returnci.law.transform import Accuracy, StandIn
-from returnci.law.work import STEP_COST, Work
-from returnci.mdp import segments
-from returnci.mdp.chain import Chain
-from returnci.mdp.moments import innovations
-from returnci.mdp.segments import EPS, Floats, Mask
+from returnci.model.chain import Chain
+from returnci.model.moments import innovations
+from returnci.numerics import segments
+from returnci.numerics.segments import EPS, Floats, Mask
+from returnci.numerics.work import STEP_COST, Work
 
 
 @dataclass(frozen=True, eq=False)

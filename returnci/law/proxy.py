@@ -10,10 +10,10 @@ import math
 
 import numpy as np
 
-from returnci.law.work import STEP_COST, Work
-from returnci.mdp import segments
-from returnci.mdp.chain import Chain
-from returnci.mdp.segments import Floats, Ints
+from returnci.model.chain import Chain
+from returnci.numerics import segments
+from returnci.numerics.segments import Floats, Ints
+from returnci.numerics.work import STEP_COST, Work
 
 _TOLERANCE = 4e-4
 _ROUNDING = 1 + 1e-9

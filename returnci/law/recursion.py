@@ -20,12 +20,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from returnci import progress
+from returnci.core import progress
 from returnci.law.transform import Complexes
-from returnci.law.work import STEP_COST, Work
-from returnci.mdp.factoring import Step
-from returnci.mdp.kernel import EXP_COST, FLOOR
-from returnci.mdp.segments import EPS, Floats
+from returnci.model.factoring import Step
+from returnci.numerics.kernel import EXP_COST, FLOOR
+from returnci.numerics.segments import EPS, Floats
+from returnci.numerics.work import STEP_COST, Work
 
 _BLOCK = 1 << 18  # complex numbers in the array that is stepped
 _TABLE = 1 << 15  # factors that are worked out at once

@@ -13,8 +13,8 @@ import numpy as np
 from returnci.law.cumulants import Cumulants
 from returnci.law.envelope import Envelope
 from returnci.law.transform import Complexes, StandIn, Tilted
-from returnci.law.work import Work
-from returnci.mdp.segments import EPS, Floats
+from returnci.numerics.segments import EPS, Floats
+from returnci.numerics.work import Work
 
 # Bounds are taken on a grid this much finer than P / N, within a limit on its points.
 _OVERSAMPLING, _LEAST_OVERSAMPLING, _POINTS = 16, 4, 1 << 16

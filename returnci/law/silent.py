@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from returnci.mdp import elimination, segments
-from returnci.mdp.chain import Chain
+from returnci.model.chain import Chain
+from returnci.numerics import elimination, segments
 
 
 def skipped(chain: Chain) -> tuple[Chain, float] | None:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from returnci.core.results import Range
 from returnci.law.cumulants import Cumulants
 from returnci.law.envelope import Envelope
 from returnci.law.series import Series
 from returnci.law.transform import Accuracy, Law, StandIn
-from returnci.law.work import OverBudget, Work
-from returnci.results import Range
+from returnci.numerics.work import OverBudget, Work
 
 _FEWEST, _FIRST_MOST, _MOST_FREQUENCIES = 32, 512, 1 << 19
 _MOST_GROWTH = 8

@@ -11,11 +11,11 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from returnci.core.results import Range
 from returnci.law.atoms import Atoms
 from returnci.law.envelope import Envelope
-from returnci.law.work import Work
-from returnci.mdp.segments import EPS, Floats
-from returnci.results import Range
+from returnci.numerics.segments import EPS, Floats
+from returnci.numerics.work import Work
 
 Complexes = NDArray[np.complex128]
 

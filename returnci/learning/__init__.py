@@ -1,1 +1,1 @@
-"""Low-rank models fitted under each loss, and the audit of a model against an environment."""
+"""Low-rank models, fitted under one loss in each file."""

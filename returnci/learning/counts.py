@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from returnci.data.log import Log
-from returnci.mdp import segments
-from returnci.mdp.model import MDP, build
-from returnci.mdp.outcomes import Outcomes
-from returnci.mdp.policy import Policy
-from returnci.mdp.segments import Floats
+from returnci.model.mdp import MDP, build
+from returnci.model.outcomes import Outcomes
+from returnci.model.policy import Policy
+from returnci.numerics import segments
+from returnci.numerics.segments import Floats
+from returnci.samples.log import Log
 
 
 def draw(mdp: MDP, samples: int, rng: np.random.Generator) -> Floats:

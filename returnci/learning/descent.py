@@ -10,7 +10,7 @@ import numpy as np
 
 from returnci.learning.lowrank import Factors, from_groups, stochastic
 from returnci.learning.target import Target
-from returnci.mdp.segments import Floats
+from returnci.numerics.segments import Floats
 
 # From the two factors to the value and the gradient in each.
 Loss = Callable[[Floats, Floats], tuple[float, Floats, Floats]]

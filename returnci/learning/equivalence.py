@@ -16,15 +16,16 @@ import numpy as np
 from scipy import sparse
 
 from returnci.bounds.problem import Problem
+from returnci.core.results import Range
 from returnci.learning.matching import Match, completed
-from returnci.mdp import graph, solving
-from returnci.mdp import policy as policies
-from returnci.mdp.chain import induce
-from returnci.mdp.evaluation import Values
-from returnci.mdp.model import MDP
-from returnci.mdp.policy import Policy
-from returnci.mdp.segments import EPS, Floats, Ints, Mask
-from returnci.results import Range
+from returnci.model import policy as policies
+from returnci.model.chain import induce
+from returnci.model.mdp import MDP
+from returnci.model.policy import Policy
+from returnci.numerics import graph
+from returnci.numerics.evaluation import Values
+from returnci.numerics.segments import EPS, Floats, Ints, Mask
+from returnci.solver import solving
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from returnci.learning.target import Arrivals, Payments, Target
-from returnci.mdp.labels import Label
-from returnci.mdp.model import MDP, build
-from returnci.mdp.outcomes import Outcomes
-from returnci.mdp.segments import EPS, Floats
+from returnci.model.labels import Label
+from returnci.model.mdp import MDP, build
+from returnci.model.outcomes import Outcomes
+from returnci.numerics.segments import EPS, Floats
 
 Factors = tuple[Floats, Floats]  # left (A, S, k) and right (A, k, C)
 

@@ -7,14 +7,14 @@ from itertools import compress
 
 import numpy as np
 
-from returnci.errors import EntryError, InputError, listing, quote
+from returnci.core.errors import EntryError, InputError, listing, quote
 from returnci.learning.target import resting
-from returnci.mdp import policy as policies
-from returnci.mdp import segments
-from returnci.mdp.labels import Label, find
-from returnci.mdp.model import MDP
-from returnci.mdp.policy import Policy
-from returnci.mdp.segments import Ints
+from returnci.model import policy as policies
+from returnci.model.labels import Label, find
+from returnci.model.mdp import MDP
+from returnci.model.policy import Policy
+from returnci.numerics import segments
+from returnci.numerics.segments import Ints
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from returnci.learning.descent import Fitter
 from returnci.learning.lowrank import Factors, from_groups, stochastic
 from returnci.learning.options import Options
 from returnci.learning.target import Target
-from returnci.mdp.segments import Floats, Mask
+from returnci.numerics.segments import Floats, Mask
 
 _BLUR = 0.5
 _STEPS_AHEAD = 3

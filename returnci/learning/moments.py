@@ -23,7 +23,7 @@ from returnci.learning.descent import Descent, Fitter
 from returnci.learning.options import Options
 from returnci.learning.squares import Quadratic, check_numbers, components
 from returnci.learning.target import Target
-from returnci.mdp.segments import Floats
+from returnci.numerics.segments import Floats
 
 _MORE_COMPONENTS = 12
 _SPREAD_WEIGHT = 0.1

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from returnci.mdp.segments import Floats
+from returnci.numerics.segments import Floats
 
 
 @dataclass(frozen=True, eq=False)

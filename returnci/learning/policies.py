@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from returnci import progress
+from returnci.core import progress
 from returnci.learning.target import Target
-from returnci.mdp.segments import Floats
+from returnci.numerics.segments import Floats
 
 _BATCH_NUMBERS = 2_000_000
 # Noisy policy iteration: the length of one run, and the share of states changed at each step.

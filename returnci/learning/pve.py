@@ -12,7 +12,7 @@ from returnci.learning.descent import Descent, Fitter
 from returnci.learning.options import Options
 from returnci.learning.squares import Unrolled, check_numbers, components, matching
 from returnci.learning.target import Target
-from returnci.mdp.segments import Floats
+from returnci.numerics.segments import Floats
 
 COMPONENTS = 24
 

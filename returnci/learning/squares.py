@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from returnci.errors import InputError
+from returnci.core.errors import InputError
 from returnci.learning import limits
 from returnci.learning.target import Target
-from returnci.mdp.segments import Floats
+from returnci.numerics.segments import Floats
 
 
 def check_numbers(count: int, remedy: str, *key: str) -> None:

@@ -14,12 +14,12 @@ from functools import cached_property
 
 import numpy as np
 
-from returnci.errors import InputError
+from returnci.core.errors import InputError
 from returnci.learning import limits
-from returnci.mdp import segments
-from returnci.mdp.model import MDP
-from returnci.mdp.policy import Policy
-from returnci.mdp.segments import Floats, Ints, Mask
+from returnci.model.mdp import MDP
+from returnci.model.policy import Policy
+from returnci.numerics import segments
+from returnci.numerics.segments import Floats, Ints, Mask
 
 # A pair with more rewards than this has neighbours merged at their mean.
 _MOST_REWARDS = 8

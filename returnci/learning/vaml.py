@@ -9,13 +9,13 @@ import re
 import numpy as np
 from scipy import sparse
 
-from returnci.errors import InputError, quote
+from returnci.core.errors import InputError, quote
 from returnci.learning.descent import Descent, Fitter
 from returnci.learning.options import Options
 from returnci.learning.squares import matching
 from returnci.learning.target import Target
-from returnci.mdp import graph
-from returnci.mdp.segments import Floats
+from returnci.numerics import graph
+from returnci.numerics.segments import Floats
 
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:e[-+]\d{1,2})?")
 

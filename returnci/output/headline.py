@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from returnci.core.results import Interval, Range, Report, Setting
 from returnci.output import text
-from returnci.results import Interval, Range, Report, Setting
 
 UNBOUNDED = Range(-math.inf, math.inf)
 # Returns this near, for their size, differ only by the padding for rounding.

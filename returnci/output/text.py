@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import Any
 
-from returnci.results import About, Certificate, Interval, Range, Report, Setting
+from returnci.core.results import About, Certificate, Interval, Range, Report, Setting
 
 _DIGITS = 5
 # Numbers with more digits than this left of the point are written with an exponent.

@@ -1,0 +1,1 @@
+"""The three figures of the paper. `make figures` draws them; they are not in the wheel."""

@@ -1,0 +1,37 @@
+"""A band that a run's martingale stays in at all times at once.
+
+X_t is the sum over u < t of gamma^u (r + gamma W(s') - its mean), which for W = V is
+R_t - (V(S_0) - gamma^t V(S_t)). With k_u the model's cumulant function of term u, in the state that
+the run was in, exp(v X_t - sum of k_u(v)) is a martingale. By Ville's inequality X_t ever passes
+(log(1 / alpha) + sum of k_u(v)) / v with probability at most alpha.
+"""
+
+import math
+
+import numpy as np
+
+from returnci.numerics import segments
+from returnci.numerics.segments import Floats, Ints
+
+# Rates, as multiples of the best one at the horizon, and their shares of alpha. A greater rate
+# is tighter early in the run, and a smaller one late or when a rare outcome is large.
+RATES = np.array([1 / 16, 1 / 4, 1, 4, 16])
+_SHARES = np.array([0.05, 0.1, 0.55, 0.2, 0.1])
+
+
+def rates_for(std: float, alpha: float) -> Floats:
+    """`std` is the model's standard deviation of X at the horizon."""
+    return RATES * math.sqrt(-2 * math.log(alpha)) / std
+
+
+def cumulants(terms: Floats, chances: Floats, first: Ints, rates: Floats) -> Floats:
+    """log E exp(rate * term) at each step, whose outcomes are a segment. Shaped (steps, rates)."""
+    exponents = np.outer(terms, rates) + np.log(chances)[:, None]
+    top = segments.maxima(exponents, first)
+    return top + np.log(segments.sums(np.exp(exponents - segments.spread_out(top, first)), first))
+
+
+def edge(step_cumulants: Floats, rates: Floats, alpha: float) -> Floats:
+    """How far X may go in one direction by the end of each step."""
+    cost = -math.log(alpha) - np.log(_SHARES)
+    return ((cost + np.cumsum(step_cumulants, axis=0)) / rates).min(axis=1) * (1 + 1e-8)

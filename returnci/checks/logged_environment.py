@@ -1,0 +1,206 @@
+"""An environment of which there is only a log, as `fit` and `audit` test a model against it."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from returnci.checks import logged_risk
+from returnci.checks.known_environment import Findings, Named, chosen
+from returnci.config.kinds import recorded
+from returnci.config.policies import EpsilonGreedy, Logged, PolicySpec, Uniform
+from returnci.config.schema import Config
+from returnci.core.errors import InputError, NotApplicable, listing
+from returnci.core.fit_results import Diagnosis
+from returnci.core.results import About, Range
+from returnci.learning import counts, equivalence, matching
+from returnci.model.labels import find
+from returnci.model.mdp import MDP
+from returnci.model.policy import Policy, uniform
+from returnci.numerics import segments
+from returnci.numerics.segments import Floats, Ints
+from returnci.samples import inference, log_policy
+from returnci.samples.epistemic import Theorem6
+from returnci.samples.evidence import DATA_SHARE, Evidence
+from returnci.samples.log_evidence import START_SHARE, study_of
+from returnci.samples.robust import robust
+from returnci.samples.sets import Sets
+
+_UNKNOWN = "A log does not give the regret, the residuals or the divergence, so none is shown."
+_NO_ACTIONS = (
+    "The log and the model have no actions in common, so the bounds are for the policy that "
+    "produced the log."
+)
+
+
+class FromLog:
+    about: About = "environment"
+
+    def __init__(self, config: Config, source: recorded.Log) -> None:
+        self.config, self._whole = config, source.read(config.horizon)
+        if self._whole.not_markov:
+            raise NotApplicable(self._whole.not_markov, "model", "truncation")
+        self._log = self._whole.counted
+        as_logged = config.model_copy(update={"policy": Logged(kind="logged")})
+        self._study = study_of(as_logged, self._whole, source.path.name)
+        self.setting, self.notes = self._study.setting, (*self._study.notes, _UNKNOWN)
+        self.doubt: float | None = DATA_SHARE * config.delta
+        evidence = self._study.evidence
+        self._start = np.bincount(
+            evidence.start.states, evidence.start.estimate, len(self._log.states)
+        ).astype(float)
+        going = evidence.sets.going
+        worst = going.low if config.objective == "maximize" else going.high
+        self.seen: Floats | None
+        self.mdp, self.seen = counts.from_log(self._log, self._start, worst)
+        self._frequencies = counts.frequencies(self.mdp, self.seen)
+        self._tails: dict[bytes, list[logged_risk.WorstTail]] = {}
+
+    def started(self, model: MDP) -> MDP:
+        """Unless the log lists its states, the model may have others."""
+        matching.check_states(self._log.states, model.states, more=not self._log.known.listed)
+        return replace(model, start=np.append(self._start, 0)[self._places(model)])
+
+    def own_policy(self) -> tuple[Policy, str]:
+        return self.policy_in(self.mdp)
+
+    def policy_in(self, model: MDP) -> tuple[Policy, str]:
+        if self.config.policy.kind != "logged":
+            policy, title = chosen(self.config, self.config.policy, model)
+            return matching.completed(model, policy), title
+        if len(model.row_action) == len(model.states):
+            return uniform(model), "logged policy"
+        if self._log.action is None:
+            raise InputError(
+                "the log has no `action` column, so the model cannot follow its policy. "
+                "Give the `policy` that produced the log.",
+                "policy",
+            )
+        return matching.carried(self.mdp, self._frequencies, model), "logged policy"
+
+    def examine(
+        self, model: MDP, policy: Policy, claimed: Range, named: Named, fully: bool
+    ) -> Findings:
+        """The bounds are for `named`, of which the model's `policy` may be only an estimate."""
+        question, notes = self.config.question, list[str]()
+        nameless = len(model.actions) == 1 and model.actions[0] not in self._log.actions
+        as_logged = named.spec.kind == "logged"
+        of_log = named.spec.kind == "uniform" or (named.stands_alone and not named.by_model)
+        if not as_logged and (self._log.action is None or (nameless and not of_log)):
+            as_logged, notes = (
+                True,
+                [_NO_ACTIONS] * (len(model.actions) > 1 or bool(self._log.actions)),
+            )
+        evidence, key = self._study.evidence, b""
+        if not as_logged:
+            if not nameless:
+                self._check_actions(model, policy)
+            weight = self._weights(named)
+            evidence = replace(self._by_action, sets=self._sets.under(weight))
+            key = weight.tobytes()
+        if key not in self._tails:
+            self._tails[key] = [
+                logged_risk.worst_tail(evidence, question, sign) for sign in (-1, 1)
+            ]
+        lower, upper = self._tails[key]
+        terms = (
+            f"The bounds on coverage hold for every law that the log leaves open. That set is "
+            f"wrong with probability at most {self.doubt:.3g}.",
+            *evidence.assumptions,
+        )
+        found = Findings(logged_risk.misses(lower, upper, claimed), Diagnosis(), assumptions=terms)
+        return self._in_full(found, evidence, model, policy, notes) if fully else found
+
+    def _in_full(
+        self, found: Findings, evidence: Evidence, model: MDP, policy: Policy, notes: list[str]
+    ) -> Findings:
+        question, places = self.config.question, self._places(model)
+        solution = equivalence.backup(model, policy, self.config.gamma).solution
+        own = np.zeros(len(places)) if solution is None else solution.values[:-1]
+        values = np.zeros(evidence.sets.size)  # Any function will do, so the rest share one value.
+        values[places] = own
+        try:
+            corrected, bound, std = logged_risk.corrected(evidence, question, values)
+            profile = replace(found.profile, K=bound, sigma=std)
+            corrected = replace(corrected, _possible=evidence.range)
+            found = replace(found, corrected=corrected, profile=profile)
+        except NotApplicable as error:
+            notes.append(f"There is no corrected interval: {error}")
+        try:
+            direct = robust(evidence, question)
+            ends = Range(direct.low, direct.high)
+            found = replace(found, profile=replace(found.profile, interval=ends))
+        except NotApplicable as error:
+            notes.append(f"The log gives no interval of its own: {error}")
+        try:
+            low, high = (ends[places] for ends in Theorem6(evidence, question).bracket)
+            least = float(np.maximum(low - own, own - high)[model.start > 0].max())
+            bounds = Range(max(least, 0.0), float(np.maximum(high - own, own - low).max()))
+            if solution is not None:
+                found = replace(found, diagnosis=Diagnosis(value_error_bounds=bounds))
+        except NotApplicable as error:
+            notes.append(f"There are no bounds on the value error: {error}")
+        return replace(found, notes=tuple(notes))
+
+    def _places(self, model: MDP) -> Ints:
+        """Where the sets hold each of the model's states. All that the log lacks share the last."""
+        found = find(model.states, self._log.states)
+        return np.where(found < 0, len(self._log.states), found)
+
+    @cached_property
+    def _by_action(self) -> Evidence:
+        """The start and the terms for any policy but the logged one."""
+        config = self.config.model_copy(update={"policy": Uniform(kind="uniform")})
+        return study_of(config, self._whole, "").evidence
+
+    @cached_property
+    def _sets(self) -> Sets:
+        """The sets of `_by_action` before a policy drops rows: every state has its blank one."""
+        share = 1 - START_SHARE * (self.config.start is None)
+        delta = DATA_SHARE * self.config.delta * share
+        return inference.confidence_sets(self._log, delta, by_action=True)
+
+    def _check_actions(self, model: MDP, policy: Policy) -> None:
+        log = self._log
+        state = find(model.states, log.states)[model.row_state]
+        action = find(model.actions, log.actions)[model.row_action]
+        used = (policy.weights > 0) & (state >= 0) & ~model.terminal[model.row_state]
+        if (unknown := used & (action < 0)).any():
+            names = [model.actions[a] for a in np.unique(model.row_action[unknown])]
+            raise InputError(
+                f"the actions do not match: the policy takes {listing(names)}, and the log has "
+                f"only {listing(log.actions)}. Use the log's names, or log that action too.",
+                "model",
+            )
+
+    def _weights(self, named: Named) -> Floats:
+        config, spec = self.config, named.spec
+        if named.stands_alone:
+            return self._as_run(spec)
+        if not isinstance(spec, EpsilonGreedy):
+            return self._carried(named.mdp, named.policy)
+        greedy = self._carried(
+            named.mdp, equivalence.plan(named.mdp, config.gamma, config.objective)
+        )
+        return (1 - spec.epsilon) * greedy + spec.epsilon * self._as_run(Uniform(kind="uniform"))
+
+    def _as_run(self, spec: PolicySpec) -> Floats:
+        """The weights that `run` gives this policy on the log."""
+        config = self.config.model_copy(update={"policy": spec})
+        return log_policy.weigh(config, self._log, self._sets)[0]
+
+    def _carried(self, model: MDP, policy: Policy) -> Floats:
+        """Where the policy gives no action, the log's only one or else the state's blank row."""
+        sets = self._sets
+        state = find(model.states, sets.states)[model.row_state]
+        action = find(model.actions, sets.actions)[model.row_action]
+        used = (policy.weights > 0) & (state >= 0) & ~model.terminal[model.row_state]
+        # The last column is for an action that the log lacks.
+        row = np.repeat(sets.first_row[1:, None] - 1, len(sets.actions) + 1, axis=1)
+        tried = np.flatnonzero(sets.row_action >= 0)
+        row[sets.row_state[tried], sets.row_action[tried]] = tried
+        weight = np.zeros(len(sets.weight))
+        np.add.at(weight, row[state[used], action[used]], policy.weights[used])
+        idle = segments.sums(weight, sets.first_row) == 0
+        weight[row[idle, 0 if len(sets.actions) == 1 else -1]] = 1
+        return weight

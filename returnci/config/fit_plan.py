@@ -1,0 +1,93 @@
+"""The `fit` section, and the kinds of model that go with it."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter, ValidationInfo
+
+from returnci.config.fields import File, Finite, Section, as_list, checked
+from returnci.core import settings
+from returnci.core.errors import InputError
+from returnci.examples import four_rooms
+from returnci.learning import limits
+from returnci.systems.finite.model import Model
+
+_LOSSES = ("mle", "vaml", "ve", "pve", "moments")
+
+
+class FourRooms(Finite):
+    kind: Literal["four_rooms"]
+
+    def build(self, start: Any) -> Model:
+        return four_rooms.four_rooms(start)
+
+
+class Fitted(Finite):
+    kind: Literal["fitted"]
+    path: File
+
+    def build(self, start: Any) -> Model:
+        from returnci.formats import fitted
+
+        return fitted.load(self.path, start)
+
+
+def _several(check: Any, *arguments: Any) -> BeforeValidator:
+    """A list without repeats, each item checked by a function of `settings`."""
+
+    def validate(value: Any, info: ValidationInfo) -> list[Any]:
+        items = as_list(value)
+        if not isinstance(items, list | tuple) or not items:
+            raise InputError(f"give a list of at least one, or leave `{info.field_name}` out.")
+        return list(dict.fromkeys(check(item, *arguments) for item in items))
+
+    return BeforeValidator(validate)
+
+
+def _or_file(words: tuple[str, ...], most: int = 0) -> PlainValidator:
+    """One of the words, a count if there is a `most`, or else the path of a file."""
+
+    def validate(value: Any, info: ValidationInfo) -> Any:
+        name = str(info.field_name)
+        if most and re.fullmatch(r"[-+.e\d]+", str(value)):
+            return settings.whole(value, name, 1, most)
+        if words and re.fullmatch(r"[\w-]+", str(value)):
+            return settings.choice(value, name, words)
+        return TypeAdapter(File).validate_python(value, context=info.context)
+
+    return PlainValidator(validate)
+
+
+class Vaml(Section):
+    features: Annotated[Any, _or_file(("distance", "coordinates", "one_hot"))] = "distance"
+    weights: File | None = None
+
+
+class Ve(Section):
+    order: Annotated[int, checked(settings.whole, 1, limits.ORDER)] = 1
+    policies: Annotated[Any, _or_file(("actions",), limits.FUNCTIONS)] = "actions"
+    functions: Annotated[Any, _or_file((), limits.FUNCTIONS)] = 40
+
+
+class Pve(Section):
+    policies: Annotated[str, checked(settings.choice, ("deterministic", "stochastic"))] = (
+        "deterministic"
+    )
+    count: Annotated[int, checked(settings.whole, 1, limits.POLICIES)] = 2000
+
+
+class Fit(Section):
+    losses: Annotated[list[str], _several(settings.choice, "loss", _LOSSES)] = Field(
+        default_factory=lambda: list(_LOSSES)
+    )
+    ranks: Annotated[list[int], _several(settings.whole, "a rank", 1, limits.STATES)] = Field(
+        default_factory=lambda: [5, 10]
+    )
+    seeds: Annotated[int, checked(settings.whole, 1, limits.SEEDS)] = 5
+    samples: Annotated[int | None, checked(settings.whole, 1, limits.SAMPLES)] = None
+    reward: Annotated[str | None, checked(settings.choice, ("known", "estimated"))] = None
+    policies: Annotated[str, checked(settings.choice, ("many", "deployed"))] = "many"
+    iterations: Annotated[int, checked(settings.whole, 1, limits.ITERATIONS)] = 1000
+    vaml: Vaml = Field(default_factory=Vaml)
+    ve: Ve = Field(default_factory=Ve)
+    pve: Pve = Field(default_factory=Pve)

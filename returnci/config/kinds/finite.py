@@ -1,0 +1,156 @@
+"""The `model` section: one class a kind. `build` takes the config's `start`, or None."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from returnci.config.fields import (
+    File,
+    Finite,
+    Names,
+    Positive,
+    Real,
+    Start,
+    checked,
+)
+from returnci.config.fit_plan import Fitted, FourRooms
+from returnci.config.kinds.linear_gaussian import LinearGaussian
+from returnci.config.kinds.recorded import Log, Returns
+from returnci.core import limits, settings
+from returnci.core.errors import InputError
+from returnci.examples import peak_control, remote_estimation, skewed_chain
+from returnci.formats import array_file, linear_mdp, registered_env, table_file
+from returnci.systems.finite.model import Model
+
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def _or(start: Any, default: Any) -> Any:
+    return default if start is None else start
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, Mapping | list | tuple | set):
+        raise InputError("a row holds only names and numbers. Check its brackets.")
+    return value.item() if hasattr(value, "item") else value
+
+
+def _typed(value: Any) -> Any:
+    """No schema says what an environment's options are, so read them as they look."""
+    if isinstance(value, Mapping):
+        return {key: _typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_typed(item) for item in value]
+    if not isinstance(value, str):
+        return value
+    if re.fullmatch(r"[-+]?(0|[1-9]\d*)", value):
+        return int(value)
+    if re.fullmatch(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE/]))([eE][-+]?\d+|/[1-9]\d*)?", value):
+        return settings.to_float(value)
+    return _BOOLEANS.get(value.lower(), value)
+
+
+class Table(Finite):
+    kind: Literal["table"]
+    path: File | None = None
+    rows: list[list[Annotated[Any, BeforeValidator(_cell)]]] | None = None
+    terminal: Names = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.path is not None) == bool(self.rows):
+            raise InputError("a table needs exactly one of `path` and `rows`. Give one.")
+        return self
+
+    def build(self, start: Any) -> Model:
+        if self.path is not None:
+            return table_file.from_csv(self.path, self.terminal, start)
+        return table_file.from_rows(self.rows or [], self.terminal, start)
+
+
+class Arrays(Finite):
+    kind: Literal["arrays"]
+    path: File
+    transitions: str = "P"
+    rewards: str = "R"
+    layout: Annotated[str | None, checked(settings.choice, ("sas", "ass", "ssa"))] = None
+    start: Start = 0
+    terminal: Names = Field(default_factory=list)
+
+    def build(self, start: Any) -> Model:
+        return array_file.from_npz(
+            self.path,
+            self.transitions,
+            self.rewards,
+            self.layout,
+            self.terminal,
+            _or(start, self.start),
+            ("model", "start") if start is None else ("start",),
+        )
+
+
+class Gymnasium(Finite):
+    kind: Literal["gymnasium"]
+    id: str
+    options: Annotated[dict[str, Any], BeforeValidator(_typed)] = Field(default_factory=dict)
+
+    def build(self, start: Any) -> Model:
+        return registered_env.from_id(self.id, self.options, start)
+
+
+class PeakControl(Finite):
+    kind: Literal["peak_control"]
+    limit: Annotated[int, checked(settings.whole, 1, limits.PEAK_LIMIT)] = peak_control.LIMIT
+    control_cost: Real = peak_control.CONTROL_COST
+
+    def build(self, start: Any) -> Model:
+        return peak_control.peak_control(self.limit, self.control_cost, _or(start, 0))
+
+
+class RemoteEstimation(Finite):
+    kind: Literal["remote_estimation"]
+    bound: Positive = 10.0
+    transmit_cost: Real = 100.0
+    noise_std: Positive = 2.5
+    cells: Annotated[int, checked(settings.whole, 2, limits.GRID_CELLS)] = 400
+
+    def build(self, start: Any) -> Model:
+        return remote_estimation.remote_estimation(
+            self.bound, self.transmit_cost, self.noise_std, self.cells, _or(start, 0)
+        )
+
+
+class SkewedChain(Finite):
+    kind: Literal["skewed_chain"]
+    reward_a: Real = 0.0
+    reward_b: Real = 10.0
+    reward_c: Real = 1.0
+
+    def build(self, start: Any) -> Model:
+        return skewed_chain.skewed_chain(self.reward_a, self.reward_b, self.reward_c, start)
+
+
+class LinearMdp(Finite):
+    kind: Literal["linear_mdp"]
+    path: File
+
+    def build(self, start: Any) -> Model:
+        return linear_mdp.from_npz(self.path, _or(start, 0))
+
+
+ModelSpec = (
+    Table
+    | Arrays
+    | Gymnasium
+    | PeakControl
+    | RemoteEstimation
+    | SkewedChain
+    | LinearMdp
+    | LinearGaussian
+    | FourRooms
+    | Fitted
+    | Log
+    | Returns
+)

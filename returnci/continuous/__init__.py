@@ -1,1 +1,0 @@
-"""Systems with a continuous state, and models with linear structure."""

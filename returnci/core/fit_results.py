@@ -1,0 +1,104 @@
+"""What `fit` and `audit` return: plain frozen data. The attributes are the keys of the JSON."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from returnci.core.results import SCHEMA_VERSION, About, Interval, Range, Setting, plain
+
+Verdict = Literal["holds", "fails", "undecided"]
+
+
+@dataclass(frozen=True)
+class Score:
+    """One learned model. `coverage` bounds the chance that a real run lands in its interval."""
+
+    loss: str
+    rank: int | None
+    seed: int
+    regret: float | None
+    value_error: float | None
+    model_interval: Range
+    coverage: Range
+    config: str | None  # the file, in the folder, of a config that loads the model
+
+
+@dataclass(frozen=True, eq=False)
+class Saved:
+    name: str
+    arrays: Mapping[str, Any]  # those of its .npz file
+    config: Mapping[str, Any]  # loads that file, and asks what was scored
+
+
+@dataclass(frozen=True, eq=False)
+class FitReport:
+    fits: tuple[Score, ...]
+    baseline: tuple[Score, ...]
+    baseline_samples: int | None
+    about: About
+    assumptions: tuple[str, ...]
+    notes: tuple[str, ...]
+    config: Mapping[str, Any]
+    provenance: Mapping[str, Any]
+    _setting: Setting = field(repr=False)
+    _source: str = field(repr=False)
+    _saved: tuple[Saved, ...] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Profile:
+    """One side of the comparison. K and sigma are those of that side's own values."""
+
+    mean: float | None
+    std: float | None
+    K: float | None
+    sigma: float | None
+    interval: Range | None
+
+
+@dataclass(frozen=True)
+class Residual:
+    """max |T-hat^k f - T^k f|, for f the model's values (`ve`) and the environment's (`pve`)."""
+
+    order: int
+    ve: float
+    pve: float
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """What explains a verdict. None where a figure does not exist or the data cannot tell."""
+
+    value_error: float | None = None
+    value_error_bounds: Range | None = None
+    regret: float | None = None
+    residuals: tuple[Residual, ...] = ()
+    kl: float | None = None
+    pinsker_bound: float | None = None
+
+
+@dataclass(frozen=True)
+class Audit:
+    verdict: Verdict
+    model_interval: Interval
+    coverage: Range
+    corrected: Interval | None
+    value_error: float | None
+    value_error_bounds: Range | None
+    regret: float | None
+    residuals: tuple[Residual, ...]
+    kl: float | None
+    pinsker_bound: float | None
+    model: Profile
+    environment: Profile
+    delta: float
+    about: About
+    assumptions: tuple[str, ...]
+    notes: tuple[str, ...]
+    _setting: Setting = field(repr=False)
+    _model: str = field(repr=False)
+    _doubt: float | None = field(repr=False)  # the chance that the log misleads, if there is one
+
+
+def document(result: FitReport | Audit) -> dict[str, Any]:
+    return {"schema_version": SCHEMA_VERSION, **plain(result)}

@@ -1,0 +1,264 @@
+"""What the library returns: plain frozen data."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from returnci.core.settings import Side
+
+SCHEMA_VERSION = 1
+
+About = Literal["model", "approximation", "environment"]
+
+
+def _optional(*group: str) -> Any:
+    """A field that only some methods fill. The JSON leaves a group out if none of it is filled."""
+    return field(default=None, metadata={"group": group})
+
+
+@dataclass(frozen=True)
+class Interval:
+    """Fixed numbers that contain the return with probability at least 1 - delta.
+
+    `about` says of what that is true, and `assumptions` on what terms. An end may be infinite.
+    Where there are inner ends, each exact quantile lies between an end and its inner end.
+    """
+
+    low: float
+    high: float
+    method: str
+    about: About
+    assumptions: tuple[str, ...]
+    radius: float | None = _optional("radius")
+    radius_around_value: float | None = _optional("radius")
+    inner_low: float | None = _optional("inner_low", "inner_high")
+    inner_high: float | None = _optional("inner_low", "inner_high")
+    notes: tuple[str, ...] = ()
+    # Theorem 6: the two parts of the radius, and U.
+    chance: float | None = _optional("chance")
+    missing_data: float | None = _optional("chance")
+    value_error: float | None = _optional("chance")
+    # The range that the ends were clipped to, where it was needed.
+    _possible: "Range | None" = field(default=None, repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """low <= P(R < threshold) <= high."""
+
+    threshold: float
+    low: float
+    high: float
+    about: About
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """The paper's statistics, and h_T. None where one does not exist."""
+
+    K: float | None = None
+    sigma: float | None = None
+    nu: float | None = None
+    v_max: float | None = None
+    h: float | None = None
+    weight_norm: float | None = _optional("weight_norm")
+    K_phi: float | None = _optional("weight_norm")
+    sigma_phi: float | None = _optional("weight_norm")
+    K_mmd: float | None = _optional("weight_norm")
+    sigma_mmd: float | None = _optional("weight_norm")
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """For each method, the share of the simulated returns that fell in its interval."""
+
+    trajectories: int
+    coverage: Mapping[str, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Paths:
+    """Simulated R_t - (V(S_0) - gamma^t V(S_t)), shaped (times, runs), and the radii at each t."""
+
+    times: NDArray[Any]
+    deviations: NDArray[Any]
+    radii: Mapping[str, NDArray[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """low <= P(R < x) <= high at each point x."""
+
+    points: NDArray[Any]
+    low: NDArray[Any]
+    high: NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Fan:
+    """At each of several horizons, the mean and, by method, the two ends."""
+
+    horizons: Sequence[float]
+    means: Sequence[float]
+    ends: Mapping[str, Sequence[Range]]
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureSpread:
+    """By state-action pair, K_phi and sigma_phi: from the features, and from the kernel."""
+
+    bound: NDArray[Any]
+    std: NDArray[Any]
+    kernel_bound: NDArray[Any] | None
+    kernel_std: NDArray[Any] | None
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What was asked, in the terms that a summary needs."""
+
+    name: str
+    model: str
+    policy: str
+    start: str
+    gamma: float
+    horizon: float
+    delta: float
+    side: Side
+
+
+@dataclass(frozen=True, eq=False)
+class Details:
+    """What the summary, tables and figures show beyond the JSON."""
+
+    setting: Setting
+    tables: Mapping[str, Mapping[str, Sequence[Any]]]
+    returns: NDArray[Any]
+    simulated: str
+    paths: Paths | None
+    outline: Outline | None = None
+    fan: Fan | None = None
+    features: FeatureSpread | None = None
+    gridded: bool = False  # whether the moments and the range are those of a grid
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    """The result of a run. The attributes are the keys of `report.json`."""
+
+    about: About  # what the value, the moments, the range and the statistics describe
+    value: float | None
+    error_bound: float | None
+    mean: float
+    std: float
+    range: Range
+    statistics: Statistics
+    intervals: Mapping[str, Interval]
+    best: Interval
+    skipped: Mapping[str, str]
+    thresholds: tuple[Threshold, ...]
+    simulation: Simulation
+    notes: tuple[str, ...]
+    config: Mapping[str, Any]
+    provenance: Mapping[str, Any]
+    _details: Details = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `report.json` holds."""
+        document = {"schema_version": SCHEMA_VERSION, **plain(self)}
+        document["best"] = {
+            key: document["best"][key] for key in ("low", "high", "method", "about")
+        }
+        return document
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """Whether the return is at least (or at most) a number, with probability 1 - delta."""
+
+    verdict: Literal["certified", "refuted", "undecided"]
+    miss_probability: Range
+    at_least: float | None
+    at_most: float | None
+    delta: float
+    about: About
+    assumptions: tuple[str, ...]
+    notes: tuple[str, ...]
+    _setting: Setting = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """A run's distance from the paper's centre after each step, and the band around 0."""
+
+    deviation: NDArray[Any]
+    low: NDArray[Any]
+    high: NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Alarm:
+    """Whether a run contradicts a model, and the first step at which it does, counted from 1."""
+
+    alarm: bool
+    step: int | None
+    reason: str | None
+    steps: int
+    delta: float
+    assumptions: tuple[str, ...]
+    notes: tuple[str, ...]
+    _setting: Setting = field(repr=False)
+    _track: Track = field(repr=False)
+
+
+@dataclass(frozen=True)
+class RadiusRow:
+    """The radii at one horizon. Corollary 2 adds `remainder`, which is gamma^T V_max."""
+
+    horizon: float
+    h: float
+    azuma: float | None
+    freedman: float | None
+    subgaussian: float | None
+    remainder: float | None
+
+
+@dataclass(frozen=True)
+class RadiusTable:
+    gamma: float
+    delta: float
+    side: Side
+    about: About
+    statistics: Statistics
+    rows: tuple[RadiusRow, ...]
+    notes: tuple[str, ...]
+
+
+def _unfilled(item: Any, group: Sequence[str]) -> bool:
+    return bool(group) and all(getattr(item, name) is None for name in group)
+
+
+def plain(item: Any) -> Any:
+    """A result as JSON data, with None for every number that is not finite."""
+    if is_dataclass(item):
+        return {
+            each.name: plain(getattr(item, each.name))
+            for each in fields(item)
+            if each.repr and not _unfilled(item, each.metadata.get("group", ()))
+        }
+    if isinstance(item, Mapping):
+        return {str(key): plain(value) for key, value in item.items()}
+    if isinstance(item, list | tuple):
+        return [plain(value) for value in item]
+    if isinstance(item, float):
+        return float(item) + 0.0 if math.isfinite(item) else None
+    return item

@@ -1,0 +1,100 @@
+"""The valid range of each setting, shared by the config, the flags and the Python functions.
+
+Each check takes a number or its text, and raises an error that names the setting.
+"""
+
+import math
+import re
+from collections.abc import Collection
+from typing import Any, Literal
+
+from returnci.core import limits
+from returnci.core.errors import InputError, quote, suggestion
+
+Side = Literal["both", "lower", "upper"]
+Objective = Literal["maximize", "minimize"]
+
+
+def to_float(value: Any) -> float:
+    """A number, written as a decimal or as a fraction such as 1/3. NaN if it is neither."""
+    try:
+        if isinstance(value, str):
+            top, slash, bottom = value.replace("\N{MINUS SIGN}", "-").partition("/")
+            return float(top) / float(bottom) if slash else float(top)
+        return math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, ArithmeticError):
+        return math.nan
+
+
+def _refuse(value: Any, name: str, wanted: str) -> InputError:
+    comma = isinstance(value, str) and re.fullmatch(r"-?\d+(,\d+)+", value)
+    hint = " Write numbers with a decimal point and no commas." if comma else ""
+    return InputError(f"{name} must be {wanted}, not {quote(value)}.{hint}")
+
+
+def real(value: Any, name: str, low: float = -limits.REWARD, high: float = limits.REWARD) -> float:
+    number = to_float(value)
+    if not low <= number <= high:
+        least = "" if low == -limits.REWARD else f" of at least {low:g}"
+        bounded = f"a number from {low:g} to {high:g}"
+        raise _refuse(value, name, f"a finite number{least}" if high == limits.REWARD else bounded)
+    return number
+
+
+def positive(value: Any, name: str) -> float:
+    if not 1 / limits.REWARD <= (number := to_float(value)) <= limits.REWARD:
+        raise _refuse(value, name, "a finite number above 0")
+    return number
+
+
+def whole(value: Any, name: str, low: int, high: int) -> int:
+    number = to_float(value)
+    if not (low <= number <= high and number.is_integer()):
+        raise _refuse(value, name, f"a whole number from {low:,} to {high:,}")
+    return int(value) if str(value).isdecimal() else int(number)
+
+
+def gamma(value: Any) -> float:
+    if not 0 < (number := to_float(value)) <= 1:
+        raise _refuse(value, "gamma", "above 0 and at most 1")
+    return number
+
+
+def delta(value: Any) -> float:
+    if not 1e-300 <= (number := to_float(value)) < 1:
+        raise _refuse(value, "delta", "a probability between 0 and 1, such as 0.05")
+    return number
+
+
+def confidence(value: Any) -> float:
+    if not 0 < (number := to_float(value)) < 1:
+        raise _refuse(value, "confidence", "a probability between 0 and 1, such as 0.99")
+    return number
+
+
+def tolerance(value: Any) -> float:
+    if not 1e-6 <= (number := to_float(value)) <= 1:
+        raise _refuse(value, "tolerance", "a share of the width from 1e-6 to 1, such as 0.01")
+    return number
+
+
+def budget(value: Any) -> float:
+    return real(value, "budget", 1e-6, limits.BUDGET)
+
+
+def horizon(value: Any) -> float:
+    """A whole number of steps, or inf."""
+    number = to_float(re.sub(r"(?i)^\.inf$", "inf", value) if isinstance(value, str) else value)
+    if number == math.inf:
+        return number
+    if not (1 <= number <= limits.HORIZON and number.is_integer()):
+        raise _refuse(value, "horizon", f"a whole number from 1 to {limits.HORIZON:,}, or inf")
+    return int(number)
+
+
+def choice(value: Any, name: str, choices: Collection[str]) -> Any:
+    """One of the choices, in any letter case."""
+    word = value.strip().lower() if isinstance(value, str) else None
+    if word not in choices:
+        raise InputError(f"{name} {quote(value)} is unknown. {suggestion(value, choices)}")
+    return word

@@ -1,1 +1,0 @@
-"""Intervals from samples: logs, confidence sets and order statistics."""

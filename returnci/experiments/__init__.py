@@ -1,1 +1,0 @@
-"""From a config to a result. Nothing here writes a file."""

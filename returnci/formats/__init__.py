@@ -1,0 +1,1 @@
+"""Readers of users' files, one for each kind of input."""

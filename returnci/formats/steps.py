@@ -1,0 +1,147 @@
+"""The rows of a log file that are steps, and its flags under the names that libraries give them."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from returnci.core.errors import InputError
+from returnci.formats.cells import Cells
+from returnci.formats.csvfile import read_csv
+from returnci.formats.files import read_text
+from returnci.model.labels import encode
+from returnci.numerics.segments import Ints, Mask
+from returnci.samples import padding, resets, streams
+from returnci.samples.log import Knowledge, Log, ResetRows
+
+_REQUIRED = ("state", "reward", "next_state")
+_OPTIONAL = ("action", "terminated", "truncated", "episode")
+# Names in lower case, with only their letters. Of each list, the first that a file has is read.
+_ENDED = ("terminated", "terminateds", "termination", "terminations", "isterminated", "isterminal")
+# Some libraries set these at a time limit too.
+_EITHER = ("terminals", "terminal", "done", "dones", "isdone", "islast", "episodedone")
+_CUT = (
+    *("truncated", "truncateds", "truncation", "truncations", "istruncated", "trunc"),
+    *("timelimittruncated", "infotimelimittruncated", "infostimelimittruncated", "timelimit"),
+    *("timeout", "timeouts", "istimeout", "timedout", "infotimeout", "infotruncated"),
+)
+_ENVIRONMENT = ("env", "envid", "envidx", "envindex", "environment", "worker", "workerid")
+# The header is looked for in so many characters.
+_HEAD = 1 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """`cells` and `log` have the same rows. `either` says that `flag` may also mark a cut."""
+
+    cells: Cells
+    log: Log
+    flag: str
+    either: bool
+
+
+def read_steps(
+    path: Path,
+    section: str | None,
+    known: Knowledge,
+    reset_rows: ResetRows | None = None,
+    one_run: bool = False,
+) -> Steps:
+    """`section` is the part of the config that gave the path, if one did."""
+    header = _header(path, section)
+    # The reader itself knows `done` as `terminated`.
+    column = {name: "terminated" if name == "done" else name for name in header}
+    others = [column[n] for n in (*_ENDED, *_EITHER, *_CUT, *_ENVIRONMENT) if n in header]
+    cells = read_csv(path, _REQUIRED, tuple(dict.fromkeys((*_OPTIONAL, *others))), section)
+    flags, notes = dict[str, Mask](), cells.notes
+    for name in (name for name in (*_ENDED, *_EITHER, *_CUT) if name in header):
+        try:
+            flags[name] = cells.flags(column[name])
+        except InputError:
+            if column[name] in _OPTIONAL:
+                raise
+            notes += (f"Not read in {path.name}: column {header[name]!r}, which is not a flag.",)
+    flag = next((name for name in (*_ENDED, *_EITHER) if name in flags), None)
+    ended = flags[flag] if flag else None
+    cuts = [flags[name] for name in _CUT if name in flags]
+    # Beside a flag for endings alone, one for either shows the cuts.
+    wider = [flags[name] & ~flags[flag] for name in _EITHER if flag and name in flags]
+    cuts += [each for each in wider if each.any()]
+    cut = np.logical_or.reduce(cuts) if cuts else None
+    log = _log(cells, ended, cut, known, notes)
+    if one_run and log.episode is None:
+        log = replace(log, episode=np.zeros(len(log.state), dtype=np.intp))
+    source = next((name for name in _ENVIRONMENT if name in header), None)
+    environment = encode(cells.columns[source])[1][0] if source else None
+    reset, environment = resets.resets(log, environment, reset_rows)
+    kept, notes = _real(cells, log, environment, reset)
+    if len(kept) < len(log.state):
+        # Read again, so that a label which only those rows had is no state or action.
+        cells, log = _rows(cells, kept), log.take(kept)
+        log = _log(cells, log.terminated, log.truncated, known, notes)
+        environment = None if environment is None else environment[kept]
+    log = streams.separated(replace(log, notes=notes), environment)
+    return Steps(cells, log, header[flag] if flag else "terminated", flag in _EITHER)
+
+
+def _header(path: Path, section: str | None) -> dict[str, str]:
+    """The cells of the first line that names a state and a reward, by their plain names."""
+    for line in read_text(path, *((section, "path") if section else ()))[:_HEAD].splitlines():
+        cells = [cell.strip(' "') for cell in re.split(r"[,;\t|]", line)]
+        names = {re.sub(r"[\W_]+", "", cell.lower()): cell for cell in cells}
+        if "reward" in names and ("state" in names or "idstatefrom" in names):
+            return names
+    return {}
+
+
+def _log(
+    cells: Cells, ended: Mask | None, cut: Mask | None, known: Knowledge, notes: tuple[str, ...]
+) -> Log:
+    states, (state, after) = encode(cells.labels("state"), cells.labels("next_state"))
+    actions, action = encode(cells.labels("action")) if "action" in cells.columns else ([], None)
+    episode = encode(cells.labels("episode"))[1][0] if "episode" in cells.columns else None
+    reward, acted = cells.numbers("reward") + 0.0, action[0] if action else None
+    return Log(states, actions, state, acted, reward, after, ended, cut, episode, known, notes)
+
+
+def _real(
+    cells: Cells, log: Log, environment: Ints | None, reset: Mask
+) -> tuple[Ints, tuple[str, ...]]:
+    """The rows that are steps, and the notes with a word on the others."""
+    notes = log.notes
+    if reset.any():
+        notes += (
+            f"{reset.sum():,} rows were left out as the resets of a vector environment: each "
+            "follows a stop and leads to the next start. If they are steps, set "
+            "`model.reset_rows: keep`.",
+        )
+    kept = np.flatnonzero(~reset)
+    log = streams.separated(log.take(kept), None if environment is None else environment[kept])
+    filler, doubtful = padding.padding(log)
+    if filler.any():
+        notes += (f"{filler.sum():,} rows after the end of an episode were left out as padding.",)
+    elif (late := padding.paid_after_ending(log)).any():
+        raise cells.fault(
+            int(kept[late.argmax()]),
+            "reward",
+            "this row pays after its episode has ended. Remove the rows after each ending or, if "
+            "they are runs of one step, give each its own `episode`.",
+        )
+    if doubtful.any():
+        notes += (
+            f"{doubtful.sum():,} rows that stay in an ending state were read as runs of one step. "
+            "If they are padding, add an `episode` column.",
+        )
+    return kept[~filler], notes
+
+
+def _rows(cells: Cells, kept: Ints) -> Cells:
+    rows = kept.tolist()
+    return replace(
+        cells,
+        columns={name: [column[row] for row in rows] for name, column in cells.columns.items()},
+        lines=[cells.lines[row] for row in rows],
+        unread=(),
+        fault=lambda row, column, problem: cells.fault(rows[row], column, problem),
+    )

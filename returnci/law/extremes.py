@@ -1,0 +1,207 @@
+"""The greatest return that is possible from each state. The least is that of the negated rewards.
+
+Each reward is first moved outward by the relative error of summing a run's rewards in floating
+point. So the result holds for the exact return and for a computed one, and a 0 stays 0.
+"""
+
+import math
+
+import numpy as np
+
+from returnci.core import limits, progress
+from returnci.core.errors import NotApplicable
+from returnci.model.chain import Chain
+from returnci.numerics import graph, segments
+from returnci.numerics.evaluation import Bellman
+from returnci.numerics.segments import EPS, Floats, Ints, Mask
+from returnci.solver import discounted
+from returnci.solver.choices import Choices
+
+_FINEST = 1024
+# Smaller products may underflow, and are rounded outward to this or to 0.
+FAINT = 1e-290
+_CHECK_EVERY = 16
+# A note gives a return to seven digits and its chance to three. No bound rests on these.
+_RETURN_ERROR, _CHANCE_ERROR = 1e-7, 1e-4
+
+
+def effective_horizon(gamma: float, horizon: float) -> float:
+    """The horizon; for an infinite one, the step at which the discount falls below rounding."""
+    if math.isinf(horizon) and gamma < 1:
+        return math.ceil(math.log(EPS / 4) / math.log(gamma))
+    return horizon
+
+
+def lattice(chain: Chain, gamma: float) -> float | None:
+    """At gamma = 1, the largest of 1, 1/2, ... 1/1024 of which every reward is a multiple."""
+    if gamma < 1 or chain.largest_reward > 2**40:
+        return None
+    scaled = chain.reward * _FINEST
+    if (scaled != np.rint(scaled)).any():
+        return None
+    return int(np.gcd.reduce(scaled.astype(np.int64), initial=_FINEST)) / _FINEST
+
+
+def summation_error(chain: Chain, gamma: float, steps: float) -> float:
+    """A bound on the error of a return of so many steps, relative to the size of its terms."""
+    paid_once = gamma == 1 and chain.finished[chain.next_state[chain.reward != 0]].all()
+    if steps == 1 or paid_once or _one_step(chain):
+        return 0.0
+    unit = lattice(chain, gamma)
+    if unit is not None and steps * chain.largest_reward < 2**53 * unit:
+        return 0.0
+    return min(2 * (steps + 1) * EPS, 1)
+
+
+def padding(chain: Chain, gamma: float, horizon: float) -> float:
+    """How far each reward is moved outward, as a share of its size."""
+    steps = effective_horizon(gamma, horizon)
+    longest = chain.size if math.isinf(steps) else min(steps, limits.HORIZON)
+    return summation_error(chain, gamma, longest)
+
+
+def greatest_return(chain: Chain, sign: int, gamma: float, horizon: float) -> Floats:
+    """Of sign times the rewards, by start state; inf where there is no bound."""
+    error = padding(chain, gamma, horizon)
+    if math.isfinite(horizon):
+        reward = sign * chain.step.reward + error * np.abs(chain.step.reward)
+        return _within(chain, reward, gamma, int(horizon))
+    reward = sign * chain.reward + error * np.abs(chain.reward)
+    if _one_step(chain):
+        return segments.maxima(reward, chain.first)
+    if gamma < 1:
+        return _discounted(chain, reward, gamma)
+    return _longest_path(chain, reward, exact=error == 0)
+
+
+def attained(chain: Chain, sign: int, gamma: float, steps: int, values: Floats) -> float:
+    """Sign times the return of one possible run, which always takes the most promising outcome."""
+    starts, total = np.flatnonzero(chain.start), 0.0
+    state = starts[(sign * values[starts]).argmax()]
+    for t in range(steps):
+        row = slice(chain.first[state], chain.first[state + 1])
+        rewards, after = chain.reward[row], chain.next_state[row]
+        taken = (sign * (rewards + gamma * values[after])).argmax()
+        total, state = total + gamma**t * sign * float(rewards[taken]), after[taken]
+    return total
+
+
+def chance_of_greatest(
+    chain: Chain, sign: int, gamma: float, horizon: float, greatest: Floats
+) -> float:
+    """The chance that a run takes only outcomes that keep its greatest return within reach.
+
+    This explains an end and bounds nothing. It is 0 where rounding leaves it unknown.
+    """
+    tie = 4 * padding(chain, gamma, horizon)
+
+    def keeping(best: Floats) -> tuple[Mask, Floats]:
+        total = sign * chain.reward + gamma * best[chain.next_state]
+        top = segments.maxima(total, chain.first)
+        return np.isclose(total, segments.spread_out(top, chain.first), rtol=tie, atol=0), top
+
+    def starting(best: Floats) -> Floats:
+        return chain.start * np.isclose(best, best[chain.start > 0].max(), rtol=tie, atol=0)
+
+    if math.isfinite(horizon):
+        best, chance = np.zeros(chain.size), np.ones(chain.size)
+        for _ in range(int(horizon)):
+            tight, best = keeping(best)
+            chance = chain.expect(tight * chance[chain.next_state])
+        return float(starting(best) @ chance)
+    start, finite = starting(greatest), np.where(np.isfinite(greatest), greatest, 0.0)
+    here, after = segments.spread_out(finite, chain.first), finite[chain.next_state]
+    given_up = np.abs(sign * chain.reward + (after - here) - (1 - gamma) * after)
+    try:
+        found, lost = _keeping_to(chain, keeping(greatest)[0], given_up, start)
+    except NotApplicable:
+        return 0.0
+    # What passes for rounding at one step may add up over a long run.
+    return found if lost <= _RETURN_ERROR * found * abs(finite[start > 0]).max() else 0.0
+
+
+def _keeping_to(chain: Chain, kept: Mask, cost: Floats, start: Floats) -> tuple[float, float]:
+    """The chance of taking only kept outcomes for ever, and the mean cost that such runs add up.
+
+    Costs count until a state is reached from which no other outcome can follow.
+    """
+    safe = ~graph.leading_to(chain.matrix, segments.maxima(~kept, chain.first))
+    # Any other outcome leads to one more state, which is never left.
+    matrix = segments.as_matrix(
+        np.append(chain.probability, 1.0),
+        np.append(np.where(kept, chain.next_state, chain.size), chain.size),
+        np.append(chain.first, len(kept) + 1),
+        chain.size + 1,
+    )
+    relevant = graph.reachable_from(matrix, np.append(start > 0, False))
+    decided = np.append(safe, True) | ~relevant
+
+    def total(amount: Floats) -> Floats:
+        mean = np.append(chain.expect(kept * amount), 0.0) * ~decided
+        equation = Bellman(matrix, mean, 1.0, decided, float(mean.max()), mean)
+        found = equation.polish(equation.solve(0.0))
+        if found.error_bound > _CHANCE_ERROR * found.values.max():
+            raise NotApplicable("runs last too long for this chance to be computed.")
+        return found.values[:-1]
+
+    chance = safe + total(safe[chain.next_state].astype(float))
+    return float(start @ chance), float(start @ total(cost * chance[chain.next_state]))
+
+
+def _one_step(chain: Chain) -> bool:
+    return bool(chain.finished.any() and chain.finished[chain.next_state].all())
+
+
+def _within(chain: Chain, reward: Floats, gamma: float, horizon: int) -> Floats:
+    """`reward` is by channel."""
+    best, step = np.zeros(chain.size), chain.step
+    # Rewards that cancel leave no less than their own rounding.
+    smallest = EPS**2 * np.abs(reward[reward != 0]).min(initial=1)
+    underflows = gamma < 1 and gamma**horizon * smallest < FAINT
+    for t in progress.counted("possible range", horizon):
+        later = gamma * best
+        if underflows:
+            later = np.where(np.abs(later) < FAINT, FAINT * (best > 0), later)
+        before, best = best, step.leave.pull_maximum(step.arrive.pull_maximum(later) + reward)
+        if t % _CHECK_EVERY == 0 and (best == before).all():
+            break
+    return best
+
+
+def _discounted(chain: Chain, reward: Floats, gamma: float) -> Floats:
+    """The optimal value of the model in which one may choose the outcome."""
+    count = len(reward)
+    matrix = segments.as_matrix(np.ones(count), chain.next_state, np.arange(count + 1), chain.size)
+    choices = Choices(chain.first, matrix, reward, np.abs(reward), chain.finished)
+    optimum = discounted.optimise(choices, gamma, tolerance=0.0)
+    ceiling = np.minimum(optimum.values + optimum.error_bound, reward.max() / (1 - gamma))
+    return np.where(chain.finished, 0.0, ceiling)
+
+
+def _longest_path(chain: Chain, reward: Floats, exact: bool) -> Floats:
+    """Bellman-Ford to the finished states. Whatever leads to a cycle that gains is unbounded."""
+    best = np.where(chain.finished, 0.0, -np.inf)
+    parent = np.arange(chain.size)
+    rounds = 0
+    while True:
+        after = best[chain.next_state]
+        total = reward + after
+        if not exact:  # A gain too small to change the sum still counts.
+            lost = (total == after) & (reward > 0) & np.isfinite(after)
+            total[lost] = np.nextafter(total[lost], np.inf)
+        choice = segments.argmaxima(total, chain.first)
+        better = total[choice] > best
+        if not better.any():
+            return best
+        best[better] = total[choice[better]]
+        parent[better] = chain.next_state[choice[better]]
+        rounds += 1
+        if rounds & (rounds - 1) == 0:
+            best[np.isfinite(best) & ~chain.finished[_far_ancestor(parent)]] = np.inf
+
+
+def _far_ancestor(parent: Ints) -> Ints:
+    """Where following the parents ends, or a state on the cycle that it runs into."""
+    for _ in range(len(parent).bit_length()):
+        parent = parent[parent]
+    return parent

@@ -1,1 +1,0 @@
-"""Models, policies, solving and simulation, on numpy and scipy alone."""

@@ -1,0 +1,139 @@
+"""The Markov reward process that a policy makes of a model.
+
+Every bound and the simulator work on this type, so stochastic policies, random rewards and
+termination need no special cases. The end of the run is a state that loops and pays nothing.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from returnci.core.errors import InputError, quote
+from returnci.model.factoring import Step, factor
+from returnci.model.mdp import MDP
+from returnci.model.policy import Policy
+from returnci.numerics import graph, segments
+from returnci.numerics.segments import Floats, Ints, Mask
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """The outcomes of each reachable state. Every one has positive probability."""
+
+    first: Ints  # (size + 1,)
+    probability: Floats  # (outcomes,), and so are the next two
+    reward: Floats
+    next_state: Ints
+    start: Floats  # (size,)
+    origin: Ints  # (size,): the state's position in the model; one past the last for the end
+
+    @property
+    def size(self) -> int:
+        return len(self.start)
+
+    @cached_property
+    def most_outcomes(self) -> int:
+        return int(np.diff(self.first).max())
+
+    @cached_property
+    def largest_reward(self) -> float:
+        return float(np.abs(self.reward).max())
+
+    @cached_property
+    def matrix(self) -> sparse.csr_array:
+        return segments.as_matrix(self.probability, self.next_state, self.first, self.size)
+
+    @cached_property
+    def step(self) -> Step:
+        return factor(self)
+
+    @cached_property
+    def finished(self) -> Mask:
+        """The states from which nothing more can be earned."""
+        return ~graph.leading_to(self.matrix, segments.maxima(self.reward != 0, self.first))
+
+    @cached_property
+    def finishes(self) -> bool:
+        """Whether a run reaches a finished state with probability 1."""
+        return bool(graph.leading_to(self.matrix, self.finished).all())
+
+    def expect(self, values: Floats) -> Floats:
+        """Each state's mean of a quantity given by outcome."""
+        return segments.sums(self.probability * values, self.first)
+
+
+def induce(mdp: MDP, policy: Policy) -> Chain:
+    """Fold the policy into the model, and keep what can be reached from the start."""
+    size = len(mdp.states)
+    rows = np.flatnonzero(policy.weights != 0)
+    entries, packed = segments.select(rows, mdp.first_outcome)
+    count = np.bincount(mdp.row_state[rows], np.diff(packed), size).astype(np.intp)
+    # The end of the run comes last, with one outcome.
+    chance = _taken(mdp.probability, entries, 1.0)
+    if ((weights := policy.weights[rows]) != 1).any():
+        chance[:-1] *= segments.spread_out(weights, packed)
+    next_state = _taken(mdp.next_state, entries, size)
+    if mdp.terminated.any():
+        next_state[:-1][mdp.terminated.take(entries)] = size
+    whole = Chain(
+        first=segments.boundaries(np.append(count, 1)),
+        # An outcome whose probability underflows is still possible.
+        probability=np.maximum(chance, np.finfo(float).tiny, out=chance),
+        reward=_taken(mdp.reward, entries, 0.0),
+        next_state=next_state,
+        start=np.append(mdp.start, 0.0),
+        origin=np.arange(size + 1),
+    )
+    del entries
+    reachable = graph.reachable_from(whole.matrix, whole.start > 0)
+    if (undecided := reachable[:size] & (count == 0)).any():
+        raise InputError(
+            f"the policy gives no action in state {quote(mdp.states[undecided.argmax()])}, which "
+            "a run can reach. Give it one, or list the state under `terminal` if it ends the run.",
+            "policy",
+        )
+    chain = _restricted(whole, reachable)
+    return _merged(chain) if len(rows) > np.count_nonzero(count) else chain
+
+
+def _taken(values: NDArray[Any], entries: Ints, last: float) -> NDArray[Any]:
+    """These entries and one more, with no second copy."""
+    taken = np.empty(len(entries) + 1, dtype=values.dtype)
+    values.take(entries, out=taken[:-1], mode="clip")
+    taken[-1] = last
+    return taken
+
+
+def restricted_to_reachable(chain: Chain) -> Chain:
+    return _restricted(chain, graph.reachable_from(chain.matrix, chain.start > 0))
+
+
+def _restricted(chain: Chain, kept: Mask) -> Chain:
+    states = np.flatnonzero(kept)
+    sizes = np.diff(chain.first)
+    entries, first = np.repeat(kept, sizes), segments.boundaries(sizes[states])
+    next_state = (np.cumsum(kept) - 1).take(chain.next_state[entries])
+    return Chain(
+        first, chain.probability[entries], chain.reward[entries], next_state,
+        chain.start[states], chain.origin[states],
+    )  # fmt: skip
+
+
+def _merged(chain: Chain) -> Chain:
+    """Add up equal outcomes that different actions brought."""
+    state = segments.owners(chain.first)
+    key = state * chain.size + chain.next_state
+    order = np.argsort(key, kind="stable")
+    groups = segments.runs((np.diff(key[order]) != 0) | (np.diff(chain.reward[order]) != 0))
+    kept = order[groups[:-1]]
+    return replace(
+        chain,
+        first=segments.boundaries(np.bincount(state[kept])),
+        probability=segments.sums(chain.probability[order], groups),
+        reward=chain.reward[kept],
+        next_state=chain.next_state[kept],
+    )

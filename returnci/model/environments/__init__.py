@@ -1,0 +1,1 @@
+"""Gymnasium environments: their interface, and the tables that they publish."""

@@ -1,0 +1,223 @@
+"""Step an environment to find where it contradicts its table. Finding nothing proves nothing."""
+
+import copy
+import math
+import random
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from returnci.model.environments import frequencies, stepping
+
+Outcome = tuple[Any, float, bool]  # next state, reward, terminated
+Table = dict[Any, dict[Any, dict[Outcome, float]]]  # state, action, outcome: probability
+
+# These three trade time against the chance of finding a difference. No bound rests on them.
+_RESETS = 4_000
+_STEPS = 2_000
+_MOST_ROUNDS = 12
+# The search prefers an unseen outcome that is near.
+_DISCOUNT = 0.99
+# A reward may have passed through single precision.
+_REWARD_TOLERANCE = 1e-6
+
+_CORRECT = "Correct the table, or sample the environment: returnci.interval(env, policy, gamma)."
+_CORRECT_START = "Correct the distribution (`initial_state_distrib`), or set `start`."
+
+
+class Contradiction(Exception):
+    """What the environment did, and the remedy."""
+
+
+def check(env: Any, table: Table, start: Mapping[Any, float] | None, limit: int | None) -> None:
+    """Raise Contradiction if runs of up to `limit` steps depart from the table or the start."""
+    walk = _Walk(env, table, start, limit)
+    walk.go(_STEPS, walk.at_random)
+    for _ in range(_RESETS if start else 0):
+        walk.restart()
+    walk.go(_STEPS, walk.lingering)
+    for _ in range(_MOST_ROUNDS):
+        found = walk.outcomes_seen()
+        walk.go(_STEPS, walk.exploring)
+        if walk.outcomes_seen() == found:
+            break
+
+
+@contextmanager
+def borrowed(env: Any) -> Iterator[None]:
+    """Let `env` run on copies of its attributes, and then give it back the originals.
+
+    A copy of the environment would not do: `deepcopy` rebuilds an `EzPickle` from its arguments,
+    and a function patched onto an environment goes on using the original.
+    """
+    parts = _parts(env, {})
+    originals = {key: part.__dict__ for key, part in parts.items()}
+    memo = dict(parts)
+    copies = {key: _attributes(part, memo) for key, part in parts.items()}
+    try:
+        for key, part in parts.items():
+            part.__dict__ = copies[key]
+            if "render_mode" in copies[key]:
+                copies[key]["render_mode"] = None
+        yield
+    finally:
+        for key, part in parts.items():
+            part.__dict__ = originals[key]
+
+
+def _parts(env: Any, found: dict[int, Any]) -> dict[int, Any]:
+    """The environment, and the environments and `EzPickle` objects that it holds, by id."""
+    found[id(env)] = env
+    for value in env.__dict__.values():
+        if id(value) not in found and stepping.class_names(value) & {"Env", "EzPickle"}:
+            _parts(value, found)
+    return found
+
+
+def _attributes(part: Any, memo: dict[int, Any]) -> dict[str, Any]:
+    copies = dict(part.__dict__)
+    for name, value in part.__dict__.items():
+        try:
+            copies[name] = copy.deepcopy(value, memo)
+        except Exception:
+            # A class that copies itself does so because it holds such things, so they are shared.
+            if not (hasattr(part, "__setstate__") or hasattr(part, "__deepcopy__")):
+                raise
+    return copies
+
+
+def as_state(observation: Any) -> Any:
+    if type(observation) is int:
+        return observation
+    if isinstance(observation, np.ndarray | np.generic) and observation.size == 1:
+        return observation.item()
+    return observation if isinstance(observation, Hashable) else repr(observation)
+
+
+class _Walk:
+    """Runs of an environment, each step of which is held against the table."""
+
+    def __init__(
+        self, env: Any, table: Table, start: Mapping[Any, float] | None, limit: int | None
+    ) -> None:
+        self.env, self.table, self.start, self.limit = env, table, start, limit
+        # The environment draws from numpy, so these draws are unrelated to its own.
+        self.random = random.Random(0)
+        self.starts: Counter[Any] = Counter()
+        self.seen: dict[tuple[Any, Any], Counter[Outcome]] = defaultdict(Counter)
+        self.cuts: set[int] = set()
+        self.longest_uncut = 0
+        # Optimistic values, lowered on each visit as in real-time dynamic programming.
+        self.survival: dict[Any, float] = defaultdict(lambda: 1.0)
+        self.novelty: dict[Any, float] = defaultdict(lambda: 1.0)
+
+    def outcomes_seen(self) -> int:
+        return sum(len(counts) for counts in self.seen.values())
+
+    def at_random(self, state: Any) -> Any:
+        return self.random.choice(list(self.table[state]))
+
+    def lingering(self, state: Any) -> Any:
+        """Keep the run going, to show what depends on its length."""
+
+        def worth(action: Any) -> float:
+            row = self.table[state][action].items()
+            return sum(p * self.survival[reached] for (reached, _, ends), p in row if not ends)
+
+        return self._greedy(state, worth, self.survival)
+
+    def exploring(self, state: Any) -> Any:
+        """Head for the outcomes not yet seen, such as a goal that chance would never reach."""
+
+        def worth(action: Any) -> float:
+            counts, total = self.seen[state, action], 0.0
+            for outcome, p in self.table[state][action].items():
+                if outcome not in counts:
+                    total += p
+                elif not outcome[2]:
+                    total += p * _DISCOUNT * self.novelty[outcome[0]]
+            return total
+
+        return self._greedy(state, worth, self.novelty)
+
+    def _greedy(self, state: Any, worth: Callable[[Any], float], values: dict[Any, float]) -> Any:
+        worths = {action: worth(action) for action in self.table[state]}
+        values[state] = best = max(worths.values())
+        return self.random.choice([action for action in worths if worths[action] >= best])
+
+    def restart(self) -> Any:
+        state = as_state(stepping.reset(self.env, None if self.starts else 0))
+        if state not in self.table:
+            raise Contradiction(f"reset() gave state {state}, which it rules out. {_CORRECT}")
+        if self.start and state not in self.start:
+            raise Contradiction(f"reset() gave state {state}, which it rules out. {_CORRECT_START}")
+        self.starts[state] += 1
+        return state
+
+    def go(self, steps: int, choose: Callable[[Any], Any]) -> None:
+        state, age = None, 0
+        for _ in range(steps):
+            if age == 0:
+                state = self.restart()
+            (state, _, ended), truncated = self._step(state, choose(state))
+            age += 1
+            if not (ended or age == self.limit):
+                if truncated:
+                    self.cuts.add(age)
+                else:
+                    self.longest_uncut = max(self.longest_uncut, age)
+            if ended or truncated or age == self.limit or state not in self.table:
+                age = 0
+        self._check_cuts()
+        self._check_frequencies()
+
+    def _step(self, state: Any, action: Any) -> tuple[Outcome, bool]:
+        observation, reward, ended, truncated = stepping.step(self.env, action)
+        reached, row = as_state(observation), self.table[state][action]
+        outcome = (reached, reward, ended)
+        if outcome not in row:
+            close = [
+                (s, r, end)
+                for s, r, end in row
+                if (s, end) == (reached, ended)
+                and math.isclose(r, reward, rel_tol=_REWARD_TOLERANCE)
+            ]
+            if not close:
+                raise Contradiction(
+                    f"action {action} in state {state} gave state {reached}, reward {reward:.10g} "
+                    f"and terminated={ended}, which it rules out. {_CORRECT}"
+                )
+            outcome = min(close, key=lambda each: abs(each[1] - reward))
+        self.seen[state, action][outcome] += 1
+        return outcome, truncated
+
+    def _check_cuts(self) -> None:
+        if not self.cuts:
+            return
+        first = min(self.cuts)
+        if len(self.cuts) == 1 and self.longest_uncut < first:
+            raise Contradiction(
+                f"step() gave truncated=True at step {first:,}, a limit that no TimeLimit states. "
+                f"Correct the step limit: pass the option max_episode_steps={first}, or wrap it "
+                f"in gymnasium.wrappers.TimeLimit(env, {first})."
+            )
+        raise Contradiction(
+            f"step() gave truncated=True as early as step {first:,}, and at no fixed step. "
+            "Correct the environment: if a cut ends the run, make it an outcome with "
+            "terminated=True in both step() and the table; if not, remove the cut."
+        )
+
+    def _check_frequencies(self) -> None:
+        if self.start and (odd := frequencies.misfit({"reset": (self.starts, self.start)})):
+            _, state, how_often = odd
+            raise Contradiction(f"reset() gave state {state} {how_often}. {_CORRECT_START}")
+        rows = {(s, a): (counts, self.table[s][a]) for (s, a), counts in self.seen.items()}
+        if odd := frequencies.misfit(rows):
+            (state, action), (reached, reward, _), how_often = odd
+            raise Contradiction(
+                f"action {action} in state {state} gave state {reached} and reward {reward:.10g} "
+                f"{how_often}. {_CORRECT}"
+            )

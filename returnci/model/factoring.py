@@ -1,0 +1,78 @@
+"""One step of a chain as: leave the state for a channel, earn its reward, arrive in a state.
+
+The reward then acts as a scaling between two matrix products. A channel is a pair of a state and a
+reward, or of a reward and a next state, whichever gives fewer. Where the reward depends on the
+state alone, or on the next state alone, the channels are the states and one product vanishes.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from returnci.numerics import segments
+from returnci.numerics.kernel import Identity, Kernel
+from returnci.numerics.segments import Floats, Ints
+
+if TYPE_CHECKING:
+    from returnci.model.chain import Chain
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    leave: Kernel | Identity  # states to channels
+    reward: Floats  # (channels,)
+    arrive: Kernel | Identity  # channels to states
+
+    @cached_property
+    def distinct(self) -> tuple[Floats, Ints]:
+        """The different rewards, and each channel's position among them."""
+        return np.unique(self.reward, return_inverse=True)
+
+    @property
+    def cost(self) -> float:
+        """The operations in both products, for one column."""
+        return self.leave.cost + self.arrive.cost
+
+    @property
+    def careful_cost(self) -> float:
+        return self.leave.careful_cost + self.arrive.careful_cost
+
+    @property
+    def terms(self) -> int:
+        return self.leave.terms + self.arrive.terms
+
+
+def factor(chain: "Chain") -> Step:
+    by_state = chain.reward[chain.first[:-1]]
+    if (segments.spread_out(by_state, chain.first) == chain.reward).all():
+        return Step(Identity(), by_state, Kernel(chain.matrix))
+    by_next = np.full(chain.size, chain.reward[0])
+    by_next[chain.next_state] = chain.reward
+    if (by_next[chain.next_state] == chain.reward).all():
+        return Step(Kernel(chain.matrix), by_next, Identity())
+
+    rewards, code = np.unique(chain.reward, return_inverse=True)
+    sources, source = np.unique(
+        segments.owners(chain.first) * len(rewards) + code, return_inverse=True
+    )
+    targets, target = np.unique(chain.next_state * len(rewards) + code, return_inverse=True)
+    if len(targets) <= len(sources):
+        state, code = np.divmod(targets, len(rewards))
+        leave = segments.as_matrix(chain.probability, target, chain.first, len(targets))
+        count = len(targets)
+        arrive = segments.as_matrix(np.ones(count), state, np.arange(count + 1), chain.size)
+    else:
+        state, code = np.divmod(sources, len(rewards))
+        chance = np.bincount(source, chain.probability).astype(float, copy=False)
+        order = np.argsort(source, kind="stable")
+        first, count = segments.boundaries(np.bincount(state)), len(sources)
+        leave = segments.as_matrix(chance, np.arange(count), first, count)
+        arrive = segments.as_matrix(
+            (chain.probability / chance[source])[order],
+            chain.next_state[order],
+            segments.boundaries(np.bincount(source)),
+            chain.size,
+        )
+    return Step(Kernel(leave), rewards[code], Kernel(arrive))

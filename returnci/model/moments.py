@@ -1,0 +1,71 @@
+"""The exact mean and standard deviation of the return, from each state.
+
+    mean_t(s) = E[r + gamma mean_{t+1}(s')]
+    var_t(s)  = E[(r + gamma mean_{t+1}(s') - mean_t(s))^2 + gamma^2 var_{t+1}(s')]
+
+Squares are of centred quantities, so a large offset in the rewards costs no accuracy.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from returnci.core import progress
+from returnci.model.chain import Chain
+from returnci.numerics import segments
+from returnci.numerics.evaluation import Bellman, discounted_steps
+from returnci.numerics.segments import Floats
+
+_CHECK_EVERY = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    mean: Floats
+    std: Floats
+
+    def at(self, start: Floats) -> tuple[float, float]:
+        """The mean and standard deviation under a start distribution."""
+        mean = float(start @ self.mean)
+        return mean, math.hypot(*(np.sqrt(start) * np.hypot(self.std, self.mean - mean))[start > 0])
+
+
+def innovations(chain: Chain, gamma: float, values: Floats) -> tuple[Floats, Floats]:
+    """Split r + gamma W(s') - W(s) into its mean by state, and what each outcome adds to that."""
+    here = segments.spread_out(values, chain.first)
+    step = values.take(chain.next_state)
+    step -= here
+    step *= gamma
+    here *= gamma - 1
+    here += chain.reward
+    step += here
+    residual = chain.expect(step)
+    step -= segments.spread_out(residual, chain.first)
+    return residual, step
+
+
+def finite_moments(chain: Chain, gamma: float, horizon: int) -> Moments:
+    step, centre = chain.step, float(np.clip(0, chain.reward.min(), chain.reward.max()))
+    # A power of two that keeps the squares of tiny rewards from underflowing.
+    unit = 2.0 ** math.frexp(chain.largest_reward)[1]
+    reward = (step.reward - centre) / unit
+    mean, variance = np.zeros(chain.size), np.zeros(chain.size)
+    for t in progress.counted("mean and spread", horizon):
+        before = mean, variance
+        mean, variance = step.arrive.pull_moments(gamma * mean, gamma**2 * variance)
+        mean, variance = step.leave.pull_moments(mean + reward, variance)
+        if t % _CHECK_EVERY == 0 and (mean == before[0]).all() and (variance == before[1]).all():
+            break
+    offset = centre * discounted_steps(gamma, horizon)
+    return Moments(offset + unit * mean, unit * np.sqrt(variance))
+
+
+def infinite_moments(chain: Chain, gamma: float, values: Floats) -> Moments:
+    _, surprise = innovations(chain, gamma, values)
+    unit = float(np.abs(surprise).max()) or 1.0
+    local = chain.expect((surprise / unit) ** 2)
+    size = float(local.max())
+    equation = Bellman(chain.matrix, local, gamma**2, chain.finished, size, local)
+    variance = equation.polish(equation.solve(0.0)).values
+    return Moments(values, unit * np.sqrt(np.maximum(variance, 0)))

@@ -1,0 +1,59 @@
+"""Where a run can be at a given time, and when it has finished."""
+
+import math
+
+from returnci.model.chain import Chain
+from returnci.numerics.segments import EPS, Mask
+
+_MOST_STEPS = 20_000
+# A chance that cannot fall below this share of itself is not followed. Only width rests on it.
+_HARDLY_LESS = 0.99
+_SEARCH = 1_000_000
+_MOST_WORK = 2_000_000_000
+
+
+def possible_at(chain: Chain, time: int) -> Mask:
+    """The states of positive probability after so many steps; all, if finding them is dear."""
+    forward, most = chain.matrix.T, max(2, _SEARCH // len(chain.reward))
+    possible = chain.start > 0
+    for _ in range(min(time, most)):
+        before, possible = possible, forward @ possible.astype(float) > 0
+        if (possible == before).all():
+            return possible
+    return possible | (time > most)
+
+
+def still_running(chain: Chain, allowance: float, most: int) -> tuple[int, float]:
+    """The first time, up to `most`, at which the chance of not having finished is allowed.
+
+    Also gives a bound on that chance.
+    """
+    running, time = (~chain.finished).astype(float), 0
+    growth = 1 + (chain.most_outcomes + 2) * EPS
+    while True:
+        before = running
+        running = growth * (chain.matrix @ running)
+        time += 1
+        chance = float(chain.start @ running) * (1 + chain.size * EPS)
+        if chance <= allowance or time >= most:
+            return time, chance
+        if time & (time - 1) == 0:
+            # No later step keeps a smaller share of any state's chance than the least of this one.
+            kept = min(1.0, float((running[before > 0] / before[before > 0]).min()))
+            if chance * kept ** (most - time) > max(allowance, _HARDLY_LESS * chance):
+                return most, chance
+
+
+def finishing_time(chain: Chain, duration: float, allowance: float) -> tuple[int, float]:
+    """A time, and a bound within the allowance on the chance of not having finished by then.
+
+    `duration` bounds the mean time to finish from any state. The chance is followed step by step
+    within a work budget. Past it, Markov's inequality divides it by e every e * duration steps.
+    """
+    time, chance = still_running(
+        chain, allowance, min(_MOST_STEPS, _MOST_WORK // len(chain.reward))
+    )
+    if chance <= allowance:
+        return time, chance
+    rounds = math.ceil(math.log(chance) - math.log(allowance))
+    return time + rounds * math.ceil(math.e * duration), allowance

@@ -1,0 +1,257 @@
+"""A table of outcomes as a source gives it, and the checks that make it a model."""
+
+from collections.abc import Callable, Sequence, Sized
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from returnci.core import limits
+from returnci.core.errors import EntryError, InputError, quote
+from returnci.model import labelled, probability
+from returnci.model.labels import Label, encode
+from returnci.numerics import segments
+from returnci.numerics.segments import Floats, Ints, Mask
+
+_COLUMNS = ("state", "action", "next_state", "probability", "reward", "terminated")
+
+
+class SumError(EntryError):
+    """The probabilities of a state and an action do not sum to 1."""
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """Parallel arrays, one entry an outcome. States and actions are positions in the labels.
+
+    A model may keep `next_state`, `reward` and `terminated`, so they must not be a user's arrays.
+    """
+
+    states: Sequence[Label]
+    actions: Sequence[Label]
+    state: Ints
+    action: Ints
+    next_state: Ints
+    probability: Floats
+    reward: Floats
+    terminated: Mask
+
+    def take(self, entries: Ints | Mask) -> "Outcomes":
+        return replace(self, **{name: getattr(self, name)[entries] for name in _COLUMNS})
+
+    def first_outcomes(self) -> Ints:
+        """Where each state-action row begins, once the outcomes are sorted."""
+        changed = self.state[1:] != self.state[:-1]
+        changed |= self.action[1:] != self.action[:-1]
+        return segments.runs(changed)
+
+    def describe(self, entry: int) -> str:
+        state, action = self.states[self.state[entry]], self.actions[self.action[entry]]
+        return f"state {quote(state)}, action {quote(action)}"
+
+
+def numbers(values: Any, name: str) -> Floats:
+    """A user's array as floats."""
+    labelled.check_unmasked(values, name)
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind in "cmM":
+            raise TypeError("these are complex" if array.dtype.kind == "c" else "these are times")
+        return array.astype(float, casting="unsafe", copy=False)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{name} must be an array of numbers ({error}).") from None
+
+
+def check_size(states: int = 0, outcomes: int = 0, pairs: int = 0) -> None:
+    """Refuse a model past the limits. Call it before allocating anything of these sizes."""
+    for count, limit, what in (
+        (states, limits.STATES, "states"),
+        (outcomes, limits.OUTCOMES, "outcomes"),
+        (pairs, limits.OUTCOMES, "pairs of a state and an action"),
+    ):
+        if count > limit:
+            raise InputError(
+                f"the model has {count:,} {what}, and the limit is {limit:,}. "
+                "Merge states, or leave out those that a run cannot reach.",
+                "model",
+            )
+
+
+def from_columns(
+    state: Any, action: Any, next_state: Any, chance: Any, reward: Any, terminated: Any
+) -> Outcomes:
+    """Label the parallel arrays. `action` and `terminated` may be None."""
+    given = (state, action, next_state, chance, reward, terminated)
+    matched = labelled.in_step(dict(zip(_COLUMNS, given, strict=True)))
+    state, action, next_state, chance, reward, terminated = matched.values()
+    count = _count(state, "state")
+    check_size(outcomes=count)
+    action = np.zeros(count, dtype=int) if action is None else action
+    ends = np.zeros(count) if terminated is None else numbers(terminated, "terminated")
+    chance, reward = numbers(chance, "probability"), numbers(reward, "reward")
+    shapes = [(count,), (_count(action, "action"),), (_count(next_state, "next_state"),)]
+    shapes += [chance.shape, reward.shape, ends.shape]
+    if set(shapes) != {(count,)}:
+        found = ", ".join(f"{name} {shape}" for name, shape in zip(_COLUMNS, shapes, strict=True))
+        raise InputError(f"give one entry an outcome in every array; the shapes are {found}.")
+    if not np.isin(ends, (0, 1)).all():
+        raise InputError("terminated must hold only true and false.")
+    try:
+        states, (source, target) = encode(_plain(state, "state"), _plain(next_state, "next_state"))
+        actions, (choice,) = encode(_plain(action, "action"))
+    except TypeError as error:
+        raise InputError(f"name states and actions by numbers, text or tuples ({error}).") from None
+    return Outcomes(states, actions, source, choice, target, chance, reward.copy(), ends == 1)
+
+
+def _plain(labels: Any, name: str) -> Any:
+    """The entries of an xarray or a tensor are themselves arrays, and would not do as labels."""
+    # An outcome that ends the run needs no next state.
+    if name != "next_state" and getattr(labels, "hasnans", False):
+        raise InputError(f"{name} has a missing entry. Fill it in, or drop its row.")
+    return np.asarray(labels) if hasattr(labels, "__array__") else labels
+
+
+def _count(labels: Any, name: str) -> int:
+    flat = getattr(labels, "ndim", 1) == 1 and not hasattr(labels, "nnz")
+    if isinstance(labels, str) or not isinstance(labels, Sized) or not flat:
+        raise InputError(f"{name} must be a list or a flat array, with one entry an outcome.")
+    return len(labels)
+
+
+def clean(table: Outcomes, is_terminal: Mask) -> tuple[Outcomes, Ints, Mask, tuple[str, ...]]:
+    """Check the table, sort it by state and action, and make each row sum to 1.
+
+    Also returns where each row begins, which states are terminal, and notes for the user. A
+    terminal state keeps one outcome, which ends the run and pays nothing, so that no state is
+    without a row.
+    """
+    if len(table.state) == 0:
+        raise InputError("the model has no outcomes. Give at least one row.", "model")
+    table = replace(table, probability=probability.without_residue(table.probability))
+    live, first, entries = _in_order(table, is_terminal)
+    rowless = np.ones(len(table.states), dtype=bool)
+    notes: tuple[str, ...] = ()
+    if len(live.state):
+        _check_numbers(live, entries)
+        live, notes = _normalised(live, first, entries)
+        rowless[live.state[first[:-1]]] = False
+    if is_terminal.any():
+        notes += _unpaid_notes(table, is_terminal)
+        live = replace(live, terminated=live.terminated | is_terminal[live.next_state])
+    if not rowless.any() and live.probability.min() > 0:
+        return live, first, rowless, notes
+    possible = live.probability > 0
+    _refuse_first(
+        possible & rowless[live.next_state] & ~live.terminated,
+        entries,
+        lambda i: (
+            f"next state {quote(live.states[live.next_state[i]])} has no rows of its own. "
+            "Correct its name, or list it under `terminal` if it ends the run."
+        ),
+    )
+    live = live if possible.all() else live.take(possible)
+    live = _with_resting_rows(live, np.flatnonzero(rowless))
+    return live, live.first_outcomes(), rowless, notes
+
+
+def _in_order(table: Outcomes, is_terminal: Mask) -> tuple[Outcomes, Ints, Ints | None]:
+    """The sorted outcomes of the other states, their rows, and their places if any has moved."""
+    first = table.first_outcomes()
+    state = table.state[first[:-1]]
+    key = state.astype(np.int64) * len(table.actions) + table.action[first[:-1]]
+    if (key[1:] > key[:-1]).all() and not is_terminal[state].any():
+        return table, first, None
+    # Outcomes that are listed together move together, which leaves much less to sort.
+    kept = np.flatnonzero(~is_terminal[state])
+    entries, _ = segments.select(kept[np.argsort(key[kept], kind="stable")], first)
+    live = table.take(entries)
+    return live, live.first_outcomes(), entries
+
+
+def _unpaid_notes(table: Outcomes, is_terminal: Mask) -> tuple[str, ...]:
+    """Some textbooks pay a terminal state's own reward. Here the run is over by then."""
+    unpaid = is_terminal[table.state] & (table.reward != 0)
+    if not unpaid.any():
+        return ()
+    state = quote(table.states[table.state[unpaid.argmax()]])
+    return (
+        f"Terminal state {state} has a reward of its own, which is never earned: a run ends on "
+        "entry. To count it, put it on the outcomes that lead there.",
+    )
+
+
+def _refuse_first(
+    wrong: Mask,
+    entries: Ints | None,
+    explain: Callable[[int], str],
+    error: type[EntryError] = EntryError,
+) -> None:
+    """Raise for the wrong outcome that the user listed first."""
+    if wrong.any():
+        culprits = np.flatnonzero(wrong)
+        places = culprits if entries is None else entries[culprits]
+        raise error(explain(int(culprits[places.argmin()])), int(places.min()))
+
+
+def _check_numbers(table: Outcomes, entries: Ints | None) -> None:
+    # The extremes are NaN if any entry is.
+    chances = np.array([table.probability.min(), table.probability.max()])
+    rewards = np.array([table.reward.min(), table.reward.max()])
+    if not probability.invalid(chances).any() and (np.abs(rewards) <= limits.REWARD).all():
+        return
+    _refuse_first(
+        probability.invalid(table.probability),
+        entries,
+        lambda i: (
+            f"{table.describe(i)} has probability {table.probability[i]:g}. "
+            "Give a number from 0 to 1."
+        ),
+    )
+    _refuse_first(
+        ~(np.abs(table.reward) <= limits.REWARD),
+        entries,
+        lambda i: (
+            f"{table.describe(i)} has reward {table.reward[i]:g}. "
+            f"Give a finite number no larger than {limits.REWARD:g} in size."
+        ),
+    )
+
+
+def _normalised(
+    table: Outcomes, first: Ints, entries: Ints | None
+) -> tuple[Outcomes, tuple[str, ...]]:
+    with np.errstate(over="ignore"):
+        total = segments.sums(table.probability, first)
+    each = segments.spread_out(total, first)
+    if (wrong := probability.misses_one(total, np.diff(first))).any():
+        _refuse_first(
+            segments.spread_out(wrong, first),
+            entries,
+            lambda i: (
+                f"the probabilities of {table.describe(i)} sum to {each[i]:.8g}, not 1. "
+                + _sum_remedy(float(each[i]))
+            ),
+            SumError,
+        )
+    notes = probability.rescaling_notes(total, "Transition probabilities")
+    return replace(table, probability=np.divide(table.probability, each, out=each)), notes
+
+
+def _sum_remedy(total: float) -> str:
+    if abs(total - 1) < 0.02:
+        return "Correct them, or if they are rounded, give at least four decimals."
+    if not (1.5 < total < 1e9 and abs(total - round(total)) < 1e-3):
+        return "Correct them, or add the missing outcome."
+    remedy = f"It looks as if {round(total)} models or copies are stacked in one table: keep one."
+    return remedy + (" If these are percentages, divide by 100." if round(total) == 100 else "")
+
+
+def _with_resting_rows(table: Outcomes, states: Ints) -> Outcomes:
+    if len(states) == 0:
+        return table
+    at = np.searchsorted(table.state, states)
+    resting: dict[str, Any] = dict(zip(_COLUMNS, (states, 0, states, 1.0, 0.0, True), strict=True))
+    for name, values in resting.items():
+        resting[name] = np.insert(getattr(table, name), at, values)
+    return replace(table, **resting)

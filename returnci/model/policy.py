@@ -1,0 +1,138 @@
+"""Stationary policies, as the probability of each state-action row of a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from returnci.core.errors import EntryError, InputError, listing, quote
+from returnci.model import policyforms, probability
+from returnci.model.labelled import check_unmasked, locate
+from returnci.model.mdp import MDP
+from returnci.model.outcomes import numbers
+from returnci.numerics import segments
+from returnci.numerics.segments import Floats, Ints, Mask
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    """`weights` has one entry a row. In each state they sum to 1, or to 0 if none was given."""
+
+    weights: Floats
+    notes: tuple[str, ...] = ()
+
+
+def uniform(mdp: MDP) -> Policy:
+    """Every available action, equally often."""
+    return Policy(1 / np.diff(mdp.first_row)[mdp.row_state])
+
+
+def deterministic(mdp: MDP, rows: Ints) -> Policy:
+    return Policy(np.bincount(rows, minlength=len(mdp.row_action)).astype(float))
+
+
+def epsilon_greedy(mdp: MDP, greedy: Policy, epsilon: float) -> Policy:
+    """With probability epsilon, any available action; otherwise the greedy one."""
+    return Policy((1 - epsilon) * greedy.weights + epsilon * uniform(mdp).weights)
+
+
+def from_entries(
+    mdp: MDP, states: Sequence[Any], actions: Sequence[Any], chances: Floats
+) -> Policy:
+    """A policy from parallel lists of state labels, action labels and probabilities."""
+    state = locate(states, mdp.states)
+    if (state < 0).any():
+        entry = int(state.argmin())
+        raise EntryError(
+            f"state {quote(states[entry])} is not in the model. Use one of {listing(mdp.states)}.",
+            entry,
+        )
+    return _weigh(mdp, state, locate(actions, mdp.actions), actions, chances)
+
+
+def as_policy(mdp: MDP, policy: Any) -> Policy:
+    """Read "uniform", an (S,) array of actions, (S, A) probabilities, or any labelled form."""
+    if isinstance(policy, str) and policy == "uniform":
+        return uniform(mdp)
+    if isinstance(policy, str):
+        raise InputError(
+            f'the only policy with a name is "uniform", not {quote(policy)}. '
+            "For the optimal one, pass returnci.solve(mdp, gamma).policy.",
+            "policy",
+        )
+    try:
+        check_unmasked(policy, "the policy")
+        if (entries := policyforms.entries(mdp, policy)) is not None:
+            return from_entries(mdp, *entries)
+        return _by_position(mdp, policy)
+    except InputError as error:
+        problem = error.problem if isinstance(error, EntryError) else str(error)
+        raise InputError(problem, "policy") from None
+
+
+def _by_position(mdp: MDP, policy: Any) -> Policy:
+    size, choices = len(mdp.states), len(mdp.actions)
+    try:
+        array = np.asarray(policy, dtype=None if isinstance(policy, np.ndarray) else object)
+    except (TypeError, ValueError):
+        array = np.zeros(())
+    if array.shape == (size,):
+        actions: Any = array
+        return _weigh(mdp, np.arange(size), locate(actions, mdp.actions), array, np.ones(size))
+    if array.shape == (size, choices):
+        chances = numbers(array, "the policy")
+        state, action = np.nonzero(chances)
+        names = np.fromiter(mdp.actions, object, choices)[action]
+        return _weigh(mdp, state, action, names, chances[state, action])
+    found = f"has shape {array.shape}" if array.ndim else f"is {quote(policy)}"
+    raise InputError(
+        f"the policy {found}. Give one action for each of the {size} states, "
+        f"or probabilities of shape ({size}, {choices})."
+    )
+
+
+def _rows(mdp: MDP, state: Ints, action: Ints) -> tuple[Ints, Mask]:
+    """The row of each pair, and whether there is one. An action of -1 has none."""
+    if len(mdp.row_action) == len(mdp.states) * len(mdp.actions):
+        return mdp.first_row[state] + action, action >= 0
+    keys = mdp.row_state.astype(np.int64) * len(mdp.actions) + mdp.row_action
+    wanted = state.astype(np.int64) * len(mdp.actions) + action
+    row = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+    return row, (action >= 0) & (keys[row] == wanted)
+
+
+def _weigh(mdp: MDP, state: Ints, action: Ints, names: Any, chances: Floats) -> Policy:
+    """Check the entries and add them up by row. Those of terminal states are ignored."""
+
+    def where(entry: int) -> str:
+        return f"state {quote(mdp.states[state[entry]])}"
+
+    chances = probability.without_residue(chances)
+    used = ~mdp.terminal[state] & (chances != 0)
+    if (wrong := used & probability.invalid(chances)).any():
+        entry = int(wrong.argmax())
+        problem = f"{where(entry)} has probability {chances[entry]:g}. Give a number from 0 to 1."
+        raise EntryError(problem, entry)
+    row, exists = _rows(mdp, state, action)
+    if (wrong := used & ~exists).any():
+        entry = int(wrong.argmax())
+        available = [mdp.actions[a] for a in mdp.row_action[mdp.row_state == state[entry]]]
+        name = names[entry].item() if isinstance(names[entry], np.generic) else names[entry]
+        problem = f"{where(entry)} has no action {quote(name)}. Use {listing(available)}."
+        raise EntryError(problem, entry)
+    weights = np.bincount(row[used], chances[used], len(mdp.row_action)).astype(float)
+    total = segments.sums(weights, mdp.first_row)
+    count = np.bincount(state[used], minlength=len(total))
+    if (wrong := used & probability.misses_one(total, count)[state]).any():
+        entry = int(wrong.argmax())
+        raise EntryError(
+            f"the policy's probabilities in {where(entry)} sum to {total[state[entry]]:.8g}. "
+            "Give one action a state, or probabilities that sum to 1.",
+            entry,
+        )
+    given = count > 0
+    if (total[given] != 1).any():
+        weights /= segments.spread_out(np.where(given, total, 1), mdp.first_row)
+    weights[mdp.first_row[:-1][np.diff(mdp.first_row) == 1]] = 1  # One action needs no choice.
+    return Policy(weights, probability.rescaling_notes(total[given], "The policy's probabilities"))

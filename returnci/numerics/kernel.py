@@ -1,0 +1,120 @@
+"""Products with a matrix of probabilities: plain, of moments, of maxima, in logs, and tilted.
+
+Costs are in operations. One operation is a multiply-add of a sparse product.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from returnci.numerics import segments
+from returnci.numerics.segments import Floats
+
+# Dense products do this many multiply-adds in one operation, and an exp or a log takes this many.
+_DENSE_SPEED = 16
+EXP_COST = 8
+_TINY = 4_096
+_CANCELLED = 1e-4
+_BLOCK = 1 << 22
+# Terms this far below their scale, in logs, are raised to that: denormal numbers are slow.
+FLOOR = 500.0
+
+
+class Identity:
+    """The kernel that moves nothing."""
+
+    cost = careful_cost = 0.0
+    terms = 0
+
+    def pull_moments(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        return mean, variance
+
+    def pull_maximum(self, values: Floats) -> Floats:
+        return values
+
+    def push(self, mass: Floats) -> Floats:
+        return mass
+
+    def pull(self, values: Floats) -> Floats:
+        return values
+
+    def pull_logs(self, logs: Floats) -> Floats:
+        return logs
+
+    def push_tilted(self, mass: Floats, here: Floats, there: Floats) -> Floats:
+        return mass
+
+
+class Kernel:
+    """Moves from the rows of a matrix to its columns. No row is empty; an entry may repeat."""
+
+    def __init__(self, matrix: sparse.csr_array) -> None:
+        self._matrix = matrix
+        cells = matrix.shape[0] * matrix.shape[1]
+        dense = cells <= max(_TINY, _DENSE_SPEED * matrix.nnz / 2)
+        self._product: Any = matrix.toarray() if dense else matrix
+        self._transposed = self._product.T
+        self.cost = float(cells / _DENSE_SPEED if dense else matrix.nnz)  # of one column
+        self.careful_cost = 3.0 * EXP_COST * matrix.nnz  # the same in logs
+
+    @cached_property
+    def terms(self) -> int:
+        """The most terms in any sum, in either direction."""
+        matrix = self._matrix
+        return int(max(np.diff(matrix.indptr).max(), np.bincount(matrix.indices).max()))
+
+    @cached_property
+    def _log_weights(self) -> Floats:
+        return np.log(self._matrix.data)
+
+    @cached_property
+    def _full(self) -> bool:
+        return isinstance(self._product, np.ndarray) and bool(self._product.all())
+
+    def pull_moments(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        """The mean and variance of each row's mixture."""
+        matrix, centre = self._matrix, mean[np.abs(mean).argmin()]
+        offset = mean - centre
+        first, second = self.pull(offset), self.pull(offset * offset + variance)
+        mixed = second - first * first
+        if not np.count_nonzero(mixed < _CANCELLED * second):
+            return centre + first, mixed
+        # The difference of squares lost its digits, so centre each row by itself.
+        anchor = mean[matrix.indices[matrix.indptr[:-1]]]
+        offset = mean[matrix.indices] - segments.spread_out(anchor, matrix.indptr)
+        first = segments.sums(matrix.data * offset, matrix.indptr)
+        offset -= segments.spread_out(first, matrix.indptr)
+        mixed = segments.sums(matrix.data * offset * offset, matrix.indptr)
+        return anchor + first, mixed + self._product @ variance
+
+    def pull_maximum(self, values: Floats) -> Floats:
+        """The greatest value that each row can reach."""
+        if self._full:
+            return np.full(self._matrix.shape[0], values.max())
+        return segments.maxima(values.take(self._matrix.indices), self._matrix.indptr)
+
+    def push(self, mass: Floats) -> Floats:
+        return self._transposed.dot(mass)
+
+    def pull(self, values: Floats) -> Floats:
+        return self._product.dot(values)
+
+    def pull_logs(self, logs: Floats) -> Floats:
+        """log(matrix @ exp(logs)), with a scale for each row."""
+        first, columns, results = self._matrix.indptr, self._matrix.indices, []
+        width = max(1, _BLOCK // len(columns))
+        for begin in range(0, logs.shape[1], width):
+            terms = logs[:, begin : begin + width][columns] + self._log_weights[:, None]
+            peak = segments.maxima(terms, first)
+            terms -= segments.spread_out(peak, first)
+            results.append(peak + np.log(segments.sums(np.exp(np.maximum(terms, -FLOOR)), first)))
+        return np.hstack(results)
+
+    def push_tilted(self, mass: Floats, here: Floats, there: Floats) -> Floats:
+        """Push with the weights matrix[i, j] exp(there[j] - here[i]), whose rows sum to 1."""
+        matrix = self._matrix
+        logs = there[matrix.indices] - segments.spread_out(here, matrix.indptr)
+        weights = np.exp(logs + self._log_weights)
+        return sparse.csc_array((weights, matrix.indices, matrix.indptr), matrix.shape[::-1]) @ mass

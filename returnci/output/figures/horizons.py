@@ -1,0 +1,60 @@
+"""Drawings with time on the horizontal axis."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from returnci.core.results import Fan, Paths, Report
+from returnci.output import text
+from returnci.output.figures import style
+
+
+def draw_fan(axes: Axes, report: Report, fan: Fan) -> None:
+    setting = report._details.setting
+    for name, ends in fan.ends.items():
+        low, high = np.array([[end.low, end.high] for end in ends]).T
+        edges = {"lower": [low], "upper": [high]}.get(setting.side, [low, high])
+        colour, label = style.COLOURS[name], text.method(report.intervals[name], report.best)
+        for edge in edges:
+            axes.plot(fan.horizons, edge, ".-", color=colour, linewidth=1, label=label)
+            label = ""
+        if name == report.best.method and len(edges) == 2:
+            axes.fill_between(fan.horizons, low, high, color=style.PALE, alpha=0.6, linewidth=0)
+    axes.plot(
+        fan.horizons,
+        fan.means,
+        color=style.GREY,
+        linestyle="dashdot",
+        label=style.mean_label(report),
+    )
+    level = text.confidence(setting.delta)
+    axes.set(
+        xlabel=f"horizon $T$ ({level} at each marked $T$, not at all of them at once)",
+        ylabel="return up to $T$",
+    )
+    axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    style.legend_below(axes, 3)
+
+
+def draw_paths(axes: Axes, report: Report, paths: Paths) -> None:
+    setting, runs = report._details.setting, paths.deviations.shape[1]
+    points = np.stack(np.broadcast_arrays(paths.times, paths.deviations.T), axis=-1)
+    opacity = min(0.6, 2.2 / runs**0.5)
+    lines = LineCollection(list(points), colors=style.BLUE, linewidths=0.4, alpha=opacity)
+    axes.add_collection(lines)
+    axes.plot([], [], color=style.BLUE, linewidth=0.8, label=f"{runs:,} simulated runs")
+    signs = {"lower": [-1], "upper": [1]}.get(setting.side, [1, -1])
+    for name, radius in paths.radii.items():
+        dashes = "dashed" if name == "azuma" else "solid"
+        for sign in signs:
+            label = style.NAMES[name] if sign == signs[0] else None
+            axes.plot(
+                paths.times, sign * radius, color=style.COLOURS[name], linestyle=dashes, label=label
+            )
+    level = text.confidence(setting.delta)
+    axes.set(
+        xlabel=f"step $t$ (the bands are pointwise: {level} at each $t$, not at all $t$ at once)",
+        ylabel=r"$R_t - (V(S_0) - \gamma^t\,V(S_t))$",
+        xlim=(0, paths.times[-1]),
+    )
+    style.legend_below(axes, 3)

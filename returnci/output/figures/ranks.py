@@ -1,0 +1,79 @@
+"""The figures of `fit`: regret, and the true coverage of each model's interval, by rank."""
+
+import textwrap
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from returnci.core.fit_results import FitReport, Score
+from returnci.output import text
+from returnci.output.figures import style
+from returnci.output.terminal.fits import baseline_title, grouped
+
+_LOOKS = {
+    "mle": ("black", "o"),
+    "vaml": (style.GREEN, "s"),
+    "ve": (style.ORANGE, "^"),
+    "pve": (style.BLUE, "D"),
+    "moments": (style.RED, "v"),
+}
+# Regrets below this many percent are drawn on a linear scale, so that 0 has a place.
+_LINEAR = 0.1
+_DODGE = 0.025
+
+# From the seeds of one fit, the bottom of a bar, its marker and its top.
+Bar = Callable[[Sequence[Score]], Sequence[float]]
+
+
+def save_all(report: FitReport, folder: Path) -> None:
+    with style.styled(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # Shown as a box instead.
+        if all(score.regret is not None for score in (*report.fits, *report.baseline)):
+            figure, axes = _page(report, _regrets, "median; bars span the seeds")
+            axes.set_yscale("symlog", linthresh=_LINEAR, linscale=0.5)
+            axes.yaxis.set_major_formatter("{x:g}")
+            top = max(100 * (score.regret or 0) for score in (*report.fits, *report.baseline))
+            axes.set(ylabel="regret (% of the mean optimal value)", ylim=(-0.01, max(1.5 * top, 1)))
+            style.legend_below(axes, 4)
+            figure.savefig(folder / "regret.png")
+        figure, axes = _page(report, _coverages, "median lower bound; bars span all seeds' bounds")
+        delta = report._setting.delta
+        promise = f"promised: {text.confidence(delta)}"
+        axes.axhline(100 * (1 - delta), color=style.PURPLE, linewidth=1, label=promise, zorder=1)
+        axes.set(ylabel="true coverage of the model's interval (%)", ylim=(-3, 103))
+        style.legend_below(axes, 4)
+        figure.savefig(folder / "coverage.png")
+
+
+def _regrets(seeds: Sequence[Score]) -> Sequence[float]:
+    return np.percentile([100 * (score.regret or 0) for score in seeds], [0, 50, 100]).tolist()
+
+
+def _coverages(seeds: Sequence[Score]) -> Sequence[float]:
+    low, middle = np.percentile([100 * score.coverage.low for score in seeds], [0, 50])
+    return low, middle, max(100 * score.coverage.high for score in seeds)
+
+
+def _page(report: FitReport, bar: Bar, caption: str) -> tuple[Figure, Axes]:
+    setting, figure, groups = report._setting, Figure(figsize=(7, 4.4)), grouped(report.fits)
+    title = text.printable(f"{setting.model}, fitted to {report._source}")
+    terms = f"gamma {setting.gamma:.15g}, {text.span(setting.horizon)}; {caption}"
+    figure.text(0.1, 0.95, textwrap.shorten(title, 80), size=11, parse_math=False)
+    figure.text(0.1, 0.905, terms, color=style.GREY)
+    axes = figure.add_axes((0.1, 0.25, 0.87, 0.62), xscale="log", xlabel="rank")
+    losses = list(dict.fromkeys(score.loss for score in report.fits))
+    ranks = np.unique([score.rank or 0 for score in report.fits])
+    for place, loss in enumerate(losses):
+        low, middle, high = np.array([bar(g) for g in groups if g[0].loss == loss]).T
+        (colour, marker), x = _LOOKS[loss], ranks * (1 + _DODGE) ** (place - (len(losses) - 1) / 2)
+        axes.plot(x, middle, color=colour, marker=marker, markersize=4, linewidth=1, label=loss)
+        axes.vlines(x, low, high, color=colour, linewidth=1, alpha=0.5)
+    level, name = bar(report.baseline)[1], baseline_title(report)
+    axes.axhline(level, color=style.GREY, linestyle="dashed", linewidth=1, label=name)
+    axes.set_xticks(ranks, map(str, ranks))
+    axes.set_xticks([], minor=True)
+    return figure, axes

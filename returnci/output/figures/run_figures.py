@@ -1,0 +1,71 @@
+"""The figures of any run."""
+
+import math
+import textwrap
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from returnci.core.results import Report
+from returnci.output import text
+from returnci.output.figures import feature_spread, horizons, returns, samples, style
+
+# Fixed margins: a layout engine would draw every figure twice.
+_LEFT, _WIDTH = 0.195, 0.775
+_PLOT = (_LEFT, 0.25, _WIDTH, 0.62)
+
+
+def save_all(report: Report, folder: Path) -> None:
+    with style.styled(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # Shown as a box instead.
+        for name, figure in _figures(report):
+            figure.savefig(folder / f"{name}.png", pil_kwargs={"compress_level": 3})
+
+
+def _figures(report: Report) -> Iterator[tuple[str, Figure]]:
+    details = report._details
+    figure = _page(report)
+    if math.isnan(report.mean):  # Only samples are known.
+        samples.draw(figure, report)
+        yield "returns", figure
+        return
+    if len(details.returns):
+        bars = figure.add_axes((_LEFT, 0.11, _WIDTH, 0.45))
+        histogram = figure.add_axes((_LEFT, 0.6, _WIDTH, 0.22), sharex=bars)
+        returns.draw_histogram(histogram, report)
+        histogram.set_xlabel("")
+        histogram.tick_params(labelbottom=False)
+        histogram.legend(loc="lower right", bbox_to_anchor=(1, 0.98))
+    else:
+        bars = figure.add_axes((_LEFT, 0.11, _WIDTH, 0.76))
+    returns.draw_intervals(bars, report)
+    yield "returns", figure
+    if details.outline is not None:
+        figure = _page(report)
+        returns.draw_distribution(figure.add_axes(_PLOT), report, details.outline)
+        yield "distribution", figure
+    if details.fan is not None:
+        figure = _page(report)
+        horizons.draw_fan(figure.add_axes(_PLOT), report, details.fan)
+        yield "fan", figure
+    if details.paths is not None:
+        figure = _page(report)
+        horizons.draw_paths(figure.add_axes(_PLOT), report, details.paths)
+        yield "trajectories", figure
+    if details.features is not None:
+        figure = _page(report)
+        feature_spread.draw_spread(figure.add_axes(_PLOT), details.features)
+        yield "features", figure
+
+
+def _page(report: Report) -> Figure:
+    setting = report._details.setting
+    figure = Figure(figsize=(7, 4.4))
+    title = textwrap.shorten(text.printable(f"{setting.name}: {setting.model}"), 80)
+    about = "; bounds are for the approximate model" if report.best.about == "approximation" else ""
+    terms = f"gamma {setting.gamma:.15g}, {text.span(setting.horizon)}, delta {setting.delta:g}"
+    figure.text(_LEFT, 0.95, title, size=11, parse_math=False)
+    figure.text(_LEFT, 0.905, terms + about, color=style.GREY)
+    return figure

@@ -1,0 +1,95 @@
+"""A run folder that is written whole or not at all, and replaces only an earlier run.
+
+The files are written beside the folder and renamed into place. A manifest lists them, so that
+anything a user has put in the folder is carried over.
+"""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from returnci.core.errors import InputError
+
+MANIFEST = ".returnci"
+
+
+def refusal(folder: Path, why: str) -> InputError:
+    return InputError(f"cannot write {folder}: {why}. Choose another folder with --out.")
+
+
+def check(folder: Path) -> None:
+    """Refuse a folder that cannot be written, before any work is done."""
+    try:
+        target = folder.resolve()
+        if target.exists() and not target.is_dir():
+            raise refusal(folder, "it is a file")
+        if Path.cwd().is_relative_to(target):
+            raise refusal(folder, "a run replaces its folder, and you are inside it")
+        if target.exists() and any(target.iterdir()) and not (target / MANIFEST).is_file():
+            raise refusal(folder, "it holds files that are not from an earlier run")
+        parent = next(parent for parent in target.parents if parent.exists())
+        if not (parent.is_dir() and os.access(parent, os.W_OK)):
+            raise refusal(folder, f"{parent} is not a folder that you can write to")
+    except (OSError, RuntimeError) as error:
+        raise refusal(folder, getattr(error, "strerror", None) or str(error)) from None
+
+
+@contextmanager
+def replacing(folder: Path) -> Iterator[Path]:
+    """Give an empty folder to fill. It takes the place of `folder` if no error is raised."""
+    target = folder.resolve()
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".returnci-", dir=target.parent) as scratch:
+            fresh, stale = Path(scratch, "new"), Path(scratch, "old")
+            fresh.mkdir()
+            yield fresh
+            written = sorted(path.name for path in fresh.iterdir())
+            (fresh / MANIFEST).write_text("\n".join(written) + "\n", encoding="utf-8")
+            with _alone_in(target.parent):
+                check(folder)
+                _carry_over(target, fresh)
+                try:
+                    if target.exists():
+                        target.rename(stale)
+                    fresh.rename(target)
+                finally:
+                    if stale.exists() and not target.exists():
+                        stale.rename(target)
+    except OSError as error:
+        raise refusal(folder, error.strerror or str(error)) from None
+
+
+@contextmanager
+def _alone_in(parent: Path) -> Iterator[None]:
+    """Two runs take turns, or one could swap the folder while the other is copying from it."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            descriptor = os.open(parent, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            with suppress(OSError):  # Some network file systems have no locks.
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
+def _carry_over(earlier: Path, fresh: Path) -> None:
+    if not (earlier / MANIFEST).exists():
+        return
+    listed = (earlier / MANIFEST).read_text(encoding="utf-8", errors="replace")
+    ours = [MANIFEST, *listed.splitlines()]
+    for path in earlier.iterdir():
+        if path.name not in ours and (fresh / path.name).exists():
+            raise refusal(earlier, f"your own {path.name} is in the way")
+    shutil.copytree(
+        earlier,
+        fresh,
+        symlinks=True,
+        ignore=lambda parent, _: ours if Path(parent) == earlier else [],
+        dirs_exist_ok=True,
+    )

@@ -1,0 +1,110 @@
+"""The summary and the folder of `fit`."""
+
+import csv
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import yaml
+
+from returnci.core.fit_results import FitReport, Score, document
+from returnci.core.results import Range
+from returnci.output import text
+from returnci.output.files import folder
+from returnci.output.terminal.audits import percent
+from returnci.output.terminal.summary import Page
+
+
+def grouped(scores: Iterable[Score]) -> list[list[Score]]:
+    """The seeds of each loss and rank."""
+    return [list(group) for _, group in groupby(scores, lambda score: (score.loss, score.rank))]
+
+
+def baseline_title(report: FitReport) -> str:
+    samples = report.baseline_samples
+    return f"counts, {samples:,} a pair" if samples else "counts"
+
+
+def _row(name: str, seeds: Sequence[Score], delta: float) -> list[str]:
+    regrets = [100 * score.regret for score in seeds if score.regret is not None]
+    errors = [score.value_error for score in seeds if score.value_error is not None]
+    coverage = Range(median(s.coverage.low for s in seeds), median(s.coverage.high for s in seeds))
+    return [
+        name,
+        str(seeds[0].rank or "-"),
+        f"{median(regrets):.2f}" if regrets else "-",
+        f"{max(regrets):.2f}" if len(regrets) > 1 else "-",
+        text.number(median(errors), digits=3) if errors else "-",
+        text.number(median(s.model_interval.high - s.model_interval.low for s in seeds), digits=4),
+        "{} to {}".format(*percent(coverage, delta)),
+    ]
+
+
+def show(report: FitReport, target: Path) -> None:
+    page, setting, groups = Page(), report._setting, grouped(report.fits)
+    held = sum(score.coverage.low >= 1 - setting.delta for score in report.fits)
+    where = "the approximate environment" if report.about == "approximation" else "the environment"
+    page.headline(
+        f"The model's own {text.confidence(setting.delta)} interval is shown to hold in {where} "
+        f"for {held:,} of the {len(report.fits):,} fitted models.",
+        report.notes,
+    )
+    page.line()
+    header = ["loss", "rank", "regret %", "worst %", "value error", "width", "true coverage %"]
+    rows = [_row(group[0].loss, group, setting.delta) for group in groups]
+    page.table([header, *rows, _row(baseline_title(report), report.baseline, setting.delta)])
+    page.line()
+    page.facts(
+        {
+            "Model": f"{setting.model}; {setting.start}; gamma {setting.gamma:.15g}",
+            "Fitted to": report._source,
+            "Intervals": f"for the {text.policy(setting)}, {text.span(setting.horizon)}",
+            "Seeds": f"medians of {len(groups[0])}" if len(groups[0]) > 1 else "",
+            "Assumes": " ".join(report.assumptions),
+        }
+    )
+    page.line()
+    page.notes(report.notes)
+    page.line(
+        f"Wrote {target}. To run or audit a model, use its config there: {report.fits[0].config}"
+    )
+
+
+def write(report: FitReport, target: Path, plots: bool) -> None:
+    with folder.replacing(target) as into:
+        whole = document(report)
+        (into / "report.json").write_text(text.as_json(whole), encoding="utf-8")
+        _write_yaml(into / "config.yaml", whole["config"])
+        _write_csv(into / "fits.csv", [*report.fits, *report.baseline])
+        for saved in report._saved:
+            np.savez(into / f"{saved.name}.npz", **saved.arrays)
+            _write_yaml(into / f"{saved.name}.yaml", dict(saved.config))
+        if plots:
+            from returnci.output.figures import ranks  # matplotlib is slow to import.
+
+            ranks.save_all(report, into)
+
+
+def _write_yaml(path: Path, keys: dict[str, Any]) -> None:
+    path.write_text(
+        yaml.safe_dump(keys, sort_keys=False, default_flow_style=None), encoding="utf-8"
+    )
+
+
+def _write_csv(path: Path, scores: Sequence[Score]) -> None:
+    rows = [
+        {
+            **{key: getattr(s, key) for key in ("loss", "rank", "seed", "regret", "value_error")},
+            **vars(s.model_interval),
+            **{f"coverage_{end}": value for end, value in vars(s.coverage).items()},
+            "config": s.config,
+        }
+        for s in scores
+    ]
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, rows[0], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)

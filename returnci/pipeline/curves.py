@@ -1,0 +1,69 @@
+"""What only the figures need: the distribution function, and intervals at earlier horizons."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from returnci.bounds.problem import Question, Subject
+from returnci.core.results import Fan, Interval, Outline, Range
+from returnci.law.distribution import Distribution
+from returnci.numerics.work import OPERATIONS
+from returnci.pipeline import methods
+
+_POINTS = 400
+_HORIZONS = 10
+# The share of the work budget for each figure, and a tolerance that is finer than a line.
+_SHARE, _TOLERANCE = 0.25, 0.02
+
+S = TypeVar("S", bound=Subject)
+
+
+def outline(problem: Subject, question: Question) -> Outline:
+    """Over the bulk of the law and the ends that were asked for."""
+    distribution = Distribution(problem.law, 0.1, _TOLERANCE / 10, _SHARE * question.budget)
+    bulk = problem.distribution(question).quantiles(question.side)
+    ends = [bulk.lower.low, bulk.upper.high, problem.law.mean]
+    low, high = min(filter(math.isfinite, ends)), max(filter(math.isfinite, ends))
+    margin = max(0.2 * (high - low), 1e-3 * abs(high) if high - low < 1e-9 * abs(high) else 0) or 1
+    points = np.linspace(low - margin, high + margin, _POINTS)
+    least, most = distribution.outline(points)
+    known = problem.distribution(question).beyond(-1, points)
+    return Outline(points, np.maximum(least, known[0]), np.minimum(most, known[1]))
+
+
+def fan(
+    table: Mapping[str, Callable[[S, Question], Interval]],
+    problem: S,
+    question: Question,
+    intervals: Mapping[str, Interval],
+    last: int,
+    step_cost: float,
+) -> Fan:
+    """The best method and Theorem 2, at as many horizons as a share of the budget allows."""
+    best, finite = methods.best(intervals.values(), question), math.isfinite(problem.horizon)
+    steps = _SHARE * question.budget * OPERATIONS / step_cost
+    count = int(np.clip(2 * steps / last, 2, _HORIZONS))
+    horizons = np.unique(np.ceil(last * (np.arange(1, count + 1) / count) ** 1.5).astype(int))
+    if finite:
+        horizons = horizons[:-1]
+    horizons = np.unique(np.ceil(horizons * min(1.0, steps / max(1, horizons.sum()))).astype(int))
+
+    names = [name for name in intervals if name in ("freedman", best.method)]
+    rough = replace(
+        question,
+        tolerance=max(question.tolerance, _TOLERANCE),
+        budget=_SHARE * question.budget / _HORIZONS,
+    )
+    means, ends = [0.0], {name: [Range(0, 0)] for name in names}
+    shown = [*horizons.tolist(), *([problem.horizon] if finite else [])]
+    for horizon in shown:
+        own = horizon == problem.horizon
+        earlier = problem if own else problem.at(horizon)
+        means.append(earlier.law.mean)
+        for name in names:
+            interval = intervals[name] if own else table[name](earlier, rough)
+            ends[name].append(Range(interval.low, interval.high))
+    return Fan([0, *shown], means, ends)

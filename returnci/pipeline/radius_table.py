@@ -1,0 +1,131 @@
+"""`bounds`: the paper's radii across horizons."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from returnci.bounds import azuma, freedman, radii, subgaussian
+from returnci.bounds.martingale import decompose, radius_at
+from returnci.bounds.problem import Problem, Question
+from returnci.core.errors import InputError, NotApplicable
+from returnci.core.results import About, RadiusRow, RadiusTable, Statistics
+from returnci.examples.peak_control import peak_control
+from returnci.model.chain import Chain, induce
+from returnci.model.policy import deterministic
+from returnci.solver import solving
+
+if TYPE_CHECKING:
+    from returnci.config.loading import Loaded
+
+HORIZONS = (1, 10, 100, 1000, math.inf)
+
+
+def from_statistics(
+    given: Statistics, gamma: float, question: Question, horizons: Sequence[float]
+) -> RadiusTable:
+    """The theorems as stated, on the user's word for the statistics."""
+    if given.K is None and (given.nu is None or given.sigma is not None):
+        raise InputError(
+            "--K is missing. Theorem 1 needs --K, 2 needs --K and --sigma, 3 needs --nu."
+        )
+    if given.K is not None and given.sigma is not None and given.sigma > given.K:
+        raise InputError("--sigma exceeds --K, which no innovation allows. Check both values.")
+    rows = tuple(_row(given, gamma, question.alpha, horizon) for horizon in horizons)
+    notes = ["The radii hold if the statistics that you gave hold in every reachable state."]
+    if any(math.isinf(row.h) for row in rows):
+        notes.append("At gamma = 1 and an infinite horizon h is infinite, and no radius follows.")
+    return _table(gamma, question, "model", given, rows, notes)
+
+
+def _row(given: Statistics, gamma: float, alpha: float, horizon: float) -> RadiusRow:
+    root = radii.root_h(gamma, horizon)
+    found = radii.of_statistics(given, root, alpha) if root < math.inf else {}
+    remainder = None if given.v_max is None or not found else gamma**horizon * given.v_max
+    named = {name: found.get(name) for name in ("azuma", "freedman", "subgaussian")}
+    return RadiusRow(horizon, radii.h(gamma, horizon), **named, remainder=remainder)
+
+
+def from_chain(
+    chain: Chain,
+    gamma: float,
+    question: Question,
+    horizons: Sequence[float],
+    about: About,
+    notes: Sequence[str],
+) -> RadiusTable:
+    """The radii of a policy on a model, by the route that `run` takes."""
+    rows: list[RadiusRow] = []
+    notes, first = list(notes), Problem(chain, gamma, horizons[0])
+    for horizon in horizons:
+        try:
+            problem = first.at(horizon)
+            martingale = problem.shared(decompose, question)
+        except NotApplicable as error:
+            if not rows:
+                raise
+            rows.append(RadiusRow(horizon, math.inf, None, None, None, None))
+            notes.append(f"No radius at an infinite horizon: {error}")
+            continue
+        scale, v_max = subgaussian.scale(problem, question), martingale.statistics.v_max
+        statistics = replace(martingale.statistics, nu=scale.nu)
+        rows.append(
+            RadiusRow(
+                horizon,
+                radii.h(gamma, horizon),
+                azuma=radius_at(martingale, question, azuma.radius),
+                freedman=radius_at(martingale, question, freedman.radius),
+                subgaussian=radius_at(martingale, question, scale.radius),
+                remainder=v_max and (0.0 if math.isinf(horizon) else gamma**horizon * v_max),
+            )
+        )
+        notes += martingale.assumptions
+    return _table(gamma, question, about, statistics, rows, notes)
+
+
+def _table(
+    gamma: float,
+    question: Question,
+    about: About,
+    statistics: Statistics,
+    rows: Sequence[RadiusRow],
+    notes: Sequence[str],
+) -> RadiusTable:
+    statistics, once = (
+        replace(statistics, h=rows[0].h if len(rows) == 1 else None),
+        dict.fromkeys(notes),
+    )
+    return RadiusTable(gamma, question.delta, question.side, about, statistics, (*rows,), (*once,))
+
+
+def from_example(gamma: float, question: Question, horizons: Sequence[float]) -> RadiusTable:
+    own = "For your own, pass --K and --sigma, or a config: returnci bounds CONFIG."
+    if gamma == 1:
+        raise InputError(f"the built-in Example 1 never ends, so it needs --gamma below 1. {own}")
+    model = peak_control()
+    optimum = solving.optimise(model.mdp, gamma, "maximize")
+    chain = induce(model.mdp, deterministic(model.mdp, optimum.rows))
+    notes = (f"These are the statistics of the built-in Example 1. {own}", *model.notes)
+    return from_chain(chain, gamma, question, horizons, model.about, notes)
+
+
+def from_config(loaded: "Loaded", horizons: Sequence[float]) -> RadiusTable:
+    # These bring pydantic, which the other routes avoid.
+    from returnci.systems.finite.deployment import prepare
+    from returnci.systems.gaussian import regulator
+
+    with loaded.origin.locating():
+        if (config := loaded.config).model.family == "gaussian":
+            statistics, gamma = regulator.prepare(config)[0].statistics, config.gamma
+            if statistics.nu is None:
+                raise NotApplicable(
+                    "no radius applies: Theorem 3 needs a linear reward and a value function. "
+                    "Use `returnci run`.",
+                    "model",
+                )
+            rows = [_row(statistics, gamma, config.question.alpha, each) for each in horizons]
+            return _table(gamma, config.question, "model", statistics, rows, ())
+        study = prepare(loaded.config)
+        model, gamma = study.model, study.config.gamma
+        notes = (*(() if model.about == "model" else model.assumptions), *study.notes)
+        return from_chain(study.chain, gamma, study.question, horizons, model.about, notes)

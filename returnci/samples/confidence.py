@@ -1,0 +1,62 @@
+"""Bounds on the probabilities of one row's outcomes that hold at all sample sizes at once.
+
+In a log the number of samples of a row depends on what happened, so no fixed-size bound applies.
+Each bound here fails, ever, with probability at most exp(log_level). None narrows as the level
+falls, so a caller may use less than a row's share, by an amount that depends on the data.
+docs/data.md derives them.
+"""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from returnci.numerics.segments import Floats, Ints
+
+# Only width rests on this: the search returns the end of its bracket that lies outside the set.
+_HALVINGS = 56
+# Added to a log-likelihood, for its rounding. Validity rests on it.
+_SLACK = 1e-9
+
+
+def log_share(rank: Ints | int) -> Floats:
+    """The log of j^(-1/2) - (j + 1)^(-1/2), which falls with j and sums to 1."""
+    root, after = np.sqrt(rank), np.sqrt(rank + 1)
+    return -np.log(root * after * (root + after))
+
+
+def probabilities(count: Ints, samples: Ints, log_level: float) -> tuple[Floats, Floats]:
+    """The least and greatest p with p^c (1 - p)^(n - c) >= level p B(c + 1/2, n - c + 1/2) / pi.
+
+    This is Ville's inequality with the share p of the level given to an outcome of probability p.
+    The shares sum to 1 however many outcomes there are, so they need not be known.
+    """
+    base = int(samples.max()) + 1
+    pairs, back = np.unique(count * base + samples, return_inverse=True)
+    c, n = np.divmod(pairs, base)
+    mixture = special.betaln(c + 0.5, n - c + 0.5) - math.log(math.pi)
+    least = log_level + mixture - _SLACK - 1e-13 * n
+    inside, outside = np.tile(c / n, (2, 1)), np.repeat([[0.0], [1.0]], len(c), axis=1)
+    for _ in range(_HALVINGS):
+        p = (inside + outside) / 2
+        within = special.xlogy(c - 1, p) + special.xlog1py(n - c, -p) >= least
+        inside, outside = np.where(within, p, inside), np.where(within, outside, p)
+    return outside[0, back], outside[1, back]
+
+
+def unseen_mass(seen: Ints, samples: Ints, log_level: float, possible: int | None) -> Floats:
+    """A bound on the total probability of the outcomes that have not occurred.
+
+    `seen` counts the distinct outcomes, of `possible` in all if that is known. The unseen mass M
+    only falls, and (1 - q)^seen / (product of 1 - q M_t) is a martingale for each fixed q.
+    """
+    halved = 0.0 if possible is None else math.log(2)
+    cost = halved + _SLACK - log_level - log_share(seen)
+    # -log(1 - q). Validity needs it to rise with the cost, concave and from 0; the rest is width.
+    rate = np.log1p(cost / seen + np.sqrt(2 * cost / seen))
+    mass = np.expm1(-(cost + rate * seen) / samples) / np.expm1(-rate)
+    if possible is not None:
+        # A union over the sets of outcomes that might be the only ones to occur.
+        log_sets = -special.betaln(seen + 1, possible - seen + 1) - math.log(possible + 1)
+        mass = np.minimum(mass, -np.expm1(-(cost + log_sets) / samples))
+    return np.minimum(mass, 1.0)

@@ -1,0 +1,85 @@
+"""The episodes of a log, and what each one shows of its return."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from returnci.core.errors import NotApplicable, quote
+from returnci.numerics import segments
+from returnci.numerics.segments import EPS, Floats, Ints, Mask
+from returnci.samples.evidence import Evidence
+from returnci.samples.log import Log
+
+
+@dataclass(frozen=True, eq=False)
+class Episodes:
+    """Episode i has the rewards `reward[first[i]:first[i + 1]]`."""
+
+    first: Ints
+    reward: Floats
+    start: Ints
+    terminated: Mask
+    may_have_ended: Mask  # cut on a step that may also have been the last of the run
+
+    def cut_short(self, horizon: float) -> Mask:
+        return ~self.terminated & (np.diff(self.first) < horizon)
+
+    def earned(self, gamma: float, horizon: float) -> tuple[Floats, Floats]:
+        """Each episode's return so far, and a bound on its rounding."""
+        t = np.arange(len(self.reward)) - segments.spread_out(self.first[:-1], self.first)
+        terms = np.where(t < horizon, self.reward * np.power(gamma, t), 0.0)
+        size = segments.sums(np.abs(terms), self.first)
+        once = segments.sums((terms != 0).astype(np.intp), self.first) <= 1
+        exact = gamma == 1 and once | ((terms % 1 == 0).all() & (size < 2**53))
+        error = np.where(exact, 0.0, 4 * EPS * (np.diff(self.first) + 1) * size)
+        return segments.sums(terms, self.first), error
+
+
+def _in_order(log: Log) -> tuple[Ints, Mask]:
+    """The rows, episode by episode, and after which of them another episode opens.
+
+    An episode ends at a row that is terminated or truncated, or where `episode` changes.
+    """
+    if log.episode is None:
+        return np.arange(len(log.state)), log.stops[:-1]
+    order = np.argsort(log.episode, kind="stable")
+    return order, log.stops[order][:-1] | (np.diff(log.episode[order]) != 0)
+
+
+def steps_taken(log: Log) -> Ints:
+    """Each row's step in its episode, counted from 1."""
+    order, opens = _in_order(log)
+    first, step = segments.runs(opens), np.empty_like(order)
+    step[order] = np.arange(len(order)) + 1 - segments.spread_out(first[:-1], first)
+    return step
+
+
+def episodes(log: Log) -> Episodes:
+    order, opens = _in_order(log)
+    state, after = log.state[order], log.next_state[order]
+    if (jumps := ~opens & (state[1:] != after[:-1])).any():
+        at = int(jumps.argmax())
+        raise NotApplicable(
+            f"the log is not made of whole episodes: row {order[at] + 1:,} leads to state "
+            f"{quote(log.states[after[at]])}, and the run goes on from "
+            f"{quote(log.states[state[at + 1]])}. If it is, add an `episode` column."
+        )
+    first = segments.runs(opens)
+    last = order[first[1:] - 1]
+    unsure = np.zeros(len(last), dtype=bool) if log.uncounted is None else log.uncounted[last]
+    return Episodes(first, log.reward[order], state[first[:-1]], log.ended[last], unsure)
+
+
+def completions(found: Episodes, evidence: Evidence) -> tuple[Floats, Floats]:
+    """The least and greatest return that each episode could have had by the horizon."""
+    gamma, horizon = evidence.gamma, evidence.horizon
+    total, error = found.earned(gamma, horizon)
+    cut, ends = found.cut_short(horizon), []
+    lengths, back = np.unique(np.diff(found.first)[cut], return_inverse=True)
+    for sign in (-1, 1):
+        rest = [gamma**n * evidence.greatest(sign, horizon - n) for n in lengths.tolist()]
+        end = sign * total + error
+        most = np.array(rest)[back]
+        end[cut] += np.where(found.may_have_ended[cut], np.maximum(most, 0), most)
+        ends.append(sign * end)
+    return ends[0], ends[1]

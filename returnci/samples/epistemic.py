@@ -1,0 +1,144 @@
+"""Theorem 6: Theorems 1 and 2 around an estimate of V whose error is at most U.
+
+The paper takes the estimate's K and sigma under the true law, which a log does not give. Here they
+are the largest over the confidence sets.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from returnci.bounds import radii
+from returnci.bounds.problem import Question
+from returnci.core.errors import NotApplicable
+from returnci.core.results import Interval, Range, Statistics
+from returnci.numerics import segments
+from returnci.numerics.segments import EPS, Floats
+from returnci.numerics.work import OPERATIONS, STEP_COST
+from returnci.samples.evidence import DATA_SHARE, Evidence
+from returnci.samples.innovations import innovations
+
+# As in the paper, a user's own error bound may fail with probability delta / 2.
+OWN_SHARE = 0.5
+_WORK_SHARE = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class OwnValues:
+    """A user's estimate of V, with NaN where there is none, and perhaps a bound on its error."""
+
+    values: Floats
+    error: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Theorem6:
+    evidence: Evidence
+    question: Question
+    own: OwnValues | None = None
+
+    @cached_property
+    def bracket(self) -> tuple[Floats, Floats]:
+        """Bounds on V by robust value iteration. It starts outside, so every sweep is valid."""
+        evidence, sets, gamma = self.evidence, self.evidence.sets, self.evidence.gamma
+        reach = [evidence.greatest(sign, math.inf) for sign in (-1, 1)]
+        if math.inf in reach:
+            raise NotApplicable(
+                "at gamma = 1 the log does not bound V. Use a gamma below 1, or "
+                "`rewards: terminal` if only the last step pays."
+            )
+        ends = np.tile(reach, (sets.size + 1, 1))  # of -V and of V
+        ends[-1] = 0
+        size = max(*map(abs, reach), -sets.ending.low, sets.ending.high)
+        allowed = _WORK_SHARE * OPERATIONS * self.question.budget
+        for _ in range(math.ceil(allowed / (4 * STEP_COST + 4 * sets.boxes.cost))):
+            steps = [sets.one_step(s * ends[:, i], gamma, s) for i, s in enumerate((-1, 1))]
+            swept = sets.largest(np.column_stack(steps)) + 2 * sets.boxes.rounding * size
+            change = (ends[:-1] - swept).max()
+            ends[:-1] = np.minimum(ends[:-1], swept)
+            gap = ends[:-1][evidence.reachable].sum(axis=1).max()
+            if change <= self.question.tolerance / 10 * max(1 - gamma, 1e-4) * gap:
+                break
+        return -ends[:-1, 0], ends[:-1, 1]
+
+    @cached_property
+    def estimate(self) -> tuple[Floats, float]:
+        """V-hat, and U: its largest error in the states that a run may reach."""
+        low, high = self.bracket
+        own = np.full(len(low), np.nan) if self.own is None else self.own.values
+        values = np.where(np.isnan(own), (low + high) / 2, own)
+        errors = np.maximum(high - values, values - low)
+        if self.own is not None and self.own.error is not None:
+            beyond = np.maximum(low - values, values - high) > self.own.error
+            if beyond.any():
+                state = int(beyond.argmax())
+                raise NotApplicable(
+                    f"the log puts V({self.evidence.sets.states[state]!r}) between "
+                    f"{low[state]:.6g} and {high[state]:.6g}, which is further than `value_error` "
+                    f"from your {values[state]:.6g}. Check `values`, `gamma` and the policy."
+                )
+            errors = np.where(np.isnan(own), errors, np.minimum(errors, self.own.error))
+        return values, float(errors[self.evidence.reachable].max())
+
+    @cached_property
+    def statistics(self) -> Statistics:
+        """K-hat and sigma-hat over the sets."""
+        evidence, values = self.evidence, self.estimate[0]
+        found, here = innovations(evidence.sets, evidence.gamma, values), evidence.reachable
+        return Statistics(
+            K=float(found.bound[here].max()) / evidence.gamma,
+            sigma=float(found.std[here].max()) / evidence.gamma,
+            v_max=float(np.abs(values[here]).max()),
+            h=radii.h(evidence.gamma, evidence.horizon),
+        )
+
+    @cached_property
+    def counted(self) -> tuple[float, float]:
+        """K and sigma of V-hat if the counted frequencies were the law. They bound nothing."""
+        evidence, sets = self.evidence, self.evidence.sets
+        table, gamma = np.append(self.estimate[0], 0.0), evidence.gamma
+        step = (sets.one_step(table, gamma, 1) - sets.one_step(table, gamma, -1)) / 2
+        chance = evidence.frequency * segments.spread_out(sets.weight, sets.boxes.first)
+        state = segments.owners(sets.first_entry)
+        chance /= np.maximum(np.bincount(state, chance), EPS)[state]
+        surprise = (step - np.bincount(state, chance * step)[state]) * (chance > 0)
+        surprise *= evidence.reachable[state]
+        variance = np.bincount(state, chance * surprise**2).max()
+        return float(np.abs(surprise).max()) / gamma, math.sqrt(variance) / gamma
+
+    def interval(self, method: str) -> Interval:
+        evidence, question = self.evidence, self.question
+        root = radii.root_h(evidence.gamma, evidence.horizon)
+        if math.isinf(root):
+            raise NotApplicable("h is infinite at gamma = 1 with no step limit. Set a horizon.")
+        trusted = self.own is not None and self.own.error is not None
+        alpha = question.alpha * (1 - DATA_SHARE - OWN_SHARE * trusted)
+
+        def spread(bound: float, std: float) -> float:
+            if method == "epistemic_azuma":
+                return radii.azuma_radius(bound * root, alpha)
+            return radii.freedman_radius(bound, std * root, alpha)
+
+        (values, error), found = self.estimate, self.statistics
+        fade = evidence.gamma**evidence.horizon
+        radius = spread((found.K or 0) + 2 * error, (found.sigma or 0) + error) + error * (1 + fade)
+        radius += evidence.summing(evidence.horizon) * (radius + 4 * (found.v_max or 0))
+        first = values[evidence.start.possible(len(values))]
+        last = np.append(values[evidence.reachable], [0.0] * evidence.can_end)
+        ends = Range(
+            first.min() - fade * last.max() - radius, first.max() - fade * last.min() + radius
+        )
+        source = (
+            f"your `value_error`, which must fail with probability at most {question.delta / 2:.3g}"
+            if trusted
+            else "robust value iteration"
+        )
+        basis = (
+            f"Theorem 6 with U = {error:.6g}, from {source}. K and sigma are the largest over "
+            "the laws that the log leaves open."
+        )
+        chance = min(spread(*self.counted), radius)
+        parts = {"chance": chance, "missing_data": radius - chance, "value_error": error}
+        return evidence.interval(method, question, ends, (basis,), radius=radius, **parts)

@@ -1,0 +1,112 @@
+"""What the methods for a log are given: confidence sets, a start, and the return to bound."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from returnci.bounds.problem import Question
+from returnci.core.results import Interval, Range
+from returnci.numerics import segments
+from returnci.numerics.evaluation import discounted_steps
+from returnci.numerics.segments import EPS, Floats, Ints, Mask
+from returnci.samples.boxes import Boxes
+from returnci.samples.sets import Sets
+
+# The share of delta for the chance that the log misleads. The rest is for the new run.
+DATA_SHARE = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """The first state. The box has one entry for each of `states`, then one for any other."""
+
+    states: Ints
+    estimate: Floats
+    box: Boxes
+
+    @staticmethod
+    def given(states: Ints, chances: Floats) -> "Start":
+        exact = np.append(chances, 0.0)
+        return Start(states, chances, Boxes(np.array([0, len(exact)]), exact, exact))
+
+    def largest(self, table: Floats) -> Floats:
+        """The largest expectation of each column of a table with one row a state."""
+        return self.box.largest(np.vstack([table[self.states], table.max(axis=0)]))[0]
+
+    def possible(self, size: int) -> Mask:
+        return np.isin(np.arange(size), self.states) | (self.box.upper[-1] > 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    sets: Sets
+    start: Start
+    gamma: float
+    horizon: float
+    assumptions: tuple[str, ...]
+
+    @cached_property
+    def can_end(self) -> bool:
+        return bool(self.sets.may_end.any())
+
+    @cached_property
+    def reachable(self) -> Mask:
+        return self.sets.reachable(self.start.possible(self.sets.size))
+
+    @cached_property
+    def whole(self) -> bool:
+        """Whether every return is a whole number that floats sum exactly.
+
+        No more than `limits.HORIZON` steps, which is below 2^20, are summed: a sum is below 2^51.
+        """
+        sets = self.sets
+        rewards = np.r_[sets.reward_low, sets.reward_high, sets.ending.low, sets.ending.high]
+        return bool(self.gamma == 1 and (rewards % 1 == 0).all() and abs(rewards).max() < 2**31)
+
+    def greatest(self, sign: int, steps: float) -> float:
+        """The most that sign times the rewards can add up to in so many steps."""
+        going, ending = (_top(each, sign) for each in (self.sets.going, self.sets.ending))
+        if steps == 0:
+            return 0.0
+
+        def earned(length: float) -> float:
+            return going * discounted_steps(self.gamma, length) if going else 0.0
+
+        ended = (ending, earned(steps - 1) + self.gamma ** (steps - 1) * ending)
+        most = max(earned(steps), *ended) if self.can_end else earned(steps)
+        exact = self.gamma == 1 and (self.whole or going == 0)
+        return most if exact or math.isinf(most) else most + self.summing(steps) * abs(most)
+
+    def summing(self, steps: float) -> float:
+        """The error of a sum of so many discounted rewards, relative to the size of its terms."""
+        return 4 * EPS * (min(steps, 40 / (1 - self.gamma) if self.gamma < 1 else 1e9) + 2)
+
+    @cached_property
+    def range(self) -> Range:
+        return Range(0.0 - self.greatest(-1, self.horizon), self.greatest(1, self.horizon))
+
+    @cached_property
+    def frequency(self) -> Floats:
+        """Each entry's share of its row's samples. In a blank row it is 0."""
+        sets = self.sets
+        return sets.count / segments.spread_out(np.maximum(sets.samples, 1), sets.boxes.first)
+
+    def interval(
+        self, method: str, question: Question, ends: Range, basis: tuple[str, ...], **extras: Any
+    ) -> Interval:
+        low, high = clipped(ends, self.range, question)
+        return Interval(low, high, method, "environment", self.assumptions + basis, **extras)
+
+
+def clipped(ends: Range, possible: Range, question: Question) -> tuple[float, float]:
+    """Clip ends to what is possible, and open the side that was not asked for."""
+    low = possible.low if question.side == "upper" else max(ends.low, possible.low)
+    high = possible.high if question.side == "lower" else min(ends.high, possible.high)
+    return float(low), float(high)
+
+
+def _top(span: Range, sign: int) -> float:
+    return span.high if sign > 0 else -span.low

@@ -1,0 +1,99 @@
+"""A log of transitions, what its owner knows beyond it, and its counts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from returnci.core.results import Range
+from returnci.model.labels import Label
+from returnci.numerics import segments
+from returnci.numerics.segments import Floats, Ints, Mask
+
+Rewards = Literal["random", "fixed", "terminal"]
+Truncation = Literal["end", "cut"]
+ResetRows = Literal["skip", "keep"]
+
+
+@dataclass(frozen=True, eq=False)
+class Knowledge:
+    reward_range: Range
+    rewards: Rewards = "random"
+    listed: bool = False  # whether there are no states but the log's `states`
+    support: tuple[Ints, Ints] | None = None  # the possible states and next states, in pairs
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """One entry a step. None stands for a column that the file lacks."""
+
+    states: Sequence[Label]
+    actions: Sequence[Label]
+    state: Ints
+    action: Ints | None
+    reward: Floats
+    next_state: Ints
+    terminated: Mask | None
+    truncated: Mask | None
+    episode: Ints | None
+    known: Knowledge
+    notes: tuple[str, ...] = ()
+    uncounted: Mask | None = None  # steps whose reward is known, but not what came of them
+    not_markov: str | None = None  # why the methods that need a Markov log do not apply
+
+    @cached_property
+    def ended(self) -> Mask:
+        return np.zeros(len(self.state), bool) if self.terminated is None else self.terminated
+
+    @cached_property
+    def cut(self) -> Mask:
+        return np.zeros(len(self.state), bool) if self.truncated is None else self.truncated
+
+    @cached_property
+    def stops(self) -> Mask:
+        return self.ended | self.cut
+
+    @property
+    def counted(self) -> "Log":
+        """The steps that show the law of a transition."""
+        return self if self.uncounted is None else self.take(np.flatnonzero(~self.uncounted))
+
+    def take(self, rows: Ints) -> "Log":
+        return replace(
+            self,
+            state=self.state[rows],
+            action=None if self.action is None else self.action[rows],
+            reward=self.reward[rows],
+            next_state=self.next_state[rows],
+            terminated=None if self.terminated is None else self.terminated[rows],
+            truncated=None if self.truncated is None else self.truncated[rows],
+            episode=None if self.episode is None else self.episode[rows],
+            uncounted=None if self.uncounted is None else self.uncounted[rows],
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """The distinct transitions, sorted by each column in turn. -1 stands for the logged action."""
+
+    state: Ints
+    action: Ints
+    next_state: Ints  # -1 for the end of the run
+    reward: Floats
+    count: Ints
+
+
+def count(log: Log, by_action: bool) -> Counts:
+    """Without `by_action`, the logging policy's choice is part of what happens in a state."""
+    action = log.action if by_action and log.action is not None else np.full(len(log.state), -1)
+    after = (
+        log.next_state if log.terminated is None else np.where(log.terminated, -1, log.next_state)
+    )
+    _, row = np.unique(log.state * (len(log.actions) + 1) + action, return_inverse=True)
+    key = row * (len(log.states) + 1) + after
+    order = np.lexsort((log.reward, key))
+    first = segments.runs((np.diff(key[order]) != 0) | (np.diff(log.reward[order]) != 0))
+    kept = order[first[:-1]]
+    return Counts(log.state[kept], action[kept], after[kept], log.reward[kept], np.diff(first))

@@ -1,0 +1,156 @@
+"""A config with a log, built: the confidence sets under the policy, the start and the episodes."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from returnci.config.kinds import recorded
+from returnci.config.schema import Config
+from returnci.core.errors import InputError, NotApplicable, listing, quote
+from returnci.core.results import Setting
+from returnci.model import probability
+from returnci.model.labels import find
+from returnci.samples import episodes, inference, log_policy
+from returnci.samples.boxes import Boxes
+from returnci.samples.episodes import Episodes
+from returnci.samples.evidence import DATA_SHARE, Evidence, Start
+from returnci.samples.log import Knowledge, Log
+
+# The share of the data's part of delta for the start distribution, when that is learned too.
+START_SHARE = 0.1
+_MARKOV = (
+    "The system is Markov in the logged state and does not change, and no row was left out of the "
+    "log for what happened in it. The probability is over the log and the new run together."
+)
+_STATIONARY = "The logging policy chose by the state alone, and did not change."
+_STARTS = "Each episode is logged from its first step, and starts afresh as the new run will."
+
+
+@dataclass(frozen=True, eq=False)
+class LogStudy:
+    evidence: Evidence
+    known: Knowledge
+    declared: tuple[str, ...]  # the same, as assumptions
+    episodes: Episodes | str  # or why there are none
+    marks_ends: bool  # whether any logged step ends a run
+    not_markov: str | None  # why the methods that need a Markov log do not apply
+    setting: Setting
+    notes: tuple[str, ...]
+
+
+def prepare_log(config: Config, model: recorded.Log) -> LogStudy:
+    return study_of(config, model.read(config.horizon), model.path.name)
+
+
+def study_of(config: Config, log: Log, title: str) -> LogStudy:
+    found: Episodes | str
+    try:
+        found = episodes.episodes(log)
+    except NotApplicable as error:
+        found = str(error)
+    starts = log.state[:1] if isinstance(found, str) else found.start
+    seen, counts = np.unique(starts, return_counts=True)
+    delta, notes = DATA_SHARE * config.delta, log.notes
+    horizon, learned = config.horizon or math.inf, config.start is None and len(starts) > 1
+    if not isinstance(found, str) and len(starts) > 1:
+        _check_endings(config, log, found, title)
+    if learned:
+        first, level = np.array([0, len(seen)]), math.log(START_SHARE * delta)
+        possible = len(log.states) if log.known.listed else None
+        lower, upper, unseen = inference.row_bounds(counts, first, level, possible)
+        box = Boxes(np.array([0, len(seen) + 1]), np.append(lower, 0), np.append(upper, unseen))
+        start, where = Start(seen, counts / len(starts), box), "starting as its episodes do"
+    else:
+        start = _given(log, log.states[seen[0]] if config.start is None else config.start)
+        several = len(start.states) > 1
+        where = f"start {quote(log.states[start.states[0]])}"
+        where = f"{len(start.states):,} start states" if several else where
+        if config.start is None:
+            notes += (f"The new run has the log's own {where}. Set `start` if it may not.",)
+    delta *= 1 - START_SHARE * (config.start is None)
+    logged = config.policy.kind == "logged"
+    sets = inference.confidence_sets(log.counted, delta, by_action=not logged)
+    weight, policy = (
+        (sets.weight, "logged policy") if logged else log_policy.weigh(config, log.counted, sets)
+    )
+    declared = _declared(log)
+    terms = (
+        _MARKOV,
+        *[_STATIONARY] * logged,
+        *declared,
+        *[_STARTS] * learned,
+        f"The new run: {where}.",
+    )
+    evidence = Evidence(sets.under(weight), start, config.gamma, horizon, terms)
+    model = f"{title}, {len(log.state):,} steps, {len(log.states):,} states"
+    setting = Setting(
+        config.name, model, policy, where, config.gamma, horizon, config.delta, config.side
+    )
+    marks_ends = bool(log.ended.any())
+    return LogStudy(
+        evidence, log.known, declared, found, marks_ends, log.not_markov, setting, notes
+    )
+
+
+def _check_endings(config: Config, log: Log, found: Episodes, title: str) -> None:
+    """Refuse episodes that look as if they ended by themselves, with no column to say so."""
+    marked = log.truncated is not None and log.truncated.any()
+    if log.episode is None or log.terminated is not None or marked:
+        return
+    if not found.cut_short(config.horizon or math.inf)[:-1].any():
+        return
+    last = log.next_state[np.argsort(log.episode, kind="stable")[found.first[1:] - 1]]
+    # From a state that is never left anything may follow, but at least one reward does.
+    span = log.known.reward_range
+    stranded = not np.isin(last, log.state).any() and not span.low <= 0 <= span.high
+    told = isinstance(config.model, recorded.Log) and config.model.truncation is not None
+    if (stranded and not told) or np.ptp(np.diff(found.first)[:-1]) > 0:
+        raise InputError(
+            f"{title}: episodes stop before the horizon, and nothing says whether the run ended or "
+            "only the logging. Add a `terminated` column, or a `truncated` one, and mark their "
+            "last rows.",
+            *("model", "path"),
+        )
+
+
+def _given(log: Log, start: object) -> Start:
+    named = start if isinstance(start, Mapping) else {start: 1.0}
+    states, chances = find(named, log.states), np.array(list(named.values()), dtype=float)
+    if (states < 0).any():
+        raise InputError(
+            f"start state {quote(list(named)[states.argmin()])} is not in the log. "
+            f"Use one of {listing(log.states)}.",
+            "start",
+        )
+    total = chances.sum(keepdims=True)
+    if probability.misses_one(total, np.array(np.count_nonzero(chances))).any():
+        problem = f"the start probabilities sum to {total[0]:.8g}. Make them sum to 1."
+        raise InputError(problem, "start")
+    return Start.given(states[chances > 0], (chances / total)[chances > 0])
+
+
+def _declared(log: Log) -> tuple[str, ...]:
+    known, span = log.known, log.known.reward_range
+    fixed = known.rewards == "fixed"
+    terms = {
+        f"Every reward lies in [{span.low:g}, {span.high:g}].": known.rewards != "terminal",
+        f"Only the last step pays, within [{span.low:g}, {span.high:g}].": (
+            known.rewards == "terminal"
+        ),
+        "A state, action and next state always pay the same.": fixed and log.action is not None,
+        "A state and next state always pay the same, whatever the action.": (
+            fixed and log.action is None
+        ),
+        "There are no states but those listed.": known.listed,
+        "With no `terminated` column, no step from a logged state ends a run.": (
+            known.listed and log.terminated is None
+        ),
+        "With no `terminated` column, no logged step ended a run.": (
+            not known.listed and log.terminated is None
+        ),
+        "A state in the support makes no transition outside it.": known.support is not None,
+        "A transition always ends the run, or never does.": known.support is not None and fixed,
+    }
+    return tuple(term for term, assumed in terms.items() if assumed)

@@ -1,0 +1,124 @@
+"""`robust`: ends that hold for every law in the confidence sets.
+
+Both of its bounds hold whenever the sets do, so taking the tighter costs nothing.
+"""
+
+import math
+
+import numpy as np
+
+from returnci.bounds.problem import Question
+from returnci.bounds.sharp import check_delta
+from returnci.core import limits
+from returnci.core.errors import NotApplicable
+from returnci.core.results import Interval, Range
+from returnci.law.distribution import SIGNS
+from returnci.numerics.evaluation import discounted_steps
+from returnci.numerics.work import OPERATIONS, STEP_COST
+from returnci.samples import worst_chernoff, worst_tail
+from returnci.samples.evidence import DATA_SHARE, Evidence
+
+# The shares of the work budget for one side's tail and Chernoff bound, and for counting steps.
+_TAIL_SHARE, _CHERNOFF_SHARE, _COUNTING_SHARE = 0.25, 1.0, 0.1
+# A grid that may move an end by more than this share of the width is not worth its work.
+_COARSEST = 0.5
+
+
+def robust(evidence: Evidence, question: Question) -> Interval:
+    check_delta(question.delta)
+    alpha, signs = (1 - DATA_SHARE) * question.alpha, SIGNS[question.side]
+    allowed = OPERATIONS * question.budget
+    steps = steps_that_matter(evidence, question)
+    ends = {sign: evidence.greatest(sign, evidence.horizon) for sign in (-1, 1)}
+    span = evidence.greatest(1, steps) + evidence.greatest(-1, steps)
+    size = max(-evidence.sets.ending.low, evidence.sets.ending.high)
+    terms = size * discounted_steps(evidence.gamma, steps)
+    span = max(span, 1e-9 * terms) or 1.0
+
+    def sought(sign: int) -> Range:
+        return Range(-ends[-sign], ends[sign])
+
+    grids = {
+        s: worst_tail.grid(evidence, s, steps, 1.0, sought(s)) for s in signs if evidence.whole
+    }
+    notes: list[str] = []
+    if not grids or max(g.load(evidence, _TAIL_SHARE * allowed) for g in grids.values()) > 1:
+        if (share := _CHERNOFF_SHARE * allowed / worst_chernoff.cost(evidence, steps)) < 1:
+            steps, needed = math.ceil(share * steps), math.ceil(question.budget / share)
+            notes.append(
+                f"robust followed only {steps:,} steps, and counts later rewards at their worst. "
+                f"To follow all that matter, set `budget: {needed}`."
+            )
+        for sign in signs:
+            ends[sign] = min(
+                ends[sign], worst_chernoff.chernoff_end(evidence, sign, steps, alpha, span)
+            )
+        width = max(min(span, ends[1] + ends[-1]), 1e-6 * span)
+        grids, short = _affordable(evidence, question, steps, width, {s: sought(s) for s in signs})
+        notes += short
+    for sign, grid in grids.items():
+        ends[sign] = min(ends[sign], worst_tail.tail_end(evidence, grid, alpha))
+    if all(math.isinf(ends[sign]) for sign in signs):
+        raise NotApplicable(
+            "the log does not rule out a run that earns or pays for ever. Set a horizon or a gamma "
+            "below 1, or `rewards: terminal` if only the last step pays."
+        )
+    pad = 0.0 if evidence.whole else evidence.summing(steps) * terms
+    basis = (
+        f"The sets of laws that the log leaves open fail with probability at most "
+        f"{DATA_SHARE * question.delta:.3g}; the rest of delta is for the run, under the worst law."
+    )
+    found = Range(-ends[-1] - pad, ends[1] + pad)
+    return evidence.interval("robust", question, found, (basis,), notes=tuple(notes))
+
+
+def steps_that_matter(evidence: Evidence, question: Question) -> int:
+    """How many steps to follow. Whatever a run may earn later counts at its worst."""
+    sets, gamma = evidence.sets, evidence.gamma
+    faded = math.log(question.tolerance / 20) / math.log(gamma) if gamma < 1 else math.inf
+    most = math.ceil(min(evidence.horizon, faded, limits.HORIZON))
+    unbounded = math.isinf(min(evidence.horizon, faded))
+    if not evidence.can_end:
+        return 1 if unbounded else most
+    affordable = _COUNTING_SHARE * OPERATIONS * question.budget / (STEP_COST + 2 * sets.boxes.cost)
+    # Runs that may never end are at their worst already, if only the end pays.
+    stop_when_settled = unbounded or sets.going == Range(0, 0)
+    running, negligible = np.ones(sets.size), question.alpha * question.tolerance
+    for step in range(1, min(most, math.ceil(affordable)) + 1):
+        by_entry = sets.greatest(np.append(running, 0.0), 1, lambda _, at, table: table[at])
+        before, running = running, sets.largest(by_entry)
+        settled = (before - running).max() < negligible / 100
+        if running[evidence.reachable].max() < negligible or (settled and stop_when_settled):
+            return step
+        if settled:
+            break
+    return step if unbounded else most
+
+
+def _affordable(
+    evidence: Evidence, question: Question, steps: int, width: float, sought: dict[int, Range]
+) -> tuple[dict[int, worst_tail.Grid], list[str]]:
+    """Grids as fine as the tolerance asks and the budget allows, and a note if they fall short."""
+    roundings = 2 if evidence.sets.going == Range(0, 0) else steps
+    allowed, grids = _TAIL_SHARE * OPERATIONS * question.budget, {}
+    size = max(-evidence.sets.ending.low, evidence.sets.ending.high)
+    reach = [abs(end) for end in vars(evidence.range).values() if math.isfinite(end)]
+    # The last two keep every position on the grid within 64 bits.
+    finest = max(
+        question.tolerance * width / roundings, 1e-12 * size, 1e-15 * max(reach, default=0)
+    )
+    for sign, window in sought.items():
+        unit = finest
+        while unit == finest or unit * roundings <= _COARSEST * width:
+            exact = 2.0 ** math.ceil(math.log2(unit)) if evidence.gamma == 1 else unit
+            grid = worst_tail.grid(evidence, sign, steps, exact, window)
+            if (load := grid.load(evidence, allowed)) <= 1:
+                grids[sign] = grid
+                break
+            unit *= max(load, 1.1)
+    more = f"A larger `budget`, such as {10 * question.budget:g}, may narrow it."
+    if len(grids) < len(sought):
+        return grids, [f"robust fell back on the worst-case Chernoff bound to save work. {more}"]
+    if (loss := roundings * max(grid.unit for grid in grids.values())) > 0.05 * width:
+        return grids, [f"The grid of robust may move each end out by up to {loss:.2g}. {more}"]
+    return grids, []

@@ -1,0 +1,1 @@
+"""Seeded runs of a chain or of any other process."""

@@ -1,0 +1,1 @@
+"""The policy with the best mean return."""

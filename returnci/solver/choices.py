@@ -1,0 +1,128 @@
+"""What an optimiser needs of a model: for each state, rows of successors and mean rewards."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scipy import sparse
+
+from returnci.model.mdp import MDP
+from returnci.numerics import products, segments
+from returnci.numerics.evaluation import Bellman, rounding
+from returnci.numerics.segments import Floats, Ints, Mask
+from returnci.solver.layers import Layers, layers_of
+
+# With this few actions, a pass over each action beats a reduction over each state.
+_FEW_ACTIONS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Choices:
+    first: Ints  # (states + 1,): where each state's rows begin
+    matrix: sparse.csr_array  # (rows, states), stochastic
+    reward: Floats  # (rows,): the mean reward, to be maximised
+    reward_size: Floats  # (rows,): the largest reward in size
+    finished: Mask  # (states,): those known to be worth 0
+
+    @cached_property
+    def terms(self) -> int:
+        return int(np.diff(self.matrix.indptr).max())
+
+    @cached_property
+    def reward_scale(self) -> float:
+        """The rewards that cannot be avoided set the scale, not penalties on bad actions."""
+        scale = self.reward_size[self.greedy(self.reward)[1]].max()
+        return float(scale or self.reward_size.max())
+
+    @cached_property
+    def operator(self) -> products.Sparse | products.Dense:
+        return products.operator_of(self.matrix)
+
+    @cached_property
+    def _slots(self) -> Ints | None:
+        """Row k holds each state's k-th row, or its last if it has fewer."""
+        most = int(np.diff(self.first).max())
+        if most > _FEW_ACTIONS:
+            return None
+        return np.minimum(self.first[:-1] + np.arange(most)[:, None], self.first[1:] - 1)
+
+    @cached_property
+    def layers(self) -> Layers | None:
+        if self._slots is None:
+            return None
+        return layers_of(self.matrix, self.reward, self.first, self._slots, self.finished)
+
+    def worth(self, values: Floats, gamma: float) -> Floats:
+        """The Q-value of every row."""
+        return self.operator.backup(self.reward, gamma * values)
+
+    def greedy(self, worth: Floats, slack: float = 0.0) -> tuple[Floats, Ints]:
+        """Each state's greatest Q-value, and its first row within `slack` of that."""
+        if self._slots is None:
+            best = segments.maxima(worth, self.first)
+            good = worth >= segments.spread_out(best - slack, self.first)
+            return best, segments.first_true(good, self.first)
+        table = worth.take(self._slots)
+        best = table.max(axis=0)
+        passed_over = table[:-1] < best - slack
+        for k in range(1, len(passed_over)):
+            passed_over[k] &= passed_over[k - 1]
+        return best, self.first[:-1] + passed_over.sum(axis=0, dtype=np.int8)
+
+    def noise(self, rows: Ints, values: Floats) -> float:
+        return rounding(self.terms, float(self.reward_size[rows].max()), values)
+
+    def follow(self, rows: Ints, gamma: float, finished: Mask) -> Bellman:
+        """The equation of the policy that takes these rows."""
+        size = float(self.reward_size[rows].max())
+        return Bellman(self.matrix[rows], self.reward[rows], gamma, finished, size)
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    rows: Ints  # (states,)
+    values: Floats  # (states,): NaN where there is no finite optimum
+    error_bound: float
+    optimal: Mask  # (rows,): those that cannot be told from the best
+
+
+_known: WeakKeyDictionary[MDP, dict[float, Choices]] = WeakKeyDictionary()
+
+
+def choices_of(mdp: MDP, sign: float) -> Choices:
+    """They do not depend on gamma, so they are kept for as long as the model is."""
+    known = _known.setdefault(mdp, {})
+    if sign not in known:
+        known[sign] = _choices(mdp, sign)
+    return known[sign]
+
+
+def _choices(mdp: MDP, sign: float) -> Choices:
+    """If a run can end, the end is one more state, after the model's own."""
+    size = len(mdp.states)
+    first, rows = mdp.first_row, mdp.first_outcome
+    probability, reward, successor = mdp.probability, mdp.reward, mdp.next_state
+    finished = mdp.terminal
+    if mdp.terminated.any():
+        first, rows = np.append(first, first[-1] + 1), np.append(rows, rows[-1] + 1)
+        probability, reward = np.append(probability, 1.0), np.append(reward, 0.0)
+        successor, finished = np.append(mdp.successor, size), np.append(finished, True)
+    mean, largest = _row_rewards(probability, reward, rows)
+    return Choices(
+        first=first,
+        matrix=segments.as_matrix(probability, successor, rows, len(finished)),
+        reward=sign * mean,
+        reward_size=largest,
+        finished=finished,
+    )
+
+
+def _row_rewards(probability: Floats, reward: Floats, rows: Ints) -> tuple[Floats, Floats]:
+    """Each row's mean reward and its largest in size. Most models pay one reward a row."""
+    varies = reward[1:] != reward[:-1]
+    varies[rows[1:-1] - 1] = False
+    if varies.any():
+        return segments.sums(probability * reward, rows), segments.maxima(np.abs(reward), rows)
+    fixed = reward[rows[:-1]]
+    return fixed, np.abs(fixed)

@@ -1,0 +1,94 @@
+"""The optimal stationary policy of a model."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from returnci.core import progress
+from returnci.model.labels import Label
+from returnci.model.mdp import MDP
+from returnci.numerics import segments
+from returnci.numerics.evaluation import tolerance_for
+from returnci.numerics.segments import Floats, Ints
+from returnci.solver import discounted, undiscounted
+from returnci.solver.choices import Choices, Optimum, choices_of
+from returnci.solver.endless import Endless
+
+
+@dataclass(frozen=True, eq=False)
+class Solved(Optimum):
+    """An optimum in the model's own states and sign, with the problem that was solved for it."""
+
+    sign: float
+    choices: Choices
+    all_rows: Ints  # `rows`, for every state of `choices`
+    endless: Endless | None  # at gamma = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """An optimal action and value for each of `mdp.states`.
+
+    No value is further than `error_bound` from the exact one. At gamma = 1 a value is NaN where
+    there is no finite optimum, and a policy whose runs last longer than this one's can exceed the
+    bound by gaining less than a rounding error at each step.
+    """
+
+    policy: NDArray[Any]
+    values: Floats
+    error_bound: float
+    _mdp: MDP = field(repr=False)
+    _optimum: Solved = field(repr=False)
+
+    @property
+    def ties(self) -> dict[Label, list[Label]]:
+        """The states with more than one optimal action. Equal means can carry different risk.
+
+        At gamma = 1, an action with which the run would never end is not optimal.
+        """
+        return tied_actions(self._mdp, self._optimum, np.arange(len(self._mdp.states)))
+
+
+def optimise(mdp: MDP, gamma: float, objective: str, horizon: float = math.inf) -> Solved:
+    """Solve for the infinite horizon; `horizon` only words a refusal. Values keep their sign."""
+    sign = -1.0 if objective == "minimize" else 1.0
+    choices = choices_of(mdp, sign)
+    size = len(mdp.states)
+    with progress.task("Solving"):
+        if gamma < 1:
+            found = discounted.optimise(choices, gamma, tolerance_for(choices.reward_scale))
+        else:
+            starts = np.pad(mdp.start > 0, (0, len(choices.finished) - size))
+            found = undiscounted.optimise(choices, starts, horizon)
+    values = sign * found.values[:size] + 0.0
+    optimal = found.optimal[: mdp.first_row[-1]]
+    endless = Endless(choices, found) if gamma == 1 else None
+    return Solved(
+        found.rows[:size], values, found.error_bound, optimal, sign, choices, found.rows, endless
+    )
+
+
+def solution_of(mdp: MDP, optimum: Solved) -> Solution:
+    numbered = all(isinstance(action, int) for action in mdp.actions)
+    actions = np.fromiter(mdp.actions, int if numbered else object, len(mdp.actions))
+    policy = actions[mdp.row_action[optimum.rows]]
+    return Solution(policy, optimum.values, optimum.error_bound, mdp, optimum)
+
+
+def tied_actions(mdp: MDP, optimum: Solved, states: Ints) -> dict[Label, list[Label]]:
+    """The optimal actions of those of these states that have several."""
+    optimal = optimum.optimal
+    if optimum.endless:
+        optimal = optimal & ~optimum.endless.never_ending(states)[: len(optimal)]
+    several = segments.sums(optimal.astype(np.intp), mdp.first_row) > 1
+    rows, _ = segments.select(states[several[states]], mdp.first_row)
+    rows = rows[optimal[rows]]
+    ties: dict[Label, list[Label]] = {}
+    for state, action in zip(
+        mdp.row_state[rows].tolist(), mdp.row_action[rows].tolist(), strict=True
+    ):
+        ties.setdefault(mdp.states[state], []).append(mdp.actions[action])
+    return ties

@@ -1,1 +1,0 @@
-"""One source of models a file, and the readers that they share."""

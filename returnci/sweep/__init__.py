@@ -1,0 +1,1 @@
+"""A grid of configs: its plan, its workers, its folder and its summaries."""

@@ -1,0 +1,96 @@
+"""A sweep's workers on a Dask cluster that is already running."""
+
+import logging
+import time
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import CancelledError, Executor
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from returnci.core import progress
+from returnci.core.errors import InputError, quote
+from returnci.sweep.jobs import require_version
+
+# Seconds to wait for the scheduler to answer, and for a cluster with no workers to get one.
+CONNECT = 10.0
+PATIENCE = 60.0
+
+
+class _Cluster:
+    def __init__(self, client: Any, address: str, most: int | None) -> None:
+        from distributed import KilledWorker
+
+        self._client, self._address, self._most = client, address, most
+        self._checked: set[str] = set()
+        self.executor: Executor = client.get_executor(pure=False)
+        self.death: type[Exception] = KilledWorker
+
+    def capacity(self) -> int:
+        deadline = time.monotonic() + PATIENCE
+        if not (threads := self._threads()):
+            with progress.task(f"Waiting for a worker to join {self._address}"):
+                while not (threads := self._threads()):
+                    if time.monotonic() > deadline:
+                        raise InputError(
+                            f"the cluster has had no workers for {PATIENCE:g} seconds. "
+                            f"Start one with `dask worker {self._address}`."
+                        )
+                    time.sleep(0.2)
+        return min(threads, self._most or threads)
+
+    def recover(self) -> None:
+        """The cluster replaces its own workers."""
+
+    def _threads(self) -> int:
+        """How many the workers have in all. Each new worker's version is checked."""
+
+        def version() -> str | None:  # Nested, so that it is sent whole to a worker that lacks it.
+            try:
+                from returnci import __version__
+            except ImportError:
+                return None
+            return __version__
+
+        try:
+            if self._client.status != "running":
+                raise ConnectionError
+            threads = self._client.nthreads()
+            new = sorted(threads.keys() - self._checked)
+            versions = self._client.run(version, workers=new, on_error="return") if new else {}
+        except (OSError, RuntimeError, CancelledError, AttributeError):  # The last: mid-reconnect.
+            raise InputError(
+                f"lost the scheduler at {self._address}. Check that it is running."
+            ) from None
+        for worker, found in versions.items():
+            if isinstance(found, OSError):  # It has just died.
+                continue
+            require_version(found if isinstance(found, str) else None, f"the worker at {worker}")
+            self._checked.add(worker)
+        return sum(threads.values())
+
+
+@contextmanager
+def cluster(address: str, most: int | None) -> Iterator[_Cluster]:
+    """`most` caps the jobs in flight. Leaving cancels them, and leaves the cluster running."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError(
+            "--scheduler needs Dask. Install it with: pip install 'returnci[dask]'"
+        ) from None
+    with ExitStack() as stack:
+        # Dask logs tracebacks for the failures that are reported here in a sentence.
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.CRITICAL)
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "Sending large graph")
+        try:
+            client = Client(address, timeout=CONNECT, set_as_default=False)
+        except (OSError, ValueError, TypeError, RuntimeError):
+            raise InputError(
+                f"--scheduler {quote(address)}: no Dask scheduler answered. Give the address "
+                "that `dask scheduler` prints, as in tcp://HOST:8786."
+            ) from None
+        stack.callback(client.close)
+        yield _Cluster(client, address, most)

@@ -1,0 +1,114 @@
+"""`sweep`: jobs go to an executor, and each outcome is handed back as soon as it is known.
+
+When a worker dies, nothing tells which of the jobs in flight killed it, if any did. Each of them
+is run again alone, and fails only if its worker dies then too.
+"""
+
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from typing import Any, Protocol
+
+from returnci.core.errors import InputError
+from returnci.core.results import SCHEMA_VERSION
+from returnci.sweep.planning import Job, Plan
+from returnci.sweep.task import Outcome, evaluate, pack
+from returnci.version import __version__
+
+_POLL = 1.0
+_MEMORY = "Use a smaller model, fewer trajectories or fewer --workers."
+
+
+class Workers(Protocol):
+    """Local processes, or a Dask cluster."""
+
+    @property
+    def executor(self) -> Executor: ...
+
+    @property
+    def death(self) -> type[Exception]:
+        """What a future raises if its worker died."""
+
+    def capacity(self) -> int:
+        """How many jobs can run at once now. Raises `InputError` if the workers are gone."""
+
+    def recover(self) -> None:
+        """Get ready for more jobs after a death. Called with none in flight."""
+
+
+def require_version(version: str | None, worker: str = "a worker") -> None:
+    if version != __version__:
+        has = f"returnci {version}" if version else "no returnci"
+        raise InputError(
+            f"{worker} has {has}, and this is {__version__}. "
+            f"Install returnci=={__version__} on every worker and restart them."
+        )
+
+
+def run_jobs(jobs: Iterable[Job], workers: Workers) -> Iterator[tuple[Job, Outcome]]:
+    """In the order in which they finish."""
+    waiting = deque(jobs)
+    while waiting:
+        suspects = yield from _until_a_death(waiting, workers)
+        for job in suspects:
+            if (yield from _until_a_death(deque([job]), workers)):
+                died = f"its worker died twice, perhaps for lack of memory. {_MEMORY}"
+                yield job, {"error": died}
+
+
+def _until_a_death(
+    waiting: deque[Job], workers: Workers
+) -> Generator[tuple[Job, Outcome], None, list[Job]]:
+    """Take jobs from `waiting`, and return those that were lost with a worker."""
+    running: dict[Future[Outcome], Job] = {}
+    lost: list[Job] = []
+    while running or (waiting and not lost):
+        # What has finished is collected first, in case the workers are gone.
+        capacity = 0 if any(future.done() for future in running) else workers.capacity()
+        # Submitted only as there is room, since each task holds its input files in memory.
+        while waiting and not lost and len(running) < capacity:
+            job = waiting.popleft()
+            try:
+                running[workers.executor.submit(evaluate, pack(job))] = job
+            except InputError as error:
+                yield job, {"error": str(error)}
+            except workers.death:
+                lost.append(job)
+        for future in wait(running, _POLL, FIRST_COMPLETED).done:
+            job = running.pop(future)
+            if future.cancelled() or isinstance(future.exception(), workers.death):
+                lost.append(job)
+            else:
+                yield job, _outcome(future)
+    if lost:
+        workers.recover()
+    return lost
+
+
+def _outcome(future: Future[Outcome]) -> Outcome:
+    error = future.exception()
+    if isinstance(error, MemoryError):
+        return {"error": f"out of memory. {_MEMORY}"}
+    if isinstance(error, OSError) and error.strerror:
+        return {"error": f"the worker failed: {error.strerror}. Check its temporary folder."}
+    if error is not None:
+        return {
+            "error": f"the worker raised {type(error).__name__}: {error}. "
+            "Try this point with `returnci run` to see where."
+        }
+    outcome = future.result()
+    if "report" in outcome:  # A worker may have joined since the versions were checked.
+        require_version(outcome["report"]["provenance"]["versions"]["returnci"])
+    return outcome
+
+
+def document(plan: Plan, outcomes: Mapping[str, Outcome]) -> dict[str, Any]:
+    """What `sweep.json` holds. `outcomes` is keyed by fingerprint."""
+    points = [
+        {
+            "set": dict(point.values),
+            **(outcomes[point.job.fingerprint] if point.job else {"error": point.error}),
+        }
+        for point in plan.points
+    ]
+    return {"schema_version": SCHEMA_VERSION, "points": points}

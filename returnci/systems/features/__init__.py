@@ -1,0 +1,1 @@
+"""Linear MDPs, whose transitions and rewards are linear in features."""

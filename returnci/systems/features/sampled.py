@@ -1,0 +1,102 @@
+"""Theorems 4 and 5 from sampled next states, where the transitions can only be simulated."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from returnci.bounds import radii
+from returnci.core import settings
+from returnci.core.errors import InputError
+from returnci.model.outcomes import numbers
+
+# The share of delta that the samples take.
+_SAMPLE_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class FeatureRadius:
+    K_phi: float
+    sigma_phi: float
+    radius: float
+
+
+@dataclass(frozen=True)
+class SampledRadius:
+    """`estimate` promises nothing: a sample can miss a rare outcome. `guarantee` holds on the
+    terms in `assumptions`."""
+
+    estimate: FeatureRadius
+    guarantee: FeatureRadius
+    assumptions: tuple[str, ...]
+
+
+def sampled_radius(
+    next_features: Any,
+    weight_norm: float,
+    gamma: float,
+    *,
+    horizon: float = math.inf,
+    delta: float = 0.05,
+    feature_bound: float = 1.0,
+) -> SampledRadius:
+    """Theorem 4's two-sided radius around V(S_0) - gamma^T V(S_T), or Q's if actions are random.
+
+    `next_features` is shaped (states, samples, d): for each state, phi(s', a') at independent draws
+    of the next state and action. No feature vector anywhere may be longer than `feature_bound`.
+    """
+    features, longest = (
+        numbers(next_features, "next_features"),
+        settings.positive(feature_bound, "feature_bound"),
+    )
+    if features.ndim != 3 or features.shape[1] < 2 or features.size == 0:
+        raise InputError(
+            f"next_features has shape {features.shape}. Give (states, samples, d), with at least "
+            "2 samples."
+        )
+    if not (seen := float(np.linalg.norm(features, axis=2).max())) <= longest * (1 + 1e-12):
+        raise InputError(
+            f"a feature vector has length {seen:.6g}. Raise feature_bound to cover all."
+        )
+    norm, delta = settings.real(weight_norm, "weight_norm", 0), settings.delta(delta)
+    root = radii.root_h(settings.gamma(gamma), settings.horizon(horizon))
+    if math.isinf(root):
+        raise InputError("at gamma = 1 and an infinite horizon no radius follows. Set a horizon.")
+
+    def result(bound: float, std: float, miss: float) -> FeatureRadius:
+        return FeatureRadius(bound, std, norm * radii.freedman_radius(bound, std * root, miss / 2))
+
+    # The squared MMD from each draw to the empirical law. Its unbiased mean is a U-statistic.
+    states, count, _ = features.shape
+    squares = np.square(features - features.mean(axis=1, keepdims=True)).sum(axis=2)
+    variance = float(squares.sum(axis=1).max()) / (count - 1)
+    longest *= 1 + 1e-9
+    evidence = math.log(states / (_SAMPLE_SHARE * delta)) / (count // 2)
+    ceiling = longest * math.sqrt(min(1.0, 2 * _upper_mean(variance / (2 * longest**2), evidence)))
+    return SampledRadius(
+        result(math.sqrt(squares.max()), math.sqrt(variance), delta),
+        result(2 * longest, ceiling, (1 - _SAMPLE_SHARE) * delta),
+        (
+            "The probability is over the samples and the run together; "
+            f"the samples take {_SAMPLE_SHARE:.0%} of delta.",
+            "sigma_phi is bounded at the sampled states only; no other state may exceed it.",
+            "The values are linear in the features, with weights no longer than weight_norm.",
+            "No feature vector is longer than feature_bound.",
+        ),
+    )
+
+
+def _upper_mean(seen: float, evidence: float) -> float:
+    """The largest mean of a variable in [0, 1] whose divergence from `seen` is within the evidence.
+
+    Hoeffding showed that this bound for n / 2 independent pairs holds for the U-statistic too.
+    """
+    from scipy.special import rel_entr
+
+    low, high = min(seen, 1.0), 1.0
+    for _ in range(60):
+        middle = (low + high) / 2
+        divergence = rel_entr(seen, middle) + rel_entr(max(1 - seen, 0), 1 - middle)
+        low, high = (middle, high) if divergence <= evidence else (low, middle)
+    return high

@@ -1,0 +1,1 @@
+"""A finite model under a policy."""

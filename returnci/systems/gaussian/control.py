@@ -1,0 +1,90 @@
+"""A linear-Gaussian system before a policy is chosen, and its optimal linear policy."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from returnci.core.errors import InputError
+from returnci.numerics.segments import Floats
+from returnci.systems.gaussian.closed_loop import ClosedLoop
+
+# Eigenvalues of the wrong sign that are this small beside the rest are rounding.
+_ROUNDING = 1e-9
+_ASK = "Give a policy: {kind: linear, gain: ...}."
+
+
+@dataclass(frozen=True, eq=False)
+class LinearSystem:
+    """s' = dynamics s + control a + noise; the reward is c.s + s.Q s + a.R a."""
+
+    dynamics: Floats  # (d, d)
+    control: Floats  # (d, m), with m = 0 if there is none
+    noise_covariance: Floats
+    reward_linear: Floats  # c
+    reward_quadratic: Floats  # Q
+    action_quadratic: Floats  # R
+    start: Floats
+
+    def closed(self, policy: Floats) -> ClosedLoop:
+        """Under a = policy (s, 1)."""
+        size = len(self.start)
+        move, reward = np.eye(size + 1), np.zeros((size + 1, size + 1))
+        move[:size, :size] = self.dynamics
+        move[:size] += self.control @ policy
+        reward[:size, :size], reward[-1, :size] = self.reward_quadratic, self.reward_linear
+        reward += policy.T @ self.action_quadratic @ policy
+        noise = np.pad(_root(self.noise_covariance), ((0, 1), (0, 0)))
+        return ClosedLoop(move, noise, (reward + reward.T) / 2, np.append(self.start, 1.0))
+
+    def optimal(self, gamma: float, sign: int) -> Floats:
+        """The discounted LQR gain, and the constant action that a linear reward term adds."""
+        from scipy.linalg import solve_discrete_are
+
+        if gamma == 1:
+            raise InputError(
+                f"at gamma = 1 there is no stationary optimum: a linear system never ends. {_ASK}",
+                "gamma",
+            )
+        a, b, root = self.dynamics, self.control, math.sqrt(gamma)
+        q, r = (-sign * (m + m.T) / 2 for m in (self.reward_quadratic, self.action_quadratic))
+        for name, cost in (("reward_quadratic", q), ("action_quadratic", r)):
+            if np.linalg.eigvalsh(cost)[0] < -_ROUNDING * np.abs(cost).max():
+                wanted = "negative" if sign > 0 else "positive"
+                raise InputError(
+                    f"an optimal policy needs {name} to be {wanted} semidefinite. Check its sign "
+                    f"and `objective`. Or else: {_ASK}",
+                    *("model", name),
+                )
+        try:
+            p = solve_discrete_are(root * a, root * b, q, r) if q.any() else q
+            curvature = r + gamma * b.T @ p @ b
+            np.linalg.cholesky(curvature)
+            gain = -gamma * np.linalg.solve(curvature, b.T @ p @ a)
+            loop = gamma * (a + b @ gain).T
+            if self.reward_linear.any() and np.abs(np.linalg.eigvals(loop)).max() >= 1:
+                raise np.linalg.LinAlgError
+            slope = np.linalg.solve(np.eye(len(a)) - loop, sign * self.reward_linear)
+        except (np.linalg.LinAlgError, ValueError):
+            raise InputError(
+                "there is no optimal policy: the control cannot stabilise the system, some action "
+                "costs nothing, or the reward can grow without bound. "
+                f"Check `control` and `action_quadratic`. Or else: {_ASK}",
+                "policy",
+            ) from None
+        return np.column_stack([gain, gamma / 2 * np.linalg.solve(curvature, b.T @ slope)])
+
+
+def _root(covariance: Floats) -> Floats:
+    """L with L L' = covariance and no zero column. It works on correlations, so units drop out."""
+    scale = np.sqrt(np.abs(np.diag(covariance)))
+    divisor = np.where(scale > 0, scale, 1e-150)
+    with np.errstate(over="ignore"):
+        correlation = np.clip(covariance / np.outer(divisor, divisor), -2, 2)
+    values, vectors = np.linalg.eigh(correlation)
+    if values[0] < -_ROUNDING or np.abs(correlation - correlation.T).max() > _ROUNDING:
+        raise InputError(
+            "noise_covariance must be symmetric and positive semidefinite. Check its entries.",
+            *("model", "noise_covariance"),
+        )
+    return scale[:, None] * vectors[:, values > 0] * np.sqrt(values[values > 0])

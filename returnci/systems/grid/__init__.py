@@ -1,0 +1,1 @@
+"""Continuous systems that are solved on a grid."""

@@ -1,0 +1,210 @@
+"""An interval for a one-dimensional system itself: `sharp` on a chain, with the grid paid for.
+
+Three steps lead from the system to its chain on knots, and docs/continuous.md derives each.
+
+1. The drift is interpolated. Shifted Gaussian means change a probability p to at most
+   Phi(Phi^-1(p) + mu).
+2. The state is moved to a knot. The system's density is at most a constant times the chain's.
+3. The knot pays the reward. The difference is a small bias plus a martingale.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TypeGuard
+
+from returnci.bounds import radii
+from returnci.bounds.chernoff import ROUNDING
+from returnci.bounds.problem import Problem, Question, Subject, clipped
+from returnci.bounds.sharp import LEAST_DELTA, check_delta, sharp
+from returnci.core.errors import NotApplicable
+from returnci.core.results import Interval, Range
+from returnci.numerics.evaluation import discounted_steps
+from returnci.numerics.segments import EPS
+from returnci.numerics.work import OPERATIONS, STEP_COST
+from returnci.systems.grid.controlled import Controlled
+from returnci.systems.grid.knots import Knots, knot_chain, place
+
+ASSUMPTIONS = (
+    "The interval holds for the continuous system under the policy of the grid's cells; "
+    "the error of discretising is paid for.",
+    "The second derivatives of the drift and the reward stay within their stated bounds.",
+    ROUNDING,
+)
+# The share of the level for the martingale, and for noise that the chain leaves out.
+_NOISE_SHARE, _DROPPED_SHARE = 0.02, 1e-5
+# Discretising may widen the interval by this many times the tolerance.
+_EXCESS = 2.5
+_FEWEST_GAPS, _MOST_GAPS, _MOST_OUTCOMES = 32, 1 << 20, 2e7
+# About what `sharp` takes for one step: passes, and operations an outcome.
+_PASSES, _OUTCOME_COST = 20, 60
+_BUILDING_COST = 4_000
+
+
+@dataclass(frozen=True, eq=False)
+class Transfer:
+    """How the system's return R relates to the chain's, X, over the same steps."""
+
+    knots: Knots
+    steps: int
+    alpha: float
+    gamma: float
+    rest: float  # the sum of the discounts after `steps`
+
+    @property
+    def _log_ratio(self) -> float:
+        return self.steps * self.knots.log_ratio
+
+    @property
+    def _mu(self) -> float:
+        return math.sqrt(self.steps) * self.knots.mean_error
+
+    def to_chain(self, chance: float) -> float:
+        """The probability under the chain that keeps an event's under the system to `chance`."""
+        return _shifted(chance, -self._mu) * math.exp(-self._log_ratio) * (1 - 1e-9)
+
+    def to_system(self, chance: float) -> float:
+        """A bound on P(R beyond x), from one on P(X beyond x less the shift)."""
+        log = math.log(chance + self.spare) + self._log_ratio
+        return min(1.0, _shifted(math.exp(min(log, 0)), self._mu) * (1 + 1e-9))
+
+    @property
+    def spare(self) -> float:
+        """The chance allowed for R - X to leave `shift`, or for the noise to pass `reach`."""
+        return max((_NOISE_SHARE + _DROPPED_SHARE) * self.to_chain(self.alpha), LEAST_DELTA)
+
+    @property
+    def level(self) -> float:
+        return self.to_chain(self.alpha) - self.spare
+
+    @property
+    def reach(self) -> float:
+        return math.ceil(math.sqrt(2 * math.log(2 * self.steps / (_DROPPED_SHARE * self.spare))))
+
+    @property
+    def shift(self) -> Range:
+        knots, length = self.knots, discounted_steps(self.gamma, self.steps)
+        root = radii.root_h(self.gamma, self.steps) / self.gamma
+        hoeffding = radii.azuma_radius(root / 2, (1 - 2 * _DROPPED_SHARE) * self.spare)
+        slack = (knots.reward_error * length + knots.reward_jump * min(hoeffding, length)) * (
+            1 + 1e-9
+        )
+        rewards = knots.reward_range
+        # The rounding of `rest` is paid for here, since a reward may have either sign.
+        slack += 16 * EPS * self.rest * max(-rewards.low, rewards.high)
+        return Range(self.rest * rewards.low - slack, self.rest * rewards.high + slack)
+
+    @property
+    def possible(self) -> Range:
+        length, rewards = (
+            discounted_steps(self.gamma, self.steps) + self.rest,
+            self.knots.reward_range,
+        )
+        low, high, rounding = (
+            length * rewards.low,
+            length * rewards.high,
+            4 * (self.steps + 4) * EPS,
+        )
+        return Range(low - rounding * abs(low), high + rounding * abs(high))
+
+    def excess(self, std: float) -> float:
+        """About how much wider this makes the interval of a normal law, as a share."""
+        if self.level < LEAST_DELTA:
+            return math.inf
+        z, wider = (
+            math.sqrt(0.5 - 2 * math.log(p)) for p in (self.alpha, self.to_chain(self.alpha))
+        )
+        return wider / z - 1 + (self.shift.high - self.shift.low) / (1.5 * z * std)
+
+
+def _shifted(chance: float, by: float) -> float:
+    from scipy.special import ndtr, ndtri
+
+    return float(ndtr(ndtri(chance) + by))
+
+
+def applies(problem: Subject) -> TypeGuard[Problem]:
+    structure = problem.structure if isinstance(problem, Problem) else None
+    return isinstance(structure, Controlled) and structure.system._curvatures is not None
+
+
+def _plan(problem: Problem, question: Question) -> tuple[Transfer, Problem | None, bool]:
+    """The fewest knots that meet the tolerance, their chain if it is of use, and if they do."""
+    control, gamma, horizon = problem.structure, problem.gamma, problem.horizon
+    assert isinstance(control, Controlled)
+    if gamma == 1 and math.isinf(horizon):
+        raise NotApplicable("a continuous system never ends. Set a finite horizon.")
+    operations, coarse = question.budget * OPERATIONS, place(control, _FEWEST_GAPS)
+    spread = coarse.reward_range.high - coarse.reward_range.low
+    std, steps = max(problem.law.std, 1e-9 * spread, 1e-200), horizon
+    if gamma < 1:
+        faded = math.log(question.tolerance * std * (1 - gamma) / 10 / max(spread, 1e-200))
+        steps = min(horizon, max(1, math.ceil(faded / math.log(gamma))))
+    if math.isinf(horizon):
+        steps = min(steps, math.ceil(operations / (_PASSES * STEP_COST)))
+    rest = gamma**steps * discounted_steps(gamma, horizon - steps)
+    most = min(operations / (_BUILDING_COST + _OUTCOME_COST * steps), _MOST_OUTCOMES)
+
+    transfer, gaps = Transfer(coarse, int(steps), question.alpha, gamma, rest), _FEWEST_GAPS
+    while not (met := transfer.excess(std) <= _EXCESS * question.tolerance) and gaps < _MOST_GAPS:
+        gaps = math.ceil(1.2 * gaps)
+        finer = replace(transfer, knots=place(control, gaps))
+        if finer.knots.outcomes(finer.reach) > most:
+            break
+        transfer = finer
+    if transfer.level < LEAST_DELTA or transfer.knots.outcomes(transfer.reach) > _MOST_OUTCOMES:
+        return transfer, None, False
+    return transfer, Problem(knot_chain(transfer.knots, transfer.reach), gamma, steps), met
+
+
+def continuous(problem: Problem, question: Question) -> Interval:
+    check_delta(question.delta)
+    transfer, chain, met = problem.shared(_plan, question)
+    ends, notes = transfer.possible, []
+    if chain is not None:
+        delta = transfer.level * question.delta / question.alpha
+        found, shift = sharp(chain, replace(question, delta=delta)), transfer.shift
+        rounding = 4 * EPS * max(-ends.low, ends.high)
+        ends = Range(found.low + shift.low - rounding, found.high + shift.high + rounding)
+        met = met and not chain.distribution(replace(question, delta=delta)).out_of_work
+    if not met:
+        result = "is only the possible range" if chain is None else "is wider than it need be"
+        notes.append(
+            f"continuous holds, but {result}: the work budget allows no finer knots beside noise "
+            f"of this size. Ask for more with `budget: {10 * question.budget:g}`."
+        )
+    ends = clipped(ends, transfer.possible, question.side)
+    return Interval(
+        ends.low,
+        ends.high,
+        "continuous",
+        "model",
+        ASSUMPTIONS,
+        notes=tuple(notes),
+        _possible=transfer.possible,
+    )
+
+
+def probabilities(
+    problem: Problem, question: Question, sign: int, points: Sequence[float]
+) -> tuple[list[Range], list[float]]:
+    """Bounds on P(R < x) for sign -1, and on P(R > x) for sign 1; and where work ran out."""
+    transfer, chain, _ = problem.shared(_plan, question)
+    near, far = (transfer.possible.low, transfer.possible.high)[::sign]
+    inside = [x for x in points if sign * near <= sign * x < sign * far]
+    found, starved = dict.fromkeys(inside, Range(0.0, 1.0)), inside
+    if chain is not None:
+        distribution, rounding = chain.distribution(question), 4 * EPS * max(abs(near), abs(far))
+        least, most = (transfer.shift.low - rounding, transfer.shift.high + rounding)[::sign]
+        moved = [x - shift for x in inside for shift in (most, least)]
+        chances, starved = distribution.probabilities(sign, moved), []
+        for x, outer, inner in zip(inside, chances[::2], chances[1::2], strict=True):
+            beyond, within = outer.bounds, inner.bounds
+            found[x] = Range(
+                1 - transfer.to_system(1 - within.low), transfer.to_system(beyond.high)
+            )
+            if outer.starved or inner.starved:
+                starved.append(x)
+    certain, impossible = Range(1.0, 1.0), Range(0.0, 0.0)
+    bounds = [found.get(x, certain if sign * x < sign * near else impossible) for x in points]
+    return bounds, starved

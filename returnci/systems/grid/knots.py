@@ -1,0 +1,144 @@
+"""A finite chain that stands in for a one-dimensional system, with bounds on the difference.
+
+At each step the state is moved at random to one of the two knots around it, so that its mean is
+kept, and that knot pays the reward and sets the drift. A state of the chain is a knot and an
+action. Every switch of the policy is a knot, so each side of it keeps its own action.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from returnci.core.results import Range
+from returnci.model.chain import Chain
+from returnci.numerics.segments import EPS, Floats, Ints, Mask
+from returnci.systems.grid.controlled import Controlled
+from returnci.systems.grid.grid import normal_mass
+
+_NODES = 6
+# Quadrature is exact to rounding while the density changes by no more than about this factor's log.
+_GENTLE = 0.5
+# The relative error of a transition probability.
+_ROUNDING = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class Knots:
+    """The knots, and what one step through them can change. Means are in units of the noise."""
+
+    control: Controlled
+    points: Floats
+    weights: Floats  # (gaps, actions): the policy between neighbouring knots
+    means: Floats  # (knots, actions), and so is the next
+    rewards: Floats
+    log_ratio: float  # of the system's density to the chain's
+    mean_error: float  # of the interpolated drift
+    reward_error: float  # of the interpolated reward
+    reward_jump: float  # between neighbouring knots
+    reward_range: Range
+
+    def outcomes(self, reach: float) -> float:
+        """About how many the chain has, if it follows the noise for so many deviations."""
+        states = float(np.count_nonzero(_used(self.weights)))
+        width = (self.points[-1] - self.points[0]) / self.control.system._noise[0]
+        return states * min(states, (2 * reach / width + 3 / len(self.points)) * states)
+
+
+def place(control: Controlled, gaps: int) -> Knots:
+    """Equally spaced knots, and one more at each switch of the policy."""
+    system = control.system
+    assert system._curvatures is not None
+    (edges,), (std,) = system._edges, system._noise
+    switches = edges[1:-1][(control.weights[1:] != control.weights[:-1]).any(axis=1)]
+    points = np.union1d(np.linspace(edges[0], edges[-1], gaps + 1), switches)
+    weights = control.weights[system._cell(points[:-1, None])]
+    means, rewards = system._tabulate(points[:, None])
+    means, taken, used = means[:, :, 0], weights > 0, _used(weights)
+    drift_error, reward_error = np.diff(points).max() ** 2 / 8 * np.array(system._curvatures)
+    drift_error += 8 * EPS * (np.abs(means[used]).max() + np.abs(points).max())
+    reward_error += 8 * EPS * np.abs(rewards[used]).max()
+    jump = min(float(np.abs(np.diff(means, axis=0))[taken].max() / std), 1e100)
+    return Knots(
+        control,
+        points,
+        weights,
+        means,
+        rewards,
+        log_ratio=jump**2 / 8 + _ROUNDING,
+        mean_error=float(drift_error / std),
+        reward_error=float(reward_error),
+        reward_jump=float(np.abs(np.diff(rewards, axis=0))[taken].max()),
+        reward_range=Range(
+            float(rewards[used].min() - reward_error), float(rewards[used].max() + reward_error)
+        ),
+    )
+
+
+def _used(weights: Floats) -> Mask:
+    """The pairs of a knot and an action that are states of the chain."""
+    return (np.pad(weights, ((1, 0), (0, 0))) + np.pad(weights, ((0, 1), (0, 0)))) > 0
+
+
+def knot_chain(knots: Knots, reach: float) -> Chain:
+    """Noise beyond `reach` standard deviations may be left out."""
+    system, points, used = knots.control.system, knots.points, _used(knots.weights)
+    (std,), gaps, means = system._noise, len(points) - 1, knots.means[used]
+    nearest = np.clip(means, points[0], points[-1])
+    first = np.maximum(np.searchsorted(points, nearest - reach * std) - 1, 0)
+    band = int(
+        (np.minimum(np.searchsorted(points, nearest + reach * std, "right"), gaps) - first).max()
+    )
+    gap = np.minimum(first, gaps - band)[:, None] + np.arange(band)
+    with np.errstate(over="ignore"):
+        z = np.clip((points[gap] - means[:, None]) / std, -1e100, 1e100)
+    width = np.diff(points)[gap] / std
+    down, up = _split(z, width)
+    # The clipped tails land on the end knots.
+    down[:, 0] += (gap[:, 0] == 0) * normal_mass(np.array(-np.inf), z[:, 0])
+    up[:, -1] += (gap[:, -1] == gaps - 1) * normal_mass((z + width)[:, -1], np.array(np.inf))
+    matrix = _to_states(knots, gap, down, up)
+    matrix.data /= np.repeat(matrix.sum(axis=1), np.diff(matrix.indptr))
+
+    starts = system._starts[:, 0]
+    gap = np.minimum(np.searchsorted(points, starts, "right"), gaps) - 1
+    share = (starts - points[gap]) / np.diff(points)[gap]
+    start = _to_states(knots, gap[None], *(system._chances * [[1 - share], [share]])).toarray()[0]
+    reward = np.repeat(knots.rewards[used], np.diff(matrix.indptr))
+    return Chain(matrix.indptr, matrix.data, reward, matrix.indices, start, np.arange(len(start)))
+
+
+def _to_states(knots: Knots, gap: Ints, down: Floats, up: Floats) -> sparse.csr_array:
+    """From each row's mass at the lower and upper knots of gaps, to its mass on the states."""
+    used, (rows, band), gaps = _used(knots.weights), gap.shape, len(knots.weights)
+    state = np.cumsum(used).reshape(used.shape) - 1
+    where, action = np.nonzero(knots.weights)
+    total = sparse.csr_array((rows, int(used.sum())))
+    for side, mass in enumerate((down, up)):
+        entries = knots.weights[where, action], (where, state[where + side, action])
+        choice = sparse.csr_array(entries, shape=(gaps, total.shape[1]))
+        layout = mass.ravel(), gap.ravel(), np.arange(rows + 1) * band
+        total += sparse.csr_array(layout, shape=(rows, gaps)) @ choice
+    total.eliminate_zeros()
+    return total
+
+
+def _split(z: Floats, width: Floats) -> tuple[Floats, Floats]:
+    """The normal mass on [z, z + width], shared between its ends so that its mean is kept."""
+    down, up = np.zeros(z.shape), np.zeros(z.shape)
+    nodes, weights = np.polynomial.legendre.leggauss(_NODES)
+    for share, weight in zip((nodes + 1) / 2, weights / 2, strict=True):
+        mass = weight * width * _density(z + share * width)
+        down += (1 - share) * mass
+        up += share * mass
+    # The closed form loses digits on a narrow gap, and quadrature on a wide one.
+    wide = width * (np.abs(z) + width + 1) > _GENTLE
+    low, high = z[wide], (z + width)[wide]
+    mass, moment = normal_mass(low, high), _density(low) - _density(high)
+    down[wide], up[wide] = (high * mass - moment) / width[wide], (moment - low * mass) / width[wide]
+    return np.maximum(down, 0), np.maximum(up, 0)
+
+
+def _density(z: Floats) -> Floats:
+    return np.exp(-z * z / 2) / math.sqrt(2 * math.pi)

@@ -1,0 +1,227 @@
+"""A user's own continuous system: s' = clip(drift(s, a) + Gaussian noise, box)."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from returnci.core import limits, settings
+from returnci.core.errors import InputError, quote
+from returnci.model import ends, labelled, mdp
+from returnci.model.labels import label
+from returnci.model.mdp import MDP
+from returnci.model.outcomes import numbers
+from returnci.numerics.segments import EPS, Floats, Ints
+from returnci.systems.grid import grid
+
+Function = Callable[[Floats, Any], Any]
+
+_CHECK_POINTS = 1025
+
+
+def _listed(actions: Any) -> list[Any]:
+    """A set has no order of its own, and the columns of a policy need one."""
+    if not np.iterable(actions):
+        raise InputError(f"actions must be a list, not {quote(actions)}.")
+    labelled.check_unmasked(actions, "actions")
+    if not isinstance(actions, set | frozenset):
+        return list(actions)
+    try:
+        return sorted(actions)
+    except TypeError:
+        raise InputError("this set of actions has no order. Give a list.") from None
+
+
+def _as_mapping(start: Any) -> Any:
+    """A Series with an index of its own says what a mapping would."""
+    axes = labelled.axes(start)
+    if len(axes) != 1 or axes[0].default:
+        return start
+    pairs = dict(zip(axes[0].labels, np.asarray(start, dtype=object), strict=True))
+    if len(pairs) < len(axes[0].labels):
+        raise InputError("start has a label twice. Keep one.", "start")
+    return pairs
+
+
+def _names_dimensions(keys: list[Any]) -> bool:
+    """Whether the keys are words such as "x" and "y", and so not positions."""
+    return all(isinstance(key, str) and math.isnan(settings.to_float(key)) for key in keys)
+
+
+class ContinuousSystem:
+    """A system in a box of one to three dimensions, with a finite set of actions.
+
+    `drift(s, a)` and `reward(s, a)` take many states and one action. `s` has shape (n,) in one
+    dimension and (n, d) in more. The noise is independent across dimensions. `start` is a position,
+    or a mapping from positions to probabilities; by default, the middle of the box.
+
+    It is solved on a grid of `cells` a dimension, and a policy gives an action for each cell. In
+    one dimension, `drift_curvature` and `reward_curvature` may bound the size of the second
+    derivatives in s, for every action. With both, intervals hold for the system itself.
+    """
+
+    def __init__(
+        self,
+        drift: Function,
+        reward: Function,
+        *,
+        noise_std: Any,
+        low: Any,
+        high: Any,
+        actions: Iterable[Any],
+        cells: Any,
+        start: Any = None,
+        drift_curvature: float | None = None,
+        reward_curvature: float | None = None,
+    ) -> None:
+        if not (callable(drift) and callable(reward)):
+            raise InputError("drift and reward must be functions of the states and an action.")
+        self._functions, self._actions = {"drift": drift, "reward": reward}, _listed(actions)
+        given = {"low": low, "high": high, "noise_std": noise_std, "cells": cells}
+        start = _as_mapping(start)
+        if not isinstance(start, Mapping) or _names_dimensions(list(start)):
+            given["start"] = start
+        given = labelled.in_one_order({name: (value, "x") for name, value in given.items()})
+        start = given.pop("start", start)
+        try:
+            arrays = np.broadcast_arrays(*(np.atleast_1d(numbers(v, k)) for k, v in given.items()))
+        except ValueError as error:
+            raise InputError(f"give low, high, noise_std and cells one length ({error}).") from None
+        self._low, self._high, self._noise, counts = arrays
+        if counts.ndim > 1 or not 1 <= len(counts) <= 3:
+            raise InputError("a continuous system has one to three dimensions.")
+        if not (np.abs(arrays[:2]).max() <= limits.REWARD and (self._low < self._high).all()):
+            raise InputError("give finite ends for the box, with `low` below `high`.")
+        for std in self._noise:
+            settings.positive(std, "noise_std")
+        self._shape = tuple(settings.whole(n, "cells", 2, limits.GRID_CELLS) for n in counts)
+        self._labels = [label(action) for action in self._actions]
+        try:
+            distinct = len(set(self._labels))
+        except TypeError:
+            raise InputError("each action must be a number, a name or a tuple.") from None
+        if not 0 < distinct == len(self._actions):
+            raise InputError("list at least one action, and each only once.")
+        self._starts, self._chances = self._read_start(start)
+        self._curvatures = self._read_curvatures(drift_curvature, reward_curvature)
+
+    def __repr__(self) -> str:
+        return f"ContinuousSystem({' x '.join(map(str, self._shape))} cells)"
+
+    @cached_property
+    def midpoints(self) -> Floats:
+        """The middle of each cell, in the order of `mdp.states`: shaped (n,), or (n, d)."""
+        return self._squeezed(self._centres)
+
+    @cached_property
+    def mdp(self) -> MDP:
+        """The finite model in which each cell stands for its midpoint."""
+        grid.check_size(self._edges, self._noise, len(self._actions))
+        means, rewards = self._tabulate(self._centres)
+        states: Any = range(len(means))
+        if len(self._shape) == 1:
+            rounded = [label(float(f"{x:.12g}")) for x in self.midpoints]
+            states = labelled.Names(rounded, [label(x) for x in self.midpoints])
+        table = grid.outcomes(states, self._labels, self._edges, self._noise, means, rewards)
+        return mdp.build(
+            table, (), np.bincount(self._cell(self._starts), self._chances, len(means))
+        )
+
+    # The rest is for the package's own use. Positions are always shaped (n, d).
+
+    @cached_property
+    def _edges(self) -> list[Floats]:
+        edges = []
+        for low, high, count in zip(self._low, self._high, self._shape, strict=True):
+            # Measured from the middle, a symmetric box gets symmetric cells.
+            inner = (low + high) / 2 + (np.arange(1, count) - count / 2) * ((high - low) / count)
+            edges.append(np.concatenate([[low], inner, [high]]))
+        return edges
+
+    @cached_property
+    def _centres(self) -> Floats:
+        axes = np.meshgrid(*((edges[1:] + edges[:-1]) / 2 for edges in self._edges), indexing="ij")
+        return np.column_stack([axis.ravel() for axis in axes])
+
+    def _cell(self, positions: Floats) -> Ints:
+        pairs = zip(self._edges, positions.T, strict=True)
+        index = [np.searchsorted(edges[1:-1], x, side="right") for edges, x in pairs]
+        return np.asarray(np.ravel_multi_index(index, self._shape))
+
+    def _squeezed(self, positions: Floats) -> Floats:
+        return positions[:, 0] if len(self._shape) == 1 else positions
+
+    def _evaluate(self, positions: Floats, action: int) -> tuple[Floats, Floats]:
+        """The means of the next positions, and the rewards."""
+        states, found = self._squeezed(positions), []
+        for name, shape in (("drift", states.shape), ("reward", states.shape[:1])):
+            try:
+                given = self._functions[name](states.copy(), self._actions[action])
+            except (TypeError, ValueError) as error:  # As one written for a single state does.
+                raise InputError(
+                    f"{name}(s, {quote(self._actions[action])}) raised {quote(error)}. "
+                    "Write it for an array of states and one action."
+                ) from error
+            result = numbers(given, name)
+            if result.shape not in ((), shape) or not (np.abs(result) <= limits.REWARD).all():
+                raise InputError(
+                    f"{name}(s, {quote(self._actions[action])}) must give finite numbers of shape "
+                    f"{shape}, and gave shape {result.shape}. Write it for an array of states."
+                )
+            found.append(np.broadcast_to(result, shape))
+        return found[0].reshape(positions.shape), found[1]
+
+    def _tabulate(self, positions: Floats) -> tuple[Floats, Floats]:
+        """The same for every action: shaped (n, actions, d) and (n, actions)."""
+        found = [self._evaluate(positions, action) for action in range(len(self._actions))]
+        return np.stack([m for m, _ in found], axis=1), np.stack([r for _, r in found], axis=1)
+
+    def _read_start(self, start: Any) -> tuple[Floats, Floats]:
+        pairs = start.items() if isinstance(start, Mapping) else [(start, 1.0)]
+        positions, size = [], len(self._shape)
+        for at, _ in pairs:
+            position = (
+                (self._low + self._high) / 2 if at is None else np.ravel(np.array(at, object))
+            )
+            if len(position) != size:
+                raise InputError(
+                    f"give a start position as {size} number{'s'[: size - 1]}.", "start"
+                )
+            try:
+                box = zip(position, self._low, self._high, strict=True)
+                positions.append([settings.real(x, "a start position", a, b) for x, a, b in box])
+            except InputError as error:
+                raise InputError(str(error), "start") from None
+        chances, _ = ends.start_distribution([p for _, p in pairs], range(len(positions)))
+        return np.array(positions), chances
+
+    def _read_curvatures(self, drift: Any, reward: Any) -> tuple[float, float] | None:
+        """Refuse bounds that second differences contradict. Between points they are trusted."""
+        if drift is None and reward is None:
+            return None
+        if drift is None or reward is None or len(self._shape) > 1:
+            raise InputError(
+                "give both drift_curvature and reward_curvature, in one dimension only."
+            )
+        bounds = (
+            settings.real(drift, "drift_curvature", 0),
+            settings.real(reward, "reward_curvature", 0),
+        )
+        points = np.linspace(self._low, self._high, _CHECK_POINTS)
+        step, reach = float(points[1, 0] - points[0, 0]), float(np.abs(points).max())
+        for name, bound, values in zip(
+            self._functions, bounds, self._tabulate(points), strict=True
+        ):
+            slope = float(np.abs(np.diff(values, axis=0)).max()) / step
+            rounding = 64 * EPS * (float(np.abs(values).max()) + slope * reach)
+            seen = (float(np.abs(np.diff(values, 2, axis=0)).max()) - rounding) / step**2
+            if seen > bound:
+                digits = 10 ** (math.floor(math.log10(seen)) - 2)
+                raise InputError(
+                    f"{name}_curvature is {bound:g}, but the second derivative of the {name} "
+                    f"reaches {math.ceil(seen / digits) * digits:.3g}. Give a bound that holds for "
+                    "every action; a function with a jump or a kink has none."
+                )
+        return bounds
