@@ -30,7 +30,7 @@ def measure(title, config, method, target, runs=RUNS):
     returnci.run({**config, "simulation": {"trajectories": 0}})
     seconds = time.perf_counter() - begin
     report = returnci.run({**config, "simulation": {"trajectories": runs}})
-    low, high = np.quantile(report._details.returns, [0.025, 0.975])
+    low, high = np.quantile(report.details.check.returns, [0.025, 0.975])
     ratio = (report.best.high - report.best.low) / (high - low)
     covered = f"{report.simulation.coverage[method]:.2%} of {runs:,}"
     met = verdict(f"{target:g}", ratio <= target) if target else ""

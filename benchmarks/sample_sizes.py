@@ -34,7 +34,7 @@ def main() -> None:
             points = {n: each[name] for n, each in found.items() if name in each}
             widths = [2 * e.radius if e.radius else e.high - e.low for e in points.values()]
             label = f"{name}, twice the radius" if last.radius else name
-            axes.plot(list(points), widths, ".-", color=style.COLOURS[name], label=label)
+            axes.plot(list(points), widths, ".-", label=label)
         axes.axhline(exact.high - exact.low, color="black", linewidth=1, label="exact")
         possible = 9 * (1 - 0.99**100) / 0.01
         axes.axhline(possible, color=style.GREY, linestyle="dotted", label="possible range")

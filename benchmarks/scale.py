@@ -14,7 +14,8 @@ import returnci
 from benchmarks import models
 from benchmarks.timing import duration, once, race, require, table, verdict
 from returnci.bounds import azuma, freedman, martingale
-from returnci.bounds.problem import Problem, Question
+from returnci.bounds.problem import Problem
+from returnci.core.question import Question
 from returnci.formats.table_file import from_csv
 from returnci.model.chain import induce
 from returnci.model.policy import as_policy
@@ -51,9 +52,8 @@ def pipeline(states: int) -> dict[str, tuple[float, int]]:
     mdp = step("build from sparse arrays", model.mdp)
     solution = step("solve", partial(returnci.solve, mdp, GAMMA))
     problem = step("chain of the policy", partial(problem_of, mdp, solution.policy))
-    known = methods.for_problem(problem)
     for name in METHODS:
-        step(f"`{name}`", partial(methods.apply, known, problem, QUESTION, [name]))
+        step(f"`{name}`", partial(methods.named(name).bound, problem, QUESTION))
     return steps | {"in all": (sum(seconds for seconds, _ in steps.values()), peak_memory())}
 
 

@@ -7,14 +7,14 @@ import typer
 
 from paper import figures
 from returnci.cli.common import working
+from returnci.config import asking
 from returnci.config.loading import load
 from returnci.model.labels import Label
 from returnci.model.mdp import MDP
 from returnci.numerics import segments
 from returnci.output.figures import style
 from returnci.output.files import folder
-from returnci.pipeline.report import report_on
-from returnci.systems.finite.deployment import prepare
+from returnci.systems.finite.deployed import Deployed
 
 _FIGURES = {
     "figure1": (figures.figure1, "configs/skewed_chain.yaml"),
@@ -37,9 +37,11 @@ def draw(name: str) -> None:
     compose, config = _FIGURES[name]
     target = Path("outputs", name)
     with working(), style.styled(), folder.replacing(target) as into:
-        study = prepare(load(config, ["methods=[azuma, freedman]"]).config)
-        drawn = kernels(study.model.mdp) if study.model.about == "model" else []
-        figure = compose(report_on(study), drawn)
+        loaded = load(config, ["methods=[azuma, freedman]"])
+        subject = loaded.config.subject()
+        assert isinstance(subject, Deployed)
+        drawn = kernels(subject.mdp) if subject.about == "model" else []
+        figure = compose(asking.run(loaded), drawn)
         figure.savefig(into / f"{name}.png", dpi=300)
         figure.savefig(into / f"{name}.pdf")
     typer.echo(f"Wrote {target / name}.png and .pdf")

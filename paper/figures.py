@@ -14,7 +14,7 @@ from returnci.output.figures import horizons, returns, style
 
 
 def figure1(report: Report, kernels: Sequence[Edges]) -> Figure:
-    setting = report._details.setting
+    setting = report.details.setting
     figure = Figure(figsize=(8, 3.7), layout="constrained")
     chain, histogram = figure.subplots(1, 2, width_ratios=(1, 2))
     draw_chain(chain, {"A": (0, 0.6), "B": (-1, 0), "C": (1, 0)}, kernels[0])
@@ -22,7 +22,7 @@ def figure1(report: Report, kernels: Sequence[Edges]) -> Figure:
 
     returns.draw_histogram(histogram, report)
     level = text.confidence(setting.delta)
-    tails = np.quantile(report._details.returns, [setting.delta / 2, 1 - setting.delta / 2])
+    tails = np.quantile(report.details.check.returns, [setting.delta / 2, 1 - setting.delta / 2])
     histogram.axvline(
         tails[0], color="black", linestyle="dashed", label=f"empirical central {level}"
     )
@@ -74,7 +74,7 @@ def figure3(report: Report, kernels: Sequence[Edges]) -> Figure:
 
 
 def _paths(axes: Axes, report: Report, title: str) -> None:
-    setting, paths = report._details.setting, report._details.paths
+    setting, paths = report.details.setting, report.details.check.paths
     if paths is None:
         raise InputError("this figure needs simulated trajectories and a gamma below 1.")
     horizons.draw_paths(axes, report, paths)

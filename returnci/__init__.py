@@ -9,12 +9,14 @@ from returnci.version import __version__
 if TYPE_CHECKING:
     from returnci.api import (
         MDP,
+        Certificate,
         ContinuousSystem,
         Interval,
         Report,
         Runs,
         SampledRadius,
         Solution,
+        certify,
         interval,
         run,
         sampled_radius,
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "MDP",
+    "Certificate",
     "ContinuousSystem",
     "InputError",
     "Interval",
@@ -33,6 +36,7 @@ __all__ = [
     "SampledRadius",
     "Solution",
     "__version__",
+    "certify",
     "interval",
     "run",
     "sampled_radius",

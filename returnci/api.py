@@ -1,41 +1,44 @@
 """The Python functions. R is the sum over t < horizon of gamma^t r_t."""
 
-import math
 import os
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
 
-from returnci.bounds.problem import Problem, Question
+from returnci.bounds.subject import Subject
 from returnci.core import limits, settings
 from returnci.core.errors import InputError, quote
-from returnci.core.results import Interval, Report
+from returnci.core.question import Question
+from returnci.core.results import Certificate, Interval, Report
 from returnci.core.settings import Objective, Side
-from returnci.model.chain import induce
-from returnci.model.mdp import MDP, horizon_notes
-from returnci.model.policy import as_policy
+from returnci.model.mdp import MDP
 from returnci.output.terminal import bars
 from returnci.pipeline import methods
-from returnci.samples.sampler import Sampler
-from returnci.samples.simulator import BlackBox, step_limit
-from returnci.simulation import sampling
+from returnci.pipeline.answer import answer
+from returnci.pipeline.certify import certificate
+from returnci.samples.simulator import Simulator, step_limit
 from returnci.simulation.sampling import Runs
 from returnci.solver import solving
+from returnci.solver.rules import Rule, Terms
 from returnci.solver.solving import Solution
 from returnci.systems.features.sampled import SampledRadius, sampled_radius
-from returnci.systems.finite.model import Model, on_grid
+from returnci.systems.finite.model import Model
+from returnci.systems.grid.on_grid import on_grid
 from returnci.systems.grid.system import ContinuousSystem
 
 __all__ = [
     "MDP",
+    "Certificate",
     "ContinuousSystem",
     "Interval",
     "Report",
     "Runs",
     "SampledRadius",
     "Solution",
+    "certify",
     "interval",
     "run",
     "sampled_radius",
@@ -47,10 +50,24 @@ __all__ = [
 def solve(
     mdp: MDP | ContinuousSystem, gamma: float, *, objective: Objective = "maximize"
 ) -> Solution:
-    """The optimal stationary policy for the infinite horizon, and its values.
+    """The stationary policy with the best mean over an infinite horizon, and its values.
 
-    At gamma = 1 it is the best of the policies that end the run. Of tied actions it takes the same
-    one each time. Raises InputError if the return diverges.
+    Args:
+        mdp: The model, with S states.
+        gamma: The discount, above 0 and at most 1. At 1, the result is the best of the policies
+            that end the run.
+        objective: "minimize" if the rewards are costs.
+
+    Returns:
+        A `Solution`, whose `policy` and `values` have shape (S,), in the order of `mdp.states`.
+
+    Raises:
+        InputError: If the return diverges.
+
+    >>> mdp = MDP.from_outcomes([0, 0], ["low", "high"], [0, 0], [1, 1], [1, 2])
+    >>> solution = solve(mdp, gamma=0.5)
+    >>> solution.policy.tolist(), solution.values.round(6).tolist()
+    (['high'], [4.0])
     """
     objective = settings.choice(objective, "objective", get_args(Objective))
     finite = _model(mdp).mdp
@@ -74,42 +91,82 @@ def interval(
 ) -> Interval:
     """Fixed ends that contain the return of one run with probability at least 1 - delta.
 
-    `policy` is an array of one action a state, an (S, A) array of probabilities, a mapping from
-    states to actions, or "uniform". `horizon` defaults to the model's step limit, else infinity.
-    The default method is `sharp`, or `continuous` for a system with bounds on its curvature.
-    `sharp` refines until it is within `tolerance` of the exact width, or has done `budget` times
-    its usual limit of work; if it falls short, the interval still holds and its `notes` say so.
+    Args:
+        mdp: A model with S states and A actions, or any Gymnasium environment.
+        policy: Actions of shape (S,), probabilities of shape (S, A), a mapping from states to
+            actions, or "uniform". For an environment, a function from observation to action.
+        gamma: The discount, above 0 and at most 1.
+        horizon: The steps in a run. By default, the model's step limit, or else infinity.
+        delta: The greatest probability with which the return may fall outside.
+        side: "lower" spends all of delta on a floor, and "upper" on a ceiling.
+        method: By default `sharp`; `continuous` for a system with bounds on its curvature; and
+            `order_statistics` for an environment.
+        tolerance: How near `sharp` must come to exact, as a share of the width.
+        budget: A multiplier on the limit of work. If it runs out, the interval still holds.
+        trajectories: The runs that `order_statistics` samples.
+        rng: Their seed, or a numpy generator.
+        confidence: For `order_statistics` alone: with this probability over the sampled runs, the
+            ends cover 1 - delta of all later ones.
 
-    `mdp` may also be a Gymnasium environment, with a function from observation to action as
-    `policy`. The method is then `order_statistics`, which samples `trajectories` runs;
-    with `confidence`, its ends cover 1 - delta of all later runs with that probability. No other
-    method takes `confidence`.
+    Returns:
+        An `Interval`, whose `notes` are those that `returnci run` would print.
+
+    >>> coin = MDP.from_outcomes([0, 0], None, [0, 0], [0.5, 0.5], [0, 1])
+    >>> interval(coin, "uniform", gamma=1, horizon=100)
+    Interval(low=40.0, high=60.0, method='sharp', about='model')
     """
-    question = Question(
-        settings.delta(delta),
-        settings.choice(side, "side", get_args(Side)),
-        settings.tolerance(tolerance),
-        settings.budget(budget),
+    question = replace(
+        _question(delta, tolerance, budget),
+        side=settings.choice(side, "side", get_args(Side)),
+        trajectories=_count(trajectories),
+        seed=settings.seed(rng),
+        confidence=None if confidence is None else settings.confidence(confidence),
     )
-    count = settings.whole(trajectories, "trajectories", 0, limits.TRAJECTORIES)
-    strict = None if confidence is None else settings.confidence(confidence)
-    sampler = Sampler(count, _generator(rng), strict)
-    name = None if method is None else settings.choice(method, "method", methods.NEEDS)
-    if not isinstance(mdp, MDP | ContinuousSystem):
-        box, name = _black_box(mdp, policy, gamma, horizon), name or "order_statistics"
-        sampled = {"order_statistics": sampler.on_environment}
-        with bars.showing():
-            return methods.apply(sampled, box, question, [name])[0][name]
-    if strict is not None and name != "order_statistics":
+    name = None if method is None else settings.choice(method, "method", methods.NAMES)
+    subject = _subject(mdp, policy, gamma, horizon)
+    name = name or methods.defaults(subject)[-1]
+    if confidence is not None and not methods.named(name).sampled:
         raise InputError(
             "confidence is for ends that come from sampled runs, and these are computed from the "
             'model. Leave it out and set delta, or pass method="order_statistics".'
         )
-    problem, notes = _problem(mdp, policy, gamma, horizon)
-    table = methods.for_problem(problem) | {"order_statistics": sampler.on_model}
-    name = name or ("continuous" if "continuous" in table else "sharp")
-    found = methods.apply(table, problem, question, [name])[0][name]
-    return replace(found, notes=found.notes + notes)
+    with _progress(subject):
+        found = answer(subject, replace(question, methods=(name,)))
+    return replace(found.best, notes=found.notes)
+
+
+def certify(
+    mdp: MDP | ContinuousSystem,
+    policy: Any,
+    gamma: float,
+    *,
+    at_least: float | None = None,
+    at_most: float | None = None,
+    horizon: float | None = None,
+    delta: float = 0.05,
+    tolerance: float = 0.01,
+    budget: float = 1.0,
+) -> Certificate:
+    """Decide whether one run meets a limit with probability at least 1 - delta.
+
+    Args:
+        at_least: The floor to certify. A return equal to it is not a miss.
+        at_most: Or else the ceiling. The other arguments are those of `interval`.
+
+    Returns:
+        A `Certificate`, whose `verdict` is "certified", "refuted" or "undecided", and whose
+        `miss_probability` has a `low` and a `high` bound on the chance of a miss.
+
+    >>> coin = MDP.from_outcomes([0, 0], None, [0, 0], [0.5, 0.5], [0, 1])
+    >>> certify(coin, "uniform", gamma=1, horizon=100, at_least=42).verdict
+    'certified'
+    """
+    if (at_least is None) == (at_most is None):
+        raise InputError("give exactly one of at_least and at_most, as in at_least=-300.")
+    floor = None if at_least is None else settings.real(at_least, "at_least")
+    ceiling = None if at_most is None else settings.real(at_most, "at_most")
+    question = _question(delta, tolerance, budget)
+    return certificate(_subject(mdp, policy, gamma, horizon), question, floor, ceiling)
 
 
 def simulate(
@@ -121,55 +178,66 @@ def simulate(
     trajectories: int = 1000,
     rng: int | np.random.Generator | None = 0,
 ) -> Runs:
-    """Sample the returns of independent runs. `rng` is a seed or a numpy generator."""
-    count = settings.whole(trajectories, "trajectories", 0, limits.TRAJECTORIES)
-    if not isinstance(mdp, MDP | ContinuousSystem):
-        box = _black_box(mdp, policy, gamma, horizon)
-        with bars.showing():
-            return Runs(box.sample(count, _generator(rng)))
-    problem, _ = _problem(mdp, policy, gamma, horizon)
-    process = problem.process()
-    generator = _generator(rng)
-    return Runs(sampling.sample(process, problem.gamma, problem.horizon, count, generator)[0])
+    """Sample the returns of independent runs. The arguments are those of `interval`.
+
+    Returns:
+        `Runs`, whose `returns` has shape (trajectories,).
+
+    >>> coin = MDP.from_outcomes([0, 0], None, [0, 0], [0.5, 0.5], [0, 1])
+    >>> simulate(coin, "uniform", gamma=1, horizon=100, trajectories=500).returns.shape
+    (500,)
+    """
+    count, generator = _count(trajectories), np.random.default_rng(settings.seed(rng))
+    subject = _subject(mdp, policy, gamma, horizon)
+    with _progress(subject):
+        return Runs(subject.simulate(count, generator))
 
 
 def run(config: str | os.PathLike[str] | Mapping[str, Any]) -> Report:
-    """Do what `returnci run` does with a config file or a dict, and write nothing."""
+    """Do what `returnci run` does, and write nothing.
+
+    Args:
+        config: The path of a YAML config, or the same keys as a dict.
+
+    Returns:
+        A `Report`, whose attributes are the keys of `report.json`.
+
+    >>> run({"model": "peak_control", "gamma": 0.99, "horizon": 100}).best.method
+    'sharp'
+    """
     # pydantic is slow to import, and only this function needs it.
-    from returnci.config.asking import run_experiment
+    from returnci.config import asking
     from returnci.config.loading import load
     from returnci.config.objects import by_position
 
-    return run_experiment(load(by_position(config)))
+    return asking.run(load(by_position(config)))
 
 
-def _generator(rng: Any) -> np.random.Generator:
-    try:
-        return np.random.default_rng(rng)
-    except (TypeError, ValueError):
-        raise InputError(
-            f"rng must be a whole number of at least 0 or a numpy generator, not {quote(rng)}."
-        ) from None
+def _question(delta: float, tolerance: float, budget: float) -> Question:
+    return Question(
+        settings.delta(delta), "both", settings.tolerance(tolerance), settings.budget(budget)
+    )
 
 
-def _black_box(env: Any, policy: Any, gamma: float, horizon: float | None) -> BlackBox:
-    steps = step_limit(env) if horizon is None else horizon
-    return BlackBox(env, policy, settings.gamma(gamma), settings.horizon(steps))
+def _count(trajectories: int) -> int:
+    return settings.whole(trajectories, "trajectories", 0, limits.TRAJECTORIES)
+
+
+def _progress(subject: Subject) -> AbstractContextManager[None]:
+    """Only a user's own simulator is slow enough for a function to show a bar."""
+    return bars.showing() if isinstance(subject, Simulator) else nullcontext()
 
 
 def _model(mdp: MDP | ContinuousSystem) -> Model:
     if not isinstance(mdp, MDP | ContinuousSystem):
         raise InputError(f"{quote(mdp)} is not a model. Build one with the methods of `MDP`.")
-    return on_grid(mdp, "") if isinstance(mdp, ContinuousSystem) else Model(mdp, "")
+    return (
+        on_grid(mdp, "the system") if isinstance(mdp, ContinuousSystem) else Model(mdp, "the model")
+    )
 
 
-def _problem(
-    mdp: MDP | ContinuousSystem, policy: Any, gamma: float, horizon: float | None
-) -> tuple[Problem, tuple[str, ...]]:
-    """With the notes on the model, the policy and the horizon."""
-    model = _model(mdp)
-    steps = (model.mdp.step_limit or math.inf) if horizon is None else horizon
-    chosen = as_policy(model.mdp, policy)
-    chain = induce(model.mdp, chosen)
-    problem = model.problem(chosen, chain, settings.gamma(gamma), settings.horizon(steps))
-    return problem, model.mdp.notes + chosen.notes + horizon_notes(model.mdp, problem.horizon)
+def _subject(mdp: Any, policy: Any, gamma: float, horizon: float | None) -> Subject:
+    gamma, steps = settings.gamma(gamma), None if horizon is None else settings.horizon(horizon)
+    if isinstance(mdp, MDP | ContinuousSystem):
+        return _model(mdp).under(Terms(Rule("array", "your policy", given=policy), gamma, steps))
+    return Simulator(mdp, policy, gamma, steps or settings.horizon(step_limit(mdp)))

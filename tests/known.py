@@ -6,16 +6,15 @@ from fractions import Fraction
 import cases
 import numpy as np
 
-from returnci.bounds.problem import Problem
-from returnci.model.chain import induce
-from returnci.model.policy import as_policy
+from returnci.solver.rules import Rule, Terms
+from returnci.systems.finite.model import Model
 
 EPS = 2.0**-52
 
 
-def subject(mdp, policy, gamma, horizon, structure=lambda policy: None):
-    chosen = as_policy(mdp, policy)
-    return Problem(induce(mdp, chosen), float(gamma), horizon, structure=structure(chosen))
+def subject(mdp, policy, gamma, horizon, model=None):
+    terms = Terms(Rule("array", "", given=policy), float(gamma), horizon)
+    return (model or Model(mdp, "")).under(terms)
 
 
 def problem(case):

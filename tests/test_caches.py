@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from returnci.bounds.problem import Problem, Question
+from returnci.bounds.problem import Problem
 from returnci.bounds.subgaussian import subgaussian
+from returnci.core.question import Question
 from returnci.examples.peak_control import peak_control
 from returnci.model.chain import induce
 from returnci.model.policy import as_policy

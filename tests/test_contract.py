@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 from oracle import Case, Law, faults
 from scipy.stats import binom
 
-from returnci.pipeline.methods import METHODS
+from returnci.bounds.problem import Problem
+from returnci.pipeline import methods
 
+METHODS = {m.name: m for m in methods.TABLE if issubclass(Problem, m.subject) and not m.sampled}
 every_method = pytest.mark.parametrize("method", METHODS)
 deltas = st.sampled_from([0.6, 0.3, 0.05, 1e-3, 1e-7])
 sides = st.sampled_from(["both", "lower", "upper"])
@@ -61,7 +63,7 @@ def test_each_tail_is_missed_no_more_often_than_allowed(method, case, delta, sid
 @pytest.mark.parametrize("case", [COIN, SKEWED])
 @pytest.mark.parametrize("side", ["both", "lower", "upper"])
 def test_the_check_catches_a_narrowed_method(method, case, side, monkeypatch):
-    law, honest = Law(case), METHODS[method]
+    law, honest = Law(case), METHODS[method].bound
     assert faults(law, cases.interval(case, method=method, side=side), 0.05, side) == []
 
     def narrowed(problem, question):
@@ -72,7 +74,7 @@ def test_the_check_catches_a_narrowed_method(method, case, side, monkeypatch):
         low, high = (mean + kept * (end - mean) for end in (interval.low, interval.high))
         return replace(interval, low=low, high=high)
 
-    monkeypatch.setitem(METHODS, method, narrowed)
+    monkeypatch.setattr(methods, "TABLE", [replace(METHODS[method], bound=narrowed)])
     assert faults(law, cases.interval(case, method=method, side=side), 0.05, side) != []
 
 

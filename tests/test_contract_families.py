@@ -13,7 +13,7 @@ from oracle import GridLaw
 from scipy import stats
 
 import returnci
-from returnci.pipeline.methods import NEEDS
+from returnci.pipeline.methods import NAMES
 
 # A cell is a ceiling on how far an end lies from the median, as a multiple of the exact distance.
 # Or it says why the method guarantees nothing for the family.
@@ -128,7 +128,7 @@ def answer(tmp_path_factory):
 
 
 def test_no_method_is_missing_from_the_table():
-    assert set(TABLE) == set(NEEDS)
+    assert set(TABLE) == set(NAMES)
 
 
 @pytest.mark.parametrize(("side", "delta"), [("both", 0.1), ("lower", 0.05), ("upper", 0.05)])

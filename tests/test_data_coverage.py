@@ -13,13 +13,12 @@ from oracle import Case, Law, faults
 
 import returnci
 from benchmarks.logs import reference_log
-from returnci.bounds.problem import Question
 from returnci.config.loading import load
+from returnci.core.question import Question
 from returnci.core.results import Range
 from returnci.samples import confidence, order, worst_chernoff, worst_tail
 from returnci.samples.boxes import Boxes
 from returnci.samples.innovations import innovations
-from returnci.samples.log_evidence import prepare_log
 
 LOGS = int(os.environ.get("LOGS", 50))
 METHODS = {"epistemic_azuma", "epistemic_freedman", "robust", "order_statistics"}
@@ -99,7 +98,7 @@ def coin(tmp_path, heads, tails, **keys):
     pairs = logs.write(tmp_path / "pairs.csv", ("state", "next_state"), ["00", "01", "10", "11"])
     model = {"kind": "log", "path": path, "reward_range": [0, 1], "states": [0, 1]}
     config = load({"model": model | {"rewards": "fixed", "support": pairs}, **keys}).config
-    return prepare_log(config, config.model).evidence
+    return config.subject()
 
 
 def test_the_worst_case_of_a_coin_is_the_binomial_at_the_edge_of_its_set(tmp_path):

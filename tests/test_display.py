@@ -16,7 +16,7 @@ from matplotlib.image import imread
 from oracle import Law
 
 from paper import __main__
-from returnci.config.asking import run_experiment
+from returnci.config import asking
 from returnci.config.loading import load
 from returnci.core.results import Range
 from returnci.output import text
@@ -64,7 +64,7 @@ def test_ends_by_start_state_say_when_they_were_cut_short(cli, configs, budget, 
 
 def test_the_envelopes_enclose_the_distribution_function_closely():
     config = cases.config(cases.single([0, 1], [0.5, 0.5], 0.5, math.inf))
-    outline = run_experiment(load(config), figures=True)._details.outline
+    outline = asking.run(load(config), figures=True).details.outline
     exact = np.clip(outline.points / 2, 0, 1)
     assert (outline.low <= exact).all() and (exact <= outline.high).all()
     assert (outline.high - outline.low).max() < 0.02
@@ -72,7 +72,7 @@ def test_the_envelopes_enclose_the_distribution_function_closely():
 
 def test_the_fan_holds_at_each_horizon():
     case = cases.single([0, 1], [0.7, 0.3], 1, 40)
-    fan = run_experiment(load(cases.config(case)), figures=True)._details.fan
+    fan = asking.run(load(cases.config(case)), figures=True).details.fan
     assert len(fan.horizons) > 8 and fan.horizons[-1] == 40
     for horizon, ends in zip(fan.horizons[1:], fan.ends["sharp"][1:], strict=True):
         law = Law(replace(case, horizon=horizon))
@@ -81,7 +81,7 @@ def test_the_fan_holds_at_each_horizon():
 
 def test_figures_change_no_result():
     loaded = load(cases.config(cases.single([0, 1], [0.5, 0.5], 0.9, 50), thresholds=[4]))
-    plain, drawn = run_experiment(loaded), run_experiment(loaded, tables=True, figures=True)
+    plain, drawn = asking.run(loaded), asking.run(loaded, tables=True, figures=True)
     assert plain.to_dict() == drawn.to_dict()
 
 

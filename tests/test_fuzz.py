@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import returnci
-from returnci.config.asking import run_experiment
+from returnci.config import asking
 from returnci.config.loading import load
 
 QUICK = ("budget=0.001", "simulation.trajectories=5")
@@ -97,7 +97,7 @@ def folder(tmp_path):
 
 def run(folder, text):
     (folder / "config.yaml").write_bytes(text)
-    report = run_experiment(load(folder / "config.yaml", QUICK))
+    report = asking.run(load(folder / "config.yaml", QUICK))
     assert report.best.low <= report.best.high
     return json.dumps(report.to_dict(), allow_nan=False)
 

@@ -1,6 +1,7 @@
-"""Imports point one way, and the numerical code needs only numpy and scipy."""
+"""Imports point one way, between packages and between files, and the mathematics is light."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -9,9 +10,9 @@ import returnci
 
 PACKAGE = Path(returnci.__file__).parent
 ORDER = [
-    *("version", "errors", "limits", "progress", "settings", "results", "fit_results"),
-    *("mdp", "law", "continuous", "bounds", "data", "learning", "sources"),
-    *("config", "experiments", "output", "api", "cli", "__init__", "__main__"),
+    *("version", "core", "numerics", "model", "solver", "law", "simulation", "bounds"),
+    *("systems", "samples", "learning", "pipeline", "checks", "formats", "examples"),
+    *("config", "output", "sweep", "api", "cli", "__init__", "__main__"),
 ]
 HEAVY = {"pydantic", "rich", "typer", "matplotlib", "yaml"}
 
@@ -50,8 +51,24 @@ def test_the_numerical_code_is_light(layer):
 
 def test_output_sees_only_results():
     ours = {parts[1] for _, parts in imported_by("output") if parts[0] == "returnci"}
-    assert ours <= {"output", *ORDER[: ORDER.index("mdp")]}
+    assert ours <= {"output", "core"}
 
 
 def test_the_package_is_typed():
     assert (PACKAGE / "py.typed").exists()
+
+
+def test_no_files_import_each_other():
+    paths = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
+        for path in PACKAGE.rglob("*.py")
+    }
+    graph = {
+        name: {".".join(parts[:n]) for parts in imports(path) for n in (-1, None)} & paths.keys()
+        for name, path in paths.items()
+    }
+    assert len(list(TopologicalSorter(graph).static_order())) == len(paths)
+
+
+def test_no_package_hides_a_public_function():
+    assert not set(ORDER) & set(returnci.__all__)

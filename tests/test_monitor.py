@@ -16,7 +16,7 @@ def alarm_chances(tmp_path, p, truths, steps, side):
     """The exact chance of an alarm for a coin, whose band does not depend on the tosses."""
     model = {"kind": "table", "rows": [[0, 0, p, 1], [0, 0, 1 - p, 0]]}
     loaded = load({"model": model, "gamma": 1, "horizon": 100, "side": side})
-    track = monitor_run(loaded, write(tmp_path / "run.csv", HEADER, [(0, 0, 0)] * steps))._track
+    track = monitor_run(loaded, write(tmp_path / "run.csv", HEADER, [(0, 0, 0)] * steps)).track
     assert track.deviation[-1] == pytest.approx(-p * steps)
     for truth in truths:
         alive = [1.0]

@@ -9,8 +9,8 @@ import pytest
 from known import EPS, coin, problem, process, walk
 from oracle import Law
 
-from returnci.bounds.problem import Question
 from returnci.checks import risk
+from returnci.core.question import Question
 from returnci.core.results import Interval, Range
 from returnci.law import silent
 from returnci.law.atoms import Atoms

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 from known import EPS, is_padded
 
-from returnci.bounds.problem import Question
 from returnci.core.errors import NotApplicable
+from returnci.core.question import Question
 from returnci.law.transform import Accuracy
 from returnci.numerics.work import Work
 from returnci.systems.gaussian.closed_loop import ClosedLoop
-from returnci.systems.gaussian.gaussian_problem import GaussianProblem, subgaussian
+from returnci.systems.gaussian.gaussian_problem import GaussianProblem
 from returnci.systems.gaussian.gaussianlaw import Normal
+from returnci.systems.gaussian.theorem3 import normal
 
 ASKED, ACCURACY = Question(0.05), Accuracy(1e-3, 1e-4)
 
@@ -54,7 +55,7 @@ def test_the_padding_covers_the_errors_of_the_mean_and_the_variance(inexact):
 def test_the_closed_forms_add_the_padding(inexact):
     problem = scalar(0.5, 2, growth=1, slope=2, start=3)
     padding, root = problem.law.padding, math.sqrt(2 * math.log(40))
-    found = subgaussian(problem, ASKED)
+    found = normal(problem, ASKED)
     assert (problem.law.mean, problem.law.std, problem.value) == (9, 1, 12)
     assert found.high == pytest.approx(9 + root + padding, abs=1e-12)
     assert found.radius == pytest.approx(4 * math.sqrt(5 / 16) * root + padding, abs=1e-12)

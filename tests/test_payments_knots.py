@@ -10,12 +10,12 @@ import pytest
 from known import is_padded, subject
 
 import returnci
-from returnci.bounds.problem import Question
+from returnci.core.question import Question
 from returnci.core.results import Range
 from returnci.law.distribution import Distribution, Probability
 from returnci.systems.grid import continuous
-from returnci.systems.grid.controlled import controlled
 from returnci.systems.grid.knots import knot_chain, place
+from returnci.systems.grid.on_grid import on_grid
 
 NORMAL = NormalDist()
 CURVED = {
@@ -32,7 +32,7 @@ def system(keys, policy=(0, 0, 0), noise=0.5):
     made = returnci.ContinuousSystem(
         **keys, noise_std=noise, low=0, high=2, actions=[0, 1], cells=3, start=0.71
     )
-    return subject(made.mdp, np.array(policy), 0.5, math.inf, lambda p: controlled(made, p))
+    return subject(made.mdp, np.array(policy), 0.5, math.inf, on_grid(made, ""))
 
 
 def moved(chance, by):
@@ -41,7 +41,7 @@ def moved(chance, by):
 
 
 def test_each_error_of_a_step_is_what_the_middle_of_a_gap_attains():
-    knots = place(system(CURVED).structure, 8)
+    knots = place(system(CURVED).control, 8)
     drift, reward = (CURVED[name](np.array([1.75, 1.875, 2]), 0) for name in ("drift", "reward"))
     middle = (drift[0] + drift[2]) / 2
     assert knots.mean_error == pytest.approx((middle - drift[1]) / 0.5)
@@ -52,22 +52,22 @@ def test_each_error_of_a_step_is_what_the_middle_of_a_gap_attains():
     assert knots.reward_jump == 1.125**2 - 0.875**2
     assert knots.reward_range.low <= 0
     mirrored = system(CURVED | {"reward": lambda s, a: -CURVED["reward"](s, a)})
-    assert place(mirrored.structure, 8).reward_range.high >= 0
+    assert place(mirrored.control, 8).reward_range.high >= 0
 
 
 def test_a_straight_system_pays_for_rounding_alone():
-    knots = place(system(STRAIGHT).structure, 8)
+    knots = place(system(STRAIGHT).control, 8)
     assert is_padded(knots.mean_error, 0, 8 * (2 + 2) / 0.5)
     assert is_padded(knots.reward_error, 0, 8 * 2)
 
 
 def test_a_switch_of_the_policy_is_a_knot():
-    knots = place(system(STRAIGHT, policy=(0, 1, 1)).structure, 8)
+    knots = place(system(STRAIGHT, policy=(0, 1, 1)).control, 8)
     assert np.abs(knots.points - 2 / 3).min() < 1e-15
 
 
 def test_the_chain_keeps_the_mean_of_the_start_and_of_each_clipped_step():
-    knots = place(system(STRAIGHT, noise=0.1).structure, 40)
+    knots = place(system(STRAIGHT, noise=0.1).control, 40)
     chain = knot_chain(knots, 8)
 
     def positive_part(mean):
@@ -79,7 +79,7 @@ def test_the_chain_keeps_the_mean_of_the_start_and_of_each_clipped_step():
 
 
 def transfer(steps=100, gamma=0.99, rest=0.0, **errors):
-    knots = replace(place(system(STRAIGHT).structure, 8), **errors)
+    knots = replace(place(system(STRAIGHT).control, 8), **errors)
     return continuous.Transfer(knots, steps, 0.025, gamma, rest)
 
 
@@ -138,7 +138,7 @@ def test_a_threshold_takes_the_same_steps_in_reverse(sign, monkeypatch):
 
     monkeypatch.setattr(Distribution, "probabilities", probabilities)
     problem, question = system(CURVED), Question(0.05, tolerance=0.1)
-    (found,), _ = continuous.probabilities(problem, question, sign, [1.0])
+    found = problem.tails(question).probabilities(sign, [1.0])[0].bounds
     used, _, _ = problem.shared(continuous._plan, question)
     assert found == Range(1 - used.to_system(0.8), used.to_system(0.3))
     # The upper bound is taken first, at the point that is less far into the tail.

@@ -11,7 +11,8 @@ from scipy.optimize import brentq
 
 import returnci
 from returnci.bounds import martingale
-from returnci.bounds.problem import Problem, Question
+from returnci.bounds.problem import Problem
+from returnci.core.question import Question
 from returnci.law import extremes
 from returnci.law.proxy import subgaussian_scale
 from returnci.model import occupancy
@@ -19,7 +20,8 @@ from returnci.numerics.evaluation import Bellman
 from returnci.numerics.work import Work
 from returnci.pipeline import methods
 from returnci.solver import discounted
-from returnci.systems.features import theorem4
+from returnci.systems.features import featured, theorem4
+from returnci.systems.features.featured import LinearModel
 from returnci.systems.features.features import Features
 
 ASKED = Question(0.05)
@@ -48,14 +50,14 @@ def test_each_radius_is_the_theorems_at_the_level_of_one_tail(gamma, side, alpha
         ("freedman", freedman(3 / gamma, 3 * squares, alpha), 1e-12),
         ("subgaussian", math.sqrt(8 / math.log(3) * squares * log), 1e-3),
     ):
-        found = methods.METHODS[name](problem, Question(0.05, side))
+        found = methods.named(name).bound(problem, Question(0.05, side))
         assert 1 - 1e-12 <= found.radius / radius <= 1 + slack
         assert found.low == pytest.approx(-found.radius)
 
 
 def test_one_side_leaves_the_other_open(monkeypatch):
     monkeypatch.setattr(Problem, "plainly_possible", lambda *_: True)
-    problem, azuma = coin([-1, 1], 1, 50), methods.METHODS["azuma"]
+    problem, azuma = coin([-1, 1], 1, 50), methods.named("azuma").bound
     assert azuma(problem, Question(0.05, "lower")).high == 50
     assert azuma(problem, Question(0.05, "upper")).low == -50
 
@@ -66,7 +68,7 @@ def test_runs_that_outlast_the_cut_are_taken_out_of_alpha():
     longer = 0.9**cut.steps
     assert longer <= cut.unfinished <= 0.0025
     radius = math.sqrt(2 * cut.steps * math.log(1 / (0.025 - longer)))
-    assert methods.METHODS["azuma"](problem, ASKED).radius == pytest.approx(radius, rel=1e-9)
+    assert methods.named("azuma").bound(problem, ASKED).radius == pytest.approx(radius, rel=1e-9)
 
 
 def test_the_chance_of_still_running_is_rounded_up():
@@ -100,7 +102,7 @@ def test_the_centre_takes_the_extremes_of_the_start_the_end_and_the_residual():
 
 def test_with_no_value_function_the_centre_spans_the_starts():
     problem = process([(0, 0, 1, 1), (1, 1, 1, 3)], 1, 5, {0: 0.5, 1: 0.5})
-    found = methods.METHODS["azuma"](problem, ASKED)
+    found = methods.named("azuma").bound(problem, ASKED)
     assert (found.low, found.high) == (5, 15)
 
 
@@ -129,7 +131,7 @@ def test_the_martingale_is_padded_for_rounding():
 @pytest.mark.parametrize(("horizon", "steps"), [(300, 300), (math.inf, 3700)])
 def test_a_sure_return_is_covered_however_it_is_summed(horizon, steps):
     """A sum of n terms in floating point can be off by n EPS of its size."""
-    found, gamma = methods.METHODS["azuma"](coin([0.1], 0.99, horizon), ASKED), Fraction(0.99)
+    found, gamma = methods.named("azuma").bound(coin([0.1], 0.99, horizon), ASKED), Fraction(0.99)
     exact = Fraction(0.1) * (1 - (gamma**horizon if horizon < math.inf else 0)) / (1 - gamma)
     assert found.low <= exact * (1 - steps * EPS) and exact * (1 + steps * EPS) <= found.high
     assert found.high - found.low < 1e-10
@@ -156,7 +158,7 @@ def test_a_loop_that_gains_less_than_rounding_is_unbounded():
 def test_a_step_whose_nu_is_not_searched_for_pays_for_its_change():
     """The first step is a fair coin on all the rewards that remain."""
     rows = [(0, 1, 0.5, 0), (0, 2, 0.5, 0), (1, 1, 1, 1), (2, 2, 1, -1)]
-    found = methods.METHODS["subgaussian"](process(rows, 1, 16), Question(0.05, budget=0))
+    found = methods.named("subgaussian").bound(process(rows, 1, 16), Question(0.05, budget=0))
     radius = math.sqrt(2 * math.log(40) * sum(t * t for t in range(16)))
     assert radius <= found.radius <= 1.001 * radius
 
@@ -178,7 +180,9 @@ def two_actions(horizon):
     """One state, whose actions pay 2 and 0. The weights are (3, 1), and Q - V is 1 or -1."""
     phi, mu, theta = np.eye(2)[None], np.ones((2, 1)), np.array([2.0, 0])
     mdp = returnci.MDP.from_arrays(phi @ mu, phi @ theta, layout="sas")
-    problem = subject(mdp, "uniform", 0.5, horizon, lambda p: Features(mdp, phi, mu, theta, p))
+    problem = subject(
+        mdp, "uniform", 0.5, horizon, LinearModel(mdp, "", phi=phi, mu=mu, theta=theta)
+    )
     return theorem4.linear(problem, ASKED)
 
 
@@ -189,7 +193,7 @@ def test_theorem_4_pays_for_a_random_first_and_last_action():
 
 
 def test_theorem_4_does_not_rest_on_exact_features_or_weights(monkeypatch):
-    monkeypatch.setattr(theorem4, "by_features", lambda *_: (np.zeros(2), np.zeros(2)))
+    monkeypatch.setattr(featured, "by_features", lambda *_: (np.zeros(2), np.zeros(2)))
     monkeypatch.setattr(Features, "weights", lambda *_: np.array([13.0, 11]))
     found, radius = two_actions(math.inf), freedman(1, 1 / 3, 0.025)
     assert found.radius == pytest.approx(radius + 1)

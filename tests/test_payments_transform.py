@@ -12,9 +12,9 @@ from known import EPS, coin, is_padded, problem, process, walk
 from oracle import Law
 from scipy.special import ndtr
 
-from returnci.bounds.problem import Question
 from returnci.bounds.sharp import sharp
 from returnci.core.errors import NotApplicable
+from returnci.core.question import Question
 from returnci.core.results import Range
 from returnci.law import jumps
 from returnci.law.cumulants import Cumulants

@@ -12,8 +12,8 @@ from logs import write
 from oracle import Law
 
 import returnci
-from returnci.bounds.problem import Question
 from returnci.checks import logged_risk
+from returnci.core.question import Question
 from returnci.core.results import Range
 from returnci.samples import worst_chernoff, worst_tail
 from returnci.samples.epistemic import Theorem6

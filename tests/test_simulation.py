@@ -21,6 +21,7 @@ from returnci.model.policy import as_policy
 from returnci.numerics import threads
 from returnci.numerics.alias import Sampler, alias_table
 from returnci.simulation import draws, sampling
+from returnci.systems.grid.controlled import controlled
 
 END = "end"
 RUNS = 50_000
@@ -200,7 +201,7 @@ def test_example_1():
 
 def test_example_2_is_simulated_as_the_continuous_system():
     model = remote_estimation(10, 100, 2.5, 400)
-    system = model.structure(as_policy(model.mdp, returnci.solve(model.mdp, 0.99).policy))
+    system = controlled(model.system, as_policy(model.mdp, returnci.solve(model.mdp, 0.99).policy))
     sample, _ = sampling.sample(system, 0.99, 100, RUNS, np.random.default_rng(0))
     assert np.quantile(sample, [0.025, 0.975]) == pytest.approx([-1518, -781], abs=10)
     # Two steps on the grid could give only one return a cell.

@@ -1,8 +1,10 @@
 """Theorem 2, with Corollaries 1 and 2: Freedman's bound, from K and sigma."""
 
 from returnci.bounds.martingale import Martingale, martingale_interval
-from returnci.bounds.problem import Problem, Question
+from returnci.bounds.method import Method
+from returnci.bounds.problem import Problem
 from returnci.bounds.radii import freedman_radius
+from returnci.core.question import Question
 from returnci.core.results import Interval
 
 BASIS = (
@@ -17,3 +19,6 @@ def radius(martingale: Martingale, alpha: float) -> float:
 
 def freedman(problem: Problem, question: Question) -> Interval:
     return martingale_interval(problem, question, "freedman", BASIS, radius)
+
+
+METHODS = [Method("freedman", freedman, Problem, "a finite model", "red", theorem=2)]

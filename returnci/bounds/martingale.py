@@ -15,7 +15,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from returnci.bounds import radii
-from returnci.bounds.problem import Problem, Question
+from returnci.bounds.problem import Problem
+from returnci.core.question import Question
 from returnci.core.results import Interval, Range, Statistics
 from returnci.law import extremes
 from returnci.model import occupancy

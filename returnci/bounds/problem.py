@@ -1,32 +1,37 @@
-"""What every method is given: a return to bound, and the confidence asked for."""
+"""The return of a Markov chain, as a subject."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
+from returnci.bounds import bands
+from returnci.bounds.known_law import KnownLaw
+from returnci.bounds.subject import Sample
 from returnci.core.errors import NotApplicable
-from returnci.core.results import About, Interval, Range
-from returnci.core.settings import Side
+from returnci.core.question import Question
+from returnci.core.results import About, Range, Titles
 from returnci.law import extremes
 from returnci.law.chainlaw import ChainLaw
-from returnci.law.distribution import Distribution
-from returnci.law.transform import Law
 from returnci.model import moments
 from returnci.model.chain import Chain
 from returnci.model.moments import Moments
 from returnci.numerics import evaluation
 from returnci.numerics.evaluation import Values
+from returnci.numerics.segments import Floats
+from returnci.numerics.work import STEP_COST
+from returnci.simulation import sampling
 from returnci.simulation.sampling import ChainProcess, Process
-from returnci.systems.features.features import Features
-from returnci.systems.grid.controlled import Controlled
 
 T = TypeVar("T")
-Structure = Controlled | Features
+# Speed only: with this many outcomes, the possible range is worked out only if it is needed.
 _LARGE = 20_000
+# Speed only: about what one step of an interval costs, in passes and in operations an outcome.
+_PASSES, _OUTCOME_COST = 6, 40
 # Work that does not depend on the horizon. It is filed under all that it does depend on, and not
 # kept in a `Problem`, from which `replace` would carry it over to another chain or discount.
 _LASTING: WeakKeyDictionary[Chain, dict[Any, Any]] = WeakKeyDictionary()
@@ -34,97 +39,16 @@ _LASTING: WeakKeyDictionary[Chain, dict[Any, Any]] = WeakKeyDictionary()
 AS_GIVEN = "The transition probabilities, rewards and start are exactly those of the model."
 
 
-@dataclass(frozen=True)
-class Question:
-    delta: float
-    side: Side = "both"
-    tolerance: float = 0.01
-    budget: float = 1.0
-
-    @property
-    def alpha(self) -> float:
-        """The probability that each bounded tail may have."""
-        return self.delta / 2 if self.side == "both" else self.delta
-
-
-class Subject(ABC):
-    """A return whose law is known, with the work on it that the methods share."""
-
-    gamma: float
-    horizon: float
-    about: About
-    assumptions: tuple[str, ...]
-
-    @property
-    @abstractmethod
-    def law(self) -> Law: ...
-
-    @abstractmethod
-    def at(self, horizon: float) -> Self:
-        """The same run up to another horizon."""
-
-    @property
-    def range(self) -> Range:
-        return self.law.range
-
-    @cached_property
-    def _shared(self) -> dict[Any, Any]:
-        return {}
-
-    def shared(self, work: Callable[[Self, Question], T], question: Question) -> T:
-        """Do work that several methods need only once."""
-        if (work, question) not in self._shared:
-            self._shared[work, question] = work(self, question)
-        return self._shared[work, question]
-
-    def distribution(self, question: Question) -> Distribution:
-        """What is known of the law so far. `sharp` goes on from where `chernoff` stopped."""
-        return self.shared(_distribution, question)
-
-    def interval(
-        self,
-        method: str,
-        question: Question,
-        ends: Range,
-        assumptions: tuple[str, ...],
-        **extras: Any,
-    ) -> Interval:
-        if not (question.side == "both" and self.plainly_possible(ends)):
-            ends, extras["_possible"] = clipped(ends, self.range, question.side), self.range
-        assumptions = self.assumptions + assumptions
-        return Interval(ends.low, ends.high, method, self.about, assumptions, **extras)
-
-    def rough_ends(self, question: Question) -> Range:
-        """Ends that take no pass over the run, to fall back on."""
-        return self.range
-
-    def plainly_possible(self, ends: Range) -> bool:
-        """Whether it is cheap to see that these ends lie within the range."""
-        return False
-
-
-def clipped(ends: Range, possible: Range, side: Side) -> Range:
-    """Clip a method's ends to what is possible, and open the side that was not asked for."""
-    return Range(
-        ends.low if side != "upper" and ends.low > possible.low else possible.low,
-        ends.high if side != "lower" and ends.high < possible.high else possible.high,
-    )
-
-
-def _distribution(subject: Subject, question: Question) -> Distribution:
-    return Distribution(subject.law, question.alpha, question.tolerance, question.budget)
-
-
 @dataclass(frozen=True, eq=False)
-class Problem(Subject):
-    """The return of a chain."""
-
+class Problem(KnownLaw):
     chain: Chain
     gamma: float
     horizon: float
     about: About = "model"
     assumptions: tuple[str, ...] = (AS_GIVEN,)
-    structure: Structure | None = None
+    titles: Titles = field(default_factory=Titles)
+    notes: tuple[str, ...] = ()
+    simulates = True
 
     def __post_init__(self) -> None:
         if math.isinf(self.horizon):
@@ -132,7 +56,7 @@ class Problem(Subject):
 
     @cached_property
     def equation(self) -> evaluation.Bellman:
-        return evaluation.bellman(self.chain, self.gamma)
+        return self.chain.equation(self.gamma)
 
     @cached_property
     def values(self) -> Values | None:
@@ -162,31 +86,55 @@ class Problem(Subject):
     def at(self, horizon: float) -> Self:
         return replace(self, horizon=horizon)
 
+    def last_step_shown(self, question: Question) -> int:
+        return math.ceil(math.log(bands.FADED) / math.log(self.gamma))
+
+    @property
+    def step_cost(self) -> float:
+        return _PASSES * STEP_COST + _OUTCOME_COST * len(self.chain.reward)
+
     def plainly_possible(self, ends: Range) -> bool:
         """One run past each end shows it, and saves two passes over a large chain at each step."""
-        chain, horizon = self.chain, self.horizon
-        if len(chain.reward) < _LARGE or horizon == math.inf:
+        if len(self.chain.reward) < _LARGE or self.horizon == math.inf or self.values is None:
             return False
-        if self.values is None:
-            return False
+        return self._attained.low < ends.low and ends.high < self._attained.high
+
+    @cached_property
+    def _attained(self) -> Range:
+        assert self.values is not None
         low, high = (
-            extremes.attained(chain, sign, self.gamma, int(horizon), self.values.values)
+            extremes.attained(self.chain, sign, self.gamma, int(self.horizon), self.values.values)
             for sign in (-1, 1)
         )
-        return -low < ends.low and ends.high < high
+        return Range(-low, high)
 
     def lasting(self, work: Callable[..., T], *arguments: Any) -> T:
         """Do work that is the same at every horizon only once."""
         known = _LASTING.setdefault(self.chain, {})
-        key = work, self.gamma, self.structure, arguments
+        key = work, self.gamma, arguments
         if key not in known:
             known[key] = work(self, *arguments)
         return known[key]
 
     def process(self) -> Process:
-        """What to simulate: the system itself, where the chain only stands in for one."""
-        structure = self.structure
-        return structure if isinstance(structure, Controlled) else ChainProcess(self.chain)
+        """What to simulate."""
+        return ChainProcess(self.chain)
+
+    def simulate(self, trajectories: int, rng: np.random.Generator) -> Floats:
+        return sampling.sample(self.process(), self.gamma, self.horizon, trajectories, rng)[0]
+
+    def own_stream(self, question: Question) -> np.random.Generator:
+        """Random numbers for `sample`, so that the check by simulation sees other runs."""
+        if isinstance(question.seed, np.random.Generator):
+            return question.seed
+        return np.random.default_rng(question.seed).spawn(1)[0]
+
+    def sample(self, question: Question) -> Sample:
+        returns = self.simulate(question.trajectories, self.own_stream(question))
+        length = evaluation.discounted_steps(self.gamma, self.horizon)
+        size = self.chain.largest_reward * length if length < np.inf else np.abs(returns).max()
+        pad = 2 * extremes.padding(self.chain, self.gamma, self.horizon) * size
+        return Sample(returns - pad, returns + pad, self.about, self.assumptions, self.range)
 
 
 def _values(problem: Problem) -> Values:

@@ -4,12 +4,13 @@ import math
 
 from returnci.bounds import ties
 from returnci.bounds.azuma import azuma
-from returnci.bounds.chernoff import ROUNDING
 from returnci.bounds.freedman import freedman
-from returnci.bounds.problem import Problem, Question, Subject
+from returnci.bounds.known_law import NEEDS_LAW, ROUNDING, KnownLaw
+from returnci.bounds.method import Method
+from returnci.bounds.problem import Problem
 from returnci.core.errors import NotApplicable
+from returnci.core.question import SIGNS, Question
 from returnci.core.results import Interval, Range
-from returnci.law.distribution import SIGNS
 
 # Probabilities below about 1e-250 are lost to underflow, and are added back as a bound.
 LEAST_DELTA = 1e-200
@@ -24,7 +25,7 @@ def check_delta(delta: float) -> None:
         )
 
 
-def sharp(problem: Subject, question: Question) -> Interval:
+def sharp(problem: KnownLaw, question: Question) -> Interval:
     check_delta(question.delta)
     distribution, asked = problem.distribution(question), SIGNS[question.side]
     found = distribution.quantiles(question.side)
@@ -52,7 +53,7 @@ def sharp(problem: Subject, question: Question) -> Interval:
 
 
 def _open_notes(
-    problem: Subject, question: Question, ends: dict[int, Range], width: float
+    problem: KnownLaw, question: Question, ends: dict[int, Range], width: float
 ) -> list[str]:
     """Why the ends and the inner ends are still apart."""
     distribution, notes, gap = problem.distribution(question), [], 0.0
@@ -69,32 +70,18 @@ def _open_notes(
     return [
         *notes,
         f"sharp holds, but did not reach the tolerance: it may be wider than exact by up to "
-        f"{gap * 1.005:.3g}. {shortfall(problem, question)}",
+        f"{gap * 1.005:.3g}. {distribution.shortfall(distribution.out_of_work)}",
     ]
 
 
-def fallbacks(problem: Subject, question: Question) -> list[Interval | Range]:
+def fallbacks(problem: KnownLaw, question: Question) -> list[Interval | Range]:
     """Ends that cost no more than a solve."""
     if not isinstance(problem, Problem):
         return [problem.rough_ends(question)]
     return [azuma(problem, question), freedman(problem, question)]
 
 
-def shortfall(problem: Subject, question: Question, starved: bool | None = None) -> str:
-    """Why refining stopped, and what would help. By default, for the last question asked."""
-    distribution = problem.distribution(question)
-    if distribution.atoms is not None:
-        return "The law is known exactly, and only rounding leaves this open."
-    if distribution.out_of_work if starved is None else starved:
-        return out_of_budget(question)
-    return "More work would not help: an atom, or rounding, is in the way."
-
-
-def out_of_budget(question: Question) -> str:
-    return f"The work budget ran out; ask for more with `budget: {10 * question.budget:g}`."
-
-
-def _atom_note(problem: Subject, question: Question, sign: int, end: Range) -> str | None:
+def _atom_note(problem: KnownLaw, question: Question, sign: int, end: Range) -> str | None:
     """Say when an end cannot move, because the return so often takes that very value."""
     atoms, possible = problem.distribution(question).atoms, problem.range
     value, extreme = (end.low, possible.low) if sign < 0 else (end.high, possible.high)
@@ -116,3 +103,6 @@ def _atom_note(problem: Subject, question: Question, sign: int, end: Range) -> s
         f"An atom sets the {name}: the return is {shown}, to rounding, "
         f"with probability {about}{likelihood}."
     )
+
+
+METHODS = [Method("sharp", sharp, KnownLaw, NEEDS_LAW, "black")]

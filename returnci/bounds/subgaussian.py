@@ -6,8 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from returnci.bounds import radii
+from returnci.bounds.known_law import NEEDS_LAW
 from returnci.bounds.martingale import Martingale, decompose, martingale_interval
-from returnci.bounds.problem import Problem, Question
+from returnci.bounds.method import Method
+from returnci.bounds.problem import Problem
+from returnci.core.question import Question
 from returnci.core.results import Interval
 from returnci.law.proxy import subgaussian_scale
 from returnci.model.moments import innovations
@@ -65,3 +68,6 @@ def subgaussian(problem: Problem, question: Question) -> Interval:
     interval = martingale_interval(problem, question, "subgaussian", basis, found.radius)
     loose = "nu holds, but may be more than 0.1% above the best. Raise `budget` to tighten it."
     return interval if found.tight else replace(interval, notes=(loose,))
+
+
+METHODS = [Method("subgaussian", subgaussian, Problem, NEEDS_LAW, "orange", theorem=3)]

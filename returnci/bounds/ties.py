@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from returnci.bounds.problem import Question
+from returnci.core.question import Question
 from returnci.core.results import Range
 from returnci.law.distribution import Distribution
 

@@ -6,23 +6,23 @@ from functools import cached_property
 
 import numpy as np
 
-from returnci.bounds.chernoff import ROUNDING
+from returnci.bounds.known_law import ROUNDING
 from returnci.bounds.martingale import decompose
-from returnci.bounds.problem import Problem, Question
+from returnci.bounds.problem import Problem
 from returnci.checks import risk
-from returnci.config.policies import EpsilonGreedy, PolicySpec, Uniform
-from returnci.config.schema import Config
 from returnci.core.errors import InputError, quote
 from returnci.core.fit_results import Diagnosis, Profile, Residual
-from returnci.core.results import About, Interval, Range
+from returnci.core.question import Question
+from returnci.core.results import About, Interval, Range, Setting
 from returnci.learning import equivalence
 from returnci.learning.matching import carried, completed, match
 from returnci.model.chain import induce
-from returnci.model.mdp import MDP
+from returnci.model.mdp import MDP, horizon_notes
 from returnci.model.policy import Policy, epsilon_greedy, uniform
 from returnci.numerics import graph, segments
 from returnci.numerics.segments import Floats, Mask
-from returnci.systems.finite.deployment import prepare
+from returnci.solver.rules import Rule, Terms
+from returnci.systems.finite.model import Model
 
 _ORDERS = (1, 2, 10, 100)
 _AS_DESCRIBED = "The environment is exactly as its config describes it."
@@ -44,10 +44,10 @@ class Findings:
 class Named:
     """The policy that a config names, which is the one to judge in the environment.
 
-    `policy` is what `spec` comes to in `mdp`, which may lack some of the environment's choices.
+    `policy` is what `rule` comes to in `mdp`, which may lack some of the environment's choices.
     """
 
-    spec: PolicySpec
+    rule: Rule
     mdp: MDP
     policy: Policy
     by_model: bool = False  # whether the model's config names it
@@ -55,13 +55,13 @@ class Named:
     @property
     def stands_alone(self) -> bool:
         """Whether it needs no model to be read. A model's array is in the model's order."""
-        kind = self.spec.kind
+        kind = self.rule.kind
         return kind in ("uniform", "table") or (kind == "array" and not self.by_model)
 
 
-def chosen(config: Config, spec: PolicySpec, mdp: MDP) -> tuple[Policy, str]:
-    horizon = config.horizon or mdp.step_limit or math.inf
-    return spec.build(mdp, lambda: equivalence.plan(mdp, config.gamma, config.objective, horizon))
+def chosen(terms: Terms, rule: Rule, mdp: MDP) -> Policy:
+    horizon = terms.horizon or mdp.step_limit or math.inf
+    return rule.on(mdp, lambda: equivalence.plan(mdp, terms.gamma, terms.objective, horizon))
 
 
 def profile(problem: Problem, question: Question, interval: Interval) -> Profile:
@@ -74,11 +74,12 @@ class Known:
     seen: Floats | None = None
     doubt: float | None = None
 
-    def __init__(self, config: Config) -> None:
-        study = prepare(config.model_copy(update={"policy": Uniform(kind="uniform")}))
-        source = study.model
-        self.config, self.mdp, self.setting = config, source.mdp, study.setting
-        self.notes = study.notes
+    def __init__(self, source: Model, terms: Terms, question: Question) -> None:
+        self.terms, self.question, self.mdp = terms, question, source.mdp
+        self.notes = (*source.notes, *self.mdp.notes, *horizon_notes(self.mdp, terms.horizon or 0))
+        titles = source.titles(terms.rule.title)
+        horizon = source.horizon(terms)
+        self.setting = Setting(*titles, terms.gamma, horizon, question.delta, question.side)
         self.about: About = "approximation" if source.about == "approximation" else "environment"
         exact = (_AS_DESCRIBED,) if source.about == "model" else ()
         self.assumptions = (*(exact or source.assumptions), ROUNDING)
@@ -87,35 +88,34 @@ class Known:
         """The model, started as the environment is. It is refused if the two do not match."""
         return replace(model, start=self.mdp.start[match(self.mdp, model).state])
 
-    def own_policy(self) -> tuple[Policy, str]:
-        """The config's policy, with `optimal` meaning the environment's optimum."""
-        policy, title = chosen(self.config, self.config.policy, self.mdp)
+    def own_policy(self) -> Policy:
+        """The environment's policy, with `optimal` meaning its own optimum."""
+        policy = chosen(self.terms, self.terms.rule, self.mdp)
         induce(self.mdp, policy)  # Refuses one that leaves out a state that it reaches.
-        return policy, title
+        return policy
 
-    def policy_in(self, model: MDP) -> tuple[Policy, str]:
-        """The config's policy, with `optimal` meaning the model's optimum."""
-        if self.config.policy.kind not in ("table", "array"):
-            return chosen(self.config, self.config.policy, model)
-        policy, title = self.own_policy()
-        return carried(self.mdp, policy, model), title
+    def policy_in(self, model: MDP) -> Policy:
+        """The environment's policy, with `optimal` meaning the model's optimum."""
+        if self.terms.rule.kind not in ("table", "array"):
+            return chosen(self.terms, self.terms.rule, model)
+        return carried(self.mdp, self.own_policy(), model)
 
     def _deployed(self, named: Named) -> Policy:
-        config, spec, mdp = self.config, named.spec, self.mdp
+        terms, rule, mdp = self.terms, named.rule, self.mdp
         if named.stands_alone:
-            return chosen(config, spec, mdp)[0]
+            return chosen(terms, rule, mdp)
         pair = match(mdp, named.mdp)
-        if isinstance(spec, EpsilonGreedy):
-            if spec.epsilon == 1:
+        if rule.kind == "epsilon_greedy":
+            if rule.epsilon == 1:
                 return uniform(mdp)
-            given = pair.deploy(equivalence.plan(named.mdp, config.gamma, config.objective))
-            policy = epsilon_greedy(mdp, given, spec.epsilon)
+            given = pair.deploy(equivalence.plan(named.mdp, terms.gamma, terms.objective))
+            policy = epsilon_greedy(mdp, given, rule.epsilon)
             policy = Policy(policy.weights * ~_undecided(mdp, given)[mdp.row_state])
         else:
             policy = pair.deploy(named.policy)
         lacking = _undecided(mdp, policy) & named.mdp.terminal[pair.inverse[:-1]]
         if lacking.any():
-            moves = equivalence.backup(mdp, completed(mdp, policy), config.gamma).matrix
+            moves = equivalence.backup(mdp, completed(mdp, policy), terms.gamma).matrix
             lacking &= graph.reachable_from(moves, np.append(mdp.start > 0, False))[:-1]
         if lacking.any():
             state = mdp.states[int(lacking.argmax())]
@@ -131,10 +131,10 @@ class Known:
         self, model: MDP, policy: Policy, claimed: Range, named: Named, fully: bool
     ) -> Findings:
         """`policy` is the model's version of `named`. Unless `fully`, only what `fit` shows."""
-        config, pair, deployed = self.config, match(self.mdp, model), self._deployed(named)
-        question, chain = config.question, induce(self.mdp, deployed)
-        problem = Problem(chain, config.gamma, self.setting.horizon, self.about, self.assumptions)
-        both = equivalence.compare(pair, policy, config.gamma, deployed)
+        terms, pair, deployed = self.terms, match(self.mdp, model), self._deployed(named)
+        question, chain = self.question, induce(self.mdp, deployed)
+        problem = Problem(chain, terms.gamma, self.setting.horizon, self.about, self.assumptions)
+        both = equivalence.compare(pair, policy, terms.gamma, deployed)
         brief = Diagnosis(value_error=both.value_error, regret=self._regret(model))
         if not fully:
             misses = risk.misses(problem, question, claimed)
@@ -158,19 +158,19 @@ class Known:
 
     @cached_property
     def _best(self) -> equivalence.Backup:
-        gamma = self.config.gamma
-        optimum = equivalence.plan(self.mdp, gamma, self.config.objective)
+        gamma = self.terms.gamma
+        optimum = equivalence.plan(self.mdp, gamma, self.terms.objective)
         return equivalence.backup(self.mdp, optimum, gamma)
 
     def _regret(self, model: MDP) -> float | None:
         try:
-            planned = equivalence.plan(model, self.config.gamma, self.config.objective)
+            planned = equivalence.plan(model, self.terms.gamma, self.terms.objective)
             pair = match(self.mdp, model)
             if _undecided(self.mdp, pair.deploy(planned)).any():
                 return None
             return equivalence.regret(pair, planned, self._best)
         except InputError:
-            if self.config.gamma < 1:
+            if self.terms.gamma < 1:
                 raise
             return None
 
@@ -196,10 +196,10 @@ def _diagnose(both: equivalence.Comparison, brief: Diagnosis) -> Diagnosis:
     )
     if gamma == 1:
         return replace(brief, residuals=residuals)
-    lows, highs = np.array([[*vars(both.value_bounds(k)).values()] for k in _ORDERS]).T
+    bounds = [both.value_bounds(order) for order in _ORDERS]
     return replace(
         brief,
         residuals=residuals,
-        value_error_bounds=Range(float(lows.max()), float(highs.min())),
+        value_error_bounds=Range(max(b.low for b in bounds), min(b.high for b in bounds)),
         pinsker_bound=both.pinsker(true.values) / (1 - gamma),
     )

@@ -7,11 +7,9 @@ import numpy as np
 
 from returnci.checks import logged_risk
 from returnci.checks.known_environment import Findings, Named, chosen
-from returnci.config.kinds import recorded
-from returnci.config.policies import EpsilonGreedy, Logged, PolicySpec, Uniform
-from returnci.config.schema import Config
 from returnci.core.errors import InputError, NotApplicable, listing
 from returnci.core.fit_results import Diagnosis
+from returnci.core.question import Question
 from returnci.core.results import About, Range
 from returnci.learning import counts, equivalence, matching
 from returnci.model.labels import find
@@ -22,9 +20,11 @@ from returnci.numerics.segments import Floats, Ints
 from returnci.samples import inference, log_policy
 from returnci.samples.epistemic import Theorem6
 from returnci.samples.evidence import DATA_SHARE, Evidence
-from returnci.samples.log_evidence import START_SHARE, study_of
+from returnci.samples.log import Log
+from returnci.samples.log_evidence import START_SHARE, log_subject
 from returnci.samples.robust import robust
 from returnci.samples.sets import Sets
+from returnci.solver.rules import LOGGED, UNIFORM, Rule, Terms
 
 _UNKNOWN = "A log does not give the regret, the residuals or the divergence, so none is shown."
 _NO_ACTIONS = (
@@ -36,21 +36,20 @@ _NO_ACTIONS = (
 class FromLog:
     about: About = "environment"
 
-    def __init__(self, config: Config, source: recorded.Log) -> None:
-        self.config, self._whole = config, source.read(config.horizon)
+    def __init__(self, log: Log, title: str, terms: Terms, question: Question) -> None:
+        self.terms, self.question, self._whole = terms, question, log
         if self._whole.not_markov:
             raise NotApplicable(self._whole.not_markov, "model", "truncation")
         self._log = self._whole.counted
-        as_logged = config.model_copy(update={"policy": Logged(kind="logged")})
-        self._study = study_of(as_logged, self._whole, source.path.name)
-        self.setting, self.notes = self._study.setting, (*self._study.notes, _UNKNOWN)
-        self.doubt: float | None = DATA_SHARE * config.delta
-        evidence = self._study.evidence
+        evidence = log_subject(log, title, replace(terms, rule=LOGGED), question.delta)
+        self._as_logged: Evidence = evidence
+        self.setting, self.notes = evidence.setting(question), (*evidence.notes, _UNKNOWN)
+        self.doubt: float | None = DATA_SHARE * question.delta
         self._start = np.bincount(
             evidence.start.states, evidence.start.estimate, len(self._log.states)
         ).astype(float)
         going = evidence.sets.going
-        worst = going.low if config.objective == "maximize" else going.high
+        worst = going.low if terms.objective == "maximize" else going.high
         self.seen: Floats | None
         self.mdp, self.seen = counts.from_log(self._log, self._start, worst)
         self._frequencies = counts.frequencies(self.mdp, self.seen)
@@ -61,37 +60,36 @@ class FromLog:
         matching.check_states(self._log.states, model.states, more=not self._log.known.listed)
         return replace(model, start=np.append(self._start, 0)[self._places(model)])
 
-    def own_policy(self) -> tuple[Policy, str]:
+    def own_policy(self) -> Policy:
         return self.policy_in(self.mdp)
 
-    def policy_in(self, model: MDP) -> tuple[Policy, str]:
-        if self.config.policy.kind != "logged":
-            policy, title = chosen(self.config, self.config.policy, model)
-            return matching.completed(model, policy), title
+    def policy_in(self, model: MDP) -> Policy:
+        if self.terms.rule.kind != "logged":
+            return matching.completed(model, chosen(self.terms, self.terms.rule, model))
         if len(model.row_action) == len(model.states):
-            return uniform(model), "logged policy"
+            return uniform(model)
         if self._log.action is None:
             raise InputError(
                 "the log has no `action` column, so the model cannot follow its policy. "
                 "Give the `policy` that produced the log.",
                 "policy",
             )
-        return matching.carried(self.mdp, self._frequencies, model), "logged policy"
+        return matching.carried(self.mdp, self._frequencies, model)
 
     def examine(
         self, model: MDP, policy: Policy, claimed: Range, named: Named, fully: bool
     ) -> Findings:
         """The bounds are for `named`, of which the model's `policy` may be only an estimate."""
-        question, notes = self.config.question, list[str]()
+        question, notes = self.question, list[str]()
         nameless = len(model.actions) == 1 and model.actions[0] not in self._log.actions
-        as_logged = named.spec.kind == "logged"
-        of_log = named.spec.kind == "uniform" or (named.stands_alone and not named.by_model)
+        as_logged = named.rule.kind == "logged"
+        of_log = named.rule.kind == "uniform" or (named.stands_alone and not named.by_model)
         if not as_logged and (self._log.action is None or (nameless and not of_log)):
             as_logged, notes = (
                 True,
                 [_NO_ACTIONS] * (len(model.actions) > 1 or bool(self._log.actions)),
             )
-        evidence, key = self._study.evidence, b""
+        evidence, key = self._as_logged, b""
         if not as_logged:
             if not nameless:
                 self._check_actions(model, policy)
@@ -114,15 +112,14 @@ class FromLog:
     def _in_full(
         self, found: Findings, evidence: Evidence, model: MDP, policy: Policy, notes: list[str]
     ) -> Findings:
-        question, places = self.config.question, self._places(model)
-        solution = equivalence.backup(model, policy, self.config.gamma).solution
+        question, places = self.question, self._places(model)
+        solution = equivalence.backup(model, policy, self.terms.gamma).solution
         own = np.zeros(len(places)) if solution is None else solution.values[:-1]
         values = np.zeros(evidence.sets.size)  # Any function will do, so the rest share one value.
         values[places] = own
         try:
             corrected, bound, std = logged_risk.corrected(evidence, question, values)
             profile = replace(found.profile, K=bound, sigma=std)
-            corrected = replace(corrected, _possible=evidence.range)
             found = replace(found, corrected=corrected, profile=profile)
         except NotApplicable as error:
             notes.append(f"There is no corrected interval: {error}")
@@ -150,14 +147,14 @@ class FromLog:
     @cached_property
     def _by_action(self) -> Evidence:
         """The start and the terms for any policy but the logged one."""
-        config = self.config.model_copy(update={"policy": Uniform(kind="uniform")})
-        return study_of(config, self._whole, "").evidence
+        terms = replace(self.terms, rule=UNIFORM)
+        return log_subject(self._whole, "", terms, self.question.delta)
 
     @cached_property
     def _sets(self) -> Sets:
         """The sets of `_by_action` before a policy drops rows: every state has its blank one."""
-        share = 1 - START_SHARE * (self.config.start is None)
-        delta = DATA_SHARE * self.config.delta * share
+        share = 1 - START_SHARE * (self.terms.start is None)
+        delta = DATA_SHARE * self.question.delta * share
         return inference.confidence_sets(self._log, delta, by_action=True)
 
     def _check_actions(self, model: MDP, policy: Policy) -> None:
@@ -174,20 +171,17 @@ class FromLog:
             )
 
     def _weights(self, named: Named) -> Floats:
-        config, spec = self.config, named.spec
+        terms, rule = self.terms, named.rule
         if named.stands_alone:
-            return self._as_run(spec)
-        if not isinstance(spec, EpsilonGreedy):
+            return self._as_run(rule)
+        if rule.kind != "epsilon_greedy":
             return self._carried(named.mdp, named.policy)
-        greedy = self._carried(
-            named.mdp, equivalence.plan(named.mdp, config.gamma, config.objective)
-        )
-        return (1 - spec.epsilon) * greedy + spec.epsilon * self._as_run(Uniform(kind="uniform"))
+        greedy = self._carried(named.mdp, equivalence.plan(named.mdp, terms.gamma, terms.objective))
+        return (1 - rule.epsilon) * greedy + rule.epsilon * self._as_run(UNIFORM)
 
-    def _as_run(self, spec: PolicySpec) -> Floats:
+    def _as_run(self, rule: Rule) -> Floats:
         """The weights that `run` gives this policy on the log."""
-        config = self.config.model_copy(update={"policy": spec})
-        return log_policy.weigh(config, self._log, self._sets)[0]
+        return log_policy.weigh(replace(self.terms, rule=rule), self._log, self._sets)[0]
 
     def _carried(self, model: MDP, policy: Policy) -> Floats:
         """Where the policy gives no action, the log's only one or else the state's blank row."""

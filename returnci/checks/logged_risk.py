@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from returnci.bounds import radii
-from returnci.bounds.problem import Question
 from returnci.checks.risk import RESIDUAL_FORM
 from returnci.core import progress
 from returnci.core.errors import NotApplicable
+from returnci.core.question import Question
 from returnci.core.results import Interval, Range
 from returnci.numerics.evaluation import discounted_steps
 from returnci.numerics.segments import EPS, Floats, Ints

@@ -7,18 +7,19 @@ from pathlib import Path
 import numpy as np
 
 from returnci.checks import band
+from returnci.config.kind import Finite
 from returnci.config.loading import Loaded
 from returnci.core.errors import NotApplicable, listing, quote
+from returnci.core.question import SIGNS
 from returnci.core.results import Alarm, Range, Track
 from returnci.formats.cells import Cells
 from returnci.formats.log_file import refuse
 from returnci.formats.steps import read_steps
-from returnci.law.distribution import SIGNS
 from returnci.model.labels import find
 from returnci.numerics import segments
 from returnci.numerics.segments import EPS, Floats, Ints, Mask
 from returnci.samples.log import Knowledge
-from returnci.systems.finite.deployment import Study, prepare
+from returnci.systems.finite.deployed import Deployed
 
 # A logged reward matches the model's if it agrees to this share of the largest reward.
 _MATCH = 1e-6
@@ -51,23 +52,29 @@ class _Moves:
 
 def monitor_run(loaded: Loaded, path: Path) -> Alarm:
     with loaded.origin.locating():
-        study = prepare(loaded.config)
-        if study.model.about == "approximation":
+        kind, question = loaded.config.model, loaded.config.question
+        if not isinstance(kind, Finite):
+            raise NotApplicable(
+                f"this command needs a finite model, which kind {kind.kind} is not. "
+                "Use `returnci run`.",
+                *("model", "kind"),
+            )
+        problem = kind.subject(loaded.config.terms(), question.delta)
+        if problem.about == "approximation":
             raise NotApplicable(
                 "this model only approximates a system, so a real run need not follow it and false "
                 "alarms have no bound. Monitor against an exact finite model.",
                 *("model", "kind"),
             )
-        problem = study.problem()
         # Any W gives a martingale. Where V does not exist, the mean to the horizon serves.
         values = problem.moments.mean if problem.values is None else problem.values.values
-        std = math.hypot(*(np.sqrt(study.chain.start) * problem.moments.std))
-    run, question, mdp = _read(path, study), study.question, study.model.mdp
-    moves = _moves(study, values)
-    size = study.chain.largest_reward + float(np.abs(values).max())
+        std = math.hypot(*(np.sqrt(problem.chain.start) * problem.moments.std))
+    run, mdp = _read(path, problem), problem.mdp
+    moves = _moves(problem, values)
+    size = problem.chain.largest_reward + float(np.abs(values).max())
     rates = band.rates_for(max(std, 1e-9 * size) or 1.0, question.alpha)
     # Past a state that the model cannot be in there is nothing to compare, and an alarm before it.
-    possible = np.isin(run.state, study.chain.origin[study.chain.origin < len(mdp.states)])
+    possible = np.isin(run.state, problem.chain.origin[problem.chain.origin < len(mdp.states)])
     steps = len(possible) if possible.all() else int(possible.argmin())
     if steps == 0:
         raise run.cells.fault(
@@ -76,7 +83,7 @@ def monitor_run(loaded: Loaded, path: Path) -> Alarm:
         )  # fmt: skip
     chunks = math.ceil(steps * np.diff(moves.first).max() / _CHUNK)
     parts = [
-        _compare(study, moves, run, times, rates)
+        _compare(problem, moves, run, times, rates)
         for times in np.array_split(np.arange(steps), min(chunks, steps))
     ]
     least, most, down, up = (np.concatenate(column) for column in zip(*parts, strict=True))
@@ -97,7 +104,7 @@ def monitor_run(loaded: Loaded, path: Path) -> Alarm:
         step, distance = at + 1, f"{abs(most[at]):.5g} {way} the centre"
         reason = f"the run is {distance}, and the band allows {abs(limit):.5g}"
     elif ruled_out.any():
-        step, reason = steps + 1, _explain(study, moves, run, steps)
+        step, reason = steps + 1, _explain(problem, moves, run, steps)
     return Alarm(
         alarm=step is not None,
         step=step,
@@ -105,15 +112,15 @@ def monitor_run(loaded: Loaded, path: Path) -> Alarm:
         steps=len(run.state),
         delta=question.delta,
         assumptions=problem.assumptions,
-        notes=(*run.cells.notes, *_notes(study, run)),
-        _setting=study.setting,
-        _track=Track((least + most) / 2, low, high),
+        notes=(*run.cells.notes, *_notes(problem, run)),
+        setting=problem.setting(question),
+        track=Track((least + most) / 2, low, high),
     )
 
 
-def _read(path: Path, study: Study) -> _Run:
+def _read(path: Path, problem: Deployed) -> _Run:
     steps = read_steps(path, None, Knowledge(Range(-math.inf, math.inf)), one_run=True)
-    log, mdp = steps.log, study.model.mdp
+    log, mdp = steps.log, problem.mdp
     cells = replace(steps.cells, notes=log.notes)
     states, afters = cells.labels("state"), cells.labels("next_state")
     second = np.append(False, log.stops[:-1])
@@ -138,10 +145,10 @@ def _read(path: Path, study: Study) -> _Run:
     return _Run(cells, state, action, log.reward, after, terminated)
 
 
-def _moves(study: Study, values: Floats) -> _Moves:
-    mdp, weights = study.model.mdp, study.policy.weights
+def _moves(problem: Deployed, values: Floats) -> _Moves:
+    mdp, weights = problem.mdp, problem.policy.weights
     table = np.zeros(len(mdp.states) + 1)
-    table[study.chain.origin] = values
+    table[problem.chain.origin] = values
     rows = np.flatnonzero(weights)
     outcome, packed = segments.select(rows, mdp.first_outcome)
     row = segments.spread_out(rows, packed)
@@ -150,14 +157,14 @@ def _moves(study: Study, values: Floats) -> _Moves:
         outcome,
         mdp.row_action[row],
         np.maximum(mdp.probability[outcome] * weights[row], np.finfo(float).tiny),
-        mdp.reward[outcome] + study.config.gamma * table[mdp.successor[outcome]],
+        mdp.reward[outcome] + problem.gamma * table[mdp.successor[outcome]],
     )
 
 
-def _tests(study: Study, moves: _Moves, run: _Run, at: Ints, t: Ints) -> dict[str, Mask]:
+def _tests(problem: Deployed, moves: _Moves, run: _Run, at: Ints, t: Ints) -> dict[str, Mask]:
     """In which respects move at[i] agrees with step t[i] of the log."""
-    mdp, outcome = study.model.mdp, moves.outcome[at]
-    ends, slack = mdp.terminated[outcome], _MATCH * study.chain.largest_reward
+    mdp, outcome = problem.mdp, moves.outcome[at]
+    ends, slack = mdp.terminated[outcome], _MATCH * problem.chain.largest_reward
     last = t == len(run.state) - 1
     return {
         "action": at >= 0 if run.action is None else moves.action[at] == run.action[t],
@@ -168,14 +175,14 @@ def _tests(study: Study, moves: _Moves, run: _Run, at: Ints, t: Ints) -> dict[st
 
 
 def _compare(
-    study: Study, moves: _Moves, run: _Run, times: Ints, rates: Floats
+    problem: Deployed, moves: _Moves, run: _Run, times: Ints, rates: Floats
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """Each step's least and greatest term among the outcomes that fit, and its cumulants."""
     at, first = segments.select(run.state[times], moves.first)
     t, chance = segments.spread_out(times, first), moves.chance[at]
     mean = segments.sums(chance * moves.worth[at], first)
-    terms = (moves.worth[at] - segments.spread_out(mean, first)) * study.config.gamma**t
-    fits = np.logical_and.reduce(list(_tests(study, moves, run, at, t).values()))
+    terms = (moves.worth[at] - segments.spread_out(mean, first)) * problem.gamma**t
+    fits = np.logical_and.reduce(list(_tests(problem, moves, run, at, t).values()))
     return (
         -segments.maxima(np.where(fits, -terms, -np.inf), first),
         segments.maxima(np.where(fits, terms, -np.inf), first),
@@ -184,9 +191,9 @@ def _compare(
     )
 
 
-def _explain(study: Study, moves: _Moves, run: _Run, t: int) -> str:
+def _explain(problem: Deployed, moves: _Moves, run: _Run, t: int) -> str:
     at = np.arange(moves.first[run.state[t]], moves.first[run.state[t] + 1])
-    tests = _tests(study, moves, run, at, np.full(len(at), t))
+    tests = _tests(problem, moves, run, at, np.full(len(at), t))
     failed = list(tests)[int(np.logical_and.accumulate(list(tests.values())).any(axis=1).argmin())]
     cell = {name: quote(column[t]) for name, column in run.cells.columns.items()}
     move = f"from {cell['state']} to {cell['next_state']}"
@@ -199,9 +206,9 @@ def _explain(study: Study, moves: _Moves, run: _Run, t: int) -> str:
     }[failed]
 
 
-def _notes(study: Study, run: _Run) -> list[str]:
-    notes, gamma, steps = [], study.config.gamma, len(run.state)
-    if study.model.mdp.start[run.state[0]] == 0:
+def _notes(problem: Deployed, run: _Run) -> list[str]:
+    notes, gamma, steps = [], problem.gamma, len(run.state)
+    if problem.mdp.start[run.state[0]] == 0:
         notes.append("The run does not begin at the model's start. The band holds all the same.")
     if gamma**steps < 0.01:
         notes.append(

@@ -1,15 +1,18 @@
 """What a model's interval is worth in an environment whose law is known, and how to correct it."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from returnci.bounds import azuma, freedman
 from returnci.bounds.martingale import decompose, fixed_interval
-from returnci.bounds.problem import Problem, Question
+from returnci.bounds.problem import Problem
 from returnci.bounds.sharp import check_delta
 from returnci.core.fit_results import Verdict
+from returnci.core.question import Question
 from returnci.core.results import Interval, Range
 from returnci.law.distribution import Distribution
 from returnci.numerics.segments import Floats
@@ -24,10 +27,18 @@ RESIDUAL_FORM = (
 )
 
 
-def best_interval(problem: Problem, question: Question, names: list[str] | None = None) -> Interval:
+def fixed_methods(names: Sequence[str]) -> tuple[str, ...]:
+    """Those that give fixed ends for any chain."""
+    general = {m.name for m in methods.TABLE if issubclass(Problem, m.subject) and not m.sampled}
+    return tuple(name for name in names if name in general)
+
+
+def best_interval(problem: Problem, question: Question, names: Sequence[str] = ()) -> Interval:
     """The one that `run` would report."""
-    intervals, _ = methods.apply(methods.METHODS, problem, question, names)
-    return methods.best(intervals.values(), question)
+    chosen = fixed_methods(names)
+    asked = replace(question, methods=chosen) if chosen else question
+    intervals, _ = methods.apply(problem, asked)
+    return methods.best(problem, question, intervals.values())
 
 
 def between(below: Range, above: Range) -> Range:
@@ -113,7 +124,7 @@ def corrected(problem: Problem, question: Question, values: Floats | None) -> In
         fixed_interval(problem, question, martingale, "azuma", azuma.BASIS, azuma.radius),
         fixed_interval(problem, question, martingale, "freedman", freedman.BASIS, freedman.radius),
     ]
-    found = methods.best(intervals, question)
+    found = methods.best(problem, question, intervals)
     terms = found.assumptions + basis
     return Interval(
         found.low, found.high, found.method, found.about, terms, _possible=found._possible

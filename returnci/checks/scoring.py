@@ -10,9 +10,10 @@ import numpy as np
 
 from returnci.bounds.problem import Problem
 from returnci.checks import risk
-from returnci.checks.audit import Environment, environment_of, fixed_methods
+from returnci.checks.audit import Environment
 from returnci.checks.known_environment import Named
 from returnci.config import record
+from returnci.config.auditing import environment_of
 from returnci.config.fit_plan import Fit
 from returnci.config.loading import Loaded
 from returnci.config.schema import Config
@@ -64,7 +65,7 @@ def _check_plan(config: Config, plan: Fit) -> None:
             f"this asks for {count:,} fits; the most is {limits.FITS:,}. Use fewer ranks or seeds.",
             "fit",
         )
-    if config.model.family == "log" and (plan.samples or plan.reward == "known"):
+    if config.model.recorded and (plan.samples or plan.reward == "known"):
         key = "samples" if plan.samples else "reward"
         raise InputError("a log brings its own samples and rewards. Remove this key.", "fit", key)
 
@@ -85,7 +86,8 @@ class _Fitting:
                 "fit",
             )
         self.deployed = self.environment.own_policy() if plan.policies == "deployed" else None
-        self.title = (self.deployed or self.environment.policy_in(self.mdp))[1]
+        self.environment.policy_in(self.mdp)  # Refuses a bad policy before any fit.
+        self.title = self.environment.terms.rule.title
         self.assumptions: tuple[str, ...] = ()
         self.notes = list(self.environment.notes)
         if max(plan.ranks) > len(self.mdp.states):
@@ -123,10 +125,10 @@ class _Fitting:
             notes=tuple(dict.fromkeys(notes + self.notes)),
             config=self.resolved,
             provenance=self._provenance(),
-            _setting=replace(environment.setting, policy=title),
-            _source=(source if samples else "the log")
+            setting=replace(environment.setting, policy=title),
+            source=(source if samples else "the log")
             + (", for one policy" if self.deployed else ""),
-            _saved=tuple(saved),
+            saved=tuple(saved),
         )
 
     def _draw(self, samples: int, seed: int) -> Floats:
@@ -139,7 +141,7 @@ class _Fitting:
         target = target_of(self.mdp, config.gamma, sign, plan.reward != "estimated", seen)
         if target.variance.any():
             self.notes.append(_INDEPENDENT)
-        options = _options(plan, target, self.deployed[0] if self.deployed else None)
+        options = _options(plan, target, self.deployed)
         # Every loss is set up before any is fitted, so that bad input is refused at once.
         ready = [learner(loss, target, options, seed, plan.iterations) for loss in plan.losses]
         for loss, learn in zip(plan.losses, ready, strict=True):
@@ -161,7 +163,7 @@ class _Fitting:
         if kind == "uniform" or (kind == "epsilon_greedy" and not self.deployed):
             policy = self.resolved["policy"]
         question = {key: self.resolved[key] for key in _QUESTION}
-        if methods := fixed_methods(self.config):
+        if methods := list(risk.fixed_methods(self.config.methods or ())):
             question["methods"] = methods
         return {"model": {"kind": "fitted", "path": path}, "policy": policy, **question}
 
@@ -171,13 +173,13 @@ class _Fitting:
         """Also gives the policy as an (S, A) table, unless it is the model's own optimum."""
         config, environment = self.config, self.environment
         if self.deployed:
-            policy = carried(self.mdp, self.deployed[0], model)
-            named = Named(config.policy, self.mdp, self.deployed[0])
+            policy = carried(self.mdp, self.deployed, model)
+            named = Named(environment.terms.rule, self.mdp, self.deployed)
         else:
-            policy = environment.policy_in(model)[0]
-            named = Named(config.policy, model, policy)
+            policy = environment.policy_in(model)
+            named = Named(environment.terms.rule, model, policy)
         problem = Problem(induce(model, policy), config.gamma, environment.setting.horizon)
-        claimed = risk.best_interval(problem, config.question, fixed_methods(config))
+        claimed = risk.best_interval(problem, environment.question, config.methods or ())
         ends = Range(claimed.low, claimed.high)
         found = environment.examine(model, policy, ends, named, fully=False)
         self.assumptions, known = found.assumptions, found.diagnosis

@@ -21,7 +21,7 @@ def fit(
     """Learn low-rank models under each loss, and score them."""
     from returnci.checks.scoring import fit_models
     from returnci.config.loading import load
-    from returnci.core.fit_results import document
+    from returnci.core.results import document
     from returnci.output.files import folder
     from returnci.output.terminal import fits
 
@@ -52,9 +52,9 @@ def audit(
 
     CONFIG sets gamma, the horizon, delta and the start, and --set changes CONFIG.
     """
-    from returnci.checks.audit import audit_model
+    from returnci.config.auditing import audit_model
     from returnci.config.loading import load
-    from returnci.core.fit_results import document
+    from returnci.core.results import document
     from returnci.output.terminal import audits
 
     with working():

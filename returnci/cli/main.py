@@ -1,7 +1,7 @@
 """The `returnci` command. Each command imports what it needs, so that the others start fast."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -24,6 +24,9 @@ from returnci.cli.sweep import sweep
 from returnci.core import settings
 from returnci.core.errors import InputError
 from returnci.version import __version__
+
+if TYPE_CHECKING:
+    from returnci.bounds.subject import Subject
 
 app = typer.Typer(
     cls=Commands, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -55,7 +58,7 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Solve a model, bound its return, and check by simulation."""
-    from returnci.config.asking import run_experiment
+    from returnci.config import asking
     from returnci.config.loading import load
     from returnci.output.files import export, folder
     from returnci.output.terminal import summary
@@ -64,7 +67,7 @@ def run(
         loaded = load(config, overrides or ())
         target = out or Path("outputs", loaded.config.name)
         folder.check(target)
-        report = run_experiment(loaded, tables=True, figures=not no_plots)
+        report = asking.run(loaded, tables=True, figures=not no_plots)
         export.write_run(report, target, plots=not no_plots)
     if as_json:
         print_json(report.to_dict())
@@ -84,19 +87,19 @@ def certify(
 
     The exit code is 0 if it is certified, and 3 if it is refuted or undecided.
     """
+    from returnci.config import asking
     from returnci.config.loading import load
-    from returnci.core.results import plain
+    from returnci.core.results import document
     from returnci.output.terminal import summary
-    from returnci.pipeline.certify import certify_limit
 
     with working():
         if (at_least is None) == (at_most is None):
             raise InputError("give exactly one of --at-least and --at-most, as in --at-least -300.")
         floor = if_given(at_least, settings.real, "--at-least")
         ceiling = if_given(at_most, settings.real, "--at-most")
-        certificate = certify_limit(load(config, overrides or ()), floor, ceiling)
+        certificate = asking.certify(load(config, overrides or ()), floor, ceiling)
     if as_json:
-        print_json(plain(certificate))
+        print_json(document(certificate))
     else:
         summary.show_certificate(certificate)
     raise typer.Exit(0 if certificate.verdict == "certified" else 3)
@@ -123,8 +126,8 @@ def bounds(
 
     The statistics come from your flags, or from a CONFIG, or else from the built-in Example 1.
     """
-    from returnci.bounds.problem import Question
-    from returnci.core.results import Statistics, plain
+    from returnci.core.question import Question
+    from returnci.core.results import Statistics, document
     from returnci.pipeline import radius_table
 
     with working():
@@ -136,11 +139,12 @@ def bounds(
         if config is not None and own:
             raise InputError("give either a CONFIG or your own statistics, not both.")
         if config is not None:
+            from returnci.config import asking
             from returnci.config.loading import load
 
             chosen = {"gamma": discount, "delta": miss}
             extra = [f"{key}={value!r}" for key, value in chosen.items() if value is not None]
-            table = radius_table.from_config(load(config, [*(overrides or ()), *extra]), horizons)
+            table = asking.radii(load(config, [*(overrides or ()), *extra]), horizons)
         elif overrides:
             raise InputError("--set changes a config. Name one: returnci bounds CONFIG --set ...")
         elif discount is None:
@@ -148,13 +152,29 @@ def bounds(
         elif own:
             table = radius_table.from_statistics(given, discount, Question(miss or 0.05), horizons)
         else:
-            table = radius_table.from_example(discount, Question(miss or 0.05), horizons)
+            table = radius_table.of_subject(
+                _example(discount, horizons[0]), Question(miss or 0.05), horizons
+            )
     if as_json:
-        print_json(plain(table))
+        print_json(document(table))
     else:
         from returnci.output.terminal import summary
 
         summary.show_radii(table)
+
+
+def _example(gamma: float, horizon: float) -> "Subject":
+    from dataclasses import replace
+
+    from returnci.examples.peak_control import peak_control
+    from returnci.solver.rules import OPTIMAL, Terms
+
+    own = "For your own, pass --K and --sigma, or a config: returnci bounds CONFIG."
+    if gamma == 1:
+        raise InputError(f"the built-in Example 1 never ends, so it needs --gamma below 1. {own}")
+    model = peak_control()
+    notes = (f"These are the statistics of the built-in Example 1. {own}", *model.notes)
+    return replace(model.under(Terms(OPTIMAL, gamma, horizon)), notes=notes)
 
 
 app.command()(learning.fit)

@@ -24,7 +24,7 @@ def monitor(
     """
     from returnci.checks.monitor import monitor_run
     from returnci.config.loading import load
-    from returnci.core.results import plain
+    from returnci.core.results import document
     from returnci.output.files import folder
     from returnci.output.terminal import alarms as output
 
@@ -33,9 +33,9 @@ def monitor(
         target = out or Path("outputs", f"{loaded.config.name}-monitor")
         folder.check(target)
         result = monitor_run(loaded, log)
-        output.write(result, target, plots=not no_plots)
+        output.write(result, loaded.config.name, target, plots=not no_plots)
     if as_json:
-        print_json(plain(result))
+        print_json(document(result))
     else:
         output.show(result, target)
     raise typer.Exit(3 if result.alarm else 0)

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 
-from returnci.core import settings
+from returnci.core import limits, settings
 from returnci.core.errors import InputError, quote, suggestion
 from returnci.model.labelled import axes, check_unmasked
 from returnci.model.labels import label
@@ -29,12 +29,6 @@ class Section(BaseModel):
             if key not in cls.model_fields:
                 raise InputError(f"unknown key. {suggestion(key, cls.model_fields)}", str(key))
         return {key: value for key, value in data.items() if value is not None}
-
-
-class Finite(Section):
-    """A kind of model whose `build(start)` gives a finite `Model`."""
-
-    family: ClassVar[str] = "finite"
 
 
 def checked(check: Callable[..., Any], *arguments: Any) -> BeforeValidator:
@@ -98,6 +92,26 @@ def _path(value: Any, info: ValidationInfo) -> Path:
     return Path(info.context or ".", os.path.expanduser(value)).resolve()  # noqa: PTH111
 
 
+def numbers(value: Any, name: str) -> Any:
+    """A number, a list of numbers or a list of rows, as nested lists of floats."""
+    try:
+        cells = np.array(value, dtype=object)
+    except ValueError:
+        cells = np.array([[], []])
+    ragged = any(isinstance(cell, list | tuple) for cell in cells.flat)
+    if cells.ndim > 2 or cells.size == 0 or ragged:
+        raise InputError(f"{name} must be a number, a list, or a list of rows of equal length.")
+    if max(cells.shape, default=1) > limits.DIMENSIONS:
+        raise InputError(f"{name} is past the limit of {limits.DIMENSIONS} dimensions.")
+    read = [settings.real(cell, f"each entry of {name}") for cell in cells.flat]
+    return np.reshape(read, cells.shape).tolist()
+
+
+def _matrix(value: Any, info: ValidationInfo) -> Any:
+    return numbers(value, str(info.field_name))
+
+
+Matrix = Annotated[Any, BeforeValidator(_matrix)]
 Name = Annotated[Any, BeforeValidator(_label)]
 Names = Annotated[list[Name], BeforeValidator(as_list)]
 Actions = Annotated[Any, BeforeValidator(lambda value: labelled(value, _label))]

@@ -1,35 +1,16 @@
-"""The `fit` section, and the kinds of model that go with it."""
+"""The `fit` section."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter, ValidationInfo
 
-from returnci.config.fields import File, Finite, Section, as_list, checked
+from returnci.config.fields import File, Section, as_list, checked
 from returnci.core import settings
 from returnci.core.errors import InputError
-from returnci.examples import four_rooms
 from returnci.learning import limits
-from returnci.systems.finite.model import Model
 
 _LOSSES = ("mle", "vaml", "ve", "pve", "moments")
-
-
-class FourRooms(Finite):
-    kind: Literal["four_rooms"]
-
-    def build(self, start: Any) -> Model:
-        return four_rooms.four_rooms(start)
-
-
-class Fitted(Finite):
-    kind: Literal["fitted"]
-    path: File
-
-    def build(self, start: Any) -> Model:
-        from returnci.formats import fitted
-
-        return fitted.load(self.path, start)
 
 
 def _several(check: Any, *arguments: Any) -> BeforeValidator:

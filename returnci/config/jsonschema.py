@@ -1,15 +1,16 @@
 """The config's JSON Schema, for editors. It checks keys and choices; loading checks the rest."""
 
 import json
+from collections.abc import Iterable
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
 from returnci.config.fields import Section
-from returnci.config.kinds.finite import ModelSpec
+from returnci.config.kinds import KINDS
 from returnci.config.policies import PolicySpec
 from returnci.config.schema import Config
-from returnci.pipeline.methods import NEEDS
+from returnci.pipeline.methods import NAMES
 
 _MEANINGS = {
     "name": "Names the run folder. By default, the file's stem.",
@@ -32,9 +33,9 @@ _MEANINGS = {
 
 
 def json_schema() -> str:
-    schema, method = _section(Config), {"enum": list(NEEDS)}
+    schema, method = _section(Config), {"enum": list(NAMES)}
     keys = schema["properties"]
-    keys["model"], keys["policy"] = _kinds(ModelSpec), _kinds(PolicySpec)
+    keys["model"], keys["policy"] = _kinds(KINDS), _kinds(get_args(PolicySpec))
     keys["methods"] = {"anyOf": [method, {"type": "array", "items": method}]}
     for name, described in keys.items():
         described["description"] = _MEANINGS[name]
@@ -42,9 +43,9 @@ def json_schema() -> str:
     return json.dumps(header | schema, indent=2) + "\n"
 
 
-def _kinds(union: Any) -> dict[str, Any]:
+def _kinds(kinds: Iterable[type[Section]]) -> dict[str, Any]:
     """A kind that needs no other key may stand alone."""
-    sections = [_section(kind) for kind in get_args(union)]
+    sections = [_section(kind) for kind in kinds]
     alone = [s["properties"]["kind"]["enum"][0] for s in sections if s["required"] == ["kind"]]
     return {"anyOf": [{"enum": alone}, *sections]}
 

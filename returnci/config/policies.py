@@ -1,43 +1,40 @@
-"""The `policy` section: one class a kind. `build` calls `optimal` only if it needs the optimum."""
+"""The `policy` section: one class for each kind, which names a `Rule`."""
 
-from collections.abc import Callable
 from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
-from returnci.config.fields import Actions, File, Section, checked
-from returnci.config.kinds.linear_gaussian import Matrix
+from returnci.config.fields import Actions, File, Matrix, Section, checked
 from returnci.core import settings
 from returnci.core.errors import InputError
 from returnci.formats import policy_file
-from returnci.model import policy
-from returnci.model.mdp import MDP
-from returnci.model.policy import Policy
+from returnci.solver import rules
+from returnci.solver.rules import Rule
 
 
 class Optimal(Section):
     kind: Literal["optimal"]
 
-    def build(self, mdp: MDP, optimal: Callable[[], Policy]) -> tuple[Policy, str]:
-        return optimal(), "optimal policy"
+    def rule(self) -> Rule:
+        return rules.OPTIMAL
 
 
 class Uniform(Section):
     kind: Literal["uniform"]
 
-    def build(self, mdp: MDP, optimal: Callable[[], Policy]) -> tuple[Policy, str]:
-        return policy.uniform(mdp), "uniform policy"
+    def rule(self) -> Rule:
+        return rules.UNIFORM
 
 
 class EpsilonGreedy(Section):
     kind: Literal["epsilon_greedy"]
     epsilon: Annotated[float, checked(settings.real, 0, 1)]
 
-    def build(self, mdp: MDP, optimal: Callable[[], Policy]) -> tuple[Policy, str]:
-        return policy.epsilon_greedy(mdp, optimal(), self.epsilon), f"{self.epsilon}-greedy policy"
+    def rule(self) -> Rule:
+        return Rule("epsilon_greedy", f"{self.epsilon}-greedy policy", self.epsilon)
 
 
-class Table(Section):
+class PolicyTable(Section):
     kind: Literal["table"]
     path: File | None = None
     actions: Actions = None
@@ -48,34 +45,34 @@ class Table(Section):
             raise InputError("a policy table needs exactly one of `path` and `actions`. Give one.")
         return self
 
-    def build(self, mdp: MDP, optimal: Callable[[], Policy]) -> tuple[Policy, str]:
+    def rule(self) -> Rule:
         if self.path is not None:
-            return policy_file.from_csv(mdp, self.path), f"policy from {self.path.name}"
-        return policy.as_policy(mdp, self.actions), "policy from the config"
+            return policy_file.from_csv(self.path)
+        return policy_file.from_mapping(self.actions)
 
 
-class Array(Section):
+class PolicyArray(Section):
     kind: Literal["array"]
     path: File
     key: str
 
-    def build(self, mdp: MDP, optimal: Callable[[], Policy]) -> tuple[Policy, str]:
-        return policy_file.from_npz(mdp, self.path, self.key), f"policy {self.key}"
+    def rule(self) -> Rule:
+        return policy_file.from_npz(self.path, self.key)
 
 
 class Linear(Section):
     kind: Literal["linear"]
     gain: Matrix
 
-    def build(self, mdp: MDP, optimal: Callable[[], Policy]) -> tuple[Policy, str]:
-        raise InputError("a linear policy needs a linear_gaussian model. Choose another.", "policy")
+    def rule(self) -> Rule:
+        return Rule("linear", "linear policy", given=self.gain)
 
 
 class Logged(Section):
     kind: Literal["logged"]
 
-    def build(self, mdp: MDP, optimal: Callable[[], Policy]) -> tuple[Policy, str]:
-        raise InputError("only a log has a logged policy. Use `optimal`, or a table.", "policy")
+    def rule(self) -> Rule:
+        return rules.LOGGED
 
 
-PolicySpec = Optimal | Uniform | EpsilonGreedy | Table | Array | Linear | Logged
+PolicySpec = Optimal | Uniform | EpsilonGreedy | PolicyTable | PolicyArray | Linear | Logged

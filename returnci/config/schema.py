@@ -1,7 +1,7 @@
 """The config's top level."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, get_args
 
 from pydantic import (
@@ -12,24 +12,27 @@ from pydantic import (
     ValidationInfo,
 )
 
-from returnci.bounds.problem import Question
+from returnci.bounds.subject import Subject
 from returnci.config.fields import Section, Start, as_list, checked
 from returnci.config.fit_plan import Fit
-from returnci.config.kinds.finite import ModelSpec
+from returnci.config.kind import Kind
+from returnci.config.kinds import KINDS
 from returnci.config.policies import Logged, Optimal, PolicySpec
 from returnci.config.sweep_grid import Grid
 from returnci.core import limits, settings
 from returnci.core.errors import InputError, listing, quote
+from returnci.core.question import Question
 from returnci.core.settings import Objective, Side
-from returnci.pipeline.methods import NEEDS
+from returnci.pipeline.methods import NAMES
+from returnci.solver.rules import Terms
 
 
-def _by_kind(union: Any) -> PlainValidator:
+def _by_kind(sections: Iterable[type[Section]]) -> PlainValidator:
     """Choose the section by its `kind`. A kind that needs no keys may stand alone.
 
     Only the chosen class is built, which pydantic's own unions cannot do, and start-up is faster.
     """
-    kinds = {get_args(spec.model_fields["kind"].annotation)[0]: spec for spec in get_args(union)}
+    kinds = {get_args(spec.model_fields["kind"].annotation)[0]: spec for spec in sections}
 
     def validate(value: Any, info: ValidationInfo) -> Any:
         data = value if isinstance(value, Mapping) else {"kind": value}
@@ -55,8 +58,8 @@ def _name(value: Any) -> str:
 def _methods(value: Any) -> list[str]:
     names = as_list(value)
     if not isinstance(names, list | tuple) or not names:
-        raise InputError(f"list at least one of {listing(NEEDS)}, or leave `methods` out.")
-    return list(dict.fromkeys(settings.choice(name, "method", NEEDS) for name in names))
+        raise InputError(f"list at least one of {listing(NAMES)}, or leave `methods` out.")
+    return list(dict.fromkeys(settings.choice(name, "method", NAMES) for name in names))
 
 
 def _thresholds(value: Any) -> list[float]:
@@ -68,7 +71,7 @@ def _thresholds(value: Any) -> list[float]:
 
 def _default_policy(earlier: Mapping[str, Any]) -> PolicySpec:
     """`earlier` holds the keys above `policy` that were valid."""
-    sampled = "model" in earlier and earlier["model"].family in ("log", "returns")
+    sampled = "model" in earlier and earlier["model"].recorded
     return Logged(kind="logged") if sampled else Optimal(kind="optimal")
 
 
@@ -79,8 +82,8 @@ class Simulation(Section):
 
 class Config(Section):
     name: Annotated[str, BeforeValidator(_name)] = "run"
-    model: Annotated[SerializeAsAny[ModelSpec], _by_kind(ModelSpec)]
-    policy: Annotated[SerializeAsAny[PolicySpec], _by_kind(PolicySpec)] = Field(
+    model: Annotated[SerializeAsAny[Kind], _by_kind(KINDS)]
+    policy: Annotated[SerializeAsAny[PolicySpec], _by_kind(get_args(PolicySpec))] = Field(
         default_factory=_default_policy
     )
     objective: Annotated[Objective, checked(settings.choice, get_args(Objective))] = "maximize"
@@ -99,4 +102,21 @@ class Config(Section):
 
     @property
     def question(self) -> Question:
-        return Question(self.delta, self.side, self.tolerance, self.budget)
+        return Question(
+            self.delta,
+            self.side,
+            self.tolerance,
+            self.budget,
+            tuple(self.methods or ()),
+            tuple(self.thresholds),
+            self.simulation.trajectories,
+            self.simulation.seed,
+            getattr(self.model, "confidence", None),
+        )
+
+    def terms(self) -> Terms:
+        """This reads the policy's file, if it has one."""
+        return Terms(self.policy.rule(), self.gamma, self.horizon, self.objective, self.start)
+
+    def subject(self) -> Subject:
+        return self.model.subject(self.terms(), self.delta)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 
 Key = tuple[str | int, ...]
 
@@ -28,6 +29,10 @@ class EntryError(InputError):
 
 class NotApplicable(InputError):
     """A method cannot answer this question. The message says why."""
+
+
+def unwritable(folder: Path, why: str) -> InputError:
+    return InputError(f"cannot write {folder}: {why}. Choose another folder with --out.")
 
 
 def quote(value: object) -> str:

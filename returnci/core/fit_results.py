@@ -1,10 +1,11 @@
 """What `fit` and `audit` return: plain frozen data. The attributes are the keys of the JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, Literal
 
-from returnci.core.results import SCHEMA_VERSION, About, Interval, Range, Setting, plain
+from returnci.core.results import About, Interval, Range, Setting
 
 Verdict = Literal["holds", "fails", "undecided"]
 
@@ -40,9 +41,9 @@ class FitReport:
     notes: tuple[str, ...]
     config: Mapping[str, Any]
     provenance: Mapping[str, Any]
-    _setting: Setting = field(repr=False)
-    _source: str = field(repr=False)
-    _saved: tuple[Saved, ...] = field(repr=False)
+    setting: Setting = field(repr=False)
+    source: str = field(repr=False)
+    saved: tuple[Saved, ...] = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -95,10 +96,16 @@ class Audit:
     about: About
     assumptions: tuple[str, ...]
     notes: tuple[str, ...]
-    _setting: Setting = field(repr=False)
-    _model: str = field(repr=False)
-    _doubt: float | None = field(repr=False)  # the chance that the log misleads, if there is one
+    setting: Setting = field(repr=False)
+    model_title: str = field(repr=False)
+    doubt: float | None = field(repr=False)  # the chance that the log misleads, if there is one
 
 
-def document(result: FitReport | Audit) -> dict[str, Any]:
-    return {"schema_version": SCHEMA_VERSION, **plain(result)}
+def grouped(scores: Iterable[Score]) -> list[list[Score]]:
+    """The seeds of each loss and rank."""
+    return [list(group) for _, group in groupby(scores, lambda score: (score.loss, score.rank))]
+
+
+def baseline_title(report: FitReport) -> str:
+    samples = report.baseline_samples
+    return f"counts, {samples:,} a pair" if samples else "counts"

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from returnci.core.settings import Side
@@ -12,6 +13,8 @@ from returnci.core.settings import Side
 SCHEMA_VERSION = 1
 
 About = Literal["model", "approximation", "environment"]
+Colour = Literal["blue", "red", "green", "orange", "purple", "sky", "grey", "black"]
+Columns = dict[str, Sequence[Any]]  # a table to write, by column
 
 
 def _optional(*group: str) -> Any:
@@ -43,6 +46,10 @@ class Interval:
     value_error: float | None = _optional("chance")
     # The range that the ends were clipped to, where it was needed.
     _possible: "Range | None" = field(default=None, repr=False, compare=False)
+
+    def __repr__(self) -> str:
+        ends = f"low={float(self.low)!r}, high={float(self.high)!r}"
+        return f"Interval({ends}, method={self.method!r}, about={self.about!r})"
 
 
 @dataclass(frozen=True)
@@ -122,11 +129,18 @@ class FeatureSpread:
     kernel_std: NDArray[Any] | None
 
 
+class Titles(NamedTuple):
+    """What a summary calls the parts of a subject."""
+
+    model: str = ""
+    policy: str = ""
+    start: str = ""
+
+
 @dataclass(frozen=True)
 class Setting:
     """What was asked, in the terms that a summary needs."""
 
-    name: str
     model: str
     policy: str
     start: str
@@ -136,19 +150,37 @@ class Setting:
     side: Side
 
 
+@dataclass(frozen=True)
+class Look:
+    """How figures show a method."""
+
+    colour: Colour
+    theorem: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """The runs that were simulated to check the intervals, and what they are runs of."""
+
+    returns: NDArray[Any] = field(default_factory=lambda: np.zeros(0))
+    simulated: str = ""
+    paths: Paths | None = None
+    notes: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Details:
-    """What the summary, tables and figures show beyond the JSON."""
+    """What the summary, tables and figures show beyond the JSON. It is not public."""
 
     setting: Setting
-    tables: Mapping[str, Mapping[str, Sequence[Any]]]
-    returns: NDArray[Any]
-    simulated: str
-    paths: Paths | None
+    looks: Mapping[str, Look]
+    tables: Mapping[str, Columns]
+    known_law: bool = False  # if not, there are only samples, and none of the rest
+    gridded: bool = False  # whether the moments and the range are those of a grid
+    check: Check = field(default_factory=Check)
     outline: Outline | None = None
     fan: Fan | None = None
     features: FeatureSpread | None = None
-    gridded: bool = False  # whether the moments and the range are those of a grid
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,15 +202,16 @@ class Report:
     notes: tuple[str, ...]
     config: Mapping[str, Any]
     provenance: Mapping[str, Any]
-    _details: Details = field(repr=False)
+    details: Details = field(repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """What `report.json` holds."""
-        document = {"schema_version": SCHEMA_VERSION, **plain(self)}
-        document["best"] = {
-            key: document["best"][key] for key in ("low", "high", "method", "about")
-        }
-        return document
+        whole = document(self)
+        whole["best"] = {key: whole["best"][key] for key in ("low", "high", "method", "about")}
+        return whole
+
+    def __repr__(self) -> str:
+        return f"Report(best={self.best!r}, mean={self.mean:.6g}, {len(self.notes)} notes)"
 
 
 @dataclass(frozen=True)
@@ -193,7 +226,11 @@ class Certificate:
     about: About
     assumptions: tuple[str, ...]
     notes: tuple[str, ...]
-    _setting: Setting = field(repr=False)
+    setting: Setting = field(repr=False)
+
+    def __repr__(self) -> str:
+        limit = f"at_most={self.at_most}" if self.at_least is None else f"at_least={self.at_least}"
+        return f"Certificate({self.verdict!r}, {limit}, miss_probability={self.miss_probability})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,8 +253,8 @@ class Alarm:
     delta: float
     assumptions: tuple[str, ...]
     notes: tuple[str, ...]
-    _setting: Setting = field(repr=False)
-    _track: Track = field(repr=False)
+    setting: Setting = field(repr=False)
+    track: Track = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -262,3 +299,8 @@ def plain(item: Any) -> Any:
     if isinstance(item, float):
         return float(item) + 0.0 if math.isfinite(item) else None
     return item
+
+
+def document(result: Any) -> dict[str, Any]:
+    """The JSON of a command."""
+    return {"schema_version": SCHEMA_VERSION, **plain(result)}

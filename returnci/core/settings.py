@@ -92,6 +92,17 @@ def horizon(value: Any) -> float:
     return int(number)
 
 
+def seed(value: Any) -> Any:
+    """Whatever numpy takes for a seed, as it is."""
+    from numpy.random import default_rng
+
+    try:
+        default_rng(value)
+    except (TypeError, ValueError):
+        raise _refuse(value, "rng", "a whole number of at least 0 or a numpy generator") from None
+    return value
+
+
 def choice(value: Any, name: str, choices: Collection[str]) -> Any:
     """One of the choices, in any letter case."""
     word = value.strip().lower() if isinstance(value, str) else None

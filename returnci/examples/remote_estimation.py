@@ -5,7 +5,8 @@ s' = clip((1 - a) s + noise, -bound, bound),    reward = -(transmit_cost a + (1 
 
 from typing import Any
 
-from returnci.systems.finite.model import Model, on_grid
+from returnci.systems.finite.model import Model
+from returnci.systems.grid.on_grid import on_grid
 from returnci.systems.grid.system import ContinuousSystem
 
 

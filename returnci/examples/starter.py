@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from returnci.core.errors import InputError
-from returnci.output.files.folder import refusal
+from returnci.core.errors import InputError, unwritable
 
 SCHEMA = "returnci.schema.json"
 
@@ -89,5 +88,5 @@ def write(template: str, folder: Path, schema: str) -> list[Path]:
                 f"{error.filename} exists, and is left as it is. Move it, or choose another "
                 "folder with --out."
             ) from None
-        raise refusal(folder, error.strerror or str(error)) from None
+        raise unwritable(folder, error.strerror or str(error)) from None
     return written

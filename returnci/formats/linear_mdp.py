@@ -1,6 +1,5 @@
 """A linear MDP from the arrays phi, mu and theta of an .npz file."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from returnci.core import limits
 from returnci.core.errors import InputError
 from returnci.formats.files import read_array
 from returnci.model.mdp import MDP
-from returnci.systems.features.features import Features
+from returnci.systems.features.featured import LinearModel
 from returnci.systems.finite.model import Model
 
 # Signed features can leave a probability this far below 0 by rounding.
@@ -52,4 +51,4 @@ def from_npz(path: Path, start: Any) -> Model:
             f"A feature vector has norm {longest:.6g}, above the 1 that the paper assumes. "
             "The intervals hold all the same, since they use the features as they are.",
         )
-    return Model(mdp, path.name, notes=notes, structure=partial(Features, mdp, phi, mu, theta))
+    return LinearModel(mdp, path.name, notes=notes, phi=phi, mu=mu, theta=theta)

@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from returnci.core import limits
 from returnci.core.errors import InputError, quote
 from returnci.core.results import Range
 from returnci.formats.cells import Cells
 from returnci.formats.csvfile import read_csv
 from returnci.formats.steps import read_steps
-from returnci.model.labels import encode, lookalikes
+from returnci.model.labels import encode, find, lookalikes
 from returnci.numerics.segments import Mask
 from returnci.samples import endings
+from returnci.samples.evidence import OwnValues
 from returnci.samples.log import Knowledge, Log, ResetRows, Rewards, Truncation
 
 
@@ -40,7 +42,9 @@ def read_log(
     truncation: Truncation | None = None,
     reset_rows: ResetRows | None = None,
 ) -> Log:
-    steps = read_steps(path, "model", Knowledge(span, rewards, bool(states)), reset_rows)
+    steps = read_steps(
+        path, "model", Knowledge(span, rewards, bool(states), truncation=truncation), reset_rows
+    )
     cells, log = steps.cells, steps.log
     pairs = support and read_csv(support, ("state", "next_state"), (), "model", "support")
     tables = [cells, pairs] if pairs else [cells]
@@ -73,6 +77,23 @@ def read_log(
     if rewards == "fixed":
         _check_fixed(cells, log, counted)
     return log
+
+
+def read_values(path: Path, log: Log, error: float | None) -> OwnValues:
+    """A user's estimate of V in the states of a log."""
+    cells = read_csv(path, ("state", "value"), (), "model", "values")
+    names, numbers = cells.labels("state"), cells.numbers("value")
+    state = find(names, log.states)
+    unknown = "is not in the log or in `states`. Correct it, or remove the row."
+    refuse(cells, state < 0, "state", lambda row: f"{quote(names[row])} {unknown}")
+    twice = np.bincount(state)[state] > 1
+    refuse(cells, twice, "state", lambda row: f"{quote(names[row])} is given twice. Keep one.")
+    refuse(
+        cells, np.abs(numbers) > limits.REWARD, "value", lambda _: "it is too large. Rescale it."
+    )
+    values = np.full(len(log.states) + (not log.known.listed), np.nan)
+    values[state] = numbers
+    return OwnValues(values, error)
 
 
 def _check_listed(cells: Cells, name: str, wrong: Mask) -> None:

@@ -77,7 +77,7 @@ def _named(cells: Cells) -> set[int]:
     return found
 
 
-def _doubt(cells: Cells, row: int, cause: str) -> InputError:
+def doubt(cells: Cells, row: int, cause: str) -> InputError:
     return cells.fault(
         row,
         "return",
@@ -159,13 +159,13 @@ def _at_an_end(
     if sure or skipped:
         for row in rows:
             if row not in sure | fits and row not in named and (sure or row in nameless):
-                raise _doubt(cells, row, "it stands with the summary rows")
+                raise doubt(cells, row, "it stands with the summary rows")
         return {row for row in rows if sure or row in fits or row in nameless}
     for row in rows:
         if row in nameless and (row in fits or row in named):
-            raise _doubt(cells, row, "it lacks a run's id, and looks like a statistic of the rest")
+            raise doubt(cells, row, "it lacks a run's id, and looks like a statistic of the rest")
         if row in named and _is_heading(cells, row, row in fits):
-            raise _doubt(cells, row, "its label is the name of a statistic")
+            raise doubt(cells, row, "its label is the name of a statistic")
     return set()
 
 
@@ -192,7 +192,7 @@ def _adjoining(cells: Cells, returns: Floats) -> set[int]:
             statistics = np.append(moments(runs), positions(runs))
             for row in rows:
                 if not _equals(cells, returns, row, statistics):
-                    raise _doubt(cells, row, "it stands with the sum or mean of the other rows")
+                    raise doubt(cells, row, "it stands with the sum or mean of the other rows")
             return set(rows)
     return set()
 

@@ -9,13 +9,14 @@ from functools import cached_property
 import numpy as np
 
 from returnci.core.errors import NotApplicable
+from returnci.core.question import SIGNS
 from returnci.core.results import Range
 from returnci.core.settings import Side
 from returnci.law.atoms import Atoms
 from returnci.law.tail import Aim, Tail
 from returnci.law.transform import Law
 from returnci.numerics.segments import EPS, Floats
-from returnci.numerics.work import OPERATIONS, OverBudget, Work
+from returnci.numerics.work import OPERATIONS, OverBudget, Work, out_of_budget
 
 _ATOMS_SHARE = 0.2
 _MOST_ROUNDS, _OUTLINE_ROUNDS = 60, 6
@@ -25,7 +26,6 @@ _PADDING = 1e-11
 _LOOSE = 0.3
 # Of many points, each may at first spend a share of the work as if there were this many.
 _FIRST_TURNS = 16
-SIGNS: dict[Side, tuple[int, ...]] = {"both": (-1, 1), "lower": (-1,), "upper": (1,)}
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Distribution:
     ) -> None:
         self._list_atoms = list_atoms
         self._law, self._alpha, self._tolerance = law, alpha, tolerance
-        self._operations = budget * OPERATIONS
+        self._budget, self._operations = budget, budget * OPERATIONS
         share = self._operations * (1 - _ATOMS_SHARE) / 2
         self._tails = {sign: Tail(law, sign, tolerance, Work(share)) for sign in (-1, 1)}
         self._chernoff: dict[int, float] = {}
@@ -81,6 +81,14 @@ class Distribution:
     def out_of_work(self) -> bool:
         """Whether a tail stopped for want of budget, so that more would help."""
         return any(tail.starved for tail in self._tails.values())
+
+    def shortfall(self, starved: bool) -> str:
+        """Why refining stopped, and what would help."""
+        if self.atoms is not None:
+            return "The law is known exactly, and only rounding leaves this open."
+        if starved:
+            return out_of_budget(self._budget)
+        return "More work would not help: an atom, or rounding, is in the way."
 
     def chernoff(self, sign: int) -> float:
         """The end on one side, from which all refining starts. May raise OverBudget."""

@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from returnci.core.errors import InputError, quote
+from returnci.core.errors import InputError, NotApplicable, quote
 from returnci.model.factoring import Step, factor
 from returnci.model.mdp import MDP
 from returnci.model.policy import Policy
 from returnci.numerics import graph, segments
+from returnci.numerics.evaluation import Bellman
 from returnci.numerics.segments import Floats, Ints, Mask
 
 
@@ -49,7 +50,7 @@ class Chain:
 
     @cached_property
     def step(self) -> Step:
-        return factor(self)
+        return factor(self.matrix, self.reward)
 
     @cached_property
     def finished(self) -> Mask:
@@ -60,6 +61,24 @@ class Chain:
     def finishes(self) -> bool:
         """Whether a run reaches a finished state with probability 1."""
         return bool(graph.leading_to(self.matrix, self.finished).all())
+
+    def visited(self, mdp: MDP) -> tuple[Ints, Ints]:
+        """The model's states that a run can be in, by position here and in the model."""
+        here = np.flatnonzero(self.origin < len(mdp.states))
+        return here, self.origin[here]
+
+    def equation(self, gamma: float) -> Bellman:
+        """That of the infinite-horizon values, if they exist."""
+        if gamma == 1 and not self.finishes:
+            raise NotApplicable(
+                "the return diverges: under this policy a run can go on earning for ever. Set a "
+                "finite horizon or a gamma below 1, or list the states that end a run under "
+                "`terminal`.",
+                "gamma",
+            )
+        mean = self.expect(self.reward)
+        gross = self.expect(np.abs(self.reward))
+        return Bellman(self.matrix, mean, gamma, self.finished, float(gross.max()), gross)
 
     def expect(self, values: Floats) -> Floats:
         """Each state's mean of a quantity given by outcome."""

@@ -7,16 +7,13 @@ state alone, or on the next state alone, the channels are the states and one pro
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import sparse
 
 from returnci.numerics import segments
 from returnci.numerics.kernel import Identity, Kernel
 from returnci.numerics.segments import Floats, Ints
-
-if TYPE_CHECKING:
-    from returnci.model.chain import Chain
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,35 +41,38 @@ class Step:
         return self.leave.terms + self.arrive.terms
 
 
-def factor(chain: "Chain") -> Step:
-    by_state = chain.reward[chain.first[:-1]]
-    if (segments.spread_out(by_state, chain.first) == chain.reward).all():
-        return Step(Identity(), by_state, Kernel(chain.matrix))
-    by_next = np.full(chain.size, chain.reward[0])
-    by_next[chain.next_state] = chain.reward
-    if (by_next[chain.next_state] == chain.reward).all():
-        return Step(Kernel(chain.matrix), by_next, Identity())
+def factor(matrix: sparse.csr_array, reward: Floats) -> Step:
+    """`matrix` has one entry for each outcome of a chain, and `reward` is in the same order."""
+    size, probability = matrix.shape[0], matrix.data
+    first_outcome, next_state = matrix.indptr, matrix.indices.astype(np.intp)
+    by_state = reward[first_outcome[:-1]]
+    if (segments.spread_out(by_state, first_outcome) == reward).all():
+        return Step(Identity(), by_state, Kernel(matrix))
+    by_next = np.full(size, reward[0])
+    by_next[next_state] = reward
+    if (by_next[next_state] == reward).all():
+        return Step(Kernel(matrix), by_next, Identity())
 
-    rewards, code = np.unique(chain.reward, return_inverse=True)
+    rewards, code = np.unique(reward, return_inverse=True)
     sources, source = np.unique(
-        segments.owners(chain.first) * len(rewards) + code, return_inverse=True
+        segments.owners(first_outcome) * len(rewards) + code, return_inverse=True
     )
-    targets, target = np.unique(chain.next_state * len(rewards) + code, return_inverse=True)
+    targets, target = np.unique(next_state * len(rewards) + code, return_inverse=True)
     if len(targets) <= len(sources):
         state, code = np.divmod(targets, len(rewards))
-        leave = segments.as_matrix(chain.probability, target, chain.first, len(targets))
+        leave = segments.as_matrix(probability, target, first_outcome, len(targets))
         count = len(targets)
-        arrive = segments.as_matrix(np.ones(count), state, np.arange(count + 1), chain.size)
+        arrive = segments.as_matrix(np.ones(count), state, np.arange(count + 1), size)
     else:
         state, code = np.divmod(sources, len(rewards))
-        chance = np.bincount(source, chain.probability).astype(float, copy=False)
+        chance = np.bincount(source, probability).astype(float, copy=False)
         order = np.argsort(source, kind="stable")
         first, count = segments.boundaries(np.bincount(state)), len(sources)
         leave = segments.as_matrix(chance, np.arange(count), first, count)
         arrive = segments.as_matrix(
-            (chain.probability / chance[source])[order],
-            chain.next_state[order],
+            (probability / chance[source])[order],
+            next_state[order],
             segments.boundaries(np.bincount(source)),
-            chain.size,
+            size,
         )
     return Step(Kernel(leave), rewards[code], Kernel(arrive))

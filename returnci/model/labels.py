@@ -83,6 +83,11 @@ def lookalikes(labels: Sequence[Label], what: str) -> tuple[str, ...]:
     )
 
 
+def named(labels: Sequence[Label], at: Ints) -> list[Label]:
+    """The labels at these positions."""
+    return np.fromiter(labels, object, len(labels))[at].tolist()
+
+
 def positions(labels: Sequence[Label]) -> dict[Label, int]:
     return dict(zip(labels, range(len(labels)), strict=True))
 

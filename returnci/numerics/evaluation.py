@@ -16,7 +16,6 @@ import numpy as np
 from scipy import sparse
 
 from returnci.core.errors import NotApplicable
-from returnci.model.chain import Chain
 from returnci.numerics import elimination, linear
 from returnci.numerics.segments import EPS, Floats, Mask
 
@@ -181,19 +180,6 @@ class Bellman:
             rest = replace(self, reward=residual, reward_size=float(np.abs(residual).max()))
             values = values + rest._by_residual(0.0).values
         return Values(values, found.error_bound + float(np.abs(values - found.values).max()))
-
-
-def bellman(chain: Chain, gamma: float) -> Bellman:
-    """The equation of a chain's infinite-horizon values, if they exist."""
-    if gamma == 1 and not chain.finishes:
-        raise NotApplicable(
-            "the return diverges: under this policy a run can go on earning for ever. Set a finite "
-            "horizon or a gamma below 1, or list the states that end a run under `terminal`.",
-            "gamma",
-        )
-    mean = chain.expect(chain.reward)
-    gross = chain.expect(np.abs(chain.reward))
-    return Bellman(chain.matrix, mean, gamma, chain.finished, float(gross.max()), gross)
 
 
 def discounted_steps(gamma: float, horizon: float) -> float:

@@ -20,3 +20,7 @@ class Work:
 
 class OverBudget(NotApplicable):
     """Not even a first pass over the run fits in the budget."""
+
+
+def out_of_budget(budget: float) -> str:
+    return f"The work budget ran out; ask for more with `budget: {10 * budget:g}`."

@@ -61,7 +61,7 @@ def of_report(report: Report) -> str:
     best = report.best
     # The range of a grid is not that of the system behind it.
     possible = report.range if best.about == report.about else best._possible
-    return answer(report._details.setting, best, possible or UNBOUNDED, text.rows_of(report))
+    return answer(report.details.setting, best, possible or UNBOUNDED, text.rows_of(report))
 
 
 def answer(

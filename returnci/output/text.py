@@ -142,7 +142,7 @@ def exact_ends(interval: Interval, among: Sequence[Interval | Range] = ()) -> st
 
 
 def verdict(certificate: Certificate) -> str:
-    setting, miss = certificate._setting, certificate.miss_probability
+    setting, miss = certificate.setting, certificate.miss_probability
     limit = certificate.at_most if certificate.at_least is None else certificate.at_least
     beyond = "rises above" if certificate.at_least is None else "falls below"
     comparison = {

@@ -3,54 +3,63 @@
 from dataclasses import replace
 from typing import Literal
 
-from returnci.bounds.problem import Subject
-from returnci.config.loading import Loaded
-from returnci.core.errors import NotApplicable
-from returnci.core.results import Certificate
-from returnci.pipeline.thresholds import miss_probability
-from returnci.systems.finite.deployment import prepare
-from returnci.systems.gaussian import regulator
+from returnci.bounds import ties
+from returnci.bounds.sharp import check_delta
+from returnci.bounds.subject import Subject
+from returnci.bounds.tails import Tails
+from returnci.core.question import SIGNS, Question
+from returnci.core.results import Certificate, Range
+from returnci.pipeline import methods
 
 _APPROXIMATE = (
     "These bounds are about an approximate model, so they settle nothing about the real system."
 )
-_SAMPLES = (
-    "samples do not give bounds on the chance of a miss that are certain. For a limit that holds "
-    "over the data and the run together, use `returnci run` with `side: lower` or `side: upper`."
-)
 
 
-def certify_limit(loaded: Loaded, at_least: float | None, at_most: float | None) -> Certificate:
-    """Exactly one limit is given. All of delta goes to its side, whatever the config's `side`."""
+def certificate(
+    subject: Subject, question: Question, at_least: float | None, at_most: float | None
+) -> Certificate:
+    """Exactly one limit is given. All of delta goes to its side, whatever the question's is."""
     (limit,) = (limit for limit in (at_least, at_most) if limit is not None)
-    config = loaded.config
-    problem: Subject
-    notes: tuple[str, ...]
-    question = replace(config.question, side="upper" if at_least is None else "lower")
-    with loaded.origin.locating():
-        if config.model.family in ("log", "returns"):
-            raise NotApplicable(_SAMPLES, "model", "kind")
-        if config.model.family == "gaussian":
-            (problem, setting, _), notes = regulator.prepare(config), ()
-        else:
-            study = prepare(config)
-            problem, setting, notes = study.problem(), study.setting, study.notes
-        chance = miss_probability(problem, question, limit)
+    side: Literal["lower", "upper"] = "upper" if at_least is None else "lower"
+    question = replace(question, side=side, methods=(), thresholds=())
+    tails = subject.tails(question)
+    miss, notes = _miss(subject, tails, question, limit)
     verdict: Literal["certified", "refuted", "undecided"] = "undecided"
-    if chance.about == "approximation":
-        notes = (_APPROXIMATE, *notes)
-    elif chance.bounds.high <= question.delta:
+    if tails.about == "approximation":
+        notes = [_APPROXIMATE, *notes]
+    elif miss.high <= question.delta:
         verdict = "certified"
-    elif chance.bounds.low > question.delta:
+    elif miss.low > question.delta:
         verdict = "refuted"
     return Certificate(
         verdict,
-        chance.bounds,
+        miss,
         at_least,
         at_most,
         question.delta,
-        chance.about,
-        chance.assumptions,
-        (*chance.notes, *notes),
-        setting,
+        tails.about,
+        tails.assumptions,
+        (*notes, *subject.remarks(question, ()), *subject.notes),
+        subject.setting(question),
     )
+
+
+def _miss(
+    subject: Subject, tails: Tails, question: Question, limit: float
+) -> tuple[Range, list[str]]:
+    """Bounds on the chance of passing the limit, and why if delta still lies between them."""
+    check_delta(question.delta)
+    (sign,), delta = SIGNS[question.side], question.delta
+    found = tails.against(sign, limit, delta)
+    bounds = found.bounds
+    if not bounds.low <= delta < bounds.high:
+        return bounds, []
+    # An interval can also draw on the paper's ends. If it clears the limit, the miss is in delta.
+    own = methods.offered(subject)[methods.defaults(subject)[-1]].bound(subject, question)
+    if own.low >= limit if sign < 0 else own.high <= limit:
+        return replace(bounds, high=delta), []
+    why = tails.shortfall(found.starved)
+    if tie := ties.at_a_limit(bounds, delta):
+        why = tie if ties.equal(bounds, delta) else f"{tie} {why}"
+    return bounds, [f"The bounds lie on both sides of delta. {why}"]

@@ -1,27 +1,25 @@
 """What only the figures need: the distribution function, and intervals at earlier horizons."""
 
 import math
-from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
-from returnci.bounds.problem import Question, Subject
-from returnci.core.results import Fan, Interval, Outline, Range
+from returnci.bounds.known_law import KnownLaw
+from returnci.core.question import Question
+from returnci.core.results import Fan, Outline, Range
 from returnci.law.distribution import Distribution
 from returnci.numerics.work import OPERATIONS
 from returnci.pipeline import methods
+from returnci.pipeline.answer import Answer
 
-_POINTS = 400
-_HORIZONS = 10
+# These affect only the figures. The points of the outline, and the most horizons of the fan:
+_POINTS, _HORIZONS = 400, 10
 # The share of the work budget for each figure, and a tolerance that is finer than a line.
 _SHARE, _TOLERANCE = 0.25, 0.02
 
-S = TypeVar("S", bound=Subject)
 
-
-def outline(problem: Subject, question: Question) -> Outline:
+def outline(problem: KnownLaw, question: Question) -> Outline:
     """Over the bulk of the law and the ends that were asked for."""
     distribution = Distribution(problem.law, 0.1, _TOLERANCE / 10, _SHARE * question.budget)
     bulk = problem.distribution(question).quantiles(question.side)
@@ -34,17 +32,11 @@ def outline(problem: Subject, question: Question) -> Outline:
     return Outline(points, np.maximum(least, known[0]), np.minimum(most, known[1]))
 
 
-def fan(
-    table: Mapping[str, Callable[[S, Question], Interval]],
-    problem: S,
-    question: Question,
-    intervals: Mapping[str, Interval],
-    last: int,
-    step_cost: float,
-) -> Fan:
+def fan(problem: KnownLaw, question: Question, found: Answer) -> Fan:
     """The best method and Theorem 2, at as many horizons as a share of the budget allows."""
-    best, finite = methods.best(intervals.values(), question), math.isfinite(problem.horizon)
-    steps = _SHARE * question.budget * OPERATIONS / step_cost
+    intervals, best, table = found.intervals, found.best, methods.offered(problem)
+    last, finite = problem.last_step_shown(question), math.isfinite(problem.horizon)
+    steps = _SHARE * question.budget * OPERATIONS / problem.step_cost
     count = int(np.clip(2 * steps / last, 2, _HORIZONS))
     horizons = np.unique(np.ceil(last * (np.arange(1, count + 1) / count) ** 1.5).astype(int))
     if finite:
@@ -64,6 +56,6 @@ def fan(
         earlier = problem if own else problem.at(horizon)
         means.append(earlier.law.mean)
         for name in names:
-            interval = intervals[name] if own else table[name](earlier, rough)
+            interval = intervals[name] if own else table[name].bound(earlier, rough)
             ends[name].append(Range(interval.low, interval.high))
     return Fan([0, *shown], means, ends)

@@ -1,95 +1,87 @@
-"""The methods by name, and the choice among their intervals."""
+"""The one table of methods, and the one rule that picks the best of their intervals."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Iterable
+from importlib import import_module
 
-from returnci.bounds.azuma import azuma
-from returnci.bounds.chernoff import chernoff
-from returnci.bounds.freedman import freedman
-from returnci.bounds.problem import Problem, Question
-from returnci.bounds.sharp import sharp
-from returnci.bounds.subgaussian import subgaussian
+from returnci.bounds.known_law import KnownLaw
+from returnci.bounds.method import Method
+from returnci.bounds.subject import Subject
 from returnci.core import progress
 from returnci.core.errors import NotApplicable
+from returnci.core.question import Question
 from returnci.core.results import Interval
-from returnci.systems.features.features import Features
-from returnci.systems.features.theorem4 import linear
-from returnci.systems.grid import continuous
 
-Subject = TypeVar("Subject")
-
-_FINITE = "a finite model"
-_KNOWN = "a model whose law is known"
-_LOG = "a log of transitions"
-# Every method, and what it needs. Of equally tight intervals, the later one is best.
-NEEDS = {
-    "azuma": _FINITE,
-    "freedman": _FINITE,
-    "subgaussian": _KNOWN,
-    "linear": "a linear_mdp",
-    "chernoff": _KNOWN,
-    "sharp": _KNOWN,
-    "continuous": "a continuous system in one dimension, with bounds on its curvature",
-    "epistemic_azuma": _LOG,
-    "epistemic_freedman": _LOG,
-    "robust": _LOG,
-    "order_statistics": "independent runs",
-}
-
-# Those that apply to any chain.
-METHODS: dict[str, Callable[[Problem, Question], Interval]] = {
-    "azuma": azuma,
-    "freedman": freedman,
-    "subgaussian": subgaussian,
-    "chernoff": chernoff,
-    "sharp": sharp,
-}
+# Each file lists its records as METHODS. A name's first place here is its rank: see `best`.
+_FILES = (
+    "bounds.azuma",
+    "bounds.freedman",
+    "bounds.subgaussian",
+    "systems.features.theorem4",
+    "bounds.chernoff",
+    "bounds.sharp",
+    "systems.gaussian.theorem3",
+    "systems.grid.continuous",
+    "samples.epistemic",
+    "samples.robust",
+    "samples.order",
+)
+TABLE: list[Method] = [
+    method for file in _FILES for method in import_module(f"returnci.{file}").METHODS
+]
+NAMES = tuple(dict.fromkeys(method.name for method in TABLE))
 
 
-def for_problem(problem: Problem) -> dict[str, Callable[[Problem, Question], Interval]]:
-    """With the methods that the problem's structure adds."""
-    table = dict(METHODS)
-    if isinstance(problem.structure, Features):
-        table["linear"] = linear
-    if continuous.applies(problem):
-        table["continuous"] = continuous.continuous
-    return {name: table[name] for name in NEEDS if name in table}
+def named(name: str) -> Method:
+    return next(method for method in TABLE if method.name == name)
 
 
-def apply(
-    table: Mapping[str, Callable[[Subject, Question], Interval]],
-    subject: Subject,
-    question: Question,
-    names: Sequence[str] | None,
-) -> tuple[dict[str, Interval], dict[str, str]]:
-    """Run the named methods, or each in the table that applies. Also say why the others do not."""
-    intervals, skipped = {}, {}
-    for name in names or table:
+def offered(subject: Subject) -> dict[str, Method]:
+    """The methods for this kind of subject, by rank."""
+    found = {method.name: method for method in TABLE if isinstance(subject, method.subject)}
+    return {name: found[name] for name in NAMES if name in found}
+
+
+def defaults(subject: Subject) -> list[str]:
+    """Where the law is known, a method that samples is run only if it is asked for."""
+    known = isinstance(subject, KnownLaw)
+    return [name for name, method in offered(subject).items() if not (known and method.sampled)]
+
+
+def apply(subject: Subject, question: Question) -> tuple[dict[str, Interval], dict[str, str]]:
+    """Run the question's methods, or else the defaults. Also say why any of those do not apply."""
+    table, intervals, skipped = offered(subject), {}, {}
+    for name in question.methods or defaults(subject):
         try:
             if name not in table:
-                raise NotApplicable(f"it needs {NEEDS[name]}. Use {', '.join(table)}.")
+                raise NotApplicable(f"it needs {named(name).needs}. Use {', '.join(table)}.")
             with progress.task(name):
-                intervals[name] = table[name](subject, question)
+                intervals[name] = table[name].bound(subject, question)
         except NotApplicable as error:
-            skipped[name] = str(error)
-            if names:
+            if question.methods:
                 raise NotApplicable(f"{name} does not apply: {error}", "methods") from None
+            skipped[name] = str(error)
     if not intervals:
-        raise NotApplicable(f"no method applies: {next(iter(skipped.values()))}")
+        reasons = (f"{name}: {why}" for name, why in reversed(skipped.items()))
+        raise NotApplicable("\n".join(["no method applies.", *reasons]))
     return intervals, skipped
 
 
-def best(intervals: Iterable[Interval], question: Question) -> Interval:
-    """The tightest of those about the real system, if any is.
+def best(subject: Subject, question: Question, intervals: Iterable[Interval]) -> Interval:
+    """The interval to act on.
 
-    Choosing among fixed bounds costs nothing. Ends from samples rank after them, whatever their
-    width, and at most one such interval may be given.
+    1. One about the real system comes before one about an approximation.
+    2. One with fixed ends comes before one from samples.
+    3. Among fixed ends the narrowest is best, since choosing among them costs nothing. Among
+       samples that choice would void the guarantee, so width plays no part.
+    4. What is left goes to the method of the highest rank that suits the subject.
     """
 
-    def rank(interval: Interval) -> tuple[bool, bool, float, int]:
+    def order(interval: Interval) -> tuple[bool, bool, float, bool, int]:
+        name, sampled = interval.method, named(interval.method).sampled
         low = 0.0 if question.side == "upper" else interval.low
         high = 0.0 if question.side == "lower" else interval.high
-        sampled, place = interval.method == "order_statistics", list(NEEDS).index(interval.method)
-        return interval.about == "approximation", sampled, high - low, -place
+        width = 0.0 if sampled else high - low
+        approximate = interval.about == "approximation"
+        return approximate, sampled, width, name in subject.unsuited, -NAMES.index(name)
 
-    return min(intervals, key=rank)
+    return min(intervals, key=order)

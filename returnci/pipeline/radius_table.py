@@ -3,20 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from returnci.bounds import azuma, freedman, radii, subgaussian
+from returnci.bounds.known_law import KnownLaw
 from returnci.bounds.martingale import decompose, radius_at
-from returnci.bounds.problem import Problem, Question
+from returnci.bounds.problem import Problem
+from returnci.bounds.subject import Subject
 from returnci.core.errors import InputError, NotApplicable
+from returnci.core.question import Question
 from returnci.core.results import About, RadiusRow, RadiusTable, Statistics
-from returnci.examples.peak_control import peak_control
-from returnci.model.chain import Chain, induce
-from returnci.model.policy import deterministic
-from returnci.solver import solving
-
-if TYPE_CHECKING:
-    from returnci.config.loading import Loaded
 
 HORIZONS = (1, 10, 100, 1000, math.inf)
 
@@ -46,17 +41,30 @@ def _row(given: Statistics, gamma: float, alpha: float, horizon: float) -> Radiu
     return RadiusRow(horizon, radii.h(gamma, horizon), **named, remainder=remainder)
 
 
-def from_chain(
-    chain: Chain,
-    gamma: float,
-    question: Question,
-    horizons: Sequence[float],
-    about: About,
-    notes: Sequence[str],
-) -> RadiusTable:
+def of_subject(subject: Subject, question: Question, horizons: Sequence[float]) -> RadiusTable:
+    if isinstance(subject, Problem):
+        return _of_chain(subject, question, horizons)
+    if not isinstance(subject, KnownLaw):
+        raise NotApplicable(
+            "this command needs a model, and samples are not one. Use `returnci run`.",
+            *("model", "kind"),
+        )
+    statistics, gamma = subject.summary(question, ()).statistics, subject.gamma
+    if statistics.nu is None:
+        raise NotApplicable(
+            "no radius applies: Theorem 3 needs a linear reward and a value function. "
+            "Use `returnci run`.",
+            "model",
+        )
+    rows = [_row(statistics, gamma, question.alpha, horizon) for horizon in horizons]
+    return _table(gamma, question, subject.about, statistics, rows, ())
+
+
+def _of_chain(first: Problem, question: Question, horizons: Sequence[float]) -> RadiusTable:
     """The radii of a policy on a model, by the route that `run` takes."""
     rows: list[RadiusRow] = []
-    notes, first = list(notes), Problem(chain, gamma, horizons[0])
+    gamma, about = first.gamma, first.about
+    notes = [*(() if about == "model" else first.assumptions), *first.notes]
     for horizon in horizons:
         try:
             problem = first.at(horizon)
@@ -96,36 +104,3 @@ def _table(
         dict.fromkeys(notes),
     )
     return RadiusTable(gamma, question.delta, question.side, about, statistics, (*rows,), (*once,))
-
-
-def from_example(gamma: float, question: Question, horizons: Sequence[float]) -> RadiusTable:
-    own = "For your own, pass --K and --sigma, or a config: returnci bounds CONFIG."
-    if gamma == 1:
-        raise InputError(f"the built-in Example 1 never ends, so it needs --gamma below 1. {own}")
-    model = peak_control()
-    optimum = solving.optimise(model.mdp, gamma, "maximize")
-    chain = induce(model.mdp, deterministic(model.mdp, optimum.rows))
-    notes = (f"These are the statistics of the built-in Example 1. {own}", *model.notes)
-    return from_chain(chain, gamma, question, horizons, model.about, notes)
-
-
-def from_config(loaded: "Loaded", horizons: Sequence[float]) -> RadiusTable:
-    # These bring pydantic, which the other routes avoid.
-    from returnci.systems.finite.deployment import prepare
-    from returnci.systems.gaussian import regulator
-
-    with loaded.origin.locating():
-        if (config := loaded.config).model.family == "gaussian":
-            statistics, gamma = regulator.prepare(config)[0].statistics, config.gamma
-            if statistics.nu is None:
-                raise NotApplicable(
-                    "no radius applies: Theorem 3 needs a linear reward and a value function. "
-                    "Use `returnci run`.",
-                    "model",
-                )
-            rows = [_row(statistics, gamma, config.question.alpha, each) for each in horizons]
-            return _table(gamma, config.question, "model", statistics, rows, ())
-        study = prepare(loaded.config)
-        model, gamma = study.model, study.config.gamma
-        notes = (*(() if model.about == "model" else model.assumptions), *study.notes)
-        return from_chain(study.chain, gamma, study.question, horizons, model.about, notes)

@@ -6,38 +6,35 @@ are the largest over the confidence sets.
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from returnci.bounds import radii
-from returnci.bounds.problem import Question
+from returnci.bounds.method import Method
 from returnci.core.errors import NotApplicable
-from returnci.core.results import Interval, Range, Statistics
+from returnci.core.question import Question
+from returnci.core.results import Colour, Interval, Range, Statistics
 from returnci.numerics import segments
 from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import OPERATIONS, STEP_COST
-from returnci.samples.evidence import DATA_SHARE, Evidence
+from returnci.samples.evidence import DATA_SHARE, NEEDS_LOG, Evidence, OwnValues
 from returnci.samples.innovations import innovations
 
 # As in the paper, a user's own error bound may fail with probability delta / 2.
 OWN_SHARE = 0.5
+_COLOURS: dict[str, Colour] = {"epistemic_azuma": "green", "epistemic_freedman": "red"}
 _WORK_SHARE = 0.2
-
-
-@dataclass(frozen=True, eq=False)
-class OwnValues:
-    """A user's estimate of V, with NaN where there is none, and perhaps a bound on its error."""
-
-    values: Floats
-    error: float | None
 
 
 @dataclass(frozen=True, eq=False)
 class Theorem6:
     evidence: Evidence
     question: Question
-    own: OwnValues | None = None
+
+    @property
+    def own(self) -> OwnValues | None:
+        return self.evidence.own
 
     @cached_property
     def bracket(self) -> tuple[Floats, Floats]:
@@ -142,3 +139,14 @@ class Theorem6:
         chance = min(spread(*self.counted), radius)
         parts = {"chance": chance, "missing_data": radius - chance, "value_error": error}
         return evidence.interval(method, question, ends, (basis,), radius=radius, **parts)
+
+
+def _theorem6(name: str, evidence: Evidence, question: Question) -> Interval:
+    evidence.check_markov()
+    return evidence.shared(Theorem6, question).interval(name)
+
+
+METHODS = [
+    Method(name, partial(_theorem6, name), Evidence, NEEDS_LOG, colour, sampled=True)
+    for name, colour in _COLOURS.items()
+]

@@ -1,14 +1,14 @@
 """What the methods for a log are given: confidence sets, a start, and the return to bound."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from returnci.bounds.problem import Question
-from returnci.core.results import Interval, Range
+from returnci.bounds.subject import Subject
+from returnci.core.errors import NotApplicable
+from returnci.core.results import About, Range, Titles
 from returnci.numerics import segments
 from returnci.numerics.evaluation import discounted_steps
 from returnci.numerics.segments import EPS, Floats, Ints, Mask
@@ -17,6 +17,7 @@ from returnci.samples.sets import Sets
 
 # The share of delta for the chance that the log misleads. The rest is for the new run.
 DATA_SHARE = 0.2
+NEEDS_LOG = "a log of transitions"
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,12 +42,29 @@ class Start:
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class OwnValues:
+    """A user's estimate of V, with NaN where there is none, and perhaps a bound on its error."""
+
+    values: Floats
+    error: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence(Subject):
     sets: Sets
     start: Start
     gamma: float
     horizon: float
     assumptions: tuple[str, ...]
+    own: OwnValues | None = None
+    not_markov: str | None = None  # why the sets say nothing about this system, if they do not
+    titles: Titles = field(default_factory=Titles)
+    notes: tuple[str, ...] = ()
+    about: About = "environment"
+
+    def check_markov(self) -> None:
+        if self.not_markov:
+            raise NotApplicable(self.not_markov)
 
     @cached_property
     def can_end(self) -> bool:
@@ -93,19 +111,6 @@ class Evidence:
         """Each entry's share of its row's samples. In a blank row it is 0."""
         sets = self.sets
         return sets.count / segments.spread_out(np.maximum(sets.samples, 1), sets.boxes.first)
-
-    def interval(
-        self, method: str, question: Question, ends: Range, basis: tuple[str, ...], **extras: Any
-    ) -> Interval:
-        low, high = clipped(ends, self.range, question)
-        return Interval(low, high, method, "environment", self.assumptions + basis, **extras)
-
-
-def clipped(ends: Range, possible: Range, question: Question) -> tuple[float, float]:
-    """Clip ends to what is possible, and open the side that was not asked for."""
-    low = possible.low if question.side == "upper" else max(ends.low, possible.low)
-    high = possible.high if question.side == "lower" else min(ends.high, possible.high)
-    return float(low), float(high)
 
 
 def _top(span: Range, sign: int) -> float:

@@ -23,6 +23,7 @@ class Knowledge:
     rewards: Rewards = "random"
     listed: bool = False  # whether there are no states but the log's `states`
     support: tuple[Ints, Ints] | None = None  # the possible states and next states, in pairs
+    truncation: Truncation | None = None  # what a stop at a time limit is
 
 
 @dataclass(frozen=True, eq=False)

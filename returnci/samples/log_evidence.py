@@ -1,22 +1,21 @@
-"""A config with a log, built: the confidence sets under the policy, the start and the episodes."""
+"""From a log and a policy to a subject: the confidence sets, the start and the episodes."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
-from returnci.config.kinds import recorded
-from returnci.config.schema import Config
 from returnci.core.errors import InputError, NotApplicable, listing, quote
-from returnci.core.results import Setting
+from returnci.core.results import Titles
 from returnci.model import probability
 from returnci.model.labels import find
 from returnci.samples import episodes, inference, log_policy
 from returnci.samples.boxes import Boxes
 from returnci.samples.episodes import Episodes
-from returnci.samples.evidence import DATA_SHARE, Evidence, Start
-from returnci.samples.log import Knowledge, Log
+from returnci.samples.evidence import DATA_SHARE, OwnValues, Start
+from returnci.samples.log import Log
+from returnci.samples.log_subject import LogSubject
+from returnci.solver.rules import Terms
 
 # The share of the data's part of delta for the start distribution, when that is learned too.
 START_SHARE = 0.1
@@ -28,23 +27,10 @@ _STATIONARY = "The logging policy chose by the state alone, and did not change."
 _STARTS = "Each episode is logged from its first step, and starts afresh as the new run will."
 
 
-@dataclass(frozen=True, eq=False)
-class LogStudy:
-    evidence: Evidence
-    known: Knowledge
-    declared: tuple[str, ...]  # the same, as assumptions
-    episodes: Episodes | str  # or why there are none
-    marks_ends: bool  # whether any logged step ends a run
-    not_markov: str | None  # why the methods that need a Markov log do not apply
-    setting: Setting
-    notes: tuple[str, ...]
-
-
-def prepare_log(config: Config, model: recorded.Log) -> LogStudy:
-    return study_of(config, model.read(config.horizon), model.path.name)
-
-
-def study_of(config: Config, log: Log, title: str) -> LogStudy:
+def log_subject(
+    log: Log, title: str, terms: Terms, delta: float, own: OwnValues | None = None
+) -> LogSubject:
+    """The confidence sets take their share of `delta`."""
     found: Episodes | str
     try:
         found = episodes.episodes(log)
@@ -52,10 +38,10 @@ def study_of(config: Config, log: Log, title: str) -> LogStudy:
         found = str(error)
     starts = log.state[:1] if isinstance(found, str) else found.start
     seen, counts = np.unique(starts, return_counts=True)
-    delta, notes = DATA_SHARE * config.delta, log.notes
-    horizon, learned = config.horizon or math.inf, config.start is None and len(starts) > 1
+    delta, notes = DATA_SHARE * delta, log.notes
+    horizon, learned = terms.horizon or math.inf, terms.start is None and len(starts) > 1
     if not isinstance(found, str) and len(starts) > 1:
-        _check_endings(config, log, found, title)
+        _check_endings(terms, log, found, title)
     if learned:
         first, level = np.array([0, len(seen)]), math.log(START_SHARE * delta)
         possible = len(log.states) if log.known.listed else None
@@ -63,49 +49,50 @@ def study_of(config: Config, log: Log, title: str) -> LogStudy:
         box = Boxes(np.array([0, len(seen) + 1]), np.append(lower, 0), np.append(upper, unseen))
         start, where = Start(seen, counts / len(starts), box), "starting as its episodes do"
     else:
-        start = _given(log, log.states[seen[0]] if config.start is None else config.start)
+        start = _given(log, log.states[seen[0]] if terms.start is None else terms.start)
         several = len(start.states) > 1
         where = f"start {quote(log.states[start.states[0]])}"
         where = f"{len(start.states):,} start states" if several else where
-        if config.start is None:
+        if terms.start is None:
             notes += (f"The new run has the log's own {where}. Set `start` if it may not.",)
-    delta *= 1 - START_SHARE * (config.start is None)
-    logged = config.policy.kind == "logged"
+    delta *= 1 - START_SHARE * (terms.start is None)
+    logged = terms.rule.kind == "logged"
     sets = inference.confidence_sets(log.counted, delta, by_action=not logged)
     weight, policy = (
-        (sets.weight, "logged policy") if logged else log_policy.weigh(config, log.counted, sets)
+        (sets.weight, "logged policy") if logged else log_policy.weigh(terms, log.counted, sets)
     )
     declared = _declared(log)
-    terms = (
+    assumptions = (
         _MARKOV,
         *[_STATIONARY] * logged,
         *declared,
         *[_STARTS] * learned,
         f"The new run: {where}.",
     )
-    evidence = Evidence(sets.under(weight), start, config.gamma, horizon, terms)
     model = f"{title}, {len(log.state):,} steps, {len(log.states):,} states"
-    setting = Setting(
-        config.name, model, policy, where, config.gamma, horizon, config.delta, config.side
-    )
-    marks_ends = bool(log.ended.any())
-    return LogStudy(
-        evidence, log.known, declared, found, marks_ends, log.not_markov, setting, notes
+    return LogSubject(
+        *(sets.under(weight), start, terms.gamma, horizon, assumptions, own, log.not_markov),
+        titles=Titles(model, policy, where),
+        notes=notes,
+        log=log,
+        terms=terms,
+        declared=declared,
+        episodes=found,
     )
 
 
-def _check_endings(config: Config, log: Log, found: Episodes, title: str) -> None:
+def _check_endings(terms: Terms, log: Log, found: Episodes, title: str) -> None:
     """Refuse episodes that look as if they ended by themselves, with no column to say so."""
     marked = log.truncated is not None and log.truncated.any()
     if log.episode is None or log.terminated is not None or marked:
         return
-    if not found.cut_short(config.horizon or math.inf)[:-1].any():
+    if not found.cut_short(terms.horizon or math.inf)[:-1].any():
         return
     last = log.next_state[np.argsort(log.episode, kind="stable")[found.first[1:] - 1]]
     # From a state that is never left anything may follow, but at least one reward does.
     span = log.known.reward_range
     stranded = not np.isin(last, log.state).any() and not span.low <= 0 <= span.high
-    told = isinstance(config.model, recorded.Log) and config.model.truncation is not None
+    told = log.known.truncation is not None
     if (stranded and not told) or np.ptp(np.diff(found.first)[:-1]) > 0:
         raise InputError(
             f"{title}: episodes stop before the horizon, and nothing says whether the run ended or "

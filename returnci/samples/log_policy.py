@@ -4,16 +4,10 @@ Whatever the policy does that the log never tried goes to the state's blank row.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from returnci.config import policies
-from returnci.config.schema import Config
 from returnci.core.errors import InputError, listing, quote
-from returnci.formats.csvfile import read_csv
-from returnci.formats.files import read_array
 from returnci.model import probability
 from returnci.model.labels import encode, find
 from returnci.model.mdp import MDP
@@ -22,13 +16,12 @@ from returnci.numerics.segments import Floats, Ints
 from returnci.samples.log import Log, count
 from returnci.samples.sets import Sets
 from returnci.solver import solving
+from returnci.solver.rules import Entries, Rule, Terms
 
-Fault = Callable[[int, str], InputError]
 
-
-def weigh(config: Config, log: Log, sets: Sets) -> tuple[Floats, str]:
+def weigh(terms: Terms, log: Log, sets: Sets) -> tuple[Floats, str]:
     """The weights, and the policy's title."""
-    spec = config.policy
+    rule = terms.rule
     if log.action is None:
         raise InputError(
             "the log has no `action` column, so it shows only the logged policy. "
@@ -36,15 +29,15 @@ def weigh(config: Config, log: Log, sets: Sets) -> tuple[Floats, str]:
             "policy",
         )
     uniform = (sets.row_action >= 0) / len(log.actions)
-    if isinstance(spec, policies.Table | policies.Array):
-        weight = _from_entries(sets, *_entries(spec))
-        title = f"policy from {spec.path.name if spec.path else 'the config'}"
-    elif isinstance(spec, policies.Uniform):
+    if rule.kind in ("table", "array"):
+        weight, title = _from_entries(sets, _entries(rule), rule), rule.title
+    elif rule.kind == "uniform":
         weight, title = uniform, "uniform policy over the log's actions"
+    elif rule.planned:
+        weight = (1 - rule.epsilon) * _optimal(terms, log, sets) + rule.epsilon * uniform
+        title = f"{rule.title} of the counted model"
     else:
-        epsilon = spec.epsilon if isinstance(spec, policies.EpsilonGreedy) else 0.0
-        weight = (1 - epsilon) * _optimal(config, log, sets) + epsilon * uniform
-        title = f"{f'{epsilon}-greedy' if epsilon else 'optimal'} policy of the counted model"
+        raise InputError("a linear policy needs a linear_gaussian model. Choose another.", "policy")
     left = 1 - segments.sums(weight, sets.first_row)
     rounding = 4 * segments.EPS * np.diff(sets.first_row)
     weight[sets.first_row[1:] - 1] += np.where(left > rounding, left, 0)
@@ -60,31 +53,21 @@ def _rows(sets: Sets, state: Ints, action: Ints) -> Ints:
     return np.where(keys[row] == wanted, row, sets.first_row[state + 1] - 1)
 
 
-def _entries(
-    spec: policies.Table | policies.Array,
-) -> tuple[Sequence[Any], Sequence[Any], Floats, Fault]:
-    def fault(_: int, problem: str) -> InputError:
-        return InputError(problem, "policy")
-
-    if isinstance(spec, policies.Array):
-        array = read_array(spec.path, spec.key, "policy", "key")
-        if array.ndim == 1:
-            return range(len(array)), array.tolist(), np.ones(len(array)), fault
-        if array.ndim != 2:
-            raise fault(0, f"the policy has shape {array.shape}. Give shape (S,) or (S, A).")
-        state, action = np.nonzero(array)
-        return state.tolist(), action.tolist(), array[state, action].astype(float), fault
-    if spec.path is None:
-        return list(spec.actions), list(spec.actions.values()), np.ones(len(spec.actions)), fault
-    cells = read_csv(spec.path, ("state", "action"), ("probability",), "policy")
-    states, weighted = cells.labels("state"), "probability" in cells.columns
-    chances = cells.numbers("probability") if weighted else np.ones(len(states))
-    return states, cells.labels("action"), chances, lambda row, why: cells.fault(row, None, why)
+def _entries(rule: Rule) -> Entries:
+    """An array is indexed by whole-number labels."""
+    if isinstance(array := rule.given, Entries):
+        return array
+    if array.ndim == 1:
+        return Entries(range(len(array)), array.tolist(), np.ones(len(array)))
+    if array.ndim != 2:
+        raise rule.fault(0, f"the policy has shape {array.shape}. Give shape (S,) or (S, A).")
+    state, action = np.nonzero(array)
+    return Entries(state.tolist(), action.tolist(), array[state, action].astype(float))
 
 
-def _from_entries(
-    sets: Sets, states: Sequence[Any], actions: Sequence[Any], chances: Floats, fault: Fault
-) -> Floats:
+def _from_entries(sets: Sets, entries: Entries, rule: Rule) -> Floats:
+    states, actions, chances, fault = entries.states, entries.actions, entries.chances, rule.fault
+    chances = probability.without_residue(chances)
     _, (own,) = encode(states)
     if (wrong := probability.invalid(chances)).any():
         entry = int(wrong.argmax())
@@ -108,13 +91,13 @@ def _from_entries(
     return np.bincount(rows, (chances / total[own])[known], len(sets.weight)).astype(float)
 
 
-def _optimal(config: Config, log: Log, sets: Sets) -> Floats:
+def _optimal(terms: Terms, log: Log, sets: Sets) -> Floats:
     """The counted model's optimum. There, a state never left pays the worst for ever."""
     counts, end = count(log, by_action=True), len(log.states)
     row = _rows(sets, counts.state, counts.action)
     left = np.append(np.bincount(counts.state, minlength=end) > 0, False)
-    worst = sets.going.low if config.objective == "maximize" else sets.going.high
-    later = worst * config.gamma / (1 - config.gamma) if config.gamma < 1 else 0.0
+    worst = sets.going.low if terms.objective == "maximize" else sets.going.high
+    later = worst * terms.gamma / (1 - terms.gamma) if terms.gamma < 1 else 0.0
     going = left[counts.next_state]
     mdp = MDP.from_outcomes(
         counts.state,
@@ -125,6 +108,6 @@ def _optimal(config: Config, log: Log, sets: Sets) -> Floats:
         terminated=~going,
         start=int(log.state[0]),
     )
-    rows = solving.optimise(mdp, config.gamma, config.objective, config.horizon or math.inf).rows
+    rows = solving.optimise(mdp, terms.gamma, terms.objective, terms.horizon or math.inf).rows
     state, action = np.array(mdp.states), np.array(mdp.actions)[mdp.row_action[rows]]
     return np.bincount(_rows(sets, state, action), minlength=len(sets.weight)).astype(float)

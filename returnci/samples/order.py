@@ -11,14 +11,17 @@ from fractions import Fraction
 import numpy as np
 from scipy import special
 
-from returnci.bounds.problem import Question
+from returnci.bounds.method import Method
+from returnci.bounds.problem import Problem
+from returnci.bounds.subject import Subject, clipped
 from returnci.core.errors import NotApplicable
-from returnci.core.results import About, Interval, Range
-from returnci.numerics.segments import Floats
+from returnci.core.question import Question
+from returnci.core.results import Interval, Range
 from returnci.samples import drift
-from returnci.samples.evidence import clipped
+from returnci.samples.listed import Listed
+from returnci.samples.log_subject import LogSubject
+from returnci.samples.simulator import Simulator
 
-UNBOUNDED = Range(-math.inf, math.inf)
 INDEPENDENT = (
     "The sampled runs and the new one are independent runs of one policy on one system, and "
     "neither their number nor which were kept depended on their returns."
@@ -52,20 +55,12 @@ def check_enough(runs: int, question: Question, confidence: float | None = None)
     )
 
 
-def order_statistics(
-    least: Floats,
-    greatest: Floats,
-    question: Question,
-    about: About = "environment",
-    assumptions: tuple[str, ...] = (),
-    possible: Range = UNBOUNDED,
-    confidence: float | None = None,
-) -> Interval:
-    """Each run's return lies between `least` and `greatest`, which differ if it was cut short.
-
-    The runs are in the order in which they were made.
-    """
-    runs = len(least)
+def order_statistics(subject: Subject, question: Question) -> Interval:
+    confidence = question.confidence
+    if subject.simulates:  # Refuse before the runs are made.
+        check_enough(question.trajectories, question, confidence)
+    sample = subject.sample(question)
+    least, greatest, runs = sample.least, sample.greatest, len(sample.least)
     check_enough(runs, question, confidence)
     k = rank(runs, question, confidence)
     ends = Range(np.partition(least, k - 1)[k - 1], np.partition(greatest, runs - k)[runs - k])
@@ -74,8 +69,14 @@ def order_statistics(
         if confidence
         else "The probability is over those runs and the new one together."
     )
-    terms = (INDEPENDENT, *assumptions, basis)
+    terms = (INDEPENDENT, *sample.assumptions, basis)
     # Runs that are drawn from a model are independent by construction.
-    notes = drift.warnings(least, greatest) if about == "environment" else ()
-    low, high = clipped(ends, possible, question)
-    return Interval(low, high, "order_statistics", about, terms, notes=notes)
+    warnings = drift.warnings(least, greatest) if sample.about == "environment" else ()
+    ends, notes = clipped(ends, sample.possible, question.side), (*warnings, *sample.notes)
+    return Interval(ends.low, ends.high, "order_statistics", sample.about, terms, notes=notes)
+
+
+_SUBJECTS = (Problem, LogSubject, Listed, Simulator)
+METHODS = [
+    Method("order_statistics", order_statistics, _SUBJECTS, "independent runs", sampled=True)
+]

@@ -7,16 +7,16 @@ import math
 
 import numpy as np
 
-from returnci.bounds.problem import Question
+from returnci.bounds.method import Method
 from returnci.bounds.sharp import check_delta
 from returnci.core import limits
 from returnci.core.errors import NotApplicable
+from returnci.core.question import SIGNS, Question
 from returnci.core.results import Interval, Range
-from returnci.law.distribution import SIGNS
 from returnci.numerics.evaluation import discounted_steps
 from returnci.numerics.work import OPERATIONS, STEP_COST
 from returnci.samples import worst_chernoff, worst_tail
-from returnci.samples.evidence import DATA_SHARE, Evidence
+from returnci.samples.evidence import DATA_SHARE, NEEDS_LOG, Evidence
 
 # The shares of the work budget for one side's tail and Chernoff bound, and for counting steps.
 _TAIL_SHARE, _CHERNOFF_SHARE, _COUNTING_SHARE = 0.25, 1.0, 0.1
@@ -25,6 +25,7 @@ _COARSEST = 0.5
 
 
 def robust(evidence: Evidence, question: Question) -> Interval:
+    evidence.check_markov()
     check_delta(question.delta)
     alpha, signs = (1 - DATA_SHARE) * question.alpha, SIGNS[question.side]
     allowed = OPERATIONS * question.budget
@@ -122,3 +123,6 @@ def _affordable(
     if (loss := roundings * max(grid.unit for grid in grids.values())) > 0.05 * width:
         return grids, [f"The grid of robust may move each end out by up to {loss:.2g}. {more}"]
     return grids, []
+
+
+METHODS = [Method("robust", robust, Evidence, NEEDS_LOG, "blue", sampled=True)]

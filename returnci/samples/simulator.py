@@ -3,13 +3,16 @@
 import math
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from returnci.bounds.subject import Sample, Subject
 from returnci.core import limits, progress
 from returnci.core.errors import InputError, NotApplicable, quote
+from returnci.core.question import Question
+from returnci.core.results import About, Titles
 from returnci.model.environments import stepping
 from returnci.numerics.segments import Floats
 
@@ -26,11 +29,18 @@ def step_limit(env: Any) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class BlackBox:
+class Simulator(Subject):
     env: Any
     policy: Callable[[Any], Any]
     gamma: float
     horizon: float
+    titles: Titles = field(default_factory=Titles)
+    notes: tuple[str, ...] = ()
+    about: About = "environment"
+    assumptions: tuple[str, ...] = (
+        "Neither the environment nor the policy carries anything from run to run.",
+    )
+    simulates = True
 
     def __post_init__(self) -> None:
         if not (hasattr(self.env, "reset") and hasattr(self.env, "step")):
@@ -40,7 +50,7 @@ class BlackBox:
             raise InputError("for an environment, give a function from observation to action.")
 
     @property
-    def notes(self) -> tuple[str, ...]:
+    def _memories(self) -> tuple[str, ...]:
         """A warning for each wrapper that is known to carry state from run to run."""
         remedies = ((layer, _memory_remedy(layer)) for layer in stepping.layers(self.env))
         return tuple(
@@ -50,13 +60,19 @@ class BlackBox:
             if remedy
         )
 
-    def sample(self, trajectories: int, rng: np.random.Generator) -> Floats:
-        """The returns, for a caller whose result has no place for `notes`."""
-        for note in self.notes:
+    def simulate(self, trajectories: int, rng: np.random.Generator) -> Floats:
+        for note in self._memories:  # Bare returns have no place for a note.
             warnings.warn(note.removeprefix("Warning: "), stacklevel=3)
-        return self.returns(trajectories, rng)
+        return self._returns(trajectories, rng)
 
-    def returns(self, trajectories: int, rng: np.random.Generator) -> Floats:
+    def sample(self, question: Question) -> Sample:
+        returns = self._returns(question.trajectories, np.random.default_rng(question.seed))
+        exact = self.gamma == 1 and (returns % 1 == 0).all()
+        pad = 0.0 if exact else 1e-12 * np.abs(returns)  # For sums taken in another order.
+        least, greatest = returns - pad, returns + pad
+        return Sample(least, greatest, self.about, self.assumptions, notes=self._memories)
+
+    def _returns(self, trajectories: int, rng: np.random.Generator) -> Floats:
         returns, seed = np.zeros(trajectories), int(rng.integers(2**31))
         longest = 0
         for run in progress.counted("sampling runs", trajectories):

@@ -88,6 +88,9 @@ class Runs:
 
     returns: Floats
 
+    def __repr__(self) -> str:
+        return f"Runs({len(self.returns):,} returns)"
+
 
 def sample(
     process: Process,

@@ -43,6 +43,9 @@ class Solution:
     _mdp: MDP = field(repr=False)
     _optimum: Solved = field(repr=False)
 
+    def __repr__(self) -> str:
+        return f"Solution({len(self.values):,} states, error_bound={self.error_bound:.2g})"
+
     @property
     def ties(self) -> dict[Label, list[Label]]:
         """The states with more than one optimal action. Equal means can carry different risk.

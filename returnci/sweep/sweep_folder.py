@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from returnci.core.errors import unwritable
 from returnci.output import text
 from returnci.output.files import folder
 from returnci.sweep import sweep_table
@@ -76,23 +77,23 @@ def opened(path: Path) -> Iterator[SweepFolder]:
     with ExitStack() as stack:
         with _writing(path):
             if path.exists() and not path.is_dir():
-                raise folder.refusal(path, "it is a file")
+                raise unwritable(path, "it is a file")
             path.mkdir(parents=True, exist_ok=True)
             names = {each.name for each in path.iterdir()}
             if folder.MANIFEST in names:
-                raise folder.refusal(path, "it holds a run, which a sweep does not replace")
+                raise unwritable(path, "it holds a run, which a sweep does not replace")
             if names and MARKER not in names:
-                raise folder.refusal(path, "it holds files that are not from an earlier sweep")
+                raise unwritable(path, "it holds files that are not from an earlier sweep")
             marker = stack.enter_context((path / MARKER).open("a+b", buffering=0))
             marker.seek(0)
             if not _locked(marker):
-                raise folder.refusal(path, "another sweep is writing it now")
+                raise unwritable(path, "another sweep is writing it now")
             if not (header := marker.read()):
                 marker.write(_HEADER)
             elif header != _HEADER:
-                raise folder.refusal(path, f"it is not a sweep of format {FORMAT_VERSION}")
+                raise unwritable(path, f"it is not a sweep of format {FORMAT_VERSION}")
             if not os.access(path, os.W_OK):
-                raise folder.refusal(path, "it is not a folder that you can write to")
+                raise unwritable(path, "it is not a folder that you can write to")
         yield SweepFolder(path)
 
 
@@ -101,7 +102,7 @@ def _writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise folder.refusal(path, error.strerror or str(error)) from None
+        raise unwritable(path, error.strerror or str(error)) from None
 
 
 def _locked(file: BinaryIO) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from returnci.config.asking import run_experiment
+from returnci.config import asking
 from returnci.config.loading import Loaded
 from returnci.core.errors import InputError
 from returnci.formats.files import unreadable
@@ -45,7 +45,7 @@ def evaluate(task: Task) -> Outcome:
             copy.parent.mkdir()
             copy.write_bytes(task.files[path])
         try:
-            text = json.dumps({"report": run_experiment(_moved(task.loaded, copies)).to_dict()})
+            text = json.dumps({"report": asking.run(_moved(task.loaded, copies)).to_dict()})
         except InputError as error:
             text = json.dumps({"error": str(error)})
     for path, copy in copies.items():

@@ -107,8 +107,8 @@ PAYMENTS = [
         "test_a_miss_probability_of_exactly_delta_is_undecided",
         (
             "certify: the paper's end must reach the limit",
-            "if any(each.low >= limit",
-            "if True or any(each.low >= limit",
+            "if own.low >= limit",
+            "if True or own.low >= limit",
         ),
     ),
     *guarded_by(

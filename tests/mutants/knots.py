@@ -99,8 +99,8 @@ PAYMENTS = [
         "test_a_threshold_takes_the_same_steps_in_reverse",
         (
             "continuous: a threshold's shifts",
-            "for shift in (most, least)",
-            "for shift in (least, most)",
+            "(high, low) if sign > 0",
+            "(high, low) if sign < 0",
         ),
         (
             "continuous: a threshold's least chance",
@@ -114,8 +114,8 @@ PAYMENTS = [
         ),
         (
             "continuous: rounding of a threshold",
-            "4 * EPS * max(abs(near)",
-            "0 * EPS * max(abs(near)",
+            "4 * EPS * max(-possible.low",
+            "0 * EPS * max(-possible.low",
         ),
     ),
 ]

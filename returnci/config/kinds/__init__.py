@@ -1,1 +1,21 @@
 """The kinds of `model` in a config."""
+
+from pkgutil import resolve_name
+
+from returnci.config.kind import Kind
+
+_CLASSES = (
+    "finite:Table",
+    "finite:Arrays",
+    "finite:Gymnasium",
+    "finite:PeakControl",
+    "finite:RemoteEstimation",
+    "finite:SkewedChain",
+    "finite:LinearMdp",
+    "linear_gaussian:LinearGaussian",
+    "finite:FourRooms",
+    "finite:Fitted",
+    "recorded:Log",
+    "recorded:Returns",
+)
+KINDS: list[type[Kind]] = [resolve_name(f"{__name__}.{name}") for name in _CLASSES]

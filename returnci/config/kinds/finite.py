@@ -1,4 +1,4 @@
-"""The `model` section: one class a kind. `build` takes the config's `start`, or None."""
+"""The kinds of `model` that are finite. `build` takes the config's `start`, or None."""
 
 import re
 from collections.abc import Mapping
@@ -6,21 +6,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from returnci.config.fields import (
-    File,
-    Finite,
-    Names,
-    Positive,
-    Real,
-    Start,
-    checked,
-)
-from returnci.config.fit_plan import Fitted, FourRooms
-from returnci.config.kinds.linear_gaussian import LinearGaussian
-from returnci.config.kinds.recorded import Log, Returns
+from returnci.config.fields import File, Names, Positive, Real, Start, checked
+from returnci.config.kind import Finite
 from returnci.core import limits, settings
 from returnci.core.errors import InputError
-from returnci.examples import peak_control, remote_estimation, skewed_chain
+from returnci.examples import four_rooms, peak_control, remote_estimation, skewed_chain
 from returnci.formats import array_file, linear_mdp, registered_env, table_file
 from returnci.systems.finite.model import Model
 
@@ -140,17 +130,18 @@ class LinearMdp(Finite):
         return linear_mdp.from_npz(self.path, _or(start, 0))
 
 
-ModelSpec = (
-    Table
-    | Arrays
-    | Gymnasium
-    | PeakControl
-    | RemoteEstimation
-    | SkewedChain
-    | LinearMdp
-    | LinearGaussian
-    | FourRooms
-    | Fitted
-    | Log
-    | Returns
-)
+class FourRooms(Finite):
+    kind: Literal["four_rooms"]
+
+    def build(self, start: Any) -> Model:
+        return four_rooms.four_rooms(start)
+
+
+class Fitted(Finite):
+    kind: Literal["fitted"]
+    path: File
+
+    def build(self, start: Any) -> Model:
+        from returnci.formats import fitted
+
+        return fitted.load(self.path, start)

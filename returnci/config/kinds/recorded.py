@@ -5,12 +5,18 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, model_validator
 
-from returnci.config.fields import File, Names, Section, checked
+from returnci.bounds.subject import Subject
+from returnci.config.fields import File, Names, checked
+from returnci.config.kind import Kind
 from returnci.core import settings
 from returnci.core.errors import InputError, quote
 from returnci.core.results import Range
-from returnci.formats.log_file import read_log
+from returnci.formats.log_file import read_log, read_values
+from returnci.formats.returns_file import read_returns
 from returnci.samples import log
+from returnci.samples.listed import Listed
+from returnci.samples.log_evidence import log_subject
+from returnci.solver.rules import Terms
 
 
 def _range(value: Any) -> list[float]:
@@ -22,8 +28,8 @@ def _range(value: Any) -> list[float]:
     return [low, high]
 
 
-class Log(Section):
-    family: ClassVar[str] = "log"
+class Log(Kind):
+    recorded: ClassVar[bool] = True
 
     kind: Literal["log"]
     path: File
@@ -48,6 +54,11 @@ class Log(Section):
             raise InputError("this bounds the error of `values`. Give those too.", "value_error")
         return self
 
+    def subject(self, terms: Terms, delta: float) -> Subject:
+        found = self.read(terms.horizon)
+        own = None if self.values is None else read_values(self.values, found, self.value_error)
+        return log_subject(found, self.path.name, terms, delta, own)
+
     def read(self, horizon: float | None = None) -> log.Log:
         span = Range(*self.reward_range)
         return read_log(
@@ -62,9 +73,13 @@ class Log(Section):
         )
 
 
-class Returns(Section):
-    family: ClassVar[str] = "returns"
+class Returns(Kind):
+    recorded: ClassVar[bool] = True
 
     kind: Literal["returns"]
     path: File
     confidence: Annotated[float | None, BeforeValidator(settings.confidence)] = None
+
+    def subject(self, terms: Terms, delta: float) -> Subject:
+        returns, notes = read_returns(self.path)
+        return Listed.of(returns, self.path.name, terms, notes)

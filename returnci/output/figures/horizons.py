@@ -10,11 +10,11 @@ from returnci.output.figures import style
 
 
 def draw_fan(axes: Axes, report: Report, fan: Fan) -> None:
-    setting = report._details.setting
+    setting = report.details.setting
     for name, ends in fan.ends.items():
         low, high = np.array([[end.low, end.high] for end in ends]).T
         edges = {"lower": [low], "upper": [high]}.get(setting.side, [low, high])
-        colour, label = style.COLOURS[name], text.method(report.intervals[name], report.best)
+        colour, label = style.colour(report, name), text.method(report.intervals[name], report.best)
         for edge in edges:
             axes.plot(fan.horizons, edge, ".-", color=colour, linewidth=1, label=label)
             label = ""
@@ -37,7 +37,7 @@ def draw_fan(axes: Axes, report: Report, fan: Fan) -> None:
 
 
 def draw_paths(axes: Axes, report: Report, paths: Paths) -> None:
-    setting, runs = report._details.setting, paths.deviations.shape[1]
+    setting, runs = report.details.setting, paths.deviations.shape[1]
     points = np.stack(np.broadcast_arrays(paths.times, paths.deviations.T), axis=-1)
     opacity = min(0.6, 2.2 / runs**0.5)
     lines = LineCollection(list(points), colors=style.BLUE, linewidths=0.4, alpha=opacity)
@@ -47,9 +47,13 @@ def draw_paths(axes: Axes, report: Report, paths: Paths) -> None:
     for name, radius in paths.radii.items():
         dashes = "dashed" if name == "azuma" else "solid"
         for sign in signs:
-            label = style.NAMES[name] if sign == signs[0] else None
+            label = style.theorem_label(report, name) if sign == signs[0] else None
             axes.plot(
-                paths.times, sign * radius, color=style.COLOURS[name], linestyle=dashes, label=label
+                paths.times,
+                sign * radius,
+                color=style.colour(report, name),
+                linestyle=dashes,
+                label=label,
             )
     level = text.confidence(setting.delta)
     axes.set(

@@ -9,10 +9,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from returnci.core.fit_results import FitReport, Score
+from returnci.core.fit_results import FitReport, Score, baseline_title, grouped
 from returnci.output import text
 from returnci.output.figures import style
-from returnci.output.terminal.fits import baseline_title, grouped
 
 _LOOKS = {
     "mle": ("black", "o"),
@@ -41,7 +40,7 @@ def save_all(report: FitReport, folder: Path) -> None:
             style.legend_below(axes, 4)
             figure.savefig(folder / "regret.png")
         figure, axes = _page(report, _coverages, "median lower bound; bars span all seeds' bounds")
-        delta = report._setting.delta
+        delta = report.setting.delta
         promise = f"promised: {text.confidence(delta)}"
         axes.axhline(100 * (1 - delta), color=style.PURPLE, linewidth=1, label=promise, zorder=1)
         axes.set(ylabel="true coverage of the model's interval (%)", ylim=(-3, 103))
@@ -59,8 +58,8 @@ def _coverages(seeds: Sequence[Score]) -> Sequence[float]:
 
 
 def _page(report: FitReport, bar: Bar, caption: str) -> tuple[Figure, Axes]:
-    setting, figure, groups = report._setting, Figure(figsize=(7, 4.4)), grouped(report.fits)
-    title = text.printable(f"{setting.model}, fitted to {report._source}")
+    setting, figure, groups = report.setting, Figure(figsize=(7, 4.4)), grouped(report.fits)
+    title = text.printable(f"{setting.model}, fitted to {report.source}")
     terms = f"gamma {setting.gamma:.15g}, {text.span(setting.horizon)}; {caption}"
     figure.text(0.1, 0.95, textwrap.shorten(title, 80), size=11, parse_math=False)
     figure.text(0.1, 0.905, terms, color=style.GREY)

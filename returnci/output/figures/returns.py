@@ -14,10 +14,10 @@ _STEPS = 2_000
 
 
 def draw_histogram(axes: Axes, report: Report) -> None:
-    returns = report._details.returns
+    returns = report.details.check.returns
     low, high = float(returns.min()), float(returns.max())
     atoms, counts = np.unique(returns, return_counts=True)
-    name = f"{len(returns):,} simulated runs of {report._details.simulated}"
+    name = f"{len(returns):,} simulated runs of {report.details.check.simulated}"
     if len(atoms) <= _BINS or high - low < 1e-12 * abs(high):
         axes.vlines(atoms, 0, counts / len(returns), color=style.PALE, linewidth=4, label=name)
     else:
@@ -28,18 +28,18 @@ def draw_histogram(axes: Axes, report: Report) -> None:
 
 def draw_ends(axes: Axes, report: Report, interval: Interval, label: str) -> None:
     """Lines at the ends that were asked for."""
-    side = report._details.setting.side
+    side = report.details.setting.side
     ends = {"lower": [interval.low], "upper": [interval.high]}.get(
         side, [interval.low, interval.high]
     )
     for index, end in enumerate(end for end in ends if np.isfinite(end)):
-        colour = style.COLOURS[interval.method]
+        colour = style.colour(report, interval.method)
         axes.axvline(end, color=colour, linewidth=1, label=None if index else label)
 
 
 def draw_intervals(axes: Axes, report: Report) -> None:
     """Every method's interval as a bar. An arrow marks an end that is open or off the scale."""
-    side, best, simulated = report._details.setting.side, report.best, report._details.returns
+    side, best, simulated = report.details.setting.side, report.best, report.details.check.returns
     intervals = list(report.intervals.values())
     ends = [each.low for each in intervals if side != "upper"]
     ends += [each.high for each in intervals if side != "lower"]
@@ -53,7 +53,7 @@ def draw_intervals(axes: Axes, report: Report) -> None:
 
     for row, interval in enumerate(intervals):
         colour, (low, high) = (
-            style.COLOURS[interval.method],
+            style.colour(report, interval.method),
             text.ends(interval, text.rows_of(report)),
         )
         open_left = side == "upper" or interval.low < left
@@ -77,15 +77,15 @@ def draw_intervals(axes: Axes, report: Report) -> None:
 
 def draw_distribution(axes: Axes, report: Report, outline: Outline) -> None:
     """Each staircase steps on the safe side, so it holds between the points too."""
-    points, details = outline.points, report._details
+    points, details = outline.points, report.details
     x = np.repeat(points, 2)[1:-1]
     low, high = np.repeat(outline.low[:-1], 2), np.repeat(outline.high[1:], 2)
     label = f"guaranteed envelopes{' for the grid' if details.gridded else ''}"
     axes.fill_between(x, low, high, facecolor=style.PALE, edgecolor=style.BLUE, lw=0.8, label=label)
-    if count := len(details.returns):
+    if count := len(details.check.returns):
         grid = np.linspace(points[0], points[-1], _STEPS)
-        share = np.searchsorted(np.sort(details.returns), grid) / count
-        label = f"{count:,} simulated runs of {details.simulated}"
+        share = np.searchsorted(np.sort(details.check.returns), grid) / count
+        label = f"{count:,} simulated runs of {details.check.simulated}"
         axes.plot(grid, share, color=style.RED, linewidth=0.9, label=label)
     least, most = text.ends(report.best, text.rows_of(report))
     ends = {"lower": f"floor {least}", "upper": f"ceiling {most}"}.get(details.setting.side)

@@ -1,6 +1,5 @@
 """The figures of any run."""
 
-import math
 import textwrap
 import warnings
 from collections.abc import Iterator
@@ -25,13 +24,13 @@ def save_all(report: Report, folder: Path) -> None:
 
 
 def _figures(report: Report) -> Iterator[tuple[str, Figure]]:
-    details = report._details
+    details = report.details
     figure = _page(report)
-    if math.isnan(report.mean):  # Only samples are known.
+    if not report.details.known_law:
         samples.draw(figure, report)
         yield "returns", figure
         return
-    if len(details.returns):
+    if len(details.check.returns):
         bars = figure.add_axes((_LEFT, 0.11, _WIDTH, 0.45))
         histogram = figure.add_axes((_LEFT, 0.6, _WIDTH, 0.22), sharex=bars)
         returns.draw_histogram(histogram, report)
@@ -50,9 +49,9 @@ def _figures(report: Report) -> Iterator[tuple[str, Figure]]:
         figure = _page(report)
         horizons.draw_fan(figure.add_axes(_PLOT), report, details.fan)
         yield "fan", figure
-    if details.paths is not None:
+    if details.check.paths is not None:
         figure = _page(report)
-        horizons.draw_paths(figure.add_axes(_PLOT), report, details.paths)
+        horizons.draw_paths(figure.add_axes(_PLOT), report, details.check.paths)
         yield "trajectories", figure
     if details.features is not None:
         figure = _page(report)
@@ -61,9 +60,9 @@ def _figures(report: Report) -> Iterator[tuple[str, Figure]]:
 
 
 def _page(report: Report) -> Figure:
-    setting = report._details.setting
+    setting = report.details.setting
     figure = Figure(figsize=(7, 4.4))
-    title = textwrap.shorten(text.printable(f"{setting.name}: {setting.model}"), 80)
+    title = textwrap.shorten(text.printable(f"{report.config['name']}: {setting.model}"), 80)
     about = "; bounds are for the approximate model" if report.best.about == "approximation" else ""
     terms = f"gamma {setting.gamma:.15g}, {text.span(setting.horizon)}, delta {setting.delta:g}"
     figure.text(_LEFT, 0.95, title, size=11, parse_math=False)

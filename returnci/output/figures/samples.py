@@ -27,7 +27,10 @@ def _intervals(axes: Axes, report: Report) -> None:
     margin = 0.08 * (spread if spread > 1e-9 * abs(ends[0]) else abs(ends[0])) or 1.0
     left, right = min(ends) - margin, max(ends) + margin
     for row, each in enumerate(intervals):
-        colour, span = style.COLOURS[each.method], [max(each.low, left), min(each.high, right)]
+        colour, span = (
+            style.colour(report, each.method),
+            [max(each.low, left), min(each.high, right)],
+        )
         axes.plot(span, [row, row], color=colour, linewidth=2.5, solid_capstyle="butt")
         axes.plot(span[0], row, "<" if each.low < left else "|", color=colour, clip_on=False)
         axes.plot(span[1], row, ">" if each.high > right else "|", color=colour, clip_on=False)

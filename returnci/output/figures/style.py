@@ -20,24 +20,15 @@ SKY = "#56B4E9"
 PALE = "#A9CCE3"
 DPI = 150
 
-COLOURS = {
-    "azuma": GREEN,
-    "freedman": RED,
-    "subgaussian": ORANGE,
-    "linear": SKY,
-    "chernoff": PURPLE,
-    "sharp": "black",
-    "continuous": BLUE,
-    "epistemic_azuma": GREEN,
-    "epistemic_freedman": RED,
-    "robust": BLUE,
-    "order_statistics": GREY,
-}
-NAMES = {
-    "azuma": "azuma (Theorem 1)",
-    "freedman": "freedman (Theorem 2)",
-    "subgaussian": "subgaussian (Theorem 3)",
-    "linear": "linear (Theorem 4)",
+_PALETTE = {
+    "blue": BLUE,
+    "red": RED,
+    "green": GREEN,
+    "orange": ORANGE,
+    "purple": PURPLE,
+    "sky": SKY,
+    "grey": GREY,
+    "black": "black",
 }
 
 
@@ -67,4 +58,12 @@ def legend_below(axes: Axes, columns: int = 2) -> None:
 
 
 def mean_label(report: Report) -> str:
-    return "mean (grid)" if report._details.gridded else "exact mean"
+    return "mean (grid)" if report.details.gridded else "exact mean"
+
+
+def colour(report: Report, method: str) -> str:
+    return _PALETTE[report.details.looks[method].colour]
+
+
+def theorem_label(report: Report, method: str) -> str:
+    return f"{method} (Theorem {report.details.looks[method].theorem})"

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from returnci.core.results import Report
+from returnci.core.results import Columns, Report
 from returnci.output import text
 from returnci.output.files import folder
 
@@ -16,7 +16,7 @@ _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
 def write_run(report: Report, target: Path, plots: bool) -> None:
-    details = report._details
+    details = report.details
     with folder.replacing(target) as into:
         document = report.to_dict()
         (into / "report.json").write_text(text.as_json(document), encoding="utf-8")
@@ -24,15 +24,15 @@ def write_run(report: Report, target: Path, plots: bool) -> None:
         (into / "config.yaml").write_text(config, encoding="utf-8")
         for name, columns in {"intervals": _intervals(report), **details.tables}.items():
             write_csv(into / f"{name}.csv", columns)
-        if len(details.returns):
-            write_csv(into / "returns.csv", {"return": map(float, details.returns)})
+        if len(details.check.returns):
+            write_csv(into / "returns.csv", {"return": map(float, details.check.returns)})
         if plots:
             from returnci.output.figures import run_figures  # matplotlib is slow to import.
 
             run_figures.save_all(report, into)
 
 
-def _intervals(report: Report) -> dict[str, list[Any]]:
+def _intervals(report: Report) -> Columns:
     keys = (
         *("method", "low", "high", "about"),
         *("radius", "radius_around_value", "inner_low", "inner_high"),

@@ -12,13 +12,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from returnci.core.errors import InputError
+from returnci.core.errors import unwritable
 
 MANIFEST = ".returnci"
-
-
-def refusal(folder: Path, why: str) -> InputError:
-    return InputError(f"cannot write {folder}: {why}. Choose another folder with --out.")
 
 
 def check(folder: Path) -> None:
@@ -26,16 +22,16 @@ def check(folder: Path) -> None:
     try:
         target = folder.resolve()
         if target.exists() and not target.is_dir():
-            raise refusal(folder, "it is a file")
+            raise unwritable(folder, "it is a file")
         if Path.cwd().is_relative_to(target):
-            raise refusal(folder, "a run replaces its folder, and you are inside it")
+            raise unwritable(folder, "a run replaces its folder, and you are inside it")
         if target.exists() and any(target.iterdir()) and not (target / MANIFEST).is_file():
-            raise refusal(folder, "it holds files that are not from an earlier run")
+            raise unwritable(folder, "it holds files that are not from an earlier run")
         parent = next(parent for parent in target.parents if parent.exists())
         if not (parent.is_dir() and os.access(parent, os.W_OK)):
-            raise refusal(folder, f"{parent} is not a folder that you can write to")
+            raise unwritable(folder, f"{parent} is not a folder that you can write to")
     except (OSError, RuntimeError) as error:
-        raise refusal(folder, getattr(error, "strerror", None) or str(error)) from None
+        raise unwritable(folder, getattr(error, "strerror", None) or str(error)) from None
 
 
 @contextmanager
@@ -61,7 +57,7 @@ def replacing(folder: Path) -> Iterator[Path]:
                     if stale.exists() and not target.exists():
                         stale.rename(target)
     except OSError as error:
-        raise refusal(folder, error.strerror or str(error)) from None
+        raise unwritable(folder, error.strerror or str(error)) from None
 
 
 @contextmanager
@@ -85,7 +81,7 @@ def _carry_over(earlier: Path, fresh: Path) -> None:
     ours = [MANIFEST, *listed.splitlines()]
     for path in earlier.iterdir():
         if path.name not in ours and (fresh / path.name).exists():
-            raise refusal(earlier, f"your own {path.name} is in the way")
+            raise unwritable(earlier, f"your own {path.name} is in the way")
     shutil.copytree(
         earlier,
         fresh,

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from returnci.core.results import Alarm, plain
+from returnci.core.results import Alarm, document
 from returnci.output import text
 from returnci.output.files import folder
 from returnci.output.files.export import write_csv
@@ -22,27 +22,27 @@ def show(result: Alarm, target: Path) -> None:
     page.headline(headline(result), result.notes)
     page.line()
     promise = f"a run of this model ever raises one with probability at most {result.delta:g}"
-    page.facts({"Model": described(result._setting), "Alarms": promise})
+    page.facts({"Model": described(result.setting), "Alarms": promise})
     page.notes(result.notes)
     page.line(f"Wrote {target}")
 
 
-def write(result: Alarm, target: Path, plots: bool) -> None:
-    track = result._track
+def write(result: Alarm, name: str, target: Path, plots: bool) -> None:
+    track = result.track
     with folder.replacing(target) as into:
-        (into / "monitor.json").write_text(text.as_json(plain(result)), encoding="utf-8")
+        (into / "monitor.json").write_text(text.as_json(document(result)), encoding="utf-8")
         columns = {name: getattr(track, name).tolist() for name in ("deviation", "low", "high")}
         write_csv(into / "band.csv", {"step": range(1, len(track.low) + 1), **columns})
         if plots:
-            _draw(result, into / "band.png")
+            _draw(result, name, into / "band.png")
 
 
-def _draw(result: Alarm, path: Path) -> None:
+def _draw(result: Alarm, name: str, path: Path) -> None:
     from matplotlib.figure import Figure  # matplotlib is slow to import.
 
     from returnci.output.figures import style
 
-    track, setting = result._track, result._setting
+    track = result.track
     steps = np.arange(len(track.deviation) + 1)
     with style.styled():
         figure = Figure(figsize=(7, 4.4))
@@ -58,7 +58,7 @@ def _draw(result: Alarm, path: Path) -> None:
             why = "left the band" if result.step < len(steps) else "ruled out by the model"
             axes.axvline(result.step, color=style.RED, label=f"step {result.step:,}: {why}")
         verdict = "alarm" if result.alarm else "no alarm"
-        axes.set_title(text.printable(f"{text.cut(setting.name, 60)}: {verdict}"), parse_math=False)
+        axes.set_title(text.printable(f"{text.cut(name, 60)}: {verdict}"), parse_math=False)
         axes.set(xlabel="step $t$", ylabel=r"$R_t - (V(S_0) - \gamma^t\,V(S_t))$", xlim=(0, None))
         axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
         style.legend_below(axes, 3)

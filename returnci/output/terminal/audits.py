@@ -30,7 +30,7 @@ def _verdict(audit: Audit) -> str:
         "both": f"interval, {low} to {high},",
         "lower": f"floor, {low},",
         "upper": f"ceiling, {high},",
-    }[audit._setting.side]
+    }[audit.setting.side]
     subject = f"model's {text.confidence(audit.delta)} {claim}"
     where = "the approximate environment" if audit.about == "approximation" else "the environment"
     opening = {
@@ -41,12 +41,12 @@ def _verdict(audit: Audit) -> str:
     least, most = percent(audit.coverage, audit.delta)
     doubt = (
         ""
-        if audit._doubt is None
-        else f" (with {text.confidence(float(f'{audit._doubt:.6g}'))} confidence)"
+        if audit.doubt is None
+        else f" (with {text.confidence(float(f'{audit.doubt:.6g}'))} confidence)"
     )
     found = f"{opening}, where it covers between {least}% and {most}% of runs{doubt}."
     possible, shown = claimed._possible or headline.UNBOUNDED, {"floor": low, "ceiling": high}
-    remarks = headline.remarks(audit._setting, claimed, possible, shown)
+    remarks = headline.remarks(audit.setting, claimed, possible, shown)
     return " ".join([found, "In the model:", *remarks]) if remarks else found
 
 
@@ -70,7 +70,7 @@ def _value_error(audit: Audit) -> str:
 
 
 def show(audit: Audit) -> None:
-    page, setting = Page(), audit._setting
+    page, setting = Page(), audit.setting
     page.headline(_verdict(audit), audit.notes)
     if audit.corrected:
         possible = audit.corrected._possible or headline.UNBOUNDED
@@ -102,7 +102,7 @@ def show(audit: Audit) -> None:
             "Regret": ""
             if audit.regret is None
             else f"{text.number(100 * audit.regret, digits=3)}% from planning in the model",
-            "Model": f"{audit._model}; {text.policy(setting)}",
+            "Model": f"{audit.model_title}; {text.policy(setting)}",
             "Against": f"{setting.model}; {setting.start}; gamma {setting.gamma:.15g}",
             "Assumes": " ".join(audit.assumptions),
         }

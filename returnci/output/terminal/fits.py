@@ -1,8 +1,7 @@
 """The summary and the folder of `fit`."""
 
 import csv
-from collections.abc import Iterable, Sequence
-from itertools import groupby
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -10,22 +9,12 @@ from typing import Any
 import numpy as np
 import yaml
 
-from returnci.core.fit_results import FitReport, Score, document
-from returnci.core.results import Range
+from returnci.core.fit_results import FitReport, Score, baseline_title, grouped
+from returnci.core.results import Range, document
 from returnci.output import text
 from returnci.output.files import folder
 from returnci.output.terminal.audits import percent
 from returnci.output.terminal.summary import Page
-
-
-def grouped(scores: Iterable[Score]) -> list[list[Score]]:
-    """The seeds of each loss and rank."""
-    return [list(group) for _, group in groupby(scores, lambda score: (score.loss, score.rank))]
-
-
-def baseline_title(report: FitReport) -> str:
-    samples = report.baseline_samples
-    return f"counts, {samples:,} a pair" if samples else "counts"
 
 
 def _row(name: str, seeds: Sequence[Score], delta: float) -> list[str]:
@@ -44,7 +33,7 @@ def _row(name: str, seeds: Sequence[Score], delta: float) -> list[str]:
 
 
 def show(report: FitReport, target: Path) -> None:
-    page, setting, groups = Page(), report._setting, grouped(report.fits)
+    page, setting, groups = Page(), report.setting, grouped(report.fits)
     held = sum(score.coverage.low >= 1 - setting.delta for score in report.fits)
     where = "the approximate environment" if report.about == "approximation" else "the environment"
     page.headline(
@@ -60,7 +49,7 @@ def show(report: FitReport, target: Path) -> None:
     page.facts(
         {
             "Model": f"{setting.model}; {setting.start}; gamma {setting.gamma:.15g}",
-            "Fitted to": report._source,
+            "Fitted to": report.source,
             "Intervals": f"for the {text.policy(setting)}, {text.span(setting.horizon)}",
             "Seeds": f"medians of {len(groups[0])}" if len(groups[0]) > 1 else "",
             "Assumes": " ".join(report.assumptions),
@@ -79,7 +68,7 @@ def write(report: FitReport, target: Path, plots: bool) -> None:
         (into / "report.json").write_text(text.as_json(whole), encoding="utf-8")
         _write_yaml(into / "config.yaml", whole["config"])
         _write_csv(into / "fits.csv", [*report.fits, *report.baseline])
-        for saved in report._saved:
+        for saved in report.saved:
             np.savez(into / f"{saved.name}.npz", **saved.arrays)
             _write_yaml(into / f"{saved.name}.yaml", dict(saved.config))
         if plots:

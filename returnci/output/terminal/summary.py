@@ -111,7 +111,7 @@ def _methods(report: Report) -> list[Sequence[str]]:
                 "-" if covered is None else text.share(covered),
             )
         )
-    grid = " (grid)" if report._details.gridded else ""
+    grid = " (grid)" if report.details.gridded else ""
     return [*rows, (f"possible range{grid}", *cells(report.range), "-", "-")]
 
 
@@ -147,7 +147,7 @@ def _split(report: Report) -> str:
 
 
 def show_report(report: Report, folder: Path) -> None:
-    page, details, best = Page(), report._details, report.best
+    page, details, best = Page(), report.details, report.best
     page.headline(headline.of_report(report), report.notes)
     page.line()
     page.table(_methods(report))
@@ -173,10 +173,10 @@ def show_report(report: Report, folder: Path) -> None:
         "Statistics": _statistics(report.statistics) + (" (grid)" if details.gridded else ""),
         "Assumes": best.assumptions[0],
     }
-    if math.isnan(report.mean):  # Only samples are known.
+    if not report.details.known_law:
         facts |= {"Return": "", "Theorem 6": _split(report), "Assumes": " ".join(best.assumptions)}
     if runs := report.simulation.trajectories:
-        facts["Coverage"] = f"share of {runs:,} simulated runs of {details.simulated}"
+        facts["Coverage"] = f"share of {runs:,} simulated runs of {details.check.simulated}"
     page.facts(facts)
     page.line()
     page.notes([*report.notes, *(f"{m} is skipped: {why}" for m, why in report.skipped.items())])
@@ -187,7 +187,7 @@ def show_certificate(certificate: Certificate) -> None:
     page = Page()
     page.headline(text.verdict(certificate), certificate.notes)
     page.line()
-    page.facts({"Model": described(certificate._setting), "Assumes": certificate.assumptions[0]})
+    page.facts({"Model": described(certificate.setting), "Assumes": certificate.assumptions[0]})
     page.notes(certificate.notes)
 
 

@@ -31,6 +31,9 @@ class SampledRadius:
     guarantee: FeatureRadius
     assumptions: tuple[str, ...]
 
+    def __repr__(self) -> str:
+        return f"SampledRadius(estimate={self.estimate.radius}, guarantee={self.guarantee.radius})"
+
 
 def sampled_radius(
     next_features: Any,

@@ -1,48 +1,17 @@
 """Theorems 4 and 5: Freedman's bound with |w| K_phi and |w| sigma_phi (equation 76)."""
 
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import replace
 
 from returnci.bounds import radii
 from returnci.bounds.martingale import Martingale, around, fixed_interval
-from returnci.bounds.problem import Problem, Question
-from returnci.core.errors import NotApplicable
-from returnci.core.results import FeatureSpread, Interval
-from returnci.model.chain import Chain
-from returnci.numerics.segments import Floats
-from returnci.systems.features.features import Features, by_features, by_kernel
-
-# Past this many pairs, the kernel's matrix is not worth its time.
-_MOST_KERNEL_WORK = 2e10
+from returnci.bounds.method import Method
+from returnci.core.question import Question
+from returnci.core.results import Interval
+from returnci.systems.features.featured import Featured
 
 
-@dataclass(frozen=True, eq=False)
-class Linear:
-    chain: Chain
-    values: Floats
-    weight_norm: float
-    advantage: float  # the largest |Q(s, a) - V(s)| over the actions taken
-    spread: FeatureSpread
-
-
-def analyse(problem: Problem) -> Linear:
-    structure = problem.structure
-    assert isinstance(structure, Features)
-    if problem.gamma == 1:
-        raise NotApplicable("at gamma = 1 a linear MDP has no weights. Use a gamma below 1.")
-    (chain, features), weights = structure.pairs(), structure.weights(problem.gamma)
-    affordable = chain.size * len(chain.reward) <= _MOST_KERNEL_WORK
-    kernel = by_kernel(chain, features) if affordable else (None, None)
-    spread = FeatureSpread(*by_features(chain, features), *kernel)
-    values, state = features @ weights, structure.mdp.row_state[chain.origin]
-    mean = np.bincount(state, structure.policy.weights[chain.origin] * values)[state]
-    advantage = float(np.abs(values - mean).max())
-    return Linear(chain, values, float(np.linalg.norm(weights)), advantage, spread)
-
-
-def linear(problem: Problem, question: Question) -> Interval:
-    found, gamma = problem.lasting(analyse), problem.gamma
+def linear(problem: Featured, question: Question) -> Interval:
+    found, gamma = problem.pairs, problem.gamma
     root = radii.root_h(gamma, problem.horizon)
 
     def radius(martingale: Martingale, alpha: float) -> float:
@@ -66,3 +35,6 @@ def linear(problem: Problem, question: Question) -> Interval:
     return replace(
         interval, radius=interval.radius + (1 + gamma**problem.horizon) * found.advantage
     )
+
+
+METHODS = [Method("linear", linear, Featured, "a linear_mdp", "sky", theorem=4)]

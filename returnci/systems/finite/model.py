@@ -1,16 +1,18 @@
-"""What a source gives: a finite model, and what its intervals are about."""
+"""A finite model as a source gives it, and the subject that a policy makes of it."""
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
-from returnci.bounds.problem import AS_GIVEN, Problem, Structure
-from returnci.core.results import About
-from returnci.model.chain import Chain
+import numpy as np
+
+from returnci.bounds.problem import AS_GIVEN
+from returnci.core.errors import quote
+from returnci.core.results import About, Titles
 from returnci.model.mdp import MDP
-from returnci.model.policy import Policy
-from returnci.systems.grid.controlled import controlled
-from returnci.systems.grid.system import ContinuousSystem
+from returnci.solver.rules import Terms
+from returnci.systems.finite.deployed import Deployed
+from returnci.systems.finite.deployment import deploy
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,19 +21,39 @@ class Model:
     title: str
     about: About = "model"
     assumptions: tuple[str, ...] = (AS_GIVEN,)
-    # Caveats that belong in every summary of this model.
-    notes: tuple[str, ...] = ()
-    # What more is known under a policy: its features, or the system that a grid stands for.
-    structure: Callable[[Policy], Structure] | None = None
+    notes: tuple[str, ...] = ()  # caveats that belong in every summary of this model
 
-    def problem(self, policy: Policy, chain: Chain, gamma: float, horizon: float) -> Problem:
-        structure = self.structure(policy) if self.structure else None
-        return Problem(chain, gamma, horizon, self.about, self.assumptions, structure)
+    def under(self, terms: Terms) -> Deployed:
+        mdp, horizon = self.mdp, self.horizon(terms)
+        policy, chain, ties, title, notes = deploy(mdp, terms, horizon)
+        return self.subject(
+            chain=chain,
+            gamma=terms.gamma,
+            horizon=horizon,
+            about=self.about,
+            assumptions=self.assumptions,
+            titles=self.titles(title),
+            notes=(*self.notes, *mdp.notes, *notes),
+            mdp=mdp,
+            policy=policy,
+            ties=ties,
+        )
 
+    def subject(self, **fields: Any) -> Deployed:
+        """A family that knows more about its models makes a subject of its own."""
+        return Deployed(**fields)
 
-def on_grid(system: ContinuousSystem, title: str) -> Model:
-    grid = (
-        f"The interval holds for the chain on {len(system.mdp.states):,} cells. The error of that "
-        "grid is not paid for, so it is no guarantee for the continuous system."
-    )
-    return Model(system.mdp, title, "approximation", (grid,), structure=partial(controlled, system))
+    def horizon(self, terms: Terms) -> float:
+        return terms.horizon or self.mdp.step_limit or math.inf
+
+    def titles(self, policy: str) -> Titles:
+        count = len(self.mdp.states)
+        model = f"{self.title}, {count:,} state{'s' if count > 1 else ''}"
+        return Titles(model, policy, self.start_title)
+
+    @property
+    def start_title(self) -> str:
+        starts = np.flatnonzero(self.mdp.start)
+        if len(starts) > 1:
+            return f"{len(starts):,} start states"
+        return f"start {quote(self.mdp.states[starts[0]])}"

@@ -1,69 +1,70 @@
 """The tables of a run: the reachable states, and the policy in them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from returnci.bounds.problem import Problem
-from returnci.core.results import Interval
+from returnci.core.question import Question
+from returnci.core.results import Columns, Interval
 from returnci.law.distribution import Distribution
+from returnci.model.labels import Label, named
+from returnci.model.mdp import MDP
+from returnci.model.policy import Policy
 from returnci.numerics import segments
 from returnci.numerics.segments import Ints
-from returnci.systems.finite.deployment import Study, visited
 
-Table = dict[str, Sequence[Any]]
-
-READABLE_STATES = 30
+READABLE_STATES = 30  # the most that a person would read
 # The share of the work budget for the ends from all the start states together.
 _SHARE = 0.5
 
 
-def tables(
-    study: Study, problem: Problem, intervals: Mapping[str, Interval]
-) -> tuple[dict[str, Table], list[str]]:
-    """The tables by name, and notes on them."""
-    mdp = study.model.mdp
-    here, states = visited(mdp, study.chain)
-    names = np.fromiter(mdp.states, object, len(mdp.states))
-    actions = np.fromiter(mdp.actions, object, len(mdp.actions))
-    values = np.full(study.chain.size, np.nan) if problem.values is None else problem.values.values
-    rows, _ = segments.select(states[~mdp.terminal[states]], mdp.first_row)
-    rows = rows[study.policy.weights[rows] > 0]
-    found: dict[str, Table] = {
-        "states": {
-            "state": names[states].tolist(),
-            "value": values[here].tolist(),
-            "mean": problem.moments.mean[here].tolist(),
-            "std": problem.moments.std[here].tolist(),
-        },
-        "policy": {
-            "state": names[mdp.row_state[rows]].tolist(),
-            "action": actions[mdp.row_action[rows]].tolist(),
-            "probability": study.policy.weights[rows].tolist(),
-        },
+def of_states(
+    problem: Problem, mdp: MDP, question: Question, sharp: Interval | None
+) -> tuple[Columns, list[str]]:
+    """Each reachable state as the start, and notes. Given `sharp`, a few get their own ends."""
+    here, states = problem.chain.visited(mdp)
+    values = (
+        np.full(problem.chain.size, np.nan) if problem.values is None else problem.values.values
+    )
+    found: Columns = {
+        "state": named(mdp.states, states),
+        "value": values[here].tolist(),
+        "mean": problem.moments.mean[here].tolist(),
+        "std": problem.moments.std[here].tolist(),
     }
-    notes = []
-    if "sharp" in intervals and len(here) <= READABLE_STATES:
-        ends, cut_short = _ends_by_start(study, problem, here, intervals["sharp"])
-        found["states"] |= ends
-        if cut_short:
-            notes.append(
-                f"In the table of states, the work budget ran out for {cut_short} of {len(here)}. "
-                "Their ends hold, but may be loose. Set `start` to one of them, or raise `budget`."
-            )
-    if study.ties:
-        pairs = [(state, action) for state, tied in study.ties.items() for action in tied]
-        found["ties"] = dict(zip(("state", "action"), zip(*pairs, strict=True), strict=True))
-    return found, notes
+    if sharp is None or len(here) > READABLE_STATES:
+        return found, []
+    ends, cut_short = _ends_by_start(problem, question, here, sharp)
+    note = (
+        f"In the table of states, the work budget ran out for {cut_short} of {len(here)}. "
+        "Their ends hold, but may be loose. Set `start` to one of them, or raise `budget`."
+    )
+    return found | ends, [note] if cut_short else []
+
+
+def of_policy(problem: Problem, mdp: MDP, policy: Policy) -> Columns:
+    _, states = problem.chain.visited(mdp)
+    rows, _ = segments.select(states[~mdp.terminal[states]], mdp.first_row)
+    rows = rows[policy.weights[rows] > 0]
+    return {
+        "state": named(mdp.states, mdp.row_state[rows]),
+        "action": named(mdp.actions, mdp.row_action[rows]),
+        "probability": policy.weights[rows].tolist(),
+    }
+
+
+def of_ties(ties: Mapping[Label, list[Label]]) -> Columns:
+    pairs = [(state, action) for state, tied in ties.items() for action in tied]
+    return {"state": [state for state, _ in pairs], "action": [action for _, action in pairs]}
 
 
 def _ends_by_start(
-    study: Study, problem: Problem, states: Ints, own: Interval
-) -> tuple[Table, int]:
+    problem: Problem, question: Question, states: Ints, own: Interval
+) -> tuple[Columns, int]:
     """The ends had the run started in each of these states, and how many ran out of work."""
-    question, chain = study.question, study.chain
+    chain = problem.chain
     budget, floors, ceilings = question.budget * _SHARE / len(states), [], []
     cut_short = 0
     for start in np.eye(chain.size)[states]:
@@ -76,6 +77,6 @@ def _ends_by_start(
             cut_short += not found.met and distribution.out_of_work
         floors.append(low)
         ceilings.append(high)
-    ends: Table = {"floor": floors, "ceiling": ceilings}
+    ends: Columns = {"floor": floors, "ceiling": ceilings}
     ends.pop({"lower": "ceiling", "upper": "floor"}.get(question.side, ""), None)
     return ends, cut_short

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -73,6 +74,19 @@ class LinearSystem:
                 "policy",
             ) from None
         return np.column_stack([gain, gamma / 2 * np.linalg.solve(curvature, b.T @ slope)])
+
+
+def shaped(value: Any, shape: tuple[int, ...], *key: str) -> Floats:
+    """A number stands for that multiple of the identity, and a flat list for one row or column."""
+    array = np.array(0.0 if value is None else value, dtype=float)
+    if array.ndim == 0 and len(shape) == 2 and shape[0] == shape[1]:
+        return array * np.eye(shape[0])
+    if array.ndim == 0 and array == 0:
+        return np.zeros(shape)
+    if array.squeeze().shape != tuple(length for length in shape if length != 1):
+        wanted = " rows of ".join(map(str, shape))
+        raise InputError(f"{key[-1]} has shape {array.shape}. Give {wanted} numbers.", *key)
+    return array.reshape(shape)
 
 
 def _root(covariance: Floats) -> Floats:

@@ -1,29 +1,42 @@
-"""The return of a linear-Gaussian system, and Theorem 3 for it."""
+"""The return of a linear-Gaussian system under a linear policy, as a subject."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from returnci.bounds import radii
-from returnci.bounds.chernoff import chernoff
-from returnci.bounds.problem import Question, Subject, clipped
-from returnci.bounds.sharp import sharp
+from returnci.bounds import bands, radii
+from returnci.bounds.known_law import KnownLaw
+from returnci.bounds.subject import Summary, clipped
+from returnci.core import limits
 from returnci.core.errors import NotApplicable
-from returnci.core.results import About, Interval, Range, Statistics
-from returnci.systems.gaussian.closed_loop import ClosedLoop, Forms
+from returnci.core.question import Question
+from returnci.core.results import About, Check, Columns, Interval, Range, Statistics, Titles
+from returnci.numerics.segments import Floats
+from returnci.simulation import sampling
+from returnci.systems.gaussian import riccati
+from returnci.systems.gaussian.closed_loop import ClosedLoop, Forms, GaussianProcess
 from returnci.systems.gaussian.gaussianlaw import GaussianLaw
+
+# A simulated run ends where its discounted rewards have shrunk by this much, and is not simulated
+# if its state could grow by more than e to this power. No interval rests on either.
+_SETTLED, _MOST_GROWTH = 1e-12, 600
+# Speed only: about how many passes an interval takes, and how many tilts in each.
+_PASSES, _TILTS = 6, 17
 
 
 @dataclass(frozen=True, eq=False)
-class GaussianProblem(Subject):
+class GaussianProblem(KnownLaw):
     loop: ClosedLoop
     gamma: float
     horizon: float
+    gain: Floats = field(default_factory=lambda: np.zeros((0, 1)))  # maps (s, 1) to the action
+    titles: Titles = field(default_factory=Titles)
+    notes: tuple[str, ...] = ()
     about: About = "model"
     assumptions: tuple[str, ...] = (
         "The dynamics are exactly linear, and the noise is Gaussian and independent across steps.",
@@ -63,36 +76,53 @@ class GaussianProblem(Subject):
     def at(self, horizon: float) -> Self:
         return replace(self, horizon=horizon)
 
+    def summary(self, question: Question, methods: Collection[str]) -> Summary:
+        error = self.stationary.mean_error if self.stationary else None
+        return Summary(self.value, error, self.law.mean, self.law.std, self.statistics)
 
-def subgaussian(problem: GaussianProblem, question: Question) -> Interval:
-    """V(S_T) is unbounded, so the ends use each step's own weights, whose centre is the mean."""
-    if not problem.loop.linear:
-        raise NotApplicable(
-            "with a quadratic reward the innovation's variance grows with the state, so no nu "
-            "bounds it. Use sharp or chernoff."
+    def remarks(self, question: Question, methods: Collection[str]) -> list[str]:
+        if (radius := self.loop.spectral_radius) <= 1:
+            return []
+        gone = "" if self.stationary else ", and no infinite-horizon value exists"
+        return [f"The closed loop is unstable, with spectral radius {radius:.6g}{gone}."]
+
+    def tables(
+        self, question: Question, intervals: Mapping[str, Interval]
+    ) -> tuple[dict[str, Columns], list[str]]:
+        if len(self.gain) == 0:
+            return {}, []
+        *slopes, constant = self.gain.T.tolist()
+        gains: Columns = {f"gain_{i}": column for i, column in enumerate(slopes)}
+        return {"policy": {**gains, "constant": constant}}, []
+
+    def last_step_shown(self, question: Question) -> int:
+        return self._steps_until(bands.FADED)
+
+    def _steps_until(self, share: float) -> int:
+        """The horizon; with none, the step at which the rewards have shrunk to this share."""
+        if math.isfinite(self.horizon):
+            return int(self.horizon)
+        return math.ceil(math.log(share) / math.log(self.loop.decay(self.gamma)))
+
+    @property
+    def step_cost(self) -> float:
+        noise = self.loop.noise
+        return _PASSES * riccati.step_cost(noise.shape[1], sum(noise.shape), _TILTS)
+
+    def check(self, question: Question, methods: Collection[str]) -> Check:
+        steps, statistics = self._steps_until(_SETTLED), self.statistics
+        growth = 2 * steps * math.log(max(1.0, self.loop.spectral_radius))
+        if steps > limits.HORIZON or growth > _MOST_GROWTH:
+            return Check(notes=("Not simulated: a run takes too long to settle its return.",))
+        process = GaussianProcess(self.loop, (self.stationary or self.law.forms).mean)
+        times = bands.snapshots(self.last_step_shown(question))
+        rng = np.random.default_rng(question.seed)
+        returns, trace = sampling.sample(
+            process, self.gamma, steps, question.trajectories, rng, times.tolist()
         )
-    law, nu, value = problem.law, problem.statistics.nu, problem.value
-    half = radii.azuma_radius(law.std, question.alpha) + law.padding
-    root = radii.root_h(problem.gamma, problem.horizon)
-    radius = half if nu is None else radii.azuma_radius(nu * root, question.alpha)
-    return problem.interval(
-        "subgaussian",
-        question,
-        Range(law.mean - half, law.mean + half),
-        ("Theorem 3: the reward is linear, so each innovation is exactly normal.",),
-        radius=radius + law.padding,
-        radius_around_value=math.inf if value is None else half + abs(law.mean - value),
-    )
-
-
-def _unbounded(problem: GaussianProblem, question: Question) -> Interval:
-    raise NotApplicable("Gaussian noise is unbounded, so K is infinite.")
-
-
-METHODS: dict[str, Callable[[GaussianProblem, Question], Interval]] = {
-    "azuma": _unbounded,
-    "freedman": _unbounded,
-    "subgaussian": subgaussian,
-    "chernoff": chernoff,
-    "sharp": sharp,
-}
+        if statistics.nu is None:
+            return Check(returns, "the system")
+        paths = bands.paths(
+            times, trace.returns, trace.states, self.gamma, statistics, question.alpha
+        )
+        return Check(returns, "the system", paths)

@@ -11,18 +11,22 @@ Three steps lead from the system to its chain on knots, and docs/continuous.md d
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeGuard
 
 from returnci.bounds import radii
-from returnci.bounds.chernoff import ROUNDING
-from returnci.bounds.problem import Problem, Question, Subject, clipped
+from returnci.bounds.known_law import ROUNDING
+from returnci.bounds.method import Method
+from returnci.bounds.problem import Problem
 from returnci.bounds.sharp import LEAST_DELTA, check_delta, sharp
+from returnci.bounds.subject import clipped
+from returnci.bounds.tails import Tails
 from returnci.core.errors import NotApplicable
+from returnci.core.question import Question
 from returnci.core.results import Interval, Range
+from returnci.law.distribution import Probability
 from returnci.numerics.evaluation import discounted_steps
 from returnci.numerics.segments import EPS
-from returnci.numerics.work import OPERATIONS, STEP_COST
-from returnci.systems.grid.controlled import Controlled
+from returnci.numerics.work import OPERATIONS, STEP_COST, out_of_budget
+from returnci.systems.grid.gridded import Gridded
 from returnci.systems.grid.knots import Knots, knot_chain, place
 
 ASSUMPTIONS = (
@@ -123,15 +127,9 @@ def _shifted(chance: float, by: float) -> float:
     return float(ndtr(ndtri(chance) + by))
 
 
-def applies(problem: Subject) -> TypeGuard[Problem]:
-    structure = problem.structure if isinstance(problem, Problem) else None
-    return isinstance(structure, Controlled) and structure.system._curvatures is not None
-
-
-def _plan(problem: Problem, question: Question) -> tuple[Transfer, Problem | None, bool]:
+def _plan(problem: Gridded, question: Question) -> tuple[Transfer, Problem | None, bool]:
     """The fewest knots that meet the tolerance, their chain if it is of use, and if they do."""
-    control, gamma, horizon = problem.structure, problem.gamma, problem.horizon
-    assert isinstance(control, Controlled)
+    control, gamma, horizon = problem.control, problem.gamma, problem.horizon
     if gamma == 1 and math.isinf(horizon):
         raise NotApplicable("a continuous system never ends. Set a finite horizon.")
     operations, coarse = question.budget * OPERATIONS, place(control, _FEWEST_GAPS)
@@ -157,7 +155,7 @@ def _plan(problem: Problem, question: Question) -> tuple[Transfer, Problem | Non
     return transfer, Problem(knot_chain(transfer.knots, transfer.reach), gamma, steps), met
 
 
-def continuous(problem: Problem, question: Question) -> Interval:
+def continuous(problem: Gridded, question: Question) -> Interval:
     check_delta(question.delta)
     transfer, chain, met = problem.shared(_plan, question)
     ends, notes = transfer.possible, []
@@ -185,26 +183,46 @@ def continuous(problem: Problem, question: Question) -> Interval:
     )
 
 
-def probabilities(
-    problem: Problem, question: Question, sign: int, points: Sequence[float]
-) -> tuple[list[Range], list[float]]:
-    """Bounds on P(R < x) for sign -1, and on P(R > x) for sign 1; and where work ran out."""
-    transfer, chain, _ = problem.shared(_plan, question)
-    near, far = (transfer.possible.low, transfer.possible.high)[::sign]
-    inside = [x for x in points if sign * near <= sign * x < sign * far]
-    found, starved = dict.fromkeys(inside, Range(0.0, 1.0)), inside
-    if chain is not None:
-        distribution, rounding = chain.distribution(question), 4 * EPS * max(abs(near), abs(far))
-        least, most = (transfer.shift.low - rounding, transfer.shift.high + rounding)[::sign]
-        moved = [x - shift for x in inside for shift in (most, least)]
-        chances, starved = distribution.probabilities(sign, moved), []
-        for x, outer, inner in zip(inside, chances[::2], chances[1::2], strict=True):
-            beyond, within = outer.bounds, inner.bounds
-            found[x] = Range(
-                1 - transfer.to_system(1 - within.low), transfer.to_system(beyond.high)
-            )
-            if outer.starved or inner.starved:
-                starved.append(x)
-    certain, impossible = Range(1.0, 1.0), Range(0.0, 0.0)
-    bounds = [found.get(x, certain if sign * x < sign * near else impossible) for x in points]
-    return bounds, starved
+@dataclass(frozen=True, eq=False)
+class SystemTails(Tails):
+    """The tails of the system itself, from those of its chain on knots."""
+
+    problem: Gridded
+    question: Question
+
+    def probabilities(self, sign: int, points: Sequence[float]) -> list[Probability]:
+        transfer, chain, _ = self.problem.shared(_plan, self.question)
+        possible = transfer.possible
+        least, greatest = sorted([sign * possible.low, sign * possible.high])
+        inside = [x for x in points if least <= sign * x < greatest]
+        found = dict.fromkeys(inside, Probability(Range(0.0, 1.0), met=False, starved=True))
+        if chain is not None:
+            rounding = 4 * EPS * max(-possible.low, possible.high)
+            low, high = transfer.shift.low - rounding, transfer.shift.high + rounding
+            shifts = (high, low) if sign > 0 else (low, high)
+            moved = [x - shift for x in inside for shift in shifts]
+            chances = chain.distribution(self.question).probabilities(sign, moved)
+            for x, outer, inner in zip(inside, chances[::2], chances[1::2], strict=True):
+                beyond, within = outer.bounds, inner.bounds
+                bounds = Range(
+                    1 - transfer.to_system(1 - within.low), transfer.to_system(beyond.high)
+                )
+                starved = outer.starved or inner.starved
+                found[x] = Probability(bounds, not starved, starved)
+        certain, impossible = (Probability(Range(p, p), True, False) for p in (1.0, 0.0))
+        return [found.get(x, certain if sign * x < least else impossible) for x in points]
+
+    def shortfall(self, starved: bool) -> str:
+        finer = "A smaller `tolerance` narrows them."
+        return out_of_budget(self.question.budget) if starved else finer
+
+
+class Smooth(Gridded):
+    """A system in one dimension whose curvature is bounded, so that its grid can be paid for."""
+
+    def tails(self, question: Question) -> Tails:
+        return SystemTails("model", ASSUMPTIONS, self, question)
+
+
+_NEEDS = "a continuous system in one dimension, with bounds on its curvature"
+METHODS = [Method("continuous", continuous, Smooth, _NEEDS, "blue")]

@@ -1,0 +1,63 @@
+"""A subject whose law is known: a finite model, or a linear-Gaussian system."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from typing import ClassVar, Self
+
+from returnci.bounds.subject import Subject
+from returnci.bounds.tails import LawTails, Tails
+from returnci.core.question import Question
+from returnci.core.results import Check, FeatureSpread, Range
+from returnci.law.distribution import Distribution
+from returnci.law.transform import Law
+
+ROUNDING = "Floating-point rounding is padded for, not formally verified."
+NEEDS_LAW = "a model whose law is known"
+
+
+class KnownLaw(Subject, ABC):
+    # Whether the law is that of a grid, which stands for the system that is simulated.
+    gridded: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def law(self) -> Law: ...
+
+    @abstractmethod
+    def at(self, horizon: float) -> Self:
+        """The same run up to another horizon."""
+
+    @abstractmethod
+    def last_step_shown(self, question: Question) -> int:
+        """Where a figure against time ends."""
+
+    @property
+    @abstractmethod
+    def step_cost(self) -> float:
+        """About how many operations an interval takes for each step of the horizon."""
+
+    @property
+    def range(self) -> Range:
+        return self.law.range
+
+    def distribution(self, question: Question) -> Distribution:
+        """What is known of the law so far. `sharp` goes on from where `chernoff` stopped."""
+        return self.shared(_distribution, question)
+
+    def tails(self, question: Question) -> Tails:
+        return LawTails(self.about, (*self.assumptions, ROUNDING), self.distribution(question))
+
+    def rough_ends(self, question: Question) -> Range:
+        """Ends that take no pass over the run, to fall back on."""
+        return self.range
+
+    def check(self, question: Question, methods: Collection[str]) -> Check:
+        """Simulated runs, against which to see the intervals of these methods."""
+        return Check()
+
+    def feature_spread(self) -> FeatureSpread | None:
+        return None
+
+
+def _distribution(subject: KnownLaw, question: Question) -> Distribution:
+    return Distribution(subject.law, question.alpha, question.tolerance, question.budget)

@@ -1,0 +1,133 @@
+"""A return to bound. Every family of models or data is a subclass, and fills in what it knows."""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+
+from returnci.bounds.tails import Tails
+from returnci.core.errors import NotApplicable
+from returnci.core.question import Question
+from returnci.core.results import About, Columns, Interval, Range, Setting, Statistics, Titles
+from returnci.core.settings import Side
+from returnci.numerics.segments import Floats
+
+T = TypeVar("T")
+UNBOUNDED = Range(-math.inf, math.inf)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The figures of a report that are not intervals. By default, none is known."""
+
+    value: float | None = None
+    error_bound: float | None = None
+    mean: float = math.nan
+    std: float = math.nan
+    statistics: Statistics = field(default_factory=Statistics)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Independent runs, in their own order. Each return lies between `least` and `greatest`."""
+
+    least: Floats
+    greatest: Floats
+    about: About
+    assumptions: tuple[str, ...]
+    possible: Range = UNBOUNDED
+    notes: tuple[str, ...] = ()
+
+
+class Subject:
+    """Subclasses are frozen dataclasses, and so take a new cache when they are copied."""
+
+    gamma: float
+    horizon: float
+    about: About
+    assumptions: tuple[str, ...]
+    titles: Titles
+    notes: tuple[str, ...]  # caveats that go with every answer
+    # Whether `sample` makes new runs, as many as the question asks for.
+    simulates: ClassVar[bool] = False
+
+    @property
+    def range(self) -> Range:
+        """The least and greatest return that is possible."""
+        return UNBOUNDED
+
+    @property
+    def unsuited(self) -> Collection[str]:
+        """Methods that rank last for this subject, for a reason other than their width."""
+        return ()
+
+    def summary(self, question: Question, methods: Collection[str]) -> Summary:
+        """With the statistics of the methods that were run."""
+        return Summary()
+
+    def tails(self, question: Question) -> Tails:
+        raise NotApplicable(
+            "samples do not give bounds on a probability that are certain, as `thresholds` and "
+            "`certify` need. For a limit that holds over the data and the run together, use "
+            "`returnci run` with `side: lower` or `side: upper`, and no `thresholds`.",
+            *(["thresholds"] if question.thresholds else ["model", "kind"]),
+        )
+
+    def simulate(self, trajectories: int, rng: np.random.Generator) -> Floats:
+        """The returns of new runs."""
+        raise NotApplicable("there is no model or simulator to run.")
+
+    def sample(self, question: Question) -> Sample:
+        raise NotApplicable("there are no independent runs.")
+
+    def remarks(self, question: Question, methods: Collection[str]) -> list[str]:
+        """Notes that explain the intervals of these methods."""
+        return []
+
+    def tables(
+        self, question: Question, intervals: Mapping[str, Interval]
+    ) -> tuple[dict[str, Columns], list[str]]:
+        """The tables of a run folder by name, and notes on them."""
+        return {}, []
+
+    def plainly_possible(self, ends: Range) -> bool:
+        """Whether it is cheap to see that these ends lie strictly within the range."""
+        return False
+
+    def setting(self, question: Question) -> Setting:
+        return Setting(*self.titles, self.gamma, self.horizon, question.delta, question.side)
+
+    def interval(
+        self,
+        method: str,
+        question: Question,
+        ends: Range,
+        assumptions: tuple[str, ...],
+        **extras: Any,
+    ) -> Interval:
+        """A method's result, with its own assumptions after the subject's."""
+        if not (question.side == "both" and self.plainly_possible(ends)):
+            ends, extras["_possible"] = clipped(ends, self.range, question.side), self.range
+        assumptions = self.assumptions + assumptions
+        return Interval(ends.low, ends.high, method, self.about, assumptions, **extras)
+
+    def shared(self, work: Callable[[Self, Question], T], question: Question) -> T:
+        """Do work that several methods need only once."""
+        if (work, question) not in self._shared:
+            self._shared[work, question] = work(self, question)
+        return self._shared[work, question]
+
+    @cached_property
+    def _shared(self) -> dict[Any, Any]:
+        return {}
+
+
+def clipped(ends: Range, possible: Range, side: Side) -> Range:
+    """Clip a method's ends to what is possible. An end that is NaN or not asked for is opened."""
+    return Range(
+        float(ends.low if side != "upper" and ends.low > possible.low else possible.low),
+        float(ends.high if side != "lower" and ends.high < possible.high else possible.high),
+    )

@@ -1,0 +1,35 @@
+"""What every kind of `model` has in common: it builds a subject."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+from returnci.bounds.subject import Subject
+from returnci.config.fields import Section
+from returnci.core.errors import InputError
+from returnci.solver.rules import Terms
+from returnci.systems.finite.deployed import Deployed
+from returnci.systems.finite.model import Model
+
+
+class Kind(Section):
+    kind: str  # Each subclass narrows this to its own name.
+    recorded: ClassVar[bool] = False  # whether it holds data, which bring their own policy
+
+    @abstractmethod
+    def subject(self, terms: Terms, delta: float) -> Subject:
+        """Only confidence sets need `delta` before the question is asked."""
+
+
+class Finite(Kind):
+    @abstractmethod
+    def build(self, start: Any) -> Model:
+        """`start` is the config's, or None."""
+
+    def model(self, start: Any) -> Model:
+        if isinstance(start, list):
+            problem = "start cannot be a list. Give a state, or {state: probability}."
+            raise InputError(problem, "start")
+        return self.build(start)
+
+    def subject(self, terms: Terms, delta: float) -> Deployed:
+        return self.model(terms.start).under(terms)

@@ -1,0 +1,29 @@
+"""What is asked of a subject. A config, a Python call and a sweep point each make one."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from returnci.core.settings import Side
+
+# The tails that each side bounds: -1 is the lower one.
+SIGNS: dict[Side, tuple[int, ...]] = {"both": (-1, 1), "lower": (-1,), "upper": (1,)}
+
+
+@dataclass(frozen=True)
+class Question:
+    """The fields have the meanings of the config keys of the same names."""
+
+    delta: float
+    side: Side = "both"
+    tolerance: float = 0.01
+    budget: float = 1.0
+    methods: tuple[str, ...] = ()  # If none is named, all that apply are run.
+    thresholds: tuple[float, ...] = ()
+    trajectories: int = 1000
+    seed: Any = 0  # a seed or a numpy generator
+    confidence: float | None = None
+
+    @property
+    def alpha(self) -> float:
+        """The probability that each bounded tail may have."""
+        return self.delta / 2 if self.side == "both" else self.delta

@@ -1,0 +1,60 @@
+"""A subject's intervals, the best of them, and the notes that go with it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from returnci.bounds.subject import Subject
+from returnci.core.question import Question
+from returnci.core.results import Interval, Range
+from returnci.pipeline import methods
+
+# From samples, an interval is worth a note if its width is below this share of the best one's.
+_NARROWER = 0.9
+# A range whose ends agree to this share of their size is one number with its padding.
+_ONE_VALUE = 1e-11
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    intervals: Mapping[str, Interval]
+    skipped: Mapping[str, str]
+    best: Interval
+    notes: tuple[str, ...]
+
+
+def answer(subject: Subject, question: Question) -> Answer:
+    intervals, skipped = methods.apply(subject, question)
+    best = methods.best(subject, question, intervals.values())
+    notes = [note for each in intervals.values() if each.about == best.about for note in each.notes]
+    notes += _narrower(intervals, best)
+    if best.about == subject.about:
+        notes += _trivial(subject, intervals)
+    notes += [*subject.remarks(question, intervals), *subject.notes]
+    return Answer(intervals, skipped, best, tuple(dict.fromkeys(notes)))
+
+
+def _narrower(intervals: Mapping[str, Interval], best: Interval) -> list[str]:
+    narrowest = min(intervals.values(), key=lambda each: each.high - each.low)
+    near = narrowest.high - narrowest.low >= _NARROWER * (best.high - best.low)
+    if near or not methods.named(best.method).sampled or narrowest.about != best.about:
+        return []
+    return [
+        f"{narrowest.method} is narrower here, but a choice made after seeing the data has no "
+        f"guarantee. For the next log like this, set `methods: [{narrowest.method}]`."
+    ]
+
+
+def _trivial(subject: Subject, intervals: Mapping[str, Interval]) -> list[str]:
+    ends = {name: Range(each.low, each.high) for name, each in intervals.items()}
+    if all(map(subject.plainly_possible, ends.values())):
+        return []
+    possible = subject.range
+    if math.isclose(possible.low, possible.high, rel_tol=_ONE_VALUE):
+        return ["Every run has the same return."]
+    names = [
+        n for n, each in ends.items() if each.low <= possible.low and each.high >= possible.high
+    ]
+    return (
+        [f"No better than the possible range of the return: {', '.join(names)}."] if names else []
+    )

@@ -1,0 +1,90 @@
+"""A policy as the user names it, before it meets a model or a log."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from returnci.core.errors import EntryError, InputError
+from returnci.core.settings import Objective
+from returnci.model import policy
+from returnci.model.mdp import MDP
+from returnci.model.policy import Policy
+from returnci.numerics.segments import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Entries:
+    """The rows of a policy table, by label."""
+
+    states: Sequence[Any]
+    actions: Sequence[Any]
+    chances: Floats
+
+
+def _in_the_config(entry: int, problem: str) -> InputError:
+    return InputError(problem, "policy")
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """`given` holds a table's `Entries`, a gain, or any array or mapping that `as_policy` reads.
+
+    `fault(entry, problem)` makes the error that names the place of an entry.
+    """
+
+    kind: Literal["optimal", "epsilon_greedy", "uniform", "logged", "table", "array", "linear"]
+    title: str
+    epsilon: float = 0.0
+    given: Any = None
+    fault: Callable[[int, str], InputError] = _in_the_config
+    notes: tuple[str, ...] = ()
+
+    @property
+    def planned(self) -> bool:
+        """Whether it depends on the optimum of the model that it meets."""
+        return self.kind in ("optimal", "epsilon_greedy")
+
+    def on(self, mdp: MDP, optimal: Callable[[], Policy]) -> Policy:
+        """The policy in a finite model. `optimal` is called only if the optimum is needed."""
+        match self.kind:
+            case "optimal":
+                return optimal()
+            case "epsilon_greedy":
+                return policy.epsilon_greedy(mdp, optimal(), self.epsilon)
+            case "uniform":
+                return policy.uniform(mdp)
+            case "logged":
+                problem = "only a log has a logged policy. Use `optimal`, or a table."
+                raise InputError(problem, "policy")
+            case "linear":
+                problem = "a linear policy needs a linear_gaussian model. Choose another."
+                raise InputError(problem, "policy")
+        found = self._listed(mdp)
+        return replace(found, notes=found.notes + self.notes)
+
+    def _listed(self, mdp: MDP) -> Policy:
+        given = self.given
+        try:
+            if isinstance(given, Entries):
+                return policy.from_entries(mdp, given.states, given.actions, given.chances)
+            return policy.as_policy(mdp, given)
+        except EntryError as error:
+            raise self.fault(error.index, error.problem) from None
+        except InputError as error:
+            raise self.fault(0, str(error)) from None
+
+
+OPTIMAL = Rule("optimal", "optimal policy")
+UNIFORM = Rule("uniform", "uniform policy")
+LOGGED = Rule("logged", "logged policy")
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """What makes a return of a model or a log. None leaves the horizon or the start its own."""
+
+    rule: Rule
+    gamma: float
+    horizon: float | None = None
+    objective: Objective = "maximize"
+    start: Any = None

@@ -1,0 +1,80 @@
+"""The subject for a finite model under a policy."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from returnci.bounds import bands, subgaussian
+from returnci.bounds.martingale import decompose
+from returnci.bounds.problem import Problem
+from returnci.bounds.subject import Summary
+from returnci.core.errors import NotApplicable
+from returnci.core.question import Question
+from returnci.core.results import Check, Columns, Interval, Statistics
+from returnci.model.labels import Label
+from returnci.model.mdp import MDP
+from returnci.model.policy import Policy
+from returnci.simulation import sampling
+from returnci.systems.finite import state_tables
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Deployed(Problem):
+    """A chain that remembers the model and the policy that it was made of."""
+
+    mdp: MDP
+    policy: Policy
+    ties: Mapping[Label, list[Label]]  # the optimal actions of each state that has several
+
+    def summary(self, question: Question, methods: Collection[str]) -> Summary:
+        statistics = self.statistics(question, methods)
+        if (found := self.values) is None:
+            return Summary(None, None, self.law.mean, self.law.std, statistics)
+        value = float(self.chain.start @ found.values)
+        return Summary(value, found.error_bound, self.law.mean, self.law.std, statistics)
+
+    def statistics(self, question: Question, methods: Collection[str]) -> Statistics:
+        """Those of Theorems 1 and 2, and those of the other methods that were run."""
+        statistics = self.shared(decompose, question).statistics
+        if "subgaussian" in methods:
+            return replace(statistics, nu=self.shared(subgaussian.scale, question).nu)
+        return statistics
+
+    def banded(self, statistics: Statistics) -> Statistics:
+        """Those whose theorems give a band around V(S_0) - gamma^t V(S_t)."""
+        return statistics
+
+    def check(self, question: Question, methods: Collection[str]) -> Check:
+        times = bands.snapshots(self.last_step_shown(question))
+        rng, count = np.random.default_rng(question.seed), question.trajectories
+        try:
+            returns, trace = sampling.sample(
+                self.process(), self.gamma, self.horizon, count, rng, times.tolist()
+            )
+        except NotApplicable as error:
+            if error.key != ("horizon",):
+                raise
+            return Check(notes=(f"Not simulated: {error}",))
+        simulated = "the continuous system" if self.gridded else "the model"
+        if self.values is None:
+            return Check(returns, simulated)
+        values = np.full(len(self.mdp.states) + 1, np.nan)
+        values[self.chain.origin] = self.values.values
+        along = values[trace.states.astype(np.intp)]
+        known = self.banded(self.statistics(question, methods))
+        paths = bands.paths(times, trace.returns, along, self.gamma, known, question.alpha)
+        return Check(returns, simulated, paths)
+
+    def last_step_shown(self, question: Question) -> int:
+        steps = self.shared(decompose, question).steps
+        return int(steps) if steps < np.inf else super().last_step_shown(question)
+
+    def tables(
+        self, question: Question, intervals: Mapping[str, Interval]
+    ) -> tuple[dict[str, Columns], list[str]]:
+        found, notes = state_tables.of_states(self, self.mdp, question, intervals.get("sharp"))
+        tables = {"states": found, "policy": state_tables.of_policy(self, self.mdp, self.policy)}
+        if self.ties:
+            tables["ties"] = state_tables.of_ties(self.ties)
+        return tables, notes
