@@ -13,8 +13,8 @@ test: $(VENV)/.dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 soundness: $(VENV)/.dev
-	CHAINS=2500 $(BIN)/pytest --numprocesses auto tests/test_enumeration.py
-	LOGS=500 $(BIN)/pytest -s tests/test_data_coverage.py
+	CHAINS=2500 $(BIN)/pytest --numprocesses auto tests/law/test_enumeration.py
+	LOGS=500 $(BIN)/pytest -s tests/samples/test_data_coverage.py
 
 mutants: $(VENV)/.dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.mutants $(ONLY)

@@ -12,7 +12,7 @@ import yaml
 import returnci
 from benchmarks import logs
 
-EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
+EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 HEADER = "state,reward,next_state\n"
 STEPS = HEADER + "a,1,b\nb,0,a\n"
 ACTED = "state,action,reward,next_state\n" + "a,x,1,a\na,y,0,a\n" * 400

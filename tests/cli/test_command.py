@@ -12,7 +12,7 @@ import pytest
 import returnci
 from returnci.version import __version__
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 QUICK = ("--no-plots", "--set", "methods=[freedman]", "--set", "simulation.trajectories=200")
 PAPER = ("--gamma", 0.99, "--delta", 0.05)
 OWN = ("--K", 14.594205, "--sigma", 8.425968)
