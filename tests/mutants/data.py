@@ -12,13 +12,13 @@ PAYMENTS = [
         "test_the_levels_of_robust_add_up_to_at_most_delta",
         (
             "the sets get only the data's share",
-            "delta, notes = DATA_SHARE * config.delta",
-            "delta, notes = config.delta",
+            "delta, notes = DATA_SHARE * delta",
+            "delta, notes = delta",
         ),
         ("the start gets only its share", "math.log(START_SHARE * delta)", "math.log(delta)"),
         (
             "the rows keep back the start's share",
-            "delta *= 1 - START_SHARE * (config.start is None)",
+            "delta *= 1 - START_SHARE * (terms.start is None)",
             "pass",
         ),
         ("the union over listed states", "-math.log(size) if one_each", "0 if one_each"),
@@ -36,12 +36,12 @@ PAYMENTS = [
         "test_an_audit_on_a_log_gives_each_row_the_same_level",
         (
             "an audit's sets get only the data's share",
-            "DATA_SHARE * self.config.delta * share",
-            "self.config.delta * share",
+            "DATA_SHARE * self.question.delta * share",
+            "self.question.delta * share",
         ),
         (
             "an audit's rows keep back the start's share",
-            "1 - START_SHARE * (self.config.start is None)",
+            "1 - START_SHARE * (self.terms.start is None)",
             "1",
         ),
     ),
@@ -388,7 +388,7 @@ PAYMENTS = [
         ("rounding of an episode's return", "end = sign * total + error", "end = sign * total"),
         (
             "rounding of a model's sampled return",
-            "2 * extremes.padding(chain, gamma, horizon) * terms_size",
+            "2 * extremes.padding(self.chain, self.gamma, self.horizon) * size",
             "0.0",
         ),
         ("rounding of a simulator's return", "1e-12 * np.abs(returns)", "0.0"),
