@@ -17,6 +17,8 @@ from scipy import sparse
 
 from returnci.core.errors import NotApplicable
 from returnci.numerics import elimination, linear
+from returnci.numerics.discount import discounted_steps as discounted_steps
+from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import EPS, Floats, Mask
 
 TOLERANCE = 1e-8
@@ -42,7 +44,7 @@ def tolerance_for(reward_size: float) -> float:
 
 def rounding(terms: int, reward_size: float, values: Floats) -> float:
     """A bound on the rounding error of a residual whose row has this many terms."""
-    return (terms + 4) * EPS * (reward_size + float(np.abs(values).max()))
+    return dot_error(terms) * (reward_size + float(np.abs(values).max()))
 
 
 def level(residual: Floats, pinned: bool) -> float:
@@ -170,7 +172,7 @@ class Bellman:
             moved = float(np.abs(exact.values - found.values).max())
             return Values(exact.values, min(exact.error_bound, found.error_bound + moved))
         values, terms = found.values, int(np.diff(self.matrix.indptr).max())
-        relative = max(4 * (terms + 4) * EPS, TOLERANCE / self.duration)
+        relative = max(4 * dot_error(terms), TOLERANCE / self.duration)
         for _ in range(_POLISHES):
             residual = self.residual(values)
             size = np.abs(self.reward) + self.matrix @ np.abs(values)
@@ -180,10 +182,3 @@ class Bellman:
             rest = replace(self, reward=residual, reward_size=float(np.abs(residual).max()))
             values = values + rest._by_residual(0.0).values
         return Values(values, found.error_bound + float(np.abs(values - found.values).max()))
-
-
-def discounted_steps(gamma: float, horizon: float) -> float:
-    """The sum of gamma^t over t < horizon."""
-    if gamma == 1:
-        return float(horizon)
-    return -math.expm1(horizon * math.log(gamma)) / (1 - gamma)
