@@ -6,9 +6,8 @@ from returnci.bounds import radii
 from returnci.core.results import Paths, Statistics
 from returnci.numerics.segments import Floats, Ints
 
-_SNAPSHOTS = 200  # the times at which a figure shows the runs
-# With no horizon, a figure ends where the discount has fallen to this.
-FADED = 0.01
+_SNAPSHOTS = 200  # Figures only: the times at which the runs are shown.
+FADED = 0.01  # Figures only: with no horizon, one ends where the discount has fallen to this.
 
 
 def snapshots(last: int) -> Ints:

@@ -16,17 +16,18 @@ import numpy as np
 
 from returnci.bounds import radii
 from returnci.bounds.problem import Problem
+from returnci.core.ledger import Ledger
 from returnci.core.question import Question
 from returnci.core.results import Interval, Range, Statistics
 from returnci.law import extremes
 from returnci.model import occupancy
 from returnci.model.chain import Chain
 from returnci.model.moments import innovations
-from returnci.numerics.evaluation import discounted_steps
+from returnci.numerics.discount import discounted_steps
+from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import EPS, Floats
 
-# The share of alpha set aside for runs that outlast the cut, at gamma = 1 with no horizon.
-_UNFINISHED_SHARE = 0.1
+_UNFINISHED_SHARE = 0.1  # Width only: the most of alpha for runs that outlast the cut.
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def measure(chain: Chain, gamma: float, values: Floats) -> tuple[Step, Floats]:
     std = bound * math.sqrt(chain.expect(surprise * surprise).max())
     low, high = float(residual.min()), float(residual.max())
     terms = chain.largest_reward + float(np.ptp(values) + (1 - gamma) * np.abs(values).max())
-    summing = (chain.most_outcomes + 4) * EPS
+    summing = dot_error(chain.most_outcomes)
     rounding = 4 * EPS * terms + summing * (bound + max(-low, high))
     return Step(bound, std * (1 + summing), Range(low - rounding, high + rounding)), residual
 
@@ -143,7 +144,8 @@ def _time_varying(chain: Chain, gamma: float, horizon: int) -> Martingale:
 
 
 def radius_at(martingale: Martingale, question: Question, radius: Radius) -> float:
-    return radius(martingale, question.alpha - martingale.unfinished) * (1 + 32 * EPS)
+    ledger = Ledger(question.alpha).pay("runs that outlast the cut", martingale.unfinished)
+    return radius(martingale, ledger.left) * (1 + 32 * EPS)
 
 
 def martingale_interval(

@@ -21,6 +21,7 @@ from returnci.model import moments
 from returnci.model.chain import Chain
 from returnci.model.moments import Moments
 from returnci.numerics import evaluation
+from returnci.numerics.discount import discounted_steps, fading_steps
 from returnci.numerics.evaluation import Values
 from returnci.numerics.segments import Floats
 from returnci.numerics.work import STEP_COST
@@ -28,10 +29,8 @@ from returnci.simulation import sampling
 from returnci.simulation.sampling import ChainProcess, Process
 
 T = TypeVar("T")
-# Speed only: with this many outcomes, the possible range is worked out only if it is needed.
-_LARGE = 20_000
-# Speed only: about what one step of an interval costs, in passes and in operations an outcome.
-_PASSES, _OUTCOME_COST = 6, 40
+_LARGE = 20_000  # Speed only: with this many outcomes, the range is worked out only if needed.
+_PASSES, _OUTCOME_COST = 6, 40  # Speed only: an interval's passes, and operations an outcome.
 # Work that does not depend on the horizon. It is filed under all that it does depend on, and not
 # kept in a `Problem`, from which `replace` would carry it over to another chain or discount.
 _LASTING: WeakKeyDictionary[Chain, dict[Any, Any]] = WeakKeyDictionary()
@@ -87,7 +86,7 @@ class Problem(KnownLaw):
         return replace(self, horizon=horizon)
 
     def last_step_shown(self, question: Question) -> int:
-        return math.ceil(math.log(bands.FADED) / math.log(self.gamma))
+        return fading_steps(self.gamma, bands.FADED)
 
     @property
     def step_cost(self) -> float:
@@ -131,7 +130,7 @@ class Problem(KnownLaw):
 
     def sample(self, question: Question) -> Sample:
         returns = self.simulate(question.trajectories, self.own_stream(question))
-        length = evaluation.discounted_steps(self.gamma, self.horizon)
+        length = discounted_steps(self.gamma, self.horizon)
         size = self.chain.largest_reward * length if length < np.inf else np.abs(returns).max()
         pad = 2 * extremes.padding(self.chain, self.gamma, self.horizon) * size
         return Sample(returns - pad, returns + pad, self.about, self.assumptions, self.range)

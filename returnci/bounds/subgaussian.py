@@ -16,8 +16,8 @@ from returnci.law.proxy import subgaussian_scale
 from returnci.model.moments import innovations
 from returnci.numerics.work import OPERATIONS, Work
 
-_SHARE = 0.3
-_DRIFT = 4e-4
+_SHARE = 0.3  # Speed and width only: of the work budget.
+_DRIFT = 4e-4  # The same: a step whose innovations change by less than this share is not searched.
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,7 @@ from returnci.core.question import Question
 from returnci.core.results import Range
 from returnci.law.distribution import Distribution
 
-# Bounds this close, as a share of delta, are equal to rounding; or nearly equal. Only words rest
-# on them.
-_EQUAL, _NEAR = 1e-8, 1e-2
+_EQUAL, _NEAR = 1e-8, 1e-2  # Wording only: shares of delta that count as equal, and as near.
 
 
 def shown(value: float) -> str:

@@ -8,18 +8,21 @@ from functools import cached_property
 import numpy as np
 
 from returnci.core.results import Range
-from returnci.law import atoms, extremes, jumps, silent
+from returnci.law import extremes, jumps, silent
+from returnci.law.atoms import Atoms
+from returnci.law.enumeration import Future, enumerate_atoms
 from returnci.law.recursion import ChainTransform, Phase
 from returnci.law.transform import Accuracy, StandIn
 from returnci.model import occupancy
 from returnci.model.chain import Chain
 from returnci.model.moments import Moments
-from returnci.numerics.evaluation import discounted_steps
+from returnci.numerics.discount import STEPS_ERROR, discounted_steps, fading_steps
 from returnci.numerics.kernel import EXP_COST
+from returnci.numerics.rounding import sum_error
 from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import STEP_COST, OverBudget, Work
 
-# More than all the terms whose discount underflows can add up to.
+# Validity: a discount that underflows (1e-308) times a reward (1e100) over 1e6 steps is less.
 _UNDERFLOW = 1e-200
 
 
@@ -50,28 +53,26 @@ class ChainLaw:
     def unit(self) -> float | None:
         return extremes.lattice(self.chain, self.gamma)
 
-    def atoms(self, negligible: float, work: Work) -> atoms.Atoms | None:
+    def atoms(self, negligible: float, work: Work) -> Atoms | None:
         chain, possible = self.chain, self.range
         padding = extremes.padding(chain, self.gamma, self.horizon)
         # Where sums are exact, returns that differ in their last digit are different returns.
         blur = 4 * padding + 32 * EPS if padding else 0.0
         if possible.high - possible.low <= blur * abs(possible.low) < math.inf:
-            ends = np.array([possible.low]), np.array([possible.high])
-            return atoms.Atoms(*ends, mass=np.ones(1), error=0.0)
+            return Atoms(np.array([possible.low]), np.array([possible.high]), np.ones(1), 0.0)
         if math.isinf(self.horizon):
             spread = self.greatest - self.least
             settled = np.isfinite(spread) & (spread <= blur * np.abs(self.least))
-            future = atoms.Future(self.least, self.greatest, settled)
+            future = Future(self.least, self.greatest, settled)
         else:
             unknown = np.where(chain.finished, 0.0, np.inf)
-            future = atoms.Future(-unknown, unknown, chain.finished)
+            future = Future(-unknown, unknown, chain.finished)
         again = Work(work.left / 2)
-        found = atoms.enumerate_atoms(chain, self.gamma, self.horizon, future, negligible, work)
+        found = enumerate_atoms(chain, self.gamma, self.horizon, future, negligible, work)
         untimed = self.gamma == 1 and math.isinf(self.horizon)
         if found is None and untimed and (shorter := silent.skipped(chain)):
-            return atoms.enumerate_atoms(
-                shorter[0], 1.0, math.inf, future, negligible, again, inexact=shorter[1]
-            )
+            paying, inexact = shorter
+            return enumerate_atoms(paying, 1.0, math.inf, future, negligible, again, inexact)
         return found
 
     def chance_of_extreme(self, sign: int) -> float:
@@ -86,10 +87,10 @@ class ChainLaw:
         steps, unfinished = self._length(most - least, accuracy, work)
         rest = 0.0
         if unfinished is None and steps < self.horizon:
-            rest = gamma**steps * discounted_steps(gamma, self.horizon - steps) * (1 + 16 * EPS)
+            rest = gamma**steps * discounted_steps(gamma, self.horizon - steps) * (1 + STEPS_ERROR)
         offset = centre * discounted_steps(gamma, self.horizon) if centre else 0.0
-        # The padding also covers a return that is summed in floating point.
-        padding = 4 * (steps + 4) * EPS * abs(offset) + _UNDERFLOW
+        # For a return summed in floating point, and for `offset`, which errs as three more steps.
+        padding = 2 * sum_error(steps + 3) * abs(offset) + _UNDERFLOW
         shift = Range(
             offset + rest * (least - centre) - padding, offset + rest * (most - centre) + padding
         )
@@ -109,8 +110,8 @@ class ChainLaw:
         """The steps to follow, and the chance of a longer run if that is what ends them."""
         chain, gamma, steps = self.chain, self.gamma, self.horizon
         if gamma < 1 and spread > 0:
-            faded = math.log(max(accuracy.shift, 1e-300)) + math.log((1 - gamma) / spread)
-            steps = min(steps, max(1, math.ceil(faded / math.log(gamma))))
+            allowed = max(accuracy.shift, 1e-300)
+            steps = min(steps, fading_steps(gamma, allowed, spread / (1 - gamma)))
         step = chain.step
         each = STEP_COST / 2 + 4 * (step.cost + EXP_COST * (len(step.reward) + chain.size))
         # A finite horizon is always followed once, as it is for the mean and the range.

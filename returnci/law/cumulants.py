@@ -1,6 +1,6 @@
 """A table of upper bounds on C(t) = log M(t), grown toward the tilts that a question needs.
 
-Every tilt t > 0 gives Chernoff's bound, P(X >= x) <= exp(C(t) - t x).
+A tilt is a real argument t of M. Every t > 0 gives Chernoff's bound, P(X >= x) <= exp(C(t) - t x).
 """
 
 import math
@@ -12,12 +12,11 @@ from returnci.law.transform import StandIn
 from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import Work
 
-# How far each pass may extend the table upward. Large tilts are slow, so the first goes least far.
-_STRIDES = (4, 32, 256, 256, 256)
-_DEAREST = 8
+# Speed and width only: every tilt gives a valid bound.
+_STRIDES = (4, 32, 256, 256, 256)  # how far each pass may extend the table; large tilts are slow
+_DEAREST = 8  # how many times its usual cost a pass may take
 _MOST_TILT = 1e190
-# How much larger than the least bound at x, or than the level, a series' scale may be.
-_HEADROOM = math.log(10)
+_HEADROOM = math.log(10)  # how far a series' scale may pass the bound at x, or the level
 
 
 class Cumulants:

@@ -18,14 +18,12 @@ from returnci.law.transform import Law
 from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import OPERATIONS, OverBudget, Work, out_of_budget
 
+# Speed and width only: these steer the search, and every envelope that it finds holds.
 _ATOMS_SHARE = 0.2
 _MOST_ROUNDS, _OUTLINE_ROUNDS = 60, 6
-# A gap this small beside the ends themselves is padding.
-_PADDING = 1e-11
-# A side that was not asked for only sets the scale, and may be this loose.
-_LOOSE = 0.3
-# Of many points, each may at first spend a share of the work as if there were this many.
-_FIRST_TURNS = 16
+_PADDING = 1e-11  # A gap this small beside the ends themselves is padding.
+_LOOSE = 0.3  # A side that was not asked for only sets the scale, and may be this loose.
+_FIRST_TURNS = 16  # Of many points, each at first gets the work that one of this many would.
 
 
 @dataclass(frozen=True)

@@ -35,8 +35,9 @@ class Envelope:
         )
 
     def __and__(self, other: "Envelope") -> "Envelope":
-        names = ("at_high", "high", "at_low", "low")
-        return Envelope.of(*(np.append(getattr(self, n), getattr(other, n)) for n in names))
+        above = np.append(self.at_high, other.at_high), np.append(self.high, other.high)
+        below = np.append(self.at_low, other.at_low), np.append(self.low, other.low)
+        return Envelope.of(*above, *below)
 
     def on_lattice(self, unit: float) -> "Envelope":
         """Use that the return is a multiple of this power of two."""

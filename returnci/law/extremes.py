@@ -12,24 +12,22 @@ from returnci.core import limits, progress
 from returnci.core.errors import NotApplicable
 from returnci.model.chain import Chain
 from returnci.numerics import graph, segments
+from returnci.numerics.discount import fading_steps
 from returnci.numerics.evaluation import Bellman
+from returnci.numerics.rounding import outward, sum_error
 from returnci.numerics.segments import EPS, Floats, Ints, Mask
 from returnci.solver import discounted
 from returnci.solver.choices import Choices
 
-_FINEST = 1024
-# Smaller products may underflow, and are rounded outward to this or to 0.
-FAINT = 1e-290
-_CHECK_EVERY = 16
-# A note gives a return to seven digits and its chance to three. No bound rests on these.
-_RETURN_ERROR, _CHANCE_ERROR = 1e-7, 1e-4
+_FINEST = 1024  # Validity needs a power of two, so that sums are exact; its size only sets width.
+FAINT = 1e-290  # Validity: well above underflow (1e-308). A smaller product is rounded outward.
+_CHECK_EVERY = 16  # Speed only: steps between looks for a fixed point.
+_RETURN_ERROR, _CHANCE_ERROR = 1e-7, 1e-4  # Wording only: the digits that a note gives.
 
 
 def effective_horizon(gamma: float, horizon: float) -> float:
     """The horizon; for an infinite one, the step at which the discount falls below rounding."""
-    if math.isinf(horizon) and gamma < 1:
-        return math.ceil(math.log(EPS / 4) / math.log(gamma))
-    return horizon
+    return fading_steps(gamma, EPS / 4) if math.isinf(horizon) and gamma < 1 else horizon
 
 
 def lattice(chain: Chain, gamma: float) -> float | None:
@@ -50,7 +48,7 @@ def summation_error(chain: Chain, gamma: float, steps: float) -> float:
     unit = lattice(chain, gamma)
     if unit is not None and steps * chain.largest_reward < 2**53 * unit:
         return 0.0
-    return min(2 * (steps + 1) * EPS, 1)
+    return min(sum_error(steps), 1)
 
 
 def padding(chain: Chain, gamma: float, horizon: float) -> float:
@@ -64,9 +62,8 @@ def greatest_return(chain: Chain, sign: int, gamma: float, horizon: float) -> Fl
     """Of sign times the rewards, by start state; inf where there is no bound."""
     error = padding(chain, gamma, horizon)
     if math.isfinite(horizon):
-        reward = sign * chain.step.reward + error * np.abs(chain.step.reward)
-        return _within(chain, reward, gamma, int(horizon))
-    reward = sign * chain.reward + error * np.abs(chain.reward)
+        return _within(chain, outward(sign * chain.step.reward, 1, error), gamma, int(horizon))
+    reward = outward(sign * chain.reward, 1, error)
     if _one_step(chain):
         return segments.maxima(reward, chain.first)
     if gamma < 1:

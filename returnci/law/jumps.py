@@ -15,6 +15,8 @@ from returnci.law.transform import Accuracy, StandIn
 from returnci.model.chain import Chain
 from returnci.model.moments import innovations
 from returnci.numerics import segments
+from returnci.numerics.discount import fading_steps
+from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import EPS, Floats, Mask
 from returnci.numerics.work import STEP_COST, Work
 
@@ -38,15 +40,14 @@ def rare_jumps(
         return None
     candidates = candidates[np.argsort(-jump[candidates], kind="stable")]
     if gamma < 1:
-        fading = math.log(accuracy.far) - math.log(jump[candidates[0]])
-        steps = min(steps, max(1, math.ceil(fading / math.log(gamma))))
+        steps = min(steps, fading_steps(gamma, accuracy.far, jump[candidates[0]]))
     forward, here, visits = chain.matrix.T, chain.start, np.zeros(chain.size)
     for _ in range(steps):
         visits += here
         here = forward @ here
     work.spend(steps * (STEP_COST / 2 + len(chain.reward)))
     taken = (segments.spread_out(visits, chain.first) * chain.probability)[candidates]
-    rounding = 2 * EPS * (steps + 2) * (len(chain.reward) + 2)
+    rounding = 2 * (steps + 2) * dot_error(len(chain.reward))
     expected = np.cumsum(taken) * (1 + rounding) + 1e-250
     count = int(np.searchsorted(expected, accuracy.rare))
     if count == 0:

@@ -15,10 +15,10 @@ from returnci.numerics import segments
 from returnci.numerics.segments import Floats, Ints
 from returnci.numerics.work import STEP_COST, Work
 
-_TOLERANCE = 4e-4
-_ROUNDING = 1 + 1e-9
-_BLOCK, _OUTCOME_COST = 1 << 21, 50
-_LARGE = 30.0
+_TOLERANCE = 4e-4  # Width only: how far above the best nu^2 the search may stop.
+_ROUNDING = 1 + 1e-9  # Validity: a margin, of 4e6 EPS, for the rounding of psi.
+_BLOCK, _OUTCOME_COST = 1 << 21, 50  # Speed and memory only.
+_LARGE = 30.0  # Past this exponent psi is rescaled. Any value far below overflow (709) would do.
 
 
 def subgaussian_scale(chain: Chain, surprise: Floats, work: Work) -> float:

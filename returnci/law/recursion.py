@@ -7,9 +7,10 @@ p exp(tilt gamma^t r) m_(t+1)(s') / m_t(s), which sum to 1, what remains of M(ti
 characteristic function. That runs forward, where its total size can only shrink: a frequency that
 has died out is dropped, and its size is kept as an error.
 
-Most steps are taken a stretch at a time, out of logs and under one scale for all states. Every
-factor is then at most 1, so whatever underflows is far below rounding if no result is tiny. That
-is checked, and a step that fails the check is done again with a scale for each row.
+Most steps are taken in stretches: several at a time, out of logs and under one scale for all
+states. Every factor is then at most 1, so underflow is far below rounding if no result is tiny. A
+step that fails that check is done again with a scale for each row. R1 to R6 name the steps of the
+error bound, which docs/sharp.md derives under "Rounding".
 """
 
 import math
@@ -24,21 +25,21 @@ from returnci.core import progress
 from returnci.law.transform import Complexes
 from returnci.model.factoring import Step
 from returnci.numerics.kernel import EXP_COST, FLOOR
+from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import STEP_COST, Work
 
-_BLOCK = 1 << 18  # complex numbers in the array that is stepped
-_TABLE = 1 << 15  # factors that are worked out at once
-_FEWEST = 8  # frequencies that are worth a pass
-_MOST_STORED = 1 << 28
-_LONGEST = 32
-_SAFE = math.exp(60 - FLOOR)
-_PLAIN_COST = STEP_COST / 5
+_LOG_ERROR = 4_000 * EPS  # Validity (R3): ten roundings, of EPS / 2 each, of logs as large as 745.
+_SAFE = math.exp(60 - FLOOR)  # Validity: beside this, a term raised to exp(-FLOOR) is below 1e-26.
+# Speed, memory and width only.
+_BLOCK, _TABLE = 1 << 18, 1 << 15  # the numbers that are stepped, and the factors made, at once
+_FEWEST, _LONGEST = 8, 32  # frequencies that are worth a pass, and steps in a stretch
+_MOST_STORED, _PLAIN_COST = 1 << 28, STEP_COST / 5
 
 
 @dataclass(frozen=True, eq=False)
 class Phase:
-    """Consecutive steps with one kernel, in which X earns sign * reward - centre."""
+    """Consecutive steps with one kernel, in which a run earns sign * reward - centre."""
 
     step: Step
     discounts: Floats
@@ -69,7 +70,7 @@ class ChainTransform:
         self._terms = max(phase.step.terms for phase in self.phases)
         self._products = max(phase.step.cost for phase in self.phases)
         self._distinct = max(len(phase.step.distinct[0]) for phase in self.phases)
-        # A bound on the sum of a run's positive terms.
+        # G of R1: a bound on the sum of a run's positive terms.
         self._gains = sum(
             max(0.0, float(phase.earned(phase.step.reward).max())) * float(phase.discounts.sum())
             for phase in self.phases
@@ -97,17 +98,16 @@ class ChainTransform:
         return TiltedChain(self, tilt, float(cumulant), stretches[::-1])
 
     def magnitude(self, tilts: Floats, cumulants: Floats) -> Floats:
-        """A bound on the tilted mean of tilt * sum |gamma^t r|, and on that of |log m_t(S_t)|.
-
-        The tilted mean of X is at least log M / tilt, which limits the negative terms too.
-        """
+        """R1: a bound on the tilted means of tilt * sum |gamma^t r| and of |log m_t(S_t)|."""
         return 3 * tilts * self._gains + np.abs(cumulants)
 
     def rounding(self, tilts: Floats, cumulants: Floats) -> Floats:
-        """The relative error of M. The 4,000 is for the logs of scales and of probabilities."""
-        each = 2 * self._terms + 4_000 + 8 * self.magnitude(tilts, cumulants)
-        error = EPS * ((self.steps + 1) * each + 2 * len(self.start))
-        return np.where(error < 0.1, error, np.inf)
+        """The relative error of M, which is the absolute error of its log."""
+        sums = 2 * dot_error(self._terms)  # R2: the two kernels of a step
+        exponents = 8 * EPS * self.magnitude(tilts, cumulants)  # R4
+        each = sums + _LOG_ERROR + exponents  # with R3
+        error = (self.steps + 1) * each + 2 * dot_error(len(self.start))  # R5: steps and start
+        return np.where(error < 0.1, error, np.inf)  # Past this, first order is not enough.
 
     def _backward(self, tilts: Floats, work: Work, kept: list[Stretch] | None) -> Floats:
         logs, time, longest = np.zeros((len(self.start), len(tilts))), self.steps, _LONGEST
@@ -192,12 +192,12 @@ class TiltedChain:
                 )
                 done += count
                 advance(count)
-        point = np.array(self.tilt), np.array(self.cumulant)
+        tilt, cumulant = np.array(self.tilt), np.array(self.cumulant)
         order = np.array(orders[:done], dtype=float)
-        # The angles are rounded, and so is each power of a rotation.
-        angles = spacing * float(chain.magnitude(*point)) / self.tilt
-        errors = chain.rounding(*point) + 8 * EPS * order * (angles + chain.steps)
-        return values[:done], 2 * errors + dropped[:done]
+        # R6: order k turns by k times these angles, and takes k products at each step.
+        angles = spacing * float(chain.magnitude(tilt, cumulant)) / self.tilt
+        errors = chain.rounding(tilt, cumulant) + 8 * EPS * order * (angles + chain.steps)
+        return values[:done], 2 * errors + dropped[:done]  # once backward and once forward
 
     def _forward(
         self,

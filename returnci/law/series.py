@@ -16,7 +16,7 @@ from returnci.law.transform import Complexes, StandIn, Tilted
 from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import Work
 
-# Bounds are taken on a grid this much finer than P / N, within a limit on its points.
+# Speed and width only. The grid is this much finer than P / N, within a limit on its points.
 _OVERSAMPLING, _LEAST_OVERSAMPLING, _POINTS = 16, 4, 1 << 16
 _POINT_COST = 600
 

@@ -12,11 +12,11 @@ from returnci.law.series import Series
 from returnci.law.transform import Accuracy, Law, StandIn
 from returnci.numerics.work import OverBudget, Work
 
+# Speed and width only: any tilt, period and count of frequencies give valid bounds.
 _FEWEST, _FIRST_MOST, _MOST_FREQUENCIES = 32, 512, 1 << 19
 _MOST_GROWTH = 8
 _LEAST_SHARE = 1e-13
-# A period this many times the width is a sign of rare, huge jumps.
-_LONG = 6
+_LONG = 6  # A period this many times the width is a sign of rare, huge jumps.
 
 
 @dataclass(frozen=True)

@@ -149,8 +149,9 @@ def _decode(
         return tuple(where[axis] for axis in _AXES[str(layout)])
     if choices == 1:
         return where[0], np.zeros_like(where[0]), where[1]
-    pair = np.divmod(where[0], choices) if layout == "sas" else np.divmod(where[0], size)[::-1]
-    return (*pair, where[1])
+    if layout == "sas":
+        return where[0] // choices, where[0] % choices, where[1]
+    return where[0] % size, where[0] // size, where[1]
 
 
 def _dimensions(shape: tuple[int, ...], layout: str | None) -> tuple[int, int]:

@@ -21,9 +21,14 @@ from returnci.numerics.segments import Floats, Ints, Mask
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MDP:
-    """Build one with `from_outcomes`, `from_arrays` or `from_gymnasium`.
+    """A finite model. Build one with `from_outcomes`, `from_arrays` or `from_gymnasium`.
 
-    Outcomes are grouped into rows, one for each available state-action pair, and rows into states.
+    An outcome is a next state and a reward, with their probability. A row holds the outcomes of one
+    available state-action pair. As in a CSR matrix, state s has the rows from `first_row[s]` up to
+    `first_row[s + 1]`, and `first_outcome` groups the outcomes into rows in the same way.
+
+    >>> MDP.from_outcomes([0, 0], None, [0, 0], [0.5, 0.5], [0, 1]).first_outcome.tolist()
+    [0, 2]
     """
 
     states: Sequence[Label]
@@ -52,11 +57,18 @@ class MDP:
         terminal: Iterable[Any] = (),
         start: Any = None,
     ) -> "MDP":
-        """Build a model from parallel arrays with one entry an outcome.
+        """Build a model from parallel arrays with one entry for each of N outcomes.
 
-        `action` is None for a Markov reward process. `terminated` marks outcomes that end the
-        run; `terminal` lists states that end it on entry. `start` is a state, a mapping from
-        states to probabilities or an array of them; by default, the first state given.
+        Args:
+            state, action, next_state: Labels, shape (N,). `action` is None for a reward process.
+            probability, reward: Shape (N,). Each state-action pair's probabilities sum to 1.
+            terminated: Shape (N,): whether the outcome ends the run.
+            terminal: The states that end the run on entry.
+            start: A state, a mapping from states to probabilities, or an array of shape (S,). By
+                default, the first state given.
+
+        >>> MDP.from_outcomes(["in"], ["quit"], ["out"], [1], [5], terminal=["out"]).start.tolist()
+        [1.0, 0.0]
         """
         table = outcomes.from_columns(state, action, next_state, probability, reward, terminated)
         return build(table, terminal, start)
@@ -65,12 +77,18 @@ class MDP:
     def from_arrays(
         P: Any, R: Any, *, layout: str | None = None, terminal: Iterable[Any] = (), start: Any = 0
     ) -> "MDP":
-        """Build a model from dense or scipy.sparse arrays.
+        """Build a model from dense or scipy.sparse arrays. Any labels on them are matched.
 
-        `layout` names the axes of P: "sas", "ass" or "ssa". A sparse P may stack the first two
-        axes into one, or be a list of one matrix an action ("ass"). An (S, S) matrix needs no
-        layout. R has shape (S,), (S, A) or that of P. A zero row of P, or a reward of -inf,
-        marks an action as unavailable. Arrays that carry labels are matched by them.
+        Args:
+            P: Transition probabilities, with axes as in `layout`, or of shape (S, S). If sparse, it
+                may stack the first two axes into one, or be a list of one matrix an action ("ass").
+            R: Rewards of shape (S,), (S, A) or that of P. A reward of -inf, or a zero row of P,
+                marks an action as unavailable.
+            layout: "sas" for (S, A, S), "ass" for (A, S, S) or "ssa" for (S, S, A).
+            terminal, start: As in `from_outcomes`.
+
+        >>> MDP.from_arrays(np.full((2, 3, 2), 0.5), [0, 1], layout="sas")
+        MDP(2 states, 3 actions, 12 outcomes)
         """
         table = arrays.from_arrays(P, R, layout)
         try:
@@ -82,7 +100,16 @@ class MDP:
 
     @staticmethod
     def from_gymnasium(env: Any, *, start: Any = None) -> "MDP":
-        """Build a model from the table, start distribution and step limit of an environment."""
+        """Build a model from the table, start distribution and step limit of an environment.
+
+        Args:
+            env: One whose `P[s][a]` lists (probability, next state, reward, terminated).
+            start: As in `from_outcomes`. By default, the environment's `initial_state_distrib`.
+
+        >>> import gymnasium
+        >>> MDP.from_gymnasium(gymnasium.make("FrozenLake-v1")).step_limit
+        100
+        """
         table, own_start, step_limit = published.read_environment(env, start is None)
         if start is None and own_start is None:
             raise InputError(

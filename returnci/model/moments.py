@@ -14,10 +14,11 @@ import numpy as np
 from returnci.core import progress
 from returnci.model.chain import Chain
 from returnci.numerics import segments
-from returnci.numerics.evaluation import Bellman, discounted_steps
+from returnci.numerics.discount import discounted_steps
+from returnci.numerics.evaluation import Bellman
 from returnci.numerics.segments import Floats
 
-_CHECK_EVERY = 16
+_CHECK_EVERY = 16  # Speed only: steps between looks for a fixed point.
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,13 +3,11 @@
 import math
 
 from returnci.model.chain import Chain
-from returnci.numerics.segments import EPS, Mask
+from returnci.numerics.rounding import dot_error
+from returnci.numerics.segments import Mask
 
-_MOST_STEPS = 20_000
-# A chance that cannot fall below this share of itself is not followed. Only width rests on it.
-_HARDLY_LESS = 0.99
-_SEARCH = 1_000_000
-_MOST_WORK = 2_000_000_000
+_MOST_STEPS, _MOST_WORK, _SEARCH = 20_000, 2_000_000_000, 1_000_000  # Speed and width only.
+_HARDLY_LESS = 0.99  # Width only: a chance that stays above this share of itself is not followed.
 
 
 def possible_at(chain: Chain, time: int) -> Mask:
@@ -29,12 +27,12 @@ def still_running(chain: Chain, allowance: float, most: int) -> tuple[int, float
     Also gives a bound on that chance.
     """
     running, time = (~chain.finished).astype(float), 0
-    growth = 1 + (chain.most_outcomes + 2) * EPS
+    growth = 1 + dot_error(chain.most_outcomes)
     while True:
         before = running
         running = growth * (chain.matrix @ running)
         time += 1
-        chance = float(chain.start @ running) * (1 + chain.size * EPS)
+        chance = float(chain.start @ running) * (1 + dot_error(chain.size))
         if chance <= allowance or time >= most:
             return time, chance
         if time & (time - 1) == 0:
@@ -50,9 +48,8 @@ def finishing_time(chain: Chain, duration: float, allowance: float) -> tuple[int
     `duration` bounds the mean time to finish from any state. The chance is followed step by step
     within a work budget. Past it, Markov's inequality divides it by e every e * duration steps.
     """
-    time, chance = still_running(
-        chain, allowance, min(_MOST_STEPS, _MOST_WORK // len(chain.reward))
-    )
+    most = min(_MOST_STEPS, _MOST_WORK // len(chain.reward))
+    time, chance = still_running(chain, allowance, most)
     if chance <= allowance:
         return time, chance
     rounds = math.ceil(math.log(chance) - math.log(allowance))

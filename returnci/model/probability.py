@@ -4,8 +4,7 @@ import numpy as np
 
 from returnci.numerics.segments import Floats, Ints, Mask
 
-# A smaller gap is the rounding of float32, and not worth a note.
-_FLOAT_ROUNDING = 1e-6
+_FLOAT_ROUNDING = 1e-6  # Wording only: a smaller gap is the rounding of float32, and gets no note.
 
 # How far below 0 a sum such as 1 - 0.8 - 0.2 is taken to fall by rounding, in double and in single
 # precision. These decide only what is refused: the row is renormalised like any other.

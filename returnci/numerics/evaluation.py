@@ -21,14 +21,12 @@ from returnci.numerics.discount import discounted_steps as discounted_steps
 from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import EPS, Floats, Mask
 
+# Speed and digits only: whatever error remains is bounded and reported.
 TOLERANCE = 1e-8
 _POLISHES = 6
-# Where every reward is rare, the error to aim for shrinks with their mean size.
-_DIGITS = 1e-6
-# Elimination is tried only on runs longer than this. It affects speed and digits, not validity.
-_LONG = 1e6
-# Past this length, the rounding of the values would show in the variance.
-_LONGEST = 1e22
+_DIGITS = 1e-6  # Where every reward is rare, the error to aim for shrinks with their mean size.
+_LONG = 1e6  # Elimination is tried only on runs longer than this.
+_LONGEST = 1e22  # Longer runs are refused: the rounding of the values would show in the variance.
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from scipy import sparse
 
 from returnci.numerics.segments import Floats, Mask
 
-_SHALLOW = 24
+_SHALLOW = 24  # Speed only: the steps that are tried before a full search.
 
 
 def leading_to(matrix: sparse.csr_array, targets: Mask) -> Mask:

@@ -12,13 +12,11 @@ from scipy import sparse
 from returnci.numerics import segments
 from returnci.numerics.segments import Floats
 
-# Dense products do this many multiply-adds in one operation, and an exp or a log takes this many.
-_DENSE_SPEED = 16
-EXP_COST = 8
-_TINY = 4_096
-_CANCELLED = 1e-4
-_BLOCK = 1 << 22
-# Terms this far below their scale, in logs, are raised to that: denormal numbers are slow.
+_DENSE_SPEED = 16  # Speed only: the multiply-adds of a dense product in one operation.
+EXP_COST = 8  # Speed only: the operations in an exp or a log.
+_TINY, _BLOCK = 4_096, 1 << 22  # Speed and memory only.
+_CANCELLED = 1e-4  # Digits only: a variance below this share of the mean square is found again.
+# Lower terms, in logs, are raised to this: denormals are slow. Validity needs exp(-FLOOR) << EPS.
 FLOOR = 500.0
 
 

@@ -14,11 +14,11 @@ from returnci.numerics.segments import EPS, Floats, Mask
 
 Solver = Callable[[Floats], Floats]
 
+# Speed only: the caller checks every solution by its residual.
 _DENSE_STATES = 256
 _SWEEPS = 16
 _KRYLOV_STEPS = 200
-# LU costs about the cube of the graph's widest cut, which the mean bandwidth estimates.
-_NARROW = 1_000
+_NARROW = 1_000  # the mean bandwidth up to which LU, which costs about its cube, is tried
 
 
 def solvers(matrix: sparse.csr_array, gamma: float, finished: Mask) -> Iterator[Solver]:

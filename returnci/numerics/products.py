@@ -16,10 +16,8 @@ from returnci.numerics.segments import Floats, Ints
 
 Backup = Callable[[Floats], Floats]
 
-# A dense product is faster once this share of the entries is stored.
-_DENSE_SHARE = 1 / 3
-# With fewer entries a thread gains little on a free core, and costs a fifth more on a busy one.
-_BAND_ENTRIES = 2_500_000
+_DENSE_SHARE = 1 / 3  # Speed only: with this share of entries stored, a dense product is faster.
+_BAND_ENTRIES = 2_500_000  # Speed only: with fewer entries, a thread costs more than it gains.
 
 
 @dataclass(frozen=True, eq=False)

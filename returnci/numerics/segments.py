@@ -13,7 +13,7 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 
-EPS = float(np.finfo(float).eps)
+EPS = float(np.finfo(float).eps)  # Validity: 2^-52, twice the relative error of one operation.
 
 
 def boundaries(sizes: Ints) -> Ints:

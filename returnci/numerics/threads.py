@@ -11,7 +11,7 @@ from returnci.core.progress import Advance
 T = TypeVar("T")
 R = TypeVar("R")
 
-_MOST = 8
+_MOST = 8  # Speed only.
 
 
 def available() -> int:

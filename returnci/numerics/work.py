@@ -4,10 +4,8 @@ from dataclasses import dataclass
 
 from returnci.core.errors import NotApplicable
 
-# What `budget: 1` allows. An operation takes about a nanosecond.
-OPERATIONS = 1e10
-# What one step of a recursion costs before any arithmetic.
-STEP_COST = 25_000
+OPERATIONS = 1e10  # Speed and width only: what `budget: 1` allows, at about a nanosecond each.
+STEP_COST = 25_000  # The same: what one step of a recursion costs before any arithmetic.
 
 
 @dataclass

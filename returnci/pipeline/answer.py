@@ -9,10 +9,8 @@ from returnci.core.question import Question
 from returnci.core.results import Interval, Range
 from returnci.pipeline import methods
 
-# From samples, an interval is worth a note if its width is below this share of the best one's.
-_NARROWER = 0.9
-# A range whose ends agree to this share of their size is one number with its padding.
-_ONE_VALUE = 1e-11
+_NARROWER = 0.9  # Wording only: a sampled interval below this share of the best width gets a note.
+_ONE_VALUE = 1e-11  # Wording only: ends that agree to this share are one number and its padding.
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,10 +13,8 @@ from returnci.numerics.work import OPERATIONS
 from returnci.pipeline import methods
 from returnci.pipeline.answer import Answer
 
-# These affect only the figures. The points of the outline, and the most horizons of the fan:
-_POINTS, _HORIZONS = 400, 10
-# The share of the work budget for each figure, and a tolerance that is finer than a line.
-_SHARE, _TOLERANCE = 0.25, 0.02
+_POINTS, _HORIZONS = 400, 10  # Figures only: points of the outline, and horizons of the fan.
+_SHARE, _TOLERANCE = 0.25, 0.02  # Figures only: each one's share of the budget, and its tolerance.
 
 
 def outline(problem: KnownLaw, question: Question) -> Outline:

@@ -13,7 +13,7 @@ from returnci.core.errors import InputError, NotApplicable
 from returnci.core.question import Question
 from returnci.core.results import About, RadiusRow, RadiusTable, Statistics
 
-HORIZONS = (1, 10, 100, 1000, math.inf)
+HORIZONS = (1, 10, 100, 1000, math.inf)  # Only which rows are shown by default.
 
 
 def from_statistics(

@@ -11,11 +11,8 @@ from returnci.numerics import segments
 from returnci.numerics.alias import Sampler
 from returnci.numerics.segments import Ints
 
-# A direct table of 2^15 cells stays in the cache.
-_TABLE_BITS = 15
-_MOST_BITS = 12
-# It pays while no more than this share of a state's cells need a second draw.
-_SECOND_DRAWS = 1 / 64
+_TABLE_BITS, _MOST_BITS = 15, 12  # Speed only: a table of 2^15 cells stays in the cache.
+_SECOND_DRAWS = 1 / 64  # Speed only: the most of a state's cells that may need a second draw.
 
 
 def _pairs(chain: Chain, keys: Ints) -> Ints:

@@ -20,6 +20,7 @@ from returnci.numerics import threads
 from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.simulation.draws import draws_of
 
+# Speed, memory and figures only. They change which runs a seed gives, but not their law.
 _CHUNK = 32_768
 _TRACED = 1_000
 _PRUNE_EVERY = 16

@@ -5,8 +5,7 @@ import numpy as np
 from returnci.numerics.segments import Floats, Ints
 from returnci.solver.choices import Choices
 
-# Only speed rests on these: what a step costs beside its entries, and the most to spend.
-_STEP_COST, _MOST_WORK = 10_000, 1e7
+_STEP_COST, _MOST_WORK = 10_000, 1e7  # Speed only: a step's fixed cost, and the most to spend.
 
 
 def means(choices: Choices, rows: Ints, gamma: float, steps: int) -> tuple[Floats, Floats] | None:

@@ -13,8 +13,7 @@ from returnci.numerics.evaluation import Bellman, rounding
 from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.solver.layers import Layers, layers_of
 
-# With this few actions, a pass over each action beats a reduction over each state.
-_FEW_ACTIONS = 8
+_FEW_ACTIONS = 8  # Speed only: with this few, a pass over each action beats a reduction by state.
 
 
 @dataclass(frozen=True, eq=False)

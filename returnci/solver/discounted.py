@@ -10,21 +10,20 @@ import numpy as np
 
 from returnci.numerics import segments
 from returnci.numerics.evaluation import level, near_zero, spread
+from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import EPS, Floats, Ints
 from returnci.solver.choices import Choices, Optimum
 from returnci.solver.leap import leap
 
+# Speed only: however the values are found, their residual bounds their error.
 _SWEEPS = 3
 _MOST_BATCHES = 10
-# Sweeps alone can crawl when gamma is near 1, so evaluate in full at least this often.
-_PATIENCE = 256
-# If the residual has hardly shrunk by this round, start again from the goals.
-_TRIAL_ROUNDS = 3
+_PATIENCE = 256  # Sweeps can crawl when gamma is near 1, so evaluate in full at least this often.
+_TRIAL_ROUNDS = 3  # If the residual has hardly shrunk by this round, start again from the goals.
 # After so many rounds in a row that each change this small a share of the actions, try a leap.
 _CRAWL_ROUNDS = 16
 _CRAWL_SHARE = 0.01
-# With this few states a full evaluation costs no more than sweeps, and gives every digit.
-_FEW_STATES = 32
+_FEW_STATES = 32  # With this few, a full evaluation costs no more than sweeps.
 
 
 def optimise(choices: Choices, gamma: float, tolerance: float) -> Optimum:
@@ -86,7 +85,7 @@ def _certified(
 ) -> Optimum:
     """Break ties, and bound the error against both the optimum and the chosen policy's values."""
     pinned = bool(choices.finished.any())
-    noise = (choices.terms + 4) * EPS * (choices.reward_size + np.abs(values).max())
+    noise = dot_error(choices.terms) * (choices.reward_size + np.abs(values).max())
     ceiling, rows = choices.greedy(worth + noise)
     best, rows = choices.greedy(worth, max(slack, float(noise[rows].max())))
     extremes = np.array([(worth[rows] - noise[rows] - values).min(), (ceiling - values).max()])

@@ -14,8 +14,7 @@ from returnci.numerics.segments import Ints, Mask
 from returnci.solver import undiscounted
 from returnci.solver.choices import Choices, Optimum
 
-# Only speed rests on these: what a search costs beside its edges, and the most to spend.
-_SEARCH_COST, _MOST_WORK = 20_000, 2e7
+_SEARCH_COST, _MOST_WORK = 20_000, 2e7  # Speed only: a search's fixed cost, and the most to spend.
 
 
 @dataclass(frozen=True, eq=False)

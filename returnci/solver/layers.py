@@ -15,12 +15,11 @@ from scipy import sparse
 from returnci.numerics import graph, segments
 from returnci.numerics.segments import EPS, Floats, Ints, Mask
 
-# A block needs this many entries to hide the cost of a call.
+# Speed only. A block needs this many entries to hide the cost of a call.
 _BLOCK_ENTRIES = 50_000
 _BLOCKS = range(4, 65)
 _LEAST_DEPTH = 48
-# Further than this many passes from a goal, a leap is quicker.
-_MOST_PASSES = 200
+_MOST_PASSES = 200  # Further than this many passes from a goal, a leap is quicker.
 
 
 @dataclass(frozen=True, eq=False)

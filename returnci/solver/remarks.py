@@ -12,8 +12,7 @@ from returnci.numerics.evaluation import TOLERANCE
 from returnci.solver import backward
 from returnci.solver.solving import Solved
 
-# A gain is worth a note from this share of the mean. No guarantee rests on it.
-_NOTICEABLE = 0.01
+_NOTICEABLE = 0.01  # Wording only: a gain is worth a note from this share of the mean.
 
 
 def on_optimum(mdp: MDP, optimum: Solved, ties: Mapping[Label, list[Label]]) -> list[str]:

@@ -20,7 +20,7 @@ from returnci.numerics.evaluation import Bellman, Values
 from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.solver.choices import Choices, Optimum
 
-_LOOK_AHEAD = 256
+_LOOK_AHEAD = 256  # Speed only: the most sweeps between two evaluations.
 
 
 def optimise(choices: Choices, starts: Mask, horizon: float = math.inf) -> Optimum:

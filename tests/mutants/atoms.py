@@ -16,17 +16,17 @@ PAYMENTS = [
             "[future.least, future.greatest]",
             "[future.least, future.least]",
         ),
-        (
-            "atoms: rounding of sums",
-            " + padding * np.abs(rewards)[:, None] * _OUTWARD",
-            " + 0 * _OUTWARD",
-        ),
+        ("atoms: rounding of sums", "outward(rewards, sign, padding)", "rewards"),
         ("atoms: merged ends", "segments.maxima(high, first)", "high[first[:-1]]"),
-        ("atoms: rounding of the mass", "error = 2 * EPS * ((t + 1)", "error = 0 * EPS * ((t + 1)"),
+        (
+            "atoms: rounding of the mass",
+            "error = 2 * ((t + 1) * each",
+            "error = 0 * ((t + 1) * each",
+        ),
     ),
     *guarded_by(
         "test_skipped_steps_pay_for_the_error_of_their_chances",
-        ("atoms: skipped steps", "inexact=shorter[1]", "inexact=0.0"),
+        ("atoms: skipped steps", "negligible, again, inexact)", "negligible, again, 0.0)"),
         ("atoms: skipped steps, at every payment", "min(t * inexact, 1)", "min(inexact, 1)"),
     ),
     *guarded_by(

@@ -50,7 +50,7 @@ PAYMENTS = [
         ),
         ("continuous: step 1, in the level", "_shifted(chance, -self._mu)", "chance"),
         ("continuous: step 2, in the level", " * math.exp(-self._log_ratio)", ""),
-        ("continuous: step 3, in the level", "self.alpha) - self.spare", "self.alpha)"),
+        ("continuous: step 3, in the level", '.pay("spare", self.spare).left', ".left"),
         ("continuous: rounding of the level", "_log_ratio) * (1 - 1e-9)", "_log_ratio)"),
         ("continuous: step 1, in reverse", "0)), self._mu)", "0)), 0)"),
         ("continuous: step 2, in reverse", "self.spare) + self._log_ratio", "self.spare)"),
@@ -60,9 +60,9 @@ PAYMENTS = [
     *guarded_by(
         "test_the_reward_and_the_dropped_noise_share_the_spare_chance",
         ("continuous: Hoeffding's term", " + knots.reward_jump * min(hoeffding, length)", ""),
-        ("continuous: Hoeffding's share", "(1 - 2 * _DROPPED_SHARE) * self.spare", "self.spare"),
+        ("continuous: Hoeffding's share", "root / 2, self._spares.left", "root / 2, self.spare"),
         ("continuous: the undiscounted first reward", "self.steps) / self.gamma", "self.steps)"),
-        ("continuous: the dropped noise's share", "(_DROPPED_SHARE * self.spare)", "(self.spare)"),
+        ("continuous: the dropped noise's share", '/ self._spares["far noise"]', "/ self.spare"),
         ("continuous: dropped noise at every step", "math.log(2 * self.steps /", "math.log(2 /"),
     ),
     *guarded_by(
@@ -70,18 +70,10 @@ PAYMENTS = [
         ("continuous: the bias at every step", "knots.reward_error * length", "knots.reward_error"),
         ("continuous: the least rest", "self.rest * rewards.low - slack", "- slack"),
         ("continuous: the greatest rest", "self.rest * rewards.high + slack", "slack"),
-        (
-            "continuous: rounding of the shift",
-            "min(hoeffding, length)) * (",
-            "min(hoeffding, length)) * (1 - 1e-9) * (",
-        ),
-        ("continuous: rounding of the rest", "16 * EPS * self.rest", "0 * EPS * self.rest"),
+        ("continuous: rounding of the shift", "slack = slack * (1 + 1e-9)", "slack = slack"),
+        ("continuous: rounding of the rest", "STEPS_ERROR * self.rest", "0 * self.rest"),
         ("continuous: the rest, in the range", "self.steps) + self.rest", "self.steps)"),
-        (
-            "continuous: rounding of the range",
-            "4 * (self.steps + 4) * EPS",
-            "0 * (self.steps + 4) * EPS",
-        ),
+        ("continuous: rounding of the range", "2 * sum_error(self.steps + 3)", "0.0"),
     ),
     *guarded_by(
         "test_sharp_runs_at_the_lowered_level_and_its_ends_are_shifted",

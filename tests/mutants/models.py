@@ -46,11 +46,7 @@ PAYMENTS = [
     ),
     *guarded_by(
         "test_runs_that_outlast_the_cut_are_taken_out_of_alpha",
-        (
-            "martingale: the unfinished share",
-            "question.alpha - martingale.unfinished",
-            "question.alpha",
-        ),
+        ("martingale: the unfinished share", 'the cut", martingale.unfinished)', 'the cut", 0.0)'),
         (
             "martingale: the size of that share",
             "_UNFINISHED_SHARE * question.alpha",
@@ -60,7 +56,11 @@ PAYMENTS = [
     *guarded_by(
         "test_the_chance_of_still_running_is_rounded_up",
         ("occupancy: rounding of a step", "running = growth * (", "running = ("),
-        ("occupancy: rounding of the start", "@ running) * (1 + chain.size * EPS)", "@ running)"),
+        (
+            "occupancy: rounding of the start",
+            "@ running) * (1 + dot_error(chain.size))",
+            "@ running)",
+        ),
     ),
     *guarded_by(
         "test_past_the_search_markovs_inequality_gives_the_finishing_time",
@@ -129,7 +129,7 @@ PAYMENTS = [
         ),
         ("martingale: rounding of rho above", "high + rounding)), residual", "high)), residual"),
         ("martingale: rounding of sigma", "std * (1 + summing)", "std"),
-        ("martingale: rounding of the radius", "unfinished) * (1 + 32 * EPS)", "unfinished)"),
+        ("martingale: rounding of the radius", "ledger.left) * (1 + 32 * EPS)", "ledger.left)"),
         ("centre: rounding below", "drift.low * length - rounding", "drift.low * length"),
         ("centre: rounding above", "drift.high * length + rounding", "drift.high * length"),
         ("corollary 2: rounding", "drift.high) * length + rounding", "drift.high) * length"),
@@ -151,8 +151,8 @@ PAYMENTS = [
             "max(size, extremes.summation_error(chain, gamma, steps) * terms)",
             "size",
         ),
-        ("range: summing a finite run", " + error * np.abs(chain.step.reward)", ""),
-        ("range: summing an endless run", " + error * np.abs(chain.reward)", ""),
+        ("range: summing a finite run", "chain.step.reward, 1, error)", "chain.step.reward, 1, 0)"),
+        ("range: summing an endless run", "chain.reward, 1, error)", "chain.reward, 1, 0)"),
     ),
     *guarded_by(
         "test_sums_are_taken_as_exact_only_where_they_are",
@@ -207,11 +207,15 @@ PAYMENTS = [
     ),
     *guarded_by(
         "test_the_samples_and_the_run_share_delta",
-        ("sampled: the union over states", "math.log(states / (_SAMPLE", "math.log(1 / (_SAMPLE"),
-        ("sampled: the samples' share", "(_SAMPLE_SHARE * delta)", "(delta)"),
-        ("sampled: the run's share", "(1 - _SAMPLE_SHARE) * delta", "delta"),
+        (
+            "sampled: the union over states",
+            'math.log(states / ledger["samples"]',
+            'math.log(1 / ledger["samples"]',
+        ),
+        ("sampled: the samples' share", 'states / ledger["samples"]', "states / delta"),
+        ("sampled: the run's share", "ceiling, ledger.left", "ceiling, delta"),
         ("sampled: two sides", "root, miss / 2)", "root, miss)"),
-        ("sampled: independent pairs", "delta)) / (count // 2)", "delta)) / count"),
+        ("sampled: independent pairs", '"]) / (count // 2)', '"]) / count'),
         ("sampled: the unbiased variance", ".max()) / (count - 1)", ".max()) / count"),
         ("sampled: the worst state", "squares.sum(axis=1).max()", "squares.sum(axis=1).mean()"),
         ("sampled: the confidence bound", "longest**2), evidence)", "longest**2), 0)"),

@@ -34,10 +34,10 @@ PAYMENTS = [
         ("cut horizon: the greatest rest", " + rest * (most - centre)", ""),
         (
             "cut horizon: rounding of the rest",
-            "self.horizon - steps) * (1 + 16 * EPS)",
+            "self.horizon - steps) * (1 + STEPS_ERROR)",
             "self.horizon - steps)",
         ),
-        ("cut horizon: rounding of the offset", "4 * (steps + 4) * EPS * abs(offset) + ", ""),
+        ("cut horizon: rounding of the offset", "2 * sum_error(steps + 3) * abs(offset) + ", ""),
         ("cut horizon: the greatest X", "greatest = top - shift.low", "greatest = top"),
         ("cut horizon: rounding of the greatest X", " + 4 * EPS * (abs(top) + abs(shift.low))", ""),
     ),
@@ -112,7 +112,7 @@ PAYMENTS = [
     *guarded_by(
         "test_the_error_of_the_recursion_grows_with_the_steps_exponents_and_frequency",
         ("recursion: rounding at every step", "(self.steps + 1) * each", "each"),
-        ("recursion: rounding of logs", " + 4_000 + 8", " + 8"),
+        ("recursion: rounding of logs", "sums + _LOG_ERROR + ", "sums + "),
         ("recursion: rounding of exponents", "3 * tilts * self._gains + ", ""),
         ("recursion: an error past first order", "np.where(error < 0.1, error, np.inf)", "error"),
         (

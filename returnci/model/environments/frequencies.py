@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-# A likelihood ratio ever passes exp(_SURPRISE) with probability exp(-_SURPRISE), by Ville's
-# inequality, however the rows were chosen. That is the chance of a false alarm for each ratio.
+# Each likelihood ratio raises a false alarm with probability at most exp(-_SURPRISE), by Ville's
+# inequality, however the rows were chosen. No interval's level rests on it.
 _SURPRISE = 25
 # The alternatives are Dirichlet laws centred on the stated probabilities, from far to near. They
 # decide only what is noticed.

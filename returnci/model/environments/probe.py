@@ -15,14 +15,12 @@ from returnci.model.environments import frequencies, stepping
 Outcome = tuple[Any, float, bool]  # next state, reward, terminated
 Table = dict[Any, dict[Any, dict[Outcome, float]]]  # state, action, outcome: probability
 
-# These three trade time against the chance of finding a difference. No bound rests on them.
+# These trade time against the chance of finding a difference. No bound rests on them.
 _RESETS = 4_000
 _STEPS = 2_000
 _MOST_ROUNDS = 12
-# The search prefers an unseen outcome that is near.
-_DISCOUNT = 0.99
-# A reward may have passed through single precision.
-_REWARD_TOLERANCE = 1e-6
+_DISCOUNT = 0.99  # The search prefers an unseen outcome that is near.
+_REWARD_TOLERANCE = 1e-6  # A reward may have passed through single precision.
 
 _CORRECT = "Correct the table, or sample the environment: returnci.interval(env, policy, gamma)."
 _CORRECT_START = "Correct the distribution (`initial_state_distrib`), or set `start`."

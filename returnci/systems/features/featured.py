@@ -15,8 +15,7 @@ from returnci.systems.features.features import Features, by_features, by_kernel
 from returnci.systems.finite.deployed import Deployed
 from returnci.systems.finite.model import Model
 
-# Speed only: past this many operations, the kernel's matrix is not worth its time.
-_MOST_KERNEL_WORK = 2e10
+_MOST_KERNEL_WORK = 2e10  # Speed only: past this many operations, the kernel's matrix is skipped.
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from returnci.model.policy import Policy
 from returnci.numerics import segments
 from returnci.numerics.segments import Floats
 
-_BLOCK = 1 << 22
+_BLOCK = 1 << 22  # Memory only.
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,10 +9,10 @@ import numpy as np
 from returnci.bounds import radii
 from returnci.core import settings
 from returnci.core.errors import InputError
+from returnci.core.ledger import Ledger
 from returnci.model.outcomes import numbers
 
-# The share of delta that the samples take.
-_SAMPLE_SHARE = 0.2
+_SAMPLE_SHARE = 0.2  # Width only: the share of delta that the samples take.
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,19 @@ def sampled_radius(
 ) -> SampledRadius:
     """Theorem 4's two-sided radius around V(S_0) - gamma^T V(S_T), or Q's if actions are random.
 
-    `next_features` is shaped (states, samples, d): for each state, phi(s', a') at independent draws
-    of the next state and action. No feature vector anywhere may be longer than `feature_bound`.
+    Args:
+        next_features: Shape (states, samples, d): for each state, phi(s', a') at independent draws
+            of the next state and action.
+        weight_norm: A bound on the length of the weights w, where Q = phi . w.
+        gamma, horizon, delta: As in `interval`. Here delta covers the samples and the run together.
+        feature_bound: A bound on the length of every feature vector, sampled or not.
+
+    >>> found = sampled_radius([[[1, 0], [0, 1]] * 500], weight_norm=1, gamma=0.9)
+    >>> round(found.estimate.radius, 1), round(found.guarantee.radius, 1)
+    (4.9, 7.9)
     """
-    features, longest = (
-        numbers(next_features, "next_features"),
-        settings.positive(feature_bound, "feature_bound"),
-    )
+    features = numbers(next_features, "next_features")
+    longest = settings.positive(feature_bound, "feature_bound")
     if features.ndim != 3 or features.shape[1] < 2 or features.size == 0:
         raise InputError(
             f"next_features has shape {features.shape}. Give (states, samples, d), with at least "
@@ -75,11 +81,12 @@ def sampled_radius(
     squares = np.square(features - features.mean(axis=1, keepdims=True)).sum(axis=2)
     variance = float(squares.sum(axis=1).max()) / (count - 1)
     longest *= 1 + 1e-9
-    evidence = math.log(states / (_SAMPLE_SHARE * delta)) / (count // 2)
+    ledger = Ledger(delta).share("samples", _SAMPLE_SHARE)
+    evidence = math.log(states / ledger["samples"]) / (count // 2)
     ceiling = longest * math.sqrt(min(1.0, 2 * _upper_mean(variance / (2 * longest**2), evidence)))
     return SampledRadius(
         result(math.sqrt(squares.max()), math.sqrt(variance), delta),
-        result(2 * longest, ceiling, (1 - _SAMPLE_SHARE) * delta),
+        result(2 * longest, ceiling, ledger.left),
         (
             "The probability is over the samples and the run together; "
             f"the samples take {_SAMPLE_SHARE:.0%} of delta.",

@@ -15,9 +15,8 @@ from returnci.model.policy import Policy
 from returnci.numerics import segments
 from returnci.numerics.segments import Ints
 
-READABLE_STATES = 30  # the most that a person would read
-# The share of the work budget for the ends from all the start states together.
-_SHARE = 0.5
+READABLE_STATES = 30  # Tables only: the most that a person would read.
+_SHARE = 0.5  # Speed and width only: of the work budget, for all the start states together.
 
 
 def of_states(

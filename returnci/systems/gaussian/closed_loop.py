@@ -17,7 +17,7 @@ from returnci.core import limits
 from returnci.core.errors import NotApplicable
 from returnci.numerics.segments import EPS, Floats, Mask
 
-_MOST_STEPS, _DOUBLINGS = 200_000, 48
+_MOST_STEPS, _DOUBLINGS = 200_000, 48  # Speed only: what is left undone enters the error bound.
 
 
 @dataclass(frozen=True, eq=False)

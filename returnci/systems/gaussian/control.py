@@ -10,8 +10,7 @@ from returnci.core.errors import InputError
 from returnci.numerics.segments import Floats
 from returnci.systems.gaussian.closed_loop import ClosedLoop
 
-# Eigenvalues of the wrong sign that are this small beside the rest are rounding.
-_ROUNDING = 1e-9
+_ROUNDING = 1e-9  # Only what is refused: a smaller share of asymmetry or wrong sign is rounding.
 _ASK = "Give a policy: {kind: linear, gain: ...}."
 
 

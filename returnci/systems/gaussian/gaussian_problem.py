@@ -16,6 +16,7 @@ from returnci.core import limits
 from returnci.core.errors import NotApplicable
 from returnci.core.question import Question
 from returnci.core.results import About, Check, Columns, Interval, Range, Statistics, Titles
+from returnci.numerics.discount import fading_steps
 from returnci.numerics.segments import Floats
 from returnci.simulation import sampling
 from returnci.systems.gaussian import riccati
@@ -25,8 +26,7 @@ from returnci.systems.gaussian.gaussianlaw import GaussianLaw
 # A simulated run ends where its discounted rewards have shrunk by this much, and is not simulated
 # if its state could grow by more than e to this power. No interval rests on either.
 _SETTLED, _MOST_GROWTH = 1e-12, 600
-# Speed only: about how many passes an interval takes, and how many tilts in each.
-_PASSES, _TILTS = 6, 17
+_PASSES, _TILTS = 6, 17  # Speed only: about the passes of an interval, and the tilts in each.
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +102,7 @@ class GaussianProblem(KnownLaw):
         """The horizon; with none, the step at which the rewards have shrunk to this share."""
         if math.isfinite(self.horizon):
             return int(self.horizon)
-        return math.ceil(math.log(share) / math.log(self.loop.decay(self.gamma)))
+        return fading_steps(self.loop.decay(self.gamma), share)
 
     @property
     def step_cost(self) -> float:

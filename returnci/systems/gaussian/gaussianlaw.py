@@ -11,15 +11,14 @@ from returnci.core.errors import NotApplicable
 from returnci.core.results import Range
 from returnci.law.atoms import Atoms
 from returnci.law.transform import Accuracy, Complexes, StandIn
-from returnci.numerics.evaluation import discounted_steps
+from returnci.numerics.discount import discounted_steps
 from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import STEP_COST, OverBudget, Work
 from returnci.systems.gaussian.closed_loop import ClosedLoop, Forms
 from returnci.systems.gaussian.riccati import QuadraticTransform, step_cost
 
-_CHECK_EVERY = 8
-# The most padding that is borne, as a share of the standard deviation.
-_WELL_KNOWN = 0.02
+_CHECK_EVERY = 8  # Speed only.
+_WELL_KNOWN = 0.02  # Only what is refused: the most padding, as a share of the standard deviation.
 
 
 @dataclass(frozen=True)

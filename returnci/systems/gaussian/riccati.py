@@ -21,9 +21,9 @@ from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import STEP_COST, Work
 from returnci.systems.gaussian.closed_loop import ClosedLoop
 
-_LEAST_PIVOT = 1e-5
-_FEWEST, _BLOCK = 6, 1 << 19
-_COMPLEX_COST = 3
+_LEAST_PIVOT = 1e-5  # Width only: a tilt with a smaller pivot, near where M diverges, is not used.
+_FEWEST, _BLOCK = 6, 1 << 19  # Speed and memory only.
+_COMPLEX_COST = 3  # Speed only: a complex pass, in real ones.
 
 
 class QuadraticTransform:

@@ -11,6 +11,7 @@ Three steps lead from the system to its chain on knots, and docs/continuous.md d
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from returnci.bounds import radii
 from returnci.bounds.known_law import ROUNDING
@@ -20,10 +21,12 @@ from returnci.bounds.sharp import LEAST_DELTA, check_delta, sharp
 from returnci.bounds.subject import clipped
 from returnci.bounds.tails import Tails
 from returnci.core.errors import NotApplicable
+from returnci.core.ledger import Ledger
 from returnci.core.question import Question
 from returnci.core.results import Interval, Range
 from returnci.law.distribution import Probability
-from returnci.numerics.evaluation import discounted_steps
+from returnci.numerics.discount import STEPS_ERROR, discounted_steps, fading_steps
+from returnci.numerics.rounding import outward, sum_error
 from returnci.numerics.segments import EPS
 from returnci.numerics.work import OPERATIONS, STEP_COST, out_of_budget
 from returnci.systems.grid.gridded import Gridded
@@ -35,14 +38,11 @@ ASSUMPTIONS = (
     "The second derivatives of the drift and the reward stay within their stated bounds.",
     ROUNDING,
 )
-# The share of the level for the martingale, and for noise that the chain leaves out.
+# Speed and width only. The shares of the level for the martingale, and for noise that is left out:
 _NOISE_SHARE, _DROPPED_SHARE = 0.02, 1e-5
-# Discretising may widen the interval by this many times the tolerance.
-_EXCESS = 2.5
+_EXCESS = 2.5  # Discretising may widen the interval by this many times the tolerance.
 _FEWEST_GAPS, _MOST_GAPS, _MOST_OUTCOMES = 32, 1 << 20, 2e7
-# About what `sharp` takes for one step: passes, and operations an outcome.
-_PASSES, _OUTCOME_COST = 20, 60
-_BUILDING_COST = 4_000
+_PASSES, _OUTCOME_COST, _BUILDING_COST = 20, 60, 4_000  # passes a step; operations an outcome
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,44 +72,42 @@ class Transfer:
         log = math.log(chance + self.spare) + self._log_ratio
         return min(1.0, _shifted(math.exp(min(log, 0)), self._mu) * (1 + 1e-9))
 
-    @property
+    @cached_property
     def spare(self) -> float:
         """The chance allowed for R - X to leave `shift`, or for the noise to pass `reach`."""
         return max((_NOISE_SHARE + _DROPPED_SHARE) * self.to_chain(self.alpha), LEAST_DELTA)
 
-    @property
+    @cached_property
     def level(self) -> float:
-        return self.to_chain(self.alpha) - self.spare
+        """What is left for the chain's own tail: 0 if `spare` takes all."""
+        return Ledger(max(self.to_chain(self.alpha), self.spare)).pay("spare", self.spare).left
+
+    @cached_property
+    def _spares(self) -> Ledger:
+        """How `spare` is split. What is left is for the martingale of step 3."""
+        return Ledger(self.spare).share("far noise", _DROPPED_SHARE).share("margin", _DROPPED_SHARE)
 
     @property
     def reach(self) -> float:
-        return math.ceil(math.sqrt(2 * math.log(2 * self.steps / (_DROPPED_SHARE * self.spare))))
+        """How many standard deviations of the noise the chain follows."""
+        return math.ceil(math.sqrt(2 * math.log(2 * self.steps / self._spares["far noise"])))
 
     @property
     def shift(self) -> Range:
         knots, length = self.knots, discounted_steps(self.gamma, self.steps)
         root = radii.root_h(self.gamma, self.steps) / self.gamma
-        hoeffding = radii.azuma_radius(root / 2, (1 - 2 * _DROPPED_SHARE) * self.spare)
-        slack = (knots.reward_error * length + knots.reward_jump * min(hoeffding, length)) * (
-            1 + 1e-9
-        )
+        hoeffding = radii.azuma_radius(root / 2, self._spares.left)
+        slack = knots.reward_error * length + knots.reward_jump * min(hoeffding, length)
         rewards = knots.reward_range
         # The rounding of `rest` is paid for here, since a reward may have either sign.
-        slack += 16 * EPS * self.rest * max(-rewards.low, rewards.high)
+        slack = slack * (1 + 1e-9) + STEPS_ERROR * self.rest * max(-rewards.low, rewards.high)
         return Range(self.rest * rewards.low - slack, self.rest * rewards.high + slack)
 
     @property
     def possible(self) -> Range:
-        length, rewards = (
-            discounted_steps(self.gamma, self.steps) + self.rest,
-            self.knots.reward_range,
-        )
-        low, high, rounding = (
-            length * rewards.low,
-            length * rewards.high,
-            4 * (self.steps + 4) * EPS,
-        )
-        return Range(low - rounding * abs(low), high + rounding * abs(high))
+        length = discounted_steps(self.gamma, self.steps) + self.rest
+        paid, error = self.knots.reward_range, 2 * sum_error(self.steps + 3)  # 3 for `length`
+        return Range(outward(length * paid.low, -1, error), outward(length * paid.high, 1, error))
 
     def excess(self, std: float) -> float:
         """About how much wider this makes the interval of a normal law, as a share."""
@@ -136,8 +134,8 @@ def _plan(problem: Gridded, question: Question) -> tuple[Transfer, Problem | Non
     spread = coarse.reward_range.high - coarse.reward_range.low
     std, steps = max(problem.law.std, 1e-9 * spread, 1e-200), horizon
     if gamma < 1:
-        faded = math.log(question.tolerance * std * (1 - gamma) / 10 / max(spread, 1e-200))
-        steps = min(horizon, max(1, math.ceil(faded / math.log(gamma))))
+        whole = max(spread, 1e-200) / (1 - gamma)
+        steps = min(horizon, fading_steps(gamma, question.tolerance * std / 10, whole))
     if math.isinf(horizon):
         steps = min(steps, math.ceil(operations / (_PASSES * STEP_COST)))
     rest = gamma**steps * discounted_steps(gamma, horizon - steps)
@@ -172,15 +170,8 @@ def continuous(problem: Gridded, question: Question) -> Interval:
             f"of this size. Ask for more with `budget: {10 * question.budget:g}`."
         )
     ends = clipped(ends, transfer.possible, question.side)
-    return Interval(
-        ends.low,
-        ends.high,
-        "continuous",
-        "model",
-        ASSUMPTIONS,
-        notes=tuple(notes),
-        _possible=transfer.possible,
-    )
+    interval = Interval(ends.low, ends.high, "continuous", "model", ASSUMPTIONS)
+    return replace(interval, notes=tuple(notes), _possible=transfer.possible)
 
 
 @dataclass(frozen=True, eq=False)

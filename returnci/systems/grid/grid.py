@@ -11,7 +11,8 @@ from returnci.model.labels import Label
 from returnci.model.outcomes import Outcomes
 from returnci.numerics.segments import Floats, Ints
 
-# How many standard deviations are followed, by dimensions. The rest folds into the last cell.
+# The deviations followed, by dimensions; the rest folds into the last cell. This defines the grid's
+# model, and no guarantee for the system itself rests on it.
 _REACH = {1: 38.0, 2: 5.0, 3: 4.0}
 
 

@@ -1,8 +1,8 @@
 """A finite chain that stands in for a one-dimensional system, with bounds on the difference.
 
-At each step the state is moved at random to one of the two knots around it, so that its mean is
-kept, and that knot pays the reward and sets the drift. A state of the chain is a knot and an
-action. Every switch of the policy is a knot, so each side of it keeps its own action.
+Knots are fixed points of the box. At each step the state moves at random to one of the two around
+it, keeping its mean, and that knot pays the reward and sets the drift. A state of the chain is a
+knot and an action. Every switch of the policy is a knot, so each side keeps its own action.
 """
 
 import math
@@ -17,11 +17,9 @@ from returnci.numerics.segments import EPS, Floats, Ints, Mask
 from returnci.systems.grid.controlled import Controlled
 from returnci.systems.grid.grid import normal_mass
 
-_NODES = 6
-# Quadrature is exact to rounding while the density changes by no more than about this factor's log.
-_GENTLE = 0.5
-# The relative error of a transition probability.
-_ROUNDING = 1e-8
+# Validity: six Gauss-Legendre nodes are exact to rounding on a gap where the log of the density
+# changes by at most _GENTLE. _ROUNDING is a wide margin on the relative error of a probability.
+_NODES, _GENTLE, _ROUNDING = 6, 0.5, 1e-8
 
 
 @dataclass(frozen=True, eq=False)

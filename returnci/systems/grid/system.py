@@ -18,7 +18,7 @@ from returnci.systems.grid import grid
 
 Function = Callable[[Floats, Any], Any]
 
-_CHECK_POINTS = 1025
+_CHECK_POINTS = 1025  # Only what is refused: where a stated curvature is checked.
 
 
 def _listed(actions: Any) -> list[Any]:
@@ -53,13 +53,20 @@ def _names_dimensions(keys: list[Any]) -> bool:
 class ContinuousSystem:
     """A system in a box of one to three dimensions, with a finite set of actions.
 
-    `drift(s, a)` and `reward(s, a)` take many states and one action. `s` has shape (n,) in one
-    dimension and (n, d) in more. The noise is independent across dimensions. `start` is a position,
-    or a mapping from positions to probabilities; by default, the middle of the box.
+    Args:
+        drift, reward: Functions of many states and one action. States have shape (n,) in one
+            dimension and (n, d) in more. `drift` returns that shape, and `reward` returns (n,).
+        noise_std: A number, or shape (d,). The noise is independent across dimensions.
+        low, high: The corners of the box, likewise.
+        actions: The values that the two functions take as their action.
+        cells: The grid's cells a dimension, likewise. A policy gives an action for each cell.
+        start: A position, or a mapping from positions to probabilities. By default, the middle.
+        drift_curvature, reward_curvature: In one dimension, bounds on the size of the second
+            derivatives in s, for every action. With both, intervals hold for the system itself.
 
-    It is solved on a grid of `cells` a dimension, and a policy gives an action for each cell. In
-    one dimension, `drift_curvature` and `reward_curvature` may bound the size of the second
-    derivatives in s, for every action. With both, intervals hold for the system itself.
+    >>> box = {"low": -1, "high": 1, "cells": 4, "noise_std": 0.1}
+    >>> ContinuousSystem(lambda s, a: s + a, lambda s, a: -s * s, actions=[0, 1], **box).midpoints
+    array([-0.75, -0.25,  0.25,  0.75])
     """
 
     def __init__(

@@ -1,0 +1,132 @@
+"""The exact law of a chain's return, where it takes few values.
+
+The recursion carries the probability of each state and each return so far. That stays small over
+short horizons, with whole rewards at gamma = 1, and where the rewards depend on little but when
+the run ends. Each return so far is a pair of ends, so that sums which differ by rounding can merge.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from returnci.law import extremes
+from returnci.law.atoms import Atoms
+from returnci.model.chain import Chain
+from returnci.numerics import segments
+from returnci.numerics.rounding import dot_error, outward
+from returnci.numerics.segments import Floats, Ints, Mask
+from returnci.numerics.work import STEP_COST, Work
+
+# Speed and width only: when to give up. A cell is a channel of the step and a return so far.
+_MOST_CELLS, _MOST_STEPS = 1 << 23, 100_000
+_CELL_COST, _SORT_COST = 12, 150
+_MANY = 200  # Discounted returns that are this many, and still multiply, will not settle.
+_OUTWARD = np.array([-1.0, 1.0])  # the direction of a low and of a high end
+
+
+@dataclass(frozen=True, eq=False)
+class Future:
+    """By state, bounds on all that is still to be earned, and whether they agree."""
+
+    least: Floats
+    greatest: Floats
+    settled: Mask
+
+
+def enumerate_atoms(
+    chain: Chain,
+    gamma: float,
+    horizon: float,
+    future: Future,
+    negligible: float,
+    work: Work,
+    inexact: float = 0.0,
+) -> Atoms | None:
+    """None if there are too many. Runs of negligible probability are left with no bounds.
+
+    `inexact` is the relative error of the chain's own probabilities.
+    """
+    step, steps = chain.step, extremes.effective_horizon(gamma, horizon)
+    rewards, code = step.distinct
+    # With no last step, what is still to be earned is itself a sum along a path.
+    terms = min(steps, _MOST_STEPS) + (chain.size if math.isinf(steps) else 0)
+    padding = extremes.summation_error(chain, gamma, terms)
+    ends = np.column_stack([outward(rewards, sign, padding) for sign in (-1, 1)])
+    # `mass` is by state and by return so far, whose ends are the rows of `sums`.
+    mass, sums = chain.start[:, None].copy(), np.zeros((1, 2))
+    settled = np.flatnonzero(future.settled)
+    rest = np.column_stack([future.least, future.greatest])
+    found: list[tuple[Floats, Floats]] = []
+    t, lost, discount = 0, 0.0, 1.0
+    while t < steps:
+        state, level = np.nonzero(mass[settled])
+        if len(state):
+            state = settled[state]
+            found.append((sums[level] + _times(discount, rest[state]), mass[state, level]))
+            mass[settled] = 0
+        totals = mass.sum(axis=0)
+        faint = totals <= negligible / (len(totals) * (t + 2) ** 2)
+        lost += float(totals[faint].sum())
+        mass, sums = mass[:, ~faint], sums[~faint]
+        before = len(sums)
+        if totals.sum() <= negligible or before == 0:
+            break
+        if len(code) * before > _MOST_CELLS or work.left < 0 or t == _MOST_STEPS:
+            return None
+
+        leaving = step.leave.push(mass)
+        channel, level = np.nonzero(leaving)
+        pairs, pair = np.unique(code[channel] * before + level, return_inverse=True)
+        sums, merged = _merge(
+            sums[pairs % before] + _times(discount, ends)[pairs // before], padding
+        )
+        cells = len(code) * len(sums)
+        if cells > _MOST_CELLS or _explodes(gamma, before, len(sums), len(code), steps - t - 1):
+            return None
+        cell = channel * len(sums) + merged[pair]
+        paid = np.bincount(cell, leaving[channel, level], cells).astype(float, copy=False)
+        mass = step.arrive.push(paid.reshape(len(code), -1))
+        work.spend(
+            6 * STEP_COST + _SORT_COST * len(pair) + _CELL_COST * cells + step.cost * len(sums)
+        )
+        t += 1
+        discount = gamma**t
+    if t == horizon:
+        found.append((sums, mass.sum(axis=0)))
+    else:
+        state, level = np.nonzero(mass)
+        found.append((sums[level] + _times(discount, rest[state]), mass[state, level]))
+    found.append((np.array([[-np.inf, np.inf]]), np.array([lost])))
+    bounds, chances = (np.concatenate(part) for part in zip(*found, strict=True))
+    each = dot_error(step.terms) + dot_error(len(rewards))  # A step moves mass and merges it.
+    error = 2 * ((t + 1) * each + dot_error(len(chances) + chain.size))
+    error += math.expm1(min(t * inexact, 1))
+    return Atoms(bounds[:, 0], bounds[:, 1], chances, error) if error < 0.1 else None
+
+
+def _times(discount: float, ends: Floats) -> Floats:
+    """Discount pairs of ends. A product that may underflow moves outward, and keeps its sign."""
+    product = max(discount, extremes.FAINT) * ends
+    faint = (np.abs(product) < extremes.FAINT) | (discount < extremes.FAINT)
+    if discount == 1 or not ends[faint].any():
+        return product
+    bound = np.maximum(np.abs(product), extremes.FAINT) * _OUTWARD
+    return np.where(faint, np.where(ends * _OUTWARD > 0, bound, 0), product)
+
+
+def _merge(sums: Floats, padding: float) -> tuple[Floats, Ints]:
+    """Join the pairs of ends that only rounding tells apart. Also give each one's new position."""
+    order = np.argsort(sums[:, 0])
+    low, high = sums[order].T
+    apart = low[1:] > (high[:-1] if padding else low[:-1])
+    first = segments.runs(apart)
+    position = np.empty(len(order), dtype=np.intp)
+    position[order] = segments.owners(first)
+    return np.column_stack([low[first[:-1]], segments.maxima(high, first)]), position
+
+
+def _explodes(gamma: float, before: int, after: int, channels: int, steps: float) -> bool:
+    if gamma == 1 or after < _MANY or after < 1.2 * before:
+        return False
+    return steps * math.log(after / before) > math.log(_MOST_CELLS / (channels * after))
