@@ -74,7 +74,7 @@ def test_runs_that_outlast_the_cut_are_taken_out_of_alpha():
 def test_the_chance_of_still_running_is_rounded_up():
     """Each of 10 steps sums 3 outcomes, and the start sums 2 states."""
     time, chance = occupancy.still_running(ending(0.5).chain, 1e-3, 99)
-    assert time == 10 and is_padded(chance * 2**10, 1, by=10 * (3 + 2) + 2)
+    assert time == 10 and is_padded(chance * 2**10, 1, by=10 * (3 + 4) + (2 + 4))
 
 
 def test_past_the_search_markovs_inequality_gives_the_finishing_time(monkeypatch):

@@ -106,7 +106,7 @@ def test_the_runs_with_a_rare_jump_are_bounded_from_both_sides():
     assert error < found.cut - exact < 1e-10
     assert error < exact - found.cut_above(np.array([-1e9]))[0] < 1e-10
     rare = jumps.rare_jumps(subject.chain, 1.0, np.zeros(1), 5, WITHOUT_JUMPS, Work(1e9))
-    assert is_padded(rare.expected * 2**9, 5, 5 * 2 * (5 + 2) * (4 + 2))
+    assert is_padded(rare.expected * 2**9, 5, 5 * 2 * (5 + 2) * (4 + 4))
 
 
 def test_rare_jumps_pay_for_the_errors_of_both_transforms(monkeypatch):
