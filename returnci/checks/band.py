@@ -10,13 +10,16 @@ import math
 
 import numpy as np
 
+from returnci.core.ledger import Ledger
 from returnci.numerics import segments
 from returnci.numerics.segments import Floats, Ints
 
 # Rates, as multiples of the best one at the horizon, and their shares of alpha. A greater rate
-# is tighter early in the run, and a smaller one late or when a rare outcome is large.
+# is tighter early in the run, and a smaller one late or when a rare outcome is large. Only width
+# rests on these. Validity rests on the shares adding up to at most 1, which the ledger enforces.
 RATES = np.array([1 / 16, 1 / 4, 1, 4, 16])
-_SHARES = np.array([0.05, 0.1, 0.55, 0.2, 0.1])
+_OTHERS = Ledger(1.0).pay("1/16", 0.05).pay("1/4", 0.1).pay("4", 0.2).pay("16", 0.1)
+_SHARES = np.array([_OTHERS["1/16"], _OTHERS["1/4"], _OTHERS.left, _OTHERS["4"], _OTHERS["16"]])
 
 
 def rates_for(std: float, alpha: float) -> Floats:
@@ -34,4 +37,5 @@ def cumulants(terms: Floats, chances: Floats, first: Ints, rates: Floats) -> Flo
 def edge(step_cumulants: Floats, rates: Floats, alpha: float) -> Floats:
     """How far X may go in one direction by the end of each step."""
     cost = -math.log(alpha) - np.log(_SHARES)
+    # Validity: the last factor pays for the rounding of the logarithms and their sum.
     return ((cost + np.cumsum(step_cumulants, axis=0)) / rates).min(axis=1) * (1 + 1e-8)

@@ -1,42 +1,54 @@
 """`monitor`: has a real run done what the model rules out, or left the model's band?"""
 
 import math
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from returnci.checks import band
-from returnci.config.kind import Finite
-from returnci.config.loading import Loaded
-from returnci.core.errors import NotApplicable, listing, quote
-from returnci.core.question import SIGNS
-from returnci.core.results import Alarm, Range, Track
-from returnci.formats.cells import Cells
-from returnci.formats.log_file import refuse
-from returnci.formats.steps import read_steps
+from returnci.core.errors import InputError, NotApplicable, listing, quote
+from returnci.core.question import SIGNS, Question
+from returnci.core.results import Alarm, Track
 from returnci.model.labels import find
 from returnci.numerics import segments
 from returnci.numerics.segments import EPS, Floats, Ints, Mask
-from returnci.samples.log import Knowledge
 from returnci.systems.finite.deployed import Deployed
 
-# A logged reward matches the model's if it agrees to this share of the largest reward.
+# A logged reward matches the model's if it agrees to this share of the largest reward. The rate
+# of false alarms rests on logs that keep about seven digits.
 _MATCH = 1e-6
-# The most outcomes that are compared with the log at a time.
+# The most outcomes that are compared with the log at a time. Only memory rests on it.
 _CHUNK = 1_000_000
+# The discount below which a note says that the band is nearly blind. Only the note rests on it.
+_FADED = 0.01
+
+
+class UnreachableStart(InputError):
+    """The run's first state is one that the model is never in."""
 
 
 @dataclass(frozen=True, eq=False)
-class _Run:
-    """The log in the model's terms. A name that the model lacks is -1."""
+class Run:
+    """One run, with one entry a step. States and actions are given by their labels."""
 
-    cells: Cells
+    state: Sequence[Any]
+    reward: Floats
+    next_state: Sequence[Any]
+    action: Sequence[Any] | None = None
+    terminated: Mask | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class _Places:
+    """Where the run's labels stand in the model. One that the model lacks is -1."""
+
+    run: Run
     state: Ints
     action: Ints | None
-    reward: Floats
     next_state: Ints
-    terminated: Mask | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,46 +62,44 @@ class _Moves:
     worth: Floats
 
 
-def monitor_run(loaded: Loaded, path: Path) -> Alarm:
-    with loaded.origin.locating():
-        kind, question = loaded.config.model, loaded.config.question
-        if not isinstance(kind, Finite):
-            raise NotApplicable(
-                f"this command needs a finite model, which kind {kind.kind} is not. "
-                "Use `returnci run`.",
-                *("model", "kind"),
-            )
-        problem = kind.subject(loaded.config.terms(), question.delta)
-        if problem.about == "approximation":
-            raise NotApplicable(
-                "this model only approximates a system, so a real run need not follow it and false "
-                "alarms have no bound. Monitor against an exact finite model.",
-                *("model", "kind"),
-            )
-        # Any W gives a martingale. Where V does not exist, the mean to the horizon serves.
-        values = problem.moments.mean if problem.values is None else problem.values.values
-        std = math.hypot(*(np.sqrt(problem.chain.start) * problem.moments.std))
-    run, mdp = _read(path, problem), problem.mdp
-    moves = _moves(problem, values)
+def check_exact(problem: Deployed) -> None:
+    if problem.about == "approximation":
+        raise NotApplicable(
+            "this model only approximates a system, so a real run need not follow it and false "
+            "alarms have no bound. Monitor against an exact finite model.",
+            *("model", "kind"),
+        )
+
+
+def monitor(problem: Deployed, question: Question, run: Run) -> Alarm:
+    """A run of the model ever raises the alarm with probability at most delta."""
+    check_exact(problem)
+    # Any W gives a martingale. Where V does not exist, the mean to the horizon serves.
+    values = problem.moments.mean if problem.values is None else problem.values.values
+    std = math.hypot(*(np.sqrt(problem.chain.start) * problem.moments.std))
+    mdp, moves = problem.mdp, _moves(problem, values)
+    action = None if run.action is None else find(run.action, mdp.actions)
+    log = _Places(run, find(run.state, mdp.states), action, find(run.next_state, mdp.states))
     size = problem.chain.largest_reward + float(np.abs(values).max())
     rates = band.rates_for(max(std, 1e-9 * size) or 1.0, question.alpha)
     # Past a state that the model cannot be in there is nothing to compare, and an alarm before it.
-    possible = np.isin(run.state, problem.chain.origin[problem.chain.origin < len(mdp.states)])
+    possible = np.isin(log.state, problem.chain.origin[problem.chain.origin < len(mdp.states)])
     steps = len(possible) if possible.all() else int(possible.argmin())
     if steps == 0:
-        raise run.cells.fault(
-            0, "state", f"the model never reaches {quote(run.cells.columns['state'][0])} from its "
-            f"start. Set `start` to it, or use one of {listing(mdp.states)}."
-        )  # fmt: skip
+        raise UnreachableStart(
+            f"the model never reaches {quote(run.state[0])} from its start. "
+            f"Set `start` to it, or use one of {listing(mdp.states)}."
+        )
     chunks = math.ceil(steps * np.diff(moves.first).max() / _CHUNK)
     parts = [
-        _compare(problem, moves, run, times, rates)
+        _compare(problem, moves, log, times, rates)
         for times in np.array_split(np.arange(steps), min(chunks, steps))
     ]
     least, most, down, up = (np.concatenate(column) for column in zip(*parts, strict=True))
     ruled_out = np.isinf(least)
     steps = int(ruled_out.argmax()) if ruled_out.any() else steps
     least, most = np.cumsum(least[:steps]), np.cumsum(most[:steps])
+    # Validity: each term is a few operations on numbers up to `size`, and this pays for them.
     rounding = 16 * EPS * size * np.cumsum(problem.gamma ** np.arange(steps))
     low, high = (
         sign * (band.edge(logs[:steps], rates, question.alpha) + rounding)
@@ -104,7 +114,7 @@ def monitor_run(loaded: Loaded, path: Path) -> Alarm:
         step, distance = at + 1, f"{abs(most[at]):.5g} {way} the centre"
         reason = f"the run is {distance}, and the band allows {abs(limit):.5g}"
     elif ruled_out.any():
-        step, reason = steps + 1, _explain(problem, moves, run, steps)
+        step, reason = steps + 1, _explain(problem, moves, log, steps)
     return Alarm(
         alarm=step is not None,
         step=step,
@@ -112,37 +122,10 @@ def monitor_run(loaded: Loaded, path: Path) -> Alarm:
         steps=len(run.state),
         delta=question.delta,
         assumptions=problem.assumptions,
-        notes=(*run.cells.notes, *_notes(problem, run)),
+        notes=(*run.notes, *_notes(problem, log)),
         setting=problem.setting(question),
         track=Track((least + most) / 2, low, high),
     )
-
-
-def _read(path: Path, problem: Deployed) -> _Run:
-    steps = read_steps(path, None, Knowledge(Range(-math.inf, math.inf)), one_run=True)
-    log, mdp = steps.log, problem.mdp
-    cells = replace(steps.cells, notes=log.notes)
-    states, afters = cells.labels("state"), cells.labels("next_state")
-    second = np.append(False, log.stops[:-1])
-    if log.episode is not None:
-        second[1:] |= np.diff(log.episode) != 0
-    refuse(cells, second, None, lambda _: "a second run begins here. Give one run a file.")
-    # One run cannot show whether such a last flag is an ending or a time limit, so both fit.
-    unsure = log.ended[-1] and (log.cut[-1] or (steps.either and log.truncated is None))
-    terminated, here, there = None if unsure else log.terminated, log.state, log.next_state
-    refuse(
-        cells,
-        np.append(False, here[1:] != there[:-1]),
-        "state",
-        lambda row: (
-            f"the row before leads to {quote(afters[row - 1])}, not {quote(states[row])}. "
-            "Give every step of one run, in order."
-        ),
-    )
-    acted = "action" in cells.columns and len(mdp.actions) > 1
-    action = find(cells.labels("action"), mdp.actions) if acted else None
-    state, after = find(states, mdp.states), find(afters, mdp.states)
-    return _Run(cells, state, action, log.reward, after, terminated)
 
 
 def _moves(problem: Deployed, values: Floats) -> _Moves:
@@ -161,28 +144,28 @@ def _moves(problem: Deployed, values: Floats) -> _Moves:
     )
 
 
-def _tests(problem: Deployed, moves: _Moves, run: _Run, at: Ints, t: Ints) -> dict[str, Mask]:
+def _tests(problem: Deployed, moves: _Moves, log: _Places, at: Ints, t: Ints) -> dict[str, Mask]:
     """In which respects move at[i] agrees with step t[i] of the log."""
     mdp, outcome = problem.mdp, moves.outcome[at]
     ends, slack = mdp.terminated[outcome], _MATCH * problem.chain.largest_reward
-    last = t == len(run.state) - 1
+    run, last = log.run, t == len(log.state) - 1
     return {
-        "action": at >= 0 if run.action is None else moves.action[at] == run.action[t],
-        "next_state": mdp.next_state[outcome] == run.next_state[t],
+        "action": at >= 0 if log.action is None else moves.action[at] == log.action[t],
+        "next_state": mdp.next_state[outcome] == log.next_state[t],
         "reward": np.abs(mdp.reward[outcome] - run.reward[t]) <= slack,
         "end": ~ends | last if run.terminated is None else ends == run.terminated[t],
     }
 
 
 def _compare(
-    problem: Deployed, moves: _Moves, run: _Run, times: Ints, rates: Floats
+    problem: Deployed, moves: _Moves, log: _Places, times: Ints, rates: Floats
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """Each step's least and greatest term among the outcomes that fit, and its cumulants."""
-    at, first = segments.select(run.state[times], moves.first)
+    at, first = segments.select(log.state[times], moves.first)
     t, chance = segments.spread_out(times, first), moves.chance[at]
     mean = segments.sums(chance * moves.worth[at], first)
     terms = (moves.worth[at] - segments.spread_out(mean, first)) * problem.gamma**t
-    fits = np.logical_and.reduce(list(_tests(problem, moves, run, at, t).values()))
+    fits = np.logical_and.reduce(list(_tests(problem, moves, log, at, t).values()))
     return (
         -segments.maxima(np.where(fits, -terms, -np.inf), first),
         segments.maxima(np.where(fits, terms, -np.inf), first),
@@ -191,28 +174,30 @@ def _compare(
     )
 
 
-def _explain(problem: Deployed, moves: _Moves, run: _Run, t: int) -> str:
-    at = np.arange(moves.first[run.state[t]], moves.first[run.state[t] + 1])
-    tests = _tests(problem, moves, run, at, np.full(len(at), t))
+def _explain(problem: Deployed, moves: _Moves, log: _Places, t: int) -> str:
+    at = np.arange(moves.first[log.state[t]], moves.first[log.state[t] + 1])
+    tests = _tests(problem, moves, log, at, np.full(len(at), t))
     failed = list(tests)[int(np.logical_and.accumulate(list(tests.values())).any(axis=1).argmin())]
-    cell = {name: quote(column[t]) for name, column in run.cells.columns.items()}
-    move = f"from {cell['state']} to {cell['next_state']}"
+    run = log.run
+    state, action = quote(run.state[t]), None if run.action is None else quote(run.action[t])
+    move = f"from {state} to {quote(run.next_state[t])}"
     ended = run.terminated is not None and run.terminated[t]
     return {
-        "action": f"the policy never takes action {cell.get('action')} in state {cell['state']}",
+        "action": f"the policy never takes action {action} in state {state}",
         "next_state": f"the model rules out a step {move}",
         "reward": f"the model rules out a reward of {run.reward[t]:.10g} on a step {move}",
         "end": f"in the model, the step {move} {'never ends' if ended else 'ends'} the run",
     }[failed]
 
 
-def _notes(problem: Deployed, run: _Run) -> list[str]:
-    notes, gamma, steps = [], problem.gamma, len(run.state)
-    if problem.mdp.start[run.state[0]] == 0:
+def _notes(problem: Deployed, log: _Places) -> list[str]:
+    notes, gamma, steps = [], problem.gamma, len(log.state)
+    if problem.mdp.start[log.state[0]] == 0:
         notes.append("The run does not begin at the model's start. The band holds all the same.")
-    if gamma**steps < 0.01:
+    if gamma**steps < _FADED:
         notes.append(
-            f"After step {math.ceil(math.log(0.01) / math.log(gamma)):,} the discount is below "
-            "0.01, so the band hardly sees a change. To watch a long run, use a gamma nearer 1."
+            f"After step {math.ceil(math.log(_FADED) / math.log(gamma)):,} the discount is below "
+            f"{_FADED}, so the band hardly sees a change. To watch a long run, use a gamma "
+            "nearer 1."
         )
     return notes

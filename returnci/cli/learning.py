@@ -19,7 +19,7 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Learn low-rank models under each loss, and score them."""
-    from returnci.checks.scoring import fit_models
+    from returnci.config.fitting import fit_models
     from returnci.config.loading import load
     from returnci.core.results import document
     from returnci.output.files import folder

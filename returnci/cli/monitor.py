@@ -22,8 +22,8 @@ def monitor(
 
     The exit code is 3 if the run left the band, or did something that the model rules out.
     """
-    from returnci.checks.monitor import monitor_run
     from returnci.config.loading import load
+    from returnci.config.monitoring import monitor_run
     from returnci.core.results import document
     from returnci.output.files import folder
     from returnci.output.terminal import alarms as output

@@ -21,7 +21,8 @@ class Score:
     value_error: float | None
     model_interval: Range
     coverage: Range
-    config: str | None  # the file, in the folder, of a config that loads the model
+    verdict: Verdict
+    config: str | None = None  # the file, in the folder, of a config that loads the model
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +40,11 @@ class FitReport:
     about: About
     assumptions: tuple[str, ...]
     notes: tuple[str, ...]
-    config: Mapping[str, Any]
-    provenance: Mapping[str, Any]
     setting: Setting = field(repr=False)
     source: str = field(repr=False)
-    saved: tuple[Saved, ...] = field(repr=False)
+    config: Mapping[str, Any] = field(default_factory=dict)
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    saved: tuple[Saved, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,17 @@
 import math
 from pathlib import Path
 
+import numpy as np
 import pytest
 from logs import write
 
-from returnci.checks.monitor import monitor_run
+from returnci.checks.monitor import Run, monitor
 from returnci.config.loading import load
+from returnci.config.monitoring import monitor_run
+from returnci.core.question import Question
+from returnci.model.mdp import MDP
+from returnci.solver.rules import OPTIMAL, Terms
+from returnci.systems.finite.model import Model
 
 HEADER = ("state", "reward", "next_state")
 
@@ -82,3 +88,11 @@ def test_a_run_with_no_randomness_and_an_end(cli):
 def test_an_approximate_model_is_refused(cli, configs):
     arguments = (configs / "example2.yaml", "run.csv", "--set", "model.cells=20")
     assert "approximates" in cli.error("monitor", *arguments)
+
+
+def test_the_monitor_needs_no_config_or_file():
+    coin = MDP.from_outcomes([0, 0], None, [0, 0], [0.5, 0.5], [0, 1])
+    subject, states = Model(coin, "coin").under(Terms(OPTIMAL, 1, 100)), [0] * 100
+    fair, lucky = (Run(states, rewards, states) for rewards in (np.arange(100) % 2, np.ones(100)))
+    assert not monitor(subject, Question(0.05), fair).alarm
+    assert "above the centre" in monitor(subject, Question(0.05), lucky).reason

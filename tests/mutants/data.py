@@ -400,7 +400,7 @@ PAYMENTS = [
             "-math.log(alpha) - np.log(_SHARES)",
             "-math.log(alpha)",
         ),
-        ("the band's shares sum to 1", "[0.05, 0.1, 0.55, 0.2, 0.1]", "[0.05, 0.1, 0.6, 0.2, 0.1]"),
+        ("the band's shares sum to 1", "_OTHERS.left", "0.6"),
         ("rounding of the band's edge", ".min(axis=1) * (1 + 1e-8)", ".min(axis=1)"),
     ),
     *_caught_by(

@@ -34,7 +34,7 @@ def _row(name: str, seeds: Sequence[Score], delta: float) -> list[str]:
 
 def show(report: FitReport, target: Path) -> None:
     page, setting, groups = Page(), report.setting, grouped(report.fits)
-    held = sum(score.coverage.low >= 1 - setting.delta for score in report.fits)
+    held = sum(score.verdict == "holds" for score in report.fits)
     where = "the approximate environment" if report.about == "approximation" else "the environment"
     page.headline(
         f"The model's own {text.confidence(setting.delta)} interval is shown to hold in {where} "

@@ -1,0 +1,58 @@
+"""A config and a log file as the subject and the run that `monitor` compares."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from returnci.checks.monitor import Run, UnreachableStart, check_exact, monitor
+from returnci.config.kind import Finite
+from returnci.config.loading import Loaded
+from returnci.core.errors import NotApplicable, quote
+from returnci.core.results import Alarm, Range
+from returnci.formats.log_file import refuse
+from returnci.formats.steps import Steps, read_steps
+from returnci.samples.log import Knowledge
+
+
+def monitor_run(loaded: Loaded, path: Path) -> Alarm:
+    config = loaded.config
+    with loaded.origin.locating():
+        if not isinstance(config.model, Finite):
+            raise NotApplicable(
+                f"this command needs a finite model, which kind {config.model.kind} is not. "
+                "Use `returnci run`.",
+                *("model", "kind"),
+            )
+        subject = config.model.subject(config.terms(), config.delta)
+        check_exact(subject)
+    steps = read_steps(path, None, Knowledge(Range(-math.inf, math.inf)), one_run=True)
+    run = _one_run(steps, choosing=len(subject.mdp.actions) > 1)
+    with loaded.origin.locating():
+        try:
+            return monitor(subject, config.question, run)
+        except UnreachableStart as error:
+            problem = str(error)  # The fault is in the log, and not in the config.
+    raise steps.cells.fault(0, "state", problem)
+
+
+def _one_run(steps: Steps, choosing: bool) -> Run:
+    log, cells = steps.log, steps.cells
+    states, afters = cells.labels("state"), cells.labels("next_state")
+    second = np.append(False, log.stops[:-1])
+    if log.episode is not None:
+        second[1:] |= np.diff(log.episode) != 0
+    refuse(cells, second, None, lambda _: "a second run begins here. Give one run a file.")
+    refuse(
+        cells,
+        np.append(False, log.state[1:] != log.next_state[:-1]),
+        "state",
+        lambda row: (
+            f"the row before leads to {quote(afters[row - 1])}, not {quote(states[row])}. "
+            "Give every step of one run, in order."
+        ),
+    )
+    # One run cannot show whether such a last flag is an ending or a time limit, so both fit.
+    unsure = log.ended[-1] and (log.cut[-1] or (steps.either and log.truncated is None))
+    actions = cells.labels("action") if choosing and "action" in cells.columns else None
+    return Run(states, log.reward, afters, actions, None if unsure else log.terminated, log.notes)
