@@ -16,7 +16,7 @@ from benchmarks.timing import duration, once, race, require, table, verdict
 from returnci.bounds import azuma, freedman, martingale
 from returnci.bounds.problem import Problem
 from returnci.core.question import Question
-from returnci.formats.table_file import from_csv
+from returnci.formats.model_table import from_csv
 from returnci.model.chain import induce
 from returnci.model.policy import as_policy
 from returnci.pipeline import methods

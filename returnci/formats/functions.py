@@ -7,8 +7,8 @@ import numpy as np
 
 from returnci.core import limits as sizes
 from returnci.core.errors import EntryError, InputError, listing, quote
-from returnci.formats.cells import Cells
-from returnci.formats.csvfile import read_csv
+from returnci.formats.csv_file import read_csv
+from returnci.formats.numerals import Cells
 from returnci.learning import limits
 from returnci.learning.target import Target
 from returnci.model.labels import Label, encode, find

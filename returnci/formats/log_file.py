@@ -11,8 +11,8 @@ import numpy as np
 from returnci.core import limits
 from returnci.core.errors import InputError, quote
 from returnci.core.results import Range
-from returnci.formats.cells import Cells
-from returnci.formats.csvfile import read_csv
+from returnci.formats.csv_file import read_csv
+from returnci.formats.numerals import Cells
 from returnci.formats.steps import read_steps
 from returnci.model.labels import encode, find, lookalikes
 from returnci.numerics.segments import Mask

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from returnci.core.errors import InputError
-from returnci.formats.csvfile import read_csv
+from returnci.formats.csv_file import read_csv
 from returnci.formats.files import read_array
 from returnci.solver.rules import Entries, Rule
 

@@ -12,11 +12,11 @@ import numpy as np
 
 from returnci.core import limits
 from returnci.core.errors import InputError, quote
-from returnci.formats.cells import Cells
-from returnci.formats.csvfile import read_csv
+from returnci.formats.csv_file import read_csv
 from returnci.formats.log_file import flags, refuse
-from returnci.formats.statistics import Naming, moments, naming, positions, precision, shape
-from returnci.formats.summaries import EDGE
+from returnci.formats.numerals import Cells
+from returnci.formats.summary_rows import EDGE
+from returnci.formats.summary_signs import Naming, moments, naming, positions, precision, shape
 from returnci.numerics.segments import Floats
 
 # With fewer runs than this, a row equals one of their statistics too often by chance.

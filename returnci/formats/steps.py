@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from returnci.core.errors import InputError
-from returnci.formats.cells import Cells
-from returnci.formats.csvfile import read_csv
+from returnci.formats.csv_file import read_csv
 from returnci.formats.files import read_text
+from returnci.formats.numerals import Cells
 from returnci.model.labels import encode
 from returnci.numerics.segments import Ints, Mask
 from returnci.samples import padding, resets, streams

@@ -11,7 +11,7 @@ from returnci.config.kind import Finite
 from returnci.core import limits, settings
 from returnci.core.errors import InputError
 from returnci.examples import four_rooms, peak_control, remote_estimation, skewed_chain
-from returnci.formats import array_file, linear_mdp, registered_env, table_file
+from returnci.formats import array_file, linear_mdp, model_table, registered_env
 from returnci.systems.finite.model import Model
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -56,8 +56,8 @@ class Table(Finite):
 
     def build(self, start: Any) -> Model:
         if self.path is not None:
-            return table_file.from_csv(self.path, self.terminal, start)
-        return table_file.from_rows(self.rows or [], self.terminal, start)
+            return model_table.from_csv(self.path, self.terminal, start)
+        return model_table.from_rows(self.rows or [], self.terminal, start)
 
 
 class Arrays(Finite):

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from returnci.core.errors import EntryError, InputError, listing
-from returnci.formats.cells import Cells
-from returnci.formats.csvfile import read_csv
+from returnci.formats.csv_file import read_csv
+from returnci.formats.numerals import Cells
 from returnci.model.labels import lookalikes
 from returnci.model.mdp import MDP
 from returnci.systems.finite.model import Model

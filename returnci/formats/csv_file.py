@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from returnci.core.errors import InputError, listing, quote
-from returnci.formats.cells import Cells
 from returnci.formats.files import read_text
-from returnci.formats.summaries import without_summaries
+from returnci.formats.numerals import Cells
+from returnci.formats.summary_rows import without_summaries
 
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 50

@@ -12,7 +12,7 @@ import numpy as np
 
 from returnci.core.errors import InputError, listing, quote
 from returnci.core.settings import to_float
-from returnci.formats.statistics import Naming, naming
+from returnci.formats.summary_signs import Naming, naming
 from returnci.model.labels import label
 from returnci.numerics.segments import Floats, Mask
 

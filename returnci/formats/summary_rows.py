@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from returnci.core.settings import to_float
-from returnci.formats.cells import Cells
-from returnci.formats.statistics import Naming, naming, precision
+from returnci.formats.numerals import Cells
+from returnci.formats.summary_signs import Naming, naming, precision
 
 # The most summary rows that are looked for at each end of a table.
 EDGE = 16
