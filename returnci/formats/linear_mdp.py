@@ -12,15 +12,22 @@ from returnci.model.mdp import MDP
 from returnci.systems.features.featured import LinearModel
 from returnci.systems.finite.model import Model
 
-# Signed features can leave a probability this far below 0 by rounding.
+# Signed features can leave a probability this far below 0 by rounding. Such an entry is read as 0,
+# and a lower one is refused. It also spares a note on a norm that is 1 but for rounding.
 _ROUNDING = 1e-9
+
+
+def _shapes(phi: tuple[int, ...]) -> tuple[tuple[int, int], tuple[int]]:
+    """The shapes of mu and theta that go with this shape of phi."""
+    states, _, features = phi
+    return (features, states), (features,)
 
 
 def from_npz(path: Path, start: Any) -> Model:
     phi, mu, theta = (
         read_array(path, name, "model", "path").astype(float) for name in ("phi", "mu", "theta")
     )
-    if phi.ndim != 3 or mu.shape != phi.shape[::-2] or theta.shape != phi.shape[2:] or not phi.size:
+    if phi.ndim != 3 or not phi.size or (mu.shape, theta.shape) != _shapes(phi.shape):
         raise InputError(
             f"{path}: phi, mu and theta have shapes {phi.shape}, {mu.shape} and {theta.shape}. "
             "Give (states, actions, d), (d, states) and (d,)."

@@ -1,7 +1,7 @@
-"""A log of transitions, or a list of returns, from a CSV file."""
+"""A log of transitions from a table, with what the user knows of its support and values."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,25 +11,15 @@ import numpy as np
 from returnci.core import limits
 from returnci.core.errors import InputError, quote
 from returnci.core.results import Range
-from returnci.formats.csv_file import read_csv
-from returnci.formats.numerals import Cells
 from returnci.formats.steps import read_steps
+from returnci.formats.table import ID_ALIASES, Table, read_table
 from returnci.model.labels import encode, find, lookalikes
 from returnci.numerics.segments import Mask
 from returnci.samples import endings
 from returnci.samples.evidence import OwnValues
 from returnci.samples.log import Knowledge, Log, ResetRows, Rewards, Truncation
 
-
-def flags(cells: Cells, name: str) -> Mask | None:
-    return cells.flags(name) if name in cells.columns else None
-
-
-def refuse(cells: Cells, wrong: Mask, column: str | None, explain: Callable[[int], str]) -> None:
-    """Raise for the first row that is wrong."""
-    if wrong.any():
-        row = int(wrong.argmax())
-        raise cells.fault(row, column, explain(row))
+_ENDS = ("state", "next_state")
 
 
 def read_log(
@@ -45,24 +35,28 @@ def read_log(
     steps = read_steps(
         path, "model", Knowledge(span, rewards, bool(states), truncation=truncation), reset_rows
     )
-    cells, log = steps.cells, steps.log
-    pairs = support and read_csv(support, ("state", "next_state"), (), "model", "support")
-    tables = [cells, pairs] if pairs else [cells]
-    named = [pairs.labels(name) for name in ("state", "next_state")] if pairs else []
+    table, log = steps.cells, steps.log
+    pairs, named = None, []
+    if support:
+        pairs = read_table(support, _ENDS, aliases=ID_ALIASES, key=("model", "support"))
+        named = [pairs.labels(name) for name in _ENDS]
     labels, (listed, place, *possible) = encode(states or (), log.states, *named)
     state, after = place[log.state], place[log.next_state]
     log = replace(log, states=labels, state=state, next_state=after)
     log = endings.settled(log, steps.flag, steps.either, horizon, truncation)
     counted = np.ones(len(state), dtype=bool) if log.uncounted is None else ~log.uncounted
-    for table, codes in zip(tables, ((state, after), possible), strict=False):
-        for name, column in zip(("state", "next_state"), codes if states else (), strict=False):
-            _check_listed(table, name, ~np.isin(column, listed))
+    if states:
+        unlisted = "is not among `states`. Add it there, or correct its name."
+        for name, codes in zip(_ENDS, (state, after), strict=True):
+            table.refuse_cell(~np.isin(codes, listed), name, unlisted)
+        if pairs:
+            for name, codes in zip(_ENDS, possible, strict=True):
+                pairs.refuse_cell(~np.isin(codes, listed), name, unlisted)
     allowed = None
     if pairs:
         keys = np.unique(possible[0] * len(labels) + possible[1])
         allowed = (keys // len(labels), keys % len(labels))
-        refuse(
-            cells,
+        table.refuse(
             counted & ~np.isin(state * len(labels) + after, keys),
             None,
             lambda row: (
@@ -73,35 +67,27 @@ def read_log(
     notes = (*log.notes, *(pairs.notes if pairs else ()))
     notes += lookalikes(labels, "states") + lookalikes(log.actions, "actions")
     log = replace(log, known=replace(log.known, support=allowed), notes=notes)
-    _check_rewards(cells, log)
+    _check_rewards(table, log)
     if rewards == "fixed":
-        _check_fixed(cells, log, counted)
+        _check_fixed(table, log, counted)
     return log
 
 
 def read_values(path: Path, log: Log, error: float | None) -> OwnValues:
     """A user's estimate of V in the states of a log."""
-    cells = read_csv(path, ("state", "value"), (), "model", "values")
-    names, numbers = cells.labels("state"), cells.numbers("value")
+    table = read_table(path, ("state", "value"), aliases=ID_ALIASES, key=("model", "values"))
+    names, numbers = table.labels("state"), table.numbers("value")
     state = find(names, log.states)
     unknown = "is not in the log or in `states`. Correct it, or remove the row."
-    refuse(cells, state < 0, "state", lambda row: f"{quote(names[row])} {unknown}")
-    twice = np.bincount(state)[state] > 1
-    refuse(cells, twice, "state", lambda row: f"{quote(names[row])} is given twice. Keep one.")
-    refuse(
-        cells, np.abs(numbers) > limits.REWARD, "value", lambda _: "it is too large. Rescale it."
-    )
+    table.refuse_cell(state < 0, "state", unknown)
+    table.refuse_cell(np.bincount(state)[state] > 1, "state", "is given twice. Keep one.")
+    table.refuse(np.abs(numbers) > limits.REWARD, "value", "it is too large. Rescale it.")
     values = np.full(len(log.states) + (not log.known.listed), np.nan)
     values[state] = numbers
     return OwnValues(values, error)
 
 
-def _check_listed(cells: Cells, name: str, wrong: Mask) -> None:
-    remedy = "is not among `states`. Add it there, or correct its name."
-    refuse(cells, wrong, name, lambda row: f"{quote(cells.columns[name][row])} {remedy}")
-
-
-def _check_rewards(cells: Cells, log: Log) -> None:
+def _check_rewards(table: Table, log: Log) -> None:
     span, reward = log.known.reward_range, log.reward
     outside = (reward < span.low) | (reward > span.high)
     if log.known.rewards == "terminal":
@@ -111,10 +97,9 @@ def _check_rewards(cells: Cells, log: Log) -> None:
                 *("model", "rewards"),
             )
         early = "is paid before the end, against `rewards: terminal`. Use `rewards: random`."
-        refuse(cells, ~log.terminated & (reward != 0), "reward", lambda i: f"{reward[i]} {early}")
+        table.refuse(~log.terminated & (reward != 0), "reward", lambda i: f"{reward[i]} {early}")
         outside &= log.terminated
-    refuse(
-        cells,
+    table.refuse(
         outside,
         "reward",
         lambda row: (
@@ -124,7 +109,7 @@ def _check_rewards(cells: Cells, log: Log) -> None:
     )
 
 
-def _check_fixed(cells: Cells, log: Log, counted: Mask) -> None:
+def _check_fixed(table: Table, log: Log, counted: Mask) -> None:
     """With a support, a transition that occurred is taken to have no other outcome at all."""
     _, key = np.unique(log.state * len(log.states) + log.next_state, return_inverse=True)
     if log.action is not None:
@@ -132,8 +117,7 @@ def _check_fixed(cells: Cells, log: Log, counted: Mask) -> None:
     key = np.where(counted, key, -1 - np.arange(len(key)))
     _, first, back = np.unique(key, return_index=True, return_inverse=True)
     earlier = first[back]
-    refuse(
-        cells,
+    table.refuse(
         log.reward != log.reward[earlier],
         "reward",
         lambda row: (
@@ -146,4 +130,4 @@ def _check_fixed(cells: Cells, log: Log, counted: Mask) -> None:
             "this transition ends the run in some rows and not in others, which `rewards: fixed` "
             "with a `support` rules out. Use `rewards: random`."
         )
-        refuse(cells, log.terminated != log.terminated[earlier], None, lambda _: problem)
+        table.refuse(log.terminated != log.terminated[earlier], None, problem)

@@ -7,54 +7,55 @@ from typing import Any
 import numpy as np
 
 from returnci.core.errors import EntryError, InputError, listing
-from returnci.formats.csv_file import read_csv
-from returnci.formats.numerals import Cells
+from returnci.formats.table import ID_ALIASES, Table, read_table
 from returnci.model.labels import lookalikes
 from returnci.model.mdp import MDP
 from returnci.systems.finite.model import Model
 
 _REQUIRED = ("state", "next_state", "probability", "reward")
 _FULL = ("state", "action", "next_state", "probability", "reward", "terminated")
+_ALIASES = {**ID_ALIASES, "prob": "probability", "done": "terminated"}
 
 
 def from_csv(path: Path, terminal: Sequence[Any], start: Any) -> Model:
-    cells = read_csv(path, _REQUIRED, ("action", "terminated"), "model")
-    return _model(cells, path.name, terminal, start)
+    table = read_table(
+        path, _REQUIRED, ("action", "terminated"), aliases=_ALIASES, key=("model", "path")
+    )
+    return _model(table, path.name, terminal, start)
 
 
 def from_rows(rows: Sequence[Sequence[Any]], terminal: Sequence[Any], start: Any) -> Model:
-    def fault(row: int, column: str | None, problem: str) -> InputError:
-        return InputError(f"{column} {problem}" if column else problem, "model", "rows", row)
-
     names = _REQUIRED if len(rows[0]) == len(_REQUIRED) else _FULL
     for index, row in enumerate(rows):
         if len(row) not in ((4,) if names is _REQUIRED else (5, 6)):
-            raise fault(
-                index,
-                None,
+            raise InputError(
                 f"the row has {len(row)} items. Write [state, action, next_state, probability, "
                 "reward] and optionally terminated, or leave the action out of every row.",
+                *("model", "rows", index),
             )
     columns = zip(*([*row, False][: len(names)] for row in rows), strict=True)
-    return _model(Cells(dict(zip(names, columns, strict=True)), fault), "table", terminal, start)
+    table = Table(
+        dict(zip(names, columns, strict=True)), np.arange(len(rows)), key=("model", "rows")
+    )
+    return _model(table, "table", terminal, start)
 
 
-def _model(cells: Cells, title: str, terminal: Sequence[Any], start: Any) -> Model:
+def _model(table: Table, title: str, terminal: Sequence[Any], start: Any) -> Model:
     try:
         mdp = MDP.from_outcomes(
-            cells.labels("state"),
-            cells.labels("action") if "action" in cells.columns else None,
-            cells.labels("next_state"),
-            cells.numbers("probability"),
-            cells.numbers("reward"),
-            terminated=cells.flags("terminated") if "terminated" in cells.columns else None,
+            table.labels("state"),
+            table.labels("action") if "action" in table.columns else None,
+            table.labels("next_state"),
+            table.numbers("probability"),
+            table.numbers("reward"),
+            terminated=table.flags("terminated") if "terminated" in table.columns else None,
             terminal=terminal,
             start=start,
         )
     except EntryError as error:
-        raise cells.fault(error.index, None, error.problem) from None
+        raise table.fault(error.index, None, error.problem) from None
     return Model(
-        mdp, title, notes=(*cells.notes, *lookalikes(mdp.states, "states"), *_stray_notes(mdp))
+        mdp, title, notes=(*table.notes, *lookalikes(mdp.states, "states"), *_stray_notes(mdp))
     )
 
 

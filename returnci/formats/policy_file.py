@@ -7,27 +7,38 @@ from typing import Any
 import numpy as np
 
 from returnci.core.errors import InputError
-from returnci.formats.csv_file import read_csv
 from returnci.formats.files import read_array
+from returnci.formats.table import ID_ALIASES, Table, read_table
 from returnci.solver.rules import Entries, Rule
 
 
 def from_mapping(actions: Mapping[Any, Any]) -> Rule:
-    entries = Entries(list(actions), list(actions.values()), np.ones(len(actions)))
-    return Rule("table", "policy from the config", given=entries)
+    given = Entries(list(actions), list(actions.values()), np.ones(len(actions)))
+    return Rule("table", "policy from the config", given=given)
+
+
+def read_entries(path: Path, key: tuple[str, ...], *more: str) -> Table:
+    """A table of states, actions and perhaps probabilities, after the columns `more`."""
+    aliases = {**ID_ALIASES, "prob": "probability"}
+    return read_table(path, (*more, "state", "action"), ("probability",), aliases=aliases, key=key)
+
+
+def entries(table: Table) -> Entries:
+    states, actions = table.labels("state"), table.labels("action")
+    weighted = "probability" in table.columns
+    return Entries(
+        states, actions, table.numbers("probability") if weighted else np.ones(len(states))
+    )
 
 
 def from_csv(path: Path) -> Rule:
-    cells = read_csv(path, ("state", "action"), ("probability",), "policy")
-    states, actions = cells.labels("state"), cells.labels("action")
-    weighted = "probability" in cells.columns
-    chances = cells.numbers("probability") if weighted else np.ones(len(states))
+    table = read_entries(path, ("policy", "path"))
     return Rule(
         "table",
         f"policy from {path.name}",
-        given=Entries(states, actions, chances),
-        fault=lambda row, problem: cells.fault(row, None, problem),
-        notes=cells.notes,
+        given=entries(table),
+        fault=lambda row, problem: table.fault(row, None, problem),
+        notes=table.notes,
     )
 
 

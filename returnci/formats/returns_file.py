@@ -12,40 +12,53 @@ import numpy as np
 
 from returnci.core import limits
 from returnci.core.errors import InputError, quote
-from returnci.formats.csv_file import read_csv
-from returnci.formats.log_file import flags, refuse
-from returnci.formats.numerals import Cells
-from returnci.formats.summary_rows import EDGE
-from returnci.formats.summary_signs import Naming, moments, naming, positions, precision, shape
+from returnci.formats.summary_signs import (
+    EDGE,
+    Naming,
+    matches,
+    moments,
+    naming,
+    positions,
+    precision,
+    shape,
+)
+from returnci.formats.table import Table, read_table
 from returnci.numerics.segments import Floats
 
+# A right reading rests on each number in this file: they decide which rows count as runs. None is
+# derived; each is set so that a run is seldom taken for a summary.
 # With fewer runs than this, a row equals one of their statistics too often by chance.
 _FEWEST = 8
 # A name on two rows running, and on more rows than this in all, is that of a kind of run.
 _TWINS = 5
+# A column holds the runs' ids if more than this share of its table have a digit.
+_NUMBERED = 0.75
+# A row that is the mean to within this share of the standard deviation is not so by chance.
+_EXACT = 1e-6
 _DIGITS = re.compile(r"\d+")
 _LETTER = re.compile(r"[^\W\d]")
 
 
 def read_returns(path: Path) -> tuple[Floats, tuple[str, ...]]:
     """The returns, and notes on the file."""
-    cells = read_csv(path, ("return",), ("truncated",), "model")
-    cells = cells.without_summaries(_named(cells))
-    returns = cells.numbers("return")
+    table = read_table(path, ("return",), ("truncated",), aliases={}, key=("model", "path"))
+    table = table.without_summaries(_named(table))
+    returns = table.numbers("return")
     too_large = f"the number is larger than {limits.REWARD:g} in size. Rescale the returns."
-    refuse(cells, np.abs(returns) > limits.REWARD, "return", lambda _: too_large)
+    table.refuse(np.abs(returns) > limits.REWARD, "return", too_large)
     for find in (_set_apart, _adjoining):
-        if rows := find(cells, returns):
-            cells, returns = cells.without_summaries(rows), np.delete(returns, list(rows))
-    notes = cells.notes
-    if (cut := flags(cells, "truncated")) is not None and cut.any():
+        if rows := find(table, returns):
+            table, returns = table.without_summaries(rows), np.delete(returns, list(rows))
+    notes = table.notes
+    if "truncated" in table.columns and table.flags("truncated").any():
         notes += ("Some runs were truncated, so the interval is for a run under the same limit.",)
     return returns, notes
 
 
 def _namings(column: Sequence[str]) -> dict[int, Naming]:
     """The rows that name a statistic, and not a kind of run."""
-    if not _LETTER.search("".join(column)):
+    text = "".join(column)
+    if text.isdecimal() or not _LETTER.search(text):
         return {}
     shapes = shape("\r".join(column)).split("\r")  # Reading the file left no such character.
     named = {each: found for each in set(shapes) if (found := naming(each))}
@@ -58,16 +71,16 @@ def _namings(column: Sequence[str]) -> dict[int, Naming]:
     return {row: named[shapes[row]] for row in rows if shapes[row] not in kinds}
 
 
-def _named(cells: Cells) -> set[int]:
+def _named(table: Table) -> set[int]:
     """The rows that have the name of a statistic in place of a run's number."""
     found: set[int] = set()
-    for column in cells.unread:
+    for column in table.unread:
         named = _namings(column)
         if Naming.CLEAR not in named.values():
             continue
         ids = [cell for row, cell in enumerate(column) if row not in named]
         numbered = list(filter(_DIGITS.search, ids))
-        if len(numbered) > 0.75 * len(ids):
+        if len(numbered) > _NUMBERED * len(ids):
             least = Naming.CLEAR if _LETTER.search("".join(numbered)) else Naming.POSSIBLE
             found.update(row for row in named if named[row] >= least)
             # Like `25%` between `min` and `max`.
@@ -77,27 +90,26 @@ def _named(cells: Cells) -> set[int]:
     return found
 
 
-def doubt(cells: Cells, row: int, cause: str) -> InputError:
-    return cells.fault(
+def _doubt(table: Table, row: int, cause: str) -> InputError:
+    return table.fault(
         row,
         "return",
-        f"{quote(cells.columns['return'][row])} may be a summary and not a run: {cause}. Delete "
+        f"{quote(table.columns['return'][row])} may be a summary and not a run: {cause}. Delete "
         "the row if it is one, and otherwise write it like the other runs.",
     )
 
 
-def _equals(cells: Cells, returns: Floats, row: int, statistics: Floats) -> bool:
-    within = precision(cells.columns["return"][row], returns[row])
-    return bool((np.abs(statistics - returns[row]) <= within).any())
+def _equals(table: Table, returns: Floats, row: int, statistics: Floats) -> bool:
+    return matches(table.columns["return"][row], returns[row], statistics)
 
 
-def _odd_labels(cells: Cells) -> tuple[dict[int, Naming], set[int]]:
+def _odd_labels(table: Table) -> tuple[dict[int, Naming], set[int]]:
     """The rows that may name a statistic, and those near an end that lack the runs' kind of id."""
-    rows = len(cells.lines)
+    rows = len(table.lines)
     ends = {*range(rows)[:EDGE], *range(rows)[-EDGE:]}
     named: dict[int, Naming] = {}
     nameless: set[int] = set()
-    for column in cells.unread:
+    for column in table.unread:
         named |= _namings(column)
         odd = {row for row in ends if not _DIGITS.search(column[row])}
         few = 0 < len(odd) < len(ends) / 2
@@ -106,18 +118,18 @@ def _odd_labels(cells: Cells) -> tuple[dict[int, Naming], set[int]]:
     return named, nameless
 
 
-def _blocks(cells: Cells) -> list[range]:
+def _blocks(table: Table) -> list[range]:
     """The short groups of rows that empty lines set apart from a long one."""
-    edges = [0, *(np.flatnonzero(np.diff(cells.lines) > 1) + 1).tolist(), len(cells.lines)]
+    edges = [0, *(np.flatnonzero(np.diff(table.lines) > 1) + 1).tolist(), len(table.lines)]
     blocks = list(map(range, edges, edges[1:]))
     longest = max(map(len, blocks))
     return [block for block in blocks if len(block) <= min(EDGE, longest // 3)]
 
 
-def _set_apart(cells: Cells, returns: Floats) -> set[int]:
+def _set_apart(table: Table, returns: Floats) -> set[int]:
     """The rows that stand out by their label or place, and equal a statistic of the others."""
-    named, nameless = _odd_labels(cells)
-    odd = sorted({*named, *nameless, *(row for block in _blocks(cells) for row in block)})
+    named, nameless = _odd_labels(table)
+    odd = sorted({*named, *nameless, *(row for block in _blocks(table) for row in block)})
     if not odd or len(returns) - len(odd) < _FEWEST:
         return set()
     runs = np.delete(returns, odd)
@@ -131,21 +143,21 @@ def _set_apart(cells: Cells, returns: Floats) -> set[int]:
         sure = {
             row
             for row in rows
-            if _equals(cells, returns, row, np.append(rare[:2], local))
+            if _equals(table, returns, row, np.append(rare[:2], local))
             and (named.get(row) is Naming.CLEAR or not seen[row])
         }
         if rows[0] > 0 and start < len(returns):
             found |= sure & {*named, *nameless} if len(rows) > 1 else sure
             continue
-        sure |= {row for row in rows if not seen[row] and _equals(cells, returns, row, rare)}
+        sure |= {row for row in rows if not seen[row] and _equals(table, returns, row, rare)}
         sure |= {row for row in rows if np.ptp(runs) and returns[row] in rare[:2][rare[:2] != 0]}
-        fits = {row for row in rows if _equals(cells, returns, row, np.append(rare, common))}
-        found |= _at_an_end(cells, rows, named, nameless, sure, fits)
+        fits = {row for row in rows if _equals(table, returns, row, np.append(rare, common))}
+        found |= _at_an_end(table, rows, named, nameless, sure, fits)
     return found
 
 
 def _at_an_end(
-    cells: Cells,
+    table: Table,
     rows: list[int],
     named: dict[int, Naming],
     nameless: Collection[int],
@@ -155,29 +167,29 @@ def _at_an_end(
     """The summaries in a group. Those that `fits` equal a statistic, as runs also might."""
     sure = sure | {row for row in fits if named.get(row) is Naming.CLEAR}
     sure |= {row for row in fits if row in named and row in nameless}
-    skipped = bool(cells.summaries) and all(row in named or row in nameless for row in rows)
+    skipped = bool(table.summaries) and all(row in named or row in nameless for row in rows)
     if sure or skipped:
         for row in rows:
             if row not in sure | fits and row not in named and (sure or row in nameless):
-                raise doubt(cells, row, "it stands with the summary rows")
+                raise _doubt(table, row, "it stands with the summary rows")
         return {row for row in rows if sure or row in fits or row in nameless}
     for row in rows:
         if row in nameless and (row in fits or row in named):
-            raise doubt(cells, row, "it lacks a run's id, and looks like a statistic of the rest")
-        if row in named and _is_heading(cells, row, row in fits):
-            raise doubt(cells, row, "its label is the name of a statistic")
+            raise _doubt(table, row, "it lacks a run's id, and looks like a statistic of the rest")
+        if row in named and _is_heading(table, row, row in fits):
+            raise _doubt(table, row, "its label is the name of a statistic")
     return set()
 
 
-def _is_heading(cells: Cells, row: int, fits: bool) -> bool:
+def _is_heading(table: Table, row: int, fits: bool) -> bool:
     """Whether the row's one label is a statistic's name that no other row has."""
-    filled = [column for column in cells.unread if column[row].strip()]
+    filled = [column for column in table.unread if column[row].strip()]
     if len(filled) != 1 or Counter(filled[0])[filled[0][row]] > 1:
         return False
     return fits or naming(filled[0][row]) is Naming.CLEAR
 
 
-def _adjoining(cells: Cells, returns: Floats) -> set[int]:
+def _adjoining(table: Table, returns: Floats) -> set[int]:
     """Rows at an end that only their values give away: a total far from every run, or a mean
     that is right to many digits."""
     count = len(returns)
@@ -187,21 +199,21 @@ def _adjoining(cells: Cells, returns: Floats) -> set[int]:
             (range(size), returns[size:]),
         ):
             total = runs.sum()
-            if not any(_gives_away(cells, returns, row, runs, total) for row in rows):
+            if not any(_gives_away(table, returns, row, runs, total) for row in rows):
                 continue
             statistics = np.append(moments(runs), positions(runs))
             for row in rows:
-                if not _equals(cells, returns, row, statistics):
-                    raise doubt(cells, row, "it stands with the sum or mean of the other rows")
+                if not _equals(table, returns, row, statistics):
+                    raise _doubt(table, row, "it stands with the sum or mean of the other rows")
             return set(rows)
     return set()
 
 
-def _gives_away(cells: Cells, returns: Floats, row: int, runs: Floats, total: float) -> bool:
+def _gives_away(table: Table, returns: Floats, row: int, runs: Floats, total: float) -> bool:
     value = returns[row]
-    within = precision(cells.columns["return"][row], value)
+    within = precision(table.columns["return"][row], value)
     if abs(value - total) <= within:
         return bool(abs(value - runs.mean()) > 2 * np.ptp(runs) + within)
     if abs(value - total / len(runs)) <= within:
-        return bool(within < 1e-6 * runs.std() and value not in runs)
+        return bool(within < _EXACT * runs.std() and value not in runs)
     return False

@@ -1,15 +1,12 @@
 """The rows of a log file that are steps, and its flags under the names that libraries give them."""
 
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from returnci.core.errors import InputError
-from returnci.formats.csv_file import read_csv
-from returnci.formats.files import read_text
-from returnci.formats.numerals import Cells
+from returnci.formats.table import ID_ALIASES, Table, read_table
 from returnci.model.labels import encode
 from returnci.numerics.segments import Ints, Mask
 from returnci.samples import padding, resets, streams
@@ -27,15 +24,14 @@ _CUT = (
     *("timeout", "timeouts", "istimeout", "timedout", "infotimeout", "infotruncated"),
 )
 _ENVIRONMENT = ("env", "envid", "envidx", "envindex", "environment", "worker", "workerid")
-# The header is looked for in so many characters.
-_HEAD = 1 << 20
+_ALIASES = {**ID_ALIASES, "done": "terminated"}
 
 
 @dataclass(frozen=True, eq=False)
 class Steps:
     """`cells` and `log` have the same rows. `either` says that `flag` may also mark a cut."""
 
-    cells: Cells
+    cells: Table
     log: Log
     flag: str
     either: bool
@@ -49,17 +45,15 @@ def read_steps(
     one_run: bool = False,
 ) -> Steps:
     """`section` is the part of the config that gave the path, if one did."""
-    header = _header(path, section)
-    # The reader itself knows `done` as `terminated`.
-    column = {name: "terminated" if name == "done" else name for name in header}
-    others = [column[n] for n in (*_ENDED, *_EITHER, *_CUT, *_ENVIRONMENT) if n in header]
-    cells = read_csv(path, _REQUIRED, tuple(dict.fromkeys((*_OPTIONAL, *others))), section)
-    flags, notes = dict[str, Mask](), cells.notes
-    for name in (name for name in (*_ENDED, *_EITHER, *_CUT) if name in header):
+    key, names = (section, "path") if section else (), (*_ENDED, *_EITHER, *_CUT)
+    extra = (*names, *_ENVIRONMENT)
+    table = read_table(path, _REQUIRED, _OPTIONAL, aliases=_ALIASES, extra=extra, key=key)
+    header, flags, notes = table.headers, dict[str, Mask](), table.notes
+    for name in (name for name in names if name in header):
         try:
-            flags[name] = cells.flags(column[name])
+            flags[name] = table.flags(name)
         except InputError:
-            if column[name] in _OPTIONAL:
+            if name in _OPTIONAL or name in _ALIASES:
                 raise
             notes += (f"Not read in {path.name}: column {header[name]!r}, which is not a flag.",)
     flag = next((name for name in (*_ENDED, *_EITHER) if name in flags), None)
@@ -69,44 +63,34 @@ def read_steps(
     wider = [flags[name] & ~flags[flag] for name in _EITHER if flag and name in flags]
     cuts += [each for each in wider if each.any()]
     cut = np.logical_or.reduce(cuts) if cuts else None
-    log = _log(cells, ended, cut, known, notes)
+    log = _log(table, ended, cut, known, notes)
     if one_run and log.episode is None:
         log = replace(log, episode=np.zeros(len(log.state), dtype=np.intp))
     source = next((name for name in _ENVIRONMENT if name in header), None)
-    environment = encode(cells.columns[source])[1][0] if source else None
+    environment = encode(table.columns[source])[1][0] if source else None
     reset, environment = resets.resets(log, environment, reset_rows)
-    kept, notes = _real(cells, log, environment, reset)
+    kept, notes = _real(table, log, environment, reset)
     if len(kept) < len(log.state):
         # Read again, so that a label which only those rows had is no state or action.
-        cells, log = _rows(cells, kept), log.take(kept)
-        log = _log(cells, log.terminated, log.truncated, known, notes)
+        table, log = table.take(kept), log.take(kept)
+        log = _log(table, log.terminated, log.truncated, known, notes)
         environment = None if environment is None else environment[kept]
     log = streams.separated(replace(log, notes=notes), environment)
-    return Steps(cells, log, header[flag] if flag else "terminated", flag in _EITHER)
-
-
-def _header(path: Path, section: str | None) -> dict[str, str]:
-    """The cells of the first line that names a state and a reward, by their plain names."""
-    for line in read_text(path, *((section, "path") if section else ()))[:_HEAD].splitlines():
-        cells = [cell.strip(' "') for cell in re.split(r"[,;\t|]", line)]
-        names = {re.sub(r"[\W_]+", "", cell.lower()): cell for cell in cells}
-        if "reward" in names and ("state" in names or "idstatefrom" in names):
-            return names
-    return {}
+    return Steps(table, log, header[flag] if flag else "terminated", flag in _EITHER)
 
 
 def _log(
-    cells: Cells, ended: Mask | None, cut: Mask | None, known: Knowledge, notes: tuple[str, ...]
+    table: Table, ended: Mask | None, cut: Mask | None, known: Knowledge, notes: tuple[str, ...]
 ) -> Log:
-    states, (state, after) = encode(cells.labels("state"), cells.labels("next_state"))
-    actions, action = encode(cells.labels("action")) if "action" in cells.columns else ([], None)
-    episode = encode(cells.labels("episode"))[1][0] if "episode" in cells.columns else None
-    reward, acted = cells.numbers("reward") + 0.0, action[0] if action else None
+    states, (state, after) = encode(table.labels("state"), table.labels("next_state"))
+    actions, action = encode(table.labels("action")) if "action" in table.columns else ([], None)
+    episode = encode(table.labels("episode"))[1][0] if "episode" in table.columns else None
+    reward, acted = table.numbers("reward") + 0.0, action[0] if action else None
     return Log(states, actions, state, acted, reward, after, ended, cut, episode, known, notes)
 
 
 def _real(
-    cells: Cells, log: Log, environment: Ints | None, reset: Mask
+    table: Table, log: Log, environment: Ints | None, reset: Mask
 ) -> tuple[Ints, tuple[str, ...]]:
     """The rows that are steps, and the notes with a word on the others."""
     notes = log.notes
@@ -122,7 +106,7 @@ def _real(
     if filler.any():
         notes += (f"{filler.sum():,} rows after the end of an episode were left out as padding.",)
     elif (late := padding.paid_after_ending(log)).any():
-        raise cells.fault(
+        raise table.fault(
             int(kept[late.argmax()]),
             "reward",
             "this row pays after its episode has ended. Remove the rows after each ending or, if "
@@ -134,14 +118,3 @@ def _real(
             "If they are padding, add an `episode` column.",
         )
     return kept[~filler], notes
-
-
-def _rows(cells: Cells, kept: Ints) -> Cells:
-    rows = kept.tolist()
-    return replace(
-        cells,
-        columns={name: [column[row] for row in rows] for name, column in cells.columns.items()},
-        lines=[cells.lines[row] for row in rows],
-        unread=(),
-        fault=lambda row, column, problem: cells.fault(rows[row], column, problem),
-    )

@@ -4,20 +4,27 @@ There a row names states, so a summary shows by naming none. A state may well be
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from returnci.core.settings import to_float
-from returnci.formats.numerals import Cells
-from returnci.formats.summary_signs import Naming, naming, precision
+from returnci.formats.summary_signs import EDGE, Naming, matches, naming
+from returnci.numerics.segments import Ints
 
-# The most summary rows that are looked for at each end of a table.
-EDGE = 16
+# The cells of a column that show whether it holds numbers. Enough to judge by, few for speed.
+_SAMPLE = 100
 _LABELS = ("state", "action", "next_state")
 
 
-def without_summaries(cells: Cells) -> Cells:
+class Rows(NamedTuple):
+    columns: Mapping[str, Sequence[str]]
+    unread: Sequence[Sequence[str]]
+    lines: Ints
+
+
+def summary_rows(cells: Rows) -> set[int]:
     rows = len(cells.lines)
     found: set[int] = set()
     for end in (range(rows)[:EDGE], range(rows)[::-1][:EDGE]):
@@ -31,14 +38,14 @@ def without_summaries(cells: Cells) -> Cells:
                 if row not in found and not _labelled(cells, row, at_end=False):
                     break  # Any other empty cell is for the reader of the table to judge.
                 found.add(row)
-    return cells.without_summaries(found) if len(found) < rows else cells
+    return found if len(found) < rows else set()
 
 
 def _is_number(cell: str) -> bool:
     return math.isfinite(to_float(cell.replace(",", ".")))
 
 
-def _labelled(cells: Cells, row: int, at_end: bool) -> bool:
+def _labelled(cells: Rows, row: int, at_end: bool) -> bool:
     """Whether the row names a statistic where a step would name its states."""
     least = Naming.POSSIBLE if at_end else Naming.CLEAR
     labels = [cells.columns[name][row].strip() for name in _LABELS if name in cells.columns]
@@ -57,11 +64,11 @@ def _labelled(cells: Cells, row: int, at_end: bool) -> bool:
 
 def _numbered(column: Sequence[str]) -> bool:
     """Whether a sample of the column has only numbers, apart from names of statistics."""
-    others = [cell for cell in column[:: 1 + len(column) // 100] if not naming(cell)]
+    others = [cell for cell in column[:: 1 + len(column) // _SAMPLE] if not naming(cell)]
     return bool(others) and all(map(_is_number, others))
 
 
-def _heads_figures(cells: Cells, row: int, column: Sequence[str]) -> bool:
+def _heads_figures(cells: Rows, row: int, column: Sequence[str]) -> bool:
     """Whether a statistic's name in this column heads a full row of sums, means or the like."""
     state, entered = cells.columns["state"], cells.columns.get("next_state")
     if column is not state:
@@ -74,7 +81,7 @@ def _heads_figures(cells: Cells, row: int, column: Sequence[str]) -> bool:
     return row > len(state) / 2 and state.count(state[row]) == 1 and _numbered(state)
 
 
-def _adds_up(cells: Cells, row: int) -> bool:
+def _adds_up(cells: Rows, row: int) -> bool:
     """Whether the last row names no state of the table, and only sums or averages its columns."""
     state = cells.columns["state"]
     if row != len(state) - 1 or row < 2:
@@ -87,7 +94,6 @@ def _adds_up(cells: Cells, row: int) -> bool:
         return False  # Two small numbers may match by chance.
     for column in filled:
         *rest, last = (to_float(cell.replace(",", ".")) for cell in column)
-        gaps = np.abs(last - np.array([sum(rest), sum(rest) / len(rest)]))
-        if not (gaps <= precision(column[row], last)).any():
+        if not matches(column[row], last, np.array([sum(rest), sum(rest) / len(rest)])):
             return False
     return bool(filled)

@@ -8,6 +8,10 @@ import numpy as np
 
 from returnci.numerics.segments import Floats
 
+# The most summary rows that are looked for at each end of a table. A right reading rests on it:
+# it is twice the eight rows of pandas' `describe`.
+EDGE = 16
+
 
 def shape(text: str) -> str:
     """The text with 0 for each number, which no naming depends on."""
@@ -82,7 +86,13 @@ def precision(cell: str, value: float) -> float:
     """How far a number may be from the one that was rounded to give this cell."""
     decimals = re.search(r"[.,](\d+)(?:[eE]([-+]?\d{1,2}))?\W*$", cell)
     digit = 10.0 ** (int(decimals[2] or 0) - len(decimals[1])) if decimals else 1.0
+    # The last term lets a sum match although it was added up in another order.
     return digit / 2 + 1e-12 * abs(value)
+
+
+def matches(cell: str, value: float, statistics: Floats) -> bool:
+    """Whether the cell, whose number is `value`, could be one of the statistics, rounded."""
+    return bool((np.abs(statistics - value) <= precision(cell, value)).any())
 
 
 def moments(numbers: Floats) -> Floats:

@@ -324,3 +324,11 @@ def misread(seed, path):
 
 def test_ordinary_logs_are_read_as_they_are(tmp_path):
     assert [seed for seed in (*range(200), 3024, 3204) if misread(seed, tmp_path / "log.csv")] == []
+
+
+def test_done_beside_terminated_marks_the_cuts(tmp_path):
+    path = tmp_path / "log.csv"
+    path.write_text("state,reward,next_state,Done,terminated\na,1,b,0,0\nb,1,c,1,1\na,1,b,1,0\n")
+    log = read_log(path, Range(0, 1), "random", None, None)
+    assert log.terminated.tolist() == [False, True, False]
+    assert log.truncated.tolist() == [False, False, True]
