@@ -10,7 +10,6 @@ from returnci.config.kind import Finite
 from returnci.config.loading import Loaded
 from returnci.core.errors import NotApplicable, quote
 from returnci.core.results import Alarm, Range
-from returnci.formats.log_file import refuse
 from returnci.formats.steps import Steps, read_steps
 from returnci.samples.log import Knowledge
 
@@ -42,9 +41,8 @@ def _one_run(steps: Steps, choosing: bool) -> Run:
     second = np.append(False, log.stops[:-1])
     if log.episode is not None:
         second[1:] |= np.diff(log.episode) != 0
-    refuse(cells, second, None, lambda _: "a second run begins here. Give one run a file.")
-    refuse(
-        cells,
+    cells.refuse(second, None, "a second run begins here. Give one run a file.")
+    cells.refuse(
         np.append(False, log.state[1:] != log.next_state[:-1]),
         "state",
         lambda row: (
