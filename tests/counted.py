@@ -7,7 +7,7 @@ from logs import write
 
 from returnci.core.results import Range
 from returnci.samples.boxes import Boxes
-from returnci.samples.evidence import Evidence, Start
+from returnci.samples.evidence import Evidence, Start, data_ledger
 from returnci.samples.inference import confidence_sets
 from returnci.samples.log import Knowledge, Log
 
@@ -49,4 +49,4 @@ def exact_evidence(case):
     chance = sets.count / np.repeat(sets.samples, np.diff(sets.boxes.first))
     sets = replace(sets, boxes=Boxes(sets.boxes.first, chance, chance))
     start = Start.given(np.array(list(case.start)), np.array(list(case.start.values())))
-    return Evidence(sets, start, case.gamma, case.horizon, ())
+    return Evidence(sets, start, case.gamma, case.horizon, (), data_ledger(0.1, start_given=True))

@@ -16,14 +16,15 @@ from returnci.model.labels import find
 from returnci.model.mdp import MDP
 from returnci.model.policy import Policy, uniform
 from returnci.numerics import segments
-from returnci.numerics.segments import Floats, Ints
-from returnci.samples import inference, log_policy
+from returnci.numerics.segments import Floats, Ints, Mask
+from returnci.samples import log_policy
+from returnci.samples.counted import counted_model
 from returnci.samples.epistemic import Theorem6
-from returnci.samples.evidence import DATA_SHARE, Evidence
+from returnci.samples.evidence import Evidence
 from returnci.samples.log import Log
-from returnci.samples.log_evidence import START_SHARE, log_subject
+from returnci.samples.log_evidence import log_subject
+from returnci.samples.log_subject import LogSubject
 from returnci.samples.robust import robust
-from returnci.samples.sets import Sets
 from returnci.solver.rules import LOGGED, UNIFORM, Rule, Terms
 
 _UNKNOWN = "A log does not give the regret, the residuals or the divergence, so none is shown."
@@ -44,14 +45,14 @@ class FromLog:
         evidence = log_subject(log, title, replace(terms, rule=LOGGED), question.delta)
         self._as_logged: Evidence = evidence
         self.setting, self.notes = evidence.setting(question), (*evidence.notes, _UNKNOWN)
-        self.doubt: float | None = DATA_SHARE * question.delta
+        self.doubt: float | None = evidence.doubt
         self._start = np.bincount(
             evidence.start.states, evidence.start.estimate, len(self._log.states)
         ).astype(float)
         going = evidence.sets.going
         worst = going.low if terms.objective == "maximize" else going.high
         self.seen: Floats | None
-        self.mdp, self.seen = counts.from_log(self._log, self._start, worst)
+        self.mdp, self.seen = counted_model(self._log, self._start, worst, once=False)
         self._frequencies = counts.frequencies(self.mdp, self.seen)
         self._tails: dict[bytes, list[logged_risk.WorstTail]] = {}
 
@@ -85,16 +86,15 @@ class FromLog:
         as_logged = named.rule.kind == "logged"
         of_log = named.rule.kind == "uniform" or (named.stands_alone and not named.by_model)
         if not as_logged and (self._log.action is None or (nameless and not of_log)):
-            as_logged, notes = (
-                True,
-                [_NO_ACTIONS] * (len(model.actions) > 1 or bool(self._log.actions)),
-            )
+            as_logged = True
+            if len(model.actions) > 1 or self._log.actions:
+                notes.append(_NO_ACTIONS)
         evidence, key = self._as_logged, b""
         if not as_logged:
             if not nameless:
                 self._check_actions(model, policy)
             weight = self._weights(named)
-            evidence = replace(self._by_action, sets=self._sets.under(weight))
+            evidence = replace(self._by_action, sets=self._by_action.all_sets.under(weight))
             key = weight.tobytes()
         if key not in self._tails:
             self._tails[key] = [
@@ -145,28 +145,24 @@ class FromLog:
         return np.where(found < 0, len(self._log.states), found)
 
     @cached_property
-    def _by_action(self) -> Evidence:
+    def _by_action(self) -> LogSubject:
         """The start and the terms for any policy but the logged one."""
         terms = replace(self.terms, rule=UNIFORM)
         return log_subject(self._whole, "", terms, self.question.delta)
 
-    @cached_property
-    def _sets(self) -> Sets:
-        """The sets of `_by_action` before a policy drops rows: every state has its blank one."""
-        share = 1 - START_SHARE * (self.terms.start is None)
-        delta = DATA_SHARE * self.question.delta * share
-        return inference.confidence_sets(self._log, delta, by_action=True)
+    def _in_log(self, model: MDP, policy: Policy) -> tuple[Ints, Ints, Mask]:
+        """The log's state and action for each of the model's rows, and which the policy takes."""
+        state = find(model.states, self._log.states)[model.row_state]
+        action = find(model.actions, self._log.actions)[model.row_action]
+        return state, action, (policy.weights > 0) & (state >= 0) & ~model.terminal[model.row_state]
 
     def _check_actions(self, model: MDP, policy: Policy) -> None:
-        log = self._log
-        state = find(model.states, log.states)[model.row_state]
-        action = find(model.actions, log.actions)[model.row_action]
-        used = (policy.weights > 0) & (state >= 0) & ~model.terminal[model.row_state]
+        _, action, used = self._in_log(model, policy)
         if (unknown := used & (action < 0)).any():
             names = [model.actions[a] for a in np.unique(model.row_action[unknown])]
             raise InputError(
                 f"the actions do not match: the policy takes {listing(names)}, and the log has "
-                f"only {listing(log.actions)}. Use the log's names, or log that action too.",
+                f"only {listing(self._log.actions)}. Use the log's names, or log that action too.",
                 "model",
             )
 
@@ -181,20 +177,14 @@ class FromLog:
 
     def _as_run(self, rule: Rule) -> Floats:
         """The weights that `run` gives this policy on the log."""
-        return log_policy.weigh(replace(self.terms, rule=rule), self._log, self._sets)[0]
+        terms = replace(self.terms, rule=rule)
+        return log_policy.weigh(terms, self._log, self._by_action.all_sets)[0]
 
     def _carried(self, model: MDP, policy: Policy) -> Floats:
         """Where the policy gives no action, the log's only one or else the state's blank row."""
-        sets = self._sets
-        state = find(model.states, sets.states)[model.row_state]
-        action = find(model.actions, sets.actions)[model.row_action]
-        used = (policy.weights > 0) & (state >= 0) & ~model.terminal[model.row_state]
-        # The last column is for an action that the log lacks.
-        row = np.repeat(sets.first_row[1:, None] - 1, len(sets.actions) + 1, axis=1)
-        tried = np.flatnonzero(sets.row_action >= 0)
-        row[sets.row_state[tried], sets.row_action[tried]] = tried
+        sets, (state, action, used) = self._by_action.all_sets, self._in_log(model, policy)
         weight = np.zeros(len(sets.weight))
-        np.add.at(weight, row[state[used], action[used]], policy.weights[used])
-        idle = segments.sums(weight, sets.first_row) == 0
-        weight[row[idle, 0 if len(sets.actions) == 1 else -1]] = 1
+        np.add.at(weight, sets.rows(state[used], action[used]), policy.weights[used])
+        idle = np.flatnonzero(segments.sums(weight, sets.first_row) == 0)
+        weight[sets.rows(idle, np.full(len(idle), 0 if len(sets.actions) == 1 else -1))] = 1
         return weight

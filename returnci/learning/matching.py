@@ -51,13 +51,11 @@ def match(environment: MDP, model: MDP) -> Match:
     """The states must be the same, in any order. The model may leave out actions."""
     check_states(environment.states, model.states)
     state = find(model.states, environment.states)
-    choices, here = len(environment.actions), state[model.row_state]
+    here = state[model.row_state]
     action = find(model.actions, environment.actions)[model.row_action]
-    keys = environment.row_state.astype(np.int64) * choices + environment.row_action
-    wanted = here.astype(np.int64) * choices + action
-    row = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+    row = policies.find_rows(environment.row_state, environment.row_action, here, action)
     live = ~model.terminal[model.row_state] & ~environment.terminal[here]
-    if (wrong := live & ((action < 0) | (keys[row] != wanted))).any():
+    if (wrong := live & (row < 0)).any():
         culprit = int(wrong.argmax())
         offered = environment.row_action[environment.row_state == here[culprit]]
         raise InputError(

@@ -12,7 +12,7 @@ from returnci.model.labelled import check_unmasked, locate
 from returnci.model.mdp import MDP
 from returnci.model.outcomes import numbers
 from returnci.numerics import segments
-from returnci.numerics.segments import Floats, Ints, Mask
+from returnci.numerics.segments import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,14 +92,16 @@ def _by_position(mdp: MDP, policy: Any) -> Policy:
     )
 
 
-def _rows(mdp: MDP, state: Ints, action: Ints) -> tuple[Ints, Mask]:
-    """The row of each pair, and whether there is one. An action of -1 has none."""
-    if len(mdp.row_action) == len(mdp.states) * len(mdp.actions):
-        return mdp.first_row[state] + action, action >= 0
-    keys = mdp.row_state.astype(np.int64) * len(mdp.actions) + mdp.row_action
-    wanted = state.astype(np.int64) * len(mdp.actions) + action
-    row = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
-    return row, (action >= 0) & (keys[row] == wanted)
+def find_rows(row_state: Ints, row_action: Ints, state: Ints, action: Ints) -> Ints:
+    """Each pair's place among rows sorted by state and then action, or -1 if it has none."""
+    width = int(row_action.max()) + 1
+    wanted = row = state.astype(np.int64) * width + action
+    found = (action >= 0) & (action < width)
+    if len(row_action) < (int(row_state[-1]) + 1) * width:  # Else no row is missing.
+        keys = row_state.astype(np.int64) * width + row_action
+        row = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+        found &= keys[row] == wanted
+    return np.where(found & (state <= row_state[-1]), row, -1)
 
 
 def _weigh(mdp: MDP, state: Ints, action: Ints, names: Any, chances: Floats) -> Policy:
@@ -114,8 +116,8 @@ def _weigh(mdp: MDP, state: Ints, action: Ints, names: Any, chances: Floats) -> 
         entry = int(wrong.argmax())
         problem = f"{where(entry)} has probability {chances[entry]:g}. Give a number from 0 to 1."
         raise EntryError(problem, entry)
-    row, exists = _rows(mdp, state, action)
-    if (wrong := used & ~exists).any():
+    row = find_rows(mdp.row_state, mdp.row_action, state, action)
+    if (wrong := used & (row < 0)).any():
         entry = int(wrong.argmax())
         available = [mdp.actions[a] for a in mdp.row_action[mdp.row_state == state[entry]]]
         name = names[entry].item() if isinstance(names[entry], np.generic) else names[entry]

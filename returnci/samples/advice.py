@@ -10,6 +10,7 @@ from returnci.numerics.segments import Floats
 from returnci.samples.evidence import Evidence
 from returnci.samples.log import Knowledge
 
+# Only the notes rest on the numbers in this file.
 _MOST_STEPS, _NAMED = 2_000, 3
 
 

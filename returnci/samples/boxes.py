@@ -10,9 +10,10 @@ from functools import cached_property
 import numpy as np
 
 from returnci.numerics import segments
+from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import EPS, Floats, Ints
 
-# Up to this many outcomes, trying every m beats sorting.
+# Up to this many outcomes, trying every m beats sorting. Only speed rests on it, and on `cost`.
 _FEW = 8
 
 
@@ -56,7 +57,8 @@ class Boxes:
     @cached_property
     def rounding(self) -> float:
         """A bound on the error of `largest`, relative to the size of the values."""
-        return 8 * (int(np.diff(self.first).max()) + 4) * EPS
+        # Validity: 8 covers the three sums of the dual, whose terms reach twice that size.
+        return 8 * dot_error(float(np.diff(self.first).max()))
 
     @cached_property
     def cost(self) -> float:

@@ -15,7 +15,8 @@ from returnci.numerics.segments import Floats, Ints
 
 # Only width rests on this: the search returns the end of its bracket that lies outside the set.
 _HALVINGS = 56
-# Added to a log-likelihood, for its rounding. Validity rests on it.
+# Added to a log-likelihood, for its rounding, with 1e-13 for each sample: `betaln` errs by a few
+# EPS of n log n. Validity rests on both.
 _SLACK = 1e-9
 
 

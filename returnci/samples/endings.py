@@ -156,7 +156,8 @@ def _by_length(
         f"`{flag}` is true at step {length:,} of {(flags.step[rows] == length).sum():,} episodes, "
         "and the states do not explain why. That looks like a time limit. Set `model.truncation` "
         "to `cut` if those runs would have gone on, or to `end` if they were finished.",
-        *("model", "truncation"),
+        "model",
+        "truncation",
     )
 
 
@@ -172,7 +173,8 @@ def _out_of_order(flags: _Flags, flag: str, truncation: Truncation | None) -> Lo
         f"`{flag}` is true on {mixed.sum():,} rows whose transition does not always end the run, "
         "and the log is not in episodes that would show a time limit. Set `model.truncation` to "
         "`cut` if those runs would have gone on, or to `end` if they were finished.",
-        *("model", "truncation"),
+        "model",
+        "truncation",
     )
 
 

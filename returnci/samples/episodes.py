@@ -6,7 +6,8 @@ import numpy as np
 
 from returnci.core.errors import NotApplicable, quote
 from returnci.numerics import segments
-from returnci.numerics.segments import EPS, Floats, Ints, Mask
+from returnci.numerics.rounding import sum_error
+from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.samples.evidence import Evidence
 from returnci.samples.log import Log
 
@@ -31,7 +32,7 @@ class Episodes:
         size = segments.sums(np.abs(terms), self.first)
         once = segments.sums((terms != 0).astype(np.intp), self.first) <= 1
         exact = gamma == 1 and once | ((terms % 1 == 0).all() & (size < 2**53))
-        error = np.where(exact, 0.0, 4 * EPS * (np.diff(self.first) + 1) * size)
+        error = np.where(exact, 0.0, sum_error(np.diff(self.first).astype(float)) * size)
         return segments.sums(terms, self.first), error
 
 

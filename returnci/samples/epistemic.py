@@ -18,23 +18,17 @@ from returnci.core.results import Colour, Interval, Range, Statistics
 from returnci.numerics import segments
 from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import OPERATIONS, STEP_COST
-from returnci.samples.evidence import DATA_SHARE, NEEDS_LOG, Evidence, OwnValues
+from returnci.samples.evidence import NEEDS_LOG, Evidence
 from returnci.samples.innovations import innovations
 
-# As in the paper, a user's own error bound may fail with probability delta / 2.
-OWN_SHARE = 0.5
 _COLOURS: dict[str, Colour] = {"epistemic_azuma": "green", "epistemic_freedman": "red"}
-_WORK_SHARE = 0.2
+_WORK_SHARE = 0.2  # Only speed and width rest on it, and on when the sweeps stop.
 
 
 @dataclass(frozen=True, eq=False)
 class Theorem6:
     evidence: Evidence
     question: Question
-
-    @property
-    def own(self) -> OwnValues | None:
-        return self.evidence.own
 
     @cached_property
     def bracket(self) -> tuple[Floats, Floats]:
@@ -48,7 +42,7 @@ class Theorem6:
             )
         ends = np.tile(reach, (sets.size + 1, 1))  # of -V and of V
         ends[-1] = 0
-        size = max(*map(abs, reach), -sets.ending.low, sets.ending.high)
+        size = max(*map(abs, reach), sets.reward_size)
         allowed = _WORK_SHARE * OPERATIONS * self.question.budget
         for _ in range(math.ceil(allowed / (4 * STEP_COST + 4 * sets.boxes.cost))):
             steps = [sets.one_step(s * ends[:, i], gamma, s) for i, s in enumerate((-1, 1))]
@@ -63,12 +57,12 @@ class Theorem6:
     @cached_property
     def estimate(self) -> tuple[Floats, float]:
         """V-hat, and U: its largest error in the states that a run may reach."""
-        low, high = self.bracket
-        own = np.full(len(low), np.nan) if self.own is None else self.own.values
+        (low, high), given = self.bracket, self.evidence.own
+        own = np.full(len(low), np.nan) if given is None else given.values
         values = np.where(np.isnan(own), (low + high) / 2, own)
         errors = np.maximum(high - values, values - low)
-        if self.own is not None and self.own.error is not None:
-            beyond = np.maximum(low - values, values - high) > self.own.error
+        if given is not None and given.error is not None:
+            beyond = np.maximum(low - values, values - high) > given.error
             if beyond.any():
                 state = int(beyond.argmax())
                 raise NotApplicable(
@@ -76,7 +70,7 @@ class Theorem6:
                     f"{low[state]:.6g} and {high[state]:.6g}, which is further than `value_error` "
                     f"from your {values[state]:.6g}. Check `values`, `gamma` and the policy."
                 )
-            errors = np.where(np.isnan(own), errors, np.minimum(errors, self.own.error))
+            errors = np.where(np.isnan(own), errors, np.minimum(errors, given.error))
         return values, float(errors[self.evidence.reachable].max())
 
     @cached_property
@@ -110,8 +104,8 @@ class Theorem6:
         root = radii.root_h(evidence.gamma, evidence.horizon)
         if math.isinf(root):
             raise NotApplicable("h is infinite at gamma = 1 with no step limit. Set a horizon.")
-        trusted = self.own is not None and self.own.error is not None
-        alpha = question.alpha * (1 - DATA_SHARE - OWN_SHARE * trusted)
+        trusted = evidence.own is not None and evidence.own.error is not None
+        alpha = evidence.alpha(question, own_error=trusted)
 
         def spread(bound: float, std: float) -> float:
             if method == "epistemic_azuma":
@@ -122,16 +116,12 @@ class Theorem6:
         fade = evidence.gamma**evidence.horizon
         radius = spread((found.K or 0) + 2 * error, (found.sigma or 0) + error) + error * (1 + fade)
         radius += evidence.summing(evidence.horizon) * (radius + 4 * (found.v_max or 0))
-        first = values[evidence.start.possible(len(values))]
-        last = np.append(values[evidence.reachable], [0.0] * evidence.can_end)
-        ends = Range(
-            first.min() - fade * last.max() - radius, first.max() - fade * last.min() + radius
-        )
-        source = (
-            f"your `value_error`, which must fail with probability at most {question.delta / 2:.3g}"
-            if trusted
-            else "robust value iteration"
-        )
+        centre = evidence.centre(values)
+        ends = Range(centre.low - radius, centre.high + radius)
+        source = "robust value iteration"
+        if trusted:
+            promised = evidence.accounts(question, own_error=True)["value error"]
+            source = f"your `value_error`, which must fail with probability at most {promised:.3g}"
         basis = (
             f"Theorem 6 with U = {error:.6g}, from {source}. K and sigma are the largest over "
             "the laws that the log leaves open."

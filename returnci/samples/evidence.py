@@ -8,16 +8,28 @@ import numpy as np
 
 from returnci.bounds.subject import Subject
 from returnci.core.errors import NotApplicable
+from returnci.core.ledger import Ledger
+from returnci.core.question import SIGNS, Question
 from returnci.core.results import About, Range, Titles
 from returnci.numerics import segments
-from returnci.numerics.evaluation import discounted_steps
+from returnci.numerics.discount import discounted_steps, fading_steps
+from returnci.numerics.rounding import sum_error
 from returnci.numerics.segments import EPS, Floats, Ints, Mask
 from returnci.samples.boxes import Boxes
 from returnci.samples.sets import Sets
 
-# The share of delta for the chance that the log misleads. The rest is for the new run.
-DATA_SHARE = 0.2
+# The shares of delta for the sets, and of theirs for the start. Only width rests on them.
+_DATA_SHARE, _START_SHARE = 0.2, 0.1
+# Validity: as in the paper, the user promises that `value_error` fails with at most delta / 2.
+_OWN_SHARE = 0.5
 NEEDS_LOG = "a log of transitions"
+
+
+def data_ledger(delta: float, start_given: bool) -> Ledger:
+    """What the confidence sets may spend. `Evidence.accounts` pays for the rest of a proof."""
+    data = _DATA_SHARE * delta
+    start = 0.0 if start_given else _START_SHARE * data
+    return Ledger(delta).pay("start", start).pay("rows", data - start)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,11 +68,42 @@ class Evidence(Subject):
     gamma: float
     horizon: float
     assumptions: tuple[str, ...]
+    ledger: Ledger  # what `sets` and `start` were built with
     own: OwnValues | None = None
     not_markov: str | None = None  # why the sets say nothing about this system, if they do not
     titles: Titles = field(default_factory=Titles)
     notes: tuple[str, ...] = ()
     about: About = "environment"
+
+    @property
+    def doubt(self) -> float:
+        """The most probability that the sets miss the true law."""
+        return self.ledger["start"] + self.ledger["rows"]
+
+    def accounts(self, question: Question, own_error: bool = False) -> Ledger:
+        """A whole proof. The data cost what they did at any delta, and the run gets the rest."""
+        spent = self.ledger.share("value error", _OWN_SHARE) if own_error else self.ledger
+        ledger = Ledger(question.delta, spent.paid)
+        if ledger.left <= 0:
+            raise NotApplicable(
+                f"the log was read for delta {spent.total:g}, which leaves nothing of "
+                f"{question.delta:g} for the run. Read it again at that delta."
+            )
+        return ledger.pay("run", ledger.left)
+
+    def alpha(self, question: Question, own_error: bool = False) -> float:
+        """The probability that the run may have in each bounded tail."""
+        return self.accounts(question, own_error)["run"] / len(SIGNS[question.side])
+
+    def centre(self, values: Floats) -> Range:
+        """The range of W(S_0) - gamma^T W(S_T), for W = values and 0 after the end."""
+        first, last = values[self.start.possible(len(values))], self.met(values)
+        fade = self.gamma**self.horizon
+        return Range(first.min() - fade * last.max(), first.max() - fade * last.min())
+
+    def met(self, values: Floats) -> Floats:
+        """The values that a run may meet, of a function of the state that is 0 after the end."""
+        return np.append(values[self.reachable], 0.0) if self.can_end else values[self.reachable]
 
     def check_markov(self) -> None:
         if self.not_markov:
@@ -86,7 +129,7 @@ class Evidence(Subject):
 
     def greatest(self, sign: int, steps: float) -> float:
         """The most that sign times the rewards can add up to in so many steps."""
-        going, ending = (_top(each, sign) for each in (self.sets.going, self.sets.ending))
+        going, ending = (signed(each, sign).high for each in (self.sets.going, self.sets.ending))
         if steps == 0:
             return 0.0
 
@@ -100,7 +143,10 @@ class Evidence(Subject):
 
     def summing(self, steps: float) -> float:
         """The error of a sum of so many discounted rewards, relative to the size of its terms."""
-        return 4 * EPS * (min(steps, 40 / (1 - self.gamma) if self.gamma < 1 else 1e9) + 2)
+        # Terms past the fade add up to less than one rounding. At gamma = 1, validity rests on a
+        # run's having at most 1e9 steps. Doubled, to cover the closed form of a sum as well.
+        faded = fading_steps(self.gamma, EPS) if self.gamma < 1 else 1e9
+        return 2 * sum_error(min(steps, faded) + 1.0)
 
     @cached_property
     def range(self) -> Range:
@@ -113,5 +159,6 @@ class Evidence(Subject):
         return sets.count / segments.spread_out(np.maximum(sets.samples, 1), sets.boxes.first)
 
 
-def _top(span: Range, sign: int) -> float:
-    return span.high if sign > 0 else -span.low
+def signed(span: Range, sign: int) -> Range:
+    """The range of sign * x."""
+    return span if sign > 0 else Range(-span.high, -span.low)

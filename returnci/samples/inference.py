@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from returnci.core.results import Range
+from returnci.model.policy import find_rows
 from returnci.numerics import segments
 from returnci.numerics.segments import EPS, Floats, Ints
 from returnci.samples import confidence
@@ -14,7 +15,7 @@ from returnci.samples.log import Counts, Knowledge, Log, count
 from returnci.samples.sets import Sets
 
 # Rewards that are not fixed are also counted in this many equal bins. The resolutions share
-# delta, so each row may take the one that suits its data.
+# delta, so each row may take the one that suits its data. Only width rests on them.
 _BINS = (256, 64, 16, 4)
 
 
@@ -35,32 +36,50 @@ class _Entries:
 def confidence_sets(log: Log, delta: float, by_action: bool) -> Sets:
     """With `by_action` there is a row for each state and action, and any policy may be judged.
 
-    Without it there is one a state, which serves for the logged policy alone.
+    Without it there is one a state, which serves for the logged policy alone. The steps are those
+    of "Confidence sets" in docs/data.md.
     """
     known, counts = log.known, count(log, by_action)
-    size = len(log.states) + (not known.listed)
+    size = len(log.states) if known.listed else len(log.states) + 1
+
+    # 1. Rows: those that were tried, and after each state's own a blank one.
     first = segments.runs((np.diff(counts.state) != 0) | (np.diff(counts.action) != 0))
-    state, action, rows = counts.state[first[:-1]], counts.action[first[:-1]], len(first) - 1
-    # The j-th row to be tried gets the j-th share, and none of them less than the last.
-    one_each = known.listed and (action < 0).all()
-    log_level = math.log(delta) + (-math.log(size) if one_each else confidence.log_share(rows))
-    # Only then does the next state tell the reward.
+    state, action = counts.state[first[:-1]], counts.action[first[:-1]]
+    tried, rows = len(state), len(state) + size
+    first_row = segments.boundaries(np.bincount(state, minlength=size) + 1)
+    place = np.arange(tried) + state  # Each earlier state has put in one blank row.
+    row_action, weight = np.full(rows, -1), np.zeros(rows)
+    row_action[place] = action
+    as_logged = bool((action < 0).all())
+    weight[first_row[:-1] if as_logged else first_row[1:] - 1] = 1
+
+    # 2. Shares: equal among listed states, and otherwise the least of w(1), ..., w(J).
+    log_share = -math.log(size) if known.listed and as_logged else confidence.log_share(tried)
+    log_level = math.log(delta) + float(log_share)
+
+    # 3. Bounds on each outcome seen, and on the unseen mass. Only where the next state tells the
+    # reward is m, the number of possible outcomes, known.
     told = known.rewards == "fixed" and (by_action or log.action is None)
     possible = size * (1 if log.terminated is None else 2) if told and known.listed else None
-    seen = _best_resolution(counts, first, known, float(log_level), possible)
+    seen = _best_resolution(counts, first, known, log_level, possible)
+    seen_row, unseen = place[seen.row], np.ones(rows)
+    unseen[seen_row] = seen.unseen
+    samples = np.bincount(seen_row, seen.count, rows).astype(np.intp)
 
-    # Give each state its blank row, and each row its entry for the unseen outcomes.
-    first_row = segments.boundaries(np.bincount(state, minlength=size) + 1)
-    place = np.arange(rows) + state
-    row_action, unseen = np.full(rows + size, -1), np.ones(rows + size)
-    row_action[place], unseen[place[seen.row]] = action, seen.unseen
-    samples = np.bincount(place[seen.row], seen.count, rows + size).astype(np.intp)
-    ends = segments.boundaries(np.bincount(place[seen.row], minlength=rows + size))
-    group, first_member, members = _groups(log, counts, first, first_row, place, told)
+    # 4. What an unseen outcome may do: pay any reward, and lead wherever the support allows.
+    shown = None
+    if told and known.support is not None:
+        taken = np.zeros_like(log.state) if log.action is None else log.action
+        step_row = place[find_rows(state, np.maximum(action, 0), log.state, taken)]
+        shown = step_row * size + log.next_state
+    group, first_member, members = _groups(known, first_row, shown)
     unseen[group < 0] = 0
     going = Range(0.0, 0.0) if known.rewards == "terminal" else known.reward_range
-    weight = np.zeros(rows + size)
-    weight[first_row[1:] - 1 if (action >= 0).any() else first_row[:-1]] = 1
+
+    # Each row's entry for the unseen outcomes goes after its others.
+    ends = segments.boundaries(np.bincount(seen_row, minlength=rows))
+    lower, upper = np.insert(seen.lower, ends[1:], 0), np.insert(seen.upper, ends[1:], unseen)
+    target = np.where(seen.target < 0, size, seen.target)
     return Sets(
         log.states,
         log.actions,
@@ -69,15 +88,11 @@ def confidence_sets(log: Log, delta: float, by_action: bool) -> Sets:
         samples,
         weight,
         may_end=(samples == 0) | (log.terminated is not None or not known.listed),
-        boxes=Boxes(
-            ends + np.arange(len(ends)),
-            np.insert(seen.lower, ends[1:], 0),
-            np.insert(seen.upper, ends[1:], unseen),
-        ),
+        boxes=Boxes(ends + np.arange(len(ends)), lower, upper),
         count=np.insert(seen.count, ends[1:], 0),
         reward_low=np.insert(seen.reward_low, ends[1:], going.low),
         reward_high=np.insert(seen.reward_high, ends[1:], going.high),
-        target=np.insert(seen.target % (size + 1), ends[1:], size + 1 + np.maximum(group, 0)),
+        target=np.insert(target, ends[1:], size + 1 + np.maximum(group, 0)),
         first_member=first_member,
         members=members,
         going=going,
@@ -91,6 +106,7 @@ def row_bounds(
     """The least and greatest probability of each outcome counted, and each row's unseen mass."""
     samples = segments.sums(count, first)
     each = segments.spread_out(samples, first)
+    # Half of the row's level goes to each of the two bounds.
     lower, upper = confidence.probabilities(count, each, log_level - math.log(2))
     unseen = confidence.unseen_mass(np.diff(first), samples, log_level - math.log(2), possible)
     return lower, upper, unseen
@@ -106,11 +122,8 @@ def _best_resolution(
     found = [_at(counts, first, known, bins, log_level, possible) for bins in levels]
     width = span.high - span.low or 1.0
     blurs = [
-        # Roughly, the share of the reward range by which the row's mean is left open.
-        np.bincount(
-            each.row,
-            (each.reward_high - each.reward_low) / width * each.count,
-        )
+        # Roughly, the share of the reward range by which the row's mean is left open. For width.
+        np.bincount(each.row, (each.reward_high - each.reward_low) / width * each.count)
         / np.bincount(each.row, each.count)
         + (1 - np.bincount(each.row, each.lower)) / 2
         + 2 * np.bincount(each.row, each.unseen) / np.bincount(each.row)
@@ -135,6 +148,7 @@ def _at(
     row, span = segments.owners(first), known.reward_range
     low = high = counts.reward
     if bins:
+        # Validity: the pad is twice the rounding of a reward's index and of its bin's edges.
         width, pad = (span.high - span.low) / bins, 8 * EPS * max(-span.low, span.high)
         index = np.clip(np.floor((counts.reward - span.low) / width), 0, bins - 1)
         unpaid = (counts.next_state >= 0) & (known.rewards == "terminal")
@@ -150,31 +164,23 @@ def _at(
     )
 
 
-def _groups(
-    log: Log, counts: Counts, first: Ints, first_row: Ints, place: Ints, told: bool
-) -> tuple[Ints, Ints, Ints]:
-    """The group of states to which each row's unseen outcomes lead, or -1 if it has none."""
+def _groups(known: Knowledge, first_row: Ints, shown: Ints | None) -> tuple[Ints, Ints, Ints]:
+    """The group of states to which each row's unseen outcomes lead, or -1 if it has none.
+
+    `shown` holds row * size + next state for the transitions that can have no unseen outcome.
+    """
     size, row_state = len(first_row) - 1, segments.owners(first_row)
     group, anywhere = np.zeros(len(row_state), dtype=np.intp), np.arange(size)
-    if log.known.support is None:
+    if known.support is None:
         return group, np.array([0, size]), anywhere
-    source, after = log.known.support
+    source, after = known.support
     first_pair = segments.boundaries(np.bincount(source, minlength=size))
     pairs, packed = segments.select(row_state, first_pair)
     row, member = segments.owners(packed), after[pairs]
     group[row] = -1
-    if told:
-        seen = _transitions(log, counts, first, place)
-        kept = ~np.isin(row * size + member, seen[0] * size + seen[1])
+    if shown is not None:
+        kept = ~np.isin(row * size + member, shown)
         row, member = row[kept], member[kept]
     rows, sizes = np.unique(row, return_counts=True)
     group[rows] = 1 + np.arange(len(rows))
     return group, segments.boundaries(np.append(size, sizes)), np.append(anywhere, member)
-
-
-def _transitions(log: Log, counts: Counts, first: Ints, place: Ints) -> tuple[Ints, Ints]:
-    """The row and next state of each logged step. The counts forget where an ended run stood."""
-    width = len(log.actions) + 1
-    keys = counts.state[first[:-1]] * width + counts.action[first[:-1]]
-    logged = log.state * width + (-1 if log.action is None else log.action)
-    return place[np.searchsorted(keys, logged)], log.next_state

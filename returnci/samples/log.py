@@ -89,12 +89,14 @@ class Counts:
 def count(log: Log, by_action: bool) -> Counts:
     """Without `by_action`, the logging policy's choice is part of what happens in a state."""
     action = log.action if by_action and log.action is not None else np.full(len(log.state), -1)
-    after = (
-        log.next_state if log.terminated is None else np.where(log.terminated, -1, log.next_state)
-    )
+    after = np.where(log.ended, -1, log.next_state)
     _, row = np.unique(log.state * (len(log.actions) + 1) + action, return_inverse=True)
-    key = row * (len(log.states) + 1) + after
-    order = np.lexsort((log.reward, key))
-    first = segments.runs((np.diff(key[order]) != 0) | (np.diff(log.reward[order]) != 0))
-    kept = order[first[:-1]]
-    return Counts(log.state[kept], action[kept], after[kept], log.reward[kept], np.diff(first))
+    kept, times = distinct(row * (len(log.states) + 1) + after, log.reward)
+    return Counts(log.state[kept], action[kept], after[kept], log.reward[kept], times)
+
+
+def distinct(key: Ints, reward: Floats) -> tuple[Ints, Ints]:
+    """One position for each distinct key and reward, in their order, and how often it occurs."""
+    order = np.lexsort((reward, key))
+    first = segments.runs((np.diff(key[order]) != 0) | (np.diff(reward[order]) != 0))
+    return order[first[:-1]], np.diff(first)

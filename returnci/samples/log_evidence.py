@@ -12,13 +12,11 @@ from returnci.model.labels import find
 from returnci.samples import episodes, inference, log_policy
 from returnci.samples.boxes import Boxes
 from returnci.samples.episodes import Episodes
-from returnci.samples.evidence import DATA_SHARE, OwnValues, Start
+from returnci.samples.evidence import OwnValues, Start, data_ledger
 from returnci.samples.log import Log
 from returnci.samples.log_subject import LogSubject
 from returnci.solver.rules import Terms
 
-# The share of the data's part of delta for the start distribution, when that is learned too.
-START_SHARE = 0.1
 _MARKOV = (
     "The system is Markov in the logged state and does not change, and no row was left out of the "
     "log for what happened in it. The probability is over the log and the new run together."
@@ -38,12 +36,12 @@ def log_subject(
         found = str(error)
     starts = log.state[:1] if isinstance(found, str) else found.start
     seen, counts = np.unique(starts, return_counts=True)
-    delta, notes = DATA_SHARE * delta, log.notes
+    ledger, notes = data_ledger(delta, start_given=terms.start is not None), log.notes
     horizon, learned = terms.horizon or math.inf, terms.start is None and len(starts) > 1
     if not isinstance(found, str) and len(starts) > 1:
         _check_endings(terms, log, found, title)
     if learned:
-        first, level = np.array([0, len(seen)]), math.log(START_SHARE * delta)
+        first, level = np.array([0, len(seen)]), math.log(ledger["start"])
         possible = len(log.states) if log.known.listed else None
         lower, upper, unseen = inference.row_bounds(counts, first, level, possible)
         box = Boxes(np.array([0, len(seen) + 1]), np.append(lower, 0), np.append(upper, unseen))
@@ -55,23 +53,28 @@ def log_subject(
         where = f"{len(start.states):,} start states" if several else where
         if terms.start is None:
             notes += (f"The new run has the log's own {where}. Set `start` if it may not.",)
-    delta *= 1 - START_SHARE * (terms.start is None)
     logged = terms.rule.kind == "logged"
-    sets = inference.confidence_sets(log.counted, delta, by_action=not logged)
-    weight, policy = (
-        (sets.weight, "logged policy") if logged else log_policy.weigh(terms, log.counted, sets)
-    )
-    declared = _declared(log)
-    assumptions = (
-        _MARKOV,
-        *[_STATIONARY] * logged,
-        *declared,
-        *[_STARTS] * learned,
-        f"The new run: {where}.",
-    )
+    sets = inference.confidence_sets(log.counted, ledger["rows"], by_action=not logged)
+    declared, assumptions = _declared(log), [_MARKOV]
+    if logged:
+        weight, policy = sets.weight, "logged policy"
+        assumptions.append(_STATIONARY)
+    else:
+        weight, policy = log_policy.weigh(terms, log.counted, sets)
+    assumptions += declared
+    if learned:
+        assumptions.append(_STARTS)
     model = f"{title}, {len(log.state):,} steps, {len(log.states):,} states"
     return LogSubject(
-        *(sets.under(weight), start, terms.gamma, horizon, assumptions, own, log.not_markov),
+        sets.under(weight),
+        start,
+        terms.gamma,
+        horizon,
+        assumptions=(*assumptions, f"The new run: {where}."),
+        ledger=ledger,
+        own=own,
+        not_markov=log.not_markov,
+        all_sets=sets,
         titles=Titles(model, policy, where),
         notes=notes,
         log=log,
@@ -83,8 +86,7 @@ def log_subject(
 
 def _check_endings(terms: Terms, log: Log, found: Episodes, title: str) -> None:
     """Refuse episodes that look as if they ended by themselves, with no column to say so."""
-    marked = log.truncated is not None and log.truncated.any()
-    if log.episode is None or log.terminated is not None or marked:
+    if log.episode is None or log.terminated is not None or log.cut.any():
         return
     if not found.cut_short(terms.horizon or math.inf)[:-1].any():
         return
@@ -98,7 +100,8 @@ def _check_endings(terms: Terms, log: Log, found: Episodes, title: str) -> None:
             f"{title}: episodes stop before the horizon, and nothing says whether the run ended or "
             "only the logging. Add a `terminated` column, or a `truncated` one, and mark their "
             "last rows.",
-            *("model", "path"),
+            "model",
+            "path",
         )
 
 

@@ -10,10 +10,10 @@ import numpy as np
 from returnci.core.errors import InputError, listing, quote
 from returnci.model import probability
 from returnci.model.labels import encode, find
-from returnci.model.mdp import MDP
 from returnci.numerics import segments
-from returnci.numerics.segments import Floats, Ints
-from returnci.samples.log import Log, count
+from returnci.numerics.segments import Floats
+from returnci.samples.counted import counted_model
+from returnci.samples.log import Log
 from returnci.samples.sets import Sets
 from returnci.solver import solving
 from returnci.solver.rules import Entries, Rule, Terms
@@ -39,18 +39,9 @@ def weigh(terms: Terms, log: Log, sets: Sets) -> tuple[Floats, str]:
     else:
         raise InputError("a linear policy needs a linear_gaussian model. Choose another.", "policy")
     left = 1 - segments.sums(weight, sets.first_row)
-    rounding = 4 * segments.EPS * np.diff(sets.first_row)
+    rounding = 4 * segments.EPS * np.diff(sets.first_row)  # Validity: no more than rounding.
     weight[sets.first_row[1:] - 1] += np.where(left > rounding, left, 0)
     return weight, title
-
-
-def _rows(sets: Sets, state: Ints, action: Ints) -> Ints:
-    """The row of each state and action. An action that the state never tried gets the blank."""
-    width = len(sets.actions) + 1
-    keys = sets.row_state * width + sets.row_action % width
-    wanted = state * width + action % width
-    row = np.searchsorted(keys, wanted)
-    return np.where(keys[row] == wanted, row, sets.first_row[state + 1] - 1)
 
 
 def _entries(rule: Rule) -> Entries:
@@ -87,27 +78,16 @@ def _from_entries(sets: Sets, entries: Entries, rule: Rule) -> Floats:
             f"the policy names no state and action of the log, which has states "
             f"{listing(sets.states)} and actions {listing(sets.actions)}. Check the spelling.",
         )
-    rows = _rows(sets, state[known], action[known])
+    rows = sets.rows(state[known], action[known])
     return np.bincount(rows, (chances / total[own])[known], len(sets.weight)).astype(float)
 
 
 def _optimal(terms: Terms, log: Log, sets: Sets) -> Floats:
     """The counted model's optimum. There, a state never left pays the worst for ever."""
-    counts, end = count(log, by_action=True), len(log.states)
-    row = _rows(sets, counts.state, counts.action)
-    left = np.append(np.bincount(counts.state, minlength=end) > 0, False)
     worst = sets.going.low if terms.objective == "maximize" else sets.going.high
-    later = worst * terms.gamma / (1 - terms.gamma) if terms.gamma < 1 else 0.0
-    going = left[counts.next_state]
-    mdp = MDP.from_outcomes(
-        counts.state,
-        counts.action,
-        np.where(going, counts.next_state, counts.state),
-        counts.count / sets.samples[row],
-        counts.reward + later * (~going & (counts.next_state >= 0)),
-        terminated=~going,
-        start=int(log.state[0]),
-    )
-    rows = solving.optimise(mdp, terms.gamma, terms.objective, terms.horizon or math.inf).rows
-    state, action = np.array(mdp.states), np.array(mdp.actions)[mdp.row_action[rows]]
-    return np.bincount(_rows(sets, state, action), minlength=len(sets.weight)).astype(float)
+    for_ever = worst / (1 - terms.gamma) if terms.gamma < 1 else 0.0
+    start = np.bincount(log.state[:1], minlength=len(log.states)).astype(float)
+    mdp, _ = counted_model(log, start, for_ever, once=True)
+    best = solving.optimise(mdp, terms.gamma, terms.objective, terms.horizon or math.inf).rows
+    rows = sets.rows(mdp.row_state[best], mdp.row_action[best])
+    return np.bincount(rows, minlength=len(sets.weight)).astype(float)

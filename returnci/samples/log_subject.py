@@ -16,6 +16,7 @@ from returnci.samples.episodes import Episodes, completions
 from returnci.samples.epistemic import Theorem6
 from returnci.samples.evidence import Evidence
 from returnci.samples.log import Log
+from returnci.samples.sets import Sets
 from returnci.solver.rules import Terms
 
 # Episodes are fragments if, on average, more than this share of the discount is left when they
@@ -25,6 +26,7 @@ _FRAGMENTS = 0.05
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LogSubject(Evidence):
+    all_sets: Sets  # before the policy drops the rows that it does not take
     log: Log
     terms: Terms
     declared: tuple[str, ...]  # what the log's owner knows, as assumptions

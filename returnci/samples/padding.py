@@ -2,18 +2,20 @@
 
 import numpy as np
 
+from returnci.core.errors import InputError, quote
 from returnci.numerics import segments
 from returnci.numerics.segments import Ints, Mask
 from returnci.samples.log import Log
 
 # A pattern in fewer episodes than this may be chance. No interval's level rests on it.
 _SEVERAL = 5
+# The shares of rows and episodes below are of the same kind: they only choose a reading.
 # The widest block that is looked for, and the blocks on which a width is tried first, for speed.
 _WIDEST, _TRIAL = 100_000, 20
 
 
 def padding(log: Log) -> tuple[Mask, Mask]:
-    """The rows that are padding, and those that look like it but may be one-step episodes."""
+    """The rows that are padding, and those in doubt: none, for such a log is refused."""
     rows = len(log.state)
     found, doubtful = np.zeros(rows, dtype=bool), np.zeros(rows, dtype=bool)
     if not log.stops.any():
@@ -23,9 +25,19 @@ def padding(log: Log) -> tuple[Mask, Mask]:
     if log.episode is not None and (named := _tails(log, log.episode)).any():
         found[order] = named
     else:
-        dead, doubtful[order] = _in_dead_states(log)
-        found[order] = dead | _in_blocks(log)
-    return found, doubtful & ~found
+        dead, unsure = _in_dead_states(log)
+        filler = dead | _in_blocks(log)
+        if (unsure := unsure & ~filler).any():
+            raise InputError(
+                f"{unsure.sum():,} rows of the log follow a stop and stay in state "
+                f"{quote(log.states[log.state[unsure.argmax()]])} with no reward, so they may be "
+                "padding or runs of one step. Remove them if they are padding, or give each run "
+                "its own number in an `episode` column.",
+                "model",
+                "path",
+            )
+        found[order] = filler
+    return found, doubtful
 
 
 def paid_after_ending(log: Log) -> Mask:

@@ -40,7 +40,8 @@ def resets(
             raise InputError(
                 "the episodes are not each followed by a row that leaves their last state with no "
                 "reward and no flag. Remove this key, or add an `env` column.",
-                *("model", "reset_rows"),
+                "model",
+                "reset_rows",
             )
     return np.zeros(rows, dtype=bool), environment
 
@@ -86,7 +87,8 @@ def _are_resets(log: Log, found: Mask, openers: Mask, before: Ints, stream: Ints
         f"{count:,} episodes begin where the one before stopped, with a reward of 0. If a vector "
         "environment wrote those rows as it reset, set `model.reset_rows: skip`. "
         "If they are first steps, set it to `keep`.",
-        *("model", "reset_rows"),
+        "model",
+        "reset_rows",
     )
 
 

@@ -13,27 +13,29 @@ from returnci.core import limits
 from returnci.core.errors import NotApplicable
 from returnci.core.question import SIGNS, Question
 from returnci.core.results import Interval, Range
-from returnci.numerics.evaluation import discounted_steps
+from returnci.law.programme import Grid
+from returnci.numerics.discount import discounted_steps, fading_steps
 from returnci.numerics.work import OPERATIONS, STEP_COST
 from returnci.samples import worst_chernoff, worst_tail
-from returnci.samples.evidence import DATA_SHARE, NEEDS_LOG, Evidence
+from returnci.samples.evidence import NEEDS_LOG, Evidence
 
+# Only speed and width rest on the numbers in this file, except where a comment says otherwise.
 # The shares of the work budget for one side's tail and Chernoff bound, and for counting steps.
 _TAIL_SHARE, _CHERNOFF_SHARE, _COUNTING_SHARE = 0.25, 1.0, 0.1
 # A grid that may move an end by more than this share of the width is not worth its work.
 _COARSEST = 0.5
+_CELLS = 8e6  # the most numbers in the table of one step
 
 
 def robust(evidence: Evidence, question: Question) -> Interval:
     evidence.check_markov()
     check_delta(question.delta)
-    alpha, signs = (1 - DATA_SHARE) * question.alpha, SIGNS[question.side]
+    alpha, signs = evidence.alpha(question), SIGNS[question.side]
     allowed = OPERATIONS * question.budget
     steps = steps_that_matter(evidence, question)
     ends = {sign: evidence.greatest(sign, evidence.horizon) for sign in (-1, 1)}
     span = evidence.greatest(1, steps) + evidence.greatest(-1, steps)
-    size = max(-evidence.sets.ending.low, evidence.sets.ending.high)
-    terms = size * discounted_steps(evidence.gamma, steps)
+    terms = evidence.sets.reward_size * discounted_steps(evidence.gamma, steps)
     span = max(span, 1e-9 * terms) or 1.0
 
     def sought(sign: int) -> Range:
@@ -43,7 +45,7 @@ def robust(evidence: Evidence, question: Question) -> Interval:
         s: worst_tail.grid(evidence, s, steps, 1.0, sought(s)) for s in signs if evidence.whole
     }
     notes: list[str] = []
-    if not grids or max(g.load(evidence, _TAIL_SHARE * allowed) for g in grids.values()) > 1:
+    if not grids or max(_load(evidence, g, _TAIL_SHARE * allowed) for g in grids.values()) > 1:
         if (share := _CHERNOFF_SHARE * allowed / worst_chernoff.cost(evidence, steps)) < 1:
             steps, needed = math.ceil(share * steps), math.ceil(question.budget / share)
             notes.append(
@@ -58,7 +60,7 @@ def robust(evidence: Evidence, question: Question) -> Interval:
         grids, short = _affordable(evidence, question, steps, width, {s: sought(s) for s in signs})
         notes += short
     for sign, grid in grids.items():
-        ends[sign] = min(ends[sign], worst_tail.tail_end(evidence, grid, alpha))
+        ends[sign] = min(ends[sign], worst_tail.tail_end(evidence, sign, grid, alpha))
     if all(math.isinf(ends[sign]) for sign in signs):
         raise NotApplicable(
             "the log does not rule out a run that earns or pays for ever. Set a horizon or a gamma "
@@ -67,7 +69,7 @@ def robust(evidence: Evidence, question: Question) -> Interval:
     pad = 0.0 if evidence.whole else evidence.summing(steps) * terms
     basis = (
         f"The sets of laws that the log leaves open fail with probability at most "
-        f"{DATA_SHARE * question.delta:.3g}; the rest of delta is for the run, under the worst law."
+        f"{evidence.doubt:.3g}; the rest of delta is for the run, under the worst law."
     )
     found = Range(-ends[-1] - pad, ends[1] + pad)
     return evidence.interval("robust", question, found, (basis,), notes=tuple(notes))
@@ -76,7 +78,7 @@ def robust(evidence: Evidence, question: Question) -> Interval:
 def steps_that_matter(evidence: Evidence, question: Question) -> int:
     """How many steps to follow. Whatever a run may earn later counts at its worst."""
     sets, gamma = evidence.sets, evidence.gamma
-    faded = math.log(question.tolerance / 20) / math.log(gamma) if gamma < 1 else math.inf
+    faded = fading_steps(gamma, question.tolerance / 20) if gamma < 1 else math.inf
     most = math.ceil(min(evidence.horizon, faded, limits.HORIZON))
     unbounded = math.isinf(min(evidence.horizon, faded))
     if not evidence.can_end:
@@ -98,13 +100,13 @@ def steps_that_matter(evidence: Evidence, question: Question) -> int:
 
 def _affordable(
     evidence: Evidence, question: Question, steps: int, width: float, sought: dict[int, Range]
-) -> tuple[dict[int, worst_tail.Grid], list[str]]:
+) -> tuple[dict[int, Grid], list[str]]:
     """Grids as fine as the tolerance asks and the budget allows, and a note if they fall short."""
     roundings = 2 if evidence.sets.going == Range(0, 0) else steps
     allowed, grids = _TAIL_SHARE * OPERATIONS * question.budget, {}
-    size = max(-evidence.sets.ending.low, evidence.sets.ending.high)
-    reach = [abs(end) for end in vars(evidence.range).values() if math.isfinite(end)]
-    # The last two keep every position on the grid within 64 bits.
+    size = evidence.sets.reward_size
+    reach = [abs(end) for end in (evidence.range.low, evidence.range.high) if math.isfinite(end)]
+    # Validity: the last two keep every position on the grid within 64 bits.
     finest = max(
         question.tolerance * width / roundings, 1e-12 * size, 1e-15 * max(reach, default=0)
     )
@@ -113,7 +115,7 @@ def _affordable(
         while unit == finest or unit * roundings <= _COARSEST * width:
             exact = 2.0 ** math.ceil(math.log2(unit)) if evidence.gamma == 1 else unit
             grid = worst_tail.grid(evidence, sign, steps, exact, window)
-            if (load := grid.load(evidence, allowed)) <= 1:
+            if (load := _load(evidence, grid, allowed)) <= 1:
                 grids[sign] = grid
                 break
             unit *= max(load, 1.1)
@@ -123,6 +125,14 @@ def _affordable(
     if (loss := roundings * max(grid.unit for grid in grids.values())) > 0.05 * width:
         return grids, [f"The grid of robust may move each end out by up to {loss:.2g}. {more}"]
     return grids, []
+
+
+def _load(evidence: Evidence, grid: Grid, operations: float) -> float:
+    """The work or the memory that the grid needs, as a share of what is allowed."""
+    sets, widths = evidence.sets, (grid.right - grid.left + 1).astype(float)
+    column = sets.boxes.cost + 4 * (len(sets.count) + len(sets.members))
+    work = column * widths.sum() + 4 * STEP_COST * len(widths)
+    return float(max(work / operations, widths.max() * len(sets.count) / _CELLS))
 
 
 METHODS = [Method("robust", robust, Evidence, NEEDS_LOG, "blue", sampled=True)]

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from returnci.core.results import Range
 from returnci.model.labels import Label
+from returnci.model.policy import find_rows
 from returnci.numerics import graph, segments
 from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.samples.boxes import Boxes
@@ -50,6 +51,10 @@ class Sets:
     def size(self) -> int:
         return len(self.first_row) - 1
 
+    @property
+    def reward_size(self) -> float:
+        return max(-self.ending.low, self.ending.high)
+
     @cached_property
     def row_state(self) -> Ints:
         return segments.owners(self.first_row)
@@ -67,6 +72,12 @@ class Sets:
     @cached_property
     def possible(self) -> Mask:
         return self.boxes.upper > 0
+
+    def rows(self, state: Ints, action: Ints) -> Ints:
+        """The row of each pair, before `under`. An action that was never tried gets the blank."""
+        tried = np.flatnonzero(self.row_action >= 0)
+        row = find_rows(self.row_state[tried], self.row_action[tried], state, action)
+        return np.where(row >= 0, tried[row], self.first_row[state + 1] - 1)
 
     def under(self, weight: Floats) -> "Sets":
         """Keep the rows that a policy takes. Its weights sum to 1 in each state."""

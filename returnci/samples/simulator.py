@@ -14,6 +14,7 @@ from returnci.core.errors import InputError, NotApplicable, quote
 from returnci.core.question import Question
 from returnci.core.results import About, Titles
 from returnci.model.environments import stepping
+from returnci.numerics.rounding import sum_error
 from returnci.numerics.segments import Floats
 
 # How many runs to watch after a cut, to tell a step limit from other cuts. It only shapes advice.
@@ -63,39 +64,41 @@ class Simulator(Subject):
     def simulate(self, trajectories: int, rng: np.random.Generator) -> Floats:
         for note in self._memories:  # Bare returns have no place for a note.
             warnings.warn(note.removeprefix("Warning: "), stacklevel=3)
-        return self._returns(trajectories, rng)
+        return self._returns(trajectories, rng)[0]
 
     def sample(self, question: Question) -> Sample:
-        returns = self._returns(question.trajectories, np.random.default_rng(question.seed))
-        exact = self.gamma == 1 and (returns % 1 == 0).all()
-        pad = 0.0 if exact else 1e-12 * np.abs(returns)  # For sums taken in another order.
+        returns, pad = self._returns(question.trajectories, np.random.default_rng(question.seed))
         least, greatest = returns - pad, returns + pad
         return Sample(least, greatest, self.about, self.assumptions, notes=self._memories)
 
-    def _returns(self, trajectories: int, rng: np.random.Generator) -> Floats:
-        returns, seed = np.zeros(trajectories), int(rng.integers(2**31))
-        longest = 0
+    def _returns(self, trajectories: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        returns, errors = np.zeros(trajectories), np.zeros(trajectories)
+        seed, longest = int(rng.integers(2**31)), 0
         for run in progress.counted("sampling runs", trajectories):
-            returns[run], length, cut = self._run(None if run else seed)
+            returns[run], errors[run], length, cut = self._run(None if run else seed)
             if cut:
                 raise NotApplicable(self._advice(length, longest))
             longest = max(longest, length)
         if not np.isfinite(returns).all():
             raise InputError("the environment paid a reward that is not a finite number. Fix it.")
-        return returns
+        return returns, errors
 
-    def _run(self, seed: int | None) -> tuple[float, int, bool]:
-        """One run's return, its length, and whether it was cut short of the horizon."""
+    def _run(self, seed: int | None) -> tuple[float, float, int, bool]:
+        """One run's return, its rounding, its length, and whether it was cut too soon."""
         observation = stepping.reset(self.env, seed)
         # Rewards have no known bound, so no step is late enough to leave out.
         total, steps = 0.0, int(min(self.horizon, limits.HORIZON))
+        size, whole = 0.0, self.gamma == 1
         for t in range(steps):
             action = self.policy(observation)
             observation, reward, terminated, truncated = stepping.step(self.env, action)
-            total += self.gamma**t * reward
+            term = self.gamma**t * reward
+            total, size, whole = total + term, size + abs(term), whole and term % 1 == 0
             finished = terminated or t + 1 == self.horizon
             if finished or truncated:
-                return total, t + 1, not finished
+                # Whole numbers add exactly below 2^53.
+                error = 0.0 if whole and size < 2**53 else sum_error(t + 1.0) * size
+                return total, error, t + 1, not finished
         raise NotApplicable(f"a run lasted {limits.HORIZON:,} steps with no end. Pass a horizon.")
 
     def _advice(self, cut_at: int, longest: int) -> str:
@@ -114,7 +117,7 @@ class Simulator(Subject):
 
     def _always_cut_at(self, step: int) -> bool:
         runs = (self._run(None) for _ in progress.counted("watching cuts", _WATCHED))
-        return all(length == step if cut else length <= step for _, length, cut in runs)
+        return all(length == step if cut else length <= step for _, _, length, cut in runs)
 
 
 def _memory_remedy(layer: Any) -> str | None:

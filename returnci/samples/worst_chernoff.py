@@ -16,6 +16,7 @@ from returnci.numerics.work import STEP_COST
 from returnci.samples.evidence import Evidence
 
 # Each round tries rates this many octaves from the best so far. The first starts from 1 / span.
+# Every rate is valid, so only width rests on them.
 _ROUNDS = ((1, 3, 5, 7, 10, 14), (-1.2, -0.6, 0.6, 1.2), (-0.3, 0.3))
 
 
@@ -49,6 +50,7 @@ def _log_transform(
     logs, impossible = np.tile(rates * rest, (sets.size, 1)), np.flatnonzero(~sets.possible)
     for t in reversed(range(steps)):
         terms = sets.greatest(np.vstack([logs, 0 * rates]), sign, partial(exponent, t))
+        # Validity: 8 EPS covers the operations on an exponent, from its product to the log.
         error += 8 * EPS * np.abs(terms).max(axis=0) + sets.boxes.rounding
         terms[impossible] = -np.inf
         top = segments.maxima(terms, sets.first_entry)
@@ -61,5 +63,5 @@ def _log_transform(
 
 
 def _exp(x: Floats) -> Floats:
-    """Rounded up where it would underflow."""
+    """Rounded up where it would underflow. Any floor above -708 is valid."""
     return np.exp(np.maximum(x, -600))

@@ -10,20 +10,12 @@ def _caught_by(test, *payments):
 PAYMENTS = [
     *_caught_by(
         "test_the_levels_of_robust_add_up_to_at_most_delta",
-        (
-            "the sets get only the data's share",
-            "delta, notes = DATA_SHARE * delta",
-            "delta, notes = delta",
-        ),
-        ("the start gets only its share", "math.log(START_SHARE * delta)", "math.log(delta)"),
-        (
-            "the rows keep back the start's share",
-            "delta *= 1 - START_SHARE * (terms.start is None)",
-            "pass",
-        ),
-        ("the union over listed states", "-math.log(size) if one_each", "0 if one_each"),
-        ("the union over the rows tried", "else confidence.log_share(rows)", "else 0"),
-        ("actions are rows of their own", "known.listed and (action < 0).all()", "known.listed"),
+        ("the sets get only the data's share", "data = _DATA_SHARE * delta", "data = 0.9 * delta"),
+        ("the start gets only its share", 'math.log(ledger["start"])', "math.log(delta)"),
+        ("the rows keep back the start's share", '"rows", data - start', '"rows", data'),
+        ("the union over listed states", "-math.log(size) if known", "0 if known"),
+        ("the union over the rows tried", "else confidence.log_share(tried)", "else 0"),
+        ("actions are rows of their own", "known.listed and as_logged", "known.listed"),
         ("the union over resolutions", "log_level -= math.log(len(levels))", "pass"),
         ("half of a row for seen outcomes", "each, log_level - math.log(2))", "each, log_level)"),
         (
@@ -36,13 +28,13 @@ PAYMENTS = [
         "test_an_audit_on_a_log_gives_each_row_the_same_level",
         (
             "an audit's sets get only the data's share",
-            "DATA_SHARE * self.question.delta * share",
-            "self.question.delta * share",
+            'log.counted, ledger["rows"]',
+            "log.counted, delta",
         ),
         (
             "an audit's rows keep back the start's share",
-            "1 - START_SHARE * (self.terms.start is None)",
-            "1",
+            "0.0 if start_given else _START_SHARE * data",
+            "1e-9",
         ),
     ),
     *_caught_by(
@@ -80,14 +72,10 @@ PAYMENTS = [
         "test_robust_is_the_binomial_quantile_at_the_edge_of_the_sets",
         (
             "robust keeps back the data's share",
-            "alpha, signs = (1 - DATA_SHARE) * question.alpha",
+            "alpha, signs = evidence.alpha(question)",
             "alpha, signs = question.alpha",
         ),
-        (
-            "robust halves delta for two sides",
-            "signs = (1 - DATA_SHARE) * question.alpha",
-            "signs = (1 - DATA_SHARE) * question.delta",
-        ),
+        ("robust halves delta for two sides", '["run"] / len(SIGNS[question.side])', '["run"]'),
     ),
     *_caught_by(
         "test_what_the_log_missed_is_paid_for",
@@ -102,11 +90,7 @@ PAYMENTS = [
             "np.insert(seen.upper, ends[1:], 0)",
         ),
         ("an unseen outcome pays the worst", "ends[1:], going.low)", "ends[1:], going.high)"),
-        (
-            "a state that is not in the log",
-            "len(log.states) + (not known.listed)",
-            "len(log.states)",
-        ),
+        ("a state that is not in the log", "else len(log.states) + 1", "else len(log.states)"),
         (
             "an unseen ending",
             "(samples == 0) | (log.terminated is not None or not known.listed)",
@@ -114,8 +98,8 @@ PAYMENTS = [
         ),
         (
             "a support leaves random rewards open",
-            "if told:\n        seen =",
-            "if log.action is None:\n        seen =",
+            "if told and known.support is",
+            "if log.action is None and known.support is",
         ),
         (
             "a support leaves untried actions open",
@@ -148,37 +132,41 @@ PAYMENTS = [
     ),
     *_caught_by(
         "test_the_grid_end_of_robust_holds_at_the_exact_level_of_each_atom",
-        ("rewards go up to robust's grid", "np.ceil(scaled + 1e-15", "np.round(scaled + 1e-15"),
+        ("rewards go up to robust's grid", "_rounded(scaled, way)", "np.round(scaled)"),
         ("rounding of robust's tail", "<= alpha * (1 - rounding)", "<= alpha"),
         (
             "rounding of a box's expectation",
-            "8 * (int(np.diff(self.first).max()) + 4) * EPS",
+            "8 * dot_error(float(np.diff(self.first).max()))",
             "0.0",
         ),
     ),
     *_caught_by(
         "test_steps_that_robust_does_not_follow_count_at_their_worst",
+        ("the rest after robust's last step", "gamma**steps * later / unit", "0.0"),
         (
-            "the rest after robust's last step",
-            "evidence.greatest(sign, evidence.horizon - steps) / unit",
-            "0.0",
+            "the rest goes up to the grid",
+            "math.ceil(direction * rounding",
+            "math.floor(direction * rounding",
         ),
-        ("the rest goes up to the grid", "math.ceil(rest + 1e-12", "math.floor(rest + 1e-12"),
         ("the rest after Chernoff's last step", "np.tile(rates * rest,", "np.tile(rates * 0,"),
     ),
     *_caught_by(
         "test_a_window_that_misses_the_end_costs_only_width",
         (
             "the tail left of the window",
-            "= 1, table, table[:, -1:]",
-            "= table[:, :1], table, table[:, -1:]",
+            "1 if self.direction > 0 else table[:, :1]",
+            "table[:, :1]",
         ),
-        ("the tail right of the window", "= 1, table, table[:, -1:]", "= 1, table, 0"),
+        ("the tail right of the window", "table[:, -1:] if self.direction > 0 else 0", "0"),
     ),
     *_caught_by(
         "test_a_discounted_reward_that_rounds_onto_the_grid_is_moved_up",
-        ("rounding of a discounted reward", " + 1e-15 * (gamma < 1) * np.abs(scaled)", ""),
-        ("rounding of the rest", " + 1e-12 * abs(rest) * (evidence.gamma < 1)", ""),
+        (
+            "rounding of a discounted reward",
+            "rounding.outward(scaled, way, _SCALING_ERROR)",
+            "scaled",
+        ),
+        ("rounding of the rest", "_REST_ERROR if gamma < 1 else 0.0", "0.0"),
     ),
     *_caught_by(
         "test_the_chernoff_end_over_the_sets_is_just_above_the_exact_one",
@@ -199,32 +187,36 @@ PAYMENTS = [
     ),
     *_caught_by(
         "test_the_tail_of_an_audit_is_never_under_the_exact_one",
-        ("rewards go up to an audit's grid", "y - np.ceil(paid)", "y - np.round(paid)"),
+        (
+            "rewards go up to an audit's grid",
+            "y - _rounded(paid, self.direction)",
+            "y - np.round(paid)",
+        ),
         (
             "thresholds go down to an audit's grid",
-            "np.floor((y - paid - error) / gamma)",
-            "np.round((y - paid - error) / gamma)",
+            "_rounded((y - paid - error) / self.gamma, -self.direction)",
+            "np.round((y - paid - error) / self.gamma)",
         ),
         (
             "a claimed end goes down to the grid",
             "cell = y // self.unit",
             "cell = -(-y // self.unit)",
         ),
+        ("the tail left of an audit's grid", "1 if self.direction > 0 else table[:, :1]", "0"),
         (
-            "the tail left of an audit's grid",
-            "(1, 0)), constant_values=1)",
-            "(1, 0)), constant_values=0)",
+            "the rest after an audit's last step",
+            "evidence.greatest(sign, evidence.horizon - steps) / unit",
+            "0.0",
         ),
-        ("the rest after an audit's last step", "(y * unit < rest)", "(y * unit < 0)"),
         (
             "rounding of an audit's tail",
-            "evidence.start.largest(tail) + rounding",
-            "evidence.start.largest(tail)",
+            "np.minimum(chance + rounding, 1)",
+            "np.minimum(chance, 1)",
         ),
     ),
     *_caught_by(
         "test_a_threshold_that_rounds_onto_the_audits_grid_is_moved_down",
-        ("rounding of an audit's thresholds", "4 * EPS * (np.abs(y) + np.abs(paid))", "0"),
+        ("rounding of an audit's thresholds", "_SCALING_ERROR * (np.abs(y) + np.abs(paid))", "0"),
     ),
     *_caught_by(
         "test_the_least_chance_of_a_miss_is_rounded_down_and_spares_an_atom_at_the_end",
@@ -261,15 +253,11 @@ PAYMENTS = [
         "test_theorem_6_pays_for_the_sets_and_for_the_error_in_the_values",
         (
             "Theorem 6 keeps back the data's share",
-            "(1 - DATA_SHARE - OWN_SHARE * trusted)",
-            "(1 - OWN_SHARE * trusted)",
+            "Ledger(question.delta, spent.paid)",
+            "Ledger(question.delta + self.doubt, spent.paid)",
         ),
-        ("Theorem 6 keeps back the share of value_error", " - OWN_SHARE * trusted", ""),
-        (
-            "Theorem 6 halves delta for two sides",
-            "question.alpha * (1 - DATA_SHARE -",
-            "question.delta * (1 - DATA_SHARE -",
-        ),
+        ("Theorem 6 keeps back the share of value_error", "own_error=trusted", "own_error=False"),
+        ("Theorem 6 halves delta for two sides", '["run"] / len(SIGNS[question.side])', '["run"]'),
         (
             "U reaches the far end of the bracket",
             "np.maximum(high - values, values - low)",
@@ -286,19 +274,15 @@ PAYMENTS = [
         ("U at the horizon", "error * (1 + fade)", "error"),
         (
             "Theorem 6 takes the worst start",
-            "first.min() - fade * last.max() - radius",
-            "first.mean() - fade * last.max() - radius",
+            "Range(first.min() - fade",
+            "Range(first.mean() - fade",
         ),
         (
             "Theorem 6 takes the worst last state",
-            "first.min() - fade * last.max() - radius",
-            "first.min() - fade * last.mean() - radius",
+            "fade * last.max(), first",
+            "fade * last.mean(), first",
         ),
-        (
-            "Theorem 6 allows for an ended run",
-            "values[evidence.reachable], [0.0] * evidence.can_end",
-            "values[evidence.reachable], []",
-        ),
+        ("Theorem 6 allows for an ended run", "0.0) if self.can_end else", "0.0) if False else"),
         (
             "rounding of Theorem 6",
             "radius += evidence.summing(evidence.horizon) *",
@@ -309,28 +293,28 @@ PAYMENTS = [
         "test_the_corrected_interval_from_a_log_pays_for_each_term",
         (
             "the correction keeps back the data's share",
-            "horizon), (1 - DATA_SHARE) * question.alpha",
+            "horizon), evidence.alpha(question)",
             "horizon), question.alpha",
         ),
         (
             "the correction pays the residual at every step",
-            "drift * discounted_steps(gamma, horizon), gamma**horizon",
-            "drift, gamma**horizon",
+            "residual * discounted_steps(gamma, horizon), ev",
+            "residual, ev",
         ),
         (
             "the correction allows for an ended run",
-            "ended = [0.0] * evidence.can_end",
-            "ended = []",
+            "0.0) if self.can_end else",
+            "0.0) if False else",
         ),
         (
             "the correction takes the worst start",
-            "first.min() - fade * last.max() + drift.min()",
-            "first.mean() - fade * last.max() + drift.min()",
+            "Range(first.min() - fade",
+            "Range(first.mean() - fade",
         ),
         (
             "the correction takes the worst last state",
-            "last.min() + drift.max() + radius",
-            "last.mean() + drift.max() + radius",
+            ", first.max() - fade * last.min())",
+            ", first.max() - fade * last.mean())",
         ),
         ("rounding of the correction", " + (evidence.summing(horizon) + 32 * EPS) * size", ""),
     ),
@@ -391,7 +375,7 @@ PAYMENTS = [
             "2 * extremes.padding(self.chain, self.gamma, self.horizon) * size",
             "0.0",
         ),
-        ("rounding of a simulator's return", "1e-12 * np.abs(returns)", "0.0"),
+        ("rounding of a simulator's return", "sum_error(t + 1.0) * size", "0.0"),
     ),
     *_caught_by(
         "test_the_rates_of_the_band_share_alpha",

@@ -108,7 +108,9 @@ def test_the_worst_case_of_a_coin_is_the_binomial_at_the_edge_of_its_set(tmp_pat
     mass = [math.comb(200, k) * p**k * (1 - p) ** (200 - k) for k in range(201)]
     exact = next(k for k in range(201) if sum(mass[k + 1 :]) <= 0.02)
     assert (
-        worst_tail.tail_end(evidence, worst_tail.grid(evidence, 1, 200, 1.0, Range(0, 200)), 0.02)
+        worst_tail.tail_end(
+            evidence, 1, worst_tail.grid(evidence, 1, 200, 1.0, Range(0, 200)), 0.02
+        )
         == exact
     )
     rates = np.geomspace(0.01, 10, 2000)

@@ -48,9 +48,9 @@ def levels(monkeypatch):
         found["possible"].append(possible)
         return unseen_mass(distinct, samples, log_level, possible)
 
-    def run(evidence, grid, alpha):
+    def run(evidence, sign, grid, alpha):
         found["run"].append(alpha)
-        return tail_end(evidence, grid, alpha)
+        return tail_end(evidence, sign, grid, alpha)
 
     monkeypatch.setattr(confidence, "probabilities", seen)
     monkeypatch.setattr(confidence, "unseen_mass", unseen)

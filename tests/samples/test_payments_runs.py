@@ -97,6 +97,13 @@ def test_the_ends_from_runs_hold_the_exact_sum_of_their_rewards(tmp_path, source
     assert exact - 1e-9 < found.low <= exact <= found.high < exact + 1e-9
 
 
+@pytest.mark.parametrize("rewards", [[0.1, 0.2, -0.3], [0.1, 0.2, 0.7], [1e16, 1.0, -1e16]])
+def test_a_simulated_return_is_padded_by_the_size_of_its_terms(rewards):
+    found = returnci.interval(Script(rewards), lambda _: 0, 1, horizon=3, trajectories=39)
+    assert found.low <= sum(map(Fraction, rewards)) <= found.high
+    assert found.high - found.low < 1e-14 * sum(map(abs, rewards))
+
+
 def test_the_rates_of_the_band_share_alpha():
     """With every other rate's cumulant out of reach, the edge shows the level of one."""
     rates, alpha = band.rates_for(1.0, 0.05), 0.05

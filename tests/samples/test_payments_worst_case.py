@@ -51,8 +51,8 @@ def test_the_grid_end_of_robust_holds_at_the_exact_level_of_each_atom(case, sign
     evidence, unit = exact_evidence(case), 1 / 16
     grid = worst_tail.grid(evidence, sign, 4, unit, EVERYWHERE)
     for x, chance in tails(case, sign):
-        assert x <= worst_tail.tail_end(evidence, grid, below(chance))
-        assert worst_tail.tail_end(evidence, grid, float(chance) - 1e-9) <= x + 4 * unit
+        assert x <= worst_tail.tail_end(evidence, sign, grid, below(chance))
+        assert worst_tail.tail_end(evidence, sign, grid, float(chance) - 1e-9) <= x + 4 * unit
 
 
 @each_case
@@ -62,7 +62,7 @@ def test_steps_that_robust_does_not_follow_count_at_their_worst(case, sign):
     for x, chance in tails(case, sign)[::-3]:
         for unit in (1 / 64, 1):
             grid = worst_tail.grid(evidence, sign, 3, unit, EVERYWHERE)
-            assert x <= worst_tail.tail_end(evidence, grid, below(chance))
+            assert x <= worst_tail.tail_end(evidence, sign, grid, below(chance))
         assert x <= worst_chernoff.chernoff_end(evidence, sign, 3, below(chance), 1.0)
 
 
@@ -77,14 +77,14 @@ def test_a_window_that_misses_the_end_costs_only_width(case, sign):
     narrow = worst_tail.grid(evidence, sign, 4, 1 / 16, Range(middle, middle))
     for window in (narrow, replace(grid, right=right), replace(grid, left=left)):
         for x, chance in atoms[::-3]:
-            assert x <= worst_tail.tail_end(evidence, window, below(chance))
+            assert x <= worst_tail.tail_end(evidence, sign, window, below(chance))
 
 
 @pytest.mark.parametrize("gamma", [0.3, 0.6, 0.7, 0.8, 0.9, 0.95])
 def test_a_discounted_reward_that_rounds_onto_the_grid_is_moved_up(gamma):
     evidence = exact_evidence(cases.process([(0, 1, 1, 0), (1, 2, 1, 0), (2, 2, 1, 1)], gamma, 3))
     grid = worst_tail.grid(evidence, 1, 3, gamma**2, EVERYWHERE)
-    assert worst_tail.tail_end(evidence, grid, 0.5) >= Fraction(gamma) ** 2
+    assert worst_tail.tail_end(evidence, 1, grid, 0.5) >= Fraction(gamma) ** 2
     assert worst_tail.grid(evidence, 1, 2, gamma**2 * (1 + 1e-13), EVERYWHERE).rest == 2
 
 
