@@ -10,6 +10,7 @@ import pytest
 import yaml
 from logs import write
 
+from returnci.core.errors import InputError
 from returnci.core.results import Range
 from returnci.formats.log_file import read_log
 from returnci.model.labels import lookalikes
@@ -315,7 +316,12 @@ def ordinary(seed):
 
 def misread(seed, path):
     header, rows, count = ordinary(seed)
-    log = read_log(write(path, header, rows), Range(-1, 1), "random", None, None)
+    try:
+        log = read_log(write(path, header, rows), Range(-1, 1), "random", None, None)
+    except InputError as error:
+        # Without `episode`, a run that is born dead has the very row that padding has.
+        ambiguous = TASKS[seed % len(TASKS)] == "born dead" and "episode" not in header
+        return not (ambiguous and "padding or runs of one step" in str(error))
     flag = header.index("next_state") + 1
     same = log.terminated.tolist() == [row[flag] for row in rows]
     whole = len(episodes(log).start) == count and log.uncounted is None
