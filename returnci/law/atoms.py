@@ -20,6 +20,10 @@ class Atoms:
     mass: Floats
     error: float
 
+    @staticmethod
+    def one(place: Range) -> "Atoms":
+        return Atoms(np.array([place.low]), np.array([place.high]), np.ones(1), 0.0)
+
     def envelope(self, sign: int) -> Envelope:
         low, high = (self.low, self.high) if sign > 0 else (-self.high, -self.low)
         by_high, by_low = np.argsort(-high), np.argsort(-low)

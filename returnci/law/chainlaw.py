@@ -20,7 +20,7 @@ from returnci.numerics.discount import STEPS_ERROR, discounted_steps, fading_ste
 from returnci.numerics.kernel import EXP_COST
 from returnci.numerics.rounding import sum_error
 from returnci.numerics.segments import EPS, Floats
-from returnci.numerics.work import STEP_COST, OverBudget, Work
+from returnci.numerics.work import STEP_COST, Work, too_long
 
 # Validity: a discount that underflows (1e-308) times a reward (1e100) over 1e6 steps is less.
 _UNDERFLOW = 1e-200
@@ -59,7 +59,7 @@ class ChainLaw:
         # Where sums are exact, returns that differ in their last digit are different returns.
         blur = 4 * padding + 32 * EPS if padding else 0.0
         if possible.high - possible.low <= blur * abs(possible.low) < math.inf:
-            return Atoms(np.array([possible.low]), np.array([possible.high]), np.ones(1), 0.0)
+            return Atoms.one(possible)
         if math.isinf(self.horizon):
             spread = self.greatest - self.least
             settled = np.isfinite(spread) & (spread <= blur * np.abs(self.least))
@@ -123,8 +123,5 @@ class ChainLaw:
                 return time, chance
         if most < steps:
             needed = f"about {steps:,}" if math.isfinite(steps) else f"more than {max(most, 0):,}"
-            raise OverBudget(
-                f"a run has to be followed for {needed} steps, which is past the work budget. "
-                "Raise `budget`, or set a finite horizon."
-            )
+            raise too_long(needed)
         return most, None

@@ -45,11 +45,8 @@ class Cumulants:
         return int(np.clip((self._work.left / 2 - fixed) / each, 0, count))
 
     def _add(self, tilts: Floats) -> None:
-        tilts, before, fixed = (
-            np.minimum(tilts, _MOST_TILT),
-            self._work.left,
-            self._transform.cost(0),
-        )
+        tilts = np.minimum(tilts, _MOST_TILT)
+        before, fixed = self._work.left, self._transform.cost(0)
         values, errors = self._transform.cumulants(tilts, self._work)
         spent = before - self._work.left - fixed
         self._dearness = max(1.0, spent / (self._transform.cost(len(tilts)) - fixed))

@@ -58,9 +58,8 @@ class Distribution:
     ) -> None:
         self._list_atoms = list_atoms
         self._law, self._alpha, self._tolerance = law, alpha, tolerance
-        self._budget, self._operations = budget, budget * OPERATIONS
-        share = self._operations * (1 - _ATOMS_SHARE) / 2
-        self._tails = {sign: Tail(law, sign, tolerance, Work(share)) for sign in (-1, 1)}
+        self._budget, self._each_tail = budget, budget * OPERATIONS * (1 - _ATOMS_SHARE) / 2
+        self._tails = {sign: Tail(law, sign, tolerance, Work(self._each_tail)) for sign in (-1, 1)}
         self._chernoff: dict[int, float] = {}
 
     @cached_property
@@ -69,7 +68,7 @@ class Distribution:
         if not self._list_atoms:
             return None
         negligible = min(1e-18, 1e-9 * self._alpha)
-        atoms = self._law.atoms(negligible, Work(_ATOMS_SHARE * self._operations))
+        atoms = self._law.atoms(negligible, Work(_ATOMS_SHARE * self._budget * OPERATIONS))
         if atoms is not None:
             for sign, tail in self._tails.items():
                 tail.learn(atoms.envelope(sign))
@@ -152,7 +151,7 @@ class Distribution:
         gets `share` of a budget for itself, whatever earlier ones have spent.
         """
         for tail in self._tails.values():
-            tail.work.left, tail.starved = share * self._operations * (1 - _ATOMS_SHARE) / 2, False
+            tail.work.left, tail.starved = share * self._each_tail, False
         law, final = self._law, self.atoms is not None
         x = self._between_returns(sign, x)
         for _ in range(_MOST_ROUNDS):
@@ -181,7 +180,7 @@ class Distribution:
         What is learned at one point serves its neighbours, so most cost nothing. The rest take
         turns, from the mean outward, and each round of turns may spend more than the last.
         """
-        whole = self._operations * (1 - _ATOMS_SHARE)
+        whole = 2 * self._each_tail
         places = [self._between_returns(sign, x) for x in points]
         waiting = sorted(set(places), key=lambda x: (abs(x - self._law.mean), x))
         left, share = 1.0, 1 / min(max(1, len(waiting)), _FIRST_TURNS)

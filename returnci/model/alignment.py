@@ -230,7 +230,7 @@ def _rewards(
             payoff = _unstacked(payoff, layout, by_pair=False)
     if len(payoff.axes) > 3:
         return payoff.values  # Its shape is refused.
-    wanted = assumed = ["s", "sa", _ROLES[layout]][len(payoff.axes) - 1]
+    wanted = assumed = {1: "s", 2: "sa"}.get(len(payoff.axes), _ROLES[layout])
     if len(payoff.axes) == 2:
         rows, columns = payoff.axes
         in_rows, in_columns = (not set(states).isdisjoint(axis.labels) for axis in payoff.axes)

@@ -77,13 +77,17 @@ class Bellman:
     def pinned(self) -> bool:
         return bool(self.finished.any())
 
+    @cached_property
+    def terms(self) -> int:
+        return int(np.diff(self.matrix.indptr).max())
+
     def residual(self, values: Floats) -> Floats:
         residual = self.reward + self.gamma * (self.matrix @ values) - values
         residual[self.finished] = 0
         return residual
 
     def noise(self, values: Floats) -> float:
-        return rounding(int(np.diff(self.matrix.indptr).max()), self.reward_size, values)
+        return rounding(self.terms, self.reward_size, values)
 
     def refine(self, values: Floats, target: float) -> Floats:
         """Shrink the spread of the residual to the target, or as far as rounding allows."""
@@ -109,7 +113,7 @@ class Bellman:
     @cached_property
     def _eliminated(self) -> tuple[Values, float] | None:
         """The values and the duration by elimination, if the chain is not too large for it."""
-        live, terms = ~self.finished, int(np.diff(self.matrix.indptr).max())
+        live = ~self.finished
         rows = self.matrix[np.flatnonzero(live)]
         leak = (1 - self.gamma) + self.gamma * (rows @ self.finished.astype(float))
         gross = np.full(len(live), self.reward_size) if self.gross is None else self.gross
@@ -118,7 +122,7 @@ class Bellman:
             found = elimination.solve(self.gamma * rows[:, live], leak, targets[live])
         if found is None or not np.isfinite(found).all():
             return None
-        values, error = np.zeros(len(live)), elimination.relative_error(len(found), terms)
+        values, error = np.zeros(len(live)), elimination.relative_error(len(found), self.terms)
         values[live] = found[:, 0]
         _, size, duration = (float(most) for most in found.max(axis=0, initial=0))
         if error > 0.1:
@@ -169,8 +173,7 @@ class Bellman:
         if (exact := self._better_than(found)) is not None:
             moved = float(np.abs(exact.values - found.values).max())
             return Values(exact.values, min(exact.error_bound, found.error_bound + moved))
-        values, terms = found.values, int(np.diff(self.matrix.indptr).max())
-        relative = max(4 * dot_error(terms), TOLERANCE / self.duration)
+        values, relative = found.values, max(4 * dot_error(self.terms), TOLERANCE / self.duration)
         for _ in range(_POLISHES):
             residual = self.residual(values)
             size = np.abs(self.reward) + self.matrix @ np.abs(values)

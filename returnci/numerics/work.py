@@ -22,3 +22,10 @@ class OverBudget(NotApplicable):
 
 def out_of_budget(budget: float) -> str:
     return f"The work budget ran out; ask for more with `budget: {10 * budget:g}`."
+
+
+def too_long(steps: str) -> OverBudget:
+    return OverBudget(
+        f"a run has to be followed for {steps} steps, which is past the work budget. "
+        "Raise `budget`, or set a finite horizon."
+    )

@@ -31,7 +31,7 @@ def outline(problem: KnownLaw, question: Question) -> Outline:
 
 
 def fan(problem: KnownLaw, question: Question, found: Answer) -> Fan:
-    """The best method and Theorem 2, at as many horizons as a share of the budget allows."""
+    """Intervals against the horizon: the best method's and Theorem 2's, as the budget allows."""
     intervals, best, table = found.intervals, found.best, methods.offered(problem)
     last, finite = problem.last_step_shown(question), math.isfinite(problem.horizon)
     steps = _SHARE * question.budget * OPERATIONS / problem.step_cost

@@ -99,8 +99,6 @@ def _table(
     rows: Sequence[RadiusRow],
     notes: Sequence[str],
 ) -> RadiusTable:
-    statistics, once = (
-        replace(statistics, h=rows[0].h if len(rows) == 1 else None),
-        dict.fromkeys(notes),
-    )
-    return RadiusTable(gamma, question.delta, question.side, about, statistics, (*rows,), (*once,))
+    statistics = replace(statistics, h=rows[0].h if len(rows) == 1 else None)
+    once = tuple(dict.fromkeys(notes))
+    return RadiusTable(gamma, question.delta, question.side, about, statistics, tuple(rows), once)

@@ -29,15 +29,16 @@ class Endless:
     @cached_property
     def _state(self) -> Ints:
         """Of each row."""
-        return segments.spread_out(np.arange(len(self._ended)), self.choices.first)
+        return segments.owners(self.choices.first)
 
     @cached_property
     def _searches(self) -> int:
         return max(8, int(_MOST_WORK / (_SEARCH_COST + self.choices.matrix.nnz)))
 
     @cached_property
-    def _looping(self) -> Mask:
-        return self._on_loops(self.optimum.optimal & ~self._ended[self._state])
+    def _going(self) -> Mask:
+        """The optimal rows of the states in which the run has not ended."""
+        return self.optimum.optimal & ~self._ended[self._state]
 
     def _on_loops(self, rows: Mask) -> Mask:
         """Those of these rows that a run can repeat for ever: their end components.
@@ -63,8 +64,7 @@ class Endless:
     @cached_property
     def _has_ties(self) -> bool:
         """The chosen policy ends the run, so a loop needs a second optimal action somewhere."""
-        going = self.optimum.optimal & ~self._ended[self._state]
-        return bool(np.bincount(self._state[going]).max(initial=0) > 1)
+        return bool(np.bincount(self._state[self._going]).max(initial=0) > 1)
 
     def never_ending(self, states: Ints) -> Mask:
         """The optimal rows of these states with which no optimal policy ends the run.
@@ -79,24 +79,23 @@ class Endless:
         distance = graph.steps_to(undiscounted.edges(self.choices, optimal), self._ended)
         moves = matrix.indices != own
         onward = moves & (distance[matrix.indices] <= distance[own])
-        doubtful = optimal & ~self._ended[self._state] & ~np.logical_or.reduceat(onward, starts)
+        doubtful = self._going & ~np.logical_or.reduceat(onward, starts)
         doubtful &= np.isin(self._state, states)
         found = doubtful & ~np.logical_or.reduceat(moves, starts)
         for state in np.unique(self._state[doubtful & ~found])[: self._searches]:
             here = self._state == state
-            around = graph.leading_to(
-                undiscounted.edges(self.choices, optimal & ~here), self._ended
-            )
+            elsewhere = undiscounted.edges(self.choices, optimal & ~here)
+            around = graph.leading_to(elsewhere, self._ended)
             found |= doubtful & here & (matrix @ around.astype(float) == 0)
         return found
 
     def rival(self, starts: Mask) -> int | None:
         """A row, within a run's reach, of a loop that may be no worse than ending the run."""
-        if not self._has_ties or not self._looping.any():
+        if not self._has_ties or not (looping := self._on_loops(self._going)).any():
             return None
         choices, optimum = self.choices, self.optimum
         everywhere = undiscounted.edges(choices, np.ones(len(self._state), dtype=bool))
-        looping = self._looping & graph.reachable_from(everywhere, starts)[self._state]
+        looping = looping & graph.reachable_from(everywhere, starts)[self._state]
         value = optimum.values[self._state]
         free = self._on_loops(looping & (choices.reward_size == 0))
         # A loop that pays nothing is worth 0. One whose rewards cancel need have no total at all.

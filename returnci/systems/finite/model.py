@@ -9,10 +9,12 @@ import numpy as np
 from returnci.bounds.problem import AS_GIVEN
 from returnci.core.errors import quote
 from returnci.core.results import About, Titles
-from returnci.model.mdp import MDP
+from returnci.model import policy as policies
+from returnci.model.chain import induce
+from returnci.model.mdp import MDP, horizon_notes
+from returnci.solver import remarks, solving
 from returnci.solver.rules import Terms
 from returnci.systems.finite.deployed import Deployed
-from returnci.systems.finite.deployment import deploy
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,16 +26,27 @@ class Model:
     notes: tuple[str, ...] = ()  # caveats that belong in every summary of this model
 
     def under(self, terms: Terms) -> Deployed:
-        mdp, horizon = self.mdp, self.horizon(terms)
-        policy, chain, ties, title, notes = deploy(mdp, terms, horizon)
+        mdp, rule, horizon = self.mdp, terms.rule, self.horizon(terms)
+        choosing = len(mdp.row_action) > len(mdp.states)
+        optimum, greedy = None, None
+        if rule.planned and choosing:
+            optimum = solving.optimise(mdp, terms.gamma, terms.objective, horizon)
+            greedy = policies.deterministic(mdp, optimum.rows)
+        policy = rule.on(mdp, lambda: greedy or policies.uniform(mdp))
+        chain, notes, ties = induce(mdp, policy), list(policy.notes), {}
+        if optimum:
+            ties = solving.tied_actions(mdp, optimum, chain.visited(mdp)[1])
+            notes += remarks.on_optimum(mdp, optimum, ties)
+        if optimum and rule.kind == "optimal":
+            notes += remarks.on_horizon(mdp, optimum, terms.gamma, horizon)
         return self.subject(
             chain=chain,
             gamma=terms.gamma,
             horizon=horizon,
             about=self.about,
             assumptions=self.assumptions,
-            titles=self.titles(title),
-            notes=(*self.notes, *mdp.notes, *notes),
+            titles=self.titles(rule.title if choosing else "one action a state"),
+            notes=(*self.notes, *mdp.notes, *notes, *horizon_notes(mdp, horizon)),
             mdp=mdp,
             policy=policy,
             ties=ties,

@@ -24,9 +24,7 @@ def of_states(
 ) -> tuple[Columns, list[str]]:
     """Each reachable state as the start, and notes. Given `sharp`, a few get their own ends."""
     here, states = problem.chain.visited(mdp)
-    values = (
-        np.full(problem.chain.size, np.nan) if problem.values is None else problem.values.values
-    )
+    values = problem.values.values if problem.values else np.full(problem.chain.size, np.nan)
     found: Columns = {
         "state": named(mdp.states, states),
         "value": values[here].tolist(),
@@ -77,5 +75,6 @@ def _ends_by_start(
         floors.append(low)
         ceilings.append(high)
     ends: Columns = {"floor": floors, "ceiling": ceilings}
-    ends.pop({"lower": "ceiling", "upper": "floor"}.get(question.side, ""), None)
+    if question.side != "both":
+        del ends["ceiling" if question.side == "lower" else "floor"]
     return ends, cut_short

@@ -13,7 +13,7 @@ from returnci.law.atoms import Atoms
 from returnci.law.transform import Accuracy, Complexes, StandIn
 from returnci.numerics.discount import discounted_steps
 from returnci.numerics.segments import EPS, Floats
-from returnci.numerics.work import STEP_COST, OverBudget, Work
+from returnci.numerics.work import STEP_COST, Work, too_long
 from returnci.systems.gaussian.closed_loop import ClosedLoop, Forms
 from returnci.systems.gaussian.riccati import QuadraticTransform, step_cost
 
@@ -108,9 +108,7 @@ class GaussianLaw:
         return Range(0.0 - low, high)
 
     def atoms(self, negligible: float, work: Work) -> Atoms | None:
-        if not self._fixed:
-            return None
-        return Atoms(np.array([self.range.low]), np.array([self.range.high]), np.ones(1), 0.0)
+        return Atoms.one(self.range) if self._fixed else None
 
     def chance_of_extreme(self, sign: int) -> float:
         return 0.0
@@ -127,7 +125,7 @@ class GaussianLaw:
             discounts = self.gamma ** np.arange(steps, dtype=float)
             centre = float(discounts @ np.einsum("ij,ij->i", path @ loop.reward, path))
         if not math.isfinite(centre):
-            raise _too_long(steps)
+            raise too_long(f"more than {steps:,}")
         shift = _around(sign * (centre + rest), slack + self.padding)
         errors = self.forms.mean_error, self.forms.variance_error
         transform = QuadraticTransform(loop, sign * discounts, path, self.std, errors)
@@ -158,18 +156,11 @@ class GaussianLaw:
                 if 2 * slack <= accuracy.shift:
                     rest = float(mean @ slope + np.trace(mixed))
                     return steps, rest, slack, math.exp(-order)
-        raise _too_long(max(most, 0))
+        raise too_long(f"more than {max(most, 0):,}")
 
 
 def _around(centre: float, slack: float) -> Range:
     return Range(centre - slack, centre + slack)
-
-
-def _too_long(steps: int) -> OverBudget:
-    return OverBudget(
-        f"a run has to be followed for more than {steps:,} steps, which is past the work budget. "
-        "Raise `budget`, or set a finite horizon."
-    )
 
 
 def _greatest(form: Floats) -> float:
