@@ -62,7 +62,7 @@ class ChainLaw:
             return Atoms.one(possible)
         if math.isinf(self.horizon):
             spread = self.greatest - self.least
-            settled = np.isfinite(spread) & (spread <= blur * np.abs(self.least))
+            settled = spread <= blur * np.where(np.isfinite(spread), np.abs(self.least), 0)
             future = Future(self.least, self.greatest, settled)
         else:
             unknown = np.where(chain.finished, 0.0, np.inf)
