@@ -12,7 +12,7 @@ from returnci.formats.policy_file import entries, read_entries
 from returnci.formats.table import ID_ALIASES, Table, read_table
 from returnci.learning import limits
 from returnci.learning.target import Target
-from returnci.model.labels import Label, encode, find
+from returnci.model.labels import Label, find
 from returnci.model.policy import from_entries
 from returnci.numerics.segments import Floats, Ints
 
@@ -33,7 +33,7 @@ def _positions(table: Table, column: str, labels: Sequence[Label]) -> Ints:
 
 
 def _groups(table: Table, column: str) -> tuple[int, Ints]:
-    names, (codes,) = encode(table.labels(column))
+    names, (codes,) = table.encoded(column)
     table.refuse_cell(
         codes >= limits.FUNCTIONS, column, f"is too many: give {limits.FUNCTIONS:,} at most."
     )

@@ -82,9 +82,9 @@ def read_steps(
 def _log(
     table: Table, ended: Mask | None, cut: Mask | None, known: Knowledge, notes: tuple[str, ...]
 ) -> Log:
-    states, (state, after) = encode(table.labels("state"), table.labels("next_state"))
-    actions, action = encode(table.labels("action")) if "action" in table.columns else ([], None)
-    episode = encode(table.labels("episode"))[1][0] if "episode" in table.columns else None
+    states, (state, after) = table.encoded("state", "next_state")
+    actions, action = table.encoded("action") if "action" in table.columns else ([], None)
+    episode = table.encoded("episode")[1][0] if "episode" in table.columns else None
     reward, acted = table.numbers("reward") + 0.0, action[0] if action else None
     return Log(states, actions, state, acted, reward, after, ended, cut, episode, known, notes)
 
@@ -93,15 +93,15 @@ def _real(
     table: Table, log: Log, environment: Ints | None, reset: Mask
 ) -> tuple[Ints, tuple[str, ...]]:
     """The rows that are steps, and the notes with a word on the others."""
-    notes = log.notes
+    notes, kept = log.notes, np.flatnonzero(~reset)
     if reset.any():
         notes += (
             f"{reset.sum():,} rows were left out as the resets of a vector environment: each "
             "follows a stop and leads to the next start. If they are steps, set "
             "`model.reset_rows: keep`.",
         )
-    kept = np.flatnonzero(~reset)
-    log = streams.separated(log.take(kept), None if environment is None else environment[kept])
+        log, environment = log.take(kept), None if environment is None else environment[kept]
+    log = streams.separated(log, environment)
     filler, doubtful = padding.padding(log)
     if filler.any():
         notes += (f"{filler.sum():,} rows after the end of an episode were left out as padding.",)

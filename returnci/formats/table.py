@@ -18,7 +18,7 @@ from returnci.core.errors import InputError, Key, listing, quote
 from returnci.formats import csv_file, numerals
 from returnci.formats.csv_file import Sheet
 from returnci.formats.summary_rows import Rows, summary_rows
-from returnci.model.labels import label
+from returnci.model.labels import Label, encode, label
 from returnci.numerics.segments import Floats, Ints, Mask
 
 # The names in the tables of outcomes that some solvers of MDPs exchange.
@@ -97,6 +97,14 @@ class Table:
                 problem = "the cell is empty. Fill it in, or delete the row if it is a summary."
                 raise self.fault(column.index(cell), name, problem)
         return column
+
+    def encoded(self, *names: str) -> tuple[list[Label], list[Ints]]:
+        """The labels in these columns of a file, and each column as positions in that list."""
+        labels, codes = encode(*(self.columns[name] for name in names))
+        if "" in labels:
+            for name in names:
+                self.labels(name)  # This refuses the first empty cell.
+        return labels, codes
 
     def flags(self, name: str) -> Mask:
         def read(cell: Any) -> bool:
