@@ -13,7 +13,7 @@ from returnci.output.figures import style
 Point = tuple[float, float]
 Edges = Mapping[tuple[Hashable, Hashable], float]
 
-_RADIUS = 0.22
+_RADIUS = 0.22  # Only looks rest on the numbers in this file.
 _BEND = 0.6  # radians between an arrow and the straight line
 
 

@@ -12,9 +12,10 @@ from returnci.core.errors import NotApplicable
 from returnci.core.question import SIGNS, Question
 from returnci.core.results import Interval, Range
 
-# Probabilities below about 1e-250 are lost to underflow, and are added back as a bound.
+# Only width rests on it: probabilities below about 1e-250 underflow, and are added back as a bound.
 LEAST_DELTA = 1e-200
-_ONE_VALUE = 1e-11
+_ONE_VALUE = 1e-11  # Ends this near, for their size, are one atom. Only wording rests on it.
+_NAMES = {-1: "floor", 1: "ceiling"}
 
 
 def check_delta(delta: float) -> None:
@@ -38,7 +39,8 @@ def sharp(problem: KnownLaw, question: Question) -> Interval:
         -1: Range(low, min(found.lower.high, high)),
         1: Range(max(found.upper.low, low), high),
     }
-    notes = [note for sign in asked if (note := _atom_note(problem, question, sign, ends[sign]))]
+    atoms = {_NAMES[sign]: _atom_note(problem, question, sign, ends[sign]) for sign in asked}
+    notes = [note for note in atoms.values() if note]
     if not found.met:
         notes += _open_notes(problem, question, {sign: ends[sign] for sign in asked}, high - low)
     return problem.interval(
@@ -49,6 +51,7 @@ def sharp(problem: KnownLaw, question: Question) -> Interval:
         inner_low=ends[-1].high if -1 in asked else None,
         inner_high=ends[1].low if 1 in asked else None,
         notes=tuple(notes),
+        _on_atoms=tuple(name for name, note in atoms.items() if note),
     )
 
 
@@ -92,7 +95,7 @@ def _atom_note(problem: KnownLaw, question: Question, sign: int, end: Range) -> 
         blur, chance = abs(value), problem.law.chance_of_extreme(sign)
     if chance <= question.alpha:
         return None
-    name, shown = "floor" if sign < 0 else "ceiling", ties.shown(value)
+    name, shown = _NAMES[sign], ties.shown(value)
     likelihood = f"{chance:.{max(3, math.ceil(1 - math.log10(max(1 - chance, 1e-9))))}g}"
     about = "about "
     if float(likelihood) >= 1:  # Another return may be possible, however rare.

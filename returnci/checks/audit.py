@@ -11,6 +11,7 @@ from returnci.core.fit_results import Audit
 from returnci.core.results import Interval, Range
 from returnci.model.chain import induce
 from returnci.model.mdp import MDP
+from returnci.pipeline.extremes import extremes
 from returnci.solver.rules import Rule
 from returnci.systems.finite.model import Model
 
@@ -60,18 +61,12 @@ def audit(environment: Environment, claim: Claim, remarks: Sequence[str] = ()) -
     choosing = len(model.row_action) > len(model.states) or (
         named.rule.kind not in ("optimal", "logged") and len(environment.mdp.actions) > 1
     )
-    diagnosis = found.diagnosis
     return Audit(
         verdict=risk.verdict(*found.misses, question.delta),
         model_interval=claim.interval,
         coverage=risk.between(*found.misses),
         corrected=found.corrected,
-        value_error=diagnosis.value_error,
-        value_error_bounds=diagnosis.value_error_bounds,
-        regret=diagnosis.regret,
-        residuals=diagnosis.residuals,
-        kl=diagnosis.kl,
-        pinsker_bound=diagnosis.pinsker_bound,
+        diagnosis=found.diagnosis,
         model=profile(claim.problem, question, claim.interval),
         environment=found.profile,
         delta=question.delta,
@@ -79,6 +74,8 @@ def audit(environment: Environment, claim: Claim, remarks: Sequence[str] = ()) -
         assumptions=found.assumptions,
         notes=tuple(dict.fromkeys(notes)),
         setting=replace(environment.setting, policy=title if choosing else "one action a state"),
+        model_extremes=extremes(claim.interval, question.side),
+        corrected_extremes=extremes(found.corrected, question.side) if found.corrected else {},
         model_title=claim.model.title,
         doubt=environment.doubt,
     )

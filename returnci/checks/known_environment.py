@@ -24,7 +24,7 @@ from returnci.numerics.segments import Floats, Mask
 from returnci.solver.rules import Rule, Terms
 from returnci.systems.finite.model import Model
 
-_ORDERS = (1, 2, 10, 100)
+_ORDERS = (1, 2, 10, 100)  # of the residuals shown; the bounds hold at any orders
 _AS_DESCRIBED = "The environment is exactly as its config describes it."
 
 

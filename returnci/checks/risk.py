@@ -12,14 +12,14 @@ from returnci.bounds.martingale import decompose, fixed_interval
 from returnci.bounds.problem import Problem
 from returnci.bounds.sharp import check_delta
 from returnci.core.fit_results import Verdict
-from returnci.core.question import Question
+from returnci.core.question import SIGNS, Question
 from returnci.core.results import Interval, Range
 from returnci.law.distribution import Distribution
 from returnci.numerics.segments import Floats
 from returnci.numerics.work import OverBudget
 from returnci.pipeline import methods
 
-# A share of one tail's allowance.
+# A miss below this share of one tail's allowance is not refined. Only speed and width rest on it.
 _NEGLIGIBLE = 1e-3
 RESIDUAL_FORM = (
     "The residual form: the model's values centre the return, and their residual, K and sigma are "
@@ -101,7 +101,7 @@ def tightened(
 ) -> tuple[Range, Range]:
     """An end at or beyond that of the environment's `own` interval misses no more than it may."""
     outside = claimed.low <= own.low, claimed.high >= own.high
-    allowed = (question.alpha * (question.side != closed) for closed in ("upper", "lower"))
+    allowed = [question.alpha if sign in SIGNS[question.side] else 0.0 for sign in (-1, 1)]
     below, above = (
         Range(min(miss.low, most), min(miss.high, most)) if beyond else miss
         for miss, beyond, most in zip(found, outside, allowed, strict=True)

@@ -19,9 +19,8 @@ Overrides = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Override a config key. Repeatable."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
-Out = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="The folder to write, in place of outputs/NAME.")
-]
+_OUT = "The folder to write, in place of one in outputs/ that is named after the config."
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help=_OUT)]
 NoPlots = Annotated[bool, typer.Option("--no-plots", help="Draw no figures.")]
 
 
@@ -48,7 +47,7 @@ def _writing() -> Iterator[None]:
         _discard(sys.stdout)
         if isinstance(error, BrokenPipeError):
             raise typer.Exit(141) from None
-        _tell(f"Error: {error}. Check the disk and where the output goes.")
+        tell(f"Error: {error}. Check the disk and where the output goes.")
         raise typer.Exit(2) from None
 
 
@@ -57,10 +56,12 @@ def _discard(stream: TextIO) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def _tell(message: str) -> None:
+def tell(message: str) -> None:
     """A standard error that cannot take a message changes neither the result nor the exit code."""
+    from returnci.output.text import printable
+
     try:
-        typer.echo(message, err=True)
+        typer.echo(printable(message), err=True)
     except OSError:
         _discard(sys.stderr)
 
@@ -81,17 +82,29 @@ def working() -> Iterator[None]:
         with redirect_stdout(sys.stderr), bars.showing():
             yield
     except (InputError, MemoryError) as error:
-        from returnci.output.text import printable
-
         memory = "out of memory. Use a smaller model or fewer trajectories."
         message = str(error) if isinstance(error, InputError) else memory
-        _tell(f"Error: {printable(message)}")
+        tell(f"Error: {message}")
         raise typer.Exit(2) from None
 
 
-def print_json(document: dict[str, Any]) -> None:
-    from returnci.output.text import as_json, printable
+def folder_for(out: Path | None, name: str) -> Path:
+    """The folder to write. One that cannot be written is refused before any work."""
+    from returnci.output.files import folder
 
-    for note in document["notes"]:
-        _tell(f"Note: {printable(note)}")
-    typer.echo(as_json(document), nl=False)
+    target = out or Path("outputs", name)
+    folder.check(target)
+    return target
+
+
+def present(result: Any, as_json: bool, show: Callable[..., None], *where: Path) -> None:
+    """Print a result as JSON, or else with `show`, which may name the folder that was written."""
+    from returnci.core.results import Report, document
+    from returnci.output import text
+
+    if not as_json:
+        return show(result, *where)
+    for note in result.notes:
+        tell(f"Note: {note}")
+    keys = result.to_dict() if isinstance(result, Report) else document(result)
+    typer.echo(text.as_json(keys), nl=False)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from returnci.cli import learning
+from returnci.cli import checks
 from returnci.cli.common import (
     AsJson,
     Commands,
@@ -13,13 +13,13 @@ from returnci.cli.common import (
     NoPlots,
     Out,
     Overrides,
+    folder_for,
     if_given,
     number,
-    print_json,
+    present,
     working,
 )
 from returnci.cli.init import init
-from returnci.cli.monitor import monitor
 from returnci.cli.sweep import sweep
 from returnci.core import settings
 from returnci.core.errors import InputError
@@ -27,6 +27,7 @@ from returnci.version import __version__
 
 if TYPE_CHECKING:
     from returnci.bounds.subject import Subject
+    from returnci.core.results import RadiusTable
 
 app = typer.Typer(
     cls=Commands, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -60,19 +61,15 @@ def run(
     """Solve a model, bound its return, and check by simulation."""
     from returnci.config import asking
     from returnci.config.loading import load
-    from returnci.output.files import export, folder
+    from returnci.output.files import export
     from returnci.output.terminal import summary
 
     with working():
         loaded = load(config, overrides or ())
-        target = out or Path("outputs", loaded.config.name)
-        folder.check(target)
+        target = folder_for(out, loaded.config.name)
         report = asking.run(loaded, tables=True, figures=not no_plots)
         export.write_run(report, target, plots=not no_plots)
-    if as_json:
-        print_json(report.to_dict())
-    else:
-        summary.show_report(report, target)
+    present(report, as_json, summary.show_report, target)
 
 
 @app.command()
@@ -89,7 +86,6 @@ def certify(
     """
     from returnci.config import asking
     from returnci.config.loading import load
-    from returnci.core.results import document
     from returnci.output.terminal import summary
 
     with working():
@@ -98,10 +94,7 @@ def certify(
         floor = if_given(at_least, settings.real, "--at-least")
         ceiling = if_given(at_most, settings.real, "--at-most")
         certificate = asking.certify(load(config, overrides or ()), floor, ceiling)
-    if as_json:
-        print_json(document(certificate))
-    else:
-        summary.show_certificate(certificate)
+    present(certificate, as_json, summary.show_certificate)
     raise typer.Exit(0 if certificate.verdict == "certified" else 3)
 
 
@@ -127,7 +120,7 @@ def bounds(
     The statistics come from your flags, or from a CONFIG, or else from the built-in Example 1.
     """
     from returnci.core.question import Question
-    from returnci.core.results import Statistics, document
+    from returnci.core.results import Statistics
     from returnci.pipeline import radius_table
 
     with working():
@@ -155,12 +148,13 @@ def bounds(
             table = radius_table.of_subject(
                 _example(discount, horizons[0]), Question(miss or 0.05), horizons
             )
-    if as_json:
-        print_json(document(table))
-    else:
-        from returnci.output.terminal import summary
+    present(table, as_json, _show_radii)
 
-        summary.show_radii(table)
+
+def _show_radii(table: "RadiusTable") -> None:
+    from returnci.output.terminal import summary  # With --json, rich is never imported.
+
+    summary.show_radii(table)
 
 
 def _example(gamma: float, horizon: float) -> "Subject":
@@ -177,8 +171,8 @@ def _example(gamma: float, horizon: float) -> "Subject":
     return replace(model.under(Terms(OPTIMAL, gamma, horizon)), notes=notes)
 
 
-app.command()(learning.fit)
-app.command()(learning.audit)
-app.command()(monitor)
+app.command()(checks.fit)
+app.command()(checks.audit)
+app.command()(checks.monitor)
 app.command()(sweep)
 app.command()(init)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from returnci.cli.common import AsJson, ConfigFile, NoPlots, Overrides, number, working
+from returnci.cli.common import AsJson, ConfigFile, NoPlots, Out, Overrides, number, tell, working
 from returnci.core import limits, progress, settings
 from returnci.core.errors import InputError
 
@@ -23,10 +23,7 @@ def sweep(
         typer.Option(metavar="ADDRESS", help="Run on the Dask cluster with this scheduler."),
     ] = None,
     overrides: Overrides = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="The folder to write, in place of outputs/NAME-sweep."),
-    ] = None,
+    out: Out = None,
     no_plots: NoPlots = False,
     as_json: AsJson = False,
 ) -> None:
@@ -52,9 +49,9 @@ def sweep(
         sweep_terminal.show(document, target)
     if failures := sweep_terminal.failures(document):
         failed = sum("error" in point for point in document["points"])
-        _say(f"Error: {failed:,} of {len(plan.points):,} points failed.")
+        tell(f"Error: {failed:,} of {len(plan.points):,} points failed.")
         for failure in failures:
-            _say(f"  {failure}")
+            tell(f"  {failure}")
         raise typer.Exit(2)
 
 
@@ -74,7 +71,7 @@ def _complete(
 
         jobs = [job for key, job in plan.jobs.items() if key not in outcomes]
         if outcomes:
-            _say(f"Resuming: {saved_so_far()}")
+            tell(f"Resuming: {saved_so_far()}")
         try:
             if jobs:
                 pool = (
@@ -90,16 +87,10 @@ def _complete(
             result = document(plan, outcomes)
             folder.summarise(plan.name, result, plots)
         except KeyboardInterrupt:
-            _say(f"Interrupted. {saved_so_far()} Run the same command to resume.")
+            tell(f"Interrupted. {saved_so_far()} Run the same command to resume.")
             raise typer.Exit(130) from None
         except InputError as error:
             if not outcomes:
                 raise
             raise InputError(f"{error}\n{saved_so_far()} A rerun resumes from them.") from None
     return result
-
-
-def _say(words: str) -> None:
-    from returnci.output.text import printable
-
-    typer.echo(printable(words), err=True)

@@ -9,8 +9,7 @@ from returnci.config.fields import File, Section, as_list, checked
 from returnci.core import settings
 from returnci.core.errors import InputError
 from returnci.learning import limits
-
-_LOSSES = ("mle", "vaml", "ve", "pve", "moments")
+from returnci.learning.losses import LOSSES
 
 
 def _several(check: Any, *arguments: Any) -> BeforeValidator:
@@ -58,8 +57,8 @@ class Pve(Section):
 
 
 class Fit(Section):
-    losses: Annotated[list[str], _several(settings.choice, "loss", _LOSSES)] = Field(
-        default_factory=lambda: list(_LOSSES)
+    losses: Annotated[list[str], _several(settings.choice, "loss", tuple(LOSSES))] = Field(
+        default_factory=lambda: list(LOSSES)
     )
     ranks: Annotated[list[int], _several(settings.whole, "a rank", 1, limits.STATES)] = Field(
         default_factory=lambda: [5, 10]

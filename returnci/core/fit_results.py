@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, Literal
 
-from returnci.core.results import About, Interval, Range, Setting
+from returnci.core.results import About, Extremes, Interval, Range, Setting
 
 Verdict = Literal["holds", "fails", "undecided"]
 
@@ -85,12 +85,7 @@ class Audit:
     model_interval: Interval
     coverage: Range
     corrected: Interval | None
-    value_error: float | None
-    value_error_bounds: Range | None
-    regret: float | None
-    residuals: tuple[Residual, ...]
-    kl: float | None
-    pinsker_bound: float | None
+    diagnosis: Diagnosis = field(metadata={"inline": True})  # Its keys are the audit's own.
     model: Profile
     environment: Profile
     delta: float
@@ -98,6 +93,8 @@ class Audit:
     assumptions: tuple[str, ...]
     notes: tuple[str, ...]
     setting: Setting = field(repr=False)
+    model_extremes: Extremes = field(repr=False)
+    corrected_extremes: Extremes = field(repr=False)
     model_title: str = field(repr=False)
     doubt: float | None = field(repr=False)  # the chance that the log misleads, if there is one
 

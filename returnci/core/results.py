@@ -14,6 +14,9 @@ SCHEMA_VERSION = 1
 
 About = Literal["model", "approximation", "environment"]
 Colour = Literal["blue", "red", "green", "orange", "purple", "sky", "grey", "black"]
+# The ends, "floor" and "ceiling", that are no better than the possible range. One is "exact" if
+# that very return is too likely to leave out, and "empty" if it establishes nothing.
+Extremes = Mapping[str, Literal["exact", "empty"]]
 Columns = dict[str, Sequence[Any]]  # a table to write, by column
 
 
@@ -46,6 +49,8 @@ class Interval:
     value_error: float | None = _optional("chance")
     # The range that the ends were clipped to, where it was needed.
     _possible: "Range | None" = field(default=None, repr=False, compare=False)
+    # The ends that `sharp` has shown to be a return likelier than the tail may be.
+    _on_atoms: tuple[str, ...] = field(default=(), repr=False, compare=False)
 
     def __repr__(self) -> str:
         ends = f"low={float(self.low)!r}, high={float(self.high)!r}"
@@ -175,6 +180,7 @@ class Details:
     setting: Setting
     looks: Mapping[str, Look]
     tables: Mapping[str, Columns]
+    extremes: Extremes  # of the best interval
     known_law: bool = False  # if not, there are only samples, and none of the rest
     gridded: bool = False  # whether the moments and the range are those of a grid
     check: Check = field(default_factory=Check)
@@ -208,6 +214,8 @@ class Report:
         """What `report.json` holds."""
         whole = document(self)
         whole["best"] = {key: whole["best"][key] for key in ("low", "high", "method", "about")}
+        if self.details.extremes:
+            whole["best"]["extremes"] = dict(self.details.extremes)
         return whole
 
     def __repr__(self) -> str:
@@ -287,11 +295,13 @@ def _unfilled(item: Any, group: Sequence[str]) -> bool:
 def plain(item: Any) -> Any:
     """A result as JSON data, with None for every number that is not finite."""
     if is_dataclass(item):
-        return {
-            each.name: plain(getattr(item, each.name))
-            for each in fields(item)
-            if each.repr and not _unfilled(item, each.metadata.get("group", ()))
-        }
+        keys: dict[str, Any] = {}
+        for each in fields(item):
+            if each.metadata.get("inline"):
+                keys |= plain(getattr(item, each.name))
+            elif each.repr and not _unfilled(item, each.metadata.get("group", ())):
+                keys[each.name] = plain(getattr(item, each.name))
+        return keys
     if isinstance(item, Mapping):
         return {str(key): plain(value) for key, value in item.items()}
     if isinstance(item, list | tuple):

@@ -17,8 +17,8 @@ Loss = Callable[[Floats, Floats], tuple[float, Floats, Floats]]
 # From a rank, a number of iterations and a source of randomness to fitted factors.
 Fitter = Callable[[int, int, np.random.Generator], Factors]
 
-_MEMORY = 5
-_BLUR = 0.01
+_MEMORY = 5  # the steps that L-BFGS remembers; only speed and fit rest on it
+_BLUR = 0.01  # the noise in a start from groups; only fit rests on it
 
 
 @dataclass(frozen=True, eq=False)

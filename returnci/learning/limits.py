@@ -1,4 +1,4 @@
-"""The largest inputs that `fit` accepts. docs/learning.md lists them."""
+"""The largest inputs of `fit`, as in docs/learning.md. Only time and memory rest on them."""
 
 STATES = 1_000
 # Actions times states squared: the kernel is held densely.

@@ -1,21 +1,25 @@
 """The losses by name. Each gives a fitter that serves every rank."""
 
 from collections.abc import Callable
+from importlib import import_module
 
 import numpy as np
 
-from returnci.learning import mle, moments, pve, vaml, ve
 from returnci.learning.descent import Fitter
 from returnci.learning.lowrank import LowRank, model_of
 from returnci.learning.options import Options
 from returnci.learning.target import Target
 
+# Each is the name of a file here, with a function `fitter`.
+_FILES = (
+    "mle",
+    "vaml",
+    "ve",
+    "pve",
+    "moments",
+)
 LOSSES: dict[str, Callable[[Target, Options, np.random.Generator], Fitter]] = {
-    "mle": mle.fitter,
-    "vaml": vaml.fitter,
-    "ve": ve.fitter,
-    "pve": pve.fitter,
-    "moments": moments.fitter,
+    name: import_module(f"returnci.learning.{name}").fitter for name in _FILES
 }
 
 # A seed's streams. No fit depends on which other losses or ranks are asked for.

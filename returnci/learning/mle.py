@@ -14,6 +14,7 @@ from returnci.learning.options import Options
 from returnci.learning.target import Target
 from returnci.numerics.segments import Floats, Mask
 
+# Only speed and fit rest on these: the start's noise and look-ahead, and when to stop.
 _BLUR = 0.5
 _STEPS_AHEAD = 3
 _SETTLED = 1e-9

@@ -25,8 +25,10 @@ from returnci.learning.squares import Quadratic, check_numbers, components
 from returnci.learning.target import Target
 from returnci.numerics.segments import Floats
 
+# Only the fit rests on these. Every fitted model is scored in the environment afterwards.
 _MORE_COMPONENTS = 12
 _SPREAD_WEIGHT = 0.1
+_D_SQUARED, _ONE = -2, -1  # the last two coordinates of a pair's error
 
 
 def fitter(target: Target, options: Options, rng: np.random.Generator) -> Fitter:
@@ -35,37 +37,56 @@ def fitter(target: Target, options: Options, rng: np.random.Generator) -> Fitter
 
 
 def loss(target: Target, drawn: Floats, values: Floats) -> Quadratic:
+    """`drawn` holds n policies, (n, A, S), and `values` their v, (S, n). There are C arrivals."""
     gamma, variances = target.gamma, policies.variances_of(target, drawn, values)
-    entry = target.arrivals.reward[:, None]
-    level = (entry + target.worth(values)).mean(axis=0)
-    entry, later = _centred(entry), _centred(target.worth(values))
-    worth = entry + later
-    square = _centred(worth**2 + gamma**2 * target.carry(variances))
-    basis = components(later, min(pve.COMPONENTS, len(drawn)))
-    basis = np.linalg.qr(np.hstack([np.ones_like(entry), basis, entry]))[0]
-    rest = components(square - basis @ (basis.T @ square), min(_MORE_COMPONENTS, len(drawn)))
-    basis = np.linalg.qr(np.hstack([basis, rest]))[0]
-    # Two more coordinates: d^2, and a constant 1 that carries the covariance.
-    features = np.hstack([basis, entry, 0 * entry])
+
+    # 1. The functions of the arrival, (C, n). Shifting f by a constant and u back changes no error.
+    g, gamma_v = target.arrivals.reward[:, None], target.worth(values)
+    shift = (g + gamma_v).mean(axis=0)
+    g, gamma_v = _centred(g), _centred(gamma_v)
+    f = g + gamma_v
+    square = _centred(f**2 + gamma**2 * target.carry(variances))  # f^2 + gamma^2 w(s')
+
+    # 2. A pair's error: that in the mean of each basis function, then d (to be squared), then 1.
+    basis = _basis(g, gamma_v, square)
+    features = np.hstack([basis, g, np.zeros_like(g)])
     wanted = target.kernel @ features
-    wanted[..., -1] = -1
+    wanted[..., _ONE] = -1
     size = features.shape[1]
     check_numbers(wanted.size * size, "Leave out `moments`, or use a smaller model.", "losses")
-    mean, second, paid = (x.T @ np.pad(basis, ((0, 0), (0, 2))) for x in (later, square, entry))
 
-    std = max(float(np.sqrt(variances.mean())), (1 - gamma) * float(np.abs(worth).max())) or 1.0
-    unit = _SPREAD_WEIGHT / (2 * std * (1 + gamma))
+    # 3. The errors in E gamma v(s'), in E square and in E g, as rows that multiply that error.
+    padded = np.pad(basis, ((0, 0), (0, 2)))
+    in_mean, in_square, d = gamma_v.T @ padded, square.T @ padded, g.T @ padded
+
+    # 4. The weight of an error in the variance's backup, in the units of the mean's.
+    std = max(float(np.sqrt(variances.mean())), (1 - gamma) * float(np.abs(f).max())) or 1.0
+    weight = _SPREAD_WEIGHT / (2 * std * (1 + gamma))
+
     gram = np.zeros((*wanted.shape, size))
     # A pair is used by few of the policies, so one product for each beats one for all.
     for action, state in np.argwhere(drawn.any(axis=0)):
         users = np.flatnonzero(drawn[:, action, state])
-        gap = target.mean[action, state] + level[users] - values[state, users]
-        spread = second[users] + 2 * gap[:, None] * mean[users]
-        spread -= 2 * (target.kernel[action, state] @ worth)[users, None] * paid
-        spread[:, -2], spread[:, -1] = -1, -2 * (target.covariance[action, state] @ worth)[users]
-        terms = np.sqrt(drawn[users, action, state, None]) * np.stack([unit * spread, mean[users]])
-        gram[action, state] = (terms.mT @ terms).sum(axis=0)
-    return Quadratic(features, wanted, gram, squared=-2)
+        u = target.mean[action, state] + shift[users] - values[state, users]
+        # 5. The error in the variance's backup. That in 2 u E g cancels the term 2 d u.
+        in_variance = in_square[users] + 2 * u[:, None] * in_mean[users]  # the last term
+        in_variance -= 2 * (target.kernel[action, state] @ f)[users, None] * d  # less 2 d E f
+        in_variance[:, _D_SQUARED] = -1  # less d^2
+        in_variance[:, _ONE] = -2 * (target.covariance[action, state] @ f)[users]  # less 2 cov
+        # 6. Both errors are squared, and weighted by each policy's chance of the action.
+        rows = np.stack([weight * in_variance, in_mean[users]])
+        rows *= np.sqrt(drawn[users, action, state, None])
+        gram[action, state] = (rows.mT @ rows).sum(axis=0)
+    return Quadratic(features, wanted, gram, squared=_D_SQUARED)
+
+
+def _basis(g: Floats, gamma_v: Floats, square: Floats) -> Floats:
+    """Orthonormal columns that span 1 and g, and the leading components of the other two."""
+    count = gamma_v.shape[1]
+    leading = components(gamma_v, min(pve.COMPONENTS, count))
+    basis = np.linalg.qr(np.hstack([np.ones_like(g), leading, g]))[0]
+    rest = components(square - basis @ (basis.T @ square), min(_MORE_COMPONENTS, count))
+    return np.linalg.qr(np.hstack([basis, rest]))[0]
 
 
 def _centred(functions: Floats) -> Floats:

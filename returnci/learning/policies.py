@@ -6,7 +6,7 @@ from returnci.core import progress
 from returnci.learning.target import Target
 from returnci.numerics.segments import Floats
 
-_BATCH_NUMBERS = 2_000_000
+_BATCH_NUMBERS = 2_000_000  # Only memory rests on it, and only fit on the next three.
 # Noisy policy iteration: the length of one run, and the share of states changed at each step.
 _STEPS, _IMPROVED, _SCRAMBLED = 20, 0.3, 0.05
 

@@ -14,7 +14,7 @@ from returnci.learning.squares import Unrolled, check_numbers, components, match
 from returnci.learning.target import Target
 from returnci.numerics.segments import Floats
 
-COMPONENTS = 24
+COMPONENTS = 24  # Only speed and fit rest on it.
 
 
 def chosen(

@@ -21,7 +21,7 @@ from returnci.model.policy import Policy
 from returnci.numerics import segments
 from returnci.numerics.segments import Floats, Ints, Mask
 
-# A pair with more rewards than this has neighbours merged at their mean.
+# A pair with more rewards than this has neighbours merged at their mean. Only fit rests on it.
 _MOST_REWARDS = 8
 
 

@@ -1,120 +1,61 @@
 """The sentence that answers the question, and says so when an end establishes nothing."""
 
 import math
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from returnci.core.results import Interval, Range, Report, Setting
+from returnci.core.results import Extremes, Interval, Range, Setting
 from returnci.output import text
 
-UNBOUNDED = Range(-math.inf, math.inf)
-# Returns this near, for their size, differ only by the padding for rounding.
-_SAME = 1e-11
-# Ends are moved outward by less than this for products that underflow.
-_UNDERFLOW = 1e-190
+# Not the worst or the best, since a return may be a cost.
+WORDS = {"floor": "the least possible return", "ceiling": "the greatest possible return"}
+Rows = Sequence[Interval | Range]  # the intervals that are shown together
 
 
-@dataclass(frozen=True)
-class Extreme:
-    """An end that was asked for, and is no better than the end of the possible range."""
-
-    name: str  # "floor" or "ceiling"
-    value: float
-    inner: float | None
-    exact: bool  # whether that very return is so likely that no method could do better
-
-    @property
-    def words(self) -> str:
-        """Not the worst or the best, since a return may be a cost."""
-        return f"the {'least' if self.name == 'floor' else 'greatest'} possible return"
-
-
-def _same(first: float, second: float) -> bool:
-    return math.isclose(first, second, rel_tol=_SAME, abs_tol=_UNDERFLOW)
-
-
-def _extreme(name: str, value: float, inner: float | None, notes: Sequence[str]) -> Extreme:
-    """An atom shows in the inner end or, where the law is not listed, only in `sharp`'s note."""
-    atom = re.compile(rf"(The {name} is \S+|An atom sets the {name}): the return is ")
-    exact = (inner is not None and _same(inner, value)) or any(map(atom.match, notes))
-    return Extreme(name, value, inner, exact and math.isfinite(value))
-
-
-def extremes(interval: Interval, side: str, possible: Range) -> list[Extreme]:
-    found: list[Extreme] = []
-    if _same(possible.low, possible.high):  # There is only one return.
-        return found
-    if side != "upper" and (interval.low <= possible.low or _same(interval.low, possible.low)):
-        found.append(_extreme("floor", interval.low, interval.inner_low, interval.notes))
-    if side != "lower" and (interval.high >= possible.high or _same(interval.high, possible.high)):
-        found.append(_extreme("ceiling", interval.high, interval.inner_high, interval.notes))
-    return found
-
-
-def empty(interval: Interval, side: str, possible: Range) -> list[Extreme]:
-    """The ends that establish nothing."""
-    return [end for end in extremes(interval, side, possible) if not end.exact]
-
-
-def of_report(report: Report) -> str:
-    best = report.best
-    # The range of a grid is not that of the system behind it.
-    possible = report.range if best.about == report.about else best._possible
-    return answer(report.details.setting, best, possible or UNBOUNDED, text.rows_of(report))
-
-
-def answer(
-    setting: Setting, best: Interval, possible: Range, among: Sequence[Interval | Range] = ()
-) -> str:
+def answer(setting: Setting, best: Interval, extremes: Extremes, among: Rows = ()) -> str:
     low, high = text.ends(best, among)
-    subject, shown = text.subject(setting, best.about), {"floor": low, "ceiling": high}
-    failed = empty(best, setting.side, possible)
+    subject = text.subject(setting, best.about)
+    asked = text.asked(setting.side, "floor", "ceiling")
+    kept = [name for name in asked if extremes.get(name) != "empty"]
+    if not kept:
+        return f"Nothing was established about {subject}: {_reason(asked, best, among)}"
     claims = {"floor": f"is at least {low}", "ceiling": f"is at most {high}"}
-    claims.pop({"lower": "ceiling", "upper": "floor"}.get(setting.side, ""), None)
-    if len(failed) == len(claims):
-        return f"Nothing was established about {subject}: {reason(failed, best, shown)}"
-    for end in failed:
-        del claims[end.name]
-    claim = f"lies between {low} and {high}" if len(claims) == 2 else "".join(claims.values())
+    claim = f"lies between {low} and {high}" if len(kept) == 2 else claims[kept[0]]
     opening = f"With probability at least {text.confidence(setting.delta)}, {subject} {claim}."
-    return " ".join([opening, *remarks(setting, best, possible, shown)])
+    return " ".join([opening, *remarks(setting, best, extremes, among)])
 
 
-def remarks(setting: Setting, best: Interval, possible: Range, shown: dict[str, str]) -> list[str]:
+def remarks(setting: Setting, best: Interval, extremes: Extremes, among: Rows) -> list[str]:
     """A sentence on each end that is at the end of the possible range."""
-    alpha = setting.delta / 2 if setting.side == "both" else setting.delta
+    alpha = text.exact(setting.delta / 2 if setting.side == "both" else setting.delta)
     return [
-        f"The {end.name} is exact: it is {end.words}, whose probability is above "
-        f"{text.exact(alpha)}."
-        if end.exact
-        else f"Nothing was established about the {end.name}: {reason([end], best, shown)}"
-        for end in extremes(best, setting.side, possible)
+        f"The {name} is exact: it is {WORDS[name]}, whose probability is above {alpha}."
+        if kind == "exact"
+        else f"Nothing was established about the {name}: {_reason([name], best, among)}"
+        for name, kind in extremes.items()
     ]
 
 
-def reason(ends: Sequence[Extreme], interval: Interval, shown: dict[str, str]) -> str:
+def _reason(names: Sequence[str], interval: Interval, among: Rows) -> str:
+    shown = dict(zip(WORDS, text.ends(interval, among), strict=True))
     what = ", and ".join(
-        f"the {end.name} is {shown[end.name]}"
-        if math.isinf(end.value)
-        else f"the {end.name}, {shown[end.name]}, is only {end.words}"
-        for end in ends
+        f"the {name} is {shown[name]}"
+        if math.isinf(interval.low if name == "floor" else interval.high)
+        else f"the {name}, {shown[name]}, is only {WORDS[name]}"
+        for name in names
     )
-    return f"{what}. {cause(ends, interval)}"
+    return f"{what}. {cause(names, interval)}"
 
 
-def cause(ends: Sequence[Extreme], interval: Interval) -> str:
+def cause(names: Sequence[str], interval: Interval) -> str:
     if interval.about == "environment":
         return f"The data cannot rule out that returns so extreme are common, by {interval.method}."
     if interval.method != "sharp":
         return f"{interval.method} can prove no more here."
-    width = interval.high - interval.low
-    limits = [
-        f"no valid floor is above {text.up(end.inner, width)}"
-        if end.name == "floor"
-        else f"no valid ceiling is below {text.down(end.inner, width)}"
-        for end in ends
-        if end.inner is not None and math.isfinite(end.inner)
-    ]
+    width, low, high = interval.high - interval.low, interval.inner_low, interval.inner_high
+    limits = []
+    if "floor" in names and low is not None and math.isfinite(low):
+        limits.append(f"no valid floor is above {text.up(low, width)}")
+    if "ceiling" in names and high is not None and math.isfinite(high):
+        limits.append(f"no valid ceiling is below {text.down(high, width)}")
     known = f"; {' and '.join(limits)}" if limits else ""
     return f"sharp could prove no more within its `tolerance` and `budget`{known}."

@@ -5,10 +5,12 @@ import math
 import re
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 from returnci.core.results import About, Certificate, Interval, Range, Report, Setting
 
+T = TypeVar("T")
+# Only looks rest on the numbers in this file: an end is rounded outward at any number of digits.
 _DIGITS = 5
 # Numbers with more digits than this left of the point are written with an exponent.
 _PLAIN = 15
@@ -17,6 +19,11 @@ _PLAIN = 15
 def printable(text: str) -> str:
     """Show control characters as escapes, so that a user's text cannot steer the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def asked(side: str, low: T, high: T) -> list[T]:
+    """Of two things, one for each end, those for the ends that were asked for."""
+    return {"lower": [low], "upper": [high]}.get(side, [low, high])
 
 
 def cut(text: str, most: int = 24) -> str:

@@ -13,6 +13,7 @@ from returnci.core.results import Check, Details, Interval, Look, Report, Simula
 from returnci.numerics.segments import Floats
 from returnci.pipeline import curves, methods
 from returnci.pipeline.answer import Answer, answer
+from returnci.pipeline.extremes import extremes
 from returnci.pipeline.thresholds import thresholds
 
 
@@ -35,7 +36,10 @@ def report(
     summary = subject.summary(question, found.intervals)
     listed, remarks = subject.tables(question, found.intervals) if tables else ({}, [])
     looks = {method.name: Look(method.colour, method.theorem) for method in methods.TABLE}
-    details = Details(subject.setting(question), looks, listed)
+    # The range of a grid is not that of the system behind it.
+    possible = subject.range if found.best.about == subject.about else None
+    ends = extremes(found.best, question.side, possible)
+    details = Details(subject.setting(question), looks, listed, ends)
     if isinstance(subject, KnownLaw):
         details = _with_the_law(details, subject, question, found, figures)
     return Report(

@@ -13,6 +13,7 @@ from returnci.core.errors import InputError, quote
 from returnci.sweep.jobs import require_version
 
 # Seconds to wait for the scheduler to answer, and for a cluster with no workers to get one.
+# No result rests on them.
 CONNECT = 10.0
 PATIENCE = 60.0
 

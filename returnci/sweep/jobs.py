@@ -15,7 +15,7 @@ from returnci.sweep.planning import Job, Plan
 from returnci.sweep.task import Outcome, evaluate, pack
 from returnci.version import __version__
 
-_POLL = 1.0
+_POLL = 1.0  # seconds; only speed rests on it
 _MEMORY = "Use a smaller model, fewer trajectories or fewer --workers."
 
 

@@ -2,7 +2,6 @@
 
 import math
 import textwrap
-import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,16 +19,15 @@ from returnci.sweep import sweep_table
 from returnci.sweep.sweep_table import Row, label
 from returnci.sweep.sweep_terminal import claim
 
-_BARS = 24
+_BARS = 24  # Only looks rest on the numbers in this file.
 _COLOURS = (style.BLUE, style.RED, style.GREEN, style.ORANGE, style.PURPLE, "black")
 _APPROXIMATE = "approximate model: no guarantee for the real system"
 
 
 def save(name: str, table: Sequence[Row], path: Path) -> None:
     done = [row for row in table if row.report]
-    with style.styled(), warnings.catch_warnings():
+    with style.styled():
         matplotlib.rcParams["text.parse_math"] = False  # A user's $ is a dollar sign.
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # Shown as a box instead.
         bars = len(table) <= _BARS
         figure = Figure((7.5, 1.9 + 0.36 * len(table) if bars else 5), layout="constrained")
         keys = (_draw_bars if bars else _draw_curves)(figure.add_subplot(), table)
@@ -62,39 +60,29 @@ def _mean(row: Row) -> float:
 
 
 def _draw_bars(axes: Axes, table: Sequence[Row]) -> list[Line2D]:
-    """An arrow marks an open end."""
     done, leaders = [row for row in table if row.report], sweep_table.leaders(table)
-    shown = [x for row in done for x in (*_asked(row), _mean(row)) if math.isfinite(x)] or [0.0]
-    margin = max(0.08 * (max(shown) - min(shown)), 1e-6 * abs(shown[0])) or 1.0
-    left, right = min(shown) - margin, max(shown) + margin
+    shown = [x for row in done for x in (*_asked(row), _mean(row)) if math.isfinite(x)]
+    style.frame(axes, shown, (len(table) + 0.5, 0.3))
     keys = {}
     for row in table:
         y = row.number
         if not row.report:
-            axes.text((left + right) / 2, y, "failed", color=style.GREY, ha="center", va="center")
+            axes.text(
+                sum(axes.get_xlim()) / 2, y, "failed", color=style.GREY, ha="center", va="center"
+            )
             continue
         rough = row.about == "approximation"
         colour, line = style.RED if row in leaders else style.BLUE, ":" if rough else "-"
         kind = _APPROXIMATE if rough else "guaranteed"
         kind += f", {leaders[row]} among the policies" if row in leaders else ""
         keys[kind] = _key(textwrap.fill(kind, 56), colour, line, linewidth=2)
-        low, high = _asked(row)
-        span = [left if math.isnan(low) else low, right if math.isnan(high) else high]
-        axes.plot(span, [y, y], line, color=colour, linewidth=2, solid_capstyle="butt")
-        for x, end, arrow in zip(span, (low, high), "<>", strict=True):
-            axes.plot(x, y, arrow if math.isnan(end) else "|", color=colour, clip_on=False)
-        least, most = text.ends(row.ends, [each.ends for each in done])
-        words = {"lower": f"at least {least}", "upper": f"at most {most}"}.get(row.side)
-        middle = min(max(sum(span) / 2, 0.8 * left + 0.2 * right), 0.2 * left + 0.8 * right)
-        axes.text(middle, y - 0.2, words or f"[{least}, {most}]", ha="center", size=8)
+        words = text.ends(row.ends, [each.ends for each in done])
+        style.bar(axes, y, row.ends, words, row.side, colour, line)
         if math.isfinite(_mean(row)):
             axes.plot(_mean(row), y, "D", color="black", markersize=4)
     names = [textwrap.fill(_name(row), 48, max_lines=2, placeholder="...") for row in table]
     axes.set_yticks([row.number for row in table], names, size=8)
-    axes.set(xlabel="return", xlim=(left, right), ylim=(len(table) + 0.5, 0.3))
     axes.xaxis.set_major_locator(MaxNLocator(6))
-    axes.spines["left"].set_visible(False)
-    axes.tick_params(left=False)
     means = any(math.isfinite(_mean(row)) for row in done)
     return [*keys.values(), *([_key("mean", "black", "", "D", markersize=4)] if means else [])]
 

@@ -15,8 +15,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from returnci.core.errors import unwritable
-from returnci.output import text
-from returnci.output.files import folder
+from returnci.output.files import export, folder
 from returnci.sweep import sweep_table
 
 FORMAT_VERSION = 1
@@ -40,13 +39,13 @@ class SweepFolder:
     def save(self, fingerprint: str, outcome: Mapping[str, Any]) -> None:
         stored = {"format_version": FORMAT_VERSION, "checksum": _checksum(fingerprint, outcome)}
         with self._adding(self._path / "points") as into:
-            (into / f"{fingerprint}.json").write_text(text.as_json({**stored, **outcome}), "utf-8")
+            export.write_json(into / f"{fingerprint}.json", {**stored, **outcome})
 
     def summarise(self, name: str, document: Mapping[str, Any], plots: bool) -> None:
         rows = sweep_table.rows(document)
         drawn = plots and any(row.report for row in rows)
         with self._adding(self._path) as into:
-            (into / "sweep.json").write_text(text.as_json(document), "utf-8")
+            export.write_json(into / "sweep.json", document)
             sweep_table.write_csv(rows, into / "sweep.csv")
             if drawn:
                 from returnci.sweep import sweep_figure  # matplotlib is slow to import.
@@ -59,7 +58,7 @@ class SweepFolder:
     def _adding(self, target: Path) -> Iterator[Path]:
         """Give an empty folder, whose files move to `target` if no error is raised."""
         scratch = self._path / ".partial"
-        with _writing(self._path):
+        with folder.writing(self._path):
             shutil.rmtree(scratch, ignore_errors=True)
             scratch.mkdir()
             try:
@@ -75,7 +74,7 @@ class SweepFolder:
 def opened(path: Path) -> Iterator[SweepFolder]:
     """Take a new or empty folder, or that of an earlier sweep, for this sweep alone."""
     with ExitStack() as stack:
-        with _writing(path):
+        with folder.writing(path):
             if path.exists() and not path.is_dir():
                 raise unwritable(path, "it is a file")
             path.mkdir(parents=True, exist_ok=True)
@@ -95,14 +94,6 @@ def opened(path: Path) -> Iterator[SweepFolder]:
             if not os.access(path, os.W_OK):
                 raise unwritable(path, "it is not a folder that you can write to")
         yield SweepFolder(path)
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise unwritable(path, error.strerror or str(error)) from None
 
 
 def _locked(file: BinaryIO) -> bool:

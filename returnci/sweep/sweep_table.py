@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from returnci.core.results import Interval, Range
-from returnci.output import headline, text
+from returnci.core.results import Extremes, Interval, Range
+from returnci.output import text
 from returnci.output.files import export
+from returnci.pipeline.extremes import extremes
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +35,12 @@ class Row:
         return Interval(ends.low, ends.high, method, self.report["best"]["about"], (), **known)
 
     @property
-    def extremes(self) -> list[headline.Extreme]:
+    def extremes(self) -> Extremes:
+        if "extremes" in self.report["best"]:
+            return self.report["best"]["extremes"]
+        # There are none, or the point was stored before reports recorded them.
         own = self.about == self.report["about"]
-        possible = _range(self.report["range"]) if own else headline.UNBOUNDED
-        return headline.extremes(self.best, self.side, possible)
+        return extremes(self.best, self.side, _range(self.report["range"]) if own else None)
 
     @property
     def about(self) -> str:

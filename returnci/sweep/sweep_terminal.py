@@ -7,13 +7,13 @@ from typing import Any
 
 from returnci.core.errors import listing
 from returnci.core.results import Range
-from returnci.output import headline, text
+from returnci.output import text
+from returnci.output.headline import WORDS, cause
 from returnci.output.terminal.summary import WARNING, Page
 from returnci.sweep import sweep_table
 from returnci.sweep.sweep_table import Row
 
-_ROWS = 60
-_REMARKS = 5
+_ROWS, _REMARKS = 60, 5  # The most that are printed. Only looks rest on them.
 
 
 def claim(done: Sequence[Row]) -> str:
@@ -26,7 +26,7 @@ def claim(done: Sequence[Row]) -> str:
     of = " of the approximate model" if all(rough) else ""
     if any(rough) and not of:
         of = " (of an approximate model, where marked)"
-    empty = [sum(not end.exact for end in row.extremes) for row in done]
+    empty = [list(row.extremes.values()).count("empty") for row in done]
     only = "unbounded, or only the end of the possible range"
     if all(n == (2 if row.side == "both" else 1) for n, row in zip(empty, done, strict=True)):
         return f"Nothing was established at any point: each end is {only}."
@@ -40,10 +40,10 @@ def claim(done: Sequence[Row]) -> str:
 def _extremes(row: Row) -> list[str]:
     """Without the numbers, so that the points can share a sentence."""
     return [
-        f"The {end.name} is exact: it is {end.words}, and that return is too likely to leave out."
-        if end.exact
-        else f"The {end.name} establishes nothing. {headline.cause([], row.best)}"
-        for end in row.extremes
+        f"The {name} is exact: it is {WORDS[name]}, and that return is too likely to leave out."
+        if kind == "exact"
+        else f"The {name} establishes nothing. {cause([], row.best)}"
+        for name, kind in row.extremes.items()
     ]
 
 
@@ -65,10 +65,8 @@ def show(document: Mapping[str, Any], folder: Path) -> None:
         results = ("floor", "ceiling", "method", "mean", "std")
         names = ("#", *table[0].values, *results)
         lines = [[each.get(name, "-") for name in names] for each in cells]
-        page.table([list(map(sweep_table.label, names)), *lines])
-        if len(table) > _ROWS:
-            page.line(f"  and {len(table) - _ROWS:,} more in sweep.csv")
-        page.line()
+        more = f"  and {len(table) - _ROWS:,} more in sweep.csv\n" if len(table) > _ROWS else ""
+        page.table([list(map(sweep_table.label, names)), *lines], more)
     if leaders:
         titles = " or ".join(sorted(set(leaders.values())))
         page.prose(f"The {titles} among points that differ only in policy.", label="* ")

@@ -76,7 +76,7 @@ def test_the_same_values_and_sigma_can_still_fall_short():
     true = same_rows([-1, -1 / 3, 1, 3], [0, 0.9, 0, 0.1], 0.2, 1)
     fitted = same_rows([-1, -1 / 3, 1, 3], [0.5, 0, 0.5, 0], 0.2, 1)
     found = audited(cases.config(true), cases.config(fitted, methods=["azuma"]))
-    assert found.value_error < 1e-7 and found.verdict == "fails"
+    assert found.diagnosis.value_error < 1e-7 and found.verdict == "fails"
     assert found.model.sigma == pytest.approx(found.environment.sigma)
     assert pytest.approx((1, 3)) == (found.model.K, found.environment.K)
     assert 0.89 < found.coverage.low <= 0.9 <= found.coverage.high < 0.91
@@ -114,7 +114,12 @@ def test_the_correction_pays_for_a_biased_model():
 @pytest.mark.parametrize("name", ["example1", "frozenlake", "machine"])
 def test_a_model_holds_in_itself(configs, name):
     found = audited(configs / f"{name}.yaml", configs / f"{name}.yaml")
-    assert (found.verdict, found.value_error, found.regret, found.kl) == ("holds", 0, 0, 0)
+    assert (
+        found.verdict,
+        found.diagnosis.value_error,
+        found.diagnosis.regret,
+        found.diagnosis.kl,
+    ) == ("holds", 0, 0, 0)
     assert found.coverage.low >= 0.95
 
 
@@ -128,7 +133,7 @@ def table(rows, **keys):
 def test_the_policy_is_planned_in_the_model_unless_one_is_given():
     rosy = [[0, "risky", "end", 1, 3], CHOICE[0]]
     found = audited(table(CHOICE), table(rosy))
-    assert (found.regret, found.environment.mean, found.verdict) == (0.5, 0.5, "fails")
+    assert (found.diagnosis.regret, found.environment.mean, found.verdict) == (0.5, 0.5, "fails")
     safe = {"kind": "table", "actions": {0: "safe"}}
     assert audited(table(CHOICE, policy=safe), table(rosy)).verdict == "holds"
     found = audited(table(CHOICE, policy="uniform"), table(rosy, policy=safe, gamma=0.5))
@@ -186,7 +191,7 @@ def test_bounds_from_a_log_agree_with_enumeration(seed, tmp_path):
     assert found.coverage.low <= most and least <= found.coverage.high
     assert (found.corrected is None) == (case.gamma == 1 and case.horizon == math.inf)
     assert found.corrected is None or faults(law, found.corrected, 0.3, side) == []
-    assert (found.regret, found.value_error) == (None, None)
+    assert (found.diagnosis.regret, found.diagnosis.value_error) == (None, None)
 
 
 def coin(safe, risky, horizon=6):
@@ -205,7 +210,7 @@ def test_more_data_settles_the_verdict_for_the_models_own_plan(tmp_path):
     exact, _ = covered(Law(true), many.model_interval)
     assert (few.verdict, many.verdict) == ("undecided", "fails")
     assert exact - 0.04 < many.coverage.low <= exact <= many.coverage.high < exact + 0.04
-    assert many.value_error_bounds.low <= 6 <= many.value_error_bounds.high < 7
+    assert many.diagnosis.value_error_bounds.low <= 6 <= many.diagnosis.value_error_bounds.high < 7
     wide = cases.config(true, policy={"kind": "table", "actions": {0: "risky"}}, methods="azuma")
     assert audited(logged(true, 20_000, 0, tmp_path / "log.csv"), wide).verdict == "holds"
 
@@ -298,5 +303,8 @@ def test_a_random_action_is_any_of_the_environments(kind, policy, exact):
 @pytest.mark.parametrize("gamma", [0.9, 1 - 1e-9, 1 - 1e-12])
 def test_the_bounds_on_the_value_error_survive_rounding(gamma):
     true, fitted = (cases.config(cases.single([r], [1], gamma, 2)) for r in (0, 1.1))
-    bounds, exact = audited(true, fitted).value_error_bounds, Fraction(1.1) / (1 - Fraction(gamma))
+    bounds, exact = (
+        audited(true, fitted).diagnosis.value_error_bounds,
+        Fraction(1.1) / (1 - Fraction(gamma)),
+    )
     assert bounds.low <= exact <= bounds.high < exact * 1.000001

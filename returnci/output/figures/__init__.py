@@ -1,1 +1,1 @@
-"""Results as figures."""
+"""Results as figures. Only looks rest on the numbers in this package."""

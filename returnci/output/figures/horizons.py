@@ -1,19 +1,24 @@
 """Drawings with time on the horizontal axis."""
 
+from pathlib import Path
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
 
-from returnci.core.results import Fan, Paths, Report
+from returnci.core.results import Alarm, Fan, Paths, Report
 from returnci.output import text
 from returnci.output.figures import style
+
+_DEVIATION = r"$R_t - (V(S_0) - \gamma^t\,V(S_t))$"
 
 
 def draw_fan(axes: Axes, report: Report, fan: Fan) -> None:
     setting = report.details.setting
     for name, ends in fan.ends.items():
         low, high = np.array([[end.low, end.high] for end in ends]).T
-        edges = {"lower": [low], "upper": [high]}.get(setting.side, [low, high])
+        edges = text.asked(setting.side, low, high)
         colour, label = style.colour(report, name), text.method(report.intervals[name], report.best)
         for edge in edges:
             axes.plot(fan.horizons, edge, ".-", color=colour, linewidth=1, label=label)
@@ -43,7 +48,7 @@ def draw_paths(axes: Axes, report: Report, paths: Paths) -> None:
     lines = LineCollection(list(points), colors=style.BLUE, linewidths=0.4, alpha=opacity)
     axes.add_collection(lines)
     axes.plot([], [], color=style.BLUE, linewidth=0.8, label=f"{runs:,} simulated runs")
-    signs = {"lower": [-1], "upper": [1]}.get(setting.side, [1, -1])
+    signs = text.asked(setting.side, -1, 1)
     for name, radius in paths.radii.items():
         dashes = "dashed" if name == "azuma" else "solid"
         for sign in signs:
@@ -58,7 +63,31 @@ def draw_paths(axes: Axes, report: Report, paths: Paths) -> None:
     level = text.confidence(setting.delta)
     axes.set(
         xlabel=f"step $t$ (the bands are pointwise: {level} at each $t$, not at all $t$ at once)",
-        ylabel=r"$R_t - (V(S_0) - \gamma^t\,V(S_t))$",
+        ylabel=_DEVIATION,
         xlim=(0, paths.times[-1]),
     )
     style.legend_below(axes, 3)
+
+
+def save_band(result: Alarm, name: str, path: Path) -> None:
+    track = result.track
+    steps = np.arange(len(track.deviation) + 1)
+    with style.styled():
+        figure = Figure(figsize=(7, 4.4))
+        axes = figure.add_axes((0.12, 0.25, 0.85, 0.65))
+        label = f"band: {text.confidence(result.delta)} at all steps at once"
+        for edge in (track.low, track.high):
+            if np.isfinite(edge).all():
+                axes.plot(steps[1:], edge, color=style.GREY, label=label)
+                axes.fill_between(steps[1:], 0, edge, color=style.PALE, alpha=0.4, linewidth=0)
+                label = ""
+        axes.plot(steps, np.append(0, track.deviation), color=style.BLUE, label="the run")
+        if result.step is not None:
+            why = "left the band" if result.step < len(steps) else "ruled out by the model"
+            axes.axvline(result.step, color=style.RED, label=f"step {result.step:,}: {why}")
+        verdict = "alarm" if result.alarm else "no alarm"
+        axes.set_title(text.printable(f"{text.cut(name, 60)}: {verdict}"), parse_math=False)
+        axes.set(xlabel="step $t$", ylabel=_DEVIATION, xlim=(0, None))
+        axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+        style.legend_below(axes, 3)
+        figure.savefig(path)

@@ -1,7 +1,5 @@
 """The figures of `fit`: regret, and the true coverage of each model's interval, by rank."""
 
-import textwrap
-import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -13,13 +11,9 @@ from returnci.core.fit_results import FitReport, Score, baseline_title, grouped
 from returnci.output import text
 from returnci.output.figures import style
 
-_LOOKS = {
-    "mle": ("black", "o"),
-    "vaml": (style.GREEN, "s"),
-    "ve": (style.ORANGE, "^"),
-    "pve": (style.BLUE, "D"),
-    "moments": (style.RED, "v"),
-}
+# The losses take these in turn.
+_COLOURS = ("black", style.GREEN, style.ORANGE, style.BLUE, style.RED, style.SKY)
+_MARKERS = "os^DvPX"
 # Regrets below this many percent are drawn on a linear scale, so that 0 has a place.
 _LINEAR = 0.1
 _DODGE = 0.025
@@ -29,8 +23,7 @@ Bar = Callable[[Sequence[Score]], Sequence[float]]
 
 
 def save_all(report: FitReport, folder: Path) -> None:
-    with style.styled(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # Shown as a box instead.
+    with style.styled():
         if all(score.regret is not None for score in (*report.fits, *report.baseline)):
             figure, axes = _page(report, _regrets, "median; bars span the seeds")
             axes.set_yscale("symlog", linthresh=_LINEAR, linscale=0.5)
@@ -58,17 +51,16 @@ def _coverages(seeds: Sequence[Score]) -> Sequence[float]:
 
 
 def _page(report: FitReport, bar: Bar, caption: str) -> tuple[Figure, Axes]:
-    setting, figure, groups = report.setting, Figure(figsize=(7, 4.4)), grouped(report.fits)
-    title = text.printable(f"{setting.model}, fitted to {report.source}")
+    setting, groups = report.setting, grouped(report.fits)
     terms = f"gamma {setting.gamma:.15g}, {text.span(setting.horizon)}; {caption}"
-    figure.text(0.1, 0.95, textwrap.shorten(title, 80), size=11, parse_math=False)
-    figure.text(0.1, 0.905, terms, color=style.GREY)
+    figure = style.page(f"{setting.model}, fitted to {report.source}", terms, 0.1)
     axes = figure.add_axes((0.1, 0.25, 0.87, 0.62), xscale="log", xlabel="rank")
     losses = list(dict.fromkeys(score.loss for score in report.fits))
     ranks = np.unique([score.rank or 0 for score in report.fits])
     for place, loss in enumerate(losses):
         low, middle, high = np.array([bar(g) for g in groups if g[0].loss == loss]).T
-        (colour, marker), x = _LOOKS[loss], ranks * (1 + _DODGE) ** (place - (len(losses) - 1) / 2)
+        colour, marker = _COLOURS[place % len(_COLOURS)], _MARKERS[place % len(_MARKERS)]
+        x = ranks * (1 + _DODGE) ** (place - (len(losses) - 1) / 2)
         axes.plot(x, middle, color=colour, marker=marker, markersize=4, linewidth=1, label=loss)
         axes.vlines(x, low, high, color=colour, linewidth=1, alpha=0.5)
     level, name = bar(report.baseline)[1], baseline_title(report)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from matplotlib.axes import Axes
 
-from returnci.core.results import Interval, Outline, Report
+from returnci.core.results import Interval, Outline, Range, Report
 from returnci.output import text
 from returnci.output.figures import style
 
@@ -29,50 +29,47 @@ def draw_histogram(axes: Axes, report: Report) -> None:
 def draw_ends(axes: Axes, report: Report, interval: Interval, label: str) -> None:
     """Lines at the ends that were asked for."""
     side = report.details.setting.side
-    ends = {"lower": [interval.low], "upper": [interval.high]}.get(
-        side, [interval.low, interval.high]
-    )
+    ends = text.asked(side, interval.low, interval.high)
     for index, end in enumerate(end for end in ends if np.isfinite(end)):
         colour = style.colour(report, interval.method)
         axes.axvline(end, color=colour, linewidth=1, label=None if index else label)
 
 
 def draw_intervals(axes: Axes, report: Report) -> None:
-    """Every method's interval as a bar. An arrow marks an end that is open or off the scale."""
-    side, best, simulated = report.details.setting.side, report.best, report.details.check.returns
-    intervals = list(report.intervals.values())
-    ends = [each.low for each in intervals if side != "upper"]
-    ends += [each.high for each in intervals if side != "lower"]
-    near = [report.mean, *([simulated.min(), simulated.max()] if len(simulated) else [])]
-    own = {"lower": [best.low], "upper": [best.high]}.get(side, [best.low, best.high])
-    near += filter(math.isfinite, own)
-    reach = 8 * (max(near) - min(near)) or report.std or math.inf
-    shown = near + [end for end in ends if abs(end - report.mean) < reach]
-    margin = max(0.06 * (max(shown) - min(shown)), 1e-12 * abs(report.mean)) or 1.0
-    left, right = min(shown) - margin, max(shown) + margin
+    """Every method's interval as a bar, and the mean where it is known."""
+    side, intervals = report.details.setting.side, report.intervals.values()
+    names = [text.method(each, report.best).replace("_", "_\n") for each in intervals]
+    if report.details.known_law:
+        axes.plot(report.mean, len(names), "D", color=style.BLUE, markersize=5)
+        names.append(style.mean_label(report))
+    axes.set_yticks(range(len(names)), names)
+    style.frame(axes, _in_view(report), (len(names) - 0.5, -0.7))
+    for row, each in enumerate(intervals):
+        words, colour = text.ends(each, text.rows_of(report)), style.colour(report, each.method)
+        style.bar(axes, row, Range(each.low, each.high), words, side, colour, "-")
 
-    for row, interval in enumerate(intervals):
-        colour, (low, high) = (
-            style.colour(report, interval.method),
-            text.ends(interval, text.rows_of(report)),
-        )
-        open_left = side == "upper" or interval.low < left
-        open_right = side == "lower" or interval.high > right
-        span = [left if open_left else interval.low, right if open_right else interval.high]
-        axes.plot(span, [row, row], color=colour, linewidth=2.5, solid_capstyle="butt")
-        for x, marker in zip(
-            span, ("<" if open_left else "|", ">" if open_right else "|"), strict=True
-        ):
-            axes.plot(x, row, marker, color=colour, markersize=7, clip_on=False)
-        label = {"lower": f"at least {low}", "upper": f"at most {high}"}.get(side)
-        middle = np.clip(sum(span) / 2, 0.8 * left + 0.2 * right, 0.2 * left + 0.8 * right)
-        axes.text(middle, row - 0.24, label or f"[{low}, {high}]", ha="center", size=8)
-    axes.plot(report.mean, len(intervals), "D", color=style.BLUE, markersize=5)
-    names = [text.method(each, best).replace("_", "_\n") for each in intervals]
-    axes.set_yticks(range(len(intervals) + 1), [*names, style.mean_label(report)])
-    axes.set(xlabel="return", xlim=(left, right), ylim=(len(intervals) + 0.5, -0.7))
-    axes.spines["left"].set_visible(False)
+
+def _in_view(report: Report) -> list[float]:
+    """Where the mean is known, ends far beyond the best interval and the runs are left out."""
+    side, best, simulated = report.details.setting.side, report.best, report.details.check.returns
+    ends = [x for each in report.intervals.values() for x in text.asked(side, each.low, each.high)]
+    if not report.details.known_law:
+        return list(filter(math.isfinite, [*ends, best.low, best.high]))
+    near = [report.mean, *([simulated.min(), simulated.max()] if len(simulated) else [])]
+    near += filter(math.isfinite, text.asked(side, best.low, best.high))
+    reach = 8 * (max(near) - min(near)) or report.std or math.inf
+    return near + [end for end in ends if abs(end - report.mean) < reach]
+
+
+def draw_parts(axes: Axes, intervals: list[Interval]) -> None:
+    names, chance = [each.method for each in intervals], [each.chance or 0 for each in intervals]
+    missing = [each.missing_data or 0 for each in intervals]
+    axes.barh(names, chance, color=style.BLUE, label="due to chance")
+    axes.barh(names, missing, left=chance, color=style.PALE, label="due to missing data")
+    axes.set_xlabel("radius of Theorem 6, before clipping to the possible range")
+    axes.invert_yaxis()
     axes.tick_params(left=False)
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 0.92), ncols=2)
 
 
 def draw_distribution(axes: Axes, report: Report, outline: Outline) -> None:

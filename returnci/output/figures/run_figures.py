@@ -1,7 +1,5 @@
 """The figures of any run."""
 
-import textwrap
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,7 +7,7 @@ from matplotlib.figure import Figure
 
 from returnci.core.results import Report
 from returnci.output import text
-from returnci.output.figures import feature_spread, horizons, returns, samples, style
+from returnci.output.figures import feature_spread, horizons, returns, style
 
 # Fixed margins: a layout engine would draw every figure twice.
 _LEFT, _WIDTH = 0.195, 0.775
@@ -17,8 +15,7 @@ _PLOT = (_LEFT, 0.25, _WIDTH, 0.62)
 
 
 def save_all(report: Report, folder: Path) -> None:
-    with style.styled(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # Shown as a box instead.
+    with style.styled():
         for name, figure in _figures(report):
             figure.savefig(folder / f"{name}.png", pil_kwargs={"compress_level": 3})
 
@@ -26,11 +23,10 @@ def save_all(report: Report, folder: Path) -> None:
 def _figures(report: Report) -> Iterator[tuple[str, Figure]]:
     details = report.details
     figure = _page(report)
-    if not report.details.known_law:
-        samples.draw(figure, report)
-        yield "returns", figure
-        return
-    if len(details.check.returns):
+    if split := [each for each in report.intervals.values() if each.chance is not None]:
+        bars = figure.add_axes((_LEFT, 0.44, _WIDTH, 0.43))
+        returns.draw_parts(figure.add_axes((_LEFT, 0.11, _WIDTH, 0.15)), split)
+    elif len(details.check.returns):
         bars = figure.add_axes((_LEFT, 0.11, _WIDTH, 0.45))
         histogram = figure.add_axes((_LEFT, 0.6, _WIDTH, 0.22), sharex=bars)
         returns.draw_histogram(histogram, report)
@@ -61,10 +57,6 @@ def _figures(report: Report) -> Iterator[tuple[str, Figure]]:
 
 def _page(report: Report) -> Figure:
     setting = report.details.setting
-    figure = Figure(figsize=(7, 4.4))
-    title = textwrap.shorten(text.printable(f"{report.config['name']}: {setting.model}"), 80)
     about = "; bounds are for the approximate model" if report.best.about == "approximation" else ""
     terms = f"gamma {setting.gamma:.15g}, {text.span(setting.horizon)}, delta {setting.delta:g}"
-    figure.text(_LEFT, 0.95, title, size=11, parse_math=False)
-    figure.text(_LEFT, 0.905, terms + about, color=style.GREY)
-    return figure
+    return style.page(f"{report.config['name']}: {setting.model}", terms + about, _LEFT)

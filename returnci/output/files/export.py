@@ -1,35 +1,77 @@
-"""The files of a run folder."""
+"""The folders that the commands write. Figures are imported late, since matplotlib is slow."""
 
 import csv
 import math
 from collections.abc import Iterable, Mapping
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
-from returnci.core.results import Columns, Report
+from returnci.core.fit_results import FitReport
+from returnci.core.results import Alarm, Columns, Report, document
 from returnci.output import text
 from returnci.output.files import folder
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
+_SCORES = {  # the columns of fits.csv, and the part of a score that each holds
+    **{name: name for name in ("loss", "rank", "seed", "regret", "value_error")},
+    **{end: f"model_interval.{end}" for end in ("low", "high")},
+    **{f"coverage_{end}": f"coverage.{end}" for end in ("low", "high")},
+    "config": "config",
+}
 
 
 def write_run(report: Report, target: Path, plots: bool) -> None:
-    details = report.details
+    details, whole = report.details, report.to_dict()
     with folder.replacing(target) as into:
-        document = report.to_dict()
-        (into / "report.json").write_text(text.as_json(document), encoding="utf-8")
-        config = yaml.safe_dump(document["config"], sort_keys=False, default_flow_style=None)
-        (into / "config.yaml").write_text(config, encoding="utf-8")
+        write_json(into / "report.json", whole)
+        _write_yaml(into / "config.yaml", whole["config"])
         for name, columns in {"intervals": _intervals(report), **details.tables}.items():
             write_csv(into / f"{name}.csv", columns)
         if len(details.check.returns):
             write_csv(into / "returns.csv", {"return": map(float, details.check.returns)})
         if plots:
-            from returnci.output.figures import run_figures  # matplotlib is slow to import.
+            from returnci.output.figures import run_figures
 
             run_figures.save_all(report, into)
+
+
+def write_fit(report: FitReport, target: Path, plots: bool) -> None:
+    whole, scores = document(report), [*report.fits, *report.baseline]
+    columns = {name: map(attrgetter(part), scores) for name, part in _SCORES.items()}
+    with folder.replacing(target) as into:
+        write_json(into / "report.json", whole)
+        _write_yaml(into / "config.yaml", whole["config"])
+        write_csv(into / "fits.csv", columns)
+        for saved in report.saved:
+            np.savez(into / f"{saved.name}.npz", **saved.arrays)
+            _write_yaml(into / f"{saved.name}.yaml", saved.config)
+        if plots:
+            from returnci.output.figures import ranks
+
+            ranks.save_all(report, into)
+
+
+def write_alarm(result: Alarm, name: str, target: Path, plots: bool) -> None:
+    columns = {key: getattr(result.track, key).tolist() for key in ("deviation", "low", "high")}
+    with folder.replacing(target) as into:
+        write_json(into / "monitor.json", document(result))
+        write_csv(into / "band.csv", {"step": range(1, len(result.track.low) + 1), **columns})
+        if plots:
+            from returnci.output.figures import horizons
+
+            horizons.save_band(result, name, into / "band.png")
+
+
+def write_json(path: Path, keys: Mapping[str, Any]) -> None:
+    path.write_text(text.as_json(keys), "utf-8")
+
+
+def _write_yaml(path: Path, keys: Mapping[str, Any]) -> None:
+    path.write_text(yaml.safe_dump(dict(keys), sort_keys=False, default_flow_style=None), "utf-8")
 
 
 def _intervals(report: Report) -> Columns:

@@ -38,7 +38,7 @@ def check(folder: Path) -> None:
 def replacing(folder: Path) -> Iterator[Path]:
     """Give an empty folder to fill. It takes the place of `folder` if no error is raised."""
     target = folder.resolve()
-    try:
+    with writing(folder):
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".returnci-", dir=target.parent) as scratch:
             fresh, stale = Path(scratch, "new"), Path(scratch, "old")
@@ -56,6 +56,12 @@ def replacing(folder: Path) -> Iterator[Path]:
                 finally:
                     if stale.exists() and not target.exists():
                         stale.rename(target)
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise unwritable(folder, error.strerror or str(error)) from None
 

@@ -1,10 +1,9 @@
 """An audit, for the terminal."""
 
 import math
-from collections.abc import Sequence
 from fractions import Fraction
 
-from returnci.core.fit_results import Audit, Profile
+from returnci.core.fit_results import Audit, Diagnosis
 from returnci.core.results import Interval, Range
 from returnci.output import headline, text
 from returnci.output.terminal.summary import Page
@@ -45,63 +44,45 @@ def _verdict(audit: Audit) -> str:
         else f" (with {text.confidence(float(f'{audit.doubt:.6g}'))} confidence)"
     )
     found = f"{opening}, where it covers between {least}% and {most}% of runs{doubt}."
-    possible, shown = claimed._possible or headline.UNBOUNDED, {"floor": low, "ceiling": high}
-    remarks = headline.remarks(audit.setting, claimed, possible, shown)
+    remarks = headline.remarks(audit.setting, claimed, audit.model_extremes, _rows(audit))
     return " ".join([found, "In the model:", *remarks]) if remarks else found
 
 
-def _column(name: str, side: Profile, among: Sequence[Interval | Range]) -> list[str]:
-    numbers = (side.mean, side.std, side.K, side.sigma)
-    return [
-        name,
-        *(text.ends(side.interval, among) if side.interval else "--"),
-        *map(text.number, numbers),
-    ]
-
-
-def _value_error(audit: Audit) -> str:
-    parts = [] if audit.value_error is None else [text.number(audit.value_error)]
-    if bounds := audit.value_error_bounds:
-        source = "the PVE residuals" if audit.residuals else "the log"
-        parts.append(f"between {text.down(bounds.low)} and {text.up(bounds.high)} by {source}")
-    if audit.pinsker_bound is not None and audit.pinsker_bound < math.inf:
-        parts.append(f"Pinsker's bound is {text.up(audit.pinsker_bound)}")
-    return "; ".join(parts)
+def _explanations(found: Diagnosis) -> dict[str, str]:
+    errors = [] if found.value_error is None else [text.number(found.value_error)]
+    if bounds := found.value_error_bounds:
+        source = "the PVE residuals" if found.residuals else "the log"
+        errors.append(f"between {text.down(bounds.low)} and {text.up(bounds.high)} by {source}")
+    if found.pinsker_bound is not None and found.pinsker_bound < math.inf:
+        errors.append(f"Pinsker's bound is {text.up(found.pinsker_bound)}")
+    facts = {"Values": f"largest error {'; '.join(errors)}"} if errors else {}
+    if found.kl is not None:
+        ruled_out = "infinite: the model rules out a move that the environment makes"
+        facts["KL"] = ruled_out if found.kl == math.inf else text.number(found.kl)
+    if found.regret is not None:
+        facts["Regret"] = f"{text.number(100 * found.regret, digits=3)}% from planning in the model"
+    return facts
 
 
 def show(audit: Audit) -> None:
-    page, setting = Page(), audit.setting
+    page, setting, among = Page(), audit.setting, _rows(audit)
     page.headline(_verdict(audit), audit.notes)
+    rows = [["", "low", "high", "mean", "std", "K", "sigma"]]
+    for name, side in (("model", audit.model), ("environment", audit.environment)):
+        ends = text.ends(side.interval, among) if side.interval else ("-", "-")
+        rows.append([name, *ends, *map(text.number, (side.mean, side.std, side.K, side.sigma))])
     if audit.corrected:
-        possible = audit.corrected._possible or headline.UNBOUNDED
-        answer = headline.answer(setting, audit.corrected, possible, _rows(audit))
+        answer = headline.answer(setting, audit.corrected, audit.corrected_extremes, among)
         page.prose(answer, label="Corrected: ")
+        rows.append(["corrected", *text.ends(audit.corrected, among), "-", "-", "-", "-"])
     page.line()
-    header = ["", "low", "high", "mean", "std", "K", "sigma"]
-    rows: list[Sequence[str]] = [header, _column("model", audit.model, _rows(audit))]
-    rows.append(_column("environment", audit.environment, _rows(audit)))
-    if audit.corrected:
-        rows.append(["corrected", *text.ends(audit.corrected, _rows(audit)), *"----"])
     page.table(rows)
-    page.line()
-    if audit.residuals:
-        found = [(str(r.order), text.number(r.ve), text.number(r.pve)) for r in audit.residuals]
+    if residuals := audit.diagnosis.residuals:
+        found = [(str(r.order), text.number(r.ve), text.number(r.pve)) for r in residuals]
         page.table([("order", "VE residual", "PVE residual"), *found])
-        page.line()
-    ruled_out = "infinite: the model rules out a move that the environment makes"
     page.facts(
         {
-            "Values": f"largest error {found_error}"
-            if (found_error := _value_error(audit))
-            else "",
-            "KL": ""
-            if audit.kl is None
-            else ruled_out
-            if audit.kl == math.inf
-            else text.number(audit.kl),
-            "Regret": ""
-            if audit.regret is None
-            else f"{text.number(100 * audit.regret, digits=3)}% from planning in the model",
+            **_explanations(audit.diagnosis),
             "Model": f"{audit.model_title}; {text.policy(setting)}",
             "Against": f"{setting.model}; {setting.start}; gamma {setting.gamma:.15g}",
             "Assumes": " ".join(audit.assumptions),

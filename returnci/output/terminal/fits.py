@@ -1,18 +1,12 @@
-"""The summary and the folder of `fit`."""
+"""The summary of `fit`."""
 
-import csv
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
-from typing import Any
-
-import numpy as np
-import yaml
 
 from returnci.core.fit_results import FitReport, Score, baseline_title, grouped
-from returnci.core.results import Range, document
+from returnci.core.results import Range
 from returnci.output import text
-from returnci.output.files import folder
 from returnci.output.terminal.audits import percent
 from returnci.output.terminal.summary import Page
 
@@ -45,7 +39,6 @@ def show(report: FitReport, target: Path) -> None:
     header = ["loss", "rank", "regret %", "worst %", "value error", "width", "true coverage %"]
     rows = [_row(group[0].loss, group, setting.delta) for group in groups]
     page.table([header, *rows, _row(baseline_title(report), report.baseline, setting.delta)])
-    page.line()
     page.facts(
         {
             "Model": f"{setting.model}; {setting.start}; gamma {setting.gamma:.15g}",
@@ -60,40 +53,3 @@ def show(report: FitReport, target: Path) -> None:
     page.line(
         f"Wrote {target}. To run or audit a model, use its config there: {report.fits[0].config}"
     )
-
-
-def write(report: FitReport, target: Path, plots: bool) -> None:
-    with folder.replacing(target) as into:
-        whole = document(report)
-        (into / "report.json").write_text(text.as_json(whole), encoding="utf-8")
-        _write_yaml(into / "config.yaml", whole["config"])
-        _write_csv(into / "fits.csv", [*report.fits, *report.baseline])
-        for saved in report.saved:
-            np.savez(into / f"{saved.name}.npz", **saved.arrays)
-            _write_yaml(into / f"{saved.name}.yaml", dict(saved.config))
-        if plots:
-            from returnci.output.figures import ranks  # matplotlib is slow to import.
-
-            ranks.save_all(report, into)
-
-
-def _write_yaml(path: Path, keys: dict[str, Any]) -> None:
-    path.write_text(
-        yaml.safe_dump(keys, sort_keys=False, default_flow_style=None), encoding="utf-8"
-    )
-
-
-def _write_csv(path: Path, scores: Sequence[Score]) -> None:
-    rows = [
-        {
-            **{key: getattr(s, key) for key in ("loss", "rank", "seed", "regret", "value_error")},
-            **vars(s.model_interval),
-            **{f"coverage_{end}": value for end, value in vars(s.coverage).items()},
-            "config": s.config,
-        }
-        for s in scores
-    ]
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, rows[0], lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)

@@ -11,6 +11,7 @@ from typing import Any
 from rich.console import Console
 
 from returnci.core.results import (
+    Alarm,
     Certificate,
     Interval,
     RadiusTable,
@@ -52,13 +53,14 @@ class Page:
         )
         self.line(wrapped, style)
 
-    def table(self, rows: Sequence[Sequence[str]]) -> None:
+    def table(self, rows: Sequence[Sequence[str]], footer: str = "") -> None:
         """The first row is the header. Columns with nothing in them are left out."""
         columns = [column for column in zip(*rows, strict=True) if set(column[1:]) != {"-"}]
         widths = [max(map(len, column)) for column in columns]
         for index, (name, *cells) in enumerate(zip(*columns, strict=True)):
             padded = [name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]
             self.line("  " + "   ".join(padded), None if index else "bold")
+        self.line(footer)
 
     def facts(self, facts: Mapping[str, str]) -> None:
         for name, fact in facts.items():
@@ -86,7 +88,7 @@ def _statistics(statistics: Statistics) -> str:
     return ", ".join(f"{name} {text.number(v)}" for name, v in known.items() if v is not None)
 
 
-def described(setting: Setting) -> str:
+def _described(setting: Setting) -> str:
     return f"{setting.model}; {text.policy(setting)}; {setting.start}; gamma {setting.gamma:.15g}"
 
 
@@ -148,10 +150,10 @@ def _split(report: Report) -> str:
 
 def show_report(report: Report, folder: Path) -> None:
     page, details, best = Page(), report.details, report.best
-    page.headline(headline.of_report(report), report.notes)
+    answer = headline.answer(details.setting, best, details.extremes, text.rows_of(report))
+    page.headline(answer, report.notes)
     page.line()
     page.table(_methods(report))
-    page.line()
     for each in report.thresholds:
         page.line(f"  P(return < {text.exact(each.threshold)}) {text.chance(each.low, each.high)}")
     if report.thresholds:
@@ -161,14 +163,12 @@ def show_report(report: Report, folder: Path) -> None:
         page.table(
             _states(report, states, "start cell (grid)" if details.gridded else "start state")
         )
-        page.line()
     value = "none" if report.value is None else text.number(report.value, report.std)
     moments = f"mean {text.number(report.mean, report.std)}, std {text.number(report.std)}"
+    about = "On the grid" if details.gridded else "Return"
     facts = {
-        "Model": described(details.setting),
-        "On the grid"
-        if details.gridded
-        else "Return": f"{moments}; infinite-horizon value {value}",
+        "Model": _described(details.setting),
+        about: f"{moments}; infinite-horizon value {value}",
         "Exact": text.exact_ends(best, text.rows_of(report)),
         "Statistics": _statistics(report.statistics) + (" (grid)" if details.gridded else ""),
         "Assumes": best.assumptions[0],
@@ -187,8 +187,21 @@ def show_certificate(certificate: Certificate) -> None:
     page = Page()
     page.headline(text.verdict(certificate), certificate.notes)
     page.line()
-    page.facts({"Model": described(certificate.setting), "Assumes": certificate.assumptions[0]})
+    page.facts({"Model": _described(certificate.setting), "Assumes": certificate.assumptions[0]})
     page.notes(certificate.notes)
+
+
+def show_alarm(result: Alarm, folder: Path) -> None:
+    page = Page()
+    words = f"No alarm: the run stayed in the model's band through step {result.steps:,}."
+    if result.alarm:
+        words = f"Alarm at step {result.step:,} of {result.steps:,}: {result.reason}."
+    page.headline(words, result.notes)
+    page.line()
+    promise = f"a run of this model ever raises one with probability at most {result.delta:g}"
+    page.facts({"Model": _described(result.setting), "Alarms": promise})
+    page.notes(result.notes)
+    page.line(f"Wrote {folder}")
 
 
 def show_radii(table: RadiusTable) -> None:
@@ -207,7 +220,6 @@ def show_radii(table: RadiusTable) -> None:
         radii = (row.azuma, row.freedman, row.subgaussian, row.remainder)
         rows.append((str(row.horizon), text.number(row.h), *map(text.up, radii)))
     page.table(rows)
-    page.line()
     page.prose(f"gamma {table.gamma:.15g}, {_statistics(table.statistics)}", label="Statistics: ")
     if table.statistics.v_max is not None:
         page.prose("Add gamma^T V_max to a radius to centre it on V(S_0) (Corollary 2).")
