@@ -122,6 +122,7 @@ def test_a_stored_run_repeats_from_its_config_and_is_replaced(cli, stored):
     after = cli.json("run", "run/config.yaml", "--out", "run", "--no-plots")
     assert set(json_keys(before)) <= set(json_keys(after))
     assert before["config"].items() <= after["config"].items()
+    after["best"].pop("extremes", None)  # a later key
     for key in ("value", "mean", "std", "range", "best"):
         assert after[key] == pytest.approx(before[key])
 
@@ -137,6 +138,7 @@ def test_a_stored_sweep_opens(cli, stored):
 def test_a_stored_fitted_model_runs_and_is_audited(cli, stored):
     before = json.loads(Path("fitted.json").read_text())
     after = cli.json("run", "fitted.yaml", "--no-plots")
+    after["best"].pop("extremes", None)  # a later key
     assert (after["value"], after["best"]) == (
         pytest.approx(before["value"]),
         pytest.approx(before["best"]),
