@@ -12,7 +12,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 RECIPE = re.compile(
     r"Save this as `(\S+)`:\s+```python\n(.*?)```\s+"
-    r"Add `(\S+)` at the (start|end) of `(\w+)` in `(\S+)`\. Then try it:\s+```sh\nreturnci (.*?)\n```",
+    r"Add `(\S+)` at the (start|end) of `(\w+)` in `(\S+)`\. Then try it:\s+"
+    r"```sh\nreturnci (.*?)\n```",
     re.S,
 )
 # One process runs all the commands, since most of a command's time goes into imports.

@@ -62,7 +62,8 @@ def _in_view(report: Report) -> list[float]:
 
 
 def draw_parts(axes: Axes, intervals: list[Interval]) -> None:
-    names, chance = [each.method for each in intervals], [each.chance or 0 for each in intervals]
+    names = [each.method.removeprefix("epistemic_") for each in intervals]
+    chance = [each.chance or 0 for each in intervals]
     missing = [each.missing_data or 0 for each in intervals]
     axes.barh(names, chance, color=style.BLUE, label="due to chance")
     axes.barh(names, missing, left=chance, color=style.PALE, label="due to missing data")
