@@ -17,7 +17,6 @@ from scipy import sparse
 
 from returnci.core.errors import NotApplicable
 from returnci.numerics import elimination, linear
-from returnci.numerics.discount import discounted_steps as discounted_steps
 from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import EPS, Floats, Mask
 
