@@ -15,6 +15,8 @@ from returnci.core.results import Interval, Range
 # Only width rests on it: probabilities below about 1e-250 underflow, and are added back as a bound.
 LEAST_DELTA = 1e-200
 _ONE_VALUE = 1e-11  # Ends this near, for their size, are one atom. Only wording rests on it.
+# Wording only: any law's tail is nearly flat over less than this share of the width.
+_FLAT = 0.005
 _NAMES = {-1: "floor", 1: "ceiling"}
 
 
@@ -63,7 +65,7 @@ def _open_notes(
     for sign, end in ends.items():
         wide = end.high - end.low > question.tolerance * width / len(ends) or math.isinf(width)
         tie = ties.at_an_end(distribution, question, sign, end) if wide else None
-        if tie is not None:
+        if tie is not None and (tie[1] or end.high - end.low >= _FLAT * width):
             notes.append(tie[0])
         if tie is None or not tie[1]:
             gap += end.high - end.low

@@ -72,7 +72,7 @@ class Subject:
         raise NotApplicable(
             "samples do not give bounds on a probability that are certain, as `thresholds` and "
             "`certify` need. For a limit that holds over the data and the run together, use "
-            "`returnci run` with `side: lower` or `side: upper`, and no `thresholds`.",
+            "`returnci run` with `side: lower` or `side: upper`. Remove `thresholds` if it is set.",
             *(["thresholds"] if question.thresholds else ["model", "kind"]),
         )
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from returnci.core.settings import Side
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 1  # of the JSON; it changes only if a key changes its meaning
 
 About = Literal["model", "approximation", "environment"]
 Colour = Literal["blue", "red", "green", "orange", "purple", "sky", "grey", "black"]

@@ -21,7 +21,7 @@ _PLAN = """
 .....#.....
 """
 _MOVES = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
-_INTENDED = 0.8
+_INTENDED = 0.8  # the chance that a move goes where it was meant to
 _START, _GOAL = "r10c0", "r0c10"
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from returnci.model.mdp import MDP
 from returnci.systems.finite.model import Model
 
-LIMIT = 3
-CONTROL_COST = 4.0
+LIMIT = 3  # as in the paper
+CONTROL_COST = 4.0  # as in the paper
 
 _ASSUMED = (
     "The paper's text does not give Example 1's transition probabilities. These are assumed: the "

@@ -16,7 +16,7 @@ from returnci.model.labels import Label, label
 from returnci.numerics.segments import Floats
 from returnci.systems.finite.model import Model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # of the stored files; a new one needs a migration
 FITTED = (
     "The model was fitted, so the interval is for it alone. `returnci audit` tells whether it "
     "holds in the environment."

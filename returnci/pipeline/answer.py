@@ -8,6 +8,7 @@ from returnci.bounds.subject import Subject
 from returnci.core.question import Question
 from returnci.core.results import Interval, Range
 from returnci.pipeline import methods
+from returnci.pipeline.extremes import extremes
 
 _NARROWER = 0.9  # Wording only: a sampled interval below this share of the best width gets a note.
 _ONE_VALUE = 1e-11  # Wording only: ends that agree to this share are one number and its padding.
@@ -27,7 +28,7 @@ def answer(subject: Subject, question: Question) -> Answer:
     notes = [note for each in intervals.values() if each.about == best.about for note in each.notes]
     notes += _narrower(intervals, best)
     if best.about == subject.about:
-        notes += _trivial(subject, intervals)
+        notes += _trivial(subject, question, intervals)
     notes += [*subject.remarks(question, intervals), *subject.notes]
     return Answer(intervals, skipped, best, tuple(dict.fromkeys(notes)))
 
@@ -43,7 +44,7 @@ def _narrower(intervals: Mapping[str, Interval], best: Interval) -> list[str]:
     ]
 
 
-def _trivial(subject: Subject, intervals: Mapping[str, Interval]) -> list[str]:
+def _trivial(subject: Subject, question: Question, intervals: Mapping[str, Interval]) -> list[str]:
     ends = {name: Range(each.low, each.high) for name, each in intervals.items()}
     if all(map(subject.plainly_possible, ends.values())):
         return []
@@ -51,8 +52,11 @@ def _trivial(subject: Subject, intervals: Mapping[str, Interval]) -> list[str]:
     if math.isclose(possible.low, possible.high, rel_tol=_ONE_VALUE):
         return ["Every run has the same return."]
     names = [
-        n for n, each in ends.items() if each.low <= possible.low and each.high >= possible.high
+        name
+        for name, each in intervals.items()
+        if each.low <= possible.low
+        and each.high >= possible.high
+        and "empty" in extremes(each, question.side, possible).values()
     ]
-    return (
-        [f"No better than the possible range of the return: {', '.join(names)}."] if names else []
-    )
+    note = f"No better than the possible range of the return: {', '.join(names)}."
+    return [note] if names else []

@@ -72,7 +72,7 @@ def order_statistics(subject: Subject, question: Question) -> Interval:
     terms = (INDEPENDENT, *sample.assumptions, basis)
     # Runs that are drawn from a model are independent by construction.
     warnings = drift.warnings(least, greatest) if sample.about == "environment" else ()
-    ends, notes = clipped(ends, sample.possible, question.side), (*warnings, *sample.notes)
+    ends, notes = clipped(ends, sample.possible, question.side), (*sample.notes, *warnings)
     return Interval(ends.low, ends.high, "order_statistics", sample.about, terms, notes=notes)
 
 

@@ -18,7 +18,7 @@ from returnci.core.errors import unwritable
 from returnci.output.files import export, folder
 from returnci.sweep import sweep_table
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # of the stored files; a new one needs a migration
 MARKER = ".returnci-sweep"
 _HEADER = f"returnci sweep, format {FORMAT_VERSION}\n".encode()
 

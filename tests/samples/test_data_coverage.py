@@ -15,10 +15,11 @@ import returnci
 from benchmarks.logs import reference_log
 from returnci.config.loading import load
 from returnci.core.question import Question
-from returnci.core.results import Range
+from returnci.core.results import Range, Titles
 from returnci.samples import confidence, order, worst_chernoff, worst_tail
 from returnci.samples.boxes import Boxes
 from returnci.samples.innovations import innovations
+from returnci.samples.listed import Listed
 
 LOGS = int(os.environ.get("LOGS", 50))
 METHODS = {"epistemic_azuma", "epistemic_freedman", "robust", "order_statistics"}
@@ -173,7 +174,7 @@ def test_order_statistics_miss_exactly_as_often_as_their_rank_says(side):
     misses = []
     for *runs, new in permutations(range(6)):
         runs = np.array(runs, dtype=float)
-        ends = order.order_statistics(runs, runs, Question(0.4, side))
+        ends = order.order_statistics(Listed(runs, 1, 1, Titles()), Question(0.4, side))
         misses.append(not ends.low <= new <= ends.high)
     assert Fraction(sum(misses), len(misses)) == Fraction(1, 3)
 

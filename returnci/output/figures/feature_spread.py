@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from returnci.core.results import FeatureSpread
 from returnci.output.figures import style
 
-_MARKS = 60
+_MARKS = 60  # looks only: the most markers on a curve
 
 
 def draw_spread(axes: Axes, spread: FeatureSpread) -> None:

@@ -9,6 +9,7 @@ from returnci.core.results import Interval, Outline, Range, Report
 from returnci.output import text
 from returnci.output.figures import style
 
+# Looks only: the most bars of a histogram, and the points of a simulated curve.
 _BINS = 60
 _STEPS = 2_000
 

@@ -43,7 +43,8 @@ class LinearSystem:
 
         if gamma == 1:
             raise InputError(
-                f"at gamma = 1 there is no stationary optimum: a linear system never ends. {_ASK}",
+                f"at gamma = 1 there is no stationary optimum, since a linear system never ends: "
+                f"with no step limit, no policy is optimal. {_ASK}",
                 "gamma",
             )
         a, b, root = self.dynamics, self.control, math.sqrt(gamma)
