@@ -20,6 +20,7 @@ from returnci.law.chainlaw import ChainLaw
 from returnci.model import moments
 from returnci.model.chain import Chain
 from returnci.model.moments import Moments
+from returnci.model.schedule import Schedule
 from returnci.numerics import evaluation
 from returnci.numerics.discount import discounted_steps, fading_steps
 from returnci.numerics.evaluation import Values
@@ -40,18 +41,24 @@ AS_GIVEN = "The transition probabilities, rewards and start are exactly those of
 
 @dataclass(frozen=True, eq=False)
 class Problem(KnownLaw):
-    chain: Chain
+    chain: Chain  # that of the first step: unless `schedule.stationary`, it is not the whole run
     gamma: float
     horizon: float
     about: About = "model"
     assumptions: tuple[str, ...] = (AS_GIVEN,)
     titles: Titles = field(default_factory=Titles)
     notes: tuple[str, ...] = ()
+    later: tuple[tuple[int, Chain], ...] = ()  # This and `final` are those of `Schedule`.
+    final: Floats | None = None
     simulates = True
 
     def __post_init__(self) -> None:
         if math.isinf(self.horizon):
             _ = self.equation  # Refuses a return that diverges.
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return Schedule(self.chain, self.later, self.final)
 
     @cached_property
     def equation(self) -> evaluation.Bellman:

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from returnci.core.errors import InputError, NotApplicable, quote
 from returnci.model.factoring import Step, factor
-from returnci.model.mdp import MDP
+from returnci.model.mdp import MDP, check_stationary
 from returnci.model.policy import Policy
 from returnci.numerics import graph, segments
 from returnci.numerics.evaluation import Bellman
@@ -87,6 +87,28 @@ class Chain:
 
 def induce(mdp: MDP, policy: Policy) -> Chain:
     """Fold the policy into the model, and keep what can be reached from the start."""
+    check_stationary(mdp, "this question")
+    if policy.later:
+        problem = "this question needs a policy that is the same at every step. Use `returnci run`."
+        raise NotApplicable(problem, "policy")
+    whole = folded(mdp, policy)
+    reachable = graph.reachable_from(whole.matrix, whole.start > 0)
+    check_decided(mdp, np.flatnonzero(reachable & (np.diff(whole.first) == 0)))
+    return restricted(whole, reachable, merge=policy.mixed)
+
+
+def check_decided(mdp: MDP, undecided: Ints) -> None:
+    """`undecided` lists the states that a run can reach and in which the policy has no action."""
+    if len(undecided):
+        raise InputError(
+            f"the policy gives no action in state {quote(mdp.states[undecided[0]])}, which "
+            "a run can reach. Give it one, or list the state under `terminal` if it ends the run.",
+            "policy",
+        )
+
+
+def folded(mdp: MDP, policy: Policy) -> Chain:
+    """The outcomes of every state, reachable or not. A state with no action has none."""
     size = len(mdp.states)
     rows = np.flatnonzero(policy.weights != 0)
     entries, packed = segments.select(rows, mdp.first_outcome)
@@ -98,7 +120,7 @@ def induce(mdp: MDP, policy: Policy) -> Chain:
     next_state = _taken(mdp.next_state, entries, size)
     if mdp.terminated.any():
         next_state[:-1][mdp.terminated.take(entries)] = size
-    whole = Chain(
+    return Chain(
         first=segments.boundaries(np.append(count, 1)),
         # An outcome whose probability underflows is still possible.
         probability=np.maximum(chance, np.finfo(float).tiny, out=chance),
@@ -107,16 +129,6 @@ def induce(mdp: MDP, policy: Policy) -> Chain:
         start=np.append(mdp.start, 0.0),
         origin=np.arange(size + 1),
     )
-    del entries
-    reachable = graph.reachable_from(whole.matrix, whole.start > 0)
-    if (undecided := reachable[:size] & (count == 0)).any():
-        raise InputError(
-            f"the policy gives no action in state {quote(mdp.states[undecided.argmax()])}, which "
-            "a run can reach. Give it one, or list the state under `terminal` if it ends the run.",
-            "policy",
-        )
-    chain = _restricted(whole, reachable)
-    return _merged(chain) if len(rows) > np.count_nonzero(count) else chain
 
 
 def _taken(values: NDArray[Any], entries: Ints, last: float) -> NDArray[Any]:
@@ -128,18 +140,20 @@ def _taken(values: NDArray[Any], entries: Ints, last: float) -> NDArray[Any]:
 
 
 def restricted_to_reachable(chain: Chain) -> Chain:
-    return _restricted(chain, graph.reachable_from(chain.matrix, chain.start > 0))
+    return restricted(chain, graph.reachable_from(chain.matrix, chain.start > 0))
 
 
-def _restricted(chain: Chain, kept: Mask) -> Chain:
+def restricted(chain: Chain, kept: Mask, merge: bool = False) -> Chain:
+    """The kept states, which must lead to no other. `merge` is for a policy that mixes actions."""
     states = np.flatnonzero(kept)
     sizes = np.diff(chain.first)
     entries, first = np.repeat(kept, sizes), segments.boundaries(sizes[states])
     next_state = (np.cumsum(kept) - 1).take(chain.next_state[entries])
-    return Chain(
+    smaller = Chain(
         first, chain.probability[entries], chain.reward[entries], next_state,
         chain.start[states], chain.origin[states],
     )  # fmt: skip
+    return _merged(smaller) if merge else smaller
 
 
 def _merged(chain: Chain) -> Chain:

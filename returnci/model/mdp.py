@@ -3,6 +3,7 @@
 The law of the return depends on each outcome's own reward, so rewards are never averaged.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from returnci.core.errors import EntryError, InputError
+from returnci.core.errors import EntryError, InputError, NotApplicable
 from returnci.model import arrays, ends, labelled, outcomes
 from returnci.model.environments import published
 from returnci.model.labels import Label
@@ -26,6 +27,9 @@ class MDP:
     An outcome is a next state and a reward, with their probability. A row holds the outcomes of one
     available state-action pair. As in a CSR matrix, state s has the rows from `first_row[s]` up to
     `first_row[s + 1]`, and `first_outcome` groups the outcomes into rows in the same way.
+
+    These outcomes hold from step 0. Each model in `later` takes over at its step, with the same
+    states, actions and rows. `final_reward` is paid at the horizon to a run that has not ended.
 
     >>> MDP.from_outcomes([0, 0], None, [0, 0], [0.5, 0.5], [0, 1]).first_outcome.tolist()
     [0, 2]
@@ -44,6 +48,9 @@ class MDP:
     start: Floats  # (states,)
     step_limit: int | None = None
     notes: tuple[str, ...] = ()
+    later: tuple[tuple[int, "MDP"], ...] = ()  # ascending, with steps counted from 0
+    final_reward: Floats | None = None  # (states,)
+    first_step: int = 0  # what the user's tables call step 0
 
     @staticmethod
     def from_outcomes(
@@ -127,6 +134,22 @@ class MDP:
             f"{len(self.reward)} outcomes)"
         )
 
+    @property
+    def stationary(self) -> bool:
+        """Whether every step is alike, and there is no final reward."""
+        return not self.later and self.final_reward is None
+
+    def at(self, step: int) -> "MDP":
+        """The stationary model that holds at a step, counted from 0. Equal ones are one object."""
+        if self.stationary:
+            return self
+        passed = bisect_right(self.later, step, key=lambda phase: phase[0])
+        return self.later[passed - 1][1] if passed else self._opening
+
+    @cached_property
+    def _opening(self) -> "MDP":
+        return replace(self, later=(), final_reward=None)
+
     @cached_property
     def row_state(self) -> Ints:
         return segments.owners(self.first_row)
@@ -164,6 +187,16 @@ def build(table: Outcomes, terminal: Iterable[Any], start: Any) -> MDP:
     for array in (mdp.probability, mdp.reward, mdp.next_state, mdp.terminated):
         array.flags.writeable = False
     return mdp
+
+
+def check_stationary(mdp: MDP, what: str) -> None:
+    """`what` names the work that would otherwise overlook the steps or the final reward."""
+    if mdp.later:
+        problem = f"{what} needs a model that is the same at every step. Use `returnci run`."
+        raise NotApplicable(problem, "model")
+    if mdp.final_reward is not None:
+        problem = f"{what} cannot count a final reward. Remove it, or use `returnci run`."
+        raise NotApplicable(problem, "final_reward")
 
 
 def horizon_notes(mdp: MDP, horizon: float) -> tuple[str, ...]:

@@ -1,7 +1,9 @@
-"""Stationary policies, as the probability of each state-action row of a model."""
+"""Policies, as the probability of each state-action row of a model at each step."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,15 +14,39 @@ from returnci.model.labelled import check_unmasked, locate
 from returnci.model.mdp import MDP
 from returnci.model.outcomes import numbers
 from returnci.numerics import segments
-from returnci.numerics.segments import Floats, Ints
+from returnci.numerics.segments import Floats, Ints, Mask
 
 
 @dataclass(frozen=True, eq=False)
 class Policy:
-    """`weights` has one entry a row. In each state they sum to 1, or to 0 if none was given."""
+    """`weights` has one entry a row. In each state they sum to 1, or to 0 if none was given.
+
+    They hold from step 0. Each policy in `later` takes over at its step, in the same states.
+    """
 
     weights: Floats
     notes: tuple[str, ...] = ()
+    later: tuple[tuple[int, "Policy"], ...] = ()  # ascending, with steps counted from 0
+
+    def at(self, step: int) -> "Policy":
+        """The stationary policy that holds at a step."""
+        if not self.later:
+            return self
+        passed = bisect_right(self.later, step, key=lambda phase: phase[0])
+        return self.later[passed - 1][1] if passed else self._opening
+
+    @cached_property
+    def _opening(self) -> "Policy":
+        return Policy(self.weights)
+
+    @property
+    def mixed(self) -> bool:
+        """Whether `weights` leave some action to chance."""
+        return bool(((self.weights != 0) & (self.weights != 1)).any())
+
+    def undecided(self, mdp: MDP) -> Mask:
+        """The states in which no action was given."""
+        return segments.sums(self.weights, mdp.first_row) == 0
 
 
 def uniform(mdp: MDP) -> Policy:

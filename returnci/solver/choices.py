@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy import sparse
 
-from returnci.model.mdp import MDP
+from returnci.model.mdp import MDP, check_stationary
 from returnci.numerics import products, segments
 from returnci.numerics.evaluation import Bellman, rounding
 from returnci.numerics.segments import Floats, Ints, Mask
@@ -91,6 +91,7 @@ _known: WeakKeyDictionary[MDP, dict[float, Choices]] = WeakKeyDictionary()
 
 def choices_of(mdp: MDP, sign: float) -> Choices:
     """They do not depend on gamma, so they are kept for as long as the model is."""
+    check_stationary(mdp, "a stationary optimum")
     known = _known.setdefault(mdp, {})
     if sign not in known:
         known[sign] = _choices(mdp, sign)
