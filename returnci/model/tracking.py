@@ -1,0 +1,147 @@
+"""Policies that look at the step, the state and the return so far."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from returnci.core import settings
+from returnci.core.errors import InputError, listing, quote
+from returnci.core.results import Columns
+from returnci.model.labelled import locate
+from returnci.model.labels import Label, named
+from returnci.model.mdp import MDP
+from returnci.model.policy import find_rows
+from returnci.numerics import segments
+from returnci.numerics.segments import Floats, Ints
+
+
+def pairs(major: Ints, minor: Floats | Ints | float) -> NDArray[np.complex128]:
+    """Keys that numpy sorts and searches by `major` and then by `minor`, with no rounding."""
+    keys = major.astype(np.complex128)
+    keys.imag = minor
+    return keys
+
+
+@dataclass(frozen=True, eq=False)
+class Bands:
+    """A policy's entries, sorted and grouped.
+
+    A stage is the entries of one state and step. It is cut into bands of the return so far: band b
+    begins at `least[b]` and has the entries `first[b]:first[b + 1]`.
+    """
+
+    first_stage: Ints  # (states + 1,)
+    stage_key: NDArray[np.complex128]  # (stages,): the state and the step
+    key: NDArray[np.complex128]  # (bands,): the stage and `least`
+    first: Ints  # (bands + 1,)
+    row: Ints  # (entries,): the model's row, and so the action
+    weight: Floats  # (entries,)
+
+    @property
+    def least(self) -> Floats:
+        return self.key.imag
+
+    def find(self, state: Ints, step: int | Ints, earned: Floats, *, below: bool = False) -> Ints:
+        """The band that holds each return so far or, with `below`, those just under it; or -1."""
+        earliest = self.first_stage[state]
+        stage = np.searchsorted(self.stage_key, pairs(state, step), "right") - 1
+        stage = np.maximum(stage, earliest)
+        band = np.searchsorted(self.key, pairs(stage, earned), "left" if below else "right") - 1
+        listed = (earliest < self.first_stage[state + 1]) & (self.key.real[band] == stage)
+        return np.where(listed, band, -1)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TrackingPolicy:
+    """A policy that looks at the return so far. Each array has an entry for each row of its file.
+
+    To act at step t, it takes the state's rows with the greatest `step` <= t, or else its earliest
+    ones, and of those the row with the greatest `earned` <= the return so far.
+    """
+
+    mdp: MDP
+    state: Ints  # positions in `mdp.states`
+    step: Ints
+    earned: Floats  # may be -inf
+    action: Ints  # positions in `mdp.actions`
+    probability: Floats | None = None  # for rows that share a state, a step and `earned`
+
+    def act(self, state: Any, step: int = 0, earned: float = 0.0) -> Label:
+        """The action in a state, where `earned` is the discounted return of the earlier steps.
+
+        Where the policy gives probabilities, the action is drawn at random.
+        """
+        here = locate([state], self.mdp.states)
+        if here[0] < 0:
+            known = listing(self.mdp.states)
+            raise InputError(f"state {quote(state)} is not in the model. Use one of {known}.")
+        step, earned = settings.whole(step, "step", 0, 2**53), settings.real(earned, "earned")
+        (row,) = self.rows(here, step, np.array([earned]), np.random.default_rng())
+        if row < 0:
+            raise self.silent(int(here[0]), step, earned)
+        return self.mdp.actions[int(self.mdp.row_action[row])]
+
+    def rows(
+        self, state: Ints, step: int, earned: Floats, rng: np.random.Generator | None = None
+    ) -> Ints:
+        """The model's row for each of many runs, or -1 where the policy gives no action.
+
+        `rng` draws among the actions of a band. Without it, the first of them is taken.
+        """
+        bands = self.bands
+        band = bands.find(state, step, earned)
+        entry = bands.first[band]
+        if rng is not None and self.probability is not None:
+            left = rng.random(len(band))
+            for _ in range(int(np.diff(bands.first).max()) - 1):
+                left -= bands.weight.take(entry, mode="clip")
+                entry += (left >= 0) & (entry + 1 < bands.first[band + 1])
+        return np.where(band < 0, -1, bands.row.take(entry, mode="clip"))
+
+    def columns(self) -> Columns:
+        """The table of a policy file. An `earned` of minus infinity is an empty cell."""
+        found: Columns = {
+            "state": named(self.mdp.states, self.state),
+            "step": self.step.tolist(),
+            "earned": ["" if x == -math.inf else x for x in self.earned.tolist()],
+            "action": named(self.mdp.actions, self.action),
+        }
+        if self.probability is not None:
+            found["probability"] = self.probability.tolist()
+        return found
+
+    @cached_property
+    def bands(self) -> Bands:
+        """A state that ends the run, or has one action, needs no entry and gets one here."""
+        mdp = self.mdp
+        plain = (np.diff(mdp.first_row) == 1) | mdp.terminal
+        weight = np.ones(len(self.state)) if self.probability is None else self.probability
+        kept, added = ~plain[self.state] & (weight > 0), np.flatnonzero(plain)
+        row = find_rows(mdp.row_state, mdp.row_action, self.state[kept], self.action[kept])
+        state, row = np.append(self.state[kept], added), np.append(row, mdp.first_row[added])
+        step = np.append(self.step[kept], np.zeros(len(added)))
+        earned = np.append(self.earned[kept], np.full(len(added), -np.inf))
+        order = np.lexsort((earned, step, state))
+        weight = np.append(weight[kept], np.ones(len(added)))[order]
+        stage_key, stage = np.unique(pairs(state, step)[order], return_inverse=True)
+        key, begin = np.unique(pairs(stage, earned[order]), return_index=True)
+        first = np.append(begin, len(order))
+        first_stage = np.searchsorted(stage_key.real, np.arange(len(mdp.states) + 1))
+        weight /= segments.spread_out(segments.sums(weight, first), first)
+        return Bands(first_stage, stage_key, key, first, row[order], weight)
+
+    def silent(self, state: int, step: int, earned: float) -> InputError:
+        """The error for a run that comes to a place where the policy has no row."""
+        return InputError(
+            f"the policy gives no action in state {quote(self.mdp.states[state])} with "
+            f"{earned:.10g} earned after {step} step{'' if step == 1 else 's'}. Give that state "
+            "a row whose `earned` is empty, or list it under `terminal` if it ends the run.",
+            "policy",
+        )
+
+    def __repr__(self) -> str:
+        return f"TrackingPolicy({len(self.state):,} rows, {len(np.unique(self.state)):,} states)"
