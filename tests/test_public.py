@@ -73,6 +73,7 @@ def documents(cli):
         cli("init", template)
     runs = [
         cli.json("run", "small.yaml", *quick, "--set", "thresholds=[-1]"),
+        cli.json("run", "small.yaml", *quick, "--set", "quantiles=[0.1]"),
         cli.json("run", "linear_mdp.yaml", *quick, "--set", "methods=linear"),
         cli.json("run", "log.yaml", *quick),
     ]

@@ -1,11 +1,21 @@
 """Bounds on the probability that a subject's return lies beyond a number."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+import numpy as np
+
+from returnci.core.errors import NotApplicable
 from returnci.core.results import About
+from returnci.law import far_tail
 from returnci.law.distribution import Distribution, Probability
+from returnci.law.envelope import Envelope
+from returnci.numerics.segments import Floats
+from returnci.numerics.work import OverBudget
+
+_SHALLOW = 1 / 16  # Speed only: above this share of alpha, the interval's own work serves.
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,10 +37,42 @@ class Tails(ABC):
     def shortfall(self, starved: bool) -> str:
         """Why some bounds are no closer, and what would help."""
 
+    def envelope(self, sign: int) -> Envelope:
+        """All that is known of sign times the return. bounds/risk.py needs only this method."""
+        raise NotApplicable("`quantiles` needs a model whose law is known. Remove it.", "quantiles")
+
+    def overshoot(self, sign: int, x: Floats, chance: Floats) -> Floats:
+        """A bound on E max(sign R - x, 0), given that P(sign R > x) <= chance."""
+        return np.full(len(x), math.inf)
+
+    def refine(self, sign: int, level: float, resolution: float, gap: float) -> bool:
+        """Bring the staircases nearer where the tail is `level`. False if no more can be done."""
+        return False
+
+    def allow(self, share: float) -> None:  # noqa: B027
+        """Give `refine` this share of a budget afresh."""
+
+    @property
+    def spent(self) -> float:
+        """How much of that the two tails have used, together."""
+        return 0.0
+
+    @property
+    def starved(self) -> bool:
+        """Whether `refine` has stopped for want of budget."""
+        return False
+
+    @property
+    def spread(self) -> float:
+        """About the width of the law's bulk, to guide a search."""
+        return math.inf
+
 
 @dataclass(frozen=True, eq=False)
 class LawTails(Tails):
     distribution: Distribution
+    # By sign, the level down to which Chernoff's ends are known.
+    _depth: dict[int, float] = field(default_factory=dict, init=False)
 
     def probabilities(self, sign: int, points: Sequence[float]) -> list[Probability]:
         return self.distribution.probabilities(sign, points)
@@ -41,3 +83,38 @@ class LawTails(Tails):
 
     def shortfall(self, starved: bool) -> str:
         return self.distribution.shortfall(starved)
+
+    def envelope(self, sign: int) -> Envelope:
+        known = self.distribution.tail
+        return known(sign).envelope & known(-sign).envelope.mirrored()
+
+    def overshoot(self, sign: int, x: Floats, chance: Floats) -> Floats:
+        return far_tail.overshoot(self.distribution.law, sign, x, chance)
+
+    def refine(self, sign: int, level: float, resolution: float, gap: float) -> bool:
+        distribution = self.distribution
+        shallow = level >= self._depth.get(sign, _SHALLOW * distribution.alpha)
+        if shallow or distribution.atoms is not None:
+            return distribution.tighten(sign, level, resolution, gap)
+        self._depth[sign] = 100 * far_tail.DEPTH * level
+        tail, shift = distribution.tail(sign), min(resolution, self.spread / 100) / 8
+        try:
+            tail.learn(far_tail.ladder(distribution.law, sign, level, shift, tail.work))
+        except OverBudget:
+            tail.starved = True
+        return True
+
+    def allow(self, share: float) -> None:
+        self.distribution.allow(share)
+
+    @property
+    def spent(self) -> float:
+        return self.distribution.spent
+
+    @property
+    def starved(self) -> bool:
+        return self.distribution.out_of_work
+
+    @property
+    def spread(self) -> float:
+        return 4 * self.distribution.law.std

@@ -25,6 +25,7 @@ _MEANINGS = {
     "methods": "By default, all that apply.",
     "tolerance": "How close sharp must get to exact, as a share of the width.",
     "budget": "A multiplier on the work that the methods may do.",
+    "quantiles": "The report bounds the quantile and the CVaR at each level.",
     "thresholds": "The report bounds P(return < x) for each x.",
     "simulation": "The check by simulation.",
     "fit": "What `returnci fit` learns.",

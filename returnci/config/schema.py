@@ -69,6 +69,19 @@ def _thresholds(value: Any) -> list[float]:
     return [settings.real(number, "a threshold") for number in numbers]
 
 
+def _quantiles(value: Any) -> list[float] | None:
+    levels = as_list(value)
+    if not isinstance(levels, list | tuple) or len(levels) > limits.QUANTILES:
+        raise InputError(f"give a list of at most {limits.QUANTILES} levels, such as [0.05, 0.5].")
+    for level in levels:
+        if not limits.LEAST_TAIL <= settings.to_float(level) <= 1 - limits.LEAST_TAIL:
+            raise InputError(
+                f"a level must lie between 0 and 1, at least {limits.LEAST_TAIL:g} from both, "
+                f"not {quote(level)}. Write the 95th percentile as 0.95."
+            )
+    return [settings.to_float(level) for level in levels] or None
+
+
 def _default_policy(earlier: Mapping[str, Any]) -> PolicySpec:
     """`earlier` holds the keys above `policy` that were valid."""
     sampled = "model" in earlier and earlier["model"].recorded
@@ -96,6 +109,7 @@ class Config(Section):
     tolerance: Annotated[float, BeforeValidator(settings.tolerance)] = 0.01
     budget: Annotated[float, BeforeValidator(settings.budget)] = 1.0
     thresholds: Annotated[list[float], BeforeValidator(_thresholds)] = Field(default_factory=list)
+    quantiles: Annotated[list[float] | None, BeforeValidator(_quantiles)] = None
     simulation: Simulation = Field(default_factory=Simulation)
     fit: Fit | None = None
     sweep: Grid | None = None
@@ -112,6 +126,8 @@ class Config(Section):
             self.simulation.trajectories,
             self.simulation.seed,
             getattr(self.model, "confidence", None),
+            quantiles=tuple(self.quantiles or ()),
+            objective=self.objective,
         )
 
     def terms(self) -> Terms:

@@ -15,6 +15,10 @@ PEAK_LIMIT = 1_000_000
 SWEEP_POINTS = 10_000
 WORKERS = 1_000
 THRESHOLDS = 1_000
+QUANTILES = 200
+LEAST_TAIL = 1e-12  # that a level of `quantiles` may cut off
+COPIES = 1_000_000_000
+COPIED_STARTS = 100
 BUDGET = 1_000_000
 # Squares of sums of rewards this large still fit in a float.
 REWARD = 1e100

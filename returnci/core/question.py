@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from returnci.core.settings import Side
+from returnci.core.settings import Objective, Side
 
 # The tails that each side bounds: -1 is the lower one.
 SIGNS: dict[Side, tuple[int, ...]] = {"both": (-1, 1), "lower": (-1,), "upper": (1,)}
@@ -22,6 +22,8 @@ class Question:
     trajectories: int = 1000
     seed: Any = 0  # a seed or a numpy generator
     confidence: float | None = None
+    quantiles: tuple[float, ...] = ()
+    objective: Objective = "maximize"  # It says which tail is the bad one.
 
     @property
     def alpha(self) -> float:

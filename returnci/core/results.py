@@ -74,6 +74,28 @@ class Threshold:
 
 
 @dataclass(frozen=True)
+class Quantile:
+    """Bounds on the least x with P(R <= x) >= level, and on the mean of the tail beyond it."""
+
+    level: float
+    low: float
+    high: float
+    cvar: Range  # the lowest `level` of the law, or above 0.5 the highest 1 - level
+    about: About
+
+
+@dataclass(frozen=True)
+class Worst:
+    """Bounds on the mean of the lowest (sign -1) or the highest (sign 1) `share` of the law."""
+
+    sign: int
+    share: float
+    cvar: Range
+    met: bool  # whether they are about as close as the tolerance asks
+    about: About
+
+
+@dataclass(frozen=True)
 class Statistics:
     """The paper's statistics, and h_T. None where one does not exist."""
 
@@ -187,6 +209,7 @@ class Details:
     outline: Outline | None = None
     fan: Fan | None = None
     features: FeatureSpread | None = None
+    worst: Worst | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,6 +232,7 @@ class Report:
     config: Mapping[str, Any]
     provenance: Mapping[str, Any]
     details: Details = field(repr=False)
+    quantiles: tuple[Quantile, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """What `report.json` holds."""

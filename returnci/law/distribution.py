@@ -42,7 +42,7 @@ class Probability:
     starved: bool  # whether they are not, for want of budget
 
 
-def _check_order(*bounds: Range) -> None:
+def check_order(*bounds: Range) -> None:
     """The padding for rounding is not a proof. Bounds that cross show that it fell short."""
     if not all(each.low <= each.high for each in bounds):
         raise NotApplicable(
@@ -61,6 +61,7 @@ class Distribution:
         self._budget, self._each_tail = budget, budget * OPERATIONS * (1 - _ATOMS_SHARE) / 2
         self._tails = {sign: Tail(law, sign, tolerance, Work(self._each_tail)) for sign in (-1, 1)}
         self._chernoff: dict[int, float] = {}
+        self.law, self.alpha, self._allowed = law, alpha, 1.0
 
     @cached_property
     def atoms(self) -> Atoms | None:
@@ -111,7 +112,7 @@ class Distribution:
             self._begin(sign)
         for _ in range(_MOST_ROUNDS):
             known = {s: self._tails[s].envelope.quantile(levels[s]) for s in (-1, 1)}
-            _check_order(*known.values())
+            check_order(*known.values())
             gaps = {s: known[s].high - known[s].low for s in (-1, 1)}
             gap, inner = sum(gaps[s] for s in asked), known[-1].low + known[1].low
             met = gap <= max(tolerance * inner, _PADDING * abs(known[asked[0]].low)) < math.inf
@@ -128,6 +129,30 @@ class Distribution:
                 active.remove(sign)
         known[-1] = Range(0.0 - known[-1].high, 0.0 - known[-1].low)
         return Quantiles(known[-1], known[1], met)
+
+    def tail(self, sign: int) -> Tail:
+        """What is known of one tail, with the atoms if there are few."""
+        _ = self.atoms
+        return self._tails[sign]
+
+    def allow(self, share: float) -> None:
+        """Give each tail this share of its budget afresh, for a new question."""
+        self._allowed = share
+        for tail in self._tails.values():
+            tail.work.left, tail.starved = share * self._each_tail, False
+            tail.relax()
+
+    @property
+    def spent(self) -> float:
+        """The shares that the two tails have used since then."""
+        return sum(self._allowed - t.work.left / self._each_tail for t in self._tails.values())
+
+    def tighten(self, sign: int, level: float, resolution: float, gap: float) -> bool:
+        """One more round near the quantile at a level. False if no other would help."""
+        if self.atoms is not None:
+            return False
+        tail = self._begin(sign)
+        return tail.refine(Aim(tail.guess_quantile(level), level, resolution, self._width(), gap))
 
     def end(self, sign: int, level: float) -> float:
         """An end that is passed with probability at most `level`, from what is known."""
@@ -220,7 +245,7 @@ class Distribution:
     def _known(self, sign: int, x: float) -> tuple[float, float, float, bool]:
         """`beyond` at one point, the gap wanted between the bounds, and if they are so near."""
         low, high = (float(bound[0]) for bound in self.beyond(sign, np.array([x])))
-        _check_order(Range(low, high))
+        check_order(Range(low, high))
         wanted = self._tolerance * min(high, 1 - low)
         return low, high, wanted, high - low <= max(wanted, 1e-18 if high < 0.5 else 1e-9)
 

@@ -1,11 +1,14 @@
 """What is known of one upper tail: a staircase above it, and one below it."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from returnci.core.results import Range
-from returnci.numerics.segments import Floats
+from returnci.numerics.rounding import dot_error
+from returnci.numerics.segments import EPS, Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +57,44 @@ class Envelope:
         before = np.searchsorted(self.at_high, x, "right" if strict else "left") - 1
         after = np.searchsorted(self.at_low, x, "right" if strict else "left")
         return self.low[after], self.high[before]
+
+    def mirrored(self) -> "Envelope":
+        """What this says of -R."""
+        above = 1 - self.low + EPS * (self.low < 1)
+        below = 1 - self.high - EPS * (self.high > 0)
+        return Envelope.of(-self.at_low, above, -self.at_high, below)
+
+    def mean_of_top(self, mass: float, overshoot: Callable[[Floats, Floats], Floats]) -> Range:
+        """CVaR: the mean of the quantile function over the highest `mass` of the law.
+
+        `overshoot(x, p)` bounds E max(R - x, 0), given P(R > x) <= p. It is needed only if the
+        upper staircase never reaches 0.
+        """
+        weights = -np.diff(np.minimum(np.append(self.low, 0.0), mass))
+        low = -math.inf
+        if self.low[0] >= mass:
+            points, weights = self.at_low[weights > 0], weights[weights > 0]
+            low = -_weighted_mean(-points, weights / mass)
+        points, chances = self.at_high[self.high < mass], self.high[self.high < mass]
+        if len(points) == 0 or np.isinf(points[0]):
+            return Range(low, math.inf)
+        points, chances = points[np.isfinite(points)], chances[np.isfinite(points)]
+        # Stop at the step where the integral of the staircase, and all beyond it, is least.
+        rest = (
+            np.where(chances > 0, math.inf, 0.0) if chances[-1] == 0 else overshoot(points, chances)
+        )
+        areas = np.append(0.0, np.cumsum(chances[:-1] * np.diff(points)))
+        excess = float((areas + rest).min()) / mass
+        rounding = dot_error(len(points)) * excess + 2 * EPS * abs(points[0]) * (excess > 0)
+        return Range(low, float(points[0] + (excess + rounding)))
+
+
+def _weighted_mean(points: Floats, weights: Floats) -> float:
+    """Rounded up. The weights sum to 1, and the first point is the greatest."""
+    if np.isinf(points[0]):
+        return float(points[0])
+    less = float(weights @ (points[0] - points)) * (1 - dot_error(len(points)))
+    return float(points[0] - less + 2 * EPS * (abs(points[0]) + less) * (less > 0))
 
 
 def _falling(at: Floats, bound: Floats) -> tuple[Floats, Floats]:

@@ -11,7 +11,7 @@ from returnci.bounds.subject import Subject
 from returnci.core.question import Question
 from returnci.core.results import Check, Details, Interval, Look, Report, Simulation
 from returnci.numerics.segments import Floats
-from returnci.pipeline import curves, methods
+from returnci.pipeline import curves, methods, quantiles
 from returnci.pipeline.answer import Answer, answer
 from returnci.pipeline.extremes import extremes
 from returnci.pipeline.thresholds import thresholds
@@ -30,9 +30,11 @@ def report(
 
     `tables` and `figures` add the details for a run folder. They change no result.
     """
-    tails = subject.tails(question) if question.thresholds else None  # Refuses before any work.
+    asked = question.thresholds or question.quantiles
+    tails = subject.tails(question) if asked else None  # Refuses before any work.
     found = answer(subject, question)
     chances, loose = thresholds(tails, question.thresholds) if tails else ((), [])
+    levels, wide = quantiles.quantiles(tails, question) if tails else ((), [])
     summary = subject.summary(question, found.intervals)
     listed, remarks = subject.tables(question, found.intervals) if tables else ({}, [])
     looks = {method.name: Look(method.colour, method.theorem) for method in methods.TABLE}
@@ -42,6 +44,8 @@ def report(
     details = Details(subject.setting(question), looks, listed, ends)
     if isinstance(subject, KnownLaw):
         details = _with_the_law(details, subject, question, found, figures)
+        if tables:
+            details = quantiles.with_the_tails(details, tails, subject, question, found.intervals)
     return Report(
         about=subject.about,
         value=summary.value,
@@ -55,10 +59,11 @@ def report(
         skipped=found.skipped,
         thresholds=chances,
         simulation=_coverage(details.check.returns, found.intervals),
-        notes=(*found.notes, *loose, *details.check.notes, *remarks),
+        notes=(*found.notes, *loose, *wide, *details.check.notes, *remarks),
         config=config,
         provenance=provenance,
         details=details,
+        quantiles=levels,
     )
 
 

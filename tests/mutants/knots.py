@@ -60,7 +60,7 @@ PAYMENTS = [
     *guarded_by(
         "test_the_reward_and_the_dropped_noise_share_the_spare_chance",
         ("continuous: Hoeffding's term", " + knots.reward_jump * min(hoeffding, length)", ""),
-        ("continuous: Hoeffding's share", "root / 2, self._spares.left", "root / 2, self.spare"),
+        ("continuous: Hoeffding's share", "_shift(self._spares.left)", "_shift(self.spare)"),
         ("continuous: the undiscounted first reward", "self.steps) / self.gamma", "self.steps)"),
         ("continuous: the dropped noise's share", '/ self._spares["far noise"]', "/ self.spare"),
         ("continuous: dropped noise at every step", "math.log(2 * self.steps /", "math.log(2 /"),
@@ -77,7 +77,7 @@ PAYMENTS = [
     ),
     *guarded_by(
         "test_sharp_runs_at_the_lowered_level_and_its_ends_are_shifted",
-        ("continuous: the level of sharp", "delta = transfer.level *", "delta = question.alpha *"),
+        ("continuous: the level of sharp", "delta=transfer.level *", "delta=question.alpha *"),
         ("continuous: the shifted floor", "found.low + shift.low", "found.low"),
         ("continuous: the shifted ceiling", "found.high + shift.high", "found.high"),
         ("continuous: rounding of the ends", "4 * EPS * max(-ends.low", "0 * EPS * max(-ends.low"),

@@ -21,6 +21,7 @@ from returnci.core.results import (
     Statistics,
 )
 from returnci.output import headline, text
+from returnci.output.terminal import risk
 
 WARNING = "Warning:"
 
@@ -158,6 +159,8 @@ def show_report(report: Report, folder: Path) -> None:
         page.line(f"  P(return < {text.exact(each.threshold)}) {text.chance(each.low, each.high)}")
     if report.thresholds:
         page.line()
+    if report.quantiles:
+        page.table(risk.table(report))
     states = details.tables.get("states", {})
     if len(states.get("floor", states.get("ceiling", ()))) > 1:
         page.table(
@@ -170,6 +173,7 @@ def show_report(report: Report, folder: Path) -> None:
         "Model": _described(details.setting),
         about: f"{moments}; infinite-horizon value {value}",
         "Exact": text.exact_ends(best, text.rows_of(report)),
+        "CVaR": risk.worst(report),
         "Statistics": _statistics(report.statistics) + (" (grid)" if details.gridded else ""),
         "Assumes": best.assumptions[0],
     }

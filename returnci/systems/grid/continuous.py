@@ -13,18 +13,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from returnci.bounds import radii
 from returnci.bounds.known_law import ROUNDING
 from returnci.bounds.method import Method
 from returnci.bounds.problem import Problem
 from returnci.bounds.sharp import LEAST_DELTA, check_delta, sharp
-from returnci.bounds.subject import clipped
+from returnci.bounds.subject import UNBOUNDED, clipped
 from returnci.bounds.tails import Tails
 from returnci.core.errors import NotApplicable
 from returnci.core.ledger import Ledger
 from returnci.core.question import Question
 from returnci.core.results import Interval, Range
 from returnci.law.distribution import Probability
+from returnci.law.envelope import Envelope
 from returnci.numerics.discount import STEPS_ERROR, discounted_steps, fading_steps
 from returnci.numerics.rounding import outward, sum_error
 from returnci.numerics.segments import EPS
@@ -41,6 +44,8 @@ ASSUMPTIONS = (
 # Speed and width only. The shares of the level for the martingale, and for noise that is left out:
 _NOISE_SHARE, _DROPPED_SHARE = 0.02, 1e-5
 _EXCESS = 2.5  # Discretising may widen the interval by this many times the tolerance.
+_SPARES = (1.0, 0.1, 1e-2, 1e-4)  # An envelope tries these multiples of the spare chance.
+_FINER = 8  # `quantiles` pay for the knots on both sides, and divide the tolerance by this.
 _FEWEST_GAPS, _MOST_GAPS, _MOST_OUTCOMES = 32, 1 << 20, 2e7
 _PASSES, _OUTCOME_COST, _BUILDING_COST = 20, 60, 4_000  # passes a step; operations an outcome
 
@@ -94,9 +99,13 @@ class Transfer:
 
     @property
     def shift(self) -> Range:
+        return self._shift(self._spares.left)
+
+    def _shift(self, chance: float) -> Range:
+        """R - X passes each end with at most this chance under the chain."""
         knots, length = self.knots, discounted_steps(self.gamma, self.steps)
         root = radii.root_h(self.gamma, self.steps) / self.gamma
-        hoeffding = radii.azuma_radius(root / 2, self._spares.left)
+        hoeffding = radii.azuma_radius(root / 2, chance)
         slack = knots.reward_error * length + knots.reward_jump * min(hoeffding, length)
         rewards = knots.reward_range
         # The rounding of `rest` is paid for here, since a reward may have either sign.
@@ -108,6 +117,38 @@ class Transfer:
         length = discounted_steps(self.gamma, self.steps) + self.rest
         paid, error = self.knots.reward_range, 2 * sum_error(self.steps + 3)  # 3 for `length`
         return Range(outward(length * paid.low, -1, error), outward(length * paid.high, 1, error))
+
+    @property
+    def rounding(self) -> float:
+        """Of adding a shift to a return."""
+        possible = self.possible
+        return 4 * EPS * max(-possible.low, possible.high)
+
+    def envelope(self, sign: int, chain: Envelope) -> Envelope:
+        """That of sign times R, from that of sign times X. Each spare chance gives one."""
+        from scipy.special import ndtr, ndtri
+
+        possible = self.possible
+        found = Envelope.within(Range(*sorted([sign * possible.low, sign * possible.high])))
+        rounding, far = self.rounding, self._spares["far noise"]
+        for spare in (share * self.spare for share in _SPARES):
+            shift = self._shift(spare)
+            down, up = sorted([sign * (shift.low - rounding), sign * (shift.high + rounding)])
+            above = np.minimum((chain.high + spare + far) * math.exp(self._log_ratio), 1)
+            below = np.maximum(chain.low - 2 * spare - far, 0) * math.exp(-self._log_back(spare))
+            found &= Envelope.of(
+                chain.at_high + up,
+                (1 + 1e-9) * ndtr(ndtri(above) + self._mu),
+                chain.at_low + down,
+                (1 - 1e-9) * ndtr(ndtri(below) - self._mu),
+            )
+        return found
+
+    def _log_back(self, chance: float) -> float:
+        """Step 2 in reverse: the log of the chain's density over the system's, but for a chance."""
+        root, ratio = math.sqrt(self.steps), self.knots.log_ratio
+        noise = root * (1 + math.sqrt(8 * ratio)) + math.sqrt(-2 * math.log(chance))
+        return ratio * noise**2
 
     def excess(self, std: float) -> float:
         """About how much wider this makes the interval of a normal law, as a share."""
@@ -153,16 +194,20 @@ def _plan(problem: Gridded, question: Question) -> tuple[Transfer, Problem | Non
     return transfer, Problem(knot_chain(transfer.knots, transfer.reach), gamma, steps), met
 
 
+def _lowered(question: Question, transfer: Transfer) -> Question:
+    return replace(question, delta=transfer.level * question.delta / question.alpha)
+
+
 def continuous(problem: Gridded, question: Question) -> Interval:
     check_delta(question.delta)
     transfer, chain, met = problem.shared(_plan, question)
     ends, notes = transfer.possible, []
     if chain is not None:
-        delta = transfer.level * question.delta / question.alpha
-        found, shift = sharp(chain, replace(question, delta=delta)), transfer.shift
+        lowered = _lowered(question, transfer)
+        found, shift = sharp(chain, lowered), transfer.shift
         rounding = 4 * EPS * max(-ends.low, ends.high)
         ends = Range(found.low + shift.low - rounding, found.high + shift.high + rounding)
-        met = met and not chain.distribution(replace(question, delta=delta)).out_of_work
+        met = met and not chain.distribution(lowered).out_of_work
     if not met:
         result = "is only the possible range" if chain is None else "is wider than it need be"
         notes.append(
@@ -188,7 +233,7 @@ class SystemTails(Tails):
         inside = [x for x in points if least <= sign * x < greatest]
         found = dict.fromkeys(inside, Probability(Range(0.0, 1.0), met=False, starved=True))
         if chain is not None:
-            rounding = 4 * EPS * max(-possible.low, possible.high)
+            rounding = transfer.rounding
             low, high = transfer.shift.low - rounding, transfer.shift.high + rounding
             shifts = (high, low) if sign > 0 else (low, high)
             moved = [x - shift for x in inside for shift in shifts]
@@ -206,6 +251,50 @@ class SystemTails(Tails):
     def shortfall(self, starved: bool) -> str:
         finer = "A smaller `tolerance` narrows them."
         return out_of_budget(self.question.budget) if starved else finer
+
+    @cached_property
+    def _source(self) -> tuple[Transfer, Tails | None, bool]:
+        """The interval's own chain; or for `quantiles`, a finer one, made for their least tail."""
+        question = self.question
+        if question.quantiles:
+            least = min(min(level, 1 - level) for level in question.quantiles)
+            question = replace(
+                question, delta=least, side="lower", tolerance=question.tolerance / _FINER
+            )
+        transfer, chain, met = self.problem.shared(_plan, question)
+        question = replace(question, tolerance=self.question.tolerance)
+        return transfer, chain.tails(_lowered(question, transfer)) if chain else None, met
+
+    def envelope(self, sign: int) -> Envelope:
+        transfer, chain, _ = self._source
+        return transfer.envelope(
+            sign, chain.envelope(sign) if chain else Envelope.within(UNBOUNDED)
+        )
+
+    def refine(self, sign: int, level: float, resolution: float, gap: float) -> bool:
+        """Only the chain's part of the gap can be closed."""
+        if (chain := self._source[1]) is None:
+            return False
+        own = chain.envelope(sign).quantile(level)
+        gap = own.high - own.low
+        return gap > resolution / 2 and chain.refine(sign, level, resolution / 3, gap)
+
+    def allow(self, share: float) -> None:
+        if chain := self._source[1]:
+            chain.allow(share)
+
+    @property
+    def spent(self) -> float:
+        return chain.spent if (chain := self._source[1]) else 0.0
+
+    @property
+    def starved(self) -> bool:
+        _, chain, met = self._source
+        return not met or chain is None or chain.starved
+
+    @property
+    def spread(self) -> float:
+        return 4 * self.problem.law.std
 
 
 class Smooth(Gridded):
