@@ -33,6 +33,8 @@ def strict(text):
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("configs/*.yaml")))
 def test_every_shipped_config_runs(cli, configs, name):
+    if name == "upload":
+        pytest.importorskip("stormpy")
     result = cli("run", configs / f"{name}.yaml", "--no-plots")
     assert "With probability at least" in result.stdout
     report = strict(Path("outputs", name, "report.json").read_text())

@@ -17,5 +17,6 @@ _CLASSES = (
     "finite:Fitted",
     "recorded:Log",
     "recorded:Returns",
+    "prism:Prism",
 )
 KINDS: list[type[Kind]] = [resolve_name(f"{__name__}.{name}") for name in _CLASSES]

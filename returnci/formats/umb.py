@@ -1,0 +1,207 @@
+"""UMB, the binary format of Storm and PRISM: a tar archive of an index and little-endian arrays."""
+
+import json
+import lzma
+import tarfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from returnci.core import limits
+from returnci.core.errors import InputError, quote
+from returnci.formats.files import unreadable
+from returnci.model.outcomes import check_size
+from returnci.numerics.segments import Floats, Ints, Mask
+
+_DAMAGED = (
+    *(tarfile.TarError, EOFError, zlib.error, lzma.LZMAError),
+    *(ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError),
+)
+_UNSUPPORTED = "returnci reads discrete-time Markov chains and MDPs (`dtmc` and `mdp`)."
+
+
+def unsupported(name: str, what: str) -> InputError:
+    return InputError(f"{name} is {what}. {_UNSUPPORTED}", "model", "path")
+
+
+@contextmanager
+def opened(path: Path, name: str) -> Iterator["Archive"]:
+    """`name` is the user's file, for messages. Members are read in memory, never unpacked."""
+    try:
+        with tarfile.open(path) as tar:
+            yield Archive(tar, name)
+    except InputError:
+        raise
+    except OSError as error:
+        if error.strerror:
+            raise unreadable(path, error, ("model", "path")) from None
+        raise _damaged(name, error) from None
+    except _DAMAGED as error:
+        raise _damaged(name, error) from None
+
+
+def _damaged(name: str, error: Exception) -> InputError:
+    cause = "it is no tar archive" if isinstance(error, tarfile.ReadError) else quote(str(error))
+    problem = f"{name} is not a whole UMB file of version 1: {cause}. Export it again."
+    return InputError(problem, "model", "path")
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    name: str
+    values: Ints  # by state
+    boolean: bool
+
+
+class Archive:
+    """A discrete-time model with at most one player. Every array is checked against the index."""
+
+    def __init__(self, tar: tarfile.TarFile, name: str) -> None:
+        self._tar, self.name = tar, name
+        self._members = {each.name.removeprefix("./"): each for each in tar if each.isfile()}
+        size = self._members["index.json"].size
+        if size > limits.YAML_BYTES:
+            raise ValueError(f"its index is past the limit of {limits.YAML_BYTES:,} bytes")
+        self._index = json.loads(self._array("index.json", "u1", size).tobytes())
+        if self._index["format-version"] != 1:
+            raise ValueError(f"it has version {self._index['format-version']}")
+        system = self._system = self._index["transition-system"]
+        if system["time"] != "discrete":
+            raise unsupported(name, "a continuous-time model (a CTMC or a Markov automaton)")
+        if system.get("#observations"):
+            raise unsupported(name, "partially observable (a POMDP)")
+        if system["#players"] > 1:
+            raise unsupported(name, f"a game of {system['#players']} players")
+        self._check_double(system["branch-probability-type"], "probabilities")
+        self.count = {part: int(system[f"#{part}"]) for part in ("states", "choices", "branches")}
+        check_size(self.count["states"], self.count["branches"], self.count["choices"])
+
+    def _check_double(self, kind: dict[str, Any], what: str) -> None:
+        if (kind["type"], kind.get("size", 64)) != ("double", 64):
+            raise InputError(
+                f"{self.name} stores its {what} as {quote(kind['type'])}. Export it with doubles.",
+                *("model", "path"),
+            )
+
+    def _array(self, member: str, dtype: str, count: int) -> NDArray[Any]:
+        entry = self._members[member]
+        if entry.size != count * np.dtype(dtype).itemsize:
+            raise ValueError(f"{member} has the wrong size")
+        file = self._tar.extractfile(entry)
+        assert file is not None  # Only plain files are listed.
+        return np.frombuffer(file.read(), dtype)
+
+    def _bits(self, member: str) -> Mask:
+        states = self.count["states"]
+        packed = self._array(member, "u1", (states + 63) // 64 * 8)
+        return np.unpackbits(packed, count=states, bitorder="little").astype(bool)
+
+    def _first(self, member: str, groups: int, entries: int) -> Ints:
+        """Where each group begins. The member may be left out if each has one entry."""
+        first = np.arange(groups + 1)
+        if member in self._members:
+            first = self._array(member, "<i8", groups + 1)
+        if first[0] != 0 or first[-1] != entries or (first[1:] < first[:-1]).any():
+            raise ValueError(f"{member} is out of order")
+        return first
+
+    def structure(self) -> tuple[Ints, Ints, Ints, Floats]:
+        """Each state's first choice, each choice's first branch, and the targets and chances."""
+        states, choices, branches = self.count.values()
+        target = self._array("branch-to-target.bin", "<i8", branches)
+        if target.min() < 0 or target.max() >= states:
+            raise ValueError("a branch leads to no state")
+        first_choice = self._first("state-to-choices.bin", states, choices)
+        first_branch = self._first("choice-to-branches.bin", choices, branches)
+        if not np.diff(first_branch).all():
+            raise ValueError("a choice has no branch")
+        chance = self._array("branch-to-probability.bin", "<f8", branches)
+        return first_choice, first_branch, target, chance
+
+    def initial(self) -> Mask:
+        return self._bits("state-is-initial.bin")
+
+    def names(self, group: str) -> dict[str, str]:
+        """The `aps` or `rewards`: from the name that a user knows to the one in the archive."""
+        entries = self._index.get("annotations", {}).get(group, {})
+        return {entry.get("alias", key): key for key, entry in entries.items()}
+
+    def label(self, name: str) -> Mask:
+        return self._bits(f"annotations/aps/{self.names('aps')[name]}/states/values.bin")
+
+    def rewards(self, name: str) -> dict[str, Floats]:
+        """Those of `states`, `choices` and `branches` that the structure has."""
+        key = self.names("rewards")[name]
+        entry = self._index["annotations"]["rewards"][key]
+        self._check_double(entry["type"], "rewards")
+        folder = f"annotations/rewards/{key}"
+        if any("probabilit" in field for field in entry):
+            problem = f"{self.name} gives {quote(name)} a distribution. Put rewards on branches."
+            raise InputError(problem, "model", "reward")
+        return {
+            part: self._array(f"{folder}/{part}/values.bin", "<f8", self.count[part])
+            for part in entry["applies-to"]
+        }
+
+    def actions(self) -> tuple[list[str], Ints]:
+        """The names of the actions, of which one may be empty, and that of each choice."""
+        count, choices = self._system.get("#choice-actions"), self.count["choices"]
+        strings = self._members.get("actions/choices/strings.bin")
+        if not count or strings is None or max(strings.size, count) > limits.OUTCOMES:
+            return [""], np.zeros(choices, dtype=np.intp)
+        text = self._array("actions/choices/strings.bin", "u1", strings.size).tobytes()
+        first = self._first("actions/choices/string-mapping.bin", count, len(text))
+        names = [text[begin:end].decode() for begin, end in pairwise(first.tolist())]
+        if "actions/choices/values.bin" not in self._members:
+            return names, np.zeros(choices, dtype=np.intp)
+        codes = self._array("actions/choices/values.bin", "<u4", choices).astype(np.intp)
+        if codes.max() >= count:
+            raise ValueError("a choice has no action")
+        return names, codes
+
+    def variables(self) -> list[Variable]:
+        """None unless they are whole numbers or Booleans, and tell all the states apart."""
+        classes = self._index.get("valuations", {}).get("states", {}).get("classes", [])
+        fields = classes[0]["variables"] if len(classes) == 1 else []
+        named = [field for field in fields if "padding" not in field]
+        kinds = {field["type"]["type"] for field in named}
+        optional = any(field.get("is-optional") for field in named)
+        if not named or optional or not kinds <= {"bool", "int", "uint"}:
+            return []
+        sizes = [field["padding"] if "padding" in field else _size(field) for field in fields]
+        states, width = self.count["states"], sum(sizes) // 8
+        if max(map(_size, named)) > 64 or states * width > limits.CSV_BYTES:
+            return []
+        packed = self._array("valuations/states/valuations.bin", "u1", states * width)
+        packed = packed.reshape(states, width)
+        if len(np.unique(packed.view(f"V{width}"))) < states:
+            return []
+        begins = np.cumsum([0, *sizes]).tolist()
+        return [
+            Variable(field["name"], _unpacked(packed, at, field), field["type"]["type"] == "bool")
+            for field, at in zip(fields, begins, strict=False)
+            if "padding" not in field
+        ]
+
+
+def _size(field: dict[str, Any]) -> int:
+    """In bits."""
+    return int(field["type"].get("size", 1 if field["type"]["type"] == "bool" else 64))
+
+
+def _unpacked(packed: NDArray[np.uint8], begin: int, field: dict[str, Any]) -> Ints:
+    size, values = _size(field), np.zeros(len(packed), dtype=np.int64)
+    for bit in range(size):
+        byte, place = divmod(begin + bit, 8)
+        values |= (packed[:, byte] >> place & 1).astype(np.int64) << bit
+    if field["type"]["type"] == "int":  # Two's complement.
+        values = values << (64 - size) >> (64 - size)
+    values += int(field.get("offset", 0))
+    return values.astype(np.min_scalar_type(-1 - int(np.abs(values).max())))
