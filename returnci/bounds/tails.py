@@ -15,6 +15,7 @@ from returnci.law.envelope import Envelope
 from returnci.numerics.segments import Floats
 from returnci.numerics.work import OverBudget
 
+NO_QUANTILES = "`quantiles` needs a model whose law is known, and samples are not one. Remove it."
 _SHALLOW = 1 / 16  # Speed only: above this share of alpha, the interval's own work serves.
 
 
@@ -39,7 +40,7 @@ class Tails(ABC):
 
     def envelope(self, sign: int) -> Envelope:
         """All that is known of sign times the return. bounds/risk.py needs only this method."""
-        raise NotApplicable("`quantiles` needs a model whose law is known. Remove it.", "quantiles")
+        raise NotApplicable(NO_QUANTILES, "quantiles")
 
     def overshoot(self, sign: int, x: Floats, chance: Floats) -> Floats:
         """A bound on E max(sign R - x, 0), given that P(sign R > x) <= chance."""

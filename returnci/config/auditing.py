@@ -8,6 +8,7 @@ from returnci.checks import audit
 from returnci.checks.audit import Environment
 from returnci.checks.known_environment import Known
 from returnci.checks.logged_environment import FromLog
+from returnci.config import copies
 from returnci.config.kind import Finite
 from returnci.config.kinds.recorded import Log
 from returnci.config.loading import Loaded
@@ -43,6 +44,7 @@ def audit_model(loaded: Loaded, other: Loaded) -> Audit:
                 "The environment's config comes first: returnci audit CONFIG MODEL_CONFIG.",
                 *("model", "kind"),
             )
+        copies.refuse(own.copies)
         source = own.model.model(own.start)
         model = environment.started(source.mdp)
     with (other if gives_policy else loaded).origin.locating():

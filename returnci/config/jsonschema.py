@@ -18,6 +18,7 @@ _MEANINGS = {
     "policy": "The policy whose return is bounded. By default, the optimal one.",
     "objective": "minimize when the rewards are costs.",
     "start": "A state, {state: probability}, or a position.",
+    "copies": "The return is the sum over so many independent runs; or {state: count}.",
     "gamma": "The discount: above 0 and at most 1.",
     "horizon": "The steps in a run, or inf. By default, the model's step limit.",
     "delta": "The most probability with which the return may fall outside an interval.",

@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from returnci.bounds.subject import Subject
+from returnci.config import copies as portfolio
 from returnci.config.fields import Section, Start, as_list, checked
 from returnci.config.fit_plan import Fit
 from returnci.config.kind import Kind
@@ -101,6 +102,7 @@ class Config(Section):
     )
     objective: Annotated[Objective, checked(settings.choice, get_args(Objective))] = "maximize"
     start: Start = None
+    copies: Annotated[Any, BeforeValidator(portfolio.read)] = None
     gamma: Annotated[float, BeforeValidator(settings.gamma)]
     horizon: Annotated[Any, BeforeValidator(settings.horizon)] = None
     delta: Annotated[float, BeforeValidator(settings.delta)] = 0.05
@@ -131,8 +133,15 @@ class Config(Section):
         )
 
     def terms(self) -> Terms:
+        """Those of one run. A command that takes them cannot honour `copies`."""
+        portfolio.refuse(self.copies)
+        return self._terms()
+
+    def _terms(self) -> Terms:
         """This reads the policy's file, if it has one."""
         return Terms(self.policy.rule(), self.gamma, self.horizon, self.objective, self.start)
 
     def subject(self) -> Subject:
+        if self.copies is not None:
+            return portfolio.subject(self.model, self._terms(), self.delta, self.copies)
         return self.model.subject(self.terms(), self.delta)

@@ -175,6 +175,7 @@ class Setting:
     horizon: float
     delta: float
     side: Side
+    copies: int = field(default=1, kw_only=True)  # the independent runs whose returns are summed
 
 
 @dataclass(frozen=True)

@@ -125,7 +125,11 @@ def policy(setting: Setting) -> str:
 
 def subject(setting: Setting, about: About) -> str:
     model = " of the approximate model" if about == "approximation" else ""
-    return f"the return of one run{model} {span(setting.horizon)}"
+    return f"the return {runs(setting.copies)}{model} {span(setting.horizon)}"
+
+
+def runs(copies: int) -> str:
+    return "of one run" if copies == 1 else f"summed across {copies:,} independent runs"
 
 
 def method(interval: Interval, best: Interval) -> str:

@@ -53,7 +53,10 @@ def apply(subject: Subject, question: Question) -> tuple[dict[str, Interval], di
     for name in question.methods or defaults(subject):
         try:
             if name not in table:
-                raise NotApplicable(f"it needs {named(name).needs}. Use {', '.join(table)}.")
+                why = f"it needs {named(name).needs}"
+                if subject.setting(question).copies > 1:
+                    why = "it is for one run, and `copies` makes the return a sum of runs"
+                raise NotApplicable(f"{why}. Use {', '.join(table)}.")
             with progress.task(name):
                 intervals[name] = table[name].bound(subject, question)
         except NotApplicable as error:

@@ -30,11 +30,18 @@ def claim(done: Sequence[Row]) -> str:
     only = "unbounded, or only the end of the possible range"
     if all(n == (2 if row.side == "both" else 1) for n, row in zip(empty, done, strict=True)):
         return f"Nothing was established at any point: each end is {only}."
-    said = f"At each point, with probability at least {chance}, the return of one run{of} {holds}."
+    counts = {_copies(row) for row in done}
+    runs = text.runs(counts.pop()) if len(counts) == 1 else "summed across its independent copies"
+    said = f"At each point, with probability at least {chance}, the return {runs}{of} {holds}."
     if failed := [row.number for n, row in zip(empty, done, strict=True) if n]:
         points = f"point{'s' if len(failed) > 1 else ''} {listing(failed)}"
         return f"{said} Nothing was established about an end at {points}: it is {only}."
     return said
+
+
+def _copies(row: Row) -> int:
+    copies = row.report["config"].get("copies", 1)
+    return int(sum(copies.values()) if isinstance(copies, Mapping) else copies)
 
 
 def _extremes(row: Row) -> list[str]:

@@ -59,4 +59,6 @@ def _page(report: Report) -> Figure:
     setting = report.details.setting
     about = "; bounds are for the approximate model" if report.best.about == "approximation" else ""
     terms = f"gamma {setting.gamma:.15g}, {text.span(setting.horizon)}, delta {setting.delta:g}"
+    if setting.copies > 1:
+        terms = f"{text.runs(setting.copies)}; {terms}"
     return style.page(f"{report.config['name']}: {setting.model}", terms + about, _LEFT)
