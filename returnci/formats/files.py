@@ -1,31 +1,77 @@
 """Opening a user's file."""
 
+import gzip
+import io
 import math
+import re
 import tokenize
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from returnci.core import limits
+from returnci.core import limits, progress
 from returnci.core.errors import InputError, Key, listing, quote
 
 # What zipfile and numpy raise on a file that is damaged, encrypted, or not theirs.
-_DAMAGED = (
+DAMAGED = (
     *(ValueError, KeyError, EOFError, RuntimeError, SyntaxError),
     *(tokenize.TokenError, zipfile.BadZipFile, zlib.error),
 )
+WORKBOOK, PARQUET, NPZ = "a workbook", "a Parquet file", "an .npz file of numpy arrays"
+_GZIP = b"\x1f\x8b"
+_FORMATS = {
+    rb"\xd0\xcf\x11\xe0": WORKBOOK,
+    rb"PAR1[\x00-\x1f]": PARQUET,
+    rb"\x89HDF": "an HDF5 file",
+    rb"\x93NUMPY": "an .npy file of one numpy array",
+    rb"\x80[\x02-\x05]": "a Python pickle",
+    rb"ARROW1\x00": "an Arrow or Feather file",
+    rb"SQLite format 3\x00": "an SQLite database",
+    rb"MATLAB \d\.\d MAT-file": "a MATLAB file",
+    rb"RD[XA]\d\n|X\n\x00\x00\x00": "an R data file",
+    rb"%PDF-": "a PDF document",
+    rb"\x89PNG|\xff\xd8\xff": "an image",
+    rb"BZh\d1AY": "a bzip2 archive",
+    rb"\xfd7zXZ": "an xz archive",
+    rb"\x28\xb5\x2f\xfd": "a Zstandard archive",
+    rb"(?s).{257}ustar[ \x00]+0*\x00": "a tar archive",
+    rb'\s*\[?\s*\{\s*"': "a JSON file",
+    rb"(?i)\s*<(\?xml|!doctype html|html)": "an XML or HTML file",
+}
+# What spreadsheets save, in order of preference: nearly any bytes are valid Windows-1252.
+_ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "cp1252": "Windows-1252"}
+# The bytes that are looked at at a time. Only speed rests on it.
+_PIECE = 2**20
 
 
 def unreadable(path: Path, error: OSError, key: Key) -> InputError:
     return InputError(f"cannot read {path}: {error.strerror}. Check the path.", *key)
 
 
-def read_text(path: Path, *key: str, most: int = limits.CSV_BYTES) -> str:
-    """`key` is the config key that named the file, and `most` the limit on its bytes."""
+def too_large(source: object, most: int) -> InputError:
+    return InputError(
+        f"{source} unpacks to more than the limit of {most:,} bytes. Check the path, or leave out "
+        "the columns or rows that are not needed."
+    )
+
+
+def unpacked_size(stream: IO[bytes] | gzip.GzipFile, most: int) -> int:
+    """The bytes in a stream, counted until they pass `most`. None of them is kept."""
+    size = 0
+    with progress.task("Unpacking") as advance:
+        while size <= most and (piece := stream.read(_PIECE)):
+            size += len(piece)
+            advance(len(piece))
+    return size
+
+
+def read_bytes(path: Path, *key: str, most: int | None = None) -> bytes:
+    """Unpacked, if they are gzip. `key` is the config key that named the file."""
+    most = most or limits.CSV_BYTES
     try:
         if path.is_char_device() or path.stat().st_size > most:
             raise InputError(
@@ -33,15 +79,60 @@ def read_text(path: Path, *key: str, most: int = limits.CSV_BYTES) -> str:
                 "belongs in a CSV file, and a larger one in an .npz file.",
                 *key,
             )
-        return path.read_text(encoding="utf-8-sig")
+        data = path.read_bytes()
     except OSError as error:
         raise unreadable(path, error, key) from None
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
+    if not data.startswith(_GZIP):
+        return data
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(data)) as stream:
+            if unpacked_size(stream, most) > most:
+                raise too_large(path, most)
+        return gzip.decompress(data)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: the gzip file is damaged ({error}). Write it again.") from None
+
+
+def format_of(data: bytes) -> str | None:
+    """What a file is, by its first bytes. None for text."""
+    if data.startswith(b"PK\x03\x04"):
+        try:
+            with zipfile.ZipFile(io.BytesIO(data)) as archive:
+                names = archive.namelist()
+        except DAMAGED:
+            return "a damaged zip archive or workbook"
+        if any(name.startswith("xl/") or name == "content.xml" for name in names):
+            return WORKBOOK
+        return NPZ if all(name.endswith(".npy") for name in names) else "a zip archive"
+    return next((name for mark, name in _FORMATS.items() if re.match(mark, data)), None)
+
+
+def decoded(path: Path, data: bytes) -> tuple[str, tuple[str, ...]]:
+    """The text, with plain line ends, and a note if it was not UTF-8."""
+    from charset_normalizer import from_bytes
+
+    # With no threshold, no text is turned down for looking odd, as tables of symbols do.
+    readings = from_bytes(
+        data, cp_isolation=list(_ENCODINGS), threshold=math.inf, preemptive_behaviour=False
+    )
+    name, reading = next(
+        ((name, r) for name in _ENCODINGS for r in readings if name in r.could_be_from_charset),
+        (None, None),
+    )
+    if name is None or "\0" in (text := str(reading))[:_PIECE]:
         raise InputError(
-            f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8 "
-            '(in a spreadsheet, as "CSV UTF-8").'
-        ) from None
+            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Check the path, or save the "
+            'file as UTF-8 (in a spreadsheet, as "CSV UTF-8").'
+        )
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    note = f"{path.name} is not UTF-8, and was read as {_ENCODINGS[name]}."
+    return text.removeprefix("\ufeff"), () if name == "utf_8" else (note,)
+
+
+def read_text(path: Path, *key: str, most: int | None = None) -> str:
+    """`key` is the config key that named the file, and `most` the limit on its bytes."""
+    return decoded(path, read_bytes(path, *key, most=most))[0]
 
 
 def _entries(archive: Any, name: str) -> int:
@@ -63,8 +154,12 @@ def read_array(path: Path, name: str, section: str, key: str) -> NDArray[Any]:
             array = np.asarray(archive[name]) if fits else None
     except OSError as error:
         raise unreadable(path, error, (section, "path")) from None
-    except _DAMAGED as error:
-        raise InputError(f"{path}: not an .npz file of numbers ({error}). {remedy}") from None
+    except DAMAGED as error:
+        with path.open("rb") as file:
+            top = file.read(_PIECE)
+        found = None if top.startswith(b"PK") else format_of(top)
+        why = f"it is {found}" if found else error
+        raise InputError(f"{path}: not an .npz file of numbers ({why}). {remedy}") from None
     if count > limits.OUTCOMES:
         raise InputError(
             f"{path}: array {quote(name)} has {count:,} entries, past the limit of "

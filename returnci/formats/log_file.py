@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from returnci.core import limits
 from returnci.core.errors import InputError, quote
 from returnci.core.results import Range
+from returnci.formats.source import Readable
 from returnci.formats.steps import read_steps
 from returnci.formats.table import ID_ALIASES, Table, read_table
 from returnci.model.labels import encode, find, lookalikes
@@ -23,11 +23,11 @@ _ENDS = ("state", "next_state")
 
 
 def read_log(
-    path: Path,
+    path: Readable,
     span: Range,
     rewards: Rewards,
     states: Sequence[Any] | None,
-    support: Path | None,
+    support: Readable | None,
     horizon: float = math.inf,
     truncation: Truncation | None = None,
     reset_rows: ResetRows | None = None,
@@ -73,7 +73,7 @@ def read_log(
     return log
 
 
-def read_values(path: Path, log: Log, error: float | None) -> OwnValues:
+def read_values(path: Readable, log: Log, error: float | None) -> OwnValues:
     """A user's estimate of V in the states of a log."""
     table = read_table(path, ("state", "value"), aliases=ID_ALIASES, key=("model", "values"))
     names, numbers = table.labels("state"), table.numbers("value")

@@ -1,12 +1,12 @@
 """A model from a table of outcomes: a CSV file, or rows in the config."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from returnci.core.errors import EntryError, InputError, listing
+from returnci.formats.source import Readable
 from returnci.formats.table import ID_ALIASES, Table, read_table
 from returnci.model.labels import lookalikes
 from returnci.model.mdp import MDP
@@ -17,7 +17,7 @@ _FULL = ("state", "action", "next_state", "probability", "reward", "terminated")
 _ALIASES = {**ID_ALIASES, "prob": "probability", "done": "terminated"}
 
 
-def from_csv(path: Path, terminal: Sequence[Any], start: Any) -> Model:
+def from_csv(path: Readable, terminal: Sequence[Any], start: Any) -> Model:
     table = read_table(
         path, _REQUIRED, ("action", "terminated"), aliases=_ALIASES, key=("model", "path")
     )

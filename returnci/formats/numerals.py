@@ -1,14 +1,15 @@
-"""Numbers as people type them: with either decimal mark, thousands marks or a percent sign."""
+"""Numbers as people type them: with either decimal mark, thousands marks, percent or currency."""
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from returnci.core.errors import quote
 from returnci.core.settings import to_float
+from returnci.formats.asides import CURRENCIES
 from returnci.formats.summary_signs import Naming, naming
 
 # Such a number may be a decimal, or a thousand times as much.
@@ -18,12 +19,37 @@ _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,'\s])\d{3}(\1\d{3})*((?!\1)[.,]\d+)
 _DECIMAL = re.compile(r"[-+]?(0\.\d+|\d+\.(\d{1,2}|\d{4,}))")
 _BELOW_1000 = re.compile(r"[-+]?\d{1,3}")
 _MILLIONS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3}){2,}")
+_CURRENCY = re.compile(
+    rf"(?i)(?:us|r|a|c|ca|au|nz|hk)?\$|[£¥\u20a0-\u20bf]|(?<![a-z])(?:{'|'.join(CURRENCIES)})\b"
+)
+_PLAIN = re.compile(r"[-+\d.,]*")
 
 
 def _signed(cell: Any) -> str:
-    """The text of a number, with a plain minus for a typeset one or an accountant's brackets."""
-    text = str(cell).strip().replace("\N{MINUS SIGN}", "-")
-    return f"-{text[1:-1]}" if text.startswith("(") and text.endswith(")") else text
+    """The text of a number, with no currency, and a plain minus for a typeset one or brackets."""
+    text = str(cell).strip()
+    if _PLAIN.fullmatch(text):
+        return text
+    text = text.replace("\N{MINUS SIGN}", "-").replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    sign = _CURRENCY.search(text)
+    if sign and not (
+        re.search(r"\d", text[: sign.start()]) and re.search(r"\d", text[sign.end() :])
+    ):
+        text = (text[: sign.start()].rstrip() + text[sign.end() :].lstrip()).strip()
+        if text == "-":  # The accounting format shows 0 so.
+            return "0"
+    return f"-{text[1:-1].strip()}" if text.startswith("(") and text.endswith(")") else text
+
+
+def second_currency(cells: Iterable[Any]) -> tuple[str, str] | None:
+    """The first cell in another currency than an earlier one, and what to say of it."""
+    first = ""
+    for cell in cells:
+        if not _PLAIN.fullmatch(str(cell)) and (sign := _CURRENCY.search(str(cell))):
+            first = first or sign[0]
+            if sign[0].lower() != first.lower():
+                return cell, f"{quote(cell)} follows amounts in {first}. Use one currency."
+    return None
 
 
 def _ungrouped(text: str) -> str:
@@ -67,8 +93,8 @@ class Marks:
         return {mark for mark in ".," if mark in evidence}
 
 
-def thousands(column: Sequence[str], marks: Marks, sample: bool) -> tuple[int, str] | None:
-    """The first row in which a point may mark the thousands, and what to say of it."""
+def thousands(column: Sequence[str], marks: Marks, sample: bool) -> tuple[str, str] | None:
+    """The first cell in which a point may mark the thousands, and what to say of it."""
     # These two exits only save time.
     if any(map(_DECIMAL.fullmatch, column[:100])) or "." not in "".join(column):
         return None
@@ -78,9 +104,9 @@ def thousands(column: Sequence[str], marks: Marks, sample: bool) -> tuple[int, s
         return None
     if "," not in marks.decimal and not _looks_grouped(texts, dotted, sample):
         return None
-    row = next(row for row, cell in enumerate(column) if _signed(cell) in dotted)
-    return row, (
-        f"{quote(column[row])} {_either(_signed(column[row]))} The other numbers suggest "
+    cell = next(cell for cell in column if _signed(cell) in dotted)
+    return cell, (
+        f"{quote(cell)} {_either(_signed(cell))} The other numbers suggest "
         "a thousands mark: save them without one, or all with the same decimal places."
     )
 
@@ -90,8 +116,12 @@ def read(cell: Any, decimal_point: bool, marks: Marks, in_file: bool) -> float:
     text = _signed(cell)
     if _AMBIGUOUS.fullmatch(text):
         mark = text[-4]
-        if not (decimal_point and mark == ".") and marks.decimal != {mark}:
+        # Money seldom has three decimals, so there only the other numbers can tell.
+        plain = decimal_point and mark == "." and not _CURRENCY.search(str(cell))
+        if not plain and len(marks.decimal) != 1:
             raise ValueError(_either(text))
+        if not plain and mark not in marks.decimal:
+            text = text.replace(mark, "")
     number = to_float(_ungrouped(text.removesuffix("%")).replace(",", "."))
     if not math.isfinite(number):
         if in_file and naming(text) is Naming.CLEAR:

@@ -6,12 +6,12 @@ Any number could be a return, so a summary shows only by its label, its place an
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from returnci.core import limits
 from returnci.core.errors import InputError, quote
+from returnci.formats.source import Readable
 from returnci.formats.summary_signs import (
     EDGE,
     Naming,
@@ -39,7 +39,7 @@ _DIGITS = re.compile(r"\d+")
 _LETTER = re.compile(r"[^\W\d]")
 
 
-def read_returns(path: Path) -> tuple[Floats, tuple[str, ...]]:
+def read_returns(path: Readable) -> tuple[Floats, tuple[str, ...]]:
     """The returns, and notes on the file."""
     table = read_table(path, ("return",), ("truncated",), aliases={}, key=("model", "path"))
     table = table.without_summaries(_named(table))

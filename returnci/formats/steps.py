@@ -1,11 +1,11 @@
 """The rows of a log file that are steps, and its flags under the names that libraries give them."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
 from returnci.core.errors import InputError
+from returnci.formats.source import Readable
 from returnci.formats.table import ID_ALIASES, Table, read_table
 from returnci.model.labels import encode
 from returnci.numerics.segments import Ints, Mask
@@ -38,7 +38,7 @@ class Steps:
 
 
 def read_steps(
-    path: Path,
+    path: Readable,
     section: str | None,
     known: Knowledge,
     reset_rows: ResetRows | None = None,

@@ -1,22 +1,22 @@
 """The one reader of tables: it finds the header, names the columns and skips what is no row.
 
-A container, such as a CSV file, only offers rows of cells. The header is the first row that it
-offers which names every required column.
+A container, such as a CSV file or a workbook, only offers rows of cells. The header is the first
+row that it offers which names every required column.
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from returnci.core.errors import InputError, Key, listing, quote
-from returnci.formats import csv_file, numerals
-from returnci.formats.csv_file import Sheet
+from returnci.formats import asides, containers, numerals
+from returnci.formats.cells import Cells
+from returnci.formats.header import Header, chosen_headers, find_header, term, where
+from returnci.formats.source import Readable, Source
 from returnci.formats.summary_rows import Rows, summary_rows
 from returnci.model.labels import Label, encode, label
 from returnci.numerics.segments import Floats, Ints, Mask
@@ -28,7 +28,9 @@ _FLAGS = {
     **dict.fromkeys(("false", "f", "no", "n", "0", ""), False),
 }
 _NUMERIC = ("probability", "reward", "return", "value", "weight")
-_REPEATING = ("state", "action", "next_state", "episode", "terminated", "truncated", "done")
+_LABELS = ("state", "action", "next_state")
+# The mark that keeps a spreadsheet from running a label of ours as a formula.
+_GUARD = re.compile(r"^'(?='*[-=+@\t\r])")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +40,7 @@ class Table:
     columns: Mapping[str, Sequence[Any]]
     # Each row's line in the file at `path` or, with no file, its place under `key` in the config.
     lines: Ints
-    path: Path | None = None
+    path: Source | None = None
     key: Key = ()
     # What the file calls each of `columns`.
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -50,16 +52,19 @@ class Table:
     notes: tuple[str, ...] = ()
     # The lines that were skipped as summaries.
     summaries: tuple[int, ...] = ()
+    counting: str = "line"  # or "row", as the container's own user calls it
 
     def fault(self, row: int, column: str | None, problem: str) -> InputError:
         """The error that names the place of a cell or, with no column, of a row."""
         line = int(self.lines[row])
         if self.path is None:
             return InputError(f"{column} {problem}" if column else problem, *self.key, line)
+        place = f"{self.path}, {self.counting} {line}"
         if column is not None:
-            return InputError(f"{self.path}, line {line}, column {column}: {problem}")
+            shown = chosen_headers(self.path).get(column, column)
+            return InputError(f"{place}, column {shown}: {problem}")
         unread = f" (Not read: column {listing(self.ignored)}.)" if self.ignored else ""
-        return InputError(f"{self.path}, line {line}: {problem}{unread}")
+        return InputError(f"{place}: {problem}{unread}")
 
     def refuse(self, wrong: Mask, column: str | None, explain: str | Callable[[int], str]) -> None:
         """Raise for the first row that is wrong. `explain` may depend on the row."""
@@ -71,40 +76,51 @@ class Table:
         """As `refuse`, with the cell quoted before the problem."""
         self.refuse(wrong, column, lambda row: f"{quote(self.columns[column][row])} {problem}")
 
-    def take(self, rows: Ints) -> "Table":
+    def cells(self, name: str) -> Cells:
+        return Cells.of(self.columns[name])
+
+    def take(self, rows: Ints | Mask) -> "Table":
         """These rows alone, which still know their lines."""
-
-        def taken(cells: Sequence[Any]) -> list[Any]:
-            return list(np.fromiter(cells, object, len(cells))[rows])
-
-        columns = {name: taken(cells) for name, cells in self.columns.items()}
-        unread = list(map(taken, self.unread))
+        columns = {name: self.cells(name).take(rows) for name in self.columns}
+        unread = [Cells.of(column).take(rows) for column in self.unread]
         return replace(self, columns=columns, lines=self.lines[rows], unread=unread)
 
     def without_summaries(self, rows: Collection[int]) -> "Table":
         if not rows or self.path is None:
             return self
         skipped = tuple(sorted({*self.summaries, *self.lines[list(rows)].tolist()}))
-        opening = f"Skipped in {self.path.name} as a total, a mean or another summary: line"
+        opening = f"Skipped in {self.path.name} as a total, a mean or another summary:"
         notes = [note for note in self.notes if not note.startswith(opening)]
-        rest = self.take(np.delete(np.arange(len(self.lines)), list(rows)))
-        return replace(rest, notes=(*notes, f"{opening} {listing(skipped)}."), summaries=skipped)
+        kept = np.ones(len(self.lines), dtype=bool)
+        kept[list(rows)] = False
+        note = f"{opening} {self.counting} {listing(skipped)}."
+        return replace(self.take(kept), notes=(*notes, note), summaries=skipped)
+
+    def filled(self, name: str, other: str, rows: Mask) -> "Table":
+        """In these rows, an empty cell of the column takes that of the other."""
+        cells, spare = self.cells(name), self.cells(other)
+        if not (rows := rows & cells.blank).any():
+            return self
+        codes = np.where(rows, spare.codes.astype(np.intp) + len(cells.pool), cells.codes)
+        both = Cells(np.append(cells.pool.astype(object), spare.pool.astype(object)), codes)
+        return replace(self, columns={**self.columns, name: both.take(np.arange(len(codes)))})
+
+    def _names(self, name: str) -> list[Any]:
+        """The pool of a column of labels."""
+        cells = self.cells(name)
+        problem = "the cell is empty. Fill it in, or delete the row if it is a summary."
+        self.refuse(cells.blank, name, problem)
+        names = cells.pool.tolist()
+        return names if self.path is None else list(map(unguarded, names))
 
     def labels(self, name: str) -> Sequence[Any]:
-        column = self.columns[name]
-        for cell in dict.fromkeys(column):
-            if cell is None or not str(cell).strip():
-                problem = "the cell is empty. Fill it in, or delete the row if it is a summary."
-                raise self.fault(column.index(cell), name, problem)
-        return column
+        names = self._names(name)
+        return np.fromiter(names, object, len(names))[self.cells(name).codes].tolist()
 
     def encoded(self, *names: str) -> tuple[list[Label], list[Ints]]:
         """The labels in these columns of a file, and each column as positions in that list."""
-        labels, codes = encode(*(self.columns[name] for name in names))
-        if "" in labels:
-            for name in names:
-                self.labels(name)  # This refuses the first empty cell.
-        return labels, codes
+        labels, codes = encode(*map(self._names, names))
+        return labels, [c[self.cells(name).codes] for c, name in zip(codes, names, strict=True)]
 
     def flags(self, name: str) -> Mask:
         def read(cell: Any) -> bool:
@@ -115,37 +131,56 @@ class Table:
         return self._convert(name, read, bool)
 
     def numbers(self, name: str) -> Floats:
-        column, in_file = self.columns[name], self.path is not None
+        """A column, or the weighted sum of columns that the user chose for this part."""
+        weights = self.path.columns.get(name) if self.path else None
+        if isinstance(weights, Mapping):
+            with np.errstate(over="ignore", invalid="ignore"):  # The model refuses such a reward.
+                terms = [self.numbers(term(name, each)) * weights[each] for each in weights]
+                return np.sum(terms, axis=0)
+        cells, in_file = self.cells(name), self.path is not None
         if self.decimal_point:
-            if in_file and (found := numerals.thousands(column, self._marks, name == "return")):
-                raise self.fault(found[0], name, found[1])
+            found = (
+                numerals.thousands(cells.written, self._marks, name == "return") if in_file else ()
+            )
+            if found and found[0] in cells:
+                raise self.fault(cells.index(found[0]), name, found[1])
             try:
-                numbers = np.array(column, dtype=float)
+                numbers = cells.pool.astype(float)
                 if np.isfinite(numbers).all():
-                    return numbers
+                    return numbers[cells.codes]
             except (ValueError, TypeError, OverflowError):
                 pass  # Read cell by cell below, which also finds the place.
-        return self._convert(
+        numbers = self._convert(
             name, lambda cell: numerals.read(cell, self.decimal_point, self._marks, in_file), float
         )
+        if other := numerals.second_currency(cells.pool):
+            raise self.fault(cells.index(other[0]), name, other[1])
+        return numbers
 
     def _convert(self, name: str, read: Callable[[Any], Any], kind: type) -> Any:
-        column = self.columns[name]
-        meaning = dict.fromkeys(column)
-        for cell in meaning:
+        cells, meanings = self.cells(name), []
+        for place, cell in enumerate(cells.pool):
             try:
-                meaning[cell] = read(cell)
+                meanings.append(read(cell))
             except ValueError as error:
-                raise self.fault(column.index(cell), name, f"{quote(cell)} {error}") from None
-        return np.fromiter(map(meaning.__getitem__, column), kind, len(column))
+                raise self.fault(cells.first(place), name, f"{quote(cell)} {error}") from None
+        return np.array(meanings, dtype=kind)[cells.codes]
 
     @cached_property
     def _marks(self) -> numerals.Marks:
-        return numerals.Marks([self.columns[name] for name in _NUMERIC if name in self.columns])
+        return numerals.Marks([self.cells(n).written for n in self.columns if _is_numeric(n)])
+
+
+def unguarded(cell: str) -> str:
+    return _GUARD.sub("", cell) if cell.startswith("'") else cell
+
+
+def _is_numeric(name: str) -> bool:
+    return name.partition(":")[0] in _NUMERIC
 
 
 def read_table(
-    source: Path,
+    source: Readable,
     required: Sequence[str],
     optional: Sequence[str] = (),
     *,
@@ -160,81 +195,45 @@ def read_table(
     headers, in lower case and without punctuation, to the names. `key` is where the config gave
     the path, if it did.
     """
-    wanted = list(dict.fromkeys((*required, *optional, *extra)))
-    # This mapping alone decides which of the file's columns plays which part.
-    parts = {**aliases, **{_plain(name): name for name in wanted}}
-    sheet, names = _find_header(source, csv_file.sheets(source, *key), required, parts)
-    where = f"{source}, line {sheet.line}"
-    for name in wanted:
-        if names.count(name) > 1:
-            raise InputError(f"{where}: there are two columns for {name}. Keep one.")
-    named = list(zip(names, sheet.header, strict=True))
-    ignored = [cell for name, cell in named if name and name not in wanted]
-    absent = set(optional) - {*names, *map(aliases.get, names)}
-    for cell in ignored:
-        # The cutoff is how alike a misspelling must be. A column less alike gets only a note.
-        if meant := get_close_matches(_plain(cell), absent, n=1, cutoff=0.75):
-            raise InputError(
-                f"{where}: column {quote(cell)} looks like {meant[0]}. "
-                "Rename it to that, or to something else if it should be ignored."
-            )
-    columns, lines = _body(source, sheet, names)
-    if len(lines) == 0:
-        raise InputError(f"{where}: there are no rows under the header. Add some.")
-    table = Table(
-        {name: columns[names.index(name)] for name in wanted if name in names},
-        lines,
-        source,
-        headers={name: cell.strip() for name, cell in named if name in wanted},
-        unread=[column for column, name in zip(columns, names, strict=True) if name not in wanted],
-        ignored=ignored,
-        decimal_point=sheet.decimal_point,
-        notes=(f"Not read in {source.name}: column {listing(ignored)}.",) if ignored else (),
+    source = Source.of(source)
+    header = find_header(
+        source, containers.sheets(source, key), required, optional, extra, aliases, key
     )
+    table = under(source, header)
     if "state" not in required:
         return table
-    return table.without_summaries(summary_rows(Rows(table.columns, table.unread, lines)))
+    return table.without_summaries(summary_rows(Rows(table.columns, table.unread, table.lines)))
 
 
-def _plain(cell: str) -> str:
-    return re.sub(r"[\W_]+", "", cell.lower())
-
-
-def _find_header(
-    path: Path, sheets: Iterable[Sheet], required: Sequence[str], parts: Mapping[str, str]
-) -> tuple[Sheet, list[str]]:
-    """The first sheet whose header names every required column, and its columns' names."""
-    line, fewest = 1, required
-    for sheet in sheets:
-        names = [parts.get(name, name) for name in map(_plain, sheet.header)]
-        missing = [name for name in required if name not in names]
-        if not missing:
-            return sheet, names
-        if len(missing) < len(fewest):
-            line, fewest = sheet.line, missing
-    raise InputError(
-        f"{path}, line {line}: the header has no column {listing(fewest)}. Name the "
-        f"columns {', '.join(required)}, separated by commas, semicolons or tabs."
+def under(source: Source, header: Header) -> Table:
+    """The rows under a header, but for empty ones, repeats of it, units and comments."""
+    sheet, places, ignored = header.sheet, header.places, header.ignored
+    columns, lines = sheet.body()
+    notes = sheet.notes
+    if ignored:
+        notes += (f"Not read in {source.name}: column {listing(ignored)}.",)
+    kept = ~asides.filler(sheet.header, columns)
+    if not kept.all():
+        columns, lines = [column.take(kept) for column in columns], lines[kept]
+    if len(lines):
+        numeric = [columns[at] for name, at in places.items() if _is_numeric(name)]
+        labels = {name: columns[places[name]] for name in _LABELS if name in places}
+        start = next(at for at, c in enumerate(columns) if sheet.header[at] or not c.blank.all())
+        if (remarks := asides.remarks(columns[start:], numeric, labels)).any():
+            at = f"{sheet.counting} {listing(lines[remarks].tolist())}"
+            notes += (f"Skipped in {source.name} as units or a comment: {at}.",)
+            columns, lines = [column.take(~remarks) for column in columns], lines[~remarks]
+    if len(lines) == 0:
+        raise InputError(f"{where(source, sheet)}: there are no rows under the header. Add some.")
+    used = set(places.values())
+    return Table(
+        {name: columns[at] for name, at in places.items()},
+        lines,
+        source,
+        headers={name: sheet.header[at].strip() for name, at in places.items()},
+        unread=[column for at, column in enumerate(columns) if at not in used],
+        ignored=ignored,
+        decimal_point=sheet.separator == ",",
+        notes=notes,
+        counting=sheet.counting,
     )
-
-
-def _body(path: Path, sheet: Sheet, names: list[str]) -> tuple[list[list[str]], Ints]:
-    """The columns and each row's line, without empty rows and repeats of the header."""
-    header, width = sheet.header, len(sheet.header)
-    columns = sheet.columns([name in _REPEATING for name in names])
-    if columns and all(map(str.strip, columns[0])) and header[0] not in columns[0]:
-        return columns, sheet.line + 1 + np.arange(len(columns[0]))
-    cells, lines = [], []
-    for line, row in sheet.rows():
-        # Under a single column, "" is a missing value, and skipping it would hide that.
-        if (not "".join(row).strip() and (width > 1 or row != [""])) or row == header:
-            continue
-        # Spreadsheets drop or add empty cells at the end of a row.
-        if len(row) > width and "".join(row[width:]).strip():
-            raise InputError(
-                f"{path}, line {line}: the row has {len(row)} cells and the header {width}. "
-                "Put quotes around a value that holds the separator, such as a decimal comma."
-            )
-        lines.append(line)
-        cells += row if len(row) == width else (row + [""] * width)[:width]
-    return [cells[index::width] for index in range(width)], np.array(lines, dtype=np.intp)

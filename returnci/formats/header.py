@@ -1,0 +1,182 @@
+"""Which row of a table is its header, and which of its columns plays each part."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from returnci.core.errors import InputError, listing, quote, suggestion
+from returnci.formats.asides import is_unit
+from returnci.formats.source import Sheet, Source
+
+# What people call each part. These are only suggested: a cost may be a negative reward, or not.
+_ALSO_CALLED = {
+    "state": ("from", "fromstate", "source", "current", "obs", "observation", "s"),
+    "next_state": ("to", "tostate", "target", "next", "nextobs", "nextobservation", "sp"),
+    "probability": ("p", "chance", "likelihood"),
+    "reward": ("cost", "costs", "payoff", "profit", "utility", "qaly", "qalys", "amount", "r"),
+    "return": ("reward", "totalreward", "episodereward", "score", "cost", "profit", "r"),
+}
+# How alike a misspelling must be. A column less alike gets only a note.
+_ALIKE = 0.75
+_BRACKETED = re.compile(r"(.+?)[(\[](.*)[)\]]\s*", re.DOTALL)
+
+
+@dataclass(frozen=True, eq=False)
+class Header:
+    sheet: Sheet
+    # The position of each part's column. A weighted sum is a part for each of its terms.
+    places: dict[str, int]
+    ignored: list[str]
+
+
+def plain(cell: str) -> str:
+    return re.sub(r"[\W_]+", "", cell.lower())
+
+
+def term(part: str, header: str) -> str:
+    """The name of one column in a weighted sum."""
+    return f"{part}: {header}"
+
+
+def chosen_headers(source: Source) -> dict[str, str]:
+    """The header that the user chose for each part, and for each term of a sum."""
+    chosen = {}
+    for part, given in source.columns.items():
+        if isinstance(given, str):
+            chosen[part] = given
+        else:
+            chosen[part] = next(iter(given))
+            chosen |= {term(part, header): header for header in given}
+    return chosen
+
+
+def positions(header: Sequence[str], name: str) -> list[int]:
+    """Where a header that the user named stands. The exact spelling wins over a loose one."""
+    exact = [at for at, cell in enumerate(header) if cell.strip() == name]
+    return exact or [at for at, cell in enumerate(header) if plain(cell) == plain(name) != ""]
+
+
+def find_header(
+    source: Source,
+    sheets: Iterable[Sheet],
+    required: Sequence[str],
+    optional: Sequence[str],
+    extra: Sequence[str],
+    aliases: Mapping[str, str],
+    key: tuple[str, ...],
+) -> Header:
+    """The first sheet whose header names every required column, and every chosen one."""
+    wanted = list(dict.fromkeys((*required, *optional, *extra)))
+    for part in source.columns:
+        if part not in wanted:
+            problem = f"this table has no such part. {suggestion(part, (*required, *optional))}"
+            raise InputError(problem, *_columns_key(key, part))
+    chosen = chosen_headers(source)
+    parts = {**aliases, **{plain(name): name for name in wanted}}
+    parts = {header: part for header, part in parts.items() if part not in chosen}
+    needed = list(dict.fromkeys((*required, *chosen)))
+    nearest: tuple[tuple[int, int, int], Sheet, list[str]] | None = None
+    for sheet in sheets:
+        found = _places(sheet.header, parts, chosen, required)
+        if not (missing := [part for part in needed if part not in found]):
+            header = _header(source, sheet, {p: found[p] for p in (*wanted, *chosen) if p in found})
+            named = {*found, *map(aliases.get, found)}
+            _refuse_misspelt(source, header, set(optional) - named)
+            return header
+        guessed = len(_guesses(sheet.header, found, missing))
+        rank = (len(missing), -guessed, -sum(map(bool, sheet.header)))
+        if nearest is None or rank < nearest[0]:
+            nearest = rank, sheet, missing
+    assert nearest is not None  # Even an empty container offers a sheet.
+    _, sheet, missing = nearest
+    if named_by_user := [part for part in missing if part in chosen]:
+        name = chosen[named_by_user[0]]
+        raise InputError(
+            f"{where(source, sheet)}: the header has no column {quote(name)}. "
+            f"{suggestion(name, filter(None, sheet.header))}{sheet.hint}",
+            *_columns_key(key, named_by_user[0].partition(":")[0]),
+        )
+    guesses = _guesses(sheet.header, _places(sheet.header, parts, chosen, required), missing)
+    raise InputError(
+        f"{where(source, sheet)}: the header has no column {listing(missing)}. "
+        f"{_remedy(guesses, required, key)}{sheet.hint}"
+    )
+
+
+def where(source: Source, sheet: Sheet) -> str:
+    return f"{source}, {sheet.counting} {sheet.line}" if sheet.line > 0 else str(source)
+
+
+def _columns_key(key: tuple[str, ...], part: str) -> tuple[str, ...]:
+    return (key[0], "columns", part) if key else ()
+
+
+def _places(
+    header: Sequence[str],
+    parts: Mapping[str, str],
+    chosen: Mapping[str, str],
+    required: Sequence[str],
+) -> dict[str, list[int]]:
+    found = {part: at for part, name in chosen.items() if (at := positions(header, name))}
+    taken = {at for places in found.values() for at in places}
+    free = {at: cell for at, cell in enumerate(header) if at not in taken}
+    for at, cell in free.items():
+        if part := parts.get(plain(cell)):
+            found.setdefault(part, []).append(at)
+    absent = set(required) - set(found)
+    for at, cell in free.items():
+        with_unit = _BRACKETED.fullmatch(cell)
+        if with_unit and is_unit(with_unit[2]) and parts.get(plain(with_unit[1])) in absent:
+            found.setdefault(parts[plain(with_unit[1])], []).append(at)
+    return found
+
+
+def _header(source: Source, sheet: Sheet, found: Mapping[str, list[int]]) -> Header:
+    for part, places in found.items():
+        if len(places) > 1:
+            raise InputError(f"{where(source, sheet)}: there are two columns for {part}. Keep one.")
+    used = {places[0] for places in found.values()}
+    ignored = [cell for at, cell in enumerate(sheet.header) if plain(cell) and at not in used]
+    return Header(sheet, {part: places[0] for part, places in found.items()}, ignored)
+
+
+def _refuse_misspelt(source: Source, header: Header, absent: set[str]) -> None:
+    for cell in header.ignored:
+        if meant := get_close_matches(plain(cell), absent, n=1, cutoff=_ALIKE):
+            raise InputError(
+                f"{where(source, header.sheet)}: column {quote(cell)} looks like {meant[0]}. "
+                "Rename it to that, or to something else if it should be ignored."
+            )
+
+
+def _guesses(
+    header: Sequence[str], found: Mapping[str, list[int]], missing: Sequence[str]
+) -> dict[str, str]:
+    """For each missing part, the header that most likely stands for it."""
+    taken = {at for places in found.values() for at in places}
+    free = {
+        plain(re.split(r"[(\[]", cell)[0]): cell.strip()
+        for at, cell in enumerate(header)
+        if at not in taken
+    }
+    guesses = {}
+    for part in missing:
+        alike = get_close_matches(plain(part), free, n=1, cutoff=_ALIKE)
+        if names := alike + [name for name in _ALSO_CALLED.get(part, ()) if name in free]:
+            guesses[part] = free.pop(names[0])
+    return guesses
+
+
+def _remedy(guesses: Mapping[str, str], required: Sequence[str], key: tuple[str, ...]) -> str:
+    rename = f"Name the columns {', '.join(required)}"
+    if not guesses:
+        choose = ", or say which is which in `model.columns`" if key == ("model", "path") else ""
+        return f"{rename}, separated by commas, semicolons or tabs{choose}."
+    meant = f"Did you mean {listing(guesses.values())}? {rename}"
+    if key != ("model", "path"):
+        return f"{meant}."
+    pairs = ", ".join(
+        f"{part}: {name if name.isidentifier() else quote(name)}" for part, name in guesses.items()
+    )
+    return f"{meant}, or add `columns: {{{pairs}}}` to `model`."

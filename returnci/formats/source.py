@@ -1,0 +1,77 @@
+"""Where a table is, and what any container offers to the reader of tables."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from returnci.formats.cells import Cells
+from returnci.numerics.segments import Ints
+
+# The rows in which the header may stand. A file with a longer title is refused, not misread.
+TITLE_LINES = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A table that was passed in Python. Like a path, it has a name for messages."""
+
+    header: Sequence[str]
+    columns: Sequence[Cells]
+    name: str = "the table"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A table, with what the user said about its layout."""
+
+    path: Path | Frame
+    # For each part, its header or, for a weighted sum, the weight of each header.
+    columns: Mapping[str, str | Mapping[str, float]] = field(default_factory=dict)
+    sheet: str | None = None
+
+    @staticmethod
+    def of(given: "Readable") -> "Source":
+        return given if isinstance(given, Source) else Source(given)
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+
+Readable = Path | Frame | Source
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """A row that may be the header, and the cells under it, which are read only on demand."""
+
+    header: list[str]
+    line: int
+    # Every column under the header, and each row's line.
+    body: Callable[[], tuple[list[Cells], Ints]]
+    separator: str = ","  # A container that is not text spells its numbers as such a CSV file does.
+    notes: tuple[str, ...] = ()
+    counting: str = "line"  # what the container's own user calls the place of a row
+    hint: str = ""  # where else to look, if no header is found
+
+
+def spelled(value: Any) -> str:
+    """A cell of a container that has types, as a CSV file would hold it."""
+    if isinstance(value, float):
+        if value != value:
+            return ""
+        # Workbooks hold every number as a float. Up to this size, the digits are the same.
+        return str(int(value)) if value.is_integer() and abs(value) < 2**53 else repr(float(value))
+    return "" if value is None else str(value)
+
+
+def typed(values: Sequence[Any]) -> Cells:
+    cells = Cells.of(map(spelled, values))
+    return Cells(cells.pool, cells.codes, list({v for v in values if isinstance(v, str)}))
