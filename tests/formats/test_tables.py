@@ -89,6 +89,16 @@ def test_every_way_of_saving_gives_the_same_return(form):
         (";", "0,5", "1\N{NO-BREAK SPACE}250,5", 1250.5),
         (";", "0.5", "1'250.5", 1250.5),
         ("\t", "0.5", "1.250", 1.25),
+        (",", "0.5", '"1,250"', 1250),
+        (",", "0.5", '"(1,250)"', -1250),
+        (";", "0,5", "1.250", 1250),
+        (",", "0.5", "$10.00", 10),
+        (",", "0.5", "($5.00)", -5),
+        (",", "0.5", "-$5", -5),
+        (",", "0.5", '" $(1,250.50)"', -1250.5),
+        (",", "0.5", " $-   ", 0),
+        (";", "0,5", "10,00 €", 10),
+        (";", "0,5", "-1.250 EUR", -1250),
     ],
 )
 def test_spellings_of_a_number(separator, half, typed, reward):
@@ -99,10 +109,12 @@ def test_spellings_of_a_number(separator, half, typed, reward):
 @pytest.mark.parametrize(
     ("separator", "half", "typed"),
     [
-        (",", "0.5", '"1,250"'),
-        (",", "0.5", '"\N{MINUS SIGN}1,250"'),
-        (",", "0.5", '"(1,250)"'),
-        (";", "0,5", "1.250"),
+        (",", "1/2", '"1,250"'),
+        (",", "1/2", '"\N{MINUS SIGN}1,250"'),
+        (",", "1/2", '"(1,250)"'),
+        (",", "1/2", "€1.250"),
+        (",", '"0,5"', "1.250"),
+        (";", "1/2", "1.250"),
         (";", "1/2", "1,250"),
     ],
 )
@@ -210,10 +222,11 @@ def test_a_bad_file_is_refused_with_the_place_and_the_remedy(old, new, place, re
     assert remedy in message
 
 
-@pytest.mark.parametrize(("encoding", "line"), [("cp1252", 3), ("utf-16", 1)])
-def test_other_encodings_are_refused(encoding, line):
-    message = refusal(TABLE.encode(encoding))
-    assert f"model.csv, line {line}: this is not UTF-8 text. Save the file as UTF-8" in message
+@pytest.mark.parametrize("encoding", ["Windows-1252", "UTF-16"])
+def test_the_encodings_that_excel_saves_are_read_with_a_note(encoding):
+    report = run(TABLE.encode(encoding), ["end"], start="usé")
+    assert report.mean == pytest.approx(8)
+    assert f"model.csv is not UTF-8, and was read as {encoding}." in report.notes
 
 
 @pytest.mark.parametrize(
