@@ -100,7 +100,15 @@ class Subject:
         return False
 
     def setting(self, question: Question) -> Setting:
-        return Setting(*self.titles, self.gamma, self.horizon, question.delta, question.side)
+        return Setting(
+            *self.titles,
+            self.gamma,
+            self.horizon,
+            question.delta,
+            question.side,
+            label=question.label,
+            unit=question.unit,
+        )
 
     def interval(
         self,

@@ -79,7 +79,15 @@ class Known:
         self.notes = (*source.notes, *self.mdp.notes, *horizon_notes(self.mdp, terms.horizon or 0))
         titles = source.titles(terms.rule.title)
         horizon = source.horizon(terms)
-        self.setting = Setting(*titles, terms.gamma, horizon, question.delta, question.side)
+        self.setting = Setting(
+            *titles,
+            terms.gamma,
+            horizon,
+            question.delta,
+            question.side,
+            label=question.label,
+            unit=question.unit,
+        )
         self.about: About = "approximation" if source.about == "approximation" else "environment"
         exact = (_AS_DESCRIBED,) if source.about == "model" else ()
         self.assumptions = (*(exact or source.assumptions), ROUNDING)

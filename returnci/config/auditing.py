@@ -24,7 +24,7 @@ def environment_of(config: Config) -> Environment:
     if isinstance(kind, Log):
         return FromLog(kind.read(config.horizon), kind.path.name, config.terms(), question)
     if isinstance(kind, Finite):
-        return Known(kind.model(config.start), config.terms(), question)
+        return Known(kind.model(config.start, config.gamma), config.terms(), question)
     raise NotApplicable(
         f"kind {kind.kind} has no table of states to compare. Use a finite model or a log.",
         *("model", "kind"),
@@ -45,7 +45,7 @@ def audit_model(loaded: Loaded, other: Loaded) -> Audit:
                 *("model", "kind"),
             )
         copies.refuse(own.copies)
-        source = own.model.model(own.start)
+        source = own.model.model(own.start, config.gamma)
         model = environment.started(source.mdp)
     with (other if gives_policy else loaded).origin.locating():
         named = audit.name_policy(environment, model, own.policy.rule() if gives_policy else None)

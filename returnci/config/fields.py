@@ -86,7 +86,7 @@ def _start(value: Any) -> Any:
     return _label(value)
 
 
-def _path(value: Any, info: ValidationInfo) -> Path:
+def file_path(value: Any, info: ValidationInfo) -> Path:
     if not isinstance(value, str | os.PathLike) or "\0" in str(value) or value == "":
         raise InputError(f"{quote(value)} is not a path. Give the name of a file.")
     return Path(info.context or ".", os.path.expanduser(value)).resolve()  # noqa: PTH111
@@ -116,6 +116,6 @@ Name = Annotated[Any, BeforeValidator(_label)]
 Names = Annotated[list[Name], BeforeValidator(as_list)]
 Actions = Annotated[Any, BeforeValidator(lambda value: labelled(value, _label))]
 Start = Annotated[Any, BeforeValidator(_start)]
-File = Annotated[Path, BeforeValidator(_path)]
+File = Annotated[Path, BeforeValidator(file_path)]
 Real = Annotated[float, checked(settings.real)]
 Positive = Annotated[float, checked(settings.positive)]

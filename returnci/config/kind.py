@@ -25,11 +25,15 @@ class Finite(Kind):
     def build(self, start: Any) -> Model:
         """`start` is the config's, or None."""
 
-    def model(self, start: Any) -> Model:
+    def discounted(self, start: Any, gamma: float) -> Model:
+        """As `build`, for a kind whose rewards depend on the discount."""
+        return self.build(start)
+
+    def model(self, start: Any, gamma: float) -> Model:
         if isinstance(start, list):
             problem = "start cannot be a list. Give a state, or {state: probability}."
             raise InputError(problem, "start")
-        return self.build(start)
+        return self.discounted(start, gamma)
 
     def subject(self, terms: Terms, delta: float) -> Deployed:
-        return self.model(terms.start).under(terms)
+        return self.model(terms.start, terms.gamma).under(terms)

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from returnci.config import yamlfile
 from returnci.config.schema import Config
+from returnci.config.wording import RIVALS
 from returnci.core import limits
 from returnci.core.errors import InputError, Key, quote
 from returnci.formats.files import read_text
@@ -147,6 +148,8 @@ def _with(data: Any, key: Key, value: Any, depth: int = 0) -> Any:
         raise InputError(f"{_dotted(key[:depth])} has no keys", *key[:depth])
     if depth == 0:
         data = _spelled_out(data, key)
+        if key[0] in RIVALS and value is not None:
+            data = {name: each for name, each in data.items() if name != RIVALS[str(key[0])]}
     return {**data, key[depth]: _with(data.get(key[depth]), key, value, depth + 1)}
 
 
@@ -154,6 +157,8 @@ def _explain(error: Any, origin: Origin) -> str:
     cause = error.get("ctx", {}).get("error")
     if isinstance(cause, InputError):
         return f"{origin.place(error['loc'] + cause.key)}: {cause}"
+    if error["type"] == "missing" and error["loc"] == ("gamma",):
+        return f"{origin.place(error['loc'])}: this key is required. Add it, or `discount_rate`."
     if error["type"] == "missing":
         return f"{origin.place(error['loc'])}: this key is required. Add it."
     return f"{origin.place(error['loc'])}: {error['msg']}, not {quote(error['input'])}."

@@ -9,20 +9,23 @@ from typing import Any
 
 from returnci.config.fields import Section
 from returnci.config.schema import Config
+from returnci.formats.source import Frame
 from returnci.version import __version__
 
 
 def resolved_config(config: Config, horizon: float) -> dict[str, Any]:
     """The config with its defaults filled in and its paths made absolute."""
     keys = _dump(config) | {"horizon": "inf" if math.isinf(horizon) else horizon}
+    keys.pop("discount_rate", None)  # It is there as gamma, and a config cannot have both.
     return {key: keys[key] for key in type(config).model_fields if key in keys}
 
 
 def _dump(item: Any) -> Any:
     if isinstance(item, Section):
         keys = {key: _dump(value) for key, value in item if value is not None}
+        keys = {"kind": keys["kind"], **keys} if "kind" in keys else keys
         return keys["kind"] if list(keys) == ["kind"] else keys
-    return str(item) if isinstance(item, Path) else item
+    return str(item) if isinstance(item, Path | Frame) else item
 
 
 def provenance(config: Config) -> dict[str, Any]:

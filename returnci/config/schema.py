@@ -10,6 +10,7 @@ from pydantic import (
     PlainValidator,
     SerializeAsAny,
     ValidationInfo,
+    model_validator,
 )
 
 from returnci.bounds.subject import Subject
@@ -20,6 +21,7 @@ from returnci.config.kind import Kind
 from returnci.config.kinds import KINDS
 from returnci.config.policies import Logged, Optimal, PolicySpec
 from returnci.config.sweep_grid import Grid
+from returnci.config.wording import Words, with_gamma
 from returnci.core import limits, settings
 from returnci.core.errors import InputError, listing, quote
 from returnci.core.question import Question
@@ -104,6 +106,7 @@ class Config(Section):
     start: Start = None
     copies: Annotated[Any, BeforeValidator(portfolio.read)] = None
     gamma: Annotated[float, BeforeValidator(settings.gamma)]
+    discount_rate: float | None = None
     horizon: Annotated[Any, BeforeValidator(settings.horizon)] = None
     delta: Annotated[float, BeforeValidator(settings.delta)] = 0.05
     side: Annotated[Side, checked(settings.choice, get_args(Side))] = "both"
@@ -112,9 +115,16 @@ class Config(Section):
     budget: Annotated[float, BeforeValidator(settings.budget)] = 1.0
     thresholds: Annotated[list[float], BeforeValidator(_thresholds)] = Field(default_factory=list)
     quantiles: Annotated[list[float] | None, BeforeValidator(_quantiles)] = None
+    label: Words = None
+    unit: Words = None
     simulation: Simulation = Field(default_factory=Simulation)
     fit: Fit | None = None
     sweep: Grid | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _discounted(cls, data: Any) -> Any:
+        return with_gamma(data)
 
     @property
     def question(self) -> Question:
@@ -130,6 +140,8 @@ class Config(Section):
             getattr(self.model, "confidence", None),
             quantiles=tuple(self.quantiles or ()),
             objective=self.objective,
+            label=self.label or "return",
+            unit=self.unit or "",
         )
 
     def terms(self) -> Terms:

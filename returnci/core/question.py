@@ -24,6 +24,8 @@ class Question:
     confidence: float | None = None
     quantiles: tuple[float, ...] = ()
     objective: Objective = "maximize"  # It says which tail is the bad one.
+    label: str = "return"
+    unit: str = ""
 
     @property
     def alpha(self) -> float:

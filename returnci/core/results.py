@@ -176,6 +176,8 @@ class Setting:
     delta: float
     side: Side
     copies: int = field(default=1, kw_only=True)  # the independent runs whose returns are summed
+    label: str = "return"  # what the user calls the return
+    unit: str = ""
 
 
 @dataclass(frozen=True)

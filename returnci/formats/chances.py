@@ -2,7 +2,18 @@
 
 import numpy as np
 
+from returnci.formats.table import Table
 from returnci.numerics.segments import Floats, Ints
+
+
+def chances(table: Table, *by: str) -> tuple[Floats, tuple[str, ...]]:
+    """The column `probability`, and notes. Rows alike in the columns `by` are one distribution."""
+    numbers = table.numbers("probability")
+    if numbers.max() <= 1:
+        return numbers, ()
+    keys = np.column_stack([table.cells(name).codes for name in by if name in table.columns])
+    group = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
+    return as_fractions(numbers, group, table.path.name if table.path else "the table")
 
 
 def as_fractions(chances: Floats, group: Ints, name: str) -> tuple[Floats, tuple[str, ...]]:

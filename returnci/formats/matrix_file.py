@@ -173,7 +173,7 @@ def _refuse_rowless(table: Table, sums: Floats, further: Sequence[tuple[str, str
         whole = 100 if np.median(sums + numbers) > 50 else 1
         # The margin is for the rounding of the sums.
         nearer = np.abs(sums + numbers - whole) < np.abs(sums - whole) - 1e-14 * whole
-        if nearer.any() and plain(header) not in ("total", "sum", "check"):
+        if (nearer := nearer & (sums > 0)).any() and plain(header) not in ("total", "sum", "check"):
             raise table.fault(
                 int(nearer.argmax()),
                 None,

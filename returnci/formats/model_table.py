@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from returnci.core.errors import EntryError, InputError, listing
+from returnci.formats.chances import chances
 from returnci.formats.source import Readable
 from returnci.formats.table import ID_ALIASES, Table, read_table
 from returnci.model.labels import lookalikes
@@ -41,21 +42,27 @@ def from_rows(rows: Sequence[Sequence[Any]], terminal: Sequence[Any], start: Any
 
 
 def _model(table: Table, title: str, terminal: Sequence[Any], start: Any) -> Model:
+    ended = table.flags("terminated") if "terminated" in table.columns else None
+    if ended is not None:
+        table = table.filled("next_state", "state", ended)
+    probability, percent = chances(table, "state", "action", "step")
     try:
         mdp = MDP.from_outcomes(
             table.labels("state"),
             table.labels("action") if "action" in table.columns else None,
             table.labels("next_state"),
-            table.numbers("probability"),
+            probability,
             table.numbers("reward"),
-            terminated=table.flags("terminated") if "terminated" in table.columns else None,
+            terminated=ended,
             terminal=terminal,
             start=start,
         )
     except EntryError as error:
         raise table.fault(error.index, None, error.problem) from None
     return Model(
-        mdp, title, notes=(*table.notes, *lookalikes(mdp.states, "states"), *_stray_notes(mdp))
+        mdp,
+        title,
+        notes=(*table.notes, *percent, *lookalikes(mdp.states, "states"), *_stray_notes(mdp)),
     )
 
 

@@ -13,12 +13,13 @@ Rows = Sequence[Interval | Range]  # the intervals that are shown together
 
 def answer(setting: Setting, best: Interval, extremes: Extremes, among: Rows = ()) -> str:
     low, high = text.ends(best, among)
+    high = text.amount(high, setting)
     subject = text.subject(setting, best.about)
     asked = text.asked(setting.side, "floor", "ceiling")
     kept = [name for name in asked if extremes.get(name) != "empty"]
     if not kept:
         return f"Nothing was established about {subject}: {_reason(asked, best, among)}"
-    claims = {"floor": f"is at least {low}", "ceiling": f"is at most {high}"}
+    claims = {"floor": f"is at least {text.amount(low, setting)}", "ceiling": f"is at most {high}"}
     claim = f"lies between {low} and {high}" if len(kept) == 2 else claims[kept[0]]
     opening = f"With probability at least {text.confidence(setting.delta)}, {subject} {claim}."
     return " ".join([opening, *remarks(setting, best, extremes, among)])

@@ -123,9 +123,18 @@ def policy(setting: Setting) -> str:
     return re.sub("^best stabilising", "best stabilising infinite-horizon", title)
 
 
+def amount(figures: str, setting: Setting) -> str:
+    return f"{figures} {setting.unit}" if setting.unit else figures
+
+
+def quantity(label: str, unit: str) -> str:
+    """The heading of an axis or a table of returns."""
+    return f"{label} ({unit})" if unit else label
+
+
 def subject(setting: Setting, about: About) -> str:
     model = " of the approximate model" if about == "approximation" else ""
-    return f"the return {runs(setting.copies)}{model} {span(setting.horizon)}"
+    return f"the {setting.label} {runs(setting.copies)}{model} {span(setting.horizon)}"
 
 
 def runs(copies: int) -> str:
@@ -163,6 +172,6 @@ def verdict(certificate: Certificate) -> str:
     }[certificate.verdict]
     return (
         f"{certificate.verdict.capitalize()}: the probability that "
-        f"{subject(setting, certificate.about)} {beyond} {exact(limit or 0.0)} "
+        f"{subject(setting, certificate.about)} {beyond} {amount(exact(limit or 0.0), setting)} "
         f"{chance(miss.low, miss.high)}. {comparison} delta = {exact(setting.delta)}."
     )

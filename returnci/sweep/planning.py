@@ -13,6 +13,7 @@ from typing import Any
 
 from returnci.config import record, sweep_grid
 from returnci.config.loading import Draft, Loaded
+from returnci.config.wording import RIVALS
 from returnci.core import limits, settings
 from returnci.core.errors import InputError
 from returnci.formats.files import unreadable
@@ -77,7 +78,9 @@ def _grid(draft: Draft) -> dict[str, list[Any]]:
         )
     for name in grid:
         key = tuple(name.split("."))
-        if any(each[: len(key)] == key for each in draft.origin.overridden):
+        if RIVALS.get(name) in grid:
+            raise InputError("gamma and discount_rate are one setting. Sweep one.", "sweep", name)
+        if any(each[: len(key)] in (key, (RIVALS.get(name),)) for each in draft.origin.overridden):
             raise InputError(
                 f"{name} is swept, which would undo your --set. Choose its values with "
                 f"--set 'sweep.{name}=[...]', or stop sweeping it with --set sweep.{name}=",

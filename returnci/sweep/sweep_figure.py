@@ -37,6 +37,10 @@ def save(name: str, table: Sequence[Row], path: Path) -> None:
         figure.savefig(path)
 
 
+def _quantity(table: Sequence[Row]) -> str:
+    return text.printable(text.quantity(*sweep_table.wording(table)))
+
+
 def _key(words: str, colour: str, line: Any = "-", marker: str = "", **more: Any) -> Line2D:
     return Line2D([], [], color=colour, linestyle=line, marker=marker, label=words, **more)
 
@@ -63,6 +67,7 @@ def _draw_bars(axes: Axes, table: Sequence[Row]) -> list[Line2D]:
     done, leaders = [row for row in table if row.report], sweep_table.leaders(table)
     shown = [x for row in done for x in (*_asked(row), _mean(row)) if math.isfinite(x)]
     style.frame(axes, shown, (len(table) + 0.5, 0.3))
+    axes.set_xlabel(_quantity(table))
     keys = {}
     for row in table:
         y = row.number
@@ -117,7 +122,7 @@ def _draw_curves(axes: Axes, table: Sequence[Row]) -> list[Line2D]:
             keys.append(_key(text.cut(_name(curve[0], along), 56), colour))
     if len(curves) > len(_COLOURS):
         axes.set_title(f"{len(curves):,} combinations of the other keys", color=style.GREY)
-    axes.set(xlabel=text.cut(label(along), 60), ylabel="return")
+    axes.set(xlabel=text.cut(label(along), 60), ylabel=_quantity(table))
     return [*keys, *marks.values()]
 
 

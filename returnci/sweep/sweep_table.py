@@ -56,6 +56,13 @@ def _range(ends: Mapping[str, Any]) -> Range:
     return Range(-math.inf if low is None else low, math.inf if high is None else high)
 
 
+def wording(table: Sequence[Row]) -> tuple[str, str]:
+    """The label and the unit of the return, if all the points that ran share them."""
+    configs = [row.report["config"] for row in table if row.report]
+    found = {(config.get("label", "return"), config.get("unit", "")) for config in configs}
+    return found.pop() if len(found) == 1 else ("return", "")
+
+
 def rows(document: Mapping[str, Any]) -> list[Row]:
     return [
         Row(number, point["set"], point.get("report", {}), point.get("error"))

@@ -32,7 +32,8 @@ def claim(done: Sequence[Row]) -> str:
         return f"Nothing was established at any point: each end is {only}."
     counts = {_copies(row) for row in done}
     runs = text.runs(counts.pop()) if len(counts) == 1 else "summed across its independent copies"
-    said = f"At each point, with probability at least {chance}, the return {runs}{of} {holds}."
+    what = text.quantity(*sweep_table.wording(done))
+    said = f"At each point, with probability at least {chance}, the {what} {runs}{of} {holds}."
     if failed := [row.number for n, row in zip(empty, done, strict=True) if n]:
         points = f"point{'s' if len(failed) > 1 else ''} {listing(failed)}"
         return f"{said} Nothing was established about an end at {points}: it is {only}."

@@ -6,6 +6,7 @@ from returnci.config.kind import Kind
 
 _CLASSES = (
     "finite:Table",
+    "matrix:TransitionMatrix",
     "finite:Arrays",
     "finite:Gymnasium",
     "finite:PeakControl",

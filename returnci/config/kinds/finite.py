@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from returnci.config.fields import File, Names, Positive, Real, Start, checked
 from returnci.config.kind import Finite
+from returnci.config.tabular import TableFile, Tabular
 from returnci.core import limits, settings
 from returnci.core.errors import InputError
 from returnci.examples import four_rooms, peak_control, remote_estimation, skewed_chain
@@ -42,9 +43,9 @@ def _typed(value: Any) -> Any:
     return _BOOLEANS.get(value.lower(), value)
 
 
-class Table(Finite):
+class Table(Tabular, Finite):
     kind: Literal["table"]
-    path: File | None = None
+    path: TableFile | None = None
     rows: list[list[Annotated[Any, BeforeValidator(_cell)]]] | None = None
     terminal: Names = Field(default_factory=list)
 
@@ -52,11 +53,13 @@ class Table(Finite):
     def _one_source(self) -> Self:
         if (self.path is not None) == bool(self.rows):
             raise InputError("a table needs exactly one of `path` and `rows`. Give one.")
+        if self.rows and (self.columns or self.sheet):
+            raise InputError("`columns` and `sheet` describe a file. Give its `path`, not `rows`.")
         return self
 
     def build(self, start: Any) -> Model:
         if self.path is not None:
-            return model_table.from_csv(self.path, self.terminal, start)
+            return model_table.from_csv(self.source(self.path), self.terminal, start)
         return model_table.from_rows(self.rows or [], self.terminal, start)
 
 

@@ -6,8 +6,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 from pydantic import BeforeValidator, model_validator
 
 from returnci.bounds.subject import Subject
-from returnci.config.fields import File, Names, checked
+from returnci.config.fields import Names, checked
 from returnci.config.kind import Kind
+from returnci.config.tabular import TableFile, Tabular
 from returnci.core import settings
 from returnci.core.errors import InputError, quote
 from returnci.core.results import Range
@@ -28,14 +29,14 @@ def _range(value: Any) -> list[float]:
     return [low, high]
 
 
-class Log(Kind):
+class Log(Tabular, Kind):
     recorded: ClassVar[bool] = True
 
     kind: Literal["log"]
-    path: File
+    path: TableFile
     reward_range: Annotated[list[float], BeforeValidator(_range)]
     states: Names | None = None
-    support: File | None = None
+    support: TableFile | None = None
     rewards: Annotated[log.Rewards, checked(settings.choice, get_args(log.Rewards))] = "random"
     truncation: Annotated[
         log.Truncation | None, checked(settings.choice, get_args(log.Truncation))
@@ -43,7 +44,7 @@ class Log(Kind):
     reset_rows: Annotated[
         log.ResetRows | None, checked(settings.choice, get_args(log.ResetRows))
     ] = None
-    values: File | None = None
+    values: TableFile | None = None
     value_error: Annotated[float | None, checked(settings.real, 0)] = None
 
     @model_validator(mode="after")
@@ -62,7 +63,7 @@ class Log(Kind):
     def read(self, horizon: float | None = None) -> log.Log:
         span = Range(*self.reward_range)
         return read_log(
-            self.path,
+            self.source(self.path),
             span,
             self.rewards,
             self.states,
@@ -73,13 +74,13 @@ class Log(Kind):
         )
 
 
-class Returns(Kind):
+class Returns(Tabular, Kind):
     recorded: ClassVar[bool] = True
 
     kind: Literal["returns"]
-    path: File
+    path: TableFile
     confidence: Annotated[float | None, BeforeValidator(settings.confidence)] = None
 
     def subject(self, terms: Terms, delta: float) -> Subject:
-        returns, notes = read_returns(self.path)
+        returns, notes = read_returns(self.source(self.path))
         return Listed.of(returns, self.path.name, terms, notes)

@@ -35,7 +35,7 @@ def draw_fan(axes: Axes, report: Report, fan: Fan) -> None:
     level = text.confidence(setting.delta)
     axes.set(
         xlabel=f"horizon $T$ ({level} at each marked $T$, not at all of them at once)",
-        ylabel="return up to $T$",
+        ylabel=f"{style.quantity(report)} up to $T$",
     )
     axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     style.legend_below(axes, 3)

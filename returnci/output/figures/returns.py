@@ -24,7 +24,7 @@ def draw_histogram(axes: Axes, report: Report) -> None:
     else:
         counts, edges = np.histogram(returns, min(_BINS, math.isqrt(len(returns))))
         axes.stairs(counts / len(returns), edges, fill=True, color=style.PALE, label=name)
-    axes.set(xlabel="return", ylabel="share of runs", ylim=(0, None))
+    axes.set(xlabel=style.quantity(report), ylabel="share of runs", ylim=(0, None))
 
 
 def draw_ends(axes: Axes, report: Report, interval: Interval, label: str) -> None:
@@ -45,6 +45,7 @@ def draw_intervals(axes: Axes, report: Report) -> None:
         names.append(style.mean_label(report))
     axes.set_yticks(range(len(names)), names)
     style.frame(axes, _in_view(report), (len(names) - 0.5, -0.7))
+    axes.set_xlabel(style.quantity(report))
     for row, each in enumerate(intervals):
         words, colour = text.ends(each, text.rows_of(report)), style.colour(report, each.method)
         style.bar(axes, row, Range(each.low, each.high), words, side, colour, "-")
@@ -89,5 +90,7 @@ def draw_distribution(axes: Axes, report: Report, outline: Outline) -> None:
     least, most = text.ends(report.best, text.rows_of(report))
     ends = {"lower": f"floor {least}", "upper": f"ceiling {most}"}.get(details.setting.side)
     draw_ends(axes, report, report.best, f"{report.best.method} {ends or f'[{least}, {most}]'}")
-    axes.set(xlabel="$x$", ylabel="P(return < $x$)", xlim=points[[0, -1]], ylim=(-0.02, 1.02))
+    label, unit = style.literal(details.setting.label), style.literal(details.setting.unit)
+    axes.set(xlabel=text.quantity("$x$", unit), ylabel=f"P({label} < $x$)")
+    axes.set(xlim=points[[0, -1]], ylim=(-0.02, 1.02))
     style.legend_below(axes)

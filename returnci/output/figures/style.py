@@ -74,6 +74,16 @@ def bar(
     axes.text(middle, row - 0.22, label or f"[{least}, {most}]", ha="center", size=8)
 
 
+def literal(words: str) -> str:
+    """A user's words, for a text in which matplotlib looks for mathematics."""
+    return text.printable(words).replace("$", r"\$")
+
+
+def quantity(report: Report) -> str:
+    setting = report.details.setting
+    return literal(text.quantity(setting.label, setting.unit))
+
+
 def legend_below(axes: Axes, columns: int = 2) -> None:
     axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=columns)
 

@@ -103,7 +103,8 @@ def _methods(report: Report) -> list[Sequence[str]]:
         multiple = f"{width / narrowest:,.2f}" if comparable else "-"
         return *text.ends(ends, text.rows_of(report)), text.up(width), multiple
 
-    rows: list[Sequence[str]] = [("method", "low", "high", "width", "x best", "radius", "coverage")]
+    ends = (text.quantity(name, report.details.setting.unit) for name in ("low", "high"))
+    rows: list[Sequence[str]] = [("method", *ends, "width", "x best", "radius", "coverage")]
     for name, interval in report.intervals.items():
         covered = report.simulation.coverage.get(name)
         rows.append(
@@ -156,7 +157,8 @@ def show_report(report: Report, folder: Path) -> None:
     page.line()
     page.table(_methods(report))
     for each in report.thresholds:
-        page.line(f"  P(return < {text.exact(each.threshold)}) {text.chance(each.low, each.high)}")
+        limit = text.amount(text.exact(each.threshold), details.setting)
+        page.line(f"  P({details.setting.label} < {limit}) {text.chance(each.low, each.high)}")
     if report.thresholds:
         page.line()
     if report.quantiles:
