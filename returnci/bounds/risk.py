@@ -48,6 +48,11 @@ def quantile(tails: Tails, level: float, tolerance: float) -> Bounded:
 
 def cvar(tails: Tails, sign: int, mass: float, tolerance: float) -> Bounded:
     """The mean of the lowest (sign -1) or the highest (sign 1) `mass` of the law."""
+    if direct := tails.mean_of_top(sign, mass, tolerance):
+        top, met = direct
+        check_order(top)
+        bounds = top if sign > 0 else Range(0.0 - top.high, 0.0 - top.low)
+        return Bounded(bounds, met, not met and tails.starved)
     beyond = partial(tails.overshoot, sign)
 
     def read() -> Range:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from returnci.core.errors import NotApplicable
-from returnci.core.results import About
+from returnci.core.results import About, Range
 from returnci.law import far_tail
 from returnci.law.distribution import Distribution, Probability
 from returnci.law.envelope import Envelope
@@ -45,6 +45,10 @@ class Tails(ABC):
     def overshoot(self, sign: int, x: Floats, chance: Floats) -> Floats:
         """A bound on E max(sign R - x, 0), given that P(sign R > x) <= chance."""
         return np.full(len(x), math.inf)
+
+    def mean_of_top(self, sign: int, mass: float, tolerance: float) -> tuple[Range, bool] | None:
+        """A CVaR of sign times the return, and whether it is near enough, if found directly."""
+        return None
 
     def refine(self, sign: int, level: float, resolution: float, gap: float) -> bool:
         """Bring the staircases nearer where the tail is `level`. False if no more can be done."""

@@ -59,6 +59,7 @@ def subject(kind: Kind, terms: Terms, delta: float, counts: int | Mapping[Any, i
 
 
 def _one(kind: Kind, terms: Terms, delta: float) -> KnownLaw:
+    terms.rule.refuse_tracking("`copies`")
     found = None if kind.recorded else kind.subject(terms, delta)
     if not isinstance(found, KnownLaw):
         raise NotApplicable(

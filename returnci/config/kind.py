@@ -9,6 +9,7 @@ from returnci.core.errors import InputError
 from returnci.solver.rules import Terms
 from returnci.systems.finite.deployed import Deployed
 from returnci.systems.finite.model import Model
+from returnci.systems.finite.tracked import Tracked
 
 
 class Kind(Section):
@@ -35,5 +36,5 @@ class Finite(Kind):
             raise InputError(problem, "start")
         return self.discounted(start, gamma)
 
-    def subject(self, terms: Terms, delta: float) -> Deployed:
+    def subject(self, terms: Terms, delta: float) -> Deployed | Tracked:
         return self.model(terms.start, terms.gamma).under(terms)

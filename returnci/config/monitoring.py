@@ -23,7 +23,7 @@ def monitor_run(loaded: Loaded, path: Path) -> Alarm:
                 "Use `returnci run`.",
                 *("model", "kind"),
             )
-        subject = config.model.subject(config.terms(), config.delta)
+        subject = config.model.model(config.start).deployed(config.terms())
         check_exact(subject)
     steps = read_steps(path, None, Knowledge(Range(-math.inf, math.inf)), one_run=True)
     run = _one_run(steps, choosing=len(subject.mdp.actions) > 1)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from returnci.core.errors import InputError
+from returnci.formats import tracking_file
 from returnci.formats.files import read_array
 from returnci.formats.table import ID_ALIASES, Table, read_table
 from returnci.solver.rules import Entries, Rule
@@ -17,10 +18,13 @@ def from_mapping(actions: Mapping[Any, Any]) -> Rule:
     return Rule("table", "policy from the config", given=given)
 
 
-def read_entries(path: Path, key: tuple[str, ...], *more: str) -> Table:
+def read_entries(
+    path: Path, key: tuple[str, ...], *more: str, optional: tuple[str, ...] = ()
+) -> Table:
     """A table of states, actions and perhaps probabilities, after the columns `more`."""
     aliases = {**ID_ALIASES, "prob": "probability"}
-    return read_table(path, (*more, "state", "action"), ("probability",), aliases=aliases, key=key)
+    required = (*more, "state", "action")
+    return read_table(path, required, ("probability",), aliases=aliases, extra=optional, key=key)
 
 
 def entries(table: Table) -> Entries:
@@ -32,11 +36,13 @@ def entries(table: Table) -> Entries:
 
 
 def from_csv(path: Path) -> Rule:
-    table = read_entries(path, ("policy", "path"))
+    table = read_entries(path, ("policy", "path"), optional=("earned",))
+    if "earned" in table.columns:
+        table = read_entries(path, ("policy", "path"), optional=("step", "earned"))
     return Rule(
         "table",
         f"policy from {path.name}",
-        given=entries(table),
+        given=tracking_file.rows(table) if "earned" in table.columns else entries(table),
         fault=lambda row, problem: table.fault(row, None, problem),
         notes=table.notes,
     )

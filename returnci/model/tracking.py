@@ -34,7 +34,7 @@ class Bands:
     begins at `least[b]` and has the entries `first[b]:first[b + 1]`.
     """
 
-    first_stage: Ints  # (states + 1,)
+    first_stage: Ints  # (states + 2,): the end of the run is one more state, with no stage
     stage_key: NDArray[np.complex128]  # (stages,): the state and the step
     key: NDArray[np.complex128]  # (bands,): the stage and `least`
     first: Ints  # (bands + 1,)
@@ -106,7 +106,7 @@ class TrackingPolicy:
         """The table of a policy file. An `earned` of minus infinity is an empty cell."""
         found: Columns = {
             "state": named(self.mdp.states, self.state),
-            "step": self.step.tolist(),
+            "step": (self.step + self.mdp.first_step).tolist(),
             "earned": ["" if x == -math.inf else x for x in self.earned.tolist()],
             "action": named(self.mdp.actions, self.action),
         }
@@ -130,7 +130,7 @@ class TrackingPolicy:
         stage_key, stage = np.unique(pairs(state, step)[order], return_inverse=True)
         key, begin = np.unique(pairs(stage, earned[order]), return_index=True)
         first = np.append(begin, len(order))
-        first_stage = np.searchsorted(stage_key.real, np.arange(len(mdp.states) + 1))
+        first_stage = np.searchsorted(stage_key.real, np.arange(len(mdp.states) + 2))
         weight /= segments.spread_out(segments.sums(weight, first), first)
         return Bands(first_stage, stage_key, key, first, row[order], weight)
 

@@ -8,7 +8,6 @@ import numpy as np
 from returnci.bounds.known_law import KnownLaw
 from returnci.core.question import Question
 from returnci.core.results import Fan, Outline, Range
-from returnci.law.distribution import Distribution
 from returnci.numerics.work import OPERATIONS
 from returnci.pipeline import methods
 from returnci.pipeline.answer import Answer
@@ -19,7 +18,8 @@ _SHARE, _TOLERANCE = 0.25, 0.02  # Figures only: each one's share of the budget,
 
 def outline(problem: KnownLaw, question: Question) -> Outline:
     """Over the bulk of the law and the ends that were asked for."""
-    distribution = Distribution(problem.law, 0.1, _TOLERANCE / 10, _SHARE * question.budget)
+    rough = Question(0.1, "lower", _TOLERANCE / 10, _SHARE * question.budget)
+    distribution = problem.distribution(rough)
     bulk = problem.distribution(question).quantiles(question.side)
     ends = [bulk.lower.low, bulk.upper.high, problem.law.mean]
     low, high = min(filter(math.isfinite, ends)), max(filter(math.isfinite, ends))

@@ -19,6 +19,7 @@ _FILES = (
     "systems.features.theorem4",
     "bounds.chernoff",
     "bounds.sharp",
+    "systems.finite.tracked",
     "systems.gaussian.theorem3",
     "systems.grid.continuous",
     "samples.epistemic",

@@ -71,7 +71,7 @@ def with_the_tails(
         if tails is None:
             tails = (
                 subject.tails(question)
-                if "continuous" in methods
+                if "continuous" in methods or not subject.gridded
                 else KnownLaw.tails(subject, question)
             )
         found, table = _worst(tails, question), _envelopes(tails)

@@ -22,6 +22,7 @@ from returnci.solver.rules import Entries, Rule, Terms
 def weigh(terms: Terms, log: Log, sets: Sets) -> tuple[Floats, str]:
     """The weights, and the policy's title."""
     rule = terms.rule
+    rule.refuse_tracking("a log")
     if log.action is None:
         raise InputError(
             "the log has no `action` column, so it shows only the logged policy. "

@@ -21,6 +21,7 @@ from returnci.samples import drift
 from returnci.samples.listed import Listed
 from returnci.samples.log_subject import LogSubject
 from returnci.samples.simulator import Simulator
+from returnci.systems.finite.tracked import Tracked
 
 INDEPENDENT = (
     "The sampled runs and the new one are independent runs of one policy on one system, and "
@@ -76,7 +77,7 @@ def order_statistics(subject: Subject, question: Question) -> Interval:
     return Interval(ends.low, ends.high, "order_statistics", sample.about, terms, notes=notes)
 
 
-_SUBJECTS = (Problem, LogSubject, Listed, Simulator)
+_SUBJECTS = (Tracked, Problem, LogSubject, Listed, Simulator)
 METHODS = [
     Method("order_statistics", order_statistics, _SUBJECTS, "independent runs", sampled=True)
 ]

@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from returnci.core.errors import EntryError, InputError
+from returnci.core.errors import EntryError, InputError, NotApplicable
 from returnci.core.settings import Objective
-from returnci.model import policy
+from returnci.model import policy, tracking_rows
 from returnci.model.mdp import MDP
 from returnci.model.policy import Policy
+from returnci.model.tracking import TrackingPolicy
 from returnci.numerics.segments import Floats
 
 
@@ -44,8 +45,28 @@ class Rule:
         """Whether it depends on the optimum of the model that it meets."""
         return self.kind in ("optimal", "epsilon_greedy")
 
+    @property
+    def tracks(self) -> bool:
+        """Whether it looks at the return so far. Then `tracking` reads it, and `on` refuses it."""
+        return tracking_rows.tracks(self.given)
+
+    def tracking(self, mdp: MDP) -> TrackingPolicy:
+        try:
+            return tracking_rows.as_tracking(mdp, self.given)
+        except EntryError as error:
+            raise self.fault(error.index, error.problem) from None
+
+    def refuse_tracking(self, what: str) -> None:
+        if self.tracks:
+            raise NotApplicable(
+                f"{what} cannot take a policy that looks at the return so far. Use one with no "
+                "`earned` column, as from `returnci optimize --memory step`.",
+                "policy",
+            )
+
     def on(self, mdp: MDP, optimal: Callable[[], Policy]) -> Policy:
         """The policy in a finite model. `optimal` is called only if the optimum is needed."""
+        self.refuse_tracking("this command")
         match self.kind:
             case "optimal":
                 return optimal()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from returnci.bounds.problem import AS_GIVEN
-from returnci.core.errors import quote
+from returnci.core.errors import InputError, quote
 from returnci.core.results import About, Titles
 from returnci.model import policy as policies
 from returnci.model.chain import induce
@@ -15,6 +15,7 @@ from returnci.model.mdp import MDP, horizon_notes
 from returnci.solver import remarks, solving
 from returnci.solver.rules import Terms
 from returnci.systems.finite.deployed import Deployed
+from returnci.systems.finite.tracked import Tracked
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +26,26 @@ class Model:
     assumptions: tuple[str, ...] = (AS_GIVEN,)
     notes: tuple[str, ...] = ()  # caveats that belong in every summary of this model
 
-    def under(self, terms: Terms) -> Deployed:
+    def under(self, terms: Terms) -> Deployed | Tracked:
+        return self.tracked(terms) if terms.rule.tracks else self.deployed(terms)
+
+    def tracked(self, terms: Terms) -> Tracked:
+        mdp, rule, horizon = self.mdp, terms.rule, self.horizon(terms)
+        if self.about == "approximation":
+            rule.refuse_tracking("a grid that stands for a continuous system")
+        if mdp.final_reward is not None and math.isinf(horizon):
+            raise InputError("a final reward is paid at the horizon. Set one.", "final_reward")
+        return Tracked(
+            policy=rule.tracking(mdp),
+            gamma=terms.gamma,
+            horizon=horizon,
+            about=self.about,
+            assumptions=self.assumptions,
+            titles=self.titles(rule.title),
+            notes=(*self.notes, *mdp.notes, *rule.notes, *horizon_notes(mdp, horizon)),
+        )
+
+    def deployed(self, terms: Terms) -> Deployed:
         mdp, rule, horizon = self.mdp, terms.rule, self.horizon(terms)
         choosing = len(mdp.row_action) > len(mdp.states)
         optimum, greedy = None, None

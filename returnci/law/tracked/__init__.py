@@ -1,0 +1,1 @@
+"""The law of the return under a policy that looks at the return so far."""

@@ -1,0 +1,226 @@
+"""A model under a policy that looks at the return so far: its steps, and what they can earn.
+
+Every bound holds for the exact return so far, and for one that is summed step by step in floating
+point. The end of the run is one more state, after those of the model.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from returnci.core import limits
+from returnci.law.extremes import effective_horizon
+from returnci.model.mdp import MDP
+from returnci.model.tracking import TrackingPolicy
+from returnci.numerics import graph, segments
+from returnci.numerics.discount import STEPS_ERROR, discounted_steps
+from returnci.numerics.rounding import dot_error, outward, sum_error
+from returnci.numerics.segments import EPS, Floats, Ints, Mask
+
+# Validity: a discount that underflows (1e-308) times a reward (1e100) over 1e6 steps is less.
+_UNDERFLOW = 1e-200
+_FINEST = 1024  # Validity needs a power of two, so that sums are exact; its size only sets width.
+# Speed and width only: the most steps, and entries, for which the rest is kept step by step; and
+# the most sweeps, and operations, for a bound on it that serves every step.
+_LISTED_STEPS, _LISTED, _SWEEPS, _SWEEP_WORK = 5_000, 1e7, 300, 1e8
+
+
+class Moves(NamedTuple):
+    """The outcomes of some bands, grouped by `first`."""
+
+    first: Ints
+    chance: Floats
+    reward: Floats
+    after: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Course:
+    policy: TrackingPolicy
+    gamma: float
+    horizon: float
+
+    @property
+    def mdp(self) -> MDP:
+        return self.policy.mdp
+
+    @property
+    def end(self) -> int:
+        return len(self.mdp.states)
+
+    @cached_property
+    def phases(self) -> list[MDP]:
+        steps = [0, *(step for step, _ in self.mdp.later if step < self.horizon)]
+        return list(dict.fromkeys(map(self.mdp.at, steps)))
+
+    @cached_property
+    def final(self) -> Floats:
+        given = self.mdp.final_reward
+        return np.zeros(self.end + 1) if given is None else np.append(given, 0.0)
+
+    @cached_property
+    def largest_reward(self) -> float:
+        rewards = [self.final, *(phase.reward for phase in self.phases)]
+        return max(float(np.abs(each).max()) for each in rewards)
+
+    @cached_property
+    def longest(self) -> int:
+        """The most steps that are ever followed."""
+        return int(min(effective_horizon(self.gamma, self.horizon), limits.HORIZON))
+
+    @cached_property
+    def unit(self) -> float | None:
+        """A power of two of which every return so far is an exact multiple, if there is one."""
+        if self.gamma < 1 or self.largest_reward * (self.longest + 1) * _FINEST >= 2**53:
+            return None
+        scaled = np.concatenate([self.final, *(phase.reward for phase in self.phases)]) * _FINEST
+        if (scaled != np.rint(scaled)).any():
+            return None
+        return int(np.gcd.reduce(scaled.astype(np.int64), initial=_FINEST)) / _FINEST
+
+    @property
+    def sum_error(self) -> float:
+        return 0.0 if self.unit else sum_error(self.longest + 1.0)
+
+    @cached_property
+    def step_error(self) -> float:
+        """The relative error of a mean over the outcomes of one band."""
+        outcomes = max(int(np.diff(phase.first_outcome).max()) for phase in self.phases)
+        return 2 * dot_error(float(outcomes * np.diff(self.policy.bands.first).max()))
+
+    def moves(self, band: Ints, t: int) -> Moves:
+        bands, model = self.policy.bands, self.mdp.at(t)
+        entry, by_band = segments.select(band, bands.first)
+        outcome, by_entry = segments.select(bands.row[entry], model.first_outcome)
+        chance = model.probability[outcome]
+        if self.policy.probability is not None:
+            chance *= segments.spread_out(bands.weight[entry], by_entry)
+            np.maximum(chance, np.finfo(float).tiny, out=chance)
+        after = model.next_state[outcome].astype(np.int64)
+        after[model.terminated[outcome]] = self.end
+        return Moves(by_entry[by_band], chance, model.reward[outcome], after)
+
+    def count(self, band: Ints, t: int) -> int:
+        """How many outcomes `moves` would give."""
+        bands, first = self.policy.bands, self.mdp.at(t).first_outcome
+        row = bands.row[segments.select(band, bands.first)[0]]
+        return int((first[row + 1] - first[row]).sum())
+
+    def paid(self, reward: Floats, t: int, way: int) -> Floats:
+        """gamma^t reward, rounded up (`way` 1) or down (-1). An exact product is left alone."""
+        if t == 0 or self.gamma == 1:
+            return reward
+        error = 0.0 if math.frexp(self.gamma)[0] == 0.5 else (t + 2) * EPS
+        product = outward(reward * self.gamma**t, way, error)
+        return product + way * _UNDERFLOW * (reward != 0)
+
+    def total(self, earned: Floats, state: Ints, t: int, way: int) -> Floats:
+        """The greatest (`way` 1) or least (-1) return of a run that has earned so much by t."""
+        if t == self.horizon:
+            return added(earned, self.paid(self.final[state], t, way), way)
+        rest = self.rest(t, way)[state]
+        # The rest pays for its own terms. Each of its additions may also round what came before.
+        slack = np.where(self.finished[state], 0.0, 2 * self.sum_error * np.abs(earned))
+        return earned + rest + way * slack
+
+    def rest(self, t: int, way: int) -> Floats:
+        """By state, the most (`way` 1) or least (-1) that is earned from step t on."""
+        if t == self.horizon:
+            return self.paid(self.final, t, way)
+        listed = self._rests[way]
+        rest = way * listed[min(t, len(listed) - 1)]
+        return self.paid(rest, t, way)
+
+    @cached_property
+    def finished(self) -> Mask:
+        """The states from which nothing more can be earned, whatever the step."""
+        paying = self.final != 0
+        for first, reward, _ in self._possible.values():
+            paying[:-1] |= segments.maxima(reward != 0, first)
+        return ~graph.leading_to(self._edges, paying)
+
+    @property
+    def can_finish(self) -> bool:
+        """Whether every state that a run can reach has a way to a finished one."""
+        reached = graph.reachable_from(self._edges, np.append(self.mdp.start > 0, False))
+        return bool(graph.leading_to(self._edges, self.finished)[reached].all())
+
+    @cached_property
+    def _edges(self) -> sparse.csr_array:
+        source = np.concatenate([segments.owners(each[0]) for each in self._possible.values()])
+        target = np.concatenate([after for _, _, after in self._possible.values()])
+        return sparse.csr_array((np.ones(len(source)), (source, target)), (self.end + 1,) * 2)
+
+    def following(self, states: Ints, t: int) -> Ints:
+        """The unfinished states that can follow these, whatever has been earned."""
+        first, _, after = self._possible[self.mdp.at(t)]
+        reached = np.zeros(self.end + 1, dtype=bool)
+        reached[after[segments.select(states, first)[0]]] = True
+        return np.flatnonzero(reached & ~self.finished)
+
+    @cached_property
+    def _possible(self) -> dict[MDP, tuple[Ints, Floats, Ints]]:
+        """Each state's outcomes under any action that it is given, or any at all if it has gaps."""
+        mdp, bands = self.mdp, self.policy.bands
+        opening = np.searchsorted(bands.key.real, np.arange(len(bands.stage_key)))
+        gaps = np.diff(bands.first_stage) == 0
+        gaps[bands.stage_key.real[bands.least[opening] > -np.inf].astype(np.intp)] = True
+        used = gaps[mdp.row_state]
+        used[bands.row] = True
+        rows = np.flatnonzero(used)
+        by_state = segments.boundaries(np.bincount(mdp.row_state[rows]))
+        found = {}
+        for phase in self.phases:
+            outcome, by_row = segments.select(rows, phase.first_outcome)
+            found[phase] = by_row[by_state], phase.reward[outcome], phase.successor[outcome]
+        return found
+
+    @cached_property
+    def _rests(self) -> dict[int, list[Floats]]:
+        """For `way` times the rewards, discounted to each step. The last serves all later steps."""
+        if self.horizon > min(_LISTED_STEPS, _LISTED / self.end):
+            return {way: [self._lasting(way)] for way in (-1, 1)}
+        found = {way: [self._padded(self.final, way)] for way in (-1, 1)}
+        for t in reversed(range(int(self.horizon))):
+            for way, later in found.items():
+                later.append(self._back(self.mdp.at(t), later[-1], way))
+        return {way: later[::-1] for way, later in found.items()}
+
+    def _padded(self, reward: Floats, way: int) -> Floats:
+        return outward(way * reward, 1, 2 * self.sum_error)
+
+    def _back(self, phase: MDP, later: Floats, way: int) -> Floats:
+        first, reward, after = self._possible[phase]
+        best = segments.maxima(self._padded(reward, way) + self.gamma * later[after], first)
+        return np.append(best, 0.0)
+
+    def _lasting(self, way: int) -> Floats:
+        """A bound that holds at every step. It begins crudely, and each sweep keeps it true."""
+        going, last = 0.0, float(self._padded(self.final, way).max())
+        for _, reward, after in self._possible.values():
+            padded, ends = self._padded(reward, way), self.finished[after]
+            going = max(going, float(padded[~ends].max(initial=0)))
+            last = max(last, float(padded[ends].max(initial=0)))
+        length = discounted_steps(self.gamma, self.horizon)
+        crude = (going * length if going else 0.0) + last
+        bound = np.where(self.finished, 0.0, crude if self.unit else crude * (1 + STEPS_ERROR))
+        stopped = -np.inf if math.isinf(self.horizon) else self._padded(self.final, way)
+        size = sum(len(reward) for _, reward, _ in self._possible.values())
+        for _ in range(int(min(_SWEEPS, _SWEEP_WORK / size))):
+            swept = np.maximum.reduce([self._back(phase, bound, way) for phase in self.phases])
+            before, bound = bound, np.minimum(bound, np.maximum(swept, stopped))
+            if (bound == before).all():
+                break
+        return bound
+
+
+def added(first: Floats, second: Floats, way: int) -> Floats:
+    """The sum, rounded up (`way` 1) or down (-1), by Knuth's exact error of an addition."""
+    total = first + second
+    part = total - first
+    error = (first - (total - part)) + (second - part)
+    return np.where(way * error > 0, np.nextafter(total, way * np.inf), total)

@@ -1,0 +1,234 @@
+"""Both tails of the return of a course. One pass over cells bounds one tail at one point.
+
+A sketch says where to look, and the passes get finer until they answer or the budget runs out.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from returnci.core import progress
+from returnci.core.errors import NotApplicable
+from returnci.core.question import SIGNS
+from returnci.core.results import Range
+from returnci.core.settings import Side
+from returnci.law.distribution import Distribution, Probability, Quantiles, check_order
+from returnci.law.envelope import Envelope
+from returnci.law.tracked.cells import Pass, Payoff
+from returnci.law.tracked.law import NO_TRANSFORM, TrackedLaw
+from returnci.law.tracked.sketch import Sketch, moments, sketch
+from returnci.numerics.segments import EPS, Floats
+from returnci.numerics.work import OPERATIONS, Work
+
+# Speed and width only: these steer the search, and every pass holds.
+_SKETCH_SHARE, _NEGLIGIBLE = 0.05, 1e-7
+_LOOSE = 0.3  # A side that was not asked for only sets the scale, and may be this loose.
+_ROUNDS, _STRIDES, _STALLS, _OUTLINE_POINTS = 16, 12, 3, 32
+_PASSES = 5  # The first round of a search leaves work for so many of its passes.
+_CHEAP = 0.01  # Once a question is decided, a pass may take this share of the budget.
+
+
+class CellDistribution(Distribution):
+    def __init__(self, law: TrackedLaw, alpha: float, tolerance: float, budget: float) -> None:
+        super().__init__(law, alpha, tolerance, budget)
+        self._tracked = law
+        self._found: dict[Side, Quantiles] = {}
+        for sign, tail in self._tails.items():
+            tail.learn(law.crude.envelope(sign))
+
+    @cached_property
+    def sketch(self) -> Sketch:
+        law, work = self._tracked, Work(self._budget * OPERATIONS)
+        return sketch(law.course, law.front, _NEGLIGIBLE * self._alpha, _SKETCH_SHARE, work)
+
+    @property
+    def moments(self) -> tuple[float, float]:
+        """The mean and the standard deviation. Without the atoms they are estimates."""
+        if (atoms := self.atoms) is None:
+            return self.sketch.mean, self.sketch.std
+        return moments(atoms)
+
+    def chernoff(self, sign: int) -> float:
+        raise NotApplicable(NO_TRANSFORM)
+
+    def quantiles(self, side: Side) -> Quantiles:
+        if self.atoms is not None:
+            return super().quantiles(side)
+        if side not in self._found:  # The work is spent, so a second search would only lose `met`.
+            self._found[side] = self._quantiles(SIGNS[side])
+        return self._found[side]
+
+    def _quantiles(self, asked: tuple[int, ...]) -> Quantiles:
+        alpha, tolerance = self._alpha, self._tolerance
+        levels = {s: alpha if s in asked else min(alpha, (1 - alpha) / 2) for s in (-1, 1)}
+        width = sum(s * self.sketch.end(s, levels[s]) for s in (-1, 1))
+        width = width if width > 0 else self._width()
+        for sign in sorted(levels, key=lambda s: s in asked):
+            share = tolerance / len(asked) if sign in asked else max(tolerance, _LOOSE / 8)
+            self._close_in(sign, levels[sign], share * width / (1 + tolerance + _LOOSE / 4))
+        known = {s: self._tails[s].envelope.quantile(levels[s]) for s in (-1, 1)}
+        check_order(*known.values())
+        gap = sum(known[s].high - known[s].low for s in asked)
+        met = gap <= tolerance * max(known[-1].low + known[1].low, 0) < math.inf
+        return Quantiles(Range(0.0 - known[-1].high, 0.0 - known[-1].low), known[1], met)
+
+    def tighten(self, sign: int, level: float, resolution: float, gap: float) -> bool:
+        if self.atoms is not None:
+            return False
+        known = self._tails[sign].envelope.quantile(level)
+        return self._close_in(sign, level, min(resolution, (known.high - known.low) / 2))
+
+    def _close_in(self, sign: int, level: float, wanted: float) -> bool:
+        """Bring the ends of a quantile of sign times the return so near. False if they are not."""
+        tail, centre = self._tails[sign], sign * self.sketch.end(sign, level)
+        known, offset = tail.envelope.quantile(level), 0.49 * wanted
+        for each in self._finer(Payoff(sign, sign * centre, 1), 0.6 * wanted, 2):
+            if known.high - known.low <= wanted:
+                break
+            offset = max(offset, 0.6 * each.resolution)
+            at_once = [self._stride(each, level, centre, way * offset) for way in (1, -1)]
+            known = tail.envelope.quantile(level)
+            offset = max(0.49 * wanted, min(offset, (known.high - known.low) / 4))
+            if not all(at_once) and known.high - known.low < math.inf:
+                centre = (known.low + known.high) / 2
+            if known.high - known.low <= wanted:
+                break
+        return known.high - known.low <= wanted
+
+    def _stride(self, like: Pass, level: float, centre: float, offset: float) -> bool:
+        """Move out from the centre until a pass proves an end there. True if the first does."""
+        sign, way = like.payoff.sign, 1 if offset > 0 else -1
+        tail = self._tails[sign]
+
+        def proves(distance: float) -> bool:
+            x, known = centre + distance, tail.envelope.quantile(level)
+            if known.low < x < known.high:
+                self._learn(replace(like, payoff=Payoff(sign, sign * x, way)))
+                known = tail.envelope.quantile(level)
+            return known.high <= x if way > 0 else known.low >= x
+
+        for stride in range(_STRIDES):
+            if proves(offset * 2**stride):
+                if stride:
+                    proves(0.75 * offset * 2**stride)
+                return stride == 0
+            if tail.work.left < -self._each_tail * _SKETCH_SHARE:
+                break
+        return False
+
+    def _finer(self, payoff: Payoff, resolution: float, factor: float) -> Iterator[Pass]:
+        """Ever finer passes, from this resolution or the finest that the work left allows."""
+        law, tail = self._tracked, self._tails[payoff.sign]
+        each = Pass(law.course, law.front, self.sketch, payoff, resolution)
+        while each.cost * _PASSES > tail.work.left and each.resolution < self._width() / 2:
+            each = replace(each, resolution=2 * each.resolution)
+        for _ in range(_ROUNDS):
+            if each.cost * 2 > tail.work.left:
+                tail.starved = True
+                return
+            yield each
+            if each.exhausted:
+                return
+            finer = replace(each, resolution=each.resolution / factor)
+            if finer.cost * 2 > tail.work.left:
+                finer = replace(each, resolution=each.resolution / 2)
+            each = finer
+
+    def _run(self, each: Pass) -> float:
+        """The bound on the mean payoff, from above for `way` 1 and from below for -1."""
+        self._tails[each.payoff.sign].work.spend(each.cost)
+        if each.cost == math.inf:
+            return each.payoff.way * math.inf
+        with progress.task("cells of the return so far"):
+            return each.payoff.way * each.bound()
+
+    def _learn(self, each: Pass) -> None:
+        sign, x, way, _ = each.payoff
+        chance, none = np.array([self._run(each)]), np.zeros(0)
+        # The pass bounds P(sign R > sign x), which an envelope keeps as >= the next float.
+        at = np.array([sign * x])
+        above, below = (at, chance, none, none), (none, none, np.nextafter(at, np.inf), chance)
+        self._tails[sign].learn(Envelope.of(*(above if way > 0 else below)))
+
+    def probability(
+        self, sign: int, x: float, against: float | None = None, share: float = 1.0
+    ) -> tuple[Range, bool]:
+        if self.atoms is not None:
+            return super().probability(sign, x, against, share)
+        self.allow(2 * share)  # Only one tail works.
+        x = self._between_returns(sign, x)
+        low, high, _, met = self._known(sign, x)
+        stalls = 0
+        for each in self._finer(Payoff(sign, x, 1), self._width() / 64, 4):
+            if against is None or not low <= against < high:
+                dear = against is not None and each.cost > _CHEAP * self._budget * OPERATIONS
+                if met or dear or stalls >= _STALLS:
+                    break
+            before = high - low
+            self._learn(each)
+            self._learn(replace(each, payoff=Payoff(sign, x, -1)))
+            low, high, _, met = self._known(sign, x)
+            stalls = stalls + 1 if high - low > 0.95 * before else 0
+        return Range(low, high), met
+
+    def probabilities(self, sign: int, points: Sequence[float]) -> list[Probability]:
+        """Each point may spend an equal part of the work that the earlier ones left."""
+        if self.atoms is not None:
+            return super().probabilities(sign, points)
+        waiting, left, starved = sorted(set(points)), 1.0, {}
+        for count, x in zip(range(len(waiting), 0, -1), waiting, strict=True):
+            self.probability(sign, x, share=max(left, 0) / count)
+            left, starved[x] = left - self.spent / 2, self.out_of_work
+        known = [(x, *self._known(sign, self._between_returns(sign, x))) for x in points]
+        return [
+            Probability(Range(low, high), met, starved[x] and not met)
+            for x, low, high, _, met in known
+        ]
+
+    def mean_of_top(self, sign: int, mass: float, tolerance: float) -> tuple[Range, bool]:
+        """The mean of the highest `mass` of sign times the return, and if it is near enough.
+
+        That is the least value of x + E max(sign R - x, 0) / mass, which the quantile attains.
+        """
+        tail, ends = self._tails[sign], [s * self.sketch.end(s, min(mass, 0.05)) for s in (-1, 1)]
+        wanted, low, high = tolerance * (sum(ends) or self._width()), -math.inf, math.inf
+        kept = tail.work.left / 2
+        tail.work.spend(kept)
+        self._close_in(sign, mass, wanted / 2)
+        tail.work.left, tail.starved = max(tail.work.left, 0) + kept, False
+        x = sign * self.sketch.end(sign, mass)
+        for each in self._finer(Payoff(sign, sign * x, 1, excess=True), wanted / 3, 2):
+            known = tail.envelope.quantile(mass)
+            x = min(max(x, known.low), known.high)
+            most, least = (
+                self._run(replace(each, payoff=Payoff(sign, sign * x, way, excess=True))) / mass
+                for way in (1, -1)
+            )
+            # Between x and the quantile, the slope is 1 - P(sign R > y) / mass.
+            fewest, greatest = (float(p[0]) for p in tail.envelope.tail(np.array([x]), strict=True))
+            to_the_left = (x - known.low) * max(1 - fewest / mass, 0)
+            to_the_right = (known.high - x) * (greatest / mass - 1) if greatest > mass else 0.0
+            fall, before = max(to_the_left, to_the_right), high - low
+            low = max(low, known.low, x + least - fall - 8 * EPS * (abs(x) + abs(least) + fall))
+            high = min(high, x + most + 8 * EPS * (abs(x) + most))
+            if high - low <= wanted or high - low >= 0.9 * before:
+                break
+        return Range(low, high), high - low <= wanted
+
+    def _width(self) -> float:
+        size = max(abs(self.sketch.mean), self._tracked.course.largest_reward, 1e-100)
+        return max(4 * self.sketch.std, 1e-6 * size)
+
+    def outline(self, points: Floats) -> tuple[Floats, Floats]:
+        if self.atoms is None:
+            span, step = float(points[-1] - points[0]), len(points) // _OUTLINE_POINTS
+            for x in points[step // 2 :: step].tolist():
+                self.allow(_PASSES / _OUTLINE_POINTS)
+                for each in self._finer(Payoff(-1, x, 1), span / _OUTLINE_POINTS / 2, 2):
+                    self._learn(each)
+                    self._learn(replace(each, payoff=Payoff(-1, x, -1)))
+                    break
+        return self.beyond(-1, points)

@@ -1,0 +1,145 @@
+"""An estimate of the law of a course. It steers the search, and no bound rests on it.
+
+Runs in one state whose returns so far are near each other go on as one, from their mean.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from returnci.core import limits
+from returnci.law.atoms import Atoms
+from returnci.law.tracked.course import Course
+from returnci.law.tracked.listing import Front
+from returnci.numerics import segments
+from returnci.numerics.discount import fading_steps
+from returnci.numerics.segments import Floats, Ints
+from returnci.numerics.work import STEP_COST, Work, too_long
+
+# Speed and width only, as is everything here.
+_STEP_COST, _OUTCOME_COST = 15 * STEP_COST, 70
+_FEWEST_BINS, _MOST_BINS, _MOST_OUTCOMES = 8, 2048, 2e6
+_FADED = 1e-6  # Stop when what can still be earned is this share of the spread so far.
+_BLUR = 4  # A window reaches so many standard deviations past each group of runs.
+_USUAL_STEPS = 300  # How long to expect a run that has neither a horizon nor a discount.
+_REACHED = 0.01  # Runs this likely to find no action are no artefact of the grouping.
+
+
+class Window(NamedTuple):
+    """Where the runs are at a step."""
+
+    states: Ints  # all that are possible
+    low: float
+    high: float
+    mass: float  # of the runs that go on
+
+
+@dataclass(frozen=True, eq=False)
+class Sketch:
+    windows: list[Window]  # from the step of the front on
+    returns: Floats  # ascending
+    mass: Floats
+    mean: float
+    std: float
+    branching: float  # the outcomes of a state, on average
+
+    def end(self, sign: int, level: float) -> float:
+        """About the return that is passed, on this side, with this probability."""
+        order = slice(None, None, -sign)
+        at = np.searchsorted(np.cumsum(self.mass[order]), level, "right")
+        return float(self.returns[order][min(at, len(self.mass) - 1)])
+
+
+def sketch(course: Course, front: Front, negligible: float, share: float, work: Work) -> Sketch:
+    """It aims at `share` of the work left, and raises OverBudget if all of that is too little."""
+    state, mass, t = front.state, front.mass, front.step
+    earned, variance = (front.low + front.high) / 2, np.zeros(len(mass))
+    low, high, settled = front.settled.T
+    done = [(_middle(low, high), np.zeros(len(low)), settled)]
+    usual = fading_steps(course.gamma, _FADED) if course.gamma < 1 else math.inf
+    steps = min(course.horizon, usual)
+    steps = _USUAL_STEPS if math.isinf(steps) else max(steps - t, 1)
+    allowed = min(share * work.left / steps / _OUTCOME_COST, _MOST_OUTCOMES)
+    possible, windows, spread = np.unique(state), [], 0.0
+    groups, outcomes = 1, 1
+    while len(mass):
+        spread = max(spread, _deviation(earned, mass)[1])
+        least, most = course.rest(t, -1)[state], course.rest(t, 1)[state]
+        over = t == course.longest or mass.sum() < negligible
+        over = over or (course.gamma < 1 and (most - least).max() < _FADED * spread)
+        band = course.policy.bands.find(state, t, earned)
+        gone = over | course.finished[state] | (mass < negligible / len(mass))
+        if mass[silent := ~gone & (band < 0)].sum() > _REACHED:
+            at = (mass * silent).argmax()
+            raise course.policy.silent(int(state[at]), t, float(earned[at]))
+        gone |= silent
+        done.append((earned[gone] + _middle(least[gone], most[gone]), variance[gone], mass[gone]))
+        if gone.all():
+            break
+        if work.left < 0 or t == limits.HORIZON - 1:
+            raise too_long(f"more than {t:,}")
+        earned, variance, mass, band = (each[~gone] for each in (earned, variance, mass, band))
+        blur = _BLUR * np.sqrt(variance)
+        ends = float((earned - blur).min()), float((earned + blur).max())
+        windows.append(Window(possible, *ends, float(mass.sum())))
+        moves, after = course.moves(band, t), course.following(possible, t)
+        possible = possible if np.array_equal(possible, after) else after
+        bins = allowed * len(band) / len(moves.after) / (len(possible) + 1)
+        state, earned, variance, mass = _merged(
+            moves.after,
+            segments.spread_out(earned, moves.first) + course.gamma**t * moves.reward,
+            segments.spread_out(variance, moves.first),
+            segments.spread_out(mass, moves.first) * moves.chance,
+            int(np.clip(bins, _FEWEST_BINS, _MOST_BINS)),
+        )
+        work.spend(_STEP_COST + _OUTCOME_COST * (len(moves.after) + len(possible)))
+        t, groups, outcomes = t + 1, groups + len(band), outcomes + len(moves.after)
+    returns, variance, mass = (np.concatenate(part) for part in zip(*done, strict=True))
+    order, (mean, std) = np.argsort(returns), _moments(returns, variance, mass)
+    return Sketch(windows, returns[order], mass[order], mean, std, outcomes / groups)
+
+
+def moments(atoms: Atoms) -> tuple[float, float]:
+    """The mean and the standard deviation."""
+    return _moments(_middle(atoms.low, atoms.high), np.zeros(len(atoms.mass)), atoms.mass)
+
+
+def _moments(returns: Floats, variance: Floats, mass: Floats) -> tuple[float, float]:
+    mean = float(np.clip(mass @ returns / mass.sum(), returns.min(), returns.max()))
+    return mean, math.sqrt(mass @ ((returns - mean) ** 2 + variance))
+
+
+def _middle(low: Floats, high: Floats) -> Floats:
+    """Where a side is unbounded, the point nearest to 0."""
+    bounded = np.isfinite(low) & np.isfinite(high)
+    middle = np.where(bounded, low, 0) / 2 + np.where(bounded, high, 0) / 2
+    return np.where(bounded, middle, np.clip(0, low, high))
+
+
+def _deviation(earned: Floats, mass: Floats) -> tuple[float, float]:
+    """The mean, and the mean distance from it."""
+    total = mass.sum() or 1.0
+    mean = float(mass @ earned / total)
+    return mean, float(mass @ np.abs(earned - mean) / total)
+
+
+def _merged(
+    state: Ints, earned: Floats, variance: Floats, mass: Floats, bins: int
+) -> tuple[Ints, Floats, Floats, Floats]:
+    """The bins widen away from the mean, so that a long tail does not coarsen the bulk."""
+    mean, scale = _deviation(earned, mass)
+    earned = earned - mean
+    position = np.arcsinh(earned / max(3 * scale, 1e-9 * float(np.ptp(earned)), 1e-300))
+    position -= position.min()
+    place = state * bins + (position * ((bins - 1) / (position.max() or 1))).astype(np.int64)
+    places = np.arange(place.max() + 1) if place.max() < 4 * len(place) else None
+    if places is None:
+        places, place = np.unique(place, return_inverse=True)
+    total = np.bincount(place, mass)
+    kept = np.flatnonzero(total)
+    centre = np.bincount(place, mass * earned)[kept] / total[kept]
+    square = np.bincount(place, mass * (earned**2 + variance))[kept] / total[kept]
+    blur = np.maximum(square - centre**2, 0)
+    return places[kept] // bins, centre + mean, blur, total[kept].astype(float)

@@ -1,0 +1,145 @@
+"""The subject for a finite model under a policy that looks at the return so far."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NoReturn, Self
+
+import numpy as np
+
+from returnci.bounds import bands
+from returnci.bounds.known_law import ROUNDING, KnownLaw
+from returnci.bounds.method import Method
+from returnci.bounds.subject import Sample, Summary
+from returnci.bounds.tails import LawTails, Tails
+from returnci.core.errors import NotApplicable
+from returnci.core.question import Question
+from returnci.core.results import About, Check, Columns, Interval, Range, Titles
+from returnci.law.tracked.course import Course
+from returnci.law.tracked.law import NO_TRANSFORM, TrackedLaw
+from returnci.law.tracked.search import CellDistribution
+from returnci.model.mdp import MDP
+from returnci.model.tracking import TrackingPolicy
+from returnci.numerics.discount import discounted_steps, fading_steps
+from returnci.numerics.segments import Floats
+from returnci.numerics.work import STEP_COST
+from returnci.simulation import sampling
+from returnci.simulation.tracking import TrackingProcess
+
+_PASSES, _OUTCOME_COST = 300, 2_000  # Speed only: a step's fixed cost and that of an outcome.
+_ESTIMATES = (
+    "The return takes too many values to list under this policy, so the mean and the standard "
+    "deviation are estimates, and the possible range is an outer bound. No guarantee rests on the "
+    "estimates."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class CellTails(LawTails):
+    distribution: CellDistribution
+
+    def overshoot(self, sign: int, x: Floats, chance: Floats) -> Floats:
+        return np.full(len(x), math.inf)
+
+    def refine(self, sign: int, level: float, resolution: float, gap: float) -> bool:
+        return self.distribution.tighten(sign, level, resolution, gap)
+
+    def mean_of_top(self, sign: int, mass: float, tolerance: float) -> tuple[Range, bool] | None:
+        if self.distribution.atoms is not None:
+            return None
+        return self.distribution.mean_of_top(sign, mass, tolerance)
+
+    @property
+    def spread(self) -> float:
+        return 4 * self.distribution.moments[1]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Tracked(KnownLaw):
+    policy: TrackingPolicy
+    gamma: float
+    horizon: float
+    about: About
+    assumptions: tuple[str, ...]
+    titles: Titles
+    notes: tuple[str, ...] = ()
+    simulates = True
+
+    @property
+    def mdp(self) -> MDP:
+        return self.policy.mdp
+
+    @cached_property
+    def law(self) -> TrackedLaw:
+        return TrackedLaw(Course(self.policy, self.gamma, self.horizon))
+
+    def distribution(self, question: Question) -> CellDistribution:
+        return self.shared(_distribution, question)
+
+    def tails(self, question: Question) -> Tails:
+        return CellTails(self.about, (*self.assumptions, ROUNDING), self.distribution(question))
+
+    def at(self, horizon: float) -> Self:
+        """A final reward belongs to this subject's own horizon."""
+        if horizon == self.horizon or self.mdp.final_reward is None:
+            return replace(self, horizon=horizon)
+        policy = replace(self.policy, mdp=replace(self.mdp, final_reward=None))
+        return replace(self, policy=policy, horizon=horizon)
+
+    def last_step_shown(self, question: Question) -> int:
+        if math.isfinite(self.horizon):
+            return int(self.horizon)
+        if self.gamma < 1:
+            return fading_steps(self.gamma, bands.FADED)
+        return max(1, self.law.usual_steps)
+
+    @property
+    def step_cost(self) -> float:
+        return _PASSES * STEP_COST + _OUTCOME_COST * len(self.mdp.reward)
+
+    def summary(self, question: Question, methods: Collection[str]) -> Summary:
+        mean, std = self.distribution(question).moments
+        return Summary(mean=mean, std=std)
+
+    def tables(
+        self, question: Question, intervals: Mapping[str, Interval]
+    ) -> tuple[dict[str, Columns], list[str]]:
+        listed = self.distribution(question).atoms is not None
+        return {"policy": self.policy.columns()}, [] if listed else [_ESTIMATES]
+
+    def simulate(self, trajectories: int, rng: np.random.Generator) -> Floats:
+        process = TrackingProcess(self.law.course)
+        return sampling.sample(process, self.gamma, self.horizon, trajectories, rng)[0]
+
+    def check(self, question: Question, methods: Collection[str]) -> Check:
+        try:
+            returns = self.simulate(question.trajectories, np.random.default_rng(question.seed))
+        except NotApplicable as error:
+            if error.key != ("horizon",):
+                raise
+            return Check(notes=(f"Not simulated: {error}",))
+        return Check(returns, "the model")
+
+    def sample(self, question: Question) -> Sample:
+        course, rng = self.law.course, question.seed
+        if not isinstance(rng, np.random.Generator):  # The check by simulation sees other runs.
+            rng = np.random.default_rng(rng).spawn(1)[0]
+        returns = self.simulate(question.trajectories, rng)
+        length = discounted_steps(self.gamma, min(self.horizon, course.longest)) + 1
+        pad = 2 * course.sum_error * course.largest_reward * length
+        return Sample(returns - pad, returns + pad, self.about, self.assumptions, self.range)
+
+
+def _distribution(subject: Tracked, question: Question) -> CellDistribution:
+    return CellDistribution(subject.law, question.alpha, question.tolerance, question.budget)
+
+
+def _needs_a_chain(subject: Tracked, question: Question) -> NoReturn:
+    raise NotApplicable(NO_TRANSFORM)
+
+
+METHODS = [
+    Method(name, _needs_a_chain, Tracked, "a policy that does not look at the return so far")
+    for name in ("azuma", "freedman", "subgaussian")
+]

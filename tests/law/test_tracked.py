@@ -1,0 +1,120 @@
+"""The listing and the cells, against enumeration in exact and in floating-point arithmetic."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from returnci.law.tracked import listing
+from returnci.law.tracked.cells import Pass, Payoff
+from returnci.law.tracked.law import TrackedLaw
+from returnci.law.tracked.sketch import sketch
+from returnci.numerics.work import Work
+from tests.tracked import Case, beyond, excess, random_case
+
+ORACLE = 1e-14  # The oracle adds its probabilities in floating point.
+
+
+def bounds(course, sign, x, resolution, kind=False, listed=0):
+    """From cells alone, unless some outcomes are `listed`."""
+    front = listing.advance(course, listing.opening(course), listed, 0, Work(1e9))
+    guide = sketch(course, front, 1e-12, 0.01, Work(1e9))
+    passes = (Pass(course, front, guide, Payoff(sign, x, way, kind), resolution) for way in (-1, 1))
+    return [each.payoff.way * each.bound() for each in passes]
+
+
+def check_cells(seed):
+    case, rng = random_case(seed), np.random.default_rng(seed)
+    course, laws = case.course, (case.law(), case.law(float))
+    for resolution, kind in ((4, False), (0.5, False), (0.02, False), (0.5, True)):
+        sign, x = int(rng.choice([-1, 1])), float(rng.choice(list(laws[1])))
+        low, high = bounds(course, sign, x, resolution, kind, listed=8 * (seed % 2))
+        for law in laws:
+            exact = (excess if kind else beyond)(law, sign, x)
+            assert low - ORACLE <= exact <= high + ORACLE, (seed, resolution)
+
+
+def check_listing(seed):
+    case = random_case(seed)
+    found, laws = TrackedLaw(case.course), (case.law(), case.law(float))
+    for law in laws:
+        assert found.range.low <= min(law) and max(law) <= found.range.high
+        points = np.array([float(x) for x in law][:20])
+        for sign in (-1, 1):
+            low, high = found.crude.envelope(sign).tail(sign * points, strict=True)
+            exact = np.array([beyond(law, sign, x) for x in points.tolist()])
+            assert (low <= exact).all() and (exact <= high).all(), seed
+    return found.front.complete
+
+
+def test_cells_enclose_the_enumerated_law():
+    for seed in range(36):
+        check_cells(seed)
+
+
+def test_listed_runs_enclose_the_enumerated_law():
+    assert sum(check_listing(seed) for seed in range(45)) >= 40
+
+
+def test_cells_close_in_on_the_enumerated_law():
+    for seed in (2, 5, 8, 11):
+        case = random_case(seed)
+        low, high = bounds(case.course, -1, 0.123, 1e-4)
+        assert high - low < 1e-9
+
+
+def switch(rewards, threshold, gamma=1.0):
+    """After these rewards, the run gets 100 if it has earned the threshold, and else -100."""
+    last = len(rewards)
+    outcomes = [(t, 0, t + 1, 1.0, reward, False) for t, reward in enumerate(rewards)]
+    outcomes += [(last, 0, last, 1.0, -100.0, True), (last, 1, last, 1.0, 100.0, True)]
+    rows = [(t, 0, -math.inf, 0, 1.0) for t in range(last + 1)] + [(last, 0, threshold, 1, 1.0)]
+    return Case(outcomes, rows, gamma, last + 1)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        switch([0.1, 0.2], 0.1 + 0.2),  # The sum rounds up to the threshold.
+        switch([0, 0.7], 0.7 * 0.9, 0.9),  # So does the product.
+        switch([-(2.0**-60), 1.0], 1.0),  # The sum rounds up to the edge of a cell.
+    ],
+)
+def test_rounding_that_decides_an_action_leaves_both_open(case):
+    assert beyond(case.law(Fraction), -1, 0) == 1 and beyond(case.law(float), -1, 0) == 0
+    possible = TrackedLaw(case.course).range
+    assert possible.low < 0 < possible.high
+    for listed in (0, 10):
+        low, high = bounds(case.course, -1, 0.0, 0.01, listed=listed)
+        assert low <= 0 and high >= 1
+
+
+def test_a_sum_that_rounds_into_the_next_cell_is_followed_there():
+    case = switch([-(2.0**-60), 1.0], 1.0)
+    assert bounds(case.course, 1, 0.0, 0.01)[1] >= beyond(case.law(float), 1, 0) == 1
+
+
+@pytest.mark.parametrize(
+    "case", [switch([1, 2], 3), switch([0.3], 0.3, 0.9), switch([0, 0], 0, 0.9)]
+)
+def test_an_exact_return_at_a_threshold_has_reached_it(case):
+    assert TrackedLaw(case.course).range.low > 0
+
+
+def test_cells_let_a_silent_policy_do_anything():
+    case = switch([0.3, 0.3], 0.6 - 1e-9)
+    case.rows.remove((2, 0, -math.inf, 0, 1.0))
+    assert bounds(case.course, -1, 0.0, 0.1)[1] >= 1
+    assert bounds(case.course, -1, 0.0, 0.1)[0] <= 0
+
+
+@pytest.mark.parametrize("shift", [0, 3, -3])
+def test_an_endless_run_keeps_all_that_it_can_still_earn(shift):
+    """The return is uniform on [0, 2] plus twice the shift, whatever the policy does."""
+    outcomes = [(0, action, 0, 0.5, shift + coin, False) for action in (0, 1) for coin in (0, 1)]
+    case = Case(outcomes, [(0, 0, -math.inf, 0, 1.0), (0, 0, 0.7, 1, 1.0)], 0.5, math.inf)
+    low, high = bounds(case.course, -1, 2 * shift + 0.6, 0.002)
+    assert 0.297 < low <= 0.3 <= high < 0.303
+    assert Fraction(TrackedLaw(case.course).range.high) >= 2 * shift + 2
+    assert Fraction(TrackedLaw(case.course).range.low) <= 2 * shift
