@@ -6,7 +6,18 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import commands, continuous, data, fitting, scale, sharp, simulate, solve, widths
+from benchmarks import (
+    commands,
+    continuous,
+    data,
+    fitting,
+    noisy,
+    scale,
+    sharp,
+    simulate,
+    solve,
+    widths,
+)
 
 # A suite takes no arguments and returns Markdown.
 SUITES = {
@@ -18,6 +29,7 @@ SUITES = {
     "continuous": continuous.run,
     "fitting": fitting.run,
     "data": data.run,
+    "noisy": noisy.run,
     "commands": commands.run,
 }
 PACKAGES = ("returnci", "numpy", "scipy", "quantecon", "numba", "mdpsolver")

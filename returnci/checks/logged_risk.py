@@ -48,8 +48,9 @@ class WorstTail:
 
 def worst_tail(evidence: Evidence, question: Question, sign: int) -> WorstTail:
     """The whole tail at once, on a grid over every possible return."""
-    sets, gamma = evidence.sets, evidence.gamma
-    steps, entries = steps_that_matter(evidence, question), len(sets.count) + len(sets.members)
+    evidence = evidence.for_tails
+    sets, gamma, steps = evidence.sets, evidence.gamma, steps_that_matter(evidence, question)
+    entries = len(sets.rewards) // 2 - 1 + len(sets.members)
     column, allowed = sets.boxes.cost + 10 * entries, _WORK_SHARE * OPERATIONS * question.budget
     if (needed := steps * (_FEWEST_CELLS * column + STEP_COST)) > allowed:
         raise OverBudget(

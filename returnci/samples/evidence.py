@@ -1,7 +1,7 @@
 """What the methods for a log are given: confidence sets, a start, and the return to bound."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -105,6 +105,11 @@ class Evidence(Subject):
         """The values that a run may meet, of a function of the state that is 0 after the end."""
         return np.append(values[self.reachable], 0.0) if self.can_end else values[self.reachable]
 
+    @cached_property
+    def for_tails(self) -> "Evidence":
+        """With the tightest sets for a payoff that rises with the reward, as a tail does."""
+        return self if self.sets.banded is None else replace(self, sets=self.sets.banded)
+
     def check_markov(self) -> None:
         if self.not_markov:
             raise NotApplicable(self.not_markov)
@@ -123,8 +128,7 @@ class Evidence(Subject):
 
         No more than `limits.HORIZON` steps, which is below 2^20, are summed: a sum is below 2^51.
         """
-        sets = self.sets
-        rewards = np.r_[sets.reward_low, sets.reward_high, sets.ending.low, sets.ending.high]
+        rewards = self.sets.rewards
         return bool(self.gamma == 1 and (rewards % 1 == 0).all() and abs(rewards).max() < 2**31)
 
     def greatest(self, sign: int, steps: float) -> float:

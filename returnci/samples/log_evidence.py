@@ -15,6 +15,7 @@ from returnci.samples.episodes import Episodes
 from returnci.samples.evidence import OwnValues, Start, data_ledger
 from returnci.samples.log import Log
 from returnci.samples.log_subject import LogSubject
+from returnci.samples.resolutions import row_bounds
 from returnci.solver.rules import Terms
 
 _MARKOV = (
@@ -43,7 +44,7 @@ def log_subject(
     if learned:
         first, level = np.array([0, len(seen)]), math.log(ledger["start"])
         possible = len(log.states) if log.known.listed else None
-        lower, upper, unseen = inference.row_bounds(counts, first, level, possible)
+        lower, upper, unseen = row_bounds(counts, first, level, possible)
         box = Boxes(np.array([0, len(seen) + 1]), np.append(lower, 0), np.append(upper, unseen))
         start, where = Start(seen, counts / len(starts), box), "starting as its episodes do"
     else:

@@ -30,6 +30,7 @@ _CELLS = 8e6  # the most numbers in the table of one step
 def robust(evidence: Evidence, question: Question) -> Interval:
     evidence.check_markov()
     check_delta(question.delta)
+    evidence = evidence.for_tails
     alpha, signs = evidence.alpha(question), SIGNS[question.side]
     allowed = OPERATIONS * question.budget
     steps = steps_that_matter(evidence, question)
@@ -130,9 +131,10 @@ def _affordable(
 def _load(evidence: Evidence, grid: Grid, operations: float) -> float:
     """The work or the memory that the grid needs, as a share of what is allowed."""
     sets, widths = evidence.sets, (grid.right - grid.left + 1).astype(float)
-    column = sets.boxes.cost + 4 * (len(sets.count) + len(sets.members))
+    atoms = len(sets.rewards) // 2 - 1  # on one side, not counting the ending
+    column = sets.boxes.cost + 3 * len(sets.count) + atoms + 4 * len(sets.members)
     work = column * widths.sum() + 4 * STEP_COST * len(widths)
-    return float(max(work / operations, widths.max() * len(sets.count) / _CELLS))
+    return float(max(work / operations, widths.max() * atoms / _CELLS))
 
 
 METHODS = [Method("robust", robust, Evidence, NEEDS_LOG, "blue", sampled=True)]

@@ -5,7 +5,7 @@ that stands for all that did not. Every state ends with a blank row, which may d
 serves for an action, or a state, that the log never tried.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,8 +16,10 @@ from returnci.core.results import Range
 from returnci.model.labels import Label
 from returnci.model.policy import find_rows
 from returnci.numerics import graph, segments
+from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.samples.boxes import Boxes
+from returnci.samples.reward_bands import Edges
 
 # From rewards, positions in a table, and that table, to one row of values for each reward.
 Payoff = Callable[[Floats, Ints, Floats], Floats]
@@ -46,6 +48,10 @@ class Sets:
     members: Ints
     going: Range  # the possible rewards of a step that does not end the run
     ending: Range  # and of one that does
+    # By sign, the worst law of each entry's reward. Without them, it is the end of its range.
+    edges: Mapping[int, Edges] | None = None
+    # The same rows with a band on each noisy reward, where that is tighter. Both hold at once.
+    banded: "Sets | None" = None
 
     @property
     def size(self) -> int:
@@ -73,6 +79,17 @@ class Sets:
     def possible(self) -> Mask:
         return self.boxes.upper > 0
 
+    @cached_property
+    def rewards(self) -> Floats:
+        """Every reward that `greatest` tries, for either sign."""
+        return np.concatenate([edges.reward for edges, _ in self._with_ending.values()])
+
+    @cached_property
+    def rounding(self) -> float:
+        """A bound on the relative error of `largest` after `greatest`, for payoffs of one sign."""
+        atoms = [int(np.diff(each.first).max()) for each in (self.edges or {}).values()]
+        return self.boxes.rounding + (dot_error(max(atoms)) if atoms else 0.0)
+
     def rows(self, state: Ints, action: Ints) -> Ints:
         """The row of each pair, before `under`. An action that was never tried gets the blank."""
         tried = np.flatnonzero(self.row_action >= 0)
@@ -95,13 +112,25 @@ class Sets:
             reward_low=self.reward_low[entries],
             reward_high=self.reward_high[entries],
             target=self.target[entries],
+            edges=self.edges and {sign: each.take(entries) for sign, each in self.edges.items()},
+            banded=self.banded and self.banded.under(weight),
         )
 
-    def greatest(self, table: Floats, sign: int, payoff: Payoff) -> Floats:
-        """Each entry's greatest payoff, which must rise with sign * reward and with the table."""
+    def greatest(self, table: Floats, sign: int, payoff: Payoff, logs: bool = False) -> Floats:
+        """Each entry's greatest mean payoff, which must rise with sign * reward and the table.
+
+        With `logs`, the payoffs and their means are given by their logarithms.
+        """
         groups = segments.maxima(table[self.members], self.first_member)
-        rewards, targets = self._with_ending[sign]
-        values = payoff(rewards, targets, np.concatenate([table, groups]))
+        edges, targets = self._with_ending[sign]
+        values = payoff(edges.reward, targets, np.concatenate([table, groups]))
+        if self.edges and logs:
+            top = segments.maxima(values, edges.first)
+            values -= segments.spread_out(top, edges.first)
+            # What underflows is far below the rounding of the greatest term, of at least 2^-40.
+            values = top + np.log(edges.mixing @ np.exp(values))
+        elif self.edges:
+            values = edges.mixing @ values
         last = self.boxes.first[1:][self.may_end] - 1
         values[last] = np.maximum(values[last], values[-1])
         return values[:-1]
@@ -133,9 +162,14 @@ class Sets:
         return segments.as_matrix(self.weight, np.arange(rows), self.first_row, rows)
 
     @cached_property
-    def _with_ending(self) -> dict[int, tuple[Floats, Ints]]:
-        targets = np.append(self.target, self.size)
-        return {
-            1: (np.append(self.reward_high, self.ending.high), targets),
-            -1: (-np.append(self.reward_low, self.ending.low), targets),
+    def _with_ending(self) -> dict[int, tuple[Edges, Ints]]:
+        """By sign, the rewards to try and their targets. One more entry is for an ending."""
+        own = self.edges or {
+            1: Edges.certain(self.reward_high),
+            -1: Edges.certain(-self.reward_low),
         }
+        targets, found = np.append(self.target, self.size), {}
+        for sign, ending in ((1, self.ending.high), (-1, -self.ending.low)):
+            edges = own[sign].followed_by(Edges.certain(np.array([ending])))
+            found[sign] = edges, segments.spread_out(targets, edges.first)
+        return found

@@ -22,7 +22,7 @@ _ROUNDS = ((1, 3, 5, 7, 10, 14), (-1.2, -0.6, 0.6, 1.2), (-0.3, 0.3))
 
 def cost(evidence: Evidence, steps: int) -> float:
     """The operations that `chernoff_end` takes."""
-    column = evidence.sets.boxes.cost + 20 * len(evidence.sets.count) + len(evidence.sets.members)
+    column = evidence.sets.boxes.cost + 10 * len(evidence.sets.rewards) + len(evidence.sets.members)
     return steps * sum(4 * STEP_COST + column * len(octaves) for octaves in _ROUNDS)
 
 
@@ -49,9 +49,9 @@ def _log_transform(
     sets, error = evidence.sets, np.zeros(len(rates))
     logs, impossible = np.tile(rates * rest, (sets.size, 1)), np.flatnonzero(~sets.possible)
     for t in reversed(range(steps)):
-        terms = sets.greatest(np.vstack([logs, 0 * rates]), sign, partial(exponent, t))
+        terms = sets.greatest(np.vstack([logs, 0 * rates]), sign, partial(exponent, t), logs=True)
         # Validity: 8 EPS covers the operations on an exponent, from its product to the log.
-        error += 8 * EPS * np.abs(terms).max(axis=0) + sets.boxes.rounding
+        error += 8 * EPS * np.abs(terms).max(axis=0) + sets.rounding
         terms[impossible] = -np.inf
         top = segments.maxima(terms, sets.first_entry)
         terms -= segments.spread_out(top, sets.first_entry)

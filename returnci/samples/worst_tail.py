@@ -27,7 +27,7 @@ def chances(evidence: Evidence, sign: int, grid: Grid) -> tuple[Floats, float]:
         return sets.largest(sets.greatest(table, sign, shift))
 
     tail = programme.backward(grid, sets.size, worst, "worst-case tail")
-    return start.largest(tail), len(grid.left) * (sets.boxes.rounding + start.box.rounding)
+    return start.largest(tail), len(grid.left) * (sets.rounding + start.box.rounding)
 
 
 def tail_end(evidence: Evidence, sign: int, grid: Grid, alpha: float) -> float:

@@ -16,7 +16,7 @@ PAYMENTS = [
         ("the union over listed states", "-math.log(size) if known", "0 if known"),
         ("the union over the rows tried", "else confidence.log_share(tried)", "else 0"),
         ("actions are rows of their own", "known.listed and as_logged", "known.listed"),
-        ("the union over resolutions", "log_level -= math.log(len(levels))", "pass"),
+        ("the union over resolutions", "log_level + math.log(share)", "log_level"),
         ("half of a row for seen outcomes", "each, log_level - math.log(2))", "each, log_level)"),
         (
             "half of a row for unseen outcomes",
@@ -42,8 +42,8 @@ PAYMENTS = [
         ("an ending is another outcome", "size * (1 if log.terminated is None else 2)", "size"),
         (
             "outcomes are few only among listed states",
-            "if told and known.listed else None",
-            "if told else None",
+            "else 2) if known.listed else None",
+            "else 2)",
         ),
     ),
     *_caught_by(
