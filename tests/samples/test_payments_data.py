@@ -68,9 +68,9 @@ LISTED, FIXED = {"states": ["a", "b", "c"]}, {"rewards": "fixed"}
         (LISTED | FIXED, {"start": "a", "side": "lower"}, [1 / 3]),
         (FIXED, {"start": "a"}, [w(3)]),
         (LISTED | FIXED, {"start": "a", "policy": "uniform"}, [w(6)]),
-        (LISTED, {"start": "a"}, [1 / 15] * 5),
+        (LISTED, {"start": "a"}, [part / 3 for part in (1 / 5, 1 / 15, 1 / 15, 1 / 15, 3 / 10)]),
         (LISTED | FIXED, {}, [0.1, 0.9 / 3]),
-        ({}, {"policy": "uniform"}, [0.1, *[0.9 * w(6) / 5] * 5]),
+        ({}, {"policy": "uniform"}, [0.1, *[0.9 * w(6) / part for part in (5, 15, 15, 15)]]),
     ],
 )
 def test_the_levels_of_robust_add_up_to_at_most_delta(tmp_path, levels, known, keys, shares):
