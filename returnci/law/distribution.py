@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -13,13 +12,14 @@ from returnci.core.question import SIGNS
 from returnci.core.results import Range
 from returnci.core.settings import Side
 from returnci.law.atoms import Atoms
-from returnci.law.tail import Aim, Tail
+from returnci.law.choice import Chooser
+from returnci.law.engine import Aim
+from returnci.law.tail import Tail
 from returnci.law.transform import Law
 from returnci.numerics.segments import EPS, Floats
-from returnci.numerics.work import OPERATIONS, OverBudget, Work, out_of_budget
+from returnci.numerics.work import OverBudget, out_of_budget
 
 # Speed and width only: these steer the search, and every envelope that it finds holds.
-_ATOMS_SHARE = 0.2
 _MOST_ROUNDS, _OUTLINE_ROUNDS = 60, 6
 _PADDING = 1e-11  # A gap this small beside the ends themselves is padding.
 _LOOSE = 0.3  # A side that was not asked for only sets the scale, and may be this loose.
@@ -56,29 +56,24 @@ class Distribution:
     def __init__(
         self, law: Law, alpha: float, tolerance: float, budget: float, *, list_atoms: bool = True
     ) -> None:
-        self._list_atoms = list_atoms
-        self._law, self._alpha, self._tolerance = law, alpha, tolerance
-        self._budget, self._each_tail = budget, budget * OPERATIONS * (1 - _ATOMS_SHARE) / 2
-        self._tails = {sign: Tail(law, sign, tolerance, Work(self._each_tail)) for sign in (-1, 1)}
+        self._law, self._alpha, self._tolerance, self._budget = law, alpha, tolerance, budget
+        self._chooser = Chooser(law, alpha, tolerance, budget, list_atoms)
+        self._tails = self._chooser.tails
         self._chernoff: dict[int, float] = {}
-        self.law, self.alpha, self._allowed = law, alpha, 1.0
+        self.law, self.alpha = law, alpha
+        self._answered = False  # whether quantiles were found, so that no atoms are needed
 
-    @cached_property
+    @property
     def atoms(self) -> Atoms | None:
-        """The exact law, if it has few atoms."""
-        if not self._list_atoms:
-            return None
-        negligible = min(1e-18, 1e-9 * self._alpha)
-        atoms = self._law.atoms(negligible, Work(_ATOMS_SHARE * self._budget * OPERATIONS))
-        if atoms is not None:
-            for sign, tail in self._tails.items():
-                tail.learn(atoms.envelope(sign))
-        return atoms
+        """The exact law, if it has few atoms and they were worth listing."""
+        if not self._answered:
+            self._chooser.list_atoms()
+        return self._chooser.atoms
 
     @property
     def out_of_work(self) -> bool:
-        """Whether a tail stopped for want of budget, so that more would help."""
-        return any(tail.starved for tail in self._tails.values())
+        """Whether refining stopped for want of budget, so that more would help."""
+        return self._chooser.starved
 
     def shortfall(self, starved: bool) -> str:
         """Why refining stopped, and what would help."""
@@ -86,6 +81,8 @@ class Distribution:
             return "The law is known exactly, and only rounding leaves this open."
         if starved:
             return out_of_budget(self._budget)
+        if self._chooser.stalled:
+            return "Refining had stopped helping, so a larger `budget` may not help either."
         return "More work would not help: an atom, or rounding, is in the way."
 
     def chernoff(self, sign: int) -> float:
@@ -107,9 +104,10 @@ class Distribution:
         """
         asked, alpha, tolerance = SIGNS[side], self._alpha, self._tolerance
         levels = {s: alpha if s in asked else min(alpha, (1 - alpha) / 2) for s in (-1, 1)}
-        active = set() if self.atoms else {-1, 1}
-        for sign in active:
-            self._begin(sign)
+        chooser, active, begun = self._chooser, {-1, 1}, False
+        chooser.restart()
+        chooser.glance()
+        self._answered = True
         for _ in range(_MOST_ROUNDS):
             known = {s: self._tails[s].envelope.quantile(levels[s]) for s in (-1, 1)}
             check_order(*known.values())
@@ -118,14 +116,22 @@ class Distribution:
             met = gap <= max(tolerance * inner, _PADDING * abs(known[asked[0]].low)) < math.inf
             shares = {s: tolerance / len(asked) if s in asked else _LOOSE for s in (-1, 1)}
             open_sides = [s for s in sorted(active) if gaps[s] > shares[s] * max(inner, 0)]
-            if met or not open_sides:
+            if met or not open_sides or chooser.atoms:
                 break
+            if not begun:
+                if not chooser.open({s: levels[s] for s in open_sides}):
+                    begun = True
+                    for sign in (-1, 1):
+                        self._begin(sign)
+                continue
             sign = max(open_sides, key=lambda s: gaps[s] / shares[s])
             guesses = {s: self._tails[s].guess_quantile(levels[s]) for s in (-1, 1)}
-            outer = sum(self._tails[s].likely_quantile(levels[s]).high for s in (-1, 1))
+            likely = {s: self._tails[s].likely_quantile(levels[s]).high for s in (-1, 1)}
+            outer = likely[-1] + likely[1]
             width = min(outer, max(inner, guesses[-1] + guesses[1], outer / 16))
-            aim = Aim(guesses[sign], levels[sign], shares[sign] * width / 1.6, width, gaps[sign])
-            if not (0 < width < math.inf and self._tails[sign].refine(aim)):
+            resolution, bulk = shares[sign] * width / 1.6, Range(-likely[-sign], likely[sign])
+            aim = Aim(guesses[sign], levels[sign], resolution, width, gaps[sign], bulk=bulk)
+            if not (0 < width < math.inf and chooser.refine(sign, aim)):
                 active.remove(sign)
         known[-1] = Range(0.0 - known[-1].high, 0.0 - known[-1].low)
         return Quantiles(known[-1], known[1], met)
@@ -137,22 +143,22 @@ class Distribution:
 
     def allow(self, share: float) -> None:
         """Give each tail this share of its budget afresh, for a new question."""
-        self._allowed = share
+        self._chooser.refill(share)
         for tail in self._tails.values():
-            tail.work.left, tail.starved = share * self._each_tail, False
             tail.relax()
 
     @property
     def spent(self) -> float:
         """The shares that the two tails have used since then."""
-        return sum(self._allowed - t.work.left / self._each_tail for t in self._tails.values())
+        return 2 * self._chooser.used()
 
     def tighten(self, sign: int, level: float, resolution: float, gap: float) -> bool:
         """One more round near the quantile at a level. False if no other would help."""
         if self.atoms is not None:
             return False
-        tail = self._begin(sign)
-        return tail.refine(Aim(tail.guess_quantile(level), level, resolution, self._width(), gap))
+        x = self._begin(sign).guess_quantile(level)
+        aim = Aim(x, level, resolution, self._width(), gap, bulk=self._bulk(sign, sign * x))
+        return self._chooser.refine(sign, aim)
 
     def end(self, sign: int, level: float) -> float:
         """An end that is passed with probability at most `level`, from what is known."""
@@ -175,14 +181,13 @@ class Distribution:
         Given `against`, it goes on until that probability is outside the bounds. The question
         gets `share` of a budget for itself, whatever earlier ones have spent.
         """
-        for tail in self._tails.values():
-            tail.work.left, tail.starved = share * self._each_tail, False
         law, final = self._law, self.atoms is not None
+        self._chooser.refill(share)
         x = self._between_returns(sign, x)
         for _ in range(_MOST_ROUNDS):
             low, high, wanted, met = self._known(sign, x)
             undecided = against is not None and low <= against < high
-            if final or (met and not undecided):
+            if final or self._chooser.atoms or (met and not undecided):
                 break
             # Work from the tail that x is in.
             side = 1 if x > law.mean else -1
@@ -195,8 +200,9 @@ class Distribution:
             resolution = self._width() / 64 if resolution is None else resolution * shrink
             level = tail.guess_level(side * x)
             precision = shrink * (high - low) / level if met else 1.0
-            aim = Aim(side * x, level, resolution, self._width(), high - low, precision)
-            final = not tail.refine(aim)
+            bulk = self._bulk(side, x)
+            aim = Aim(side * x, level, resolution, self._width(), high - low, precision, bulk)
+            final = not self._chooser.refine(side, aim)
         return Range(low, high), met
 
     def probabilities(self, sign: int, points: Sequence[float]) -> list[Probability]:
@@ -205,7 +211,6 @@ class Distribution:
         What is learned at one point serves its neighbours, so most cost nothing. The rest take
         turns, from the mean outward, and each round of turns may spend more than the last.
         """
-        whole = 2 * self._each_tail
         places = [self._between_returns(sign, x) for x in points]
         waiting = sorted(set(places), key=lambda x: (abs(x - self._law.mean), x))
         left, share = 1.0, 1 / min(max(1, len(waiting)), _FIRST_TURNS)
@@ -221,7 +226,7 @@ class Distribution:
                     tail.relax()
                 allowed = min(share, 2 * left)
                 self.probability(sign, x, share=allowed)
-                left -= allowed - sum(tail.work.left for tail in self._tails.values()) / whole
+                left -= self._chooser.used()
                 if self.out_of_work:
                     starved.append(x)
             waiting, share = starved, min(1, 4 * share)
@@ -254,6 +259,11 @@ class Distribution:
         known = sum(tail.envelope.quantile(0.025).high for tail in self._tails.values())
         return min(known, 5 * self._law.std) if known > 0 else 5 * self._law.std
 
+    def _bulk(self, sign: int, x: float) -> Range:
+        """For sign times the return, a range that holds x and is likely to hold the bulk."""
+        low, high = (self._tails[s].likely_quantile(0.025).high for s in (-sign, sign))
+        return Range(min(-low, sign * x), max(high, sign * x))
+
     def outline(self, points: Floats) -> tuple[Floats, Floats]:
         """Bounds on P(R < x) at equally spaced points, refined where they are furthest apart."""
         span = float(points[-1] - points[0])
@@ -268,5 +278,8 @@ class Distribution:
             tried[max(0, worst - 20) : worst + 20] = True
             x = float(points[worst + 2])
             side = 1 if x > self._law.mean else -1
-            self._begin(side).refine(Aim(side * x, 0.3, span / len(points), span, math.inf))
+            self._begin(side)
+            aim = Aim(side * x, 0.3, span / len(points), span, math.inf, bulk=self._bulk(side, x))
+            self._chooser.restart()
+            self._chooser.refine(side, aim)
         return self.beyond(-1, points)

@@ -1,12 +1,12 @@
 """One upper tail, refined where a question needs it. Every choice here affects only tightness."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from returnci.core.results import Range
 from returnci.law.cumulants import Cumulants
+from returnci.law.engine import Aim
 from returnci.law.envelope import Envelope
 from returnci.law.series import Series
 from returnci.law.transform import Accuracy, Law, StandIn
@@ -17,18 +17,6 @@ _FEWEST, _FIRST_MOST, _MOST_FREQUENCIES = 32, 512, 1 << 19
 _MOST_GROWTH = 8
 _LEAST_SHARE = 1e-13
 _LONG = 6  # A period this many times the width is a sign of rare, huge jumps.
-
-
-@dataclass(frozen=True)
-class Aim:
-    """Tighten the bounds near `x`, where the tail probability is about `level`."""
-
-    x: float
-    level: float
-    resolution: float  # the distance wanted between the two staircases
-    width: float  # about that of the bulk of the law
-    gap: float  # what remains, in the caller's own terms: it should halve with the resolution
-    precision: float = 1.0  # the relative error in the probability that can be borne
 
 
 class Tail:
@@ -44,6 +32,7 @@ class Tail:
         self._state: tuple[Accuracy, StandIn, Cumulants] | None = None
         self._series: Series | None = None
         self._last: Aim | None = None
+        self._round = 0.0  # the operations of the last round's frequencies
         self.starved = False  # whether it has stopped for want of budget
 
     def relax(self) -> None:
@@ -113,6 +102,15 @@ class Tail:
         aimed = self._last is not None and self._last.x == x
         return self._series.resolution if aimed and self._series else None
 
+    def price(self, aim: Aim) -> float:
+        """About the operations of the next round."""
+        if self._state is None:
+            return math.inf
+        if self._series is None:
+            return self._state[1].transform.cost(2 * _FEWEST)
+        growth = self._series.resolution / max(aim.resolution, 1e-300)
+        return self._round * min(max(growth, 2), _MOST_GROWTH)
+
     def refine(self, aim: Aim) -> bool:
         """Do one more round. False if the budget, or the limit on frequencies, allows no other."""
         if self._state is None or self._share < _LEAST_SHARE:
@@ -143,11 +141,12 @@ class Tail:
             series = self._series = Series(tilted, tilt, period, negligible)
         most = min(max(_FIRST_MOST, _MOST_GROWTH * len(before or ())), _MOST_FREQUENCIES)
         count = math.ceil(min(series.period / max(resolution, 1e-300), most))
-        self._last = aim
+        self._last, left = aim, self.work.left
         if count > len(series) and not series.extend(count, self.work):
             self.starved = True
             return False
         self.learn(series.envelope(x, stand_in, table, self.work))
+        self._round = left - self.work.left
         return len(series) < _MOST_FREQUENCIES
 
     def _rebuild(self, aim: Aim) -> None:

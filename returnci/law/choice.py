@@ -1,0 +1,163 @@
+"""The one place where `sharp` chooses an engine. The choice affects only width and time.
+
+Each round goes to the engine for which the work already spent and the price of its next round are
+least together. So an engine that does not suit a law costs about as much as the one that does.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from functools import cached_property
+
+from returnci.law.atoms import Atoms
+from returnci.law.chainlaw import ChainLaw
+from returnci.law.engine import Aim, Engine, Found
+from returnci.law.listing import Listing
+from returnci.law.tail import Tail
+from returnci.law.transform import Law
+from returnci.numerics.work import OPERATIONS, Work
+
+# Speed and width only, all of them.
+_EACH_TAIL, _OTHERS, _ATOMS = 0.4, 0.6, 0.2  # shares of the budget; the atoms' is part of _OTHERS
+_ORDINARY = 50_000  # The budget grows in proportion to the outcomes of a larger chain.
+_GLANCE, _OPENING = 1e7, 1e8  # operations: the first two tries at the atoms
+_OUTCOME_PRICE = 2_000  # about what the transform takes for each outcome of a chain, at the least
+_PROGRESS = 0.85  # A round is idle if it leaves more than this share of the gap.
+_PATIENCE, _TRIFLE = 3, 0.02  # After so many idle rounds, only this share of the budget is risked.
+
+
+def engines(law: Law, tolerance: float) -> list[Engine]:
+    """Those that suit this law, besides the atoms and the transform."""
+    return []
+
+
+def operations(law: Law, budget: float) -> float:
+    return budget * OPERATIONS * max(1.0, _outcomes(law) / _ORDINARY)
+
+
+def _outcomes(law: Law) -> int:
+    return len(law.chain.reward) if isinstance(law, ChainLaw) else 0
+
+
+class Chooser:
+    """Holds what the engines have found, in `tails` and `atoms`."""
+
+    def __init__(
+        self, law: Law, alpha: float, tolerance: float, budget: float, list_atoms: bool
+    ) -> None:
+        self._law, self._alpha, self._tolerance = law, alpha, tolerance
+        self._whole = whole = operations(law, budget)
+        self.tails = {s: Tail(law, s, tolerance, Work(_EACH_TAIL * whole)) for s in (-1, 1)}
+        self._work = Work(_OTHERS * whole)
+        self.atoms: Atoms | None = None
+        tries = [*(t for t in (_GLANCE, _OPENING) if 4 * t < _ATOMS * whole), _ATOMS * whole]
+        self._listing = Listing(law, alpha, tries if list_atoms else [])
+        self._glanced = not list_atoms
+        self.refill(1.0)
+
+    @cached_property
+    def _engines(self) -> list[Engine]:
+        return [self._listing, *engines(self._law, self._tolerance)]
+
+    def restart(self) -> None:
+        """Forget how the engines fared with the last question."""
+        self._spent: defaultdict[tuple[Engine | Tail, int], float] = defaultdict(float)
+        self._idle: Counter[tuple[Engine | Tail, int]] = Counter()
+        self._last: dict[int, tuple[Engine | Tail, float]] = {}
+        self._stopped: set[int] = set()  # the tails whose transform can do no more
+        self._unaffordable = False
+        self.stalled = False  # whether an engine was given up because its rounds were idle
+
+    def refill(self, share: float) -> None:
+        """Give a new question this share of a budget, whatever earlier ones have spent."""
+        for tail in self.tails.values():
+            tail.work.left, tail.starved = share * _EACH_TAIL * self._whole, False
+        self._work.left = share * _OTHERS * self._whole
+        self._given = self._left()
+        self.restart()
+
+    def used(self) -> float:
+        """The share of a budget that has been spent since `refill`."""
+        return (self._given - self._left()) / (2 * _EACH_TAIL * self._whole)
+
+    def _left(self) -> float:
+        return self._work.left + sum(tail.work.left for tail in self.tails.values())
+
+    @property
+    def starved(self) -> bool:
+        """Whether an engine stopped for want of budget, so that more would help."""
+        return self._unaffordable or any(tail.starved for tail in self.tails.values())
+
+    def glance(self) -> None:
+        """List the atoms if that is all but free."""
+        if not self._glanced:
+            self._glanced = True
+            self._run(self._listing, 1, Aim.blind(self._alpha))
+
+    def open(self, levels: Mapping[int, float]) -> bool:
+        """Do a round that is cheaper than starting on the transform. False if there is none."""
+        most = min(max(_OPENING, _OUTCOME_PRICE * _outcomes(self._law)), self._work.left)
+        offers = [
+            (engine.price(sign, Aim.blind(level)), engine, sign)
+            for engine in self._engines
+            for sign, level in levels.items()
+            if engine.blind
+        ]
+        price, engine, sign = min(offers, key=lambda offer: offer[0])
+        if price <= most:
+            self._run(engine, sign, Aim.blind(levels[sign]))
+        return price <= most
+
+    def list_atoms(self) -> None:
+        """List the atoms if that is cheap."""
+        self.glance()
+        while self._listing.price(1, aim := Aim.blind(self._alpha)) <= _OPENING:
+            self._run(self._listing, 1, aim)
+
+    def refine(self, sign: int, aim: Aim) -> bool:
+        """Do one more round on a tail. False if no engine can."""
+        if sign in self._last:
+            engine, gap = self._last.pop(sign)
+            idle = aim.gap >= _PROGRESS * gap
+            self._idle[engine, sign] = self._idle[engine, sign] + 1 if idle else 0
+        chosen = self._choose(sign, aim)
+        if chosen is None:
+            return False
+        self._last[sign] = chosen, aim.gap
+        self._run(chosen, sign, aim)
+        return True
+
+    def _choose(self, sign: int, aim: Aim) -> Engine | Tail | None:
+        tail, ranks = self.tails[sign], {}
+        prices: dict[Engine | Tail, float] = {}
+        if sign not in self._stopped:
+            prices[tail] = tail.price(aim)
+        prices |= {engine: engine.price(sign, aim) for engine in self._engines}
+        unaffordable = False
+        for engine, price in prices.items():
+            idle = self._idle[engine, sign]
+            if math.isinf(price):
+                continue
+            if idle >= _PATIENCE and price > _TRIFLE * self._whole:
+                self.stalled = True
+            elif engine is not tail and price > self._work.left:
+                unaffordable = True
+            else:
+                ranks[engine] = (self._spent[engine, sign] + price) * 2**idle
+        self._unaffordable |= unaffordable and not ranks
+        return min(ranks, key=lambda engine: ranks[engine], default=None)
+
+    def _run(self, engine: Engine | Tail, sign: int, aim: Aim) -> None:
+        work = engine.work if isinstance(engine, Tail) else self._work
+        before = work.left
+        if not isinstance(engine, Tail):
+            self._learn(engine.refine(sign, aim, work))
+        elif not engine.refine(aim):
+            self._stopped.add(sign)
+        self._spent[engine, sign] += before - work.left
+
+    def _learn(self, found: Found | None) -> None:
+        if isinstance(found, Atoms):
+            self.atoms, found = found, {sign: found.envelope(sign) for sign in self.tails}
+        for sign, envelope in (found or {}).items():
+            self.tails[sign].learn(envelope)
