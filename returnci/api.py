@@ -19,6 +19,8 @@ from returnci.output.terminal import bars
 from returnci.pipeline import methods
 from returnci.pipeline.answer import answer
 from returnci.pipeline.certify import certificate
+from returnci.samples import listed
+from returnci.samples.sampled_tails import CONFIDENCE
 from returnci.samples.simulator import Simulator, step_limit
 from returnci.simulation.sampling import Runs
 from returnci.solver import solving
@@ -76,8 +78,8 @@ def solve(
 
 def interval(
     mdp: MDP | ContinuousSystem | Any,
-    policy: Any,
-    gamma: float,
+    policy: Any = None,
+    gamma: float | None = None,
     *,
     horizon: float | None = None,
     delta: float = 0.05,
@@ -92,7 +94,8 @@ def interval(
     """Fixed ends that contain the return of one run with probability at least 1 - delta.
 
     Args:
-        mdp: A model with S states and A actions, or any Gymnasium environment.
+        mdp: A model with S states and A actions, any Gymnasium environment, or the returns of
+            finished runs as a list, an array or a Series. Returns need no policy and no gamma.
         policy: Actions of shape (S,), probabilities of shape (S, A), a mapping from states to
             actions, or "uniform". For an environment, a function from observation to action.
         gamma: The discount, above 0 and at most 1.
@@ -136,9 +139,9 @@ def interval(
 
 
 def certify(
-    mdp: MDP | ContinuousSystem,
-    policy: Any,
-    gamma: float,
+    mdp: MDP | ContinuousSystem | Any,
+    policy: Any = None,
+    gamma: float | None = None,
     *,
     at_least: float | None = None,
     at_most: float | None = None,
@@ -146,12 +149,17 @@ def certify(
     delta: float = 0.05,
     tolerance: float = 0.01,
     budget: float = 1.0,
+    trajectories: int = 1000,
+    rng: int | np.random.Generator | None = 0,
+    confidence: float = CONFIDENCE,
 ) -> Certificate:
     """Decide whether one run meets a limit with probability at least 1 - delta.
 
     Args:
         at_least: The floor to certify. A return equal to it is not a miss.
-        at_most: Or else the ceiling. The other arguments are those of `interval`.
+        at_most: Or else the ceiling.
+        confidence: For returns or an environment, the probability over the runs with which each
+            bound holds. The other arguments are those of `interval`.
 
     Returns:
         A `Certificate`, whose `verdict` is "certified", "refuted" or "undecided", and whose
@@ -160,13 +168,22 @@ def certify(
     >>> coin = MDP.from_outcomes([0, 0], None, [0, 0], [0.5, 0.5], [0, 1])
     >>> certify(coin, "uniform", gamma=1, horizon=100, at_least=42).verdict
     'certified'
+    >>> certify([500] * 58, at_least=195).runs_needed
+    59
     """
     if (at_least is None) == (at_most is None):
         raise InputError("give exactly one of at_least and at_most, as in at_least=-300.")
     floor = None if at_least is None else settings.real(at_least, "at_least")
     ceiling = None if at_most is None else settings.real(at_most, "at_most")
-    question = _question(delta, tolerance, budget)
-    return certificate(_subject(mdp, policy, gamma, horizon), question, floor, ceiling)
+    question = replace(
+        _question(delta, tolerance, budget),
+        trajectories=_count(trajectories),
+        seed=settings.seed(rng),
+        confidence=settings.confidence(confidence),
+    )
+    subject = _subject(mdp, policy, gamma, horizon)
+    with _progress(subject):
+        return certificate(subject, question, floor, ceiling)
 
 
 def simulate(
@@ -236,7 +253,9 @@ def _model(mdp: MDP | ContinuousSystem) -> Model:
     )
 
 
-def _subject(mdp: Any, policy: Any, gamma: float, horizon: float | None) -> Subject:
+def _subject(mdp: Any, policy: Any, gamma: float | None, horizon: float | None) -> Subject:
+    if listed.holds_returns(mdp):
+        return listed.from_python(mdp, policy, gamma, horizon)
     gamma, steps = settings.gamma(gamma), None if horizon is None else settings.horizon(horizon)
     if isinstance(mdp, MDP | ContinuousSystem):
         return _model(mdp).under(Terms(Rule("array", "your policy", given=policy), gamma, steps))

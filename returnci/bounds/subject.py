@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from returnci.bounds.tails import NO_QUANTILES, Tails
+from returnci.bounds.tails import Tails
 from returnci.core.errors import NotApplicable
 from returnci.core.question import Question
 from returnci.core.results import About, Columns, Interval, Range, Setting, Statistics, Titles
@@ -69,14 +69,7 @@ class Subject:
         return Summary()
 
     def tails(self, question: Question) -> Tails:
-        if question.quantiles:
-            raise NotApplicable(NO_QUANTILES, "quantiles")
-        raise NotApplicable(
-            "samples do not give bounds on a probability that are certain, as `thresholds` and "
-            "`certify` need. For a limit that holds over the data and the run together, use "
-            "`returnci run` with `side: lower` or `side: upper`. Remove `thresholds` if it is set.",
-            *(["thresholds"] if question.thresholds else ["model", "kind"]),
-        )
+        raise NotApplicable("nothing here bounds the probability that the return passes a limit.")
 
     def simulate(self, trajectories: int, rng: np.random.Generator) -> Floats:
         """The returns of new runs."""

@@ -19,12 +19,13 @@ _MEANINGS = {
     "objective": "minimize when the rewards are costs.",
     "start": "A state, {state: probability}, or a position.",
     "copies": "The return is the sum over so many independent runs; or {state: count}.",
-    "gamma": "The discount: above 0 and at most 1.",
+    "gamma": "The discount: above 0 and at most 1. A list of returns needs none.",
     "discount_rate": "In place of gamma: 3% or 0.03 is gamma = 1 / 1.03.",
     "label": "What to call the return, such as lifetime cost.",
     "unit": "The unit of the return, such as EUR.",
     "horizon": "The steps in a run, or inf. By default, the model's step limit.",
     "delta": "The most probability with which the return may fall outside an interval.",
+    "confidence": "For an answer from data, how sure it must be over the data. certify takes 0.95.",
     "side": "lower gives a floor, upper a ceiling, and both an interval.",
     "methods": "By default, all that apply.",
     "tolerance": "How close sharp must get to exact, as a share of the width.",
@@ -45,6 +46,7 @@ def json_schema() -> str:
     for name, described in keys.items():
         described["description"] = _MEANINGS[name]
     schema["required"] = [key for key in schema["required"] if key != "gamma"]
+    schema["required"] = [name for name in schema["required"] if name != "gamma"]
     header = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "returnci config"}
     return json.dumps(header | schema, indent=2) + "\n"
 

@@ -109,6 +109,7 @@ class Config(Section):
     discount_rate: float | None = None
     horizon: Annotated[Any, BeforeValidator(settings.horizon)] = None
     delta: Annotated[float, BeforeValidator(settings.delta)] = 0.05
+    confidence: Annotated[float | None, BeforeValidator(settings.confidence)] = None
     side: Annotated[Side, checked(settings.choice, get_args(Side))] = "both"
     methods: Annotated[list[str] | None, BeforeValidator(_methods)] = None
     tolerance: Annotated[float, BeforeValidator(settings.tolerance)] = 0.01
@@ -126,6 +127,18 @@ class Config(Section):
     def _discounted(cls, data: Any) -> Any:
         return with_gamma(data)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _summed_already(cls, data: Any) -> Any:
+        """A list of returns needs no gamma."""
+        model = data.get("model") if isinstance(data, Mapping) else None
+        if not isinstance(model, Mapping) or str(model.get("kind")).lower() != "returns":
+            return data
+        if None not in (data.get("confidence"), model.get("confidence")):
+            raise InputError("`model.confidence` is set too. Keep one of them.", "confidence")
+        given = data.get("gamma") is not None or data.get("discount_rate") is not None
+        return data if given else {**data, "gamma": 1}
+
     @property
     def question(self) -> Question:
         return Question(
@@ -137,7 +150,7 @@ class Config(Section):
             tuple(self.thresholds),
             self.simulation.trajectories,
             self.simulation.seed,
-            getattr(self.model, "confidence", None),
+            self.confidence or getattr(self.model, "confidence", None),
             quantiles=tuple(self.quantiles or ()),
             objective=self.objective,
             label=self.label or "return",

@@ -47,6 +47,8 @@ class Interval:
     chance: float | None = _optional("chance")
     missing_data: float | None = _optional("chance")
     value_error: float | None = _optional("chance")
+    # If set, the ends cover 1 - delta of later runs with this probability over the data.
+    confidence: float | None = _optional("confidence")
     # The range that the ends were clipped to, where it was needed.
     _possible: "Range | None" = field(default=None, repr=False, compare=False)
     # The ends that `sharp` has shown to be a return likelier than the tail may be.
@@ -138,6 +140,19 @@ class Outline:
 
 
 @dataclass(frozen=True, eq=False)
+class Drawn:
+    """The runs behind an answer. With `confidence`, at every point x at once,
+    low <= P(R <= x) and P(R < x) <= high."""
+
+    runs: int
+    returns: NDArray[Any]  # of those that finished
+    confidence: float
+    points: NDArray[Any]
+    low: NDArray[Any]
+    high: NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
 class Fan:
     """At each of several horizons, the mean and, by method, the two ends."""
 
@@ -175,6 +190,7 @@ class Setting:
     horizon: float
     delta: float
     side: Side
+    summed: bool = field(default=False, kw_only=True)  # whether the data came as returns
     copies: int = field(default=1, kw_only=True)  # the independent runs whose returns are summed
     label: str = "return"  # what the user calls the return
     unit: str = ""
@@ -213,6 +229,7 @@ class Details:
     fan: Fan | None = None
     features: FeatureSpread | None = None
     worst: Worst | None = None
+    drawn: Drawn | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,6 +253,7 @@ class Report:
     provenance: Mapping[str, Any]
     details: Details = field(repr=False)
     quantiles: tuple[Quantile, ...] = ()
+    confidence: float | None = _optional("confidence")  # of thresholds and quantiles from data
 
     def to_dict(self) -> dict[str, Any]:
         """What `report.json` holds."""
@@ -262,6 +280,12 @@ class Certificate:
     assumptions: tuple[str, ...]
     notes: tuple[str, ...]
     setting: Setting = field(repr=False)
+    # From data, each bound holds with this probability. The counts are None if it rests on none.
+    confidence: float | None = _optional("confidence")
+    runs: int | None = _optional("confidence")
+    misses: int | None = _optional("confidence")
+    runs_needed: int | None = _optional("confidence")
+    drawn: Drawn | None = field(default=None, repr=False, compare=False)
 
     def __repr__(self) -> str:
         limit = f"at_most={self.at_most}" if self.at_least is None else f"at_least={self.at_least}"

@@ -22,7 +22,16 @@ def answer(setting: Setting, best: Interval, extremes: Extremes, among: Rows = (
     claims = {"floor": f"is at least {text.amount(low, setting)}", "ceiling": f"is at most {high}"}
     claim = f"lies between {low} and {high}" if len(kept) == 2 else claims[kept[0]]
     opening = f"With probability at least {text.confidence(setting.delta)}, {subject} {claim}."
-    return " ".join([opening, *remarks(setting, best, extremes, among)])
+    return " ".join([opening, *promise(best), *remarks(setting, best, extremes, among)])
+
+
+def promise(best: Interval) -> list[str]:
+    """Which of the two kinds of promise an interval from data makes."""
+    if best.confidence is not None:
+        return [f"That holds with {text.percent(best.confidence)} confidence over the data."]
+    if best.about == "environment" or best.method == "order_statistics":
+        return ["That probability is over the data and the next run together."]
+    return []
 
 
 def remarks(setting: Setting, best: Interval, extremes: Extremes, among: Rows) -> list[str]:

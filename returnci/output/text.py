@@ -96,6 +96,10 @@ def confidence(delta: float) -> str:
     return f"{percent.normalize():f}%"
 
 
+def percent(probability: float) -> str:
+    return f"{(100 * Decimal(repr(probability))).normalize():f}%"
+
+
 def chance(low: float, high: float) -> str:
     """What is known of a probability."""
     if high == 0 or low == 1:
@@ -133,6 +137,8 @@ def quantity(label: str, unit: str) -> str:
 
 
 def subject(setting: Setting, about: About) -> str:
+    if setting.summed and math.isinf(setting.horizon):
+        return "the return of one run"
     model = " of the approximate model" if about == "approximation" else ""
     return f"the {setting.label} {runs(setting.copies)}{model} {span(setting.horizon)}"
 
@@ -170,8 +176,12 @@ def verdict(certificate: Certificate) -> str:
         "refuted": "That is more than",
         "undecided": "The limit is",
     }[certificate.verdict]
+    sure = ""
+    if certificate.confidence is not None:
+        each = " for each bound" if miss.low > 0 else ""
+        sure = f"with {percent(certificate.confidence)} confidence over the data{each}, "
     return (
-        f"{certificate.verdict.capitalize()}: the probability that "
+        f"{certificate.verdict.capitalize()}: {sure}the probability that "
         f"{subject(setting, certificate.about)} {beyond} {amount(exact(limit or 0.0), setting)} "
         f"{chance(miss.low, miss.high)}. {comparison} delta = {exact(setting.delta)}."
     )

@@ -10,6 +10,7 @@ from returnci.bounds.tails import Tails
 from returnci.core.question import SIGNS, Question
 from returnci.core.results import Certificate, Range
 from returnci.pipeline import methods
+from returnci.samples.sampled_tails import SampledTails
 
 _APPROXIMATE = (
     "These bounds are about an approximate model, so they settle nothing about the real system."
@@ -22,7 +23,7 @@ def certificate(
     """Exactly one limit is given. All of delta goes to its side, whatever the question's is."""
     (limit,) = (limit for limit in (at_least, at_most) if limit is not None)
     side: Literal["lower", "upper"] = "upper" if at_least is None else "lower"
-    question = replace(question, side=side, methods=(), thresholds=())
+    question = replace(question, side=side, thresholds=())
     tails = subject.tails(question)
     miss, notes = _miss(subject, tails, question, limit)
     verdict: Literal["certified", "refuted", "undecided"] = "undecided"
@@ -32,7 +33,7 @@ def certificate(
         verdict = "certified"
     elif miss.low > question.delta:
         verdict = "refuted"
-    return Certificate(
+    found = Certificate(
         verdict,
         miss,
         at_least,
@@ -42,6 +43,19 @@ def certificate(
         tails.assumptions,
         (*notes, *subject.remarks(question, ()), *subject.notes),
         subject.setting(question),
+    )
+    if not isinstance(tails, SampledTails):
+        return found
+    (sign,) = SIGNS[side]
+    tally = tails.tally(sign, limit, question.delta)
+    return replace(
+        found,
+        notes=(*notes, *tally.notes, *tails.notes, *subject.notes),
+        confidence=tails.confidence,
+        runs=tally.runs,
+        misses=tally.misses,
+        runs_needed=tally.runs_needed,
+        drawn=tally.drawn,
     )
 
 
@@ -55,6 +69,8 @@ def _miss(
     bounds = found.bounds
     if not bounds.low <= delta < bounds.high:
         return bounds, []
+    if isinstance(tails, SampledTails):  # A second method would be a second try at the same data.
+        return bounds, [f"The bounds lie on both sides of delta. {tails.shortfall(found.starved)}"]
     # An interval can also draw on the paper's ends. If it clears the limit, the miss is in delta.
     own = methods.offered(subject)[methods.defaults(subject)[-1]].bound(subject, question)
     if own.low >= limit if sign < 0 else own.high <= limit:

@@ -14,6 +14,7 @@ from returnci.numerics.segments import Floats
 from returnci.pipeline import curves, methods, quantiles
 from returnci.pipeline.answer import Answer, answer
 from returnci.pipeline.extremes import extremes
+from returnci.pipeline.sampled import with_the_data
 from returnci.pipeline.thresholds import thresholds
 
 
@@ -35,6 +36,8 @@ def report(
     found = answer(subject, question)
     chances, loose = thresholds(tails, question.thresholds) if tails else ((), [])
     levels, wide = quantiles.quantiles(tails, question) if tails else ((), [])
+    if not isinstance(subject, KnownLaw):  # The data set the width, and no tolerance does.
+        wide = []
     summary = subject.summary(question, found.intervals)
     listed, remarks = subject.tables(question, found.intervals) if tables else ({}, [])
     looks = {method.name: Look(method.colour, method.theorem) for method in methods.TABLE}
@@ -46,7 +49,7 @@ def report(
         details = _with_the_law(details, subject, question, found, figures)
         if tables:
             details = quantiles.with_the_tails(details, tails, subject, question, found.intervals)
-    return Report(
+    result = Report(
         about=subject.about,
         value=summary.value,
         error_bound=summary.error_bound,
@@ -65,6 +68,9 @@ def report(
         details=details,
         quantiles=levels,
     )
+    if isinstance(subject, KnownLaw):
+        return result
+    return with_the_data(result, subject, question, tails)
 
 
 def _with_the_law(

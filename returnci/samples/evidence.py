@@ -28,8 +28,13 @@ NEEDS_LOG = "a log of transitions"
 def data_ledger(delta: float, start_given: bool) -> Ledger:
     """What the confidence sets may spend. `Evidence.accounts` pays for the rest of a proof."""
     data = _DATA_SHARE * delta
+    return sets_ledger(delta, data, start_given)
+
+
+def sets_ledger(total: float, data: float, start_given: bool) -> Ledger:
+    """The same, where the sets may fail with probability `data`."""
     start = 0.0 if start_given else _START_SHARE * data
-    return Ledger(delta).pay("start", start).pay("rows", data - start)
+    return Ledger(total).pay("start", start).pay("rows", data - start)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +87,10 @@ class Evidence(Subject):
 
     def accounts(self, question: Question, own_error: bool = False) -> Ledger:
         """A whole proof. The data cost what they did at any delta, and the run gets the rest."""
+        if question.confidence:
+            raise NotApplicable(
+                "it holds over the log and the run together, not with a `confidence`. Remove that."
+            )
         spent = self.ledger.share("value error", _OWN_SHARE) if own_error else self.ledger
         ledger = Ledger(question.delta, spent.paid)
         if ledger.left <= 0:
@@ -90,6 +99,10 @@ class Evidence(Subject):
                 f"{question.delta:g} for the run. Read it again at that delta."
             )
         return ledger.pay("run", ledger.left)
+
+    def confident(self, confidence: float) -> "Evidence":
+        """The same log, with sets that hold with this probability and take nothing of delta."""
+        raise NotApplicable("these sets were not built from a log, so they take no `confidence`.")
 
     def alpha(self, question: Question, own_error: bool = False) -> float:
         """The probability that the run may have in each bounded tail."""

@@ -1,15 +1,20 @@
 """The subject for a list of the returns of finished runs."""
 
 import math
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-from returnci.bounds.subject import Sample, Subject
+import numpy as np
+
+from returnci.bounds.subject import UNBOUNDED, Sample, Subject
+from returnci.core import limits, settings
 from returnci.core.errors import InputError
 from returnci.core.question import Question
-from returnci.core.results import About, Titles
+from returnci.core.results import About, Range, Setting, Titles
+from returnci.model.labelled import check_unmasked
 from returnci.numerics.segments import Floats
-from returnci.solver.rules import Terms
+from returnci.samples.sampled_tails import RunTails, checked_range
+from returnci.solver.rules import LOGGED, Terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,9 +24,10 @@ class Listed(Subject):
     horizon: float
     titles: Titles
     notes: tuple[str, ...] = ()
+    possible: Range = UNBOUNDED
     about: About = "environment"
     assumptions: tuple[str, ...] = (
-        "Each row is a finished run, summed with the config's gamma and horizon.",
+        "Each return is that of a finished run, however it was summed.",
     )
 
     @classmethod
@@ -33,5 +39,54 @@ class Listed(Subject):
         titles = Titles(described, terms.rule.title, "starting as those runs did")
         return cls(returns, terms.gamma, terms.horizon or math.inf, titles, notes)
 
+    def within(self, possible: Range) -> Self:
+        """With the user's word on the least and greatest return that a run can have."""
+        term = checked_range(self.returns, self.returns, possible)
+        return replace(self, possible=possible, assumptions=(*self.assumptions, term))
+
+    @property
+    def range(self) -> Range:
+        return self.possible
+
+    def setting(self, question: Question) -> Setting:
+        return replace(super().setting(question), summed=True)
+
+    def tails(self, question: Question) -> RunTails:
+        return RunTails.of(self.sample(question), question)
+
     def sample(self, question: Question) -> Sample:
-        return Sample(self.returns, self.returns, self.about, self.assumptions)
+        return Sample(self.returns, self.returns, self.about, self.assumptions, self.possible)
+
+
+def holds_returns(thing: Any) -> bool:
+    return isinstance(thing, list | tuple | range) or hasattr(thing, "__array__")
+
+
+def from_python(given: Any, policy: Any, gamma: float | None, horizon: float | None) -> Listed:
+    """From a list, an array or a Series."""
+    if policy is not None:
+        raise InputError(
+            "a list or an array is read as returns, which take no policy. Leave it out, or give an "
+            "MDP or a Gymnasium environment."
+        )
+    check_unmasked(given, "the returns")
+    try:
+        returns = np.asarray(given)
+        returns = returns.astype(
+            float, casting="unsafe" if returns.dtype == object else "same_kind"
+        )
+    except (TypeError, ValueError, OverflowError):
+        raise InputError("the returns must be numbers, one for each run.") from None
+    if returns.ndim != 1 or len(returns) == 0:
+        raise InputError(
+            f"the returns have the shape {returns.shape}. Give one number for each run of one "
+            "policy, such as one column of a table or one checkpoint's row."
+        )
+    if (wrong := ~(np.abs(returns) <= limits.REWARD)).any():
+        raise InputError(
+            f"the return at position {wrong.argmax():,} is {returns[wrong][0]}. Give each run's "
+            f"return as a number of at most {limits.REWARD:g} in size, and leave no run out."
+        )
+    steps = None if horizon is None else settings.horizon(horizon)
+    terms = Terms(LOGGED, settings.gamma(1 if gamma is None else gamma), steps)
+    return Listed.of(returns, "your list", terms)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from returnci.model.labels import find
 from returnci.samples import episodes, inference, log_policy
 from returnci.samples.boxes import Boxes
 from returnci.samples.episodes import Episodes
-from returnci.samples.evidence import OwnValues, Start, data_ledger
+from returnci.samples.evidence import OwnValues, Start, data_ledger, sets_ledger
 from returnci.samples.log import Log
 from returnci.samples.log_subject import LogSubject
 from returnci.samples.resolutions import row_bounds
@@ -20,16 +21,22 @@ from returnci.solver.rules import Terms
 
 _MARKOV = (
     "The system is Markov in the logged state and does not change, and no row was left out of the "
-    "log for what happened in it. The probability is over the log and the new run together."
+    "log for what happened in it."
 )
+_TOGETHER = "The probability is over the log and the new run together."
 _STATIONARY = "The logging policy chose by the state alone, and did not change."
 _STARTS = "Each episode is logged from its first step, and starts afresh as the new run will."
 
 
 def log_subject(
-    log: Log, title: str, terms: Terms, delta: float, own: OwnValues | None = None
+    log: Log,
+    title: str,
+    terms: Terms,
+    delta: float,
+    own: OwnValues | None = None,
+    confidence: float | None = None,
 ) -> LogSubject:
-    """The confidence sets take their share of `delta`."""
+    """The confidence sets take their share of `delta`, or else hold with `confidence`."""
     found: Episodes | str
     try:
         found = episodes.episodes(log)
@@ -38,9 +45,11 @@ def log_subject(
     starts = log.state[:1] if isinstance(found, str) else found.start
     seen, counts = np.unique(starts, return_counts=True)
     ledger, notes = data_ledger(delta, start_given=terms.start is not None), log.notes
+    if confidence is not None:
+        ledger = sets_ledger(1.0, 1 - confidence, start_given=terms.start is not None)
     horizon, learned = terms.horizon or math.inf, terms.start is None and len(starts) > 1
     if not isinstance(found, str) and len(starts) > 1:
-        _check_endings(terms, log, found, title)
+        check_endings(terms, log, found, title)
     if learned:
         first, level = np.array([0, len(seen)]), math.log(ledger["start"])
         possible = len(log.states) if log.known.listed else None
@@ -56,7 +65,7 @@ def log_subject(
             notes += (f"The new run has the log's own {where}. Set `start` if it may not.",)
     logged = terms.rule.kind == "logged"
     sets = inference.confidence_sets(log.counted, ledger["rows"], by_action=not logged)
-    declared, assumptions = _declared(log), [_MARKOV]
+    declared, assumptions = _declared(log), [_MARKOV if confidence else f"{_MARKOV} {_TOGETHER}"]
     if logged:
         weight, policy = sets.weight, "logged policy"
         assumptions.append(_STATIONARY)
@@ -82,10 +91,11 @@ def log_subject(
         terms=terms,
         declared=declared,
         episodes=found,
+        rebuilt=partial(log_subject, log, title, terms, delta, own),
     )
 
 
-def _check_endings(terms: Terms, log: Log, found: Episodes, title: str) -> None:
+def check_endings(terms: Terms, log: Log, found: Episodes, title: str) -> None:
     """Refuse episodes that look as if they ended by themselves, with no column to say so."""
     if log.episode is None or log.terminated is not None or log.cut.any():
         return

@@ -1,7 +1,7 @@
 """The subject for a log of transitions: its confidence sets, and also its episodes."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,11 +11,13 @@ from returnci.core.errors import NotApplicable
 from returnci.core.question import Question
 from returnci.core.results import Columns, Interval
 from returnci.model.labels import named
-from returnci.samples import advice
+from returnci.samples import advice, misses
 from returnci.samples.episodes import Episodes, completions
 from returnci.samples.epistemic import Theorem6
 from returnci.samples.evidence import Evidence
 from returnci.samples.log import Log
+from returnci.samples.sampled_tails import CONFIDENCE, RunTails, SampledTails
+from returnci.samples.set_tails import SetTails
 from returnci.samples.sets import Sets
 from returnci.solver.rules import Terms
 
@@ -31,6 +33,37 @@ class LogSubject(Evidence):
     terms: Terms
     declared: tuple[str, ...]  # what the log's owner knows, as assumptions
     episodes: Episodes | str  # or why there are none
+    rebuilt: Callable[[float], Evidence]  # from a confidence
+
+    def confident(self, confidence: float) -> Evidence:
+        return self.rebuilt(confidence)
+
+    def tails(self, question: Question) -> SampledTails:
+        confidence = question.confidence or CONFIDENCE
+        if sample := self._counted(question, confidence):
+            return RunTails.of(sample, question)
+        self.check_markov()
+        sets = self.confident(confidence).for_tails
+        question = replace(question, methods=())
+        return SetTails(self.about, sets.assumptions, confidence, (), sets, question)
+
+    def _counted(self, question: Question, confidence: float) -> Sample | None:
+        """The episodes, if misses are to be counted in them. No reward plays a part in this."""
+        named = "order_statistics" in question.methods
+        if question.methods and not named:
+            return None
+        try:
+            sample = self.sample(question)
+        except NotApplicable:
+            if named:
+                raise
+            return None
+        runs = len(sample.least)
+        if runs and (named or self.not_markov):
+            return sample
+        too_few = misses.most(0, runs, 1 - confidence) > question.delta
+        long_runs = runs <= 1 or len(self.log.state) > 2 * runs * self.horizon
+        return None if self.unsuited or (too_few and long_runs) else sample
 
     @property
     def unsuited(self) -> Collection[str]:

@@ -6,6 +6,7 @@ returns with probability at most k / (n + 1).
 
 import math
 from bisect import bisect_left
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -20,13 +21,9 @@ from returnci.core.results import Interval, Range
 from returnci.samples import drift
 from returnci.samples.listed import Listed
 from returnci.samples.log_subject import LogSubject
+from returnci.samples.sampled_tails import INDEPENDENT
 from returnci.samples.simulator import Simulator
 from returnci.systems.finite.tracked import Tracked
-
-INDEPENDENT = (
-    "The sampled runs and the new one are independent runs of one policy on one system, and "
-    "neither their number nor which were kept depended on their returns."
-)
 
 
 def rank(runs: int, question: Question, confidence: float | None = None) -> int:
@@ -74,7 +71,8 @@ def order_statistics(subject: Subject, question: Question) -> Interval:
     # Runs that are drawn from a model are independent by construction.
     warnings = drift.warnings(least, greatest) if sample.about == "environment" else ()
     ends, notes = clipped(ends, sample.possible, question.side), (*sample.notes, *warnings)
-    return Interval(ends.low, ends.high, "order_statistics", sample.about, terms, notes=notes)
+    found = Interval(ends.low, ends.high, "order_statistics", sample.about, terms, notes=notes)
+    return replace(found, confidence=confidence)
 
 
 _SUBJECTS = (Tracked, Problem, LogSubject, Listed, Simulator)

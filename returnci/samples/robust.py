@@ -30,14 +30,34 @@ _CELLS = 8e6  # the most numbers in the table of one step
 def robust(evidence: Evidence, question: Question) -> Interval:
     evidence.check_markov()
     check_delta(question.delta)
-    evidence = evidence.for_tails
-    alpha, signs = evidence.alpha(question), SIGNS[question.side]
+    if confidence := question.confidence:
+        evidence, alpha = evidence.confident(confidence), question.alpha
+    else:
+        alpha = evidence.alpha(question)
+    signs = SIGNS[question.side]
+    found, notes = worst_ends(evidence.for_tails, question, alpha, signs)
+    if all(math.isinf(found.low if sign < 0 else found.high) for sign in signs):
+        raise NotApplicable(
+            "the log does not rule out a run that earns or pays for ever. Set a horizon or a gamma "
+            "below 1, or `rewards: terminal` if only the last step pays."
+        )
+    basis = (
+        f"The sets of laws that the log leaves open fail with probability at most "
+        f"{evidence.doubt:.3g}; {'all' if confidence else 'the rest'} of delta is for the run, "
+        "under the worst law."
+    )
+    extras = {"notes": tuple(notes), "confidence": confidence}
+    return evidence.interval("robust", question, found, (basis,), **extras)
+
+
+def worst_ends(
+    evidence: Evidence, question: Question, alpha: float, signs: tuple[int, ...]
+) -> tuple[Range, list[str]]:
+    """Ends beyond which no law in the sets puts more than alpha, and notes on them."""
     allowed = OPERATIONS * question.budget
     steps = steps_that_matter(evidence, question)
     ends = {sign: evidence.greatest(sign, evidence.horizon) for sign in (-1, 1)}
-    span = evidence.greatest(1, steps) + evidence.greatest(-1, steps)
-    terms = evidence.sets.reward_size * discounted_steps(evidence.gamma, steps)
-    span = max(span, 1e-9 * terms) or 1.0
+    span, pad = _span(evidence, steps), padding(evidence, steps)
 
     def sought(sign: int) -> Range:
         return Range(-ends[-sign], ends[sign])
@@ -62,18 +82,34 @@ def robust(evidence: Evidence, question: Question) -> Interval:
         notes += short
     for sign, grid in grids.items():
         ends[sign] = min(ends[sign], worst_tail.tail_end(evidence, sign, grid, alpha))
-    if all(math.isinf(ends[sign]) for sign in signs):
-        raise NotApplicable(
-            "the log does not rule out a run that earns or pays for ever. Set a horizon or a gamma "
-            "below 1, or `rewards: terminal` if only the last step pays."
-        )
-    pad = 0.0 if evidence.whole else evidence.summing(steps) * terms
-    basis = (
-        f"The sets of laws that the log leaves open fail with probability at most "
-        f"{evidence.doubt:.3g}; the rest of delta is for the run, under the worst law."
-    )
-    found = Range(-ends[-1] - pad, ends[1] + pad)
-    return evidence.interval("robust", question, found, (basis,), notes=tuple(notes))
+    return Range(-ends[-1] - pad, ends[1] + pad), notes
+
+
+def _size(evidence: Evidence, steps: int) -> float:
+    return evidence.sets.reward_size * discounted_steps(evidence.gamma, steps)
+
+
+def _span(evidence: Evidence, steps: int) -> float:
+    span = evidence.greatest(1, steps) + evidence.greatest(-1, steps)
+    return max(span, 1e-9 * _size(evidence, steps)) or 1.0
+
+
+def padding(evidence: Evidence, steps: int) -> float:
+    """The most that rounding moves the sum of a run's rewards."""
+    return 0.0 if evidence.whole else evidence.summing(steps) * _size(evidence, steps)
+
+
+def grid_for(
+    evidence: Evidence, question: Question, sign: int, steps: int, ends: Range, sought: Range
+) -> Grid | None:
+    """A grid for sign * R within `sought`, at the scale of `ends`, if the budget allows one."""
+    if evidence.whole:
+        grid = worst_tail.grid(evidence, sign, steps, 1.0, sought)
+        if _load(evidence, grid, _TAIL_SHARE * OPERATIONS * question.budget) <= 1:
+            return grid
+    span = _span(evidence, steps)
+    width = max(min(span, ends.high - ends.low), 1e-3 * span)
+    return _affordable(evidence, question, steps, width, {sign: sought})[0].get(sign)
 
 
 def steps_that_matter(evidence: Evidence, question: Question) -> int:

@@ -16,6 +16,7 @@ from returnci.core.results import About, Titles
 from returnci.model.environments import stepping
 from returnci.numerics.rounding import sum_error
 from returnci.numerics.segments import Floats
+from returnci.samples.sampled_tails import RunTails
 
 # How many runs to watch after a cut, to tell a step limit from other cuts. It only shapes advice.
 _WATCHED = 200
@@ -66,7 +67,15 @@ class Simulator(Subject):
             warnings.warn(note.removeprefix("Warning: "), stacklevel=3)
         return self._returns(trajectories, rng)[0]
 
+    def tails(self, question: Question) -> RunTails:
+        if question.trajectories == 0:
+            raise NotApplicable("there are no runs to count. Set `trajectories` above 0.")
+        return RunTails.of(self.sample(question), question)
+
     def sample(self, question: Question) -> Sample:
+        return self.shared(Simulator._sample, question)
+
+    def _sample(self, question: Question) -> Sample:
         returns, pad = self._returns(question.trajectories, np.random.default_rng(question.seed))
         least, greatest = returns - pad, returns + pad
         return Sample(least, greatest, self.about, self.assumptions, notes=self._memories)

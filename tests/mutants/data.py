@@ -183,7 +183,7 @@ PAYMENTS = [
     ),
     *_caught_by(
         "test_robust_leaves_room_for_the_rounding_of_a_sum",
-        ("rounding of robust's ends", "evidence.summing(steps) * terms", "0.0"),
+        ("rounding of robust's ends", "evidence.summing(steps) * _size(evidence, steps)", "0.0"),
     ),
     *_caught_by(
         "test_the_tail_of_an_audit_is_never_under_the_exact_one",

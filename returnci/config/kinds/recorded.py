@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, ValidationInfo, model_validator
 
 from returnci.bounds.subject import Subject
 from returnci.config.fields import Names, checked
@@ -20,13 +20,17 @@ from returnci.samples.log_evidence import log_subject
 from returnci.solver.rules import Terms
 
 
-def _range(value: Any) -> list[float]:
+def _range(value: Any, info: ValidationInfo) -> list[float]:
+    what = str(info.field_name).removesuffix("_range")
     if not isinstance(value, list | tuple) or len(value) != 2:
-        raise InputError(f"give the least and greatest reward, as [-1, 1], not {quote(value)}.")
-    low, high = (settings.real(end, "an end of reward_range") for end in value)
+        raise InputError(f"give the least and greatest {what}, as [-1, 1], not {quote(value)}.")
+    low, high = (settings.real(end, f"an end of {what}_range") for end in value)
     if low > high:
-        raise InputError(f"the least reward comes first. Write [{high:g}, {low:g}].")
+        raise InputError(f"the least {what} comes first. Write [{high:g}, {low:g}].")
     return [low, high]
+
+
+Span = Annotated[list[float] | None, BeforeValidator(_range)]
 
 
 class Log(Tabular, Kind):
@@ -80,7 +84,9 @@ class Returns(Tabular, Kind):
     kind: Literal["returns"]
     path: TableFile
     confidence: Annotated[float | None, BeforeValidator(settings.confidence)] = None
+    return_range: Span = None
 
     def subject(self, terms: Terms, delta: float) -> Subject:
         returns, notes = read_returns(self.source(self.path))
-        return Listed.of(returns, self.path.name, terms, notes)
+        listed = Listed.of(returns, self.path.name, terms, notes)
+        return listed.within(Range(*self.return_range)) if self.return_range else listed

@@ -55,6 +55,8 @@ def _in_view(report: Report) -> list[float]:
     """Where the mean is known, ends far beyond the best interval and the runs are left out."""
     side, best, simulated = report.details.setting.side, report.best, report.details.check.returns
     ends = [x for each in report.intervals.values() for x in text.asked(side, each.low, each.high)]
+    if (drawn := report.details.drawn) is not None and len(drawn.points):
+        ends += [drawn.points[0], drawn.points[-1]]
     if not report.details.known_law:
         return list(filter(math.isfinite, [*ends, best.low, best.high]))
     near = [report.mean, *([simulated.min(), simulated.max()] if len(simulated) else [])]

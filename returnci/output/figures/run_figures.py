@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from returnci.core.results import Report
 from returnci.output import text
-from returnci.output.figures import feature_spread, horizons, returns, style
+from returnci.output.figures import feature_spread, horizons, returns, samples, style
 
 # Fixed margins: a layout engine would draw every figure twice.
 _LEFT, _WIDTH = 0.195, 0.775
@@ -23,7 +23,13 @@ def save_all(report: Report, folder: Path) -> None:
 def _figures(report: Report) -> Iterator[tuple[str, Figure]]:
     details = report.details
     figure = _page(report)
-    if split := [each for each in report.intervals.values() if each.chance is not None]:
+    if (drawn := details.drawn) is not None:
+        rows = 0.08 + 0.06 * len(report.intervals)
+        bars = figure.add_axes((_LEFT, 0.11, _WIDTH, rows))
+        returns.draw_intervals(bars, report)
+        above = figure.add_axes((_LEFT, 0.14 + rows, _WIDTH, 0.68 - rows), sharex=bars)
+        samples.draw_samples(above, report, drawn)
+    elif split := [each for each in report.intervals.values() if each.chance is not None]:
         bars = figure.add_axes((_LEFT, 0.44, _WIDTH, 0.43))
         returns.draw_parts(figure.add_axes((_LEFT, 0.11, _WIDTH, 0.15)), split)
     elif len(details.check.returns):
@@ -35,7 +41,8 @@ def _figures(report: Report) -> Iterator[tuple[str, Figure]]:
         histogram.legend(loc="lower right", bbox_to_anchor=(1, 0.98))
     else:
         bars = figure.add_axes((_LEFT, 0.11, _WIDTH, 0.76))
-    returns.draw_intervals(bars, report)
+    if drawn is None:
+        returns.draw_intervals(bars, report)
     yield "returns", figure
     if details.outline is not None:
         figure = _page(report)
@@ -59,6 +66,8 @@ def _page(report: Report) -> Figure:
     setting = report.details.setting
     about = "; bounds are for the approximate model" if report.best.about == "approximation" else ""
     terms = f"gamma {setting.gamma:.15g}, {text.span(setting.horizon)}, delta {setting.delta:g}"
+    if setting.summed:
+        terms = f"delta {setting.delta:g}"
     if setting.copies > 1:
         terms = f"{text.runs(setting.copies)}; {terms}"
     return style.page(f"{report.config['name']}: {setting.model}", terms + about, _LEFT)

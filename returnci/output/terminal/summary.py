@@ -21,7 +21,7 @@ from returnci.core.results import (
     Statistics,
 )
 from returnci.output import headline, text
-from returnci.output.terminal import risk
+from returnci.output.terminal import risk, samples
 
 WARNING = "Warning:"
 
@@ -90,6 +90,8 @@ def _statistics(statistics: Statistics) -> str:
 
 
 def _described(setting: Setting) -> str:
+    if setting.summed and setting.gamma == 1:  # That is the default, and may not be the truth.
+        return setting.model
     return f"{setting.model}; {text.policy(setting)}; {setting.start}; gamma {setting.gamma:.15g}"
 
 
@@ -156,6 +158,10 @@ def show_report(report: Report, folder: Path) -> None:
     page.headline(answer, report.notes)
     page.line()
     page.table(_methods(report))
+    if report.confidence is not None:
+        page.line(
+            f"  With {text.percent(report.confidence)} confidence over the data, all at once:"
+        )
     for each in report.thresholds:
         limit = text.amount(text.exact(each.threshold), details.setting)
         page.line(f"  P({details.setting.label} < {limit}) {text.chance(each.low, each.high)}")
@@ -173,6 +179,7 @@ def show_report(report: Report, folder: Path) -> None:
     about = "On the grid" if details.gridded else "Return"
     facts = {
         "Model": _described(details.setting),
+        "Runs": samples.runs(details.drawn),
         about: f"{moments}; infinite-horizon value {value}",
         "Exact": text.exact_ends(best, text.rows_of(report)),
         "CVaR": risk.worst(report),
@@ -193,7 +200,10 @@ def show_certificate(certificate: Certificate) -> None:
     page = Page()
     page.headline(text.verdict(certificate), certificate.notes)
     page.line()
-    page.facts({"Model": _described(certificate.setting), "Assumes": certificate.assumptions[0]})
+    facts = {"Assumes": certificate.assumptions[0]}
+    if certificate.confidence is not None:
+        facts = samples.tally(certificate)
+    page.facts({"Model": _described(certificate.setting), **facts})
     page.notes(certificate.notes)
 
 
