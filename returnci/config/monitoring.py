@@ -23,7 +23,7 @@ def monitor_run(loaded: Loaded, path: Path) -> Alarm:
                 "Use `returnci run`.",
                 *("model", "kind"),
             )
-        subject = config.model.model(config.start).deployed(config.terms())
+        subject = config.model.model(config.start, config.gamma).deployed(config.terms())
         check_exact(subject)
     steps = read_steps(path, None, Knowledge(Range(-math.inf, math.inf)), one_run=True)
     run = _one_run(steps, choosing=len(subject.mdp.actions) > 1)
