@@ -1,7 +1,7 @@
 """The Python functions. R is the sum over t < horizon of gamma^t r_t."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, get_args
@@ -47,6 +47,35 @@ __all__ = [
     "simulate",
     "solve",
 ]
+
+
+def from_table(
+    table: Any,
+    *,
+    columns: Mapping[str, Any] | None = None,
+    sheet: str | None = None,
+    terminal: Iterable[Any] = (),
+    start: Any = None,
+) -> MDP:
+    """Build a model from a table with a row for each outcome, as `kind: table` does.
+
+    Args:
+        table: A DataFrame, a mapping of columns, or the path of a file.
+        columns: Which column plays each part, as in {"state": "from", "reward": {"cost": -1}}.
+        sheet: The sheet of a workbook. By default, the first.
+        terminal, start: As in `from_outcomes`.
+
+    >>> MDP.from_table({"state": [0], "next_state": [0], "probability": [1], "reward": [5]})
+    MDP(1 states, 1 actions, 1 outcomes)
+    """
+    from returnci.config.tabular import python_source
+    from returnci.formats.model_table import from_csv
+
+    model = from_csv(python_source(table, columns, sheet), terminal, start)
+    return replace(model.mdp, notes=(*model.notes, *model.mdp.notes))
+
+
+MDP.from_table = staticmethod(from_table)
 
 
 def solve(

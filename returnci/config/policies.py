@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import model_validator
 
 from returnci.config.fields import Actions, File, Matrix, Section, checked
+from returnci.config.tabular import TableFile
 from returnci.core import settings
 from returnci.core.errors import InputError
 from returnci.formats import policy_file
@@ -36,7 +37,7 @@ class EpsilonGreedy(Section):
 
 class PolicyTable(Section):
     kind: Literal["table"]
-    path: File | None = None
+    path: TableFile | None = None
     actions: Actions = None
 
     @model_validator(mode="after")

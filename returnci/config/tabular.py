@@ -1,5 +1,6 @@
 """The keys of every kind of model that reads a table."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -53,6 +54,17 @@ def _columns(value: Any) -> dict[str, Any] | None:
         except InputError as error:
             raise InputError(str(error), str(key)) from None
     return parts or None
+
+
+def python_source(table: Any, columns: Any, sheet: Any) -> Source:
+    """The same keys as the arguments of a function."""
+    if not frames.is_table(table) and not isinstance(table, str | os.PathLike):
+        raise InputError(f"{quote(table)} is not a path, a DataFrame or a mapping of columns.")
+    return Source(
+        frames.as_frame(table) if frames.is_table(table) else Path(table).expanduser(),
+        _columns(columns or {}) or {},
+        None if sheet is None else header_name(sheet),
+    )
 
 
 TableFile = Annotated[Path | Frame, PlainValidator(_table)]

@@ -23,7 +23,7 @@ def as_frame(given: Any) -> Frame:
     if isinstance(given, Frame):
         return given
     if isinstance(given, Mapping):
-        # Series are matched by their index, and not by position.
+        # Series whose indexes differ are refused, and not matched by position.
         named = list(labelled.in_step({str(name): given[name] for name in given}).items())
     elif hasattr(given, "iloc"):
         named = [(name, given.iloc[:, at]) for at, name in enumerate(given.columns)]

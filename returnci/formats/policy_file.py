@@ -9,6 +9,7 @@ import numpy as np
 from returnci.core.errors import InputError
 from returnci.formats import tracking_file
 from returnci.formats.files import read_array
+from returnci.formats.source import Readable
 from returnci.formats.table import ID_ALIASES, Table, read_table
 from returnci.solver.rules import Entries, Rule
 
@@ -19,7 +20,7 @@ def from_mapping(actions: Mapping[Any, Any]) -> Rule:
 
 
 def read_entries(
-    path: Path, key: tuple[str, ...], *more: str, optional: tuple[str, ...] = ()
+    path: Readable, key: tuple[str, ...], *more: str, optional: tuple[str, ...] = ()
 ) -> Table:
     """A table of states, actions and perhaps probabilities, after the columns `more`."""
     aliases = {**ID_ALIASES, "prob": "probability"}
@@ -35,7 +36,7 @@ def entries(table: Table) -> Entries:
     )
 
 
-def from_csv(path: Path) -> Rule:
+def from_csv(path: Readable) -> Rule:
     table = read_entries(path, ("policy", "path"), optional=("earned",))
     if "earned" in table.columns:
         table = read_entries(path, ("policy", "path"), optional=("step", "earned"))

@@ -63,14 +63,23 @@ def read_steps(
     wider = [flags[name] & ~flags[flag] for name in _EITHER if flag and name in flags]
     cuts += [each for each in wider if each.any()]
     cut = np.logical_or.reduce(cuts) if cuts else None
+    if ended is not None and not one_run:
+        # Staying put explains no ending, so a flag that may be a time limit is still doubted.
+        table = table.filled("next_state", "state", ended if cut is None else ended & ~cut)
     log = _log(table, ended, cut, known, notes)
     if one_run and log.episode is None:
         log = replace(log, episode=np.zeros(len(log.state), dtype=np.intp))
     source = next((name for name in _ENVIRONMENT if name in header), None)
     environment = encode(table.columns[source])[1][0] if source else None
+    if streams.newest_first(log, environment):
+        rows = np.arange(len(log.state))[::-1]
+        notes += (f"{path.name} has its newest row first, so it was read from the bottom up.",)
+        table, log = table.take(rows), log.take(rows)
+        log = _log(table, log.terminated, log.truncated, known, notes)
+        environment = None if environment is None else environment[rows]
     reset, environment = resets.resets(log, environment, reset_rows)
     kept, notes = _real(table, log, environment, reset)
-    if len(kept) < len(log.state):
+    if not kept.all():
         # Read again, so that a label which only those rows had is no state or action.
         table, log = table.take(kept), log.take(kept)
         log = _log(table, log.terminated, log.truncated, known, notes)
@@ -91,9 +100,9 @@ def _log(
 
 def _real(
     table: Table, log: Log, environment: Ints | None, reset: Mask
-) -> tuple[Ints, tuple[str, ...]]:
+) -> tuple[Mask, tuple[str, ...]]:
     """The rows that are steps, and the notes with a word on the others."""
-    notes, kept = log.notes, np.flatnonzero(~reset)
+    notes, kept = log.notes, ~reset
     if reset.any():
         notes += (
             f"{reset.sum():,} rows were left out as the resets of a vector environment: each "
@@ -102,19 +111,15 @@ def _real(
         )
         log, environment = log.take(kept), None if environment is None else environment[kept]
     log = streams.separated(log, environment)
-    filler, doubtful = padding.padding(log)
+    filler = padding.padding(log)
     if filler.any():
         notes += (f"{filler.sum():,} rows after the end of an episode were left out as padding.",)
     elif (late := padding.paid_after_ending(log)).any():
         raise table.fault(
-            int(kept[late.argmax()]),
+            int(np.flatnonzero(kept)[late.argmax()]),
             "reward",
             "this row pays after its episode has ended. Remove the rows after each ending or, if "
             "they are runs of one step, give each its own `episode`.",
         )
-    if doubtful.any():
-        notes += (
-            f"{doubtful.sum():,} rows that stay in an ending state were read as runs of one step. "
-            "If they are padding, add an `episode` column.",
-        )
-    return kept[~filler], notes
+    kept[kept] = ~filler
+    return kept, notes

@@ -16,7 +16,7 @@ from returnci.core.errors import InputError, Key, listing, quote
 from returnci.formats import asides, containers, numerals
 from returnci.formats.cells import Cells
 from returnci.formats.header import Header, chosen_headers, find_header, term, where
-from returnci.formats.source import Readable, Source
+from returnci.formats.source import Frame, Readable, Source
 from returnci.formats.summary_rows import Rows, summary_rows
 from returnci.model.labels import Label, encode, label
 from returnci.numerics.segments import Floats, Ints, Mask
@@ -61,7 +61,7 @@ class Table:
             return InputError(f"{column} {problem}" if column else problem, *self.key, line)
         place = f"{self.path}, {self.counting} {line}"
         if column is not None:
-            shown = chosen_headers(self.path).get(column, column)
+            shown = chosen_headers(self.path).get(column, column.split(": ", 1)[-1])
             return InputError(f"{place}, column {shown}: {problem}")
         unread = f" (Not read: column {listing(self.ignored)}.)" if self.ignored else ""
         return InputError(f"{place}: {problem}{unread}")
@@ -111,7 +111,8 @@ class Table:
         problem = "the cell is empty. Fill it in, or delete the row if it is a summary."
         self.refuse(cells.blank, name, problem)
         names = cells.pool.tolist()
-        return names if self.path is None else list(map(unguarded, names))
+        in_file = self.path is not None and not isinstance(self.path.path, Frame)
+        return list(map(unguarded, names)) if in_file else names
 
     def labels(self, name: str) -> Sequence[Any]:
         names = self._names(name)

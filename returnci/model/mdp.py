@@ -4,10 +4,10 @@ The law of the return depends on each outcome's own reward, so rewards are never
 """
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from returnci.numerics.segments import Floats, Ints, Mask
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MDP:
-    """A finite model. Build one with `from_outcomes`, `from_arrays` or `from_gymnasium`.
+    """A finite model. Build one with a method whose name begins with `from_`.
 
     An outcome is a next state and a reward, with their probability. A row holds the outcomes of one
     available state-action pair. As in a CSR matrix, state s has the rows from `first_row[s]` up to
@@ -51,6 +51,8 @@ class MDP:
     later: tuple[tuple[int, "MDP"], ...] = ()  # ascending, with steps counted from 0
     final_reward: Floats | None = None  # (states,)
     first_step: int = 0  # what the user's tables call step 0
+    # The readers of tables are built on this class, so `returnci.api` supplies this method.
+    from_table: ClassVar[Callable[..., "MDP"]]
 
     @staticmethod
     def from_outcomes(

@@ -60,10 +60,12 @@ def episodes(log: Log) -> Episodes:
     state, after = log.state[order], log.next_state[order]
     if (jumps := ~opens & (state[1:] != after[:-1])).any():
         at = int(jumps.argmax())
+        remedy = "put each episode's rows in order, oldest first"
+        remedy = "add an `episode` column" if log.episode is None else remedy
         raise NotApplicable(
             f"the log is not made of whole episodes: row {order[at] + 1:,} leads to state "
             f"{quote(log.states[after[at]])}, and the run goes on from "
-            f"{quote(log.states[state[at + 1]])}. If it is, add an `episode` column."
+            f"{quote(log.states[state[at + 1]])}. If it is, {remedy}."
         )
     first = segments.runs(opens)
     last = order[first[1:] - 1]

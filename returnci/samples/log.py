@@ -61,7 +61,13 @@ class Log:
         """The steps that show the law of a transition."""
         return self if self.uncounted is None else self.take(np.flatnonzero(~self.uncounted))
 
-    def take(self, rows: Ints) -> "Log":
+    def by_episode(self) -> Ints | slice:
+        """The rows in the order of their episodes: a slice, which copies nothing, if they are."""
+        if self.episode is None or (self.episode[1:] >= self.episode[:-1]).all():
+            return slice(None)
+        return np.argsort(self.episode, kind="stable")
+
+    def take(self, rows: Ints | Mask | slice) -> "Log":
         return replace(
             self,
             state=self.state[rows],

@@ -14,13 +14,12 @@ _SEVERAL = 5
 _WIDEST, _TRIAL = 100_000, 20
 
 
-def padding(log: Log) -> tuple[Mask, Mask]:
-    """The rows that are padding, and those in doubt: none, for such a log is refused."""
-    rows = len(log.state)
-    found, doubtful = np.zeros(rows, dtype=bool), np.zeros(rows, dtype=bool)
+def padding(log: Log) -> Mask:
+    """The rows that are padding. A log is refused if some only may be."""
+    found = np.zeros(len(log.state), dtype=bool)
     if not log.stops.any():
-        return found, doubtful
-    order = np.arange(rows) if log.episode is None else np.argsort(log.episode, kind="stable")
+        return found
+    order = log.by_episode()
     log = log.take(order)
     if log.episode is not None and (named := _tails(log, log.episode)).any():
         found[order] = named
@@ -37,7 +36,7 @@ def padding(log: Log) -> tuple[Mask, Mask]:
                 "path",
             )
         found[order] = filler
-    return found, doubtful
+    return found
 
 
 def paid_after_ending(log: Log) -> Mask:
@@ -45,8 +44,12 @@ def paid_after_ending(log: Log) -> Mask:
     found = np.zeros(len(log.state), dtype=bool)
     if log.episode is None or log.terminated is None:
         return found
-    order = np.argsort(log.episode, kind="stable")
-    ended, first = log.terminated[order], segments.runs(np.diff(log.episode[order]) != 0)
+    order = log.by_episode()
+    ended, episode = log.terminated[order], log.episode[order]
+    opens = episode[1:] != episode[:-1]
+    if not (ended[:-1] & ~opens).any():  # This only saves time.
+        return found
+    first = segments.runs(opens)
     late = _after(ended, first)
     if late.sum() >= 2 * _SEVERAL and ended[late].all() and ended[first[:-1]].mean() < 0.5:
         found[order] = late & (log.reward[order] != 0)
@@ -63,15 +66,23 @@ def _idle(log: Log) -> Mask:
     return np.asarray((log.reward == 0) & (log.state == log.next_state))
 
 
+def _filler(log: Log) -> Mask:
+    """The rows that look as padding does, wherever they stand."""
+    copied = log.stops.copy()
+    for column in (log.state, log.reward, log.next_state):
+        copied &= column == np.roll(column, 1)
+    drifting = log.stops & (log.reward == 0) & (log.state == np.roll(log.next_state, 1))
+    return np.asarray(_idle(log) | copied | drifting)
+
+
 def _tails(log: Log, episode: Ints) -> Mask:
     """What follows the first stop of each episode, provided that all of it is filler."""
-    first = segments.runs(np.diff(episode) != 0)
-    late, stops = _after(log.stops, first), log.stops
-    copied = np.logical_and.reduce(
-        [stops, *(each == np.roll(each, 1) for each in (log.state, log.reward, log.next_state))]
-    )
-    drifting = stops & (log.reward == 0) & (log.state == np.roll(log.next_state, 1))
-    filler = _idle(log) | copied | drifting
+    stops, filler, opens = log.stops, _filler(log), episode[1:] != episode[:-1]
+    follows = stops[:-1] & ~opens
+    if not follows.any() or not filler[1:][follows].all():  # This only saves time.
+        return np.zeros(len(stops), dtype=bool)
+    first = segments.runs(opens)
+    late = _after(stops, first)
     # Where `episode` names a worker, one-step episodes follow a stop too, and look like its first.
     openers = first[:-1]
     like_openers = stops[openers].all() and np.isin(log.state[late], log.state[openers]).all()
@@ -87,7 +98,10 @@ def _in_blocks(log: Log) -> Mask:
     """Padding in a log that is made of blocks of one width, each holding one episode."""
     rows = len(log.state)
     widths = np.arange(3, min(rows // _SEVERAL, _WIDEST) + 1)
-    for width in widths[rows % widths == 0][::-1].tolist():
+    # A row that follows a stop and is no filler opens a block, so the width divides its place.
+    openers = np.flatnonzero(log.stops[:-1] & ~_filler(log)[1:]) + 1
+    period = np.gcd.reduce(openers, initial=rows)
+    for width in widths[period % widths == 0][::-1].tolist():
         block = np.arange(min(rows, _TRIAL * width))
         if not _tails(log.take(block), block // width).any():
             continue
@@ -104,8 +118,14 @@ def _in_dead_states(log: Log) -> tuple[Mask, Mask]:
     """Idle rows after a stop, in a state from which no real step is ever taken."""
     rows, stops = len(log.state), log.stops
     none = np.zeros(rows, dtype=bool)
-    opens = np.append(True, none[1:] if log.episode is None else np.diff(log.episode) != 0)
+    opens = np.append(
+        True, none[1:] if log.episode is None else log.episode[1:] != log.episode[:-1]
+    )
     idle = _idle(log) & ~opens
+    left = np.zeros(len(log.states), dtype=bool)
+    left[log.state[~idle]] = True
+    if left[log.state].all():  # This only saves time.
+        return none, none
     # Each row's latest row that is not idle, which is itself if it is not.
     anchor = np.maximum.accumulate(np.where(idle, 0, np.arange(rows)))
     found = idle & stops[anchor]

@@ -26,8 +26,22 @@ def previous(stream: Ints | None, rows: int) -> Ints:
 
 def joins_up(log: Log, stream: Ints | None) -> bool:
     """Whether each step that does not open an episode begins where the one before it led."""
+    if stream is None or (stream[1:] >= stream[:-1]).all():  # This only saves time and memory.
+        free = log.stops[:-1] if stream is None else log.stops[:-1] | (stream[1:] != stream[:-1])
+        return bool((free | (log.state[1:] == log.next_state[:-1])).all())
     before = previous(stream, len(log.state))
     return bool(((before < 0) | log.stops[before] | (log.state == log.next_state[before])).all())
+
+
+def newest_first(log: Log, environment: Ints | None) -> bool:
+    """Whether the steps join up from the last row to the first, and not the other way."""
+    stream = log.episode if environment is None else joint(environment, log.episode)
+    if joins_up(log, stream):
+        return False
+    backward = slice(None, None, -1)
+    log, stream = log.take(backward), None if stream is None else stream[backward]
+    before = previous(stream, len(log.state))
+    return joins_up(log, stream) and bool(((before >= 0) & ~log.stops[before]).sum() >= _JOINS)
 
 
 def turns(log: Log, free: Mask) -> Ints | None:

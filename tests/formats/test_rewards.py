@@ -89,7 +89,7 @@ def test_the_published_bond():
         (",a,gone,cost\na,0.99999,0.00001,1\n", {}, "state 'gone' has a column but no row"),
         (HIV.replace("\nC,", "\nB,"), {}, "line 4, column state: 'B' has a row already"),
         (HIV.replace("years", "A"), {}, "line 1: 'A' is there twice"),
-        (HIV.replace(".581", "x"), {}, "line 3, column probability: B: 'x'"),
+        (HIV.replace(".581", "x"), {}, "line 3, column B: 'x'"),
         (HIV.replace(",,,.75,.25", ",,,,"), {}, "line 4: the probabilities of state 'C' sum to 0"),
         (",a,b,cost\na,0.9,0.5,1\nb,0.1,0.5,2\n", {}, "transpose the matrix"),
         (HIV, {"rewards": "costs"}, "model.rewards: .*no column 'costs'. Did you mean 'cost'"),

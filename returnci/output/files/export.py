@@ -94,6 +94,8 @@ def _cell(value: Any) -> Any:
     """Keep a spreadsheet from running a label as a formula."""
     if isinstance(value, float):
         return "" if math.isnan(value) else value + 0.0
-    if isinstance(value, str) and value.startswith(_FORMULA):
-        return value if value[1:].replace(".", "", 1).isdecimal() else f"'{value}"
+    if isinstance(value, str) and value.lstrip("'").startswith(_FORMULA):
+        # The reader takes one ' off, so a label that has its own before the sign gets another.
+        number = value[0] != "'" and value[1:].replace(".", "", 1).isdecimal()
+        return value if number else f"'{value}"
     return value
