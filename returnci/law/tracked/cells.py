@@ -28,7 +28,7 @@ from returnci.numerics.work import STEP_COST
 _FINEST, _STRIDE, _NUDGE = 2.0**-30, 1 << 34, 2.0**-16
 _UNDERFLOW = 1e-250  # Validity: each product loses under 1e-307, and there are far fewer than 1e57.
 # Speed and width only.
-_STEP_COST, _OUTCOME_COST, _CELL_COST, _TABLE_COST = 25 * STEP_COST, 200, 2, 15
+_STEP_COST, _OUTCOME_COST, _CELL_COST, _TABLE_COST = 40 * STEP_COST, 200, 2, 15
 _MOST_CELLS, _CHUNK, _MOST_HALVINGS = 2e7, 1 << 17, 8
 
 
@@ -87,7 +87,7 @@ class Pass:
         course, payoff, spans = self.course, self.payoff, []
         for t, window in enumerate(self.sketch.windows, self.front.step):
             least, most = (course.rest(t, way)[window.states] for way in (-1, 1))
-            if (most - least).max() <= self.resolution / 16:
+            if (most - least).max() <= self.resolution / 4:
                 break
             low = np.full(len(least), window.low - self.resolution)
             high = np.full(len(least), window.high + self.resolution)

@@ -26,8 +26,10 @@ from returnci.numerics.work import OPERATIONS, Work
 # Speed and width only: these steer the search, and every pass holds.
 _SKETCH_SHARE, _NEGLIGIBLE = 0.05, 1e-7
 _LOOSE = 0.3  # A side that was not asked for only sets the scale, and may be this loose.
-_ROUNDS, _STRIDES, _STALLS, _OUTLINE_POINTS = 16, 12, 3, 32
+_ROUNDS, _STRIDES, _STALLS, _OUTLINE_POINTS = 16, 12, 3, 16
 _PASSES = 5  # The first round of a search leaves work for so many of its passes.
+_LEAST_SHARE = 0.25  # of a tail's work, for a CVaR, whose passes serve nothing else
+_SAVING = 0.8  # A coarser pass is worth it if it costs at most this share.
 _CHEAP = 0.01  # Once a question is decided, a pass may take this share of the budget.
 
 
@@ -124,7 +126,10 @@ class CellDistribution(Distribution):
         law, tail = self._tracked, self._tails[payoff.sign]
         each = Pass(law.course, law.front, self.sketch, payoff, resolution)
         while each.cost * _PASSES > tail.work.left and each.resolution < self._width() / 2:
-            each = replace(each, resolution=2 * each.resolution)
+            coarser = replace(each, resolution=2 * each.resolution)
+            if coarser.cost > _SAVING * each.cost and each.cost * 2 <= tail.work.left:
+                break
+            each = coarser
         for _ in range(_ROUNDS):
             if each.cost * 2 > tail.work.left:
                 tail.starved = True
@@ -195,24 +200,20 @@ class CellDistribution(Distribution):
         """
         tail, ends = self._tails[sign], [s * self.sketch.end(s, min(mass, 0.05)) for s in (-1, 1)]
         wanted, low, high = tolerance * (sum(ends) or self._width()), -math.inf, math.inf
+        tail.work.left = max(tail.work.left, _LEAST_SHARE * self._each_tail)
         kept = tail.work.left / 2
         tail.work.spend(kept)
         self._close_in(sign, mass, wanted / 2)
         tail.work.left, tail.starved = max(tail.work.left, 0) + kept, False
-        x = sign * self.sketch.end(sign, mass)
-        for each in self._finer(Payoff(sign, sign * x, 1, excess=True), wanted / 3, 2):
-            known = tail.envelope.quantile(mass)
-            x = min(max(x, known.low), known.high)
-            most, least = (
-                self._run(replace(each, payoff=Payoff(sign, sign * x, way, excess=True))) / mass
-                for way in (1, -1)
-            )
-            # Between x and the quantile, the slope is 1 - P(sign R > y) / mass.
-            fewest, greatest = (float(p[0]) for p in tail.envelope.tail(np.array([x]), strict=True))
-            to_the_left = (x - known.low) * max(1 - fewest / mass, 0)
-            to_the_right = (known.high - x) * (greatest / mass - 1) if greatest > mass else 0.0
-            fall, before = max(to_the_left, to_the_right), high - low
-            low = max(low, known.low, x + least - fall - 8 * EPS * (abs(x) + abs(least) + fall))
+        known = tail.envelope.quantile(mass)
+        x = known.high if math.isfinite(known.high) else sign * self.sketch.end(sign, mass)
+        # From the quantile up to x, the slope is 1 - P(sign R > y) / mass, and so at most 1.
+        fall = known.high - known.low
+        for each in self._finer(Payoff(sign, sign * x, 1, excess=True), wanted / 2.5, 2):
+            most = self._run(each) / mass
+            least = max(self._run(replace(each, payoff=each.payoff._replace(way=-1))), 0) / mass
+            before = high - low
+            low = max(low, known.low, x + least - fall - 8 * EPS * (abs(x) + least + fall))
             high = min(high, x + most + 8 * EPS * (abs(x) + most))
             if high - low <= wanted or high - low >= 0.9 * before:
                 break

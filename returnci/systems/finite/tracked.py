@@ -27,7 +27,7 @@ from returnci.numerics.work import STEP_COST
 from returnci.simulation import sampling
 from returnci.simulation.tracking import TrackingProcess
 
-_PASSES, _OUTCOME_COST = 300, 2_000  # Speed only: a step's fixed cost and that of an outcome.
+_PASSES, _OUTCOME_COST = 500, 2_000  # Speed only: a step's fixed cost and that of an outcome.
 _ESTIMATES = (
     "The return takes too many values to list under this policy, so the mean and the standard "
     "deviation are estimates, and the possible range is an outer bound. No guarantee rests on the "
