@@ -1,0 +1,65 @@
+"""The payments under a policy that looks at the return so far."""
+
+from tests.mutants import guarded_by
+
+PAYMENTS = [
+    *guarded_by(
+        "test_cells_enclose_the_enumerated_law",
+        ("tracked: a shift rounds down", "np.floor(course.paid(", "np.ceil(course.paid("),
+        (
+            "tracked: a shift rounds up",
+            "extra = np.ceil(course.paid(",
+            "extra = np.floor(course.paid(",
+        ),
+        ("tracked: the far edge of a cell", "(width if side > 0 else 0.0)", "0.0"),
+        (
+            "tracked: every action in a cell",
+            "(left + width > bands.least[band[at], None])",
+            "(left >= bands.least[band[at], None])",
+        ),
+        (
+            "tracked: the lowest action in a cell",
+            "(left < following[:, None])",
+            "(left + width <= following[:, None])",
+        ),
+        (
+            "tracked: both halves of a cell",
+            "np.maximum(fine[:, ::2], fine[:, 1::2])",
+            "fine[:, ::2]",
+        ),
+    ),
+    *guarded_by(
+        "test_listed_runs_enclose_the_enumerated_law",
+        ("tracked: rounding of the mass", "self.error + dot_error(float(len(mass)))", "0.0"),
+        ("tracked: rounding of a sum", "np.where(way * error > 0,", "np.where(False,"),
+    ),
+    *guarded_by(
+        "test_rounding_that_decides_an_action_leaves_both_open",
+        ("tracked: a run near a threshold", "(front.low < bands.least[band]).any() or ", ""),
+        ("tracked: rounding of a product", "else (t + 2) * EPS", "else 0.0"),
+    ),
+    *guarded_by(
+        "test_a_sum_that_rounds_into_the_next_cell_is_followed_there",
+        ("tracked: a sum on the edge of a cell", "_NUDGE * (moves.reward != 0)", "0.0"),
+    ),
+    *guarded_by(
+        "test_cells_let_a_silent_policy_do_anything",
+        (
+            "tracked: cells with no action",
+            "np.where(silent, self._crude(",
+            "np.where(False, self._crude(",
+        ),
+    ),
+    *guarded_by(
+        "test_an_endless_run_keeps_all_that_it_can_still_earn",
+        (
+            "tracked: what can still be earned",
+            "return earned + rest + way * slack",
+            "return earned + way * slack",
+        ),
+    ),
+    *guarded_by(
+        "test_the_search_over_cells_meets_the_tolerance",
+        ("tracked: CVaR away from the quantile", "fall = known.high - known.low", "fall = 0.0"),
+    ),
+]
