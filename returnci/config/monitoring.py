@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from returnci.checks import tracked_monitor
 from returnci.checks.monitor import Run, UnreachableStart, check_exact, monitor
 from returnci.config.kind import Finite
 from returnci.config.loading import Loaded
@@ -12,6 +13,7 @@ from returnci.core.errors import NotApplicable, quote
 from returnci.core.results import Alarm, Range
 from returnci.formats.steps import Steps, read_steps
 from returnci.samples.log import Knowledge
+from returnci.systems.finite.tracked import Tracked
 
 
 def monitor_run(loaded: Loaded, path: Path) -> Alarm:
@@ -23,12 +25,15 @@ def monitor_run(loaded: Loaded, path: Path) -> Alarm:
                 "Use `returnci run`.",
                 *("model", "kind"),
             )
-        subject = config.model.model(config.start, config.gamma).deployed(config.terms())
-        check_exact(subject)
+        subject = config.model.subject(config.terms(), config.delta)
+        if not isinstance(subject, Tracked):
+            check_exact(subject)
     steps = read_steps(path, None, Knowledge(Range(-math.inf, math.inf)), one_run=True)
     run = _one_run(steps, choosing=len(subject.mdp.actions) > 1)
     with loaded.origin.locating():
         try:
+            if isinstance(subject, Tracked):
+                return tracked_monitor.monitor(subject, config.question, run)
             return monitor(subject, config.question, run)
         except UnreachableStart as error:
             problem = str(error)  # The fault is in the log, and not in the config.

@@ -15,16 +15,19 @@ from returnci.core.errors import NotApplicable
 from returnci.core.question import SIGNS
 from returnci.core.results import Range
 from returnci.core.settings import Side
+from returnci.law.atoms import Atoms
 from returnci.law.distribution import Distribution, Probability, Quantiles, check_order
 from returnci.law.envelope import Envelope
+from returnci.law.tail import Tail
 from returnci.law.tracked.cells import Pass, Payoff
 from returnci.law.tracked.law import NO_TRANSFORM, TrackedLaw
 from returnci.law.tracked.sketch import Sketch, moments, sketch
 from returnci.numerics.segments import EPS, Floats
-from returnci.numerics.work import OPERATIONS, Work
+from returnci.numerics.work import OPERATIONS, Work, out_of_budget
 
 # Speed and width only: these steer the search, and every pass holds.
-_SKETCH_SHARE, _NEGLIGIBLE = 0.05, 1e-7
+_ATOMS_SHARE, _SKETCH_SHARE, _NEGLIGIBLE = 0.3, 0.05, 1e-7
+_PADDING = 1e-11  # A gap this small beside the ends themselves is padding.
 _LOOSE = 0.3  # A side that was not asked for only sets the scale, and may be this loose.
 _ROUNDS, _STRIDES, _STALLS, _OUTLINE_POINTS = 16, 12, 3, 16
 _PASSES = 5  # The first round of a search leaves work for so many of its passes.
@@ -34,12 +37,49 @@ _CHEAP = 0.01  # Once a question is decided, a pass may take this share of the b
 
 
 class CellDistribution(Distribution):
+    """It keeps its own accounts, and shares with its parent only the reading of the envelopes."""
+
     def __init__(self, law: TrackedLaw, alpha: float, tolerance: float, budget: float) -> None:
-        super().__init__(law, alpha, tolerance, budget)
-        self._tracked = law
+        self._law = self.law = self._tracked = law
+        self._alpha = self.alpha = alpha
+        self._tolerance, self._budget, self._allowed = tolerance, budget, 1.0
+        self._each_tail = budget * OPERATIONS * (1 - _ATOMS_SHARE) / 2
+        self._tails = {sign: Tail(law, sign, tolerance, Work(self._each_tail)) for sign in (-1, 1)}
         self._found: dict[Side, Quantiles] = {}
         for sign, tail in self._tails.items():
             tail.learn(law.crude.envelope(sign))
+
+    @cached_property
+    def atoms(self) -> Atoms | None:
+        negligible = min(1e-18, 1e-9 * self._alpha)
+        atoms = self._tracked.atoms(negligible, Work(_ATOMS_SHARE * self._budget * OPERATIONS))
+        if atoms is not None:
+            for sign, tail in self._tails.items():
+                tail.learn(atoms.envelope(sign))
+        return atoms
+
+    @property
+    def out_of_work(self) -> bool:
+        return any(tail.starved for tail in self._tails.values())
+
+    def shortfall(self, starved: bool) -> str:
+        if self.atoms is not None:
+            return "The law is known exactly, and only rounding leaves this open."
+        if starved:
+            return out_of_budget(self._budget)
+        return (
+            "More work would not help: the return has an atom there, or a likely return so far "
+            "lies on an `earned` of the policy, to rounding."
+        )
+
+    def allow(self, share: float) -> None:
+        self._allowed = share
+        for tail in self._tails.values():
+            tail.work.left, tail.starved = share * self._each_tail, False
+
+    @property
+    def spent(self) -> float:
+        return sum(self._allowed - t.work.left / self._each_tail for t in self._tails.values())
 
     @cached_property
     def sketch(self) -> Sketch:
@@ -57,8 +97,6 @@ class CellDistribution(Distribution):
         raise NotApplicable(NO_TRANSFORM)
 
     def quantiles(self, side: Side) -> Quantiles:
-        if self.atoms is not None:
-            return super().quantiles(side)
         if side not in self._found:  # The work is spent, so a second search would only lose `met`.
             self._found[side] = self._quantiles(SIGNS[side])
         return self._found[side]
@@ -66,15 +104,16 @@ class CellDistribution(Distribution):
     def _quantiles(self, asked: tuple[int, ...]) -> Quantiles:
         alpha, tolerance = self._alpha, self._tolerance
         levels = {s: alpha if s in asked else min(alpha, (1 - alpha) / 2) for s in (-1, 1)}
-        width = sum(s * self.sketch.end(s, levels[s]) for s in (-1, 1))
-        width = width if width > 0 else self._width()
-        for sign in sorted(levels, key=lambda s: s in asked):
+        for sign in levels if self.atoms is None else ():
+            width = sum(s * self.sketch.end(s, levels[s]) for s in (-1, 1))
+            width = width if width > 0 else self._width()
             share = tolerance / len(asked) if sign in asked else max(tolerance, _LOOSE / 8)
             self._close_in(sign, levels[sign], share * width / (1 + tolerance + _LOOSE / 4))
         known = {s: self._tails[s].envelope.quantile(levels[s]) for s in (-1, 1)}
         check_order(*known.values())
         gap = sum(known[s].high - known[s].low for s in asked)
-        met = gap <= tolerance * max(known[-1].low + known[1].low, 0) < math.inf
+        inner, padding = known[-1].low + known[1].low, _PADDING * abs(known[asked[0]].low)
+        met = gap <= max(tolerance * inner, padding) < math.inf
         return Quantiles(Range(0.0 - known[-1].high, 0.0 - known[-1].low), known[1], met)
 
     def tighten(self, sign: int, level: float, resolution: float, gap: float) -> bool:
@@ -161,11 +200,11 @@ class CellDistribution(Distribution):
     def probability(
         self, sign: int, x: float, against: float | None = None, share: float = 1.0
     ) -> tuple[Range, bool]:
-        if self.atoms is not None:
-            return super().probability(sign, x, against, share)
         self.allow(2 * share)  # Only one tail works.
-        x = self._between_returns(sign, x)
+        listed, x = self.atoms is not None, self._between_returns(sign, x)
         low, high, _, met = self._known(sign, x)
+        if listed:
+            return Range(low, high), met
         stalls = 0
         for each in self._finer(Payoff(sign, x, 1), self._width() / 64, 4):
             if against is None or not low <= against < high:
@@ -181,8 +220,6 @@ class CellDistribution(Distribution):
 
     def probabilities(self, sign: int, points: Sequence[float]) -> list[Probability]:
         """Each point may spend an equal part of the work that the earlier ones left."""
-        if self.atoms is not None:
-            return super().probabilities(sign, points)
         waiting, left, starved = sorted(set(points)), 1.0, {}
         for count, x in zip(range(len(waiting), 0, -1), waiting, strict=True):
             self.probability(sign, x, share=max(left, 0) / count)
