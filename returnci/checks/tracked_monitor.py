@@ -48,7 +48,7 @@ def monitor(subject: Tracked, question: Question, run: Run) -> Alarm:
     # Validity: each term is a few operations on numbers up to `size`, and this pays for them.
     rounding = 16 * EPS * size * np.cumsum(course.gamma ** np.arange(steps))
     low, high = (
-        sign * (band.edge(own[:steps], rates, question.alpha) + rounding)
+        sign * (rounding + band.edge(own[:steps], rates, question.alpha))
         if sign in SIGNS[question.side]
         else np.full(steps, sign * math.inf)
         for sign, own in zip((-1, 1), logs, strict=True)

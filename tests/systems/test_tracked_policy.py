@@ -109,9 +109,10 @@ def test_the_search_over_cells_meets_the_tolerance(monkeypatch, seed):
     tails = subject.tails(question)
     worst = risk.cvar(tails, -1, 0.3, 0.01)
     assert worst.met and worst.bounds.low <= mean_of_lowest(law, 0.3) <= worst.bounds.high
-    (chance,) = tails.probabilities(-1, [float(low + high) / 2])
+    x = float(0.37 * low + 0.63 * high)
+    (chance,) = tails.probabilities(-1, [x])
     assert chance.met
-    assert chance.bounds.low <= beyond(law, -1, float(low + high) / 2) <= chance.bounds.high
+    assert chance.bounds.low <= beyond(law, -1, x) <= chance.bounds.high
 
 
 def test_simulated_runs_follow_the_enumerated_law():

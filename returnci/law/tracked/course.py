@@ -78,7 +78,7 @@ class Course:
         if self.gamma < 1 or self.largest_reward * (self.longest + 1) * _FINEST >= 2**53:
             return None
         scaled = np.concatenate([self.final, *(phase.reward for phase in self.phases)]) * _FINEST
-        if (scaled != np.rint(scaled)).any():
+        if (scaled % 1).any():
             return None
         return int(np.gcd.reduce(scaled.astype(np.int64), initial=_FINEST)) / _FINEST
 

@@ -108,9 +108,9 @@ def _stepped(course: Course, front: Front, band: Ints, work: Work) -> Front:
         order = np.lexsort((low, state))
         state, low, high = state[order], low[order], high[order]
         # Returns so far that only rounding tells apart become one, with the ends of both.
-        first = segments.runs((state[1:] != state[:-1]) | (low[1:] > high[:-1]))
-        state, low, high = state[first[:-1]], low[first[:-1]], segments.maxima(high, first)
-        mass, terms = segments.sums(mass[order], first), np.diff(first).max()
+        groups = segments.runs((state[1:] != state[:-1]) | (low[1:] > high[:-1]))
+        state, low, high = state[groups[:-1]], low[groups[:-1]], segments.maxima(high, groups)
+        mass, terms = segments.sums(mass[order], groups), np.diff(groups).max()
     work.spend(_STEP_COST + cost * len(moves.after))
     error = front.error + course.step_error + dot_error(float(terms))
     return Front(t + 1, state, low, high, mass, error, front.left)

@@ -33,6 +33,7 @@ _ROUNDS, _STRIDES, _STALLS, _OUTLINE_POINTS = 16, 12, 3, 16
 _PASSES = 5  # The first round of a search leaves work for so many of its passes.
 _LEAST_SHARE = 0.25  # of a tail's work, for a CVaR, whose passes serve nothing else
 _SAVING = 0.8  # A coarser pass is worth it if it costs at most this share.
+_FINE = 1e-4  # Only passes finer than this share of the width can show that refining is idle.
 _CHEAP = 0.01  # Once a question is decided, a pass may take this share of the budget.
 
 
@@ -216,6 +217,8 @@ class CellDistribution(Distribution):
             self._learn(replace(each, payoff=Payoff(sign, x, -1)))
             low, high, _, met = self._known(sign, x)
             stalls = stalls + 1 if high - low > 0.95 * before else 0
+            if each.resolution > _FINE * self._width():
+                stalls = 0
         return Range(low, high), met
 
     def probabilities(self, sign: int, points: Sequence[float]) -> list[Probability]:
