@@ -1,0 +1,126 @@
+"""`optimize`: grade the baseline, search for a better policy, and say what was proved."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from returnci.bounds.known_law import ROUNDING
+from returnci.bounds.sharp import check_delta
+from returnci.core.errors import InputError
+from returnci.core.optimum_results import Baseline, Criterion, Optimized
+from returnci.core.question import Question
+from returnci.core.settings import Objective
+from returnci.numerics.work import out_of_budget
+from returnci.optimizer import comparison, grading
+from returnci.optimizer.game import Task
+from returnci.optimizer.search import Found, search
+from returnci.solver.rules import Terms
+from returnci.systems.finite.model import Model
+
+SEARCHES = {"return": search}  # by what the policy may look at
+_APPROXIMATE = (
+    "Warning: the policy and both bounds are about the approximate model, so they settle nothing "
+    "about the real system."
+)
+_ESTIMATE = "The policy's mean is an estimate, since its return takes too many values to list."
+
+
+@dataclass(frozen=True)
+class Goal:
+    """With a limit, the goal is the least chance of missing it."""
+
+    criterion: Literal["floor", "cvar"] = "floor"
+    at_least: float | None = None
+    at_most: float | None = None
+    memory: str = "return"
+
+    def __post_init__(self) -> None:
+        if self.at_least is not None and self.at_most is not None:
+            raise InputError("give at most one limit: a floor to reach, or a ceiling to keep to.")
+        if self.limit is not None and self.criterion == "cvar":
+            raise InputError("a limit asks for the least chance of a miss. Leave out it or cvar.")
+
+    @property
+    def limit(self) -> float | None:
+        return self.at_most if self.at_least is None else self.at_least
+
+    def direction(self, objective: Objective) -> Objective:
+        """A limit says which side is the bad one."""
+        if self.limit is None:
+            return objective
+        return "minimize" if self.at_least is None else "maximize"
+
+
+def optimized(
+    model: Model,
+    terms: Terms,
+    question: Question,
+    goal: Goal,
+    *,
+    compare: bool = False,
+    figures: bool = False,
+) -> Optimized:
+    """`terms` name the baseline. `compare` and `figures` add what a summary and figures need."""
+    check_delta(question.delta)
+    objective, baseline = goal.direction(terms.objective), model.under(terms)
+    side: Literal["lower", "upper"] = "lower" if objective == "maximize" else "upper"
+    question = replace(question, side=side, methods=(), thresholds=(), quantiles=())
+    sign = 1.0 if objective == "maximize" else -1.0
+    criterion: Criterion = goal.criterion if goal.limit is None else "miss"
+    task = Task(
+        *(model.mdp, terms.gamma, baseline.horizon, objective, criterion),
+        target=sign * (goal.limit or 0.0),
+        delta=question.delta,
+        tolerance=question.tolerance,
+        budget=question.budget,
+        width=grading.width(baseline, question),
+    )
+    known = grading.score(baseline, question, task)
+    found = SEARCHES[goal.memory](task, known)
+    policy = found.policy or grading.policy_of(baseline)
+    subject = baseline if found.policy is None else grading.under(model, terms, found.policy)
+    mean, estimated = grading.mean(subject, question)
+    if found.policy is not None and not estimated and found.stop != "exact":
+        # Its returns were few enough to list, which gives what it achieves with no grid.
+        found = found.raised_to(grading.score(subject, question, task), task)
+    notes = [*_shortfall(task, found), *baseline.notes]
+    if estimated:
+        notes.append(_ESTIMATE)
+    if objective != terms.objective:
+        notes.append(f"The limit is on the good side of `objective: {terms.objective}`. Check it.")
+    if model.about == "approximation":
+        notes.append(_APPROXIMATE)
+    shown = -1.0 if criterion == "miss" else sign
+    return Optimized(
+        criterion,
+        shown * found.guaranteed + 0.0,
+        shown * found.unbeatable + 0.0,
+        mean,
+        Baseline(shown * known + 0.0, grading.mean(baseline, question)[0]),
+        goal.at_least,
+        goal.at_most,
+        question.delta,
+        model.about,
+        (*model.assumptions, ROUNDING),
+        tuple(notes),
+        policy,
+        baseline.setting(question),
+        found.policy is not None,
+        found.stop == "exact",
+        comparison.of(task, question, baseline, subject, found, figures) if compare else None,
+    )
+
+
+def _shortfall(task: Task, found: Found) -> list[str]:
+    if found.stop in ("exact", "met"):
+        return []
+    gap = found.unbeatable - found.guaranteed
+    distance = f"{gap * 1.005:.3g} apart" if math.isfinite(gap) else "far apart"
+    why = out_of_budget(task.budget)
+    if found.stop == "stalled" and task.criterion == "miss":
+        why = "Finer grids did not help: the limit may be a possible return. Move it a little."
+    elif found.stop == "stalled":
+        why = "Finer grids did not help: some policy may miss with probability exactly delta."
+    if found.stop == "stalled" and task.endless:
+        why += " Or a policy may put off the end of the run for ever; a horizon rules that out."
+    return [f"Both bounds hold, but they did not reach the tolerance: they are {distance}. {why}"]

@@ -1,0 +1,87 @@
+"""What a given policy is proved to achieve, by the methods that grade any policy."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from returnci.bounds import risk
+from returnci.bounds.sharp import sharp
+from returnci.core.question import SIGNS, Question
+from returnci.model.tracking import TrackingPolicy
+from returnci.optimizer.game import Task
+from returnci.solver.rules import Rule, Terms
+from returnci.systems.finite.deployed import Deployed
+from returnci.systems.finite.model import Model
+from returnci.systems.finite.tracked import Tracked
+
+Graded = Deployed | Tracked
+# Width and speed only: the tails that a width leaves out, how closely it is measured, and the
+# share of the return's size below which a width is mere padding.
+_BULK, _ROUGH, _PADDING = 0.05, 0.03, 1e-9
+
+
+def under(model: Model, terms: Terms, policy: TrackingPolicy) -> Graded:
+    """The grid of a continuous system counts as the finite model that it is."""
+    rule = Rule("array", "optimised policy", given=policy)
+    return Model(model.mdp, model.title).under(replace(terms, rule=rule))
+
+
+def width(subject: Graded, question: Question) -> float:
+    """That of the central 90% of the return. Where that is one value, some other scale."""
+    tails = subject.tails(question)
+    low, high = (risk.quantile(tails, level, _ROUGH).bounds for level in (_BULK, 1 - _BULK))
+    centre, std = _moments(subject, question)
+    scales = high.low - low.high, std, abs(centre), float(np.abs(subject.mdp.reward).max())
+    return next((x for x in scales if _PADDING * abs(centre) < x < math.inf), 1.0)
+
+
+def score(subject: Graded, question: Question, task: Task) -> float:
+    """Greater is better, so a chance of a miss is negated."""
+    if task.criterion == "miss":
+        (bad,) = SIGNS[question.side]
+        found = subject.tails(question).against(bad, task.sign * task.target, question.delta)
+        return -found.bounds.high
+    return task.sign * (floor if task.criterion == "floor" else cvar)(subject, question)
+
+
+def floor(subject: Graded, question: Question) -> float:
+    """Or the ceiling, if that is the question's side."""
+    ends = sharp(subject, question)
+    return ends.low if question.side == "lower" else ends.high
+
+
+def cvar(subject: Graded, question: Question) -> float:
+    (bad,), tails = SIGNS[question.side], subject.tails(question)
+    tails.allow(1.0)
+    ends = risk.cvar(tails, bad, question.delta, question.tolerance).bounds
+    return ends.low if bad < 0 else ends.high
+
+
+def mean(subject: Graded, question: Question) -> tuple[float, bool]:
+    """And whether it is only an estimate."""
+    estimated = isinstance(subject, Tracked) and subject.distribution(question).atoms is None
+    return _moments(subject, question)[0], estimated
+
+
+def _moments(subject: Graded, question: Question) -> tuple[float, float]:
+    if isinstance(subject, Tracked):
+        return subject.distribution(question).moments
+    return subject.law.mean, subject.law.std
+
+
+def policy_of(subject: Graded) -> TrackingPolicy:
+    """The subject's policy as the rows of a file."""
+    if isinstance(subject, Tracked):
+        return subject.policy
+    mdp, policy = subject.mdp, subject.policy
+    listed, before = [], np.zeros(len(policy.weights))
+    for step, phase in ((0, policy), *policy.later):
+        changed = np.bincount(mdp.row_state, phase.weights != before, len(mdp.states)) > 0
+        rows = np.flatnonzero((changed & ~mdp.terminal)[mdp.row_state] & (phase.weights > 0))
+        listed.append((np.full(len(rows), step), rows, phase.weights[rows]))
+        before = phase.weights
+    steps, rows, chances = (np.concatenate(column) for column in zip(*listed, strict=True))
+    state, action, earned = mdp.row_state[rows], mdp.row_action[rows], np.full(len(rows), -np.inf)
+    mixed = (chances != 1).any()
+    return TrackingPolicy(mdp, state, steps, earned, action, chances if mixed else None)

@@ -1,0 +1,87 @@
+"""From the runs of a pass to the rows of a policy file, with none that a run cannot come to."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from returnci.model.tracking import TrackingPolicy
+from returnci.numerics import segments
+from returnci.numerics.segments import Floats, Ints, Mask
+from returnci.optimizer.passes import Runs
+from returnci.optimizer.plan import Plan
+
+
+def policy_of(plan: Plan, runs: list[Runs], aim: float) -> TrackingPolicy:
+    """The policy that sets out to earn `aim` cells of step 0."""
+    game, mdp = plan.game, plan.game.task.mdp
+    listed = [*_within_reach(plan, runs, aim), *_afterwards(plan)]
+    step, state, earned, row = (np.concatenate(column) for column in zip(*listed, strict=True))
+    several = np.append(np.diff(mdp.first_row) > 1, False)
+    unlisted = np.setdiff1d(np.flatnonzero(~mdp.terminal), state)
+    step, state = np.append(step, 0 * unlisted), np.append(state, unlisted)
+    earned = np.append(earned, np.full(len(unlisted), -np.inf))
+    row = np.append(row, game.usual[0, unlisted])
+    kept = np.flatnonzero(several[state] if several.any() else state < len(mdp.states))
+    kept = kept[np.lexsort((earned[kept], step[kept], state[kept]))]
+    kept = kept[_new(state[kept], step[kept], earned[kept], row[kept])]
+    state, step = state[kept], step[kept]
+    # A state's earliest rows also hold before their step.
+    step = np.where(step == step[np.searchsorted(state, state)], 0, step)
+    return TrackingPolicy(mdp, state, step, earned[kept], mdp.row_action[row[kept]])
+
+
+def _within_reach(
+    plan: Plan, runs: list[Runs], aim: float
+) -> Iterator[tuple[Ints, Ints, Floats, Ints]]:
+    """Follow the least and the greatest return so far that the policy can have in each state."""
+    task = plan.game.task
+    low, high = np.where(task.start > 0, 0.0, np.inf), np.where(task.start > 0, 0.0, -np.inf)
+    for t, each in enumerate(runs):
+        # On a lattice, half a unit keeps a threshold away from every possible return.
+        cells = aim * (plan.units[0] / plan.units[t]) - each.last - 0.5 * plan.exact
+        least = cells * plan.units[t]
+        opens = np.append(True, each.state[1:] != each.state[:-1])
+        most = np.where(opens, np.inf, np.roll(least, 1))
+        least, most = np.maximum(least, low[each.state]), np.minimum(most, high[each.state])
+        met = np.flatnonzero(least <= most)
+        state, row = each.state[met], each.row[met]
+        yield np.full(len(met), t), state, _thresholds(plan, t, state, cells[met]), row
+        stage = task.stage(t)
+        outcomes, first = segments.select(row, stage.first)
+        run, paid = met[segments.owners(first)], stage.reward[outcomes] * task.gamma**t
+        blur = plan.units[t] / 64 + 1e-9 * (np.abs(paid) + np.abs(least[run]) + np.abs(most[run]))
+        low = -stage.most_arriving(outcomes, blur - least[run] - paid)
+        high = stage.most_arriving(outcomes, most[run] + paid + blur)
+
+
+def _thresholds(plan: Plan, t: int, state: Ints, cells: Floats) -> Floats:
+    """The `earned` of these runs. A cost's rises with the need, so it opens the next run."""
+    task, lattice = plan.game.task, plan.game.lattice
+    if plan.exact and lattice is not None:
+        earned = cells * lattice.top / lattice.bottom
+    else:
+        earned = cells * plan.units[t]
+    changed = state[1:] != state[:-1]
+    if task.sign > 0:
+        return np.where(np.append(changed, True), -np.inf, earned)
+    # A cost that is equal to the threshold belongs to the run before.
+    earned = -earned if plan.exact else np.nextafter(-earned, np.inf)
+    return np.where(np.append(True, changed), -np.inf, np.roll(earned, 1))
+
+
+def _afterwards(plan: Plan) -> Iterator[tuple[Ints, Ints, Floats, Ints]]:
+    """The usual policy, from the last step of the pass on."""
+    game, usual = plan.game, plan.game.usual
+    for t in range(plan.steps, int(min(game.steps + 1, game.task.horizon))):
+        state = np.flatnonzero((usual[t] != usual[t - 1]) | (t == plan.steps))
+        yield np.full(len(state), t), state, np.full(len(state), -np.inf), usual[t, state]
+
+
+def _new(state: Ints, step: Ints, earned: Floats, row: Ints) -> Mask:
+    """Of sorted rows, those of a state and step that differ from the state's rows before."""
+    first = segments.runs((np.diff(state) != 0) | (np.diff(step) != 0))
+    sizes = np.diff(first)
+    earlier = np.maximum(np.arange(len(state)) - segments.spread_out(sizes, first), 0)
+    differs = (state != state[earlier]) | (earned != earned[earlier]) | (row != row[earlier])
+    new = segments.maxima(differs, first) | np.append(True, sizes[1:] != sizes[:-1])
+    return segments.spread_out(new, first)

@@ -1,0 +1,100 @@
+"""The figures of `optimize`: the best floor against delta, and a map of the policy."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from returnci.core.optimum_results import Departure, Frontier, Optimized
+from returnci.output import text
+from returnci.output.figures import style
+
+_LEFT, _PANELS, _LEGEND = 0.125, 4, 8  # Looks only.
+_COLOURS = (style.PALE, style.RED, style.GREEN, style.BLUE, style.ORANGE, style.PURPLE, style.GREY)
+
+
+def save_all(result: Optimized, name: str, folder: Path) -> None:
+    if (found := result._comparison) is None:
+        return
+    with style.styled():
+        if found.frontier is not None:
+            figure = _page(result, name)
+            _draw_frontier(figure.add_axes((_LEFT, 0.25, 0.84, 0.62)), result, found.frontier)
+            figure.savefig(folder / "frontier.png")
+        if found.departures:
+            figure = _page(result, name)
+            _draw_maps(figure, result, found.departures[:_PANELS])
+            figure.savefig(folder / "policy.png")
+
+
+def _page(result: Optimized, name: str) -> Figure:
+    setting = result.setting
+    about = "; for the approximate model" if result.about == "approximation" else ""
+    terms = f"gamma {setting.gamma:.15g}, {text.span(setting.horizon)}, delta {setting.delta:g}"
+    return style.page(f"{name}: {setting.model}", terms + about, _LEFT)
+
+
+def _draw_frontier(axes: Axes, result: Optimized, frontier: Frontier) -> None:
+    setting, deltas = result.setting, frontier.deltas
+    end = "floor" if setting.side == "lower" else "ceiling"
+    axes.plot(deltas, frontier.achieved, color=style.BLUE, label="the best policy for each delta")
+    axes.plot(deltas, frontier.baseline, color=style.RED, label="the config's policy")
+    if result.criterion == "floor":
+        axes.plot(result.delta, result.guaranteed, "o", color="black", label="this policy")
+    elif result._comparison is not None:
+        floor = result._comparison.risk.floor
+        axes.plot(result.delta, floor, "o", color="black", label="this policy")
+    axes.set(xscale="log", xlabel="delta")
+    axes.set_ylim(*axes.get_ylim())  # A loose bound must not set the scale.
+    limit = np.clip(frontier.unbeatable, *axes.get_ylim())
+    axes.fill_between(
+        deltas, frontier.achieved, limit, color=style.PALE, lw=0, label="no policy gets past this"
+    )
+    label = text.quantity(f"{end} of the {setting.label}", setting.unit)
+    axes.set_ylabel(text.printable(label), parse_math=False)
+    style.legend_below(axes)
+
+
+def _draw_maps(figure: Figure, result: Optimized, states: Sequence[Departure]) -> None:
+    used = np.unique(np.concatenate([each.actions[each.actions >= 0] for each in states]))
+    colours = list(_COLOURS[: len(used)])
+    if len(used) > len(_COLOURS):
+        colours = list(colormaps["viridis"](np.linspace(0, 1, len(used))))
+    columns = min(2, len(states))
+    layout = {"left": _LEFT, "right": 0.97, "top": 0.82, "bottom": 0.2, "hspace": 0.4}
+    grid = figure.add_gridspec(-(-len(states) // columns), columns, wspace=0.25, **layout)
+    steps = max(each.actions.shape[1] for each in states)
+    for place, each in enumerate(states):
+        axes = figure.add_subplot(grid[divmod(place, columns)])
+        axes.imshow(
+            np.ma.masked_where(each.actions < 0, np.searchsorted(used, each.actions)),
+            ListedColormap(colours),
+            vmin=-0.5,
+            vmax=len(used) - 0.5,
+            extent=(-0.5, each.actions.shape[1] - 0.5, each.earned[0], each.earned[-1]),
+            origin="lower",
+            aspect="auto",
+            interpolation="nearest",
+        )
+        usual = ", ".join(text.cut(str(action), 12) for action in each.usual[:2])
+        title = f"state {text.cut(str(each.state), 16)} (before: {usual})"
+        axes.set_title(text.printable(title), size=9, parse_math=False)
+        axes.set_xlim(-0.5, steps - 0.5)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        if place >= len(states) - columns:
+            axes.set_xlabel("step")
+    label = text.quantity(f"{result.setting.label} so far", result.setting.unit)
+    figure.supylabel(text.printable(label), size=9, parse_math=False)
+    shown = np.unique(np.linspace(0, len(used) - 1, _LEGEND).round().astype(int))
+    names = [text.printable(text.cut(str(states[0].names[used[i]]), 14)) for i in shown]
+    patches = [Patch(color=colours[i]) for i in shown]
+    wide = _LEGEND if max(map(len, names)) < 5 else 4
+    legend = figure.legend(patches, names, loc="lower center", ncols=wide, title="action")
+    for words in legend.get_texts():
+        words.set_parse_math(False)
