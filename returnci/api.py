@@ -11,10 +11,12 @@ import numpy as np
 from returnci.bounds.subject import Subject
 from returnci.core import limits, settings
 from returnci.core.errors import InputError, quote
+from returnci.core.optimum_results import Optimized
 from returnci.core.question import Question
 from returnci.core.results import Certificate, Interval, Report
 from returnci.core.settings import Objective, Side
 from returnci.model.mdp import MDP
+from returnci.optimizer.best import SEARCHES, Goal, optimized
 from returnci.output.terminal import bars
 from returnci.pipeline import methods
 from returnci.pipeline.answer import answer
@@ -24,7 +26,7 @@ from returnci.samples.sampled_tails import CONFIDENCE
 from returnci.samples.simulator import Simulator, step_limit
 from returnci.simulation.sampling import Runs
 from returnci.solver import solving
-from returnci.solver.rules import Rule, Terms
+from returnci.solver.rules import OPTIMAL, Rule, Terms
 from returnci.solver.solving import Solution
 from returnci.systems.features.sampled import SampledRadius, sampled_radius
 from returnci.systems.finite.model import Model
@@ -36,12 +38,14 @@ __all__ = [
     "Certificate",
     "ContinuousSystem",
     "Interval",
+    "Optimized",
     "Report",
     "Runs",
     "SampledRadius",
     "Solution",
     "certify",
     "interval",
+    "optimize",
     "run",
     "sampled_radius",
     "simulate",
@@ -213,6 +217,51 @@ def certify(
     subject = _subject(mdp, policy, gamma, horizon)
     with _progress(subject):
         return certificate(subject, question, floor, ceiling)
+
+
+def optimize(
+    mdp: MDP | ContinuousSystem,
+    gamma: float,
+    *,
+    horizon: float | None = None,
+    delta: float = 0.05,
+    criterion: str = "floor",
+    at_least: float | None = None,
+    at_most: float | None = None,
+    objective: Objective = "maximize",
+    memory: str = "return",
+    tolerance: float = 0.01,
+    budget: float = 1.0,
+) -> Optimized:
+    """The policy with the best guarantee, and a bound that no policy can beat.
+
+    Args:
+        criterion: "floor" for the delta-quantile, or "cvar" for the mean beyond it.
+        at_least, at_most: Or else a limit, to miss with the least probability.
+        objective: "minimize" if the rewards are costs, whose floor is then a ceiling.
+        memory: "return" if the policy may look at the return so far, or else "step".
+        tolerance: How near the two bounds must come, as a share of the width of the mean-optimal
+            policy's return. The other arguments are those of `interval`.
+
+    Returns:
+        An `Optimized`, whose `policy` is proved to achieve `guaranteed`. No policy does better than
+        `unbeatable`. Its `baseline` is the mean-optimal policy.
+
+    >>> bet = MDP.from_outcomes([0] * 3, ["keep", "bet", "bet"], [0] * 3, [1, 0.5, 0.5], [1, 0, 3])
+    >>> best = optimize(bet, gamma=1, horizon=3)
+    >>> best.baseline.guaranteed, best.guaranteed, best.policy.act(0, step=0, earned=0.0)
+    (0.0, 3.0, 'keep')
+    """
+    goal = Goal(
+        settings.choice(criterion, "criterion", ("floor", "cvar")),
+        None if at_least is None else settings.real(at_least, "at_least"),
+        None if at_most is None else settings.real(at_most, "at_most"),
+        settings.choice(memory, "memory", SEARCHES),
+    )
+    objective = goal.direction(settings.choice(objective, "objective", get_args(Objective)))
+    steps = None if horizon is None else settings.horizon(horizon)
+    terms = Terms(OPTIMAL, settings.gamma(gamma), steps, objective)
+    return optimized(_model(mdp), terms, _question(delta, tolerance, budget), goal)
 
 
 def simulate(

@@ -11,7 +11,7 @@ import returnci
 PACKAGE = Path(returnci.__file__).parent
 ORDER = [
     *("version", "core", "numerics", "model", "solver", "law", "simulation", "bounds"),
-    *("systems", "samples", "learning", "pipeline", "checks", "formats", "examples"),
+    *("systems", "samples", "learning", "pipeline", "optimizer", "checks", "formats", "examples"),
     *("config", "output", "sweep", "api", "cli", "__init__", "__main__"),
 ]
 HEAVY = {"pydantic", "rich", "typer", "matplotlib", "yaml"}

@@ -20,6 +20,7 @@ from returnci.cli.common import (
     working,
 )
 from returnci.cli.init import init
+from returnci.cli.optimize import optimize
 from returnci.cli.sweep import sweep
 from returnci.core import settings
 from returnci.core.errors import InputError
@@ -171,6 +172,7 @@ def _example(gamma: float, horizon: float) -> "Subject":
     return replace(model.under(Terms(OPTIMAL, gamma, horizon)), notes=notes)
 
 
+app.command()(optimize)
 app.command()(checks.fit)
 app.command()(checks.audit)
 app.command()(checks.monitor)
