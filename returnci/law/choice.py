@@ -6,29 +6,117 @@ least together. So an engine that does not suit a law costs about as much as the
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 
+import numpy as np
+
+from returnci.law import powers, solves
 from returnci.law.atoms import Atoms
 from returnci.law.chainlaw import ChainLaw
 from returnci.law.engine import Aim, Engine, Found
+from returnci.law.grid import Grid
 from returnci.law.listing import Listing
 from returnci.law.tail import Tail
-from returnci.law.transform import Law
-from returnci.numerics.work import OPERATIONS, Work
+from returnci.law.transform import Accuracy, Law, StandIn
+from returnci.model.occupancy import still_running
+from returnci.numerics.discount import fading_steps
+from returnci.numerics.work import OPERATIONS, STEP_COST, OverBudget, Work
 
 # Speed and width only, all of them.
 _EACH_TAIL, _OTHERS, _ATOMS = 0.4, 0.6, 0.2  # shares of the budget; the atoms' is part of _OTHERS
 _ORDINARY = 50_000  # The budget grows in proportion to the outcomes of a larger chain.
 _GLANCE, _OPENING = 1e7, 1e8  # operations: the first two tries at the atoms
 _OUTCOME_PRICE = 2_000  # about what the transform takes for each outcome of a chain, at the least
+_SHORT_RUN, _LONG_RUN = 1_500, 10_000  # steps, past which solves and powers are considered
+_TILTS = 20  # about those of a pass
+_CHEAP = 3e7  # While the transform has taken fewer operations, no other engine is priced.
 _PROGRESS = 0.85  # A round is idle if it leaves more than this share of the gap.
 _PATIENCE, _TRIFLE = 3, 0.02  # After so many idle rounds, only this share of the budget is risked.
 
 
-def engines(law: Law, tolerance: float) -> list[Engine]:
+def engines(law: Law, tolerance: float, whole: float) -> list[Engine]:
     """Those that suit this law, besides the atoms and the transform."""
-    return []
+    if (plain := _stationary(law)) is None:
+        return []
+    return [Grid(plain, tolerance, _OTHERS * whole)]
+
+
+class StandIns:
+    """Chooses how the transform is computed: step by step, by linear solves, or by powers."""
+
+    def __init__(self, law: Law) -> None:
+        self._law, self._plain = law, _stationary(law)
+
+    def __call__(self, sign: int, accuracy: Accuracy, work: Work) -> StandIn:
+        law, stepped = self._plain, partial(self._law.stand_in, sign, accuracy)
+        if law is None:
+            return stepped(work)
+        if law.gamma == 1 and math.isinf(law.horizon):
+            return self._of_a_run_that_ends(law, sign, accuracy, work)
+        steps, spread = law.horizon, float(np.ptp(law.chain.reward))
+        if law.gamma < 1 and spread > 0:
+            fading = fading_steps(law.gamma, max(accuracy.shift, 1e-300), spread / (1 - law.gamma))
+            steps = min(steps, fading)
+        if steps < _LONG_RUN or law.chain.size > powers.MOST_STATES:
+            return stepped(work)
+        if law.chain.finishes and (short := _within(_LONG_RUN * STEP_COST / 2, law, stepped, work)):
+            return short
+        step = law.chain.step
+        stepping = steps * (STEP_COST / 5 + _TILTS * (step.cost + 12 * len(step.reward)))
+        found = powers.stand_in(law.chain, sign, law.gamma, law.horizon, accuracy)
+        if found is None or found.transform.cost(_TILTS) > min(stepping / 2, work.left):
+            return stepped(work)
+        if accuracy.far < math.inf and 8 * stepping < work.left:
+            return stepped(work)  # Only steps can cut out rare jumps.
+        return found
+
+    def _of_a_run_that_ends(
+        self, law: ChainLaw, sign: int, accuracy: Accuracy, work: Work
+    ) -> StandIn:
+        stepped = partial(law.stand_in, sign, accuracy)
+        least = sign * law.chain.reward
+        capping = accuracy.cap < least.max() and least.min() >= 0
+        if not capping and (short := _within(_SHORT_RUN * STEP_COST / 2, law, stepped, work)):
+            return short
+        solving = 4 * self._system.cost
+        if _TILTS * solving > work.left:
+            return stepped(work)
+        # Only steps can cut out rare jumps, where a cap cannot stand in for that.
+        allowed = solving if math.isinf(accuracy.far) else max(solving, work.left / 100)
+        if not capping and (short := _within(allowed, law, stepped, work)):
+            return short
+        greatest = law.greatest if sign > 0 else -law.least
+        return solves.stand_in(self._system, sign, greatest, 0, accuracy.cap, work)
+
+    @cached_property
+    def _system(self) -> solves.System:
+        assert self._plain is not None
+        chain = self._plain.chain
+        return solves.System(chain, np.zeros(chain.size, dtype=bool))
+
+
+def _within(
+    allowed: float, law: ChainLaw, stepped: Callable[[Work], StandIn], work: Work
+) -> StandIn | None:
+    """The transform by steps, if runs end soon enough for a pass to take so few operations."""
+    if math.isfinite(law.horizon):
+        most = int(allowed / (STEP_COST / 2))
+        return stepped(work) if still_running(law.chain, 1e-12, most)[0] < most else None
+    own = Work(allowed := min(allowed, work.left))
+    try:
+        return stepped(own)
+    except OverBudget:
+        return None
+    finally:
+        work.spend(allowed - own.left)
+
+
+def _stationary(law: Law) -> ChainLaw | None:
+    """The law, if it is that of one chain with no final reward."""
+    if not isinstance(law, ChainLaw):
+        return None
+    return law if not hasattr(law, "schedule") or law.schedule.stationary else None
 
 
 def operations(law: Law, budget: float) -> float:
@@ -47,7 +135,11 @@ class Chooser:
     ) -> None:
         self._law, self._alpha, self._tolerance = law, alpha, tolerance
         self._whole = whole = operations(law, budget)
-        self.tails = {s: Tail(law, s, tolerance, Work(_EACH_TAIL * whole)) for s in (-1, 1)}
+        stand_ins = StandIns(law)
+        self.tails = {
+            sign: Tail(law, sign, tolerance, Work(_EACH_TAIL * whole), stand_ins)
+            for sign in (-1, 1)
+        }
         self._work = Work(_OTHERS * whole)
         self.atoms: Atoms | None = None
         tries = [*(t for t in (_GLANCE, _OPENING) if 4 * t < _ATOMS * whole), _ATOMS * whole]
@@ -57,7 +149,7 @@ class Chooser:
 
     @cached_property
     def _engines(self) -> list[Engine]:
-        return [self._listing, *engines(self._law, self._tolerance)]
+        return [self._listing, *engines(self._law, self._tolerance, self._whole)]
 
     def restart(self) -> None:
         """Forget how the engines fared with the last question."""
@@ -132,6 +224,8 @@ class Chooser:
         prices: dict[Engine | Tail, float] = {}
         if sign not in self._stopped:
             prices[tail] = tail.price(aim)
+            if (self._spent[tail, sign] + prices[tail]) * 2 ** self._idle[tail, sign] < _CHEAP:
+                return tail
         prices |= {engine: engine.price(sign, aim) for engine in self._engines}
         unaffordable = False
         for engine, price in prices.items():

@@ -1,6 +1,7 @@
 """One upper tail, refined where a question needs it. Every choice here affects only tightness."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -18,11 +19,16 @@ _MOST_GROWTH = 8
 _LEAST_SHARE = 1e-13
 _LONG = 6  # A period this many times the width is a sign of rare, huge jumps.
 
+Maker = Callable[[int, Accuracy, Work], StandIn]
+
 
 class Tail:
     """The upper tail of sign times the return."""
 
-    def __init__(self, law: Law, sign: int, tolerance: float, work: Work) -> None:
+    def __init__(
+        self, law: Law, sign: int, tolerance: float, work: Work, stand_in: Maker | None = None
+    ) -> None:
+        self._stand_in = stand_in or law.stand_in
         self._law, self._sign, self.work = law, sign, work
         ends = sorted([sign * law.range.low, sign * law.range.high])
         self._possible = Range(*ends)
@@ -52,7 +58,7 @@ class Tail:
 
     def _prepare(self, accuracy: Accuracy, alpha: float, std: float) -> float:
         try:
-            stand_in = self._law.stand_in(self._sign, accuracy, self.work)
+            stand_in = self._stand_in(self._sign, accuracy, self.work)
         except OverBudget:
             self.starved = True
             raise
@@ -71,8 +77,8 @@ class Tail:
                 self._learn_end(stand_in, table.end(level), level)
 
     def _learn_end(self, stand_in: StandIn, end: float, level: float) -> float:
-        if math.isinf(end):
-            return end
+        if not end < stand_in.cap * (1 - 1e-9):
+            return math.inf
         envelope = stand_in.envelope(np.array([end]), np.zeros(1), np.array([level]))
         self.learn(envelope)
         return float(envelope.at_high[-1])
@@ -160,13 +166,15 @@ class Tail:
         periods = table.periods(aim.x - stand_in.shift.low, aim.level, self._share * aim.level)
         long = periods.min() > _LONG * aim.width
         far = 2 * aim.width if long and aim.width < had.far / 4 else had.far
-        if coarse or far < had.far or stand_in.cut >= aim.level:
+        capped = aim.x > stand_in.cap / 1.1
+        if coarse or capped or far < had.far or stand_in.cut >= aim.level:
             if stand_in.transform.cost(64) > self.work.left:
                 self.starved = True
                 return
             shift = min(had.shift, aim.resolution / 32)
             mass = min(had.mass, self._share * aim.level / 20)
-            accuracy = Accuracy(shift, mass, far, 0.9 * aim.level)
+            cap = 1.2 * aim.bulk.high if aim.bulk and far < math.inf else math.inf
+            accuracy = Accuracy(shift, mass, far, 0.9 * aim.level, cap)
             self._prepare(accuracy, aim.level, min(self._law.std, aim.width / 3))
 
 

@@ -54,6 +54,7 @@ class Accuracy:
     mass: float  # in probability
     far: float = math.inf  # a jump larger than this may be cut out...
     rare: float = 0.0  # ...if all such jumps together are less likely than this
+    cap: float = math.inf  # chances above this return are not needed
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,7 @@ class StandIn:
 
     R - X lies in `shift`, except with probability `unfinished`. The transform may leave out runs
     of probability at most `cut`; `cut_above(x)` is a lower bound on the chance of such a run with
-    X > x.
+    X > x. From `cap` on, X may be too small, so that it bounds R's tail only from below.
     """
 
     transform: Transform
@@ -71,6 +72,7 @@ class StandIn:
     unfinished: float = 0.0
     cut: float = 0.0
     cut_above: Callable[[Floats], Floats] = np.zeros_like
+    cap: float = math.inf
 
     def level(self, alpha: float) -> float:
         """The tail probability for X that makes alpha for R."""
@@ -79,6 +81,7 @@ class StandIn:
     def envelope(self, x: Floats, low: Floats, high: Floats, slack: float = 0.0) -> Envelope:
         """For R, from bounds on the transformed law's mass above points within `slack` of x."""
         slack_x = slack + 4 * EPS * (np.abs(x) + max(-self.shift.low, self.shift.high))
+        high = np.where(x + slack_x < self.cap, high, 1.0)
         return Envelope.of(
             x + self.shift.high + slack_x,
             (high + self.unfinished + self.cut) * (1 + 4 * EPS),

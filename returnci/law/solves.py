@@ -1,0 +1,235 @@
+"""The transform of a run that ends, at gamma = 1, by one linear solve for each argument.
+
+With A(z) the weights p exp(z r) between live states, and b(z) those into finished ones, the
+transform by state is u = b + A u. Its error is bounded from its residual: |A(t + iw)| <= A(t), so
+the error is at most (I - A(t))^-1 times the residual's size, and a positive vector w with
+w - A(t) w >= m / 2 shows that this inverse exists and takes m below 2 w. The length of a run plays
+no part in the cost. The runs that are trapped for ever are left out, and paid for by their chance.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from returnci.core import progress
+from returnci.core.results import Range
+from returnci.law.transform import Complexes, StandIn
+from returnci.model.chain import Chain
+from returnci.numerics.rounding import dot_error
+from returnci.numerics.segments import EPS, Floats, Mask, owners
+from returnci.numerics.work import STEP_COST, Work
+
+_LARGEST = 1e100  # Validity: between this and its inverse, underflow is far below rounding.
+# Speed and memory only: numbers in a batch, and operations for a state, an entry and an outcome.
+_BATCH, _STATE_COST, _ENTRY_COST, _OUTCOME_COST = 1 << 17, 500, 60, 6
+
+
+class System:
+    """The pattern of I - A, in an order that keeps its factors thin, and the outcomes behind it."""
+
+    def __init__(self, chain: Chain, trapped: Mask) -> None:
+        from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+        live = np.flatnonzero(~chain.finished & ~trapped)
+        within = sparse.csr_array(chain.matrix[live][:, live])
+        self.states = live[reverse_cuthill_mckee(sparse.csr_array(within + within.T), True)]
+        self.size = size = len(live)
+        place = np.full(chain.size, size)  # The finished states share the last place.
+        place[self.states] = np.arange(size)
+        row = place[owners(chain.first)]
+        kept = (row < size) & ~trapped[chain.next_state]
+        self.row, self.column = row[kept], place[chain.next_state[kept]]
+        self.probability, self.reward = chain.probability[kept], chain.reward[kept]
+        self.start = np.append(chain.start[self.states], chain.start[chain.finished].sum())
+        self.rounding = 4 * dot_error(chain.most_outcomes)
+        self.start_rounding = 4 * dot_error(chain.size)
+        # By column, as SuperLU takes them. The last column is b, and every row has its place there.
+        every = np.arange(size)
+        keys = [every * (size + 1), size * size + every, self.column * size + self.row]
+        cells, entry = np.unique(np.concatenate(keys), return_inverse=True)
+        self.diagonal, self.entry, self.entries = entry[:size], entry[2 * size :], len(cells)
+        self._columns, self._rows = np.divmod(cells[:-size], size)
+        first = every.copy()
+        np.minimum.at(first, *np.sort([self._rows, self._columns], axis=0)[::-1])
+        front = np.cumsum(np.bincount(first, minlength=size) - 1).astype(float)
+        self.cost = _STATE_COST * size + _ENTRY_COST * len(cells) + float(front @ front)
+        self.cost += _OUTCOME_COST * len(self.row)
+
+    def solve(self, weights: NDArray[Any], target: Floats | None = None) -> tuple[Any, Floats]:
+        """For each row of weights by entry, u and the size of its computed residual.
+
+        The systems are the blocks of one matrix. `target` takes the place of b.
+        """
+        from scipy.sparse.linalg import splu
+
+        count, size = len(weights), self.size
+        values = -weights[:, :-size]
+        values[:, self.diagonal] += 1
+        rows = (self._rows + size * np.arange(count)[:, None]).ravel()
+        first = np.append(0, np.cumsum(np.tile(np.bincount(self._columns), count)))
+        matrix = sparse.csc_array((values.ravel(), rows, first), shape=(count * size,) * 2)
+        right = weights[:, -size:].ravel() if target is None else target
+        try:
+            found = splu(matrix, "NATURAL", diag_pivot_thresh=0.0, relax=1, panel_size=4).solve(
+                right
+            )
+        except RuntimeError:  # It is singular, or holds an overflow.
+            found = np.full_like(right, np.nan)
+        return found.reshape(count, size), np.abs(right - matrix @ found).reshape(count, size)
+
+    def by_row(self, amounts: Floats) -> Floats:
+        return np.bincount(self.row, amounts, self.size).astype(float, copy=False)
+
+
+class SolvedTransform:
+    """`reward` is by outcome of the system. `greatest` is by its states, and only sets a scale."""
+
+    def __init__(self, system: System, reward: Floats, greatest: Floats) -> None:
+        self.system, self.reward, self._greatest = system, reward, greatest
+        self.distinct, self.code = np.unique(reward, return_inverse=True)
+
+    def cost(self, tilts: int) -> float:
+        return STEP_COST + tilts * (16 * STEP_COST + 3 * self.system.cost)
+
+    def cumulants(self, tilts: Floats, work: Work) -> tuple[Floats, Floats]:
+        work.spend(self.cost(len(tilts)))
+        values, errors = np.full(len(tilts), np.inf), np.zeros(len(tilts))
+        for i in np.argsort(tilts).tolist():
+            if (found := self._at(float(tilts[i]))) is None:
+                break  # M is infinite from here on, or out of reach.
+            values[i], errors[i] = found.cumulant, found.error
+        return values, errors
+
+    def tilted(self, tilt: float, work: Work) -> "Solved | None":
+        work.spend(self.cost(1))
+        return self._at(tilt) if work.left > 0 else None
+
+    def _at(self, tilt: float) -> "Solved | None":
+        with np.errstate(all="ignore"):
+            found = (self._scaled(tilt, np.append(each, 0.0)) for each in self._potentials())
+            return next((each for each in found if each is not None), None)
+
+    def _potentials(self) -> Iterator[Floats]:
+        """Taking any h(s) - h(s') out of each reward leaves M as it is, and may avoid overflow."""
+        yield np.zeros(self.system.size)
+        if np.isfinite(self._greatest).all():
+            yield self._greatest
+        yield self._means
+
+    @cached_property
+    def _means(self) -> Floats:
+        system = self.system
+        chances = np.bincount(system.entry, system.probability, system.entries)
+        return system.solve(chances[None], system.by_row(system.probability * self.reward))[0][0]
+
+    def _scaled(self, tilt: float, potential: Floats) -> "Solved | None":
+        system = self.system
+        here, there = potential[system.row], potential[system.column]
+        weights = system.probability * np.exp(tilt * (self.reward + (there - here)))
+        summed = np.bincount(system.entry, weights, system.entries)[None]
+        if not summed.max() < _LARGEST**2:
+            return None
+        (m,), (residual,) = system.solve(summed)
+        if not (m.min() > 1 / _LARGEST and m.max() < _LARGEST):
+            return None
+        (w,), _ = system.solve(summed, m)
+        # The relative error of each weight, and of the sums that it enters.
+        errors = system.rounding + 4 * EPS * tilt * (np.abs(self.reward) + np.abs(there - here))
+        pulled = system.by_row(weights * (1 + errors) * np.append(w, 0.0)[system.column])
+        if not (w.min() > 0 and errors.max() < 0.01 and (w * (1 - EPS) - pulled >= m / 2).all()):
+            return None
+        flow = weights * np.append(m, 1.0)[system.column]
+        noise = float((system.by_row(flow * errors) / m).max()) + system.rounding
+        turn = float((system.by_row(flow * np.abs(self.reward)) / m).max())
+
+        starts = system.start > 0
+        top = tilt * float(potential[starts].max())
+        start = system.start * np.exp(np.where(starts, tilt * potential - top, 0.0))
+        total = float(start[:-1] @ m + start[-1])
+        if not total > 1 / _LARGEST:
+            return None
+        reach = 2 * float(start[:-1] @ w) / total
+        cumulant = top + math.log(total)
+        size = abs(cumulant) + tilt * float(np.abs(potential[starts]).max()) + math.log(_LARGEST)
+        outer = system.start_rounding + 8 * EPS * size
+        error = 2 * (reach * (float((residual / m).max()) + noise) + outer)
+        if not error < 0.1:
+            return None
+        return Solved(self, cumulant, error, weights, m, start / total, reach, noise, turn, outer)
+
+
+@dataclass(frozen=True, eq=False)
+class Solved:
+    transform: SolvedTransform
+    cumulant: float
+    error: float
+    weights: Floats  # by outcome
+    m: Floats
+    start: Floats  # scaled, so that its product with (m, 1) is 1
+    reach: float  # A residual of m moves the scaled transform by at most this.
+    noise: float  # the rounding in a residual, as a share of m
+    turn: float  # the most that a step's mean angle can be, at frequency 1
+    outer: float  # the rounding outside the solve
+
+    def characteristic(
+        self, spacing: float, orders: range, negligible: float, work: Work
+    ) -> tuple[Complexes, Floats]:
+        transform, system = self.transform, self.transform.system
+        each = system.cost + 40 * len(transform.distinct)
+        orders = orders[: max(0, int(work.left / each))]
+        work.spend(each * len(orders))
+        shape = system.entries, len(transform.distinct)
+        gather = sparse.csr_array((self.weights, (system.entry, transform.code)), shape=shape)
+        frequencies = spacing * np.array(orders, dtype=float)
+        values, errors = np.zeros(len(orders), dtype=complex), np.zeros(len(orders))
+        count = max(1, _BATCH // max(shape))
+        for batch in progress.counted("frequencies", math.ceil(len(orders) / count)):
+            block = slice(batch * count, (batch + 1) * count)
+            angles = np.outer(transform.distinct, frequencies[block])
+            u, residual = system.solve(np.ascontiguousarray((gather @ np.exp(1j * angles)).T))
+            size = np.maximum((np.abs(u) / self.m).max(axis=1), 1)
+            noise = size * (self.noise + 8 * EPS * frequencies[block] * self.turn)
+            values[block] = u @ self.start[:-1] + self.start[-1]
+            left = (residual / self.m).max(axis=1) + noise
+            errors[block] = 2 * (self.reach * left + size * self.outer)
+        failed = ~(errors < 1)  # The true value is no larger than 1, up to the error of its scale.
+        return np.where(failed, 0, values), np.where(failed, 2.0, errors)
+
+
+def stand_in(
+    system: System, sign: int, greatest: Floats, trap: int, cap: float, work: Work
+) -> StandIn:
+    """`greatest` is by state of the chain, and `trap` is the sign of a trapped run's return, or 0.
+
+    If no step loses, a reward above `cap` can count as `cap` and change no chance below it.
+    """
+    reward = sign * system.reward
+    if not (reward.min() >= 0 and 0 < cap < reward.max()):
+        cap = math.inf
+    transform = SolvedTransform(system, np.minimum(reward, cap), greatest[system.states])
+    top = float(np.append(greatest[system.states], 0.0)[system.start > 0].max())
+    if trap != sign:
+        return StandIn(transform, Range(0.0, 0.0), top, cap=cap)
+    chance = trapped_chance(transform, work)
+    return StandIn(
+        transform,
+        Range(0.0, 0.0),
+        top,
+        cut=chance.high,
+        cut_above=lambda x: np.full(len(x), chance.low),
+        cap=cap,
+    )
+
+
+def trapped_chance(transform: SolvedTransform, work: Work) -> Range:
+    """At tilt 0, the transform is the chance that a run ends."""
+    (log,), (error,) = transform.cumulants(np.zeros(1), work)
+    if math.isinf(log):
+        return Range(0.0, 1.0)
+    return Range(max(0.0, -math.expm1(log + error)), -math.expm1(log - error))

@@ -1,0 +1,65 @@
+"""Each engine of `sharp`, forced on in turn, against enumeration. `make soundness` checks more."""
+
+import math
+import os
+from dataclasses import replace
+from fractions import Fraction
+
+import cases
+import numpy as np
+import pytest
+from oracle import Law, faults
+
+import returnci
+from returnci.law import choice, powers
+from returnci.law.chainlaw import ChainLaw
+from returnci.law.tail import Tail
+
+CHAINS = int(os.environ.get("CHAINS", "16")) // 4
+
+
+def grid(case, monkeypatch):
+    monkeypatch.setattr(Tail, "price", lambda *_: math.inf)
+    return case
+
+
+def solves(case, monkeypatch):
+    """Every state ends the run with a chance of a half or more, so that enumeration gets far."""
+    monkeypatch.setattr(choice, "_within", lambda *_: None)
+    monkeypatch.setattr(choice, "engines", lambda *_: [])
+    rows = [(s, 0, after, p / 4, r) for s, _, after, p, r in case.rows]
+    rows += [(s, 0, "end", 0.75, case.rows[0][4]) for s in case.policy]
+    return replace(case, rows=rows, gamma=1.0, horizon=math.inf)
+
+
+def squaring(case, monkeypatch):
+    def stand_in(self, sign, accuracy, work):
+        law = self._law
+        found = powers.stand_in(law.chain, sign, law.gamma, law.horizon, accuracy)
+        return found or law.stand_in(sign, accuracy, work)
+
+    monkeypatch.setattr(choice.StandIns, "__call__", stand_in)
+    monkeypatch.setattr(choice, "engines", lambda *_: [])
+    return replace(case, horizon=6) if (case.gamma, case.horizon) == (1, math.inf) else case
+
+
+FORCED = [grid, solves, squaring]
+
+
+@pytest.mark.parametrize("seed", range(CHAINS))
+@pytest.mark.parametrize("force", FORCED)
+def test_every_claim_holds_with_each_engine_forced(force, seed, monkeypatch):
+    monkeypatch.setattr(ChainLaw, "atoms", lambda *_: None)
+    case, rng = force(cases.hostile(seed), monkeypatch), np.random.default_rng([2, seed])
+    law = Law(case, most_paths=200)
+    delta = float(rng.choice([0.9, 0.5, 0.25, 0.05, 0.05, 1e-3, 1e-6, 1e-12]))
+    side = str(rng.choice(["both", "both", "lower", "upper"]))
+    atoms = [float(law.atoms[i][0]) for i in rng.integers(len(law.atoms), size=3)]
+    points = [x for x in (atoms[0], (atoms[1] + atoms[2]) / 2) if np.isfinite(x)]
+    keys = {"delta": delta, "side": side, "thresholds": points, "budget": 0.005}
+    report = returnci.run(cases.config(case, methods="sharp", **keys))
+    assert faults(law, report.best, delta, side) == []
+    for each in report.thresholds:
+        limit = Fraction(each.threshold)
+        assert each.low <= law.possibly(limit.__gt__)
+        assert each.high >= law.surely(limit.__gt__)
