@@ -119,7 +119,7 @@ def test_a_spent_budget_leaves_a_valid_interval_and_says_how_to_ask_for_more():
 
 
 def test_a_run_too_long_for_the_budget_falls_back_on_the_paper():
-    report = returnci.run({**EXAMPLE_1, "gamma": 0.999999})
+    report = returnci.run({**EXAMPLE_1, "gamma": 0.999999, "budget": 0.001})
     assert "past the work budget" in report.skipped["chernoff"]
     sharp, freedman = report.intervals["sharp"], report.intervals["freedman"]
     assert (sharp.low, sharp.high) == (freedman.low, freedman.high)
