@@ -22,6 +22,7 @@ from returnci.pipeline import methods
 from returnci.pipeline.answer import answer
 from returnci.pipeline.certify import certificate
 from returnci.samples import listed
+from returnci.samples.log import Truncation
 from returnci.samples.sampled_tails import CONFIDENCE
 from returnci.samples.simulator import Simulator, step_limit
 from returnci.simulation.sampling import Runs
@@ -123,6 +124,7 @@ def interval(
     trajectories: int = 1000,
     rng: int | np.random.Generator | None = 0,
     confidence: float | None = None,
+    truncation: Truncation | None = None,
 ) -> Interval:
     """Fixed ends that contain the return of one run with probability at least 1 - delta.
 
@@ -130,7 +132,8 @@ def interval(
         mdp: A model with S states and A actions, any Gymnasium environment, or the returns of
             finished runs as a list, an array or a Series. Returns need no policy and no gamma.
         policy: Actions of shape (S,), probabilities of shape (S, A), a mapping from states to
-            actions, or "uniform". For an environment, a function from observation to action.
+            actions, or "uniform". For an environment, a function from observation to action, or
+            an object with `predict`.
         gamma: The discount, above 0 and at most 1.
         horizon: The steps in a run. By default, the model's step limit, or else infinity.
         delta: The greatest probability with which the return may fall outside.
@@ -143,6 +146,8 @@ def interval(
         rng: Their seed, or a numpy generator.
         confidence: For `order_statistics` alone: with this probability over the sampled runs, the
             ends cover 1 - delta of all later ones.
+        truncation: What a run is that an environment truncates before the horizon: "end" for a
+            finished one, and "cut" for one that counts at its worst. By default it is an error.
 
     Returns:
         An `Interval`, whose `notes` are those that `returnci run` would print.
@@ -159,7 +164,7 @@ def interval(
         confidence=None if confidence is None else settings.confidence(confidence),
     )
     name = None if method is None else settings.choice(method, "method", methods.NAMES)
-    subject = _subject(mdp, policy, gamma, horizon)
+    subject = _subject(mdp, policy, gamma, horizon, truncation)
     name = name or methods.defaults(subject)[-1]
     if confidence is not None and not methods.named(name).sampled:
         raise InputError(
@@ -185,6 +190,7 @@ def certify(
     trajectories: int = 1000,
     rng: int | np.random.Generator | None = 0,
     confidence: float = CONFIDENCE,
+    truncation: Truncation | None = None,
 ) -> Certificate:
     """Decide whether one run meets a limit with probability at least 1 - delta.
 
@@ -214,7 +220,7 @@ def certify(
         seed=settings.seed(rng),
         confidence=settings.confidence(confidence),
     )
-    subject = _subject(mdp, policy, gamma, horizon)
+    subject = _subject(mdp, policy, gamma, horizon, truncation)
     with _progress(subject):
         return certificate(subject, question, floor, ceiling)
 
@@ -272,6 +278,7 @@ def simulate(
     horizon: float | None = None,
     trajectories: int = 1000,
     rng: int | np.random.Generator | None = 0,
+    truncation: Truncation | None = None,
 ) -> Runs:
     """Sample the returns of independent runs. The arguments are those of `interval`.
 
@@ -283,7 +290,7 @@ def simulate(
     (500,)
     """
     count, generator = _count(trajectories), np.random.default_rng(settings.seed(rng))
-    subject = _subject(mdp, policy, gamma, horizon)
+    subject = _subject(mdp, policy, gamma, horizon, truncation)
     with _progress(subject):
         return Runs(subject.simulate(count, generator))
 
@@ -331,10 +338,22 @@ def _model(mdp: MDP | ContinuousSystem) -> Model:
     )
 
 
-def _subject(mdp: Any, policy: Any, gamma: float | None, horizon: float | None) -> Subject:
+def _subject(
+    mdp: Any,
+    policy: Any,
+    gamma: float | None,
+    horizon: float | None,
+    truncation: Truncation | None = None,
+) -> Subject:
+    if truncation is not None:
+        truncation = settings.choice(truncation, "truncation", get_args(Truncation))
+        if not hasattr(mdp, "reset"):
+            raise InputError("truncation is for a Gymnasium environment. Leave it out.")
     if listed.holds_returns(mdp):
         return listed.from_python(mdp, policy, gamma, horizon)
     gamma, steps = settings.gamma(gamma), None if horizon is None else settings.horizon(horizon)
     if isinstance(mdp, MDP | ContinuousSystem):
         return _model(mdp).under(Terms(Rule("array", "your policy", given=policy), gamma, steps))
-    return Simulator(mdp, policy, gamma, steps or settings.horizon(step_limit(mdp)))
+    return Simulator(
+        mdp, policy, gamma, steps or settings.horizon(step_limit(mdp)), truncation=truncation
+    )

@@ -13,7 +13,9 @@ from typer.core import TyperGroup
 from returnci.core.errors import InputError
 from returnci.output.terminal import bars
 
-ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.")]
+ConfigFile = Annotated[
+    Path, typer.Argument(metavar="CONFIG", help="A YAML config, or a data file.")
+]
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a config key. Repeatable."),

@@ -7,9 +7,7 @@ from returnci.bounds.subject import Subject
 from returnci.config.fields import Section
 from returnci.core.errors import InputError
 from returnci.solver.rules import Terms
-from returnci.systems.finite.deployed import Deployed
 from returnci.systems.finite.model import Model
-from returnci.systems.finite.tracked import Tracked
 
 
 class Kind(Section):
@@ -36,5 +34,5 @@ class Finite(Kind):
             raise InputError(problem, "start")
         return self.discounted(start, gamma)
 
-    def subject(self, terms: Terms, delta: float) -> Deployed | Tracked:
+    def subject(self, terms: Terms, delta: float) -> Subject:
         return self.model(terms.start, terms.gamma).under(terms)

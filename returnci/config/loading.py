@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from returnci.config import yamlfile
+from returnci.config import data_files, yamlfile
 from returnci.config.schema import Config
 from returnci.config.wording import RIVALS
 from returnci.core import limits
@@ -26,6 +26,7 @@ class Origin:
     tree: yaml.Node | None
     overridden: tuple[Key, ...]
     swept: Mapping[Key, Key] = field(default_factory=dict)
+    bare: bool = False  # whether the source is a data file, with no config
 
     def place(self, key: Key) -> str:
         if within := [each for each in self.swept if key[: len(each)] == each]:
@@ -85,7 +86,10 @@ class Draft:
 def load(
     source: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()
 ) -> Loaded:
-    """`overrides` are `dotted.key=value`. Paths in a dict start from the working folder."""
+    """`overrides` are `dotted.key=value`. Paths in a dict start from the working folder.
+
+    So do those that go with a data file, which may stand in place of a config.
+    """
     return read(source, overrides).validate()
 
 
@@ -93,8 +97,12 @@ def read(
     source: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()
 ) -> Draft:
     data: Any
+    bare = not isinstance(source, Mapping) and data_files.is_data(Path(source))
     if isinstance(source, Mapping):
         data, tree, name, path = source, None, "config", None
+    elif bare:
+        path, name = Path(source), os.fspath(source)
+        data, tree = {"model": {"path": path.absolute()}}, None
     else:
         path, name = Path(source), os.fspath(source)
         data, tree = yamlfile.parse(read_text(path, most=limits.YAML_BYTES), name)
@@ -114,8 +122,12 @@ def read(
             ) from None
         keys.append(key)
     if path is not None and data.get("name") is None:
-        data = {**data, "name": path.stem}
-    return Draft(data, Origin(name, tree, tuple(keys)), path and path.parent)
+        data = {**data, "name": path.absolute().stem}
+    if path is None or not bare:
+        return Draft(data, Origin(name, tree, tuple(keys)), path and path.parent)
+    if isinstance(data["model"], Mapping):
+        data = {**data, "model": data_files.model_of(path, data["model"])}
+    return Draft(data, Origin(name, None, tuple(keys), bare=True), Path())
 
 
 def _dotted(key: Key) -> str:
@@ -160,5 +172,6 @@ def _explain(error: Any, origin: Origin) -> str:
     if error["type"] == "missing" and error["loc"] == ("gamma",):
         return f"{origin.place(error['loc'])}: this key is required. Add it, or `discount_rate`."
     if error["type"] == "missing":
-        return f"{origin.place(error['loc'])}: this key is required. Add it."
+        how = f" with --set {_dotted(error['loc'])}=VALUE" if origin.bare else ""
+        return f"{origin.place(error['loc'])}: this key is required. Add it{how}."
     return f"{origin.place(error['loc'])}: {error['msg']}, not {quote(error['input'])}."

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
+from returnci.config.agent import Python
 from returnci.config.fields import Actions, File, Matrix, Section, checked
 from returnci.config.tabular import TableFile
 from returnci.core import settings
@@ -76,4 +77,6 @@ class Logged(Section):
         return rules.LOGGED
 
 
-PolicySpec = Optimal | Uniform | EpsilonGreedy | PolicyTable | PolicyArray | Linear | Logged
+PolicySpec = (
+    Optimal | Uniform | EpsilonGreedy | PolicyTable | PolicyArray | Linear | Logged | Python
+)

@@ -27,7 +27,7 @@ from returnci.core.errors import InputError, listing, quote
 from returnci.core.question import Question
 from returnci.core.settings import Objective, Side
 from returnci.pipeline.methods import NAMES
-from returnci.solver.rules import Terms
+from returnci.solver.rules import NEEDS_ENVIRONMENT, Terms
 
 
 def _by_kind(sections: Iterable[type[Section]]) -> PlainValidator:
@@ -164,9 +164,13 @@ class Config(Section):
 
     def _terms(self) -> Terms:
         """This reads the policy's file, if it has one."""
+        if self.policy.kind == "python" and self.model.kind != "gymnasium":
+            raise InputError(NEEDS_ENVIRONMENT, "policy")
         return Terms(self.policy.rule(), self.gamma, self.horizon, self.objective, self.start)
 
     def subject(self) -> Subject:
+        if self.policy.kind == "python":
+            portfolio.refuse(self.copies)
         if self.copies is not None:
             return portfolio.subject(self.model, self._terms(), self.delta, self.copies)
         return self.model.subject(self.terms(), self.delta)

@@ -62,6 +62,7 @@ TEMPLATES: dict[str, tuple[str, dict[str, Callable[[], bytes]]]] = {
     "linear_mdp": ("run", {"linear_mdp.npz": _linear_mdp}),
     "log": ("run", {"log.csv": _log}),
     "returns": ("run", {"returns.csv": _returns}),
+    "gate": ("certify", {"agent.py": lambda: _template("agent.py.txt")}),
     "fit": ("fit", {}),
     "sweep": ("sweep", {}),
 }

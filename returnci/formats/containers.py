@@ -5,6 +5,7 @@ from pathlib import Path
 
 from returnci.core.errors import InputError
 from returnci.formats import csv_file, files, frames, workbook
+from returnci.formats.header import plain
 from returnci.formats.source import Frame, Sheet, Source
 
 
@@ -24,6 +25,11 @@ def sheets(source: Source, key: tuple[str, ...] = ()) -> Iterator[Sheet]:
     if found is not None:
         raise InputError(_not_a_table(path, found), *key)
     return csv_file.sheets(source, *files.decoded(path, data))
+
+
+def headers(source: Source, key: tuple[str, ...] = ()) -> Iterator[set[str]]:
+    """The names in each row that may be the header, in lower case and without punctuation."""
+    return (set(map(plain, sheet.header)) for sheet in sheets(source, key))
 
 
 def _no_sheet(source: Source, key: tuple[str, ...]) -> None:

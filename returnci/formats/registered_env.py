@@ -17,14 +17,14 @@ _COMPARED = 20_000
 
 
 def from_id(name: str, options: Mapping[str, Any], start: Any) -> Model:
-    env = _make(name, options)
+    env = make(name, options)
     notes: tuple[str, ...] = ()
     if _has_random_map(env):
         from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 
         env.close()
         lake = generate_random_map(seed=0)
-        env = _make(name, {**options, "desc": lake})
+        env = make(name, {**options, "desc": lake})
         notes = (
             "With no `map_name`, FrozenLake draws a random map. It was drawn with seed 0, so that "
             f"this run can be repeated, and the result is about that map alone: {', '.join(lake)}. "
@@ -41,7 +41,8 @@ def from_id(name: str, options: Mapping[str, Any], start: Any) -> Model:
     return Model(mdp, name, assumptions=(_FOLLOWS,), notes=notes)
 
 
-def _make(name: str, options: Mapping[str, Any]) -> Any:
+def make(name: str, options: Mapping[str, Any], copies: int | None = None) -> Any:
+    """With `copies`, a vector environment."""
     try:
         import gymnasium
     except ImportError:
@@ -50,6 +51,8 @@ def _make(name: str, options: Mapping[str, Any]) -> Any:
         ) from None
     try:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            if copies is not None:
+                return gymnasium.make_vec(name, copies, "sync", **options)
             return gymnasium.make(name, **options)
     except Exception as error:  # An environment's constructor may raise anything at bad options.
         known = options and not isinstance(error, gymnasium.error.Error | ImportError)
@@ -77,7 +80,7 @@ def _has_random_map(env: Any) -> bool:
 def _is_random(env: Any, name: str, options: Mapping[str, Any]) -> bool:
     first = published.published(env)
     for _ in range(min(_REMAKES, 1 + _COMPARED // len(first[0]))):
-        with warnings.catch_warnings(action="ignore"), _make(name, options) as other:
+        with warnings.catch_warnings(action="ignore"), make(name, options) as other:
             if published.published(other) != first:
                 return True
     return False

@@ -6,12 +6,14 @@ Any number could be a return, so a summary shows only by its label, its place an
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from returnci.core import limits
 from returnci.core.errors import InputError, quote
-from returnci.formats.source import Readable
+from returnci.formats import containers
+from returnci.formats.source import Readable, Source
 from returnci.formats.summary_signs import (
     EDGE,
     Naming,
@@ -37,11 +39,18 @@ _NUMBERED = 0.75
 _EXACT = 1e-6
 _DIGITS = re.compile(r"\d+")
 _LETTER = re.compile(r"[^\W\d]")
+# The return, length and time of each episode, as Stable-Baselines3's `Monitor` writes them.
+MONITOR = frozenset({"r", "l", "t"})
+_MONITORED = (
+    "Read as a Stable-Baselines3 monitor: the return is `r`, undiscounted. It must come from an "
+    "evaluation of one fixed policy, not from training, and a `VecMonitor` that stops mid-run "
+    "leaves out its longest runs."
+)
 
 
 def read_returns(path: Readable) -> tuple[Floats, tuple[str, ...]]:
     """The returns, and notes on the file."""
-    table = read_table(path, ("return",), ("truncated",), aliases={}, key=("model", "path"))
+    table = _table(Source.of(path))
     table = table.without_summaries(_named(table))
     returns = table.numbers("return")
     too_large = f"the number is larger than {limits.REWARD:g} in size. Rescale the returns."
@@ -52,7 +61,20 @@ def read_returns(path: Readable) -> tuple[Floats, tuple[str, ...]]:
     notes = table.notes
     if "truncated" in table.columns and table.flags("truncated").any():
         notes += ("Some runs were truncated, so the interval is for a run under the same limit.",)
+    if {table.headers["return"], *table.ignored} >= MONITOR:
+        notes = (*(note for note in notes if not note.startswith("Not read")), _MONITORED)
     return returns, notes
+
+
+def _table(source: Source) -> Table:
+    key = ("model", "path")
+    try:
+        return read_table(source, ("return",), ("truncated",), aliases={}, key=key)
+    except InputError:
+        headers = containers.headers(source, key)
+        if source.columns or not any(h >= MONITOR and "return" not in h for h in headers):
+            raise
+    return _table(replace(source, columns={"return": "r"}))
 
 
 def _namings(column: Sequence[str]) -> dict[int, Naming]:

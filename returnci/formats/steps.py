@@ -17,13 +17,14 @@ _OPTIONAL = ("action", "terminated", "truncated", "episode")
 # Names in lower case, with only their letters. Of each list, the first that a file has is read.
 _ENDED = ("terminated", "terminateds", "termination", "terminations", "isterminated", "isterminal")
 # Some libraries set these at a time limit too.
-_EITHER = ("terminals", "terminal", "done", "dones", "isdone", "islast", "episodedone")
+EITHER = ("terminals", "terminal", "done", "dones", "isdone", "islast", "episodedone")
 _CUT = (
     *("truncated", "truncateds", "truncation", "truncations", "istruncated", "trunc"),
     *("timelimittruncated", "infotimelimittruncated", "infostimelimittruncated", "timelimit"),
     *("timeout", "timeouts", "istimeout", "timedout", "infotimeout", "infotruncated"),
 )
-_ENVIRONMENT = ("env", "envid", "envidx", "envindex", "environment", "worker", "workerid")
+ENVIRONMENT = ("env", "envid", "envidx", "envindex", "environment", "worker", "workerid")
+FLAGS = frozenset((*_ENDED, *EITHER, *_CUT))
 _ALIASES = {**ID_ALIASES, "done": "terminated"}
 
 
@@ -45,31 +46,15 @@ def read_steps(
     one_run: bool = False,
 ) -> Steps:
     """`section` is the part of the config that gave the path, if one did."""
-    key, names = (section, "path") if section else (), (*_ENDED, *_EITHER, *_CUT)
-    extra = (*names, *_ENVIRONMENT)
+    key, names = (section, "path") if section else (), (*_ENDED, *EITHER, *_CUT)
+    extra = (*names, *ENVIRONMENT)
     table = read_table(path, _REQUIRED, _OPTIONAL, aliases=_ALIASES, extra=extra, key=key)
-    header, flags, notes = table.headers, dict[str, Mask](), table.notes
-    for name in (name for name in names if name in header):
-        try:
-            flags[name] = table.flags(name)
-        except InputError:
-            if name in _OPTIONAL or name in _ALIASES:
-                raise
-            notes += (f"Not read in {path.name}: column {header[name]!r}, which is not a flag.",)
-    flag = next((name for name in (*_ENDED, *_EITHER) if name in flags), None)
-    ended = flags[flag] if flag else None
-    cuts = [flags[name] for name in _CUT if name in flags]
-    # Beside a flag for endings alone, one for either shows the cuts.
-    wider = [flags[name] & ~flags[flag] for name in _EITHER if flag and name in flags]
-    cuts += [each for each in wider if each.any()]
-    cut = np.logical_or.reduce(cuts) if cuts else None
-    if ended is not None and not one_run:
-        # Staying put explains no ending, so a flag that may be a time limit is still doubted.
-        table = table.filled("next_state", "state", ended if cut is None else ended & ~cut)
+    header, (flags, notes) = table.headers, flag_columns(table)
+    flag, ended, cut = stops(flags)
     log = _log(table, ended, cut, known, notes)
     if one_run and log.episode is None:
         log = replace(log, episode=np.zeros(len(log.state), dtype=np.intp))
-    source = next((name for name in _ENVIRONMENT if name in header), None)
+    source = next((name for name in ENVIRONMENT if name in header), None)
     environment = encode(table.columns[source])[1][0] if source else None
     if streams.newest_first(log, environment):
         rows = np.arange(len(log.state))[::-1]
@@ -85,7 +70,31 @@ def read_steps(
         log = _log(table, log.terminated, log.truncated, known, notes)
         environment = None if environment is None else environment[kept]
     log = streams.separated(replace(log, notes=notes), environment)
-    return Steps(table, log, header[flag] if flag else "terminated", flag in _EITHER)
+    return Steps(table, log, header[flag] if flag else "terminated", flag in EITHER)
+
+
+def flag_columns(table: Table) -> tuple[dict[str, Mask], tuple[str, ...]]:
+    """The columns that mark stops, and the table's notes."""
+    header, flags, notes = table.headers, dict[str, Mask](), table.notes
+    for name in (name for name in (*_ENDED, *EITHER, *_CUT) if name in header):
+        try:
+            flags[name] = table.flags(name)
+        except InputError:
+            if name in _OPTIONAL or name in _ALIASES:
+                raise
+            file = table.path.name if table.path else "the table"
+            notes += (f"Not read in {file}: column {header[name]!r}, which is not a flag.",)
+    return flags, notes
+
+
+def stops(flags: dict[str, Mask]) -> tuple[str | None, Mask | None, Mask | None]:
+    """The name of the flag for endings, the endings and the cuts."""
+    flag = next((name for name in (*_ENDED, *EITHER) if name in flags), None)
+    cuts = [flags[name] for name in _CUT if name in flags]
+    # Beside a flag for endings alone, one for either shows the cuts.
+    wider = [flags[name] & ~flags[flag] for name in EITHER if flag and name in flags]
+    cuts += [each for each in wider if each.any()]
+    return flag, flags[flag] if flag else None, np.logical_or.reduce(cuts) if cuts else None
 
 
 def _log(

@@ -23,6 +23,7 @@ from returnci.samples.listed import Listed
 from returnci.samples.log_subject import LogSubject
 from returnci.samples.sampled_tails import INDEPENDENT
 from returnci.samples.simulator import Simulator
+from returnci.samples.summed import Summed
 from returnci.systems.finite.tracked import Tracked
 
 
@@ -75,7 +76,7 @@ def order_statistics(subject: Subject, question: Question) -> Interval:
     return replace(found, confidence=confidence)
 
 
-_SUBJECTS = (Tracked, Problem, LogSubject, Listed, Simulator)
+_SUBJECTS = (Tracked, Problem, LogSubject, Listed, Summed, Simulator)
 METHODS = [
     Method("order_statistics", order_statistics, _SUBJECTS, "independent runs", sampled=True)
 ]

@@ -1,39 +1,45 @@
-"""Runs of any Gymnasium environment under any callable policy. Only reset and step are used."""
+"""Runs of any Gymnasium environment under any agent. Only reset and step are used."""
 
 import math
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from returnci.bounds.subject import Sample, Subject
+from returnci.bounds.subject import UNBOUNDED, Sample, Subject
 from returnci.core import limits, progress
 from returnci.core.errors import InputError, NotApplicable, quote
 from returnci.core.question import Question
-from returnci.core.results import About, Titles
-from returnci.model.environments import stepping
+from returnci.core.results import About, Range, Titles
+from returnci.model.environments import batches, stepping
+from returnci.model.environments.agents import Agent
 from returnci.numerics.rounding import sum_error
-from returnci.numerics.segments import Floats
-from returnci.samples.sampled_tails import RunTails
+from returnci.numerics.segments import Floats, Mask
+from returnci.samples.log import Truncation
+from returnci.samples.sampled_tails import RunTails, checked_range
 
 # How many runs to watch after a cut, to tell a step limit from other cuts. It only shapes advice.
 _WATCHED = 200
 # Minigrid's bonuses count visits over all runs and its `ReseedWrapper` cycles through seeds.
 # Stable-Baselines3's `EpisodicLifeEnv` begins a run where the last one stopped.
 _REMEMBERING = frozenset({"ActionBonus", "EpisodicLifeEnv", "PositionBonus", "ReseedWrapper"})
+_ENDLESS = f"a run lasted {limits.HORIZON:,} steps with no end. Pass a horizon."
 
 
 def step_limit(env: Any) -> float:
     stated = getattr(getattr(env, "spec", None), "max_episode_steps", None)
-    return stepping.time_limit(env) or stated or math.inf
+    own = batches.time_limit(env) if batches.is_vector(env) else stepping.time_limit(env)
+    return own or stated or math.inf
 
 
 @dataclass(frozen=True, eq=False)
 class Simulator(Subject):
     env: Any
-    policy: Callable[[Any], Any]
+    policy: Any  # whatever `Agent` takes
     gamma: float
     horizon: float
     titles: Titles = field(default_factory=Titles)
@@ -42,19 +48,32 @@ class Simulator(Subject):
     assumptions: tuple[str, ...] = (
         "Neither the environment nor the policy carries anything from run to run.",
     )
+    truncation: Truncation | None = None  # what a cut before the horizon is; None refuses one
+    possible: Range = UNBOUNDED
+    # What the runs are made within. It may draw seeds from the generator.
+    around: Callable[[np.random.Generator], AbstractContextManager[Any]] = nullcontext
     simulates = True
 
     def __post_init__(self) -> None:
         if not (hasattr(self.env, "reset") and hasattr(self.env, "step")):
             raise InputError(f"give an MDP or a Gymnasium environment, not {quote(self.env)}.")
-        stepping.check_single(self.env)
-        if not callable(self.policy):
-            raise InputError("for an environment, give a function from observation to action.")
+        if not batches.is_vector(self.env):
+            stepping.check_single(self.env)
+        Agent(self.policy)  # This refuses what cannot act.
+
+    @cached_property
+    def _agent(self) -> Agent:
+        return Agent(self.policy)
+
+    @property
+    def range(self) -> Range:
+        return self.possible
 
     @property
     def _memories(self) -> tuple[str, ...]:
         """A warning for each wrapper that is known to carry state from run to run."""
-        remedies = ((layer, _memory_remedy(layer)) for layer in stepping.layers(self.env))
+        inside = (self.env, *batches.copies(self.env)[:1])
+        remedies = ((each, _memory_remedy(each)) for env in inside for each in stepping.layers(env))
         return tuple(
             f"Warning: {type(layer).__name__} carries state from one run to the next, so the runs "
             f"are not independent and alike, and what they show may not hold for another. {remedy}"
@@ -65,7 +84,10 @@ class Simulator(Subject):
     def simulate(self, trajectories: int, rng: np.random.Generator) -> Floats:
         for note in self._memories:  # Bare returns have no place for a note.
             warnings.warn(note.removeprefix("Warning: "), stacklevel=3)
-        return self._returns(trajectories, rng)[0]
+        returns, _, cut = self._returns(trajectories, rng)
+        if cut.any():
+            raise NotApplicable("some runs were cut short, so their returns are unknown.")
+        return returns
 
     def tails(self, question: Question) -> RunTails:
         if question.trajectories == 0:
@@ -76,30 +98,69 @@ class Simulator(Subject):
         return self.shared(Simulator._sample, question)
 
     def _sample(self, question: Question) -> Sample:
-        returns, pad = self._returns(question.trajectories, np.random.default_rng(question.seed))
+        rng = np.random.default_rng(question.seed)
+        returns, pad, cut = self._returns(question.trajectories, rng)
         least, greatest = returns - pad, returns + pad
-        return Sample(least, greatest, self.about, self.assumptions, notes=self._memories)
+        least[cut], greatest[cut] = self.possible.low, self.possible.high
+        terms, notes = list(self.assumptions), list(self._memories)
+        if self.possible != UNBOUNDED:
+            terms.append(checked_range(least, greatest, self.possible))
+        if self.truncation == "end":
+            terms.append("A run that the environment truncates is finished.")
+        if self._agent.deterministic:
+            terms.append("The agent acts by predict(deterministic=True).")
+        if cut.any():
+            notes.append(
+                f"{cut.sum():,} runs were cut before the horizon, and count at their worst."
+            )
+        return Sample(least, greatest, self.about, tuple(terms), self.possible, tuple(notes))
 
-    def _returns(self, trajectories: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        returns, errors = np.zeros(trajectories), np.zeros(trajectories)
+    def _returns(self, trajectories: int, rng: np.random.Generator) -> tuple[Floats, Floats, Mask]:
+        """Each run's return, its rounding, and whether it was cut too soon."""
         seed, longest = int(rng.integers(2**31)), 0
-        for run in progress.counted("sampling runs", trajectories):
-            returns[run], errors[run], length, cut = self._run(None if run else seed)
-            if cut:
-                raise NotApplicable(self._advice(length, longest))
-            longest = max(longest, length)
+        vector = batches.is_vector(self.env)
+        rounds = -(-trajectories // self.env.num_envs) if vector else trajectories
+        found = np.zeros((4, rounds, self.env.num_envs if vector else 1))
+        with self.around(rng):
+            for turn in progress.counted("sampling runs", rounds):
+                made = (self._round if vector else self._run)(None if turn else seed)
+                found[:, turn] = np.reshape(made, (4, -1))
+                lengths, cut = found[2, turn], found[3, turn] > 0
+                longest = max(longest, int(lengths.max()))
+                if self.truncation is None and cut.any():
+                    raise NotApplicable(self._advice(int(lengths[cut].min()), longest))
+        returns, errors, _, cuts = found.reshape(4, -1)[:, :trajectories]
         if not np.isfinite(returns).all():
             raise InputError("the environment paid a reward that is not a finite number. Fix it.")
-        return returns, errors
+        return returns, errors, (cuts > 0) & (self.truncation == "cut")
+
+    def _round(self, seed: int | None) -> tuple[Floats, Floats, Floats, Mask]:
+        """As `_run`, for the first run of each copy in a vector environment."""
+        total, size, length = np.zeros((3, self.env.num_envs))
+        going, short = np.ones(len(total), dtype=bool), np.zeros(len(total), dtype=bool)
+        whole = going & (self.gamma == 1)
+        steps = batches.steps(self.env, self._agent, seed)
+        for t, (reward, terminated, truncated) in zip(range(limits.HORIZON), steps, strict=False):
+            term = self.gamma**t * np.where(going, reward, 0)
+            total, size, length = total + term, size + np.abs(term), length + going
+            whole &= term == np.floor(term)
+            going &= ~terminated & (t + 1 < self.horizon)
+            short |= going & truncated
+            going &= ~truncated
+            if not going.any():
+                errors = np.where(whole & (size < 2**53), 0.0, sum_error(length) * size)
+                return total, errors, length, short
+        raise NotApplicable(_ENDLESS)
 
     def _run(self, seed: int | None) -> tuple[float, float, int, bool]:
         """One run's return, its rounding, its length, and whether it was cut too soon."""
         observation = stepping.reset(self.env, seed)
+        self._agent.begin()
         # Rewards have no known bound, so no step is late enough to leave out.
         total, steps = 0.0, int(min(self.horizon, limits.HORIZON))
         size, whole = 0.0, self.gamma == 1
         for t in range(steps):
-            action = self.policy(observation)
+            action = self._agent.act(observation)
             observation, reward, terminated, truncated = stepping.step(self.env, action)
             term = self.gamma**t * reward
             total, size, whole = total + term, size + abs(term), whole and term % 1 == 0
@@ -108,23 +169,26 @@ class Simulator(Subject):
                 # Whole numbers add exactly below 2^53.
                 error = 0.0 if whole and size < 2**53 else sum_error(t + 1.0) * size
                 return total, error, t + 1, not finished
-        raise NotApplicable(f"a run lasted {limits.HORIZON:,} steps with no end. Pass a horizon.")
+        raise NotApplicable(_ENDLESS)
 
     def _advice(self, cut_at: int, longest: int) -> str:
         """A horizon helps only if every cut comes at one step. Else the next would come sooner."""
         if cut_at == step_limit(self.env) or (longest <= cut_at and self._always_cut_at(cut_at)):
             return (
                 f"the environment cut a run short at step {cut_at:,}, so its return is unknown. "
-                f"Pass horizon={cut_at}, or raise the environment's step limit."
+                f"Pass horizon={cut_at}, or raise the environment's step limit. If such a run is "
+                "finished, set `truncation` to `end`."
             )
         return (
             f"the environment truncates runs by itself, one at step {cut_at:,} but not all at "
             "that step, so their returns are unknown and no horizon avoids it. If a cut ends the "
-            "run, have step(), or a wrapper, return `terminated or truncated` as terminated. "
-            "If not, remove the cut."
+            "run, set `truncation` to `end`, or have step() return `terminated or truncated` as "
+            "terminated. If not, set it to `cut`, and such runs count at their worst."
         )
 
     def _always_cut_at(self, step: int) -> bool:
+        if batches.is_vector(self.env):
+            return False
         runs = (self._run(None) for _ in progress.counted("watching cuts", _WATCHED))
         return all(length == step if cut else length <= step for _, _, length, cut in runs)
 

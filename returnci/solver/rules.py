@@ -12,6 +12,11 @@ from returnci.model.policy import Policy
 from returnci.model.tracking import TrackingPolicy
 from returnci.numerics.segments import Floats
 
+NEEDS_ENVIRONMENT = (
+    "a Python policy is only run in a Gymnasium environment, by `run` and `certify`. Give a table "
+    "of its actions instead."
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Entries:
@@ -33,7 +38,9 @@ class Rule:
     `fault(entry, problem)` makes the error that names the place of an entry.
     """
 
-    kind: Literal["optimal", "epsilon_greedy", "uniform", "logged", "table", "array", "linear"]
+    kind: Literal[
+        "optimal", "epsilon_greedy", "uniform", "logged", "table", "array", "linear", "python"
+    ]
     title: str
     epsilon: float = 0.0
     given: Any = None
@@ -77,6 +84,8 @@ class Rule:
             case "logged":
                 problem = "only a log has a logged policy. Use `optimal`, or a table."
                 raise InputError(problem, "policy")
+            case "python":
+                raise InputError(NEEDS_ENVIRONMENT, "policy")
             case "linear":
                 problem = "a linear policy needs a linear_gaussian model. Choose another."
                 raise InputError(problem, "policy")

@@ -101,6 +101,12 @@ def _point(
         for name in sorted(typed, key=len):  # A section before the keys inside it.
             draft = draft.swept(tuple(name.split(".")), typed[name], ("sweep", name, chosen[name]))
         loaded = draft.validate()
+        if loaded.config.policy.kind == "python":
+            raise InputError(
+                f"{loaded.origin.place(('policy',))}: a sweep cannot tell when an agent's weights "
+                "or imports change, nor send them to a worker. Use `returnci run` with --set for "
+                "each point, or sweep a file of its returns."
+            )
         # 0 stands for the model's own horizon, which is known only once the model is built.
         resolved = record.resolved_config(loaded.config, loaded.config.horizon or 0)
         digests = _digests(loaded, digest)

@@ -8,7 +8,7 @@ _CLASSES = (
     "finite:Table",
     "matrix:TransitionMatrix",
     "finite:Arrays",
-    "finite:Gymnasium",
+    "environment:Gymnasium",
     "finite:PeakControl",
     "finite:RemoteEstimation",
     "finite:SkewedChain",

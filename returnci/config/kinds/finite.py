@@ -1,6 +1,5 @@
 """The kinds of `model` that are finite. `build` takes the config's `start`, or None."""
 
-import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -12,10 +11,8 @@ from returnci.config.tabular import TableFile, Tabular
 from returnci.core import limits, settings
 from returnci.core.errors import InputError
 from returnci.examples import four_rooms, peak_control, remote_estimation, skewed_chain
-from returnci.formats import array_file, linear_mdp, model_table, registered_env
+from returnci.formats import array_file, linear_mdp, model_table
 from returnci.systems.finite.model import Model
-
-_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 def _or(start: Any, default: Any) -> Any:
@@ -26,21 +23,6 @@ def _cell(value: Any) -> Any:
     if isinstance(value, Mapping | list | tuple | set):
         raise InputError("a row holds only names and numbers. Check its brackets.")
     return value.item() if hasattr(value, "item") else value
-
-
-def _typed(value: Any) -> Any:
-    """No schema says what an environment's options are, so read them as they look."""
-    if isinstance(value, Mapping):
-        return {key: _typed(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_typed(item) for item in value]
-    if not isinstance(value, str):
-        return value
-    if re.fullmatch(r"[-+]?(0|[1-9]\d*)", value):
-        return int(value)
-    if re.fullmatch(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE/]))([eE][-+]?\d+|/[1-9]\d*)?", value):
-        return settings.to_float(value)
-    return _BOOLEANS.get(value.lower(), value)
 
 
 class Table(Tabular, Finite):
@@ -82,15 +64,6 @@ class Arrays(Finite):
             _or(start, self.start),
             ("model", "start") if start is None else ("start",),
         )
-
-
-class Gymnasium(Finite):
-    kind: Literal["gymnasium"]
-    id: str
-    options: Annotated[dict[str, Any], BeforeValidator(_typed)] = Field(default_factory=dict)
-
-    def build(self, start: Any) -> Model:
-        return registered_env.from_id(self.id, self.options, start)
 
 
 class PeakControl(Finite):

@@ -1,22 +1,27 @@
 """The kinds of `model` that are samples of a system, with no law given."""
 
 import math
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import BeforeValidator, ValidationInfo, model_validator
+from pydantic import BeforeValidator, ValidationInfo, field_validator, model_validator
 
-from returnci.bounds.subject import Subject
+from returnci.bounds.subject import UNBOUNDED, Subject
 from returnci.config.fields import Names, checked
 from returnci.config.kind import Kind
 from returnci.config.tabular import TableFile, Tabular
 from returnci.core import settings
-from returnci.core.errors import InputError, quote
+from returnci.core.errors import InputError, NotApplicable, quote
 from returnci.core.results import Range
+from returnci.formats import archives, reward_log
+from returnci.formats.evaluations import read_checkpoint
 from returnci.formats.log_file import read_log, read_values
 from returnci.formats.returns_file import read_returns
 from returnci.samples import log
+from returnci.samples.episodes import episodes
 from returnci.samples.listed import Listed
-from returnci.samples.log_evidence import log_subject
+from returnci.samples.log_evidence import check_endings, log_subject
+from returnci.samples.summed import Summed
 from returnci.solver.rules import Terms
 
 
@@ -31,6 +36,17 @@ def _range(value: Any, info: ValidationInfo) -> list[float]:
 
 
 Span = Annotated[list[float] | None, BeforeValidator(_range)]
+_RANGE_KEY = ("model", "reward_range")
+_NO_RANGE = (
+    "this key is required for anything but the sums of whole episodes. Give the least and greatest "
+    "reward, as [-1, 1]."
+)
+
+
+def _no_columns(kind: Tabular) -> None:
+    if kind.columns or kind.sheet:
+        key = "columns" if kind.columns else "sheet"
+        raise InputError("the file holds arrays, and is not a table. Remove this.", "model", key)
 
 
 class Log(Tabular, Kind):
@@ -38,7 +54,7 @@ class Log(Tabular, Kind):
 
     kind: Literal["log"]
     path: TableFile
-    reward_range: Annotated[list[float], BeforeValidator(_range)]
+    reward_range: Span = None
     states: Names | None = None
     support: TableFile | None = None
     rewards: Annotated[log.Rewards, checked(settings.choice, get_args(log.Rewards))] = "random"
@@ -51,6 +67,11 @@ class Log(Tabular, Kind):
     values: TableFile | None = None
     value_error: Annotated[float | None, checked(settings.real, 0)] = None
 
+    @field_validator("path")
+    @classmethod
+    def _dataset(cls, path: Any) -> Any:
+        return archives.minari(path) if isinstance(path, Path) else path
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.states == []:
@@ -60,12 +81,46 @@ class Log(Tabular, Kind):
         return self
 
     def subject(self, terms: Terms, delta: float) -> Subject:
+        source = self.source(self.path)
+        stateless = archives.is_archive(self.path) or reward_log.lacks_states(source)
+        if stateless or self.reward_range is None:
+            return self._summed(terms, stateless)
         found = self.read(terms.horizon)
         own = None if self.values is None else read_values(self.values, found, self.value_error)
         return log_subject(found, self.path.name, terms, delta, own)
 
+    def _summed(self, terms: Terms, stateless: bool) -> Summed:
+        """Without states and a range of rewards there are no confidence sets, only episodes."""
+        for key in ("states", "support", "values"):
+            if getattr(self, key) is not None:
+                problem = "this needs `reward_range`, and a table with `state` and `next_state`."
+                raise InputError(problem, "model", key)
+        span = Range(*self.reward_range) if self.reward_range else UNBOUNDED
+        horizon, name = terms.horizon or math.inf, self.path.name
+        if not stateless:
+            read = self._read(span, horizon)
+            try:
+                found = episodes(read)
+            except NotApplicable as error:
+                raise InputError(f"{_NO_RANGE} Without it, {error}", *_RANGE_KEY) from None
+            if len(found.start) == 1:
+                raise InputError(f"{_NO_RANGE} This log is one run.", *_RANGE_KEY)
+            check_endings(terms, read, found, name)
+            return Summed.of(found, span, name, terms, read.notes)
+        if isinstance(self.path, Path) and archives.is_archive(self.path):
+            _no_columns(self)
+            steps = reward_log.from_arrays(self.path)
+        else:
+            timed = terms.gamma < 1 or horizon < math.inf
+            steps = reward_log.from_table(self.source(self.path), self.reset_rows, timed)
+        return Summed.of(steps.episodes(horizon, self.truncation), span, name, terms, steps.notes)
+
     def read(self, horizon: float | None = None) -> log.Log:
-        span = Range(*self.reward_range)
+        if self.reward_range is None:
+            raise InputError(_NO_RANGE, *_RANGE_KEY)
+        return self._read(Range(*self.reward_range), horizon)
+
+    def _read(self, span: Range, horizon: float | None) -> log.Log:
         return read_log(
             self.source(self.path),
             span,
@@ -85,8 +140,16 @@ class Returns(Tabular, Kind):
     path: TableFile
     confidence: Annotated[float | None, BeforeValidator(settings.confidence)] = None
     return_range: Span = None
+    checkpoint: Annotated[int | None, checked(settings.whole, 0, 2**63)] = None
 
     def subject(self, terms: Terms, delta: float) -> Subject:
-        returns, notes = read_returns(self.source(self.path))
-        listed = Listed.of(returns, self.path.name, terms, notes)
+        if isinstance(self.path, Path) and archives.is_archive(self.path):
+            _no_columns(self)
+            returns, title, notes = read_checkpoint(self.path, self.checkpoint)
+        elif self.checkpoint is not None:
+            problem = "only an evaluations.npz has checkpoints. Remove this key."
+            raise InputError(problem, "model", "checkpoint")
+        else:
+            title, (returns, notes) = self.path.name, read_returns(self.source(self.path))
+        listed = Listed.of(returns, title, terms, notes)
         return listed.within(Range(*self.return_range)) if self.return_range else listed

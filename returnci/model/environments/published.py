@@ -128,7 +128,8 @@ def _rows(env: Any, name: str) -> list[Row]:
     if not isinstance(table, Mapping | list | tuple):
         raise InputError(
             f"{name} has no transition table (`env.unwrapped.P`), so there is no model to bound. "
-            "Use an environment that has one, or write the model as a table.",
+            "To run your agent in it instead, set `policy: {kind: python, function: agent:act}`, "
+            "or in Python pass the environment itself with a function.",
             *("model", "id"),
         )
     *wrappers, base = stepping.layers(env)

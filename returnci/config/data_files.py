@@ -1,0 +1,72 @@
+"""A data file in place of a config: its kind of `model`, from the names of its columns."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from returnci.core.errors import InputError
+from returnci.formats import archives, containers, steps
+from returnci.formats.returns_file import MONITOR
+from returnci.formats.source import Source
+
+_TABLES = (".csv", ".tsv", ".gz", ".xlsx", ".parquet")
+_CHANCES = {"probability", "prob", "p", "chance", "likelihood"}
+
+
+def is_data(path: Path) -> bool:
+    return path.suffix.lower() in (*_TABLES, *archives.SUFFIXES) or archives.minari(path) != path
+
+
+def model_of(path: Path, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The `model` section. `given` holds what --set has put there, which is kept."""
+    if "kind" in given:
+        return dict(given)
+    if archives.is_archive(found := archives.minari(path)):
+        return {"kind": _of_arrays(found), **given}
+    chosen, sheet = given.get("columns"), given.get("sheet")
+    parts = {str(p).lower().replace("_", "") for p in chosen} if isinstance(chosen, Mapping) else ()
+    if "return" in parts:
+        return {"kind": "returns", **given}
+    for names in containers.headers(Source(path, sheet=None if sheet is None else str(sheet))):
+        if model := _of_columns({*names, *parts}):
+            return {**model, **given}
+    raise InputError(
+        f"{path}: its columns do not show what it holds. For one run a row, name the column of "
+        "returns with --set model.columns.return=NAME. For one step a row, it needs `reward` with "
+        "`terminated` or `truncated`, or with `state` and `next_state`; --set "
+        "model.columns.reward=NAME and the like say which is which. --set model.kind=KIND "
+        "gives the kind outright."
+    )
+
+
+def _of_columns(names: set[str]) -> dict[str, Any] | None:
+    """`names` are in lower case and without punctuation."""
+    moves = {"state", "nextstate"} <= names or {"idstatefrom", "idstateto"} <= names
+    if moves and names & _CHANCES:
+        return {"kind": "table"}
+    if "reward" in names and (moves or names & steps.FLAGS):
+        return {"kind": "log"}
+    if "return" in names:
+        return {"kind": "returns"}
+    if names >= MONITOR:
+        return {"kind": "returns", "columns": {"return": "r"}}
+    return None
+
+
+def _of_arrays(path: Path) -> str:
+    if archives.is_minari(path):
+        return "log"
+    names = archives.names(path)
+    if "results" in names:
+        return "returns"
+    if "rewards" in names and names & steps.FLAGS:
+        return "log"
+    if {"phi", "mu", "theta"} <= names:
+        return "linear_mdp"
+    if {"P", "R"} <= names:
+        return "arrays"
+    raise InputError(
+        f"{path}: its arrays do not show what it holds. Evaluations need `timesteps` and "
+        "`results`, a log `rewards` with `terminals` or `timeouts`, and a model `P` and `R`. "
+        "--set model.kind=KIND gives the kind outright."
+    )

@@ -1,0 +1,96 @@
+"""The code that a config names: loading it, seeding it, and reporting its faults as its own."""
+
+import random
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import reduce
+from importlib import import_module, util
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from returnci.core.errors import InputError, quote, suggestion
+
+_KEY = ("policy", "function")
+_PACKAGE = Path(__file__).parents[1]
+_LOADED: set[str] = set()  # the modules that came from beside a config, and may be replaced
+
+
+def load(function: str, file: Path | None) -> Any:
+    """`function` is module:name. `file` is the module's, unless it is an installed one."""
+    name, _, attribute = function.partition(":")
+    with blamed(file):
+        module = _module(name, file)
+    try:
+        return reduce(getattr, attribute.split("."), module)
+    except AttributeError:
+        public = [each for each in dir(module) if not each.startswith("_")]
+        problem = f"{name} has no {quote(attribute)}. {suggestion(attribute, public)}"
+        raise InputError(problem, *_KEY) from None
+
+
+def _module(name: str, file: Path | None) -> Any:
+    if file is None:
+        if util.find_spec(name.partition(".")[0]) is None:
+            problem = f"there is no module {quote(name)}. Put {name}.py beside the config."
+            raise InputError(problem, *_KEY)
+        return import_module(name)
+    depth = name.count(".") + (file.name == "__init__.py")
+    if (folder := str(file.parents[depth])) not in sys.path:
+        sys.path.insert(0, folder)  # As for a script, so that it can import its neighbours.
+    if depth:
+        return import_module(name)
+    # Run afresh, since another config in this process may have its own file of the same name.
+    spec = util.spec_from_file_location(name, file)
+    if spec is None or spec.loader is None or not file.is_file():
+        raise InputError(f"{file} is not a Python file. Check the path.", "policy", "path")
+    module = util.module_from_spec(spec)
+    if name in _LOADED or name not in sys.modules:
+        sys.modules[name] = module
+        _LOADED.add(name)
+    spec.loader.exec_module(module)
+    return module
+
+
+@contextmanager
+def blamed(file: Path | None) -> Iterator[None]:
+    """Name the place of an exception from the agent or its environment.
+
+    An exit counts too, since a gate that exits with 0 has passed.
+    """
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [each for each in frames if not Path(each.filename).is_relative_to(_PACKAGE)]
+        own = [each for each in theirs if Path(each.filename) == file] or theirs
+        place = f" at {own[-1].filename}, line {own[-1].lineno}, in {own[-1].name}" if own else ""
+        if isinstance(error, SyntaxError):
+            place = f" at {error.filename}, line {error.lineno}"
+        raise InputError(
+            f"your code raised {type(error).__name__}{place}: {str(error).rstrip('.')}. "
+            "Fix it, and run again.",
+            *_KEY,
+        ) from error
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the global generators that an agent is likely to draw from, and then put them back."""
+    before = random.getstate(), np.random.get_state()  # noqa: NPY002
+    # Each gets its own seed, since some share an algorithm and would draw the same numbers.
+    first, second, third = np.random.SeedSequence(seed).generate_state(3).tolist()
+    random.seed(first)
+    np.random.seed(second)  # noqa: NPY002
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(third)
+    try:
+        yield
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])  # noqa: NPY002

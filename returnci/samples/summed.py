@@ -1,0 +1,142 @@
+"""The subject for a log of which only the sums of whole episodes are used, and no state."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from returnci.bounds.subject import UNBOUNDED, Sample, Subject
+from returnci.core.errors import InputError
+from returnci.core.question import Question
+from returnci.core.results import About, Range, Titles
+from returnci.numerics import segments
+from returnci.numerics.discount import discounted_steps
+from returnci.numerics.segments import Floats, Ints, Mask
+from returnci.samples.episodes import Episodes
+from returnci.samples.log import Truncation
+from returnci.samples.sampled_tails import RunTails
+from returnci.solver.rules import Terms
+
+# Validity: far more than the relative rounding of a sum of up to a billion rewards.
+_SLACK = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Rewards:
+    """One entry a step. Each `stream` holds its episodes one after another."""
+
+    reward: Floats
+    terminated: Mask | None
+    truncated: Mask | None
+    stream: Ints | None
+    either: bool  # whether `terminated` may also mark a cut
+    notes: tuple[str, ...] = ()
+
+    @property
+    def stops(self) -> Mask:
+        return self._or_none(self.terminated) | self._or_none(self.truncated)
+
+    def take(self, rows: Ints | Mask) -> Self:
+        return replace(
+            self,
+            reward=self.reward[rows],
+            terminated=None if self.terminated is None else self.terminated[rows],
+            truncated=None if self.truncated is None else self.truncated[rows],
+            stream=None if self.stream is None else self.stream[rows],
+        )
+
+    def episodes(self, horizon: float, truncation: Truncation | None) -> Episodes:
+        rows = self if self.stream is None else self.take(np.argsort(self.stream, kind="stable"))
+        opens = rows.stops[:-1]
+        first = segments.runs(opens if rows.stream is None else opens | (np.diff(rows.stream) != 0))
+        last, length = rows.take(first[1:] - 1), np.diff(first)
+        ended, cut = last._or_none(last.terminated), last._or_none(last.truncated)
+        longest = length == length.max()
+        # A flag that is on at every cut may mean either thing.
+        unsure = ended & cut & (self.either or not (cut & ~ended).any())
+        if self.either and self.truncated is None and (ended & longest).sum() > 1:
+            unsure = ended & longest
+            if truncation is None and horizon > length.max():
+                raise InputError(
+                    f"{unsure.sum():,} episodes are done at step {length.max():,}, the longest, "
+                    "which looks like a time limit. Set `model.truncation` to `cut` if those runs "
+                    "would have gone on, or to `end` if they were finished.",
+                    *("model", "truncation"),
+                )
+        finished = ended & ~unsure
+        if truncation == "end":
+            finished = ended | cut if self.stops.any() else longest
+        return Episodes(first, rows.reward, np.zeros(len(length), np.intp), finished, unsure)
+
+    def _or_none(self, flags: Mask | None) -> Mask:
+        return np.zeros(len(self.reward), dtype=bool) if flags is None else flags
+
+
+@dataclass(frozen=True, eq=False)
+class Summed(Subject):
+    episodes: Episodes
+    rewards: Range  # what a step that was not logged may pay
+    gamma: float
+    horizon: float
+    titles: Titles
+    notes: tuple[str, ...]
+    assumptions: tuple[str, ...]
+    about: About = "environment"
+
+    @classmethod
+    def of(
+        cls, found: Episodes, span: Range, title: str, terms: Terms, notes: tuple[str, ...]
+    ) -> Self:
+        if terms.rule.kind != "logged" or terms.start is not None:
+            key = "policy" if terms.start is None else "start"
+            raise InputError(
+                f"the sums of a log's episodes show only its own {key}. Remove this key, or give a "
+                "table with `state` and `next_state`, and `model.reward_range`.",
+                key,
+            )
+        if (outside := (found.reward < span.low) | (found.reward > span.high)).any():
+            problem = f"the log pays {found.reward[outside][0]}. Widen the range to hold it."
+            raise InputError(problem, "model", "reward_range")
+        assumed = ["Each episode is logged from its first step, in order, and starts afresh."]
+        if span != UNBOUNDED:
+            assumed.append(f"Every reward lies in [{span.low:g}, {span.high:g}].")
+        model = f"{title}, {len(found.reward):,} steps, {len(found.start):,} episodes"
+        titles = Titles(model, terms.rule.title, "starting as its episodes do")
+        return cls(found, span, terms.gamma, terms.horizon or math.inf, titles, notes, (*assumed,))
+
+    @property
+    def range(self) -> Range:
+        low, high = (self._rest(sign, np.zeros(1, np.intp))[0] for sign in (-1, 1))
+        return Range(0.0 - float(low), float(high))
+
+    def tails(self, question: Question) -> RunTails:
+        return RunTails.of(self.sample(question), question)
+
+    def sample(self, question: Question) -> Sample:
+        total, error = self.episodes.earned(self.gamma, self.horizon)
+        least, greatest = total - error, total + error
+        cut = self.episodes.cut_short(self.horizon)
+        lengths = np.diff(self.episodes.first)[cut]
+        least[cut] -= self._rest(-1, lengths)
+        greatest[cut] += self._rest(1, lengths)
+        notes: tuple[str, ...] = ()
+        if cut.any():
+            notes = (
+                f"{cut.sum():,} of the {len(cut):,} episodes stop before the horizon, and count at "
+                "their worst completion. If they were cut at the task's own step limit, set "
+                "`horizon` to it, or `model.truncation: end`. `model.reward_range` bounds what "
+                "they might still have earned.",
+            )
+        return Sample(least, greatest, self.about, self.assumptions, self.range, notes)
+
+    def _rest(self, sign: int, lengths: Ints) -> Floats:
+        """The most that sign times the rewards can add after so many steps. A run may also end."""
+        most = max(sign * self.rewards.low, sign * self.rewards.high, 0.0)
+        if most in (0, math.inf):
+            return np.full(len(lengths), most)
+        distinct, back = np.unique(lengths, return_inverse=True)
+        gamma, horizon = self.gamma, self.horizon
+        rest = [gamma**n * discounted_steps(gamma, horizon - n) for n in distinct.tolist()]
+        exact = gamma == 1 and most % 1 == 0 and most * horizon < 2**53
+        return np.array(rest)[back] * most * (1 if exact else 1 + _SLACK)
