@@ -4,21 +4,26 @@ All is written for the upper tail of sign times the return, whose probability is
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
 
+import numpy as np
+
 from returnci.bounds.tails import Tails
 from returnci.core.results import Range
 from returnci.law.distribution import check_order
-from returnci.numerics.segments import EPS
+from returnci.law.envelope import Envelope
+from returnci.numerics.segments import EPS, Floats, Mask
 
 # Speed and width only: these steer the search, and every envelope holds.
 _BULK = 0.05  # The tolerance is a share of the distance to this quantile on the other side.
 _AIM = 0.5  # the share of the tolerance that each bound is refined to
 _PADDING = 1e-9  # A gap this small beside the bounds themselves is padding.
-_MOST_ROUNDS, _BAND, _MOST_BANDS = 24, 8.0, 12
+_MOST_ROUNDS, _MOST_IDLE = 24, 5  # rounds in all, and rounds at one level that gain nothing
+_DEPTHS = 0.7 ** np.arange(100)  # the levels at which a CVaR is refined, as shares of its mass
 
 
 @dataclass(frozen=True)
@@ -33,78 +38,86 @@ def tail_of(level: float) -> tuple[int, float]:
     return (-1, level) if level <= 0.5 else (1, float(1 - Decimal(repr(level))))
 
 
-def quantile(tails: Tails, level: float, tolerance: float) -> Bounded:
+def quantile(tails: Tails, level: float, tolerance: float, *, refine: bool = True) -> Bounded:
     """The least x with P(R <= x) >= level."""
     sign, mass = tail_of(level)
 
-    def read() -> Range:
+    def read(envelope: Envelope) -> Range:
         # The margin covers a level as a decimal or as a float. It also covers the lower tail, where
         # an atom that brings the probability to exactly the level belongs to the tail.
-        envelope, margin = tails.envelope(sign), EPS * level
+        margin = EPS * level
         return Range(envelope.quantile(mass + margin).low, envelope.quantile(mass - margin).high)
 
-    return _refined(tails, sign, tolerance, read, lambda _: [mass])
+    return _refined(tails, sign, tolerance, read, np.array([mass] if refine else []))
 
 
-def cvar(tails: Tails, sign: int, mass: float, tolerance: float) -> Bounded:
+def cvar(tails: Tails, sign: int, mass: float, tolerance: float, *, refine: bool = True) -> Bounded:
     """The mean of the lowest (sign -1) or the highest (sign 1) `mass` of the law."""
     if direct := tails.mean_of_top(sign, mass, tolerance):
         top, met = direct
         check_order(top)
         bounds = top if sign > 0 else Range(0.0 - top.high, 0.0 - top.low)
         return Bounded(bounds, met, not met and tails.starved)
-    beyond = partial(tails.overshoot, sign)
-
-    def read() -> Range:
-        return tails.envelope(sign).mean_of_top(mass, beyond)
-
-    def loosest(gap: float) -> list[float]:
-        """The deepest level with most of the gap beyond it, and then those that lead to it."""
-        envelope, levels = tails.envelope(sign), [mass]
-        for _ in range(_MOST_BANDS if gap < math.inf else 1):
-            deeper = envelope.mean_of_top(levels[0] / _BAND, beyond)
-            if (deeper.high - deeper.low) * levels[0] / _BAND < gap * mass / 2:
-                break
-            levels.insert(0, levels[0] / _BAND)
-        return levels
-
-    return _refined(tails, sign, tolerance, read, loosest)
+    read = partial(Envelope.mean_of_top, mass=mass, overshoot=partial(tails.overshoot, sign))
+    return _refined(tails, sign, tolerance, read, mass * _DEPTHS if refine else np.zeros(0))
 
 
 def _refined(
-    tails: Tails,
-    sign: int,
-    tolerance: float,
-    read: Callable[[], Range],
-    levels: Callable[[float], list[float]],
+    tails: Tails, sign: int, tolerance: float, read: Callable[[Envelope], Range], levels: Floats
 ) -> Bounded:
-    """Refine until the gap is a share of the distance from the far side of the law's bulk."""
-    stuck: set[tuple[int, float]] = set()
+    """Refine at these levels until the gap is a share of the distance across the law's bulk."""
+    idle: Counter[tuple[int, float]] = Counter()
+    last, before = None, math.inf
     for round_ in range(_MOST_ROUNDS + 1):
-        found = read()
+        envelope = tails.envelope(sign)
+        found = read(envelope)
         check_order(found)
-        near, far = (tails.envelope(s).quantile(_BULK) for s in (sign, -sign))
+        near, far = envelope.quantile(_BULK), tails.envelope(-sign).quantile(_BULK)
         inner = max(max(found.low, near.low) + far.low, 0.0)
         outer = min(max(found.high, near.high) + far.high, max(4 * inner, tails.spread))
         gap, padding = found.high - found.low, _PADDING * min(abs(found.low), abs(found.high))
-        if gap <= max(_AIM * tolerance * inner, padding) < math.inf or round_ == _MOST_ROUNDS:
+        close = gap <= max(_AIM * tolerance * inner, padding) < math.inf
+        if close or round_ == _MOST_ROUNDS or len(levels) == 0:
             break
-        wanted, steps = _AIM * tolerance * max(inner, outer / 2), []
-        for side, bulk in ((-sign, far), (sign, near)):
-            if bulk.high - bulk.low > outer / 4 and bulk.high > (
-                found.low if side == sign else -math.inf
-            ):
-                steps.append((side, _BULK, outer / 16, bulk.high - bulk.low))
-        chosen = levels(gap)
-        for level in chosen:
-            steps.append((sign, level, wanted * math.sqrt(chosen[-1] / level) / 1.6, gap))
-        for side, level, resolution, left in steps:
-            if (side, level) not in stuck:
-                if not (0 < resolution < math.inf and tails.refine(side, level, resolution, left)):
-                    stuck.add((side, level))
-                break
-        else:
+        if last is not None and not gap < 0.9 * before:
+            idle[last] += 1
+        # The width comes first, where so little is known of it that the aim would be wrong.
+        sides = [(-sign, far), (sign, near)] if near.high > found.low else [(-sign, far)]
+        steps = [
+            (side, _BULK, outer / 16, bulk.high - bulk.low)
+            for side, bulk in sides
+            if bulk.high - bulk.low > outer / 4 and idle[side, _BULK] < _MOST_IDLE
+        ]
+        usable = np.array([idle[sign, level] < _MOST_IDLE for level in levels.tolist()])
+        if (loosest := _loosest(envelope, levels, usable, gap)) is not None:
+            level, left = loosest
+            wanted = _AIM * tolerance * max(inner, outer / 2) * max(1, levels[0] / level / 4)
+            steps.append((sign, level, min(wanted / 1.6, left / 2), left))
+        if not steps:
             break
+        side, level, resolution, left = steps[0]
+        last, before = (side, level), gap
+        if not (0 < resolution < math.inf and tails.refine(side, level, resolution, left)):
+            idle[last] = _MOST_IDLE
     met = gap <= max(tolerance * inner, padding) < math.inf
     bounds = found if sign > 0 else Range(0.0 - found.high, 0.0 - found.low)
     return Bounded(bounds, met, not met and tails.starved)
+
+
+def _loosest(
+    envelope: Envelope, levels: Floats, usable: Mask, gap: float
+) -> tuple[float, float] | None:
+    """The level with half of the gap beyond it, and how far apart the staircases are there."""
+    inner, outer = envelope.quantiles(levels)
+    apart = outer - inner
+    if len(levels) == 1 or math.isinf(apart[0]):
+        return (float(levels[0]), float(apart[0])) if usable[0] else None
+    known = np.isfinite(apart)
+    parts = np.where(known, apart, 0.0) * -np.gradient(levels) / levels[0]
+    if not known.all():  # The rest of the gap lies beyond the last step.
+        parts[known.argmin()] = min(max(gap - parts.sum(), 0.0), 1e300)
+    running = np.cumsum(parts * usable)
+    if not running[-1] > parts.sum() / 4:
+        return None
+    index = int(np.searchsorted(running, running[-1] / 2))
+    return float(levels[index]), float(apart[index])

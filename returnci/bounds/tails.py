@@ -78,6 +78,8 @@ class LawTails(Tails):
     distribution: Distribution
     # By sign, the level down to which Chernoff's ends are known.
     _depth: dict[int, float] = field(default_factory=dict, init=False)
+    # By sign, both tails' envelopes as they last were, and what they say together.
+    _joined: dict[int, tuple[Envelope, ...]] = field(default_factory=dict, init=False)
 
     def probabilities(self, sign: int, points: Sequence[float]) -> list[Probability]:
         return self.distribution.probabilities(sign, points)
@@ -90,8 +92,10 @@ class LawTails(Tails):
         return self.distribution.shortfall(starved)
 
     def envelope(self, sign: int) -> Envelope:
-        known = self.distribution.tail
-        return known(sign).envelope & known(-sign).envelope.mirrored()
+        own, other = (self.distribution.tail(s).envelope for s in (sign, -sign))
+        if self._joined.get(sign, ())[:2] != (own, other):
+            self._joined[sign] = own, other, own & other.mirrored()
+        return self._joined[sign][2]
 
     def overshoot(self, sign: int, x: Floats, chance: Floats) -> Floats:
         return far_tail.overshoot(self.distribution.law, sign, x, chance)

@@ -52,6 +52,11 @@ class Envelope:
         inner, outer = self.at_low[self.low > alpha], self.at_high[self.high <= alpha]
         return Range(float(inner.max(initial=-np.inf)), float(outer.min(initial=np.inf)))
 
+    def quantiles(self, alphas: Floats) -> tuple[Floats, Floats]:
+        """The ends of `quantile` at many levels."""
+        inner = np.append(-np.inf, self.at_low)[np.searchsorted(-self.low, -alphas)]
+        return inner, np.append(self.at_high, np.inf)[np.searchsorted(-self.high, -alphas)]
+
     def tail(self, x: Floats, *, strict: bool) -> tuple[Floats, Floats]:
         """Bounds on P(R > x) if strict, and on P(R >= x) if not."""
         before = np.searchsorted(self.at_high, x, "right" if strict else "left") - 1

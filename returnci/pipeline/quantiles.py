@@ -1,8 +1,9 @@
 """The question's quantiles, the CVaR that a summary shows unasked, and the envelopes as a table."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -15,22 +16,24 @@ from returnci.core.results import Columns, Details, Quantile, Worst
 
 _FEWEST_TURNS = 3  # Speed and width only: a bound may spend one such part of the work that is left.
 _UNASKED_SHARE = 0.05  # The same: the share of a budget for the CVaR that nobody asked for.
+_UNASKED_COST = 3e8  # The same: it gets none where a pass over the run takes more operations.
 _ROWS = 500  # Looks only: the table has about so many rows for each half of the law.
 
 
 def quantiles(tails: Tails, question: Question) -> tuple[tuple[Quantile, ...], list[str]]:
     """All share one budget, from the median outward. Notes name those that stay loose."""
     levels = sorted(set(question.quantiles), key=lambda level: (abs(level - 0.5), level))
-    found: dict[tuple[str, float], risk.Bounded] = {}
-    left, tolerance = 2.0, question.tolerance  # Each of the two tails has a whole share.
+    tasks: dict[tuple[str, float], Callable[..., risk.Bounded]] = {}
     for level in levels:
-        for name in ("quantile", "CVaR"):
-            tails.allow(min(1.0, left / min(_FEWEST_TURNS, 2 * len(levels) - len(found))))
-            if name == "quantile":
-                found[name, level] = risk.quantile(tails, level, tolerance)
-            else:
-                found[name, level] = risk.cvar(tails, *risk.tail_of(level), tolerance)
-            left = max(0.0, left - tails.spent)
+        tasks["quantile", level] = partial(risk.quantile, tails, level, question.tolerance)
+        tasks["CVaR", level] = partial(risk.cvar, tails, *risk.tail_of(level), question.tolerance)
+    left, starved = 2.0, {}  # Each of the two tails has a whole share.
+    for key, task in tasks.items():
+        tails.allow(min(1.0, left / min(_FEWEST_TURNS, len(tasks) - len(starved))))
+        starved[key] = task().starved
+        left = max(0.0, left - tails.spent)
+    # What was learned for one serves the others.
+    found = {key: replace(task(refine=False), starved=starved[key]) for key, task in tasks.items()}
     results = tuple(
         Quantile(level, each.low, each.high, found["CVaR", level].bounds, tails.about)
         for level in question.quantiles
@@ -74,33 +77,25 @@ def with_the_tails(
                 if "continuous" in methods or not subject.gridded
                 else KnownLaw.tails(subject, question)
             )
-        found, table = _worst(tails, question), _envelopes(tails)
+        found, table = _worst(tails, subject, question), _envelopes(tails)
     except NotApplicable:  # Nobody asked, and the methods have given the reason.
         return details
     return replace(details, worst=found, tables={**details.tables, "envelopes": table})
 
 
-def _worst(tails: Tails, question: Question) -> Worst:
+def _worst(tails: Tails, subject: KnownLaw, question: Question) -> Worst:
     """The mean of the worst delta of runs, from what the intervals left and a little more work."""
     sign = 1 if question.objective == "minimize" else -1
     tails.allow(_UNASKED_SHARE)
-    found = risk.cvar(tails, sign, question.delta, 2 * question.tolerance)
+    cheap = subject.step_cost * subject.last_step_shown(question) <= _UNASKED_COST * question.budget
+    found = risk.cvar(tails, sign, question.delta, 2 * question.tolerance, refine=cheap)
     return Worst(sign, question.delta, found.bounds, found.met, tails.about)
 
 
 def _envelopes(tails: Tails) -> Columns:
     """low <= P(R <= x) <= high, at points that crowd toward both tails."""
     levels = np.union1d(np.linspace(0, 0.5, _ROWS // 2), np.geomspace(1e-9, 0.5, _ROWS // 2))
-    points = []
-    for sign in (-1, 1):
-        envelope = tails.envelope(sign)
-        points.append(
-            sign
-            * envelope.at_high[
-                np.searchsorted(-envelope.high, -levels).clip(max=len(envelope.high) - 1)
-            ]
-        )
-    x = np.unique(np.concatenate(points))
+    x = np.unique([sign * tails.envelope(sign).quantiles(levels)[1] for sign in (-1, 1)])
     x = x[np.isfinite(x)]
     low, high = tails.envelope(-1).tail(-x, strict=False)
     columns = {"x": x, "low": low + 0.0, "high": high}

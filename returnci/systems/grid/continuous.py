@@ -44,8 +44,9 @@ ASSUMPTIONS = (
 # Speed and width only. The shares of the level for the martingale, and for noise that is left out:
 _NOISE_SHARE, _DROPPED_SHARE = 0.02, 1e-5
 _EXCESS = 2.5  # Discretising may widen the interval by this many times the tolerance.
-_SPARES = (1.0, 0.1, 1e-2, 1e-4)  # An envelope tries these multiples of the spare chance.
-_FINER = 8  # `quantiles` pay for the knots on both sides, and divide the tolerance by this.
+_SPARES = (10.0, 1.0, 0.2, 0.03, 1e-4)  # An envelope tries these multiples of the spare chance.
+# `quantiles` pay for the knots on both sides: they divide the tolerance, and multiply the budget.
+_FINER, _DEARER = 5, 3
 _FEWEST_GAPS, _MOST_GAPS, _MOST_OUTCOMES = 32, 1 << 20, 2e7
 _PASSES, _OUTCOME_COST, _BUILDING_COST = 20, 60, 4_000  # passes a step; operations an outcome
 
@@ -131,7 +132,7 @@ class Transfer:
         possible = self.possible
         found = Envelope.within(Range(*sorted([sign * possible.low, sign * possible.high])))
         rounding, far = self.rounding, self._spares["far noise"]
-        for spare in (share * self.spare for share in _SPARES):
+        for spare in (min(share * self.spare, 0.5) for share in _SPARES):
             shift = self._shift(spare)
             down, up = sorted([sign * (shift.low - rounding), sign * (shift.high + rounding)])
             above = np.minimum((chain.high + spare + far) * math.exp(self._log_ratio), 1)
@@ -252,32 +253,41 @@ class SystemTails(Tails):
         finer = "A smaller `tolerance` narrows them."
         return out_of_budget(self.question.budget) if starved else finer
 
-    @cached_property
-    def _source(self) -> tuple[Transfer, Tails | None, bool]:
-        """The interval's own chain; or for `quantiles`, a finer one, made for their least tail."""
-        question = self.question
-        if question.quantiles:
-            least = min(min(level, 1 - level) for level in question.quantiles)
-            question = replace(
-                question, delta=least, side="lower", tolerance=question.tolerance / _FINER
-            )
+    def _planned(self, question: Question) -> tuple[Transfer, Tails | None, bool]:
         transfer, chain, met = self.problem.shared(_plan, question)
-        question = replace(question, tolerance=self.question.tolerance)
         return transfer, chain.tails(_lowered(question, transfer)) if chain else None, met
 
-    def envelope(self, sign: int) -> Envelope:
-        transfer, chain, _ = self._source
-        return transfer.envelope(
-            sign, chain.envelope(sign) if chain else Envelope.within(UNBOUNDED)
+    @cached_property
+    def _first(self) -> tuple[Transfer, Tails | None, bool]:
+        """The interval's own chain."""
+        return self._planned(self.question)
+
+    @cached_property
+    def _source(self) -> tuple[Transfer, Tails | None, bool]:
+        """The chain to refine. For `quantiles` it is a finer one, made for their least tail."""
+        if not (question := self.question).quantiles:
+            return self._first
+        least = min(min(level, 1 - level) for level in question.quantiles)
+        tolerance, budget = question.tolerance / _FINER, question.budget * _DEARER
+        return self._planned(
+            replace(question, delta=least, side="lower", tolerance=tolerance, budget=budget)
         )
+
+    def envelope(self, sign: int) -> Envelope:
+        found = Envelope.within(UNBOUNDED)
+        for transfer, chain, _ in dict.fromkeys([self._first, self._source]):
+            known = chain.envelope(sign) if chain else Envelope.within(UNBOUNDED)
+            found &= transfer.envelope(sign, known)
+        return found
 
     def refine(self, sign: int, level: float, resolution: float, gap: float) -> bool:
         """Only the chain's part of the gap can be closed."""
         if (chain := self._source[1]) is None:
             return False
         own = chain.envelope(sign).quantile(level)
-        gap = own.high - own.low
-        return gap > resolution / 2 and chain.refine(sign, level, resolution / 3, gap)
+        left = own.high - own.low
+        worth = left > max(resolution, gap / 4) or math.isinf(left)
+        return worth and chain.refine(sign, level, resolution / 2, left)
 
     def allow(self, share: float) -> None:
         if chain := self._source[1]:
