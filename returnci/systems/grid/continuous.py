@@ -286,7 +286,7 @@ class SystemTails(Tails):
             return False
         own = chain.envelope(sign).quantile(level)
         left = own.high - own.low
-        worth = left > max(resolution, gap / 4) or math.isinf(left)
+        worth = left > max(resolution / 2, gap / 8) or math.isinf(left)
         return worth and chain.refine(sign, level, resolution / 2, left)
 
     def allow(self, share: float) -> None:

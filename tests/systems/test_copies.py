@@ -1,0 +1,157 @@
+"""`copies`: published and closed-form answers, refusals, and each payment of docs/risk.md."""
+
+import math
+from fractions import Fraction
+from pathlib import Path
+from statistics import NormalDist
+from types import SimpleNamespace
+
+import cases
+import numpy as np
+import pytest
+import yaml
+from scipy.stats import binom
+
+import returnci
+from returnci.core.results import Range
+from returnci.law import convolution
+from returnci.law.atoms import Atoms
+from returnci.law.copies import CopiesLaw
+from returnci.law.power import Power, TiltedPower
+from returnci.law.transform import Accuracy, StandIn
+from returnci.numerics.work import Work
+
+COIN = cases.single([0, 1], [0.7, 0.3], 1, 10)
+
+
+@pytest.mark.parametrize(("count", "floor"), [(100, 10597.94), (1000, 106809.03)])
+def test_the_floor_of_a_portfolio_of_bonds(configs, count, floor):
+    """The floors come from a convolution on the lattice of cents."""
+    config = yaml.safe_load((configs / "bonds.yaml").read_text())
+    report = returnci.run(config | {"copies": count, "quantiles": None})
+    best, std = report.best, 2.9918 * math.sqrt(count)
+    assert best.low <= floor <= best.inner_low <= best.low + 0.06 * std
+    assert (report.mean, report.std) == pytest.approx((107.0879 * count, std), rel=1e-4)
+    assert report.simulation.coverage["sharp"] > 0.985
+
+
+def test_a_million_copies_follow_the_binomial_law():
+    report = returnci.run(cases.config(COIN, copies=10**6, simulation={}))
+    low, high = binom.ppf([0.025, 0.975], 10**7, 0.3)
+    best = report.best
+    assert best.low <= low <= best.inner_low and best.inner_high <= high <= best.high
+    assert best.high - best.low <= 1.01 * (high - low)
+    assert report.notes == ("Not simulated: each sum would take 1,000,000 runs.",)
+
+
+def test_copies_of_a_linear_gaussian_system_are_normal():
+    model = {"kind": "linear_gaussian", "dynamics": 0, "noise_covariance": 1, "reward_linear": 1}
+    report = returnci.run({"model": model, "start": [2], "gamma": 1, "horizon": 2, "copies": 25})
+    floor = NormalDist(50, 5).inv_cdf(0.025)
+    assert floor - 0.2 <= report.best.low <= floor
+    assert report.simulation.coverage["sharp"] == pytest.approx(0.95, abs=0.025)
+
+
+def test_runs_that_start_at_the_end_or_have_no_spread_only_shift_the_sum():
+    case = cases.process([(0, 0, 0.7, 0), (0, 0, 0.3, 1), (1, "end", 1, 5)], 1, 10)
+    counts = {0: 5000, 1: 7, "end": 3}
+    best = returnci.run(cases.config(case, start=None, copies=counts)).best
+    assert best.low <= 35 + binom.ppf(0.025, 50_000, 0.3) <= best.inner_low <= best.low + 4
+
+
+def test_a_rare_ruin_of_one_copy_is_cut_out_and_paid_for():
+    """A run is ruined, or else earns an amount that is uniform on [0, 2]."""
+    rows = [(0, 1, 0.997, 0), (0, 1, 0.003, -1e7), (1, 1, 0.5, 0), (1, 1, 0.5, 2)]
+    best = returnci.run(cases.config(cases.process(rows, 0.5, math.inf), copies=3)).best
+    safe = 0.997**3
+    floor = 2 * (6 * (0.025 - 1 + safe) / safe) ** (1 / 3)
+    assert best.low <= floor <= best.inner_low <= best.low + 0.04
+
+
+def test_every_output_says_that_the_return_is_a_sum(cli):
+    Path("c.yaml").write_text(yaml.safe_dump(cases.config(COIN, copies=40)))
+    said, assumed = "summed across 40 independent runs", "The 40 runs are independent."
+    for command in (("run", "c.yaml", "--no-plots"), ("certify", "c.yaml", "--at-least", 100)):
+        shown = cli(*command).stdout
+        assert said in shown and assumed in shown
+    shown = cli("sweep", "c.yaml", "--no-plots", "--set", "sweep.copies=[1, 2]").stdout
+    assert "summed across its independent copies" in shown
+
+
+def test_what_is_about_one_run_refuses_copies(cli):
+    config = cases.config(COIN, gamma=0.9)
+    Path("one.yaml").write_text(yaml.safe_dump(config))
+    Path("c.yaml").write_text(yaml.safe_dump(config | {"copies": 40}))
+    Path("steps.csv").write_text("state,reward,next_state\n0,0,0\n")
+    for command in (
+        ("monitor", "c.yaml", "steps.csv"),
+        ("fit", "c.yaml"),
+        ("bounds", "c.yaml"),
+        ("audit", "c.yaml", "one.yaml"),
+        ("audit", "one.yaml", "c.yaml"),
+        ("run", "c.yaml", "--set", "methods=azuma"),
+    ):
+        assert "`copies` makes the return a sum" in cli.error(*command)
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"copies": 2.5}, "whole number"),
+        ({"copies": {0: 0}}, "add up to"),
+        ({"copies": {0: 2}}, "Remove `start`"),
+        ({"copies": {"nowhere": 2}, "start": None}, "'nowhere'"),
+        ({"copies": 2, "start": 0, "model": {"kind": "remote_estimation", "cells": 9}}, "its grid"),
+        ({"copies": 2, "model": {"kind": "returns", "path": "r.csv"}}, "law is known"),
+    ],
+)
+def test_copies_that_cannot_be_had_are_refused(keys, words):
+    with pytest.raises(returnci.InputError, match=words):
+        returnci.run(cases.config(COIN) | keys)
+
+
+def test_what_a_stand_in_leaves_out_scales_with_the_count():
+    own = StandIn(None, Range(-0.1, 0.3), 0.7, 1e-6, 1e-3, lambda x: 1e-3 * (x <= 50))
+    law = SimpleNamespace(std=1.0, range=Range(-1.0, 99.0), stand_in=lambda *_: own)
+    copies = CopiesLaw([(law, 10)])
+    object.__setattr__(copies, "_others_least", lambda *_: -9.0)
+    found = copies.stand_in(1, Accuracy(1, 1), Work(0))
+    assert found.shift.low <= 10 * Fraction(-0.1) and found.shift.high >= 10 * Fraction(0.3)
+    assert found.greatest >= 10 * Fraction(0.7) and found.unfinished >= 10 * Fraction(1e-6)
+    some = 1 - (1 - Fraction(1e-3)) ** 10
+    assert some <= found.cut < 1.0001 * some
+    # The other nine may take away 9, and 2.7 more for their shifts; or more, one time in 1,000.
+    near, far = found.cut_above(np.array([38.2, 38.4]))
+    assert 0.99 * some < near <= some - 10 * 1e-3 * 1e-3 and far == 0
+
+
+def test_the_errors_of_a_transform_scale_with_the_count():
+    def line(value, error):
+        pair = np.array([value]), np.array([error])
+        return SimpleNamespace(
+            cumulant=0.0, characteristic=lambda *_: pair, cumulants=lambda *_: pair
+        )
+
+    def raised(value, error):
+        found = TiltedPower([(line(value, error), 1000)]).characteristic(1, range(1), 0, Work(1))
+        return found[0].item(), found[1].item()
+
+    value, error = raised(0.999 + 0j, 1e-6)
+    assert (0.999 + 1e-6) ** 1000 - value.real <= error < 4e-4
+    value, error = raised(0.9 + 0j, 0.0)
+    assert abs(Fraction(value.real) - Fraction(0.9) ** 1000) <= error
+    for given in (0.0, 1e-9):
+        (value,), (error,) = Power([(line(0.1, given), 1000)]).cumulants(np.ones(1), Work(1))
+        assert Fraction(value) + Fraction(error) >= 1000 * (Fraction(0.1) + Fraction(given))
+
+
+def test_summed_atoms_are_rounded_outward_and_lose_no_mass():
+    points = np.array([0.1, 0.7])
+    one = Atoms(points, points, np.array([1 - 1e-4, 1e-4]), 1e-9)
+    found = convolution.total([(one, 3)], 1e-9, False, Work(1e9))
+    assert found.error >= 3e-9
+    for count in range(3):
+        exact = (3 - count) * Fraction(0.1) + count * Fraction(0.7)
+        assert found.low[count] <= exact <= found.high[count] < exact + Fraction(1e-15)
+    assert (found.low[-1], found.high[-1]) == (-math.inf, math.inf)
+    assert found.mass[-1] == pytest.approx(1e-12, rel=1e-6, abs=0)
