@@ -12,6 +12,7 @@ from returnci.formats.files import unreadable
 
 UNTIL = "returnci_until"  # the label that is given to the states that meet `until`
 UNNAMED = "default"  # what UMB calls a reward structure with no name
+_OUTSIDE = "out_of_bounds"  # Storm's label for a state with a variable out of its range
 _TYPES = {
     "CTMC": "a continuous-time Markov chain (CTMC)",
     "CTMDP": "a continuous-time MDP (CTMDP)",
@@ -64,7 +65,7 @@ def export(
             raise RuntimeError(f"there is no label {listing(sorted(unknown))}")
         query = stormpy.parse_property(f"{operator}=? [F ({goal})]", program)
     with _explained(f"{path.name} cannot be built", "path"):
-        model = stormpy.build_model(program, options=_options(stormpy, program, query))
+        model = _built(stormpy, program, query)
     if until is not None:
         with _explained(unclear, "until"):
             met = stormpy.model_checking(model, query.get_raw_formula().subformula.subformula)
@@ -150,7 +151,7 @@ def _with_constants(stormpy: Any, program: Any, constants: Mapping[str, Any], pa
         return stormpy.instantiate_constants(program, text)[0]
 
 
-def _options(stormpy: Any, program: Any, query: Any) -> Any:
+def _built(stormpy: Any, program: Any, query: Any) -> Any:
     options = stormpy.BuilderOptions([query], stormpy.io.SymbolicModelDescription(program))
     options.set_build_state_valuations()
     options.set_build_choice_labels()
@@ -158,7 +159,18 @@ def _options(stormpy: Any, program: Any, query: Any) -> Any:
     options.set_exploration_checks(True)
     options.set_scale_and_lift_transition_rewards(False)
     options.set_add_overlapping_guards_label(program.model_type.name == "DTMC")
-    return options
+    try:
+        return stormpy.build_model(program, options=options)
+    except RuntimeError as error:
+        if not re.search(r"actually sum to 1\)", str(error)):
+            raise
+    # Storm's check on sums fails on rounding, as with 1/3. Ours follows; this keeps the other.
+    options.set_exploration_checks(False)
+    options.set_add_out_of_bounds_state(True)
+    model = stormpy.build_model(program, options=options)
+    if model.labeling.contains_label(_OUTSIDE) and not model.labeling.get_states(_OUTSIDE).empty():
+        raise RuntimeError("an update leads to an out-of-bounds value of a variable")
+    return model
 
 
 def _write(stormpy: Any, model: Any, path: Path, target: Path) -> None:

@@ -149,6 +149,7 @@ def test_states_and_actions_go_by_their_names(run):
 
 GO = "[] x<2 -> (x'=x+1);"
 OVERLAP = "[a] x=0 -> (x'=2); [b] x=0 -> (x'=2);"
+TENTHS = " + ".join(["0.1:(x'=1)"] * 10)  # which do not sum to 1 in floating point
 POMDP = "pomdp\nobservables x endobservables"
 
 
@@ -160,6 +161,8 @@ POMDP = "pomdp\nobservables x endobservables"
         (module(OVERLAP, rewards="[a] true : 1; [b] true : -1;"), {}, "at once in state 'x=0'"),
         (module("[] true -> (x'=x+1);"), {}, "out-of-bounds value"),
         (module("[] true -> 0.5:(x'=1) + 0.4:(x'=2);"), {}, "sum to"),
+        (module(f"[] x=0 -> {TENTHS}; [] x>0 -> (x'=x+1);"), {}, "out-of-bounds value"),
+        (module(f"[] x=0 -> {TENTHS}; [] x>0 -> 0.9:true;"), {}, "sum to 0.9"),
         (module(GO, "ctmc"), {}, "CTMC"),
         (module(GO, POMDP), {}, "POMDP"),
         (module(GO, "smg\nplayer one m endplayer"), {}, "game"),
@@ -179,6 +182,11 @@ def test_a_trap_is_refused_by_name(run, text, keys, words, capfd):
     with pytest.raises(returnci.InputError, match=words):
         run(text, model=keys)
     assert capfd.readouterr().out == ""
+
+
+@storm
+def test_a_sum_that_only_rounding_keeps_from_1_is_accepted(run):
+    assert run(module(f"[] x=0 -> {TENTHS};"), model={"until": "x=1"}).mean == 1
 
 
 @storm
