@@ -11,7 +11,7 @@ import numpy as np
 from returnci.core import limits, progress
 from returnci.core.errors import NotApplicable
 from returnci.model.chain import Chain
-from returnci.numerics import graph, segments
+from returnci.numerics import graph, paths, segments
 from returnci.numerics.discount import fading_steps
 from returnci.numerics.evaluation import Bellman
 from returnci.numerics.rounding import outward, sum_error
@@ -22,6 +22,7 @@ from returnci.solver.choices import Choices
 _FINEST = 1024  # Validity needs a power of two, so that sums are exact; its size only sets width.
 FAINT = 1e-290  # Validity: well above underflow (1e-308). A smaller product is rounded outward.
 _CHECK_EVERY = 16  # Speed only: steps between looks for a fixed point.
+_MANY = 1_000  # Speed only: with more outcomes, paths are found from the structure of the graph.
 _RETURN_ERROR, _CHANCE_ERROR = 1e-7, 1e-4  # Wording only: the digits that a note gives.
 
 
@@ -177,6 +178,10 @@ def _discounted(chain: Chain, reward: Floats, gamma: float) -> Floats:
 
 def _longest_path(chain: Chain, reward: Floats, exact: bool) -> Floats:
     """Bellman-Ford to the finished states. Whatever leads to a cycle that gains is unbounded."""
+    if len(reward) > _MANY and chain.finishes:
+        ordered = paths.longest(chain.matrix, reward, chain.finished, exact)
+        if ordered is not None:
+            return ordered
     best = np.where(chain.finished, 0.0, -np.inf)
     parent = np.arange(chain.size)
     rounds = 0

@@ -1,22 +1,24 @@
 """Ways to solve (I - gamma P) x = b approximately, cheapest first.
 
-None of them wins everywhere: sweeps suit chains that mix fast, sparse LU suits grids and fills in
-on random graphs, and Krylov methods suit what is left. The caller checks the true residual.
+None of them wins everywhere: sweeps suit chains that mix fast, the order of the components suits
+chains with few cycles, sparse LU suits grids and fills in on random graphs, and Krylov methods suit
+what is left. The caller checks the true residual.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 from scipy import sparse
 
+from returnci.numerics import blocks
+from returnci.numerics.blocks import Solver
 from returnci.numerics.segments import EPS, Floats, Mask
-
-Solver = Callable[[Floats], Floats]
 
 # Speed only: the caller checks every solution by its residual.
 _DENSE_STATES = 256
 _SWEEPS = 16
+_LARGE = 3_000_000  # entries
 _KRYLOV_STEPS = 200
 _NARROW = 1_000  # the mean bandwidth up to which LU, which costs about its cube, is tried
 
@@ -25,7 +27,10 @@ def solvers(matrix: sparse.csr_array, gamma: float, finished: Mask) -> Iterator[
     """Solvers for a right-hand side, and a solution, that are 0 on the finished states."""
     size = len(finished)
     if size > _DENSE_STATES:
-        yield partial(_sweep, matrix, gamma, finished)
+        if not blocks.at_hand(matrix):
+            yield partial(_sweep, matrix, gamma, finished)
+        if found := blocks.blocks_of(matrix):
+            yield found.solver(gamma, finished, _of_block)
     live = sparse.diags_array(np.where(finished, 0.0, 1.0))
     if size <= _DENSE_STATES or matrix.nnz > size * size / 16:
         system = np.eye(size) - gamma * matrix.toarray() * np.outer(~finished, ~finished)
@@ -37,8 +42,20 @@ def solvers(matrix: sparse.csr_array, gamma: float, finished: Mask) -> Iterator[
     yield _factorised(system)
 
 
+def _of_block(system: sparse.csr_array) -> Solver:
+    wide = system.shape[0] > _NARROW and _mean_bandwidth(system) > _NARROW
+    return partial(_krylov, system) if wide else _factorised(system)
+
+
 def _sweep(matrix: sparse.csr_array, gamma: float, finished: Mask, target: Floats) -> Floats:
-    solution, discount = target, np.where(finished, 0.0, gamma)
+    """A large product waits on memory, and single precision has the digits that sweeps gain."""
+    if matrix.nnz > _LARGE and matrix.dtype == float:
+        halved = sparse.csr_array(
+            (matrix.data.astype("f4"), matrix.indices, matrix.indptr), matrix.shape
+        )
+        scale = np.abs(target).max()
+        return scale * _sweep(halved, gamma, finished, (target / scale).astype("f4")).astype(float)
+    solution, discount = target, np.where(finished, 0.0, gamma).astype(target.dtype)
     for _ in range(_SWEEPS):
         solution = matrix @ solution
         solution *= discount
