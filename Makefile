@@ -13,7 +13,7 @@ test: $(VENV)/.dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 soundness: $(VENV)/.dev
-	CHAINS=2500 $(BIN)/pytest --numprocesses auto tests/law/test_enumeration.py tests/law/test_engines.py
+	CHAINS=2500 $(BIN)/pytest --numprocesses auto tests/law/test_enumeration.py tests/law/test_engines.py tests/law/test_levels.py
 	LOGS=500 $(BIN)/pytest -s tests/samples/test_data_coverage.py
 
 mutants: $(VENV)/.dev

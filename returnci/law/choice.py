@@ -11,7 +11,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from returnci.law import powers, solves
+from returnci.law import levels, powers, solves
 from returnci.law.atoms import Atoms
 from returnci.law.chainlaw import ChainLaw
 from returnci.law.engine import Aim, Engine, Found
@@ -39,7 +39,10 @@ def engines(law: Law, tolerance: float, whole: float) -> list[Engine]:
     """Those that suit this law, besides the atoms and the transform."""
     if (plain := _stationary(law)) is None:
         return []
-    return [Grid(plain, tolerance, _OTHERS * whole)]
+    found: list[Engine] = [Grid(plain, tolerance, _OTHERS * whole)]
+    if levels.suits(plain.chain, plain.gamma, plain.horizon):
+        found.append(levels.Levels(plain.chain))
+    return found
 
 
 class StandIns:

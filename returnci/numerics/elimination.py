@@ -40,7 +40,7 @@ def solve(moves: sparse.csr_array, leak: Floats, target: Floats) -> Floats | Non
         if crowded or len(rounds) == _MOST_ROUNDS:
             break
         moves = sparse.csr_array(sparse.triu(moves, 1) + sparse.tril(moves, -1))
-        gone = _unconnected(moves, rng)
+        gone = unconnected(moves, rng)
         out, into = moves[gone][:, ~gone], moves[~gone][:, gone]
         scale = sparse.diags_array(1 / (leak[gone] + out.sum(axis=1)))
         out, earned = scale @ out, scale @ target[gone]
@@ -75,7 +75,7 @@ def dense(moves: Floats, leak: Floats, target: Floats) -> Floats:
     return np.vstack([earned + onward @ second, second])
 
 
-def _unconnected(moves: sparse.csr_array, rng: np.random.Generator) -> Mask:
+def unconnected(moves: sparse.csr_array, rng: np.random.Generator) -> Mask:
     """The states with fewer moves than each of their neighbours. Chance breaks ties."""
     size = moves.shape[0]
     row, column = moves.tocoo().coords

@@ -1,0 +1,47 @@
+"""Models of the PRISM benchmark suite, with Storm's answers. PRISM_MODELS names their folder."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from returnci.formats import prism
+from returnci.systems.finite.model import Model
+
+FOLDER = "PRISM_MODELS"
+
+
+@dataclass(frozen=True)
+class Case:
+    file: str
+    reward: str | None
+    goal: str  # in Storm's property language
+    objective: str | None = None  # of the policy whose quantiles are asked for; None in a chain
+    constants: dict[str, int] = field(default_factory=dict)
+    start: str | None = None
+
+    @property
+    def title(self) -> str:
+        return ", ".join([f"`{self.file}`", *(f"{k}={v}" for k, v in self.constants.items())])
+
+    @property
+    def path(self) -> Path:
+        return Path(os.environ[FOLDER], self.file)
+
+    def model(self) -> Model:
+        return prism.load(self.path, self.constants, self.reward, self.goal, self.start)
+
+
+# The state of Herman's ring with the longest mean: three tokens, evenly spaced.
+_WORST = " & ".join(f"x{n}={bit}" for n, bit in enumerate("0010110100101", 1))
+CASES = [
+    Case("leader_sync4_3.pm", "num_rounds", '"elected"'),
+    Case("coin2.nm", "steps", '"finished"', "minimize", {"K": 2}),
+    Case("coin2.nm", "steps", '"finished"', "minimize", {"K": 16}),
+    Case("coin4.nm", "steps", '"finished"', "maximize", {"K": 2}),
+    Case("firewire.nm", "time", '"done"', "maximize", {"delay": 3}),
+    Case("herman13.pm", "steps", '"stable"', start=_WORST),
+    Case("wlan2.nm", "time", "s1=12 & s2=12", "maximize", {"COL": 0}),
+    Case("csma3_2.nm", "time", '"all_delivered"', "maximize"),
+    Case("egl.pm", "messages_A_needs", "phase=4", constants={"N": 5, "L": 8}),
+    Case("nand.pm", None, "s=4", constants={"N": 40, "K": 1}),
+]

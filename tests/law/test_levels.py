@@ -1,0 +1,109 @@
+"""The level engine against exact fractions. `make soundness` checks more chains."""
+
+import math
+import os
+from fractions import Fraction
+
+import budgets
+import cases
+import numpy as np
+import pytest
+
+from returnci.law import flow, levels
+from returnci.law.atoms import Atoms
+from returnci.law.engine import Aim
+from returnci.model.chain import induce
+from returnci.model.policy import as_policy
+from returnci.numerics.work import Work
+
+CHAINS = int(os.environ.get("CHAINS", "40"))
+
+
+def chain_of(rows, sign=1):
+    signed = [(state, after, p, sign * amount) for state, _, after, p, amount in rows]
+    mdp, _ = cases.built(cases.process(signed, 1, math.inf))
+    return induce(mdp, as_policy(mdp, "uniform"))
+
+
+def envelopes(chain, sign, aim):
+    engine = levels.Levels(chain)
+    if math.isinf(engine.price(sign, aim)):
+        return None
+    found = engine.refine(sign, aim, Work(1e9))
+    return {s: found.envelope(s) for s in (-1, 1)} if isinstance(found, Atoms) else found
+
+
+def check(rows, found, sign, most):
+    """Some steps of both staircases of both tails, up to a total of `most`."""
+
+    def beyond(way, x, strict):
+        total = way * sign * Fraction(x)
+        if way == sign:
+            return budgets.least_chance(rows, total.__lt__ if strict else total.__le__, 1, 0)
+        return budgets.least_chance(rows, total.__le__ if strict else total.__lt__, 0, 1)
+
+    for way, envelope in found.items():
+        sides = (envelope.at_high, envelope.high, True), (envelope.at_low, envelope.low, False)
+        for points, bounds, strict in sides:
+            near = np.flatnonzero(np.abs(points) <= most)
+            for at in near[:: 1 + len(near) // 3]:
+                exact = beyond(way, points[at], strict)
+                assert exact <= bounds[at] if strict else exact >= bounds[at]
+        x = way * sign * 0.55 * most
+        (low,), (high,) = envelope.tail(np.array([x]), strict=True)
+        assert low <= beyond(way, x, True) <= high
+
+
+@pytest.mark.parametrize("seed", range(CHAINS))
+def test_levels_enclose_the_exact_tails(seed, monkeypatch):
+    monkeypatch.setattr(flow, "_BLOCK_ENTRIES", [1, 100][seed % 2])
+    monkeypatch.setattr(flow, "_ROOM", 1)
+    monkeypatch.setattr(levels, "_FIRST_WORK", 1e6)
+    monkeypatch.setattr(levels, "_SETUP_COST", 1e6 if seed % 4 else 1e5)
+    monkeypatch.setattr(flow, "STEP_COST", 1e5 if seed % 4 else 25_000)
+    rows, sign = budgets.model(seed), (1, -1, 1)[seed % 3]
+    first = rows[0][4]
+    aim = Aim(5 * first, 0.05, first, first, first)
+    engine, found = levels.Levels(chain_of(rows, sign)), None
+    while found is None:
+        found = engine.refine(sign, aim, Work(1e9))
+    found = {s: found.envelope(s) for s in (-1, 1)} if isinstance(found, Atoms) else found
+    check(rows, found, sign, 6 * first)
+
+
+def test_levels_pay_for_rounding():
+    """Three times 0.1 is not 0.3, and the rounding of the chances adds up over a long run."""
+    rows = [("in", 0, "in", 0.7, 0.1), ("in", 0, "end", 0.3, 0.1)]
+    envelope = envelopes(chain_of(rows), 1, Aim.blind(1e-30))[1]
+    stay = Fraction(0.7) / (Fraction(0.7) + Fraction(0.3))
+    for k in range(1, 190):
+        for total in (k * Fraction(0.1), Fraction(sum([0.1] * k))):
+            assert envelope.at_low[k - 1] <= total <= envelope.at_high[k]
+        assert envelope.low[k - 1] <= stay ** (k - 1) and stay**k <= envelope.high[k]
+
+
+def test_a_cost_past_the_memory_is_not_read_as_a_smaller_one(monkeypatch):
+    monkeypatch.setattr(flow, "_MOST_NODES", 8)
+    rows = [("in", 0, "end", 0.5, 1.0), ("in", 0, "end", 0.5, 9.0)]
+    found = envelopes(chain_of(rows), 1, Aim.blind(0.05))[1].quantile(0.05)
+    assert 1 < found.low <= 9 <= found.high
+
+
+def test_opening_a_loop_is_paid_for():
+    rows = [("in", 0, 1, 1.0, 0.0), (1, 0, "in", 1 - 1e-12, 0.0), (1, 0, "end", 1e-12, 1.0)]
+    opened = levels._Rounded(chain_of(rows), 1.0, 0, Work(1e9)).flow
+    plain = levels._Rounded(chain_of([*rows[:1], (1, 0, "end", 1, 1.0)]), 1.0, 0, Work(1e9)).flow
+    assert opened.error > 2 * plain.error
+    assert opened.advance(2, 0.5, Work(1e9)) and opened.masses()[1] == pytest.approx(1, abs=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("rows", "ceiling"),
+    [
+        ([(0, 0, 1 - 1e-5, 1), (0, "end", 1e-5, 1)], 299_572),
+        ([*((s, s + 1, 1, 1) for s in range(999)), (999, 0, 0.5, 1), (999, "end", 0.5, 1)], 5_000),
+    ],
+)
+def test_sharp_is_exact_on_long_runs(rows, ceiling):
+    found = cases.interval(cases.process(rows, 1, math.inf), side="upper", method="sharp")
+    assert found.inner_high == found.high == ceiling
