@@ -73,22 +73,32 @@ def decompose(problem: Problem, question: Question, values: Floats | None = None
     chain, gamma, horizon = problem.chain, problem.gamma, problem.horizon
     if values is None:
         if problem.values is None:
-            return _time_varying(chain, gamma, int(horizon))
+            return _time_varying(problem, question)
         values = problem.values.values
+    assert problem.schedule.stationary
     if gamma < 1 or math.isfinite(horizon):
         return around(chain, gamma, horizon, values)
     # The paper's h is infinite here. But a run that has finished by T has W(S_T) = 0.
-    allowance = _UNFINISHED_SHARE * question.alpha
-    steps, unfinished = occupancy.finishing_time(chain, problem.equation.duration, allowance)
+    steps, unfinished = _cut(problem, question)
     cut = _stationary(chain, gamma, steps, values, None)
     return replace(
         cut,
         statistics=replace(cut.statistics, h=math.inf),
         unfinished=unfinished,
-        assumptions=(
-            f"h is infinite at gamma = 1, so the theorem is applied to the first {steps:,} steps; "
-            f"the chance of a longer run, {unfinished:.2g}, is taken out of delta.",
-        ),
+        assumptions=(_cut_at(steps, unfinished),),
+    )
+
+
+def _cut(problem: Problem, question: Question) -> tuple[int, float]:
+    """How many steps of the last phase to count, and the chance of a run that outlasts them."""
+    allowance, entered = _UNFINISHED_SHARE * question.alpha, occupancy.last_phase(problem.schedule)
+    return occupancy.finishing_time(entered, problem.equation.duration, allowance)
+
+
+def _cut_at(steps: float, unfinished: float) -> str:
+    return (
+        f"h is infinite at gamma = 1, so the theorem is applied to the first {steps:,} steps; "
+        f"the chance of a longer run, {unfinished:.2g}, is taken out of delta."
     )
 
 
@@ -121,25 +131,51 @@ def _stationary(
     )
 
 
-def _time_varying(chain: Chain, gamma: float, horizon: int) -> Martingale:
-    """Where no value function exists (gamma = 1), use the values of the steps that remain."""
-    values = np.zeros(chain.size)
-    bounds, stds, error = np.zeros(horizon), np.zeros(horizon), 0.0
-    for t in range(horizon):
+def _time_varying(problem: Problem, question: Question) -> Martingale:
+    """Where no one value function exists, W at each step is the mean of the steps that remain.
+
+    With no horizon, the last phase has its own values, and counts as one more term.
+    """
+    schedule, gamma, horizon = problem.schedule, problem.gamma, problem.horizon
+    values, steps, unfinished, error = problem.last_values.values, horizon, 0.0, 0.0
+    # Each step with its discount, and the root sum of squares of the discounts that it stands for.
+    terms: list[tuple[Step, float, float]] = []
+    if math.isinf(horizon):
+        changing = schedule.begins[-1]
+        length, unfinished = _cut(problem, question) if gamma == 1 else (math.inf, 0.0)
+        step, _ = measure(schedule.last, gamma, values)
+        fade = gamma**changing
+        terms.append((step, fade, fade * radii.root_h(gamma, length) / gamma))
+        error = max(-step.drift.low, step.drift.high) * discounted_steps(gamma, length)
+        steps = changing + length
+    for t, chain in schedule.backward(horizon):
         step, gain = measure(chain, gamma, values)
         values = values + gain
-        bounds[t], stds[t] = step.bound, step.std
+        terms.append((step, gamma**t, gamma**t))
+        error *= gamma
         error += step.drift.high - float(gain.max()) + 2 * EPS * float(np.abs(values).max())
-    first, bound = values[chain.start > 0], float(bounds.max())
+    bounds = np.array([step.bound * weight for step, _, weight in terms])
+    stds = np.array([step.std * weight for step, _, weight in terms])
+    first, bound = values[schedule.start > 0], max(step.bound * fade for step, fade, _ in terms)
+    statistics = Statistics(
+        K=max(step.bound for step, _, _ in terms) / gamma,
+        sigma=max(step.std for step, _, _ in terms) / gamma,
+        h=radii.h(gamma, horizon),
+    )
+    cause = "No infinite-horizon value exists" if schedule.stationary else "Values vary by step"
+    assumptions = [f"{cause}, so each step has its own K and sigma."]
+    if steps < horizon:
+        assumptions.append(_cut_at(steps, unfinished))
     return Martingale(
-        Statistics(K=bound, sigma=float(stds.max()), h=float(horizon)),
-        horizon,
+        statistics,
+        steps,
         bound,
         math.hypot(*bounds),
         math.hypot(*stds),
         Range(float(first.min()) - error, float(first.max()) + error),
         offset=None,
-        assumptions=("No infinite-horizon value exists, so each step has its own K and sigma.",),
+        unfinished=unfinished,
+        assumptions=tuple(assumptions),
     )
 
 
@@ -164,12 +200,12 @@ def fixed_interval(
     radius: Radius,
 ) -> Interval:
     """Turn a theorem's radius into fixed ends."""
-    chain, gamma = problem.chain, problem.gamma
+    schedule, gamma = problem.schedule, problem.gamma
     size = radius_at(martingale, question, radius)
     # With no randomness the return sits at an end, where summing it in floats must not miss.
-    steps = extremes.effective_horizon(gamma, martingale.steps)
-    terms = chain.largest_reward * discounted_steps(gamma, steps)
-    half = max(size, extremes.summation_error(chain, gamma, steps) * terms)
+    steps = schedule.steps(extremes.effective_horizon(gamma, martingale.steps))
+    terms = schedule.largest_reward * discounted_steps(gamma, steps)
+    half = max(size, extremes.summation_error(schedule, gamma, steps) * terms)
     ends = Range(martingale.centre.low - half, martingale.centre.high + half)
     return problem.interval(
         method,

@@ -1,7 +1,7 @@
 """The return of a Markov chain, as a subject."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
@@ -28,6 +28,7 @@ from returnci.numerics.segments import Floats
 from returnci.numerics.work import STEP_COST
 from returnci.simulation import sampling
 from returnci.simulation.sampling import ChainProcess, Process
+from returnci.simulation.scheduled import ScheduleProcess
 
 T = TypeVar("T")
 _LARGE = 20_000  # Speed only: with this many outcomes, the range is worked out only if needed.
@@ -53,6 +54,12 @@ class Problem(KnownLaw):
     simulates = True
 
     def __post_init__(self) -> None:
+        if self.gridded and not self.schedule.stationary:
+            raise NotApplicable(
+                "a continuous system needs a policy that is the same at every step, and no final "
+                "reward. Use `optimal` with a gamma below 1, or a table without steps.",
+                "policy" if self.final is None else "final_reward",
+            )
         if math.isinf(self.horizon):
             _ = self.equation  # Refuses a return that diverges.
 
@@ -62,11 +69,14 @@ class Problem(KnownLaw):
 
     @cached_property
     def equation(self) -> evaluation.Bellman:
-        return self.chain.equation(self.gamma)
+        """That of the last phase."""
+        return self.schedule.last.equation(self.gamma)
 
     @cached_property
     def values(self) -> Values | None:
-        """The infinite-horizon values, if they exist. At an infinite horizon they always do."""
+        """The infinite-horizon values, if the run is stationary and they exist."""
+        if not self.schedule.stationary:
+            return None
         try:
             return self.lasting(_values)
         except NotApplicable:
@@ -74,22 +84,48 @@ class Problem(KnownLaw):
                 raise
             return None
 
+    @property
+    def last_values(self) -> Values:
+        """What is still to come after `schedule.head`: the last phase's values, or nothing."""
+        if math.isinf(self.horizon):
+            return self.lasting(_values)
+        return Values(np.zeros(self.chain.size), 0.0)
+
     @cached_property
     def moments(self) -> Moments:
-        if math.isinf(self.horizon) and self.values is not None:
-            return moments.infinite_moments(self.chain, self.gamma, self.values.values)
-        return moments.finite_moments(self.chain, self.gamma, int(self.horizon))
+        schedule, last = self.schedule, None
+        if math.isinf(self.horizon):
+            last = moments.infinite_moments(schedule.last, self.gamma, self.last_values.values)
+            if schedule.stationary:
+                return last
+        return moments.walked_moments(schedule, self.gamma, self.horizon, last)
+
+    def means_by_step(self) -> Iterator[tuple[int, Floats]]:
+        """The mean return from each step on, from the end of `schedule.head` down to step 0."""
+        last = self.last_values.values
+        return moments.means_by_step(self.schedule, self.gamma, self.horizon, last)
 
     @cached_property
     def law(self) -> ChainLaw:
-        least, greatest = (
-            extremes.greatest_return(self.chain, sign, self.gamma, self.horizon) for sign in (-1, 1)
-        )
+        gamma, horizon = self.gamma, self.horizon
+        low, high = (extremes.greatest_return(self.schedule, s, gamma, horizon) for s in (-1, 1))
         return ChainLaw(
-            self.chain, self.gamma, self.horizon, lambda: self.moments, 0.0 - least, greatest
+            self.chain,
+            gamma,
+            horizon,
+            lambda: self.moments,
+            0.0 - low,
+            high,
+            self.later,
+            self.final,
         )
 
     def at(self, horizon: float) -> Self:
+        """The return so far, to which no final reward has been paid."""
+        return replace(self, horizon=horizon, final=self.final if horizon == self.horizon else None)
+
+    def anew(self, horizon: float) -> "Problem":
+        """The problem had it been posed with this horizon."""
         return replace(self, horizon=horizon)
 
     def last_step_shown(self, question: Question) -> int:
@@ -97,7 +133,8 @@ class Problem(KnownLaw):
 
     @property
     def step_cost(self) -> float:
-        return _PASSES * STEP_COST + _OUTCOME_COST * len(self.chain.reward)
+        outcomes = max(len(chain.reward) for chain in self.schedule.distinct)
+        return _PASSES * STEP_COST + _OUTCOME_COST * outcomes
 
     def plainly_possible(self, ends: Range) -> bool:
         """One run past each end shows it, and saves two passes over a large chain at each step."""
@@ -116,7 +153,7 @@ class Problem(KnownLaw):
 
     def lasting(self, work: Callable[..., T], *arguments: Any) -> T:
         """Do work that is the same at every horizon only once."""
-        known = _LASTING.setdefault(self.chain, {})
+        known = _LASTING.setdefault(self.schedule.last, {})
         key = work, self.gamma, arguments
         if key not in known:
             known[key] = work(self, *arguments)
@@ -124,7 +161,9 @@ class Problem(KnownLaw):
 
     def process(self) -> Process:
         """What to simulate."""
-        return ChainProcess(self.chain)
+        if self.schedule.stationary:
+            return ChainProcess(self.chain)
+        return ScheduleProcess(self.schedule, self.gamma, self.horizon)
 
     def simulate(self, trajectories: int, rng: np.random.Generator) -> Floats:
         return sampling.sample(self.process(), self.gamma, self.horizon, trajectories, rng)[0]
@@ -137,12 +176,12 @@ class Problem(KnownLaw):
 
     def sample(self, question: Question) -> Sample:
         returns = self.simulate(question.trajectories, self.own_stream(question))
-        length = discounted_steps(self.gamma, self.horizon)
-        size = self.chain.largest_reward * length if length < np.inf else np.abs(returns).max()
-        pad = 2 * extremes.padding(self.chain, self.gamma, self.horizon) * size
+        length = discounted_steps(self.gamma, self.schedule.steps(self.horizon))
+        size = self.schedule.largest_reward * length if length < np.inf else np.abs(returns).max()
+        pad = 2 * extremes.padding(self.schedule, self.gamma, self.horizon) * size
         return Sample(returns - pad, returns + pad, self.about, self.assumptions, self.range)
 
 
 def _values(problem: Problem) -> Values:
-    found = problem.equation.solve(evaluation.tolerance_for(problem.chain.largest_reward))
+    found = problem.equation.solve(evaluation.tolerance_for(problem.schedule.last.largest_reward))
     return found if found.error_bound <= evaluation.TOLERANCE else problem.equation.polish(found)

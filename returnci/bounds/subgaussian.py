@@ -32,7 +32,7 @@ class Scale:
 
 def scale(problem: Problem, question: Question) -> Scale:
     if problem.values is None:
-        return _time_varying(problem, Work(_SHARE * question.budget * OPERATIONS))
+        return _time_varying(problem, question)
     nu, tight = problem.lasting(_stationary, question.budget)
     steps = problem.shared(decompose, question).steps
     return Scale(nu, nu * radii.root_h(problem.gamma, steps), tight)
@@ -45,18 +45,29 @@ def _stationary(problem: Problem, budget: float) -> tuple[float, bool]:
     return subgaussian_scale(problem.chain, surprise, work) / problem.gamma, work.left >= 0
 
 
-def _time_varying(problem: Problem, work: Work) -> Scale:
+def _time_varying(problem: Problem, question: Question) -> Scale:
     """The scale is a norm, so a step that differs little from an earlier one needs no search."""
-    chain, scales = problem.chain, np.zeros(int(problem.horizon))
-    values, known, nu = np.zeros(chain.size), np.zeros(len(chain.reward)), 0.0
-    for t in range(len(scales)):
-        gain, surprise = innovations(chain, 1.0, values)
-        values = values + gain
-        change = float(np.abs(surprise - known).max())
-        if change > _DRIFT * nu and (work.left > 0 or t & (t - 1) == 0):
-            known, nu, change = surprise, subgaussian_scale(chain, surprise, work), 0.0
-        scales[t] = nu + change
-    return Scale(float(scales.max()), math.hypot(*scales), work.left >= 0)
+    schedule, gamma, values = problem.schedule, problem.gamma, problem.last_values.values
+    work = Work(_SHARE * question.budget * OPERATIONS)
+    own, weights = [], []  # each step's scale, and what its discounts come to
+    if math.isinf(problem.horizon):
+        changing = schedule.begins[-1]
+        length = problem.shared(decompose, question).steps - changing
+        _, surprise = innovations(schedule.last, gamma, values)
+        own.append(subgaussian_scale(schedule.last, surprise, work))
+        weights.append(gamma**changing * radii.root_h(gamma, length) / gamma)
+    for chain, begin, stop in reversed(schedule.head(problem.horizon)):
+        known, nu = np.zeros(len(chain.reward)), 0.0
+        for t in range(stop - begin):
+            gain, surprise = innovations(chain, gamma, values)
+            values = values + gain
+            change = float(np.abs(surprise - known).max())
+            if change > _DRIFT * nu and (work.left > 0 or t & (t - 1) == 0):
+                known, nu, change = surprise, subgaussian_scale(chain, surprise, work), 0.0
+            own.append(nu + change)
+            weights.append(gamma ** (stop - 1 - t))
+    scales = np.multiply(own, weights)
+    return Scale(max(own) / gamma, math.hypot(*scales), work.left >= 0)
 
 
 def subgaussian(problem: Problem, question: Question) -> Interval:

@@ -12,7 +12,7 @@ import numpy as np
 
 from returnci.law import extremes
 from returnci.law.atoms import Atoms
-from returnci.model.chain import Chain
+from returnci.model.schedule import Schedule
 from returnci.numerics import segments
 from returnci.numerics.rounding import dot_error, outward
 from returnci.numerics.segments import Floats, Ints, Mask
@@ -33,9 +33,14 @@ class Future:
     greatest: Floats
     settled: Mask
 
+    @staticmethod
+    def unknown(finished: Mask) -> "Future":
+        bound = np.where(finished, 0.0, np.inf)
+        return Future(-bound, bound, finished)
+
 
 def enumerate_atoms(
-    chain: Chain,
+    schedule: Schedule,
     gamma: float,
     horizon: float,
     future: Future,
@@ -45,21 +50,30 @@ def enumerate_atoms(
 ) -> Atoms | None:
     """None if there are too many. Runs of negligible probability are left with no bounds.
 
-    `inexact` is the relative error of the chain's own probabilities.
+    `future` holds from the last phase on. `inexact` is the relative error of the chains' own
+    probabilities.
     """
-    step, steps = chain.step, extremes.effective_horizon(gamma, horizon)
-    rewards, code = step.distinct
+    changing = schedule.begins[-1]
+    steps = schedule.steps(extremes.effective_horizon(gamma, horizon))
+    steps += changing if math.isinf(horizon) else 0
     # With no last step, what is still to be earned is itself a sum along a path.
-    terms = min(steps, _MOST_STEPS) + (chain.size if math.isinf(steps) else 0)
-    padding = extremes.summation_error(chain, gamma, terms)
-    ends = np.column_stack([outward(rewards, sign, padding) for sign in (-1, 1)])
+    terms = min(steps, _MOST_STEPS) + (schedule.size if math.isinf(steps) else 0)
+    padding = extremes.summation_error(schedule, gamma, terms)
     # `mass` is by state and by return so far, whose ends are the rows of `sums`.
-    mass, sums = chain.start[:, None].copy(), np.zeros((1, 2))
-    settled = np.flatnonzero(future.settled)
-    rest = np.column_stack([future.least, future.greatest])
+    mass, sums = schedule.start[:, None].copy(), np.zeros((1, 2))
+    phases = {begin: chain for chain, begin, _ in schedule.spans(horizon, _MOST_STEPS + 1)}
     found: list[tuple[Floats, Floats]] = []
-    t, lost, discount = 0, 0.0, 1.0
+    t, lost, discount, each = 0, 0.0, 1.0, 0.0
     while t < steps:
+        if t in phases:
+            step = phases[t].step
+            rewards, code = step.distinct
+            ends = np.column_stack([outward(rewards, sign, padding) for sign in (-1, 1)])
+            # A step moves mass and merges it.
+            each = max(each, dot_error(step.terms) + dot_error(len(rewards)))
+            known = future if t >= changing else Future.unknown(schedule.finished)
+            settled = np.flatnonzero(known.settled)
+            rest = np.column_stack([known.least, known.greatest])
         state, level = np.nonzero(mass[settled])
         if len(state):
             state = settled[state]
@@ -92,15 +106,14 @@ def enumerate_atoms(
         )
         t += 1
         discount = gamma**t
-    if t == horizon:
+    if t == schedule.steps(horizon):
         found.append((sums, mass.sum(axis=0)))
     else:
         state, level = np.nonzero(mass)
         found.append((sums[level] + _times(discount, rest[state]), mass[state, level]))
     found.append((np.array([[-np.inf, np.inf]]), np.array([lost])))
     bounds, chances = (np.concatenate(part) for part in zip(*found, strict=True))
-    each = dot_error(step.terms) + dot_error(len(rewards))  # A step moves mass and merges it.
-    error = 2 * ((t + 1) * each + dot_error(len(chances) + chain.size))
+    error = 2 * ((t + 1) * each + dot_error(len(chances) + schedule.size))
     error += math.expm1(min(t * inexact, 1))
     return Atoms(bounds[:, 0], bounds[:, 1], chances, error) if error < 0.1 else None
 

@@ -11,6 +11,7 @@ import numpy as np
 from returnci.core import limits, progress
 from returnci.core.errors import NotApplicable
 from returnci.model.chain import Chain
+from returnci.model.schedule import Schedule
 from returnci.numerics import graph, paths, segments
 from returnci.numerics.discount import fading_steps
 from returnci.numerics.evaluation import Bellman
@@ -31,41 +32,67 @@ def effective_horizon(gamma: float, horizon: float) -> float:
     return fading_steps(gamma, EPS / 4) if math.isinf(horizon) and gamma < 1 else horizon
 
 
-def lattice(chain: Chain, gamma: float) -> float | None:
+def lattice(run: Chain | Schedule, gamma: float) -> float | None:
     """At gamma = 1, the largest of 1, 1/2, ... 1/1024 of which every reward is a multiple."""
-    if gamma < 1 or chain.largest_reward > 2**40:
+    schedule, divisor = Schedule.of(run), _FINEST
+    if gamma < 1 or schedule.largest_reward > 2**40:
         return None
-    scaled = chain.reward * _FINEST
-    if (scaled != np.rint(scaled)).any():
-        return None
-    return int(np.gcd.reduce(scaled.astype(np.int64), initial=_FINEST)) / _FINEST
+    for chain in schedule.distinct:
+        scaled = chain.reward * _FINEST
+        if (scaled != np.rint(scaled)).any():
+            return None
+        divisor = int(np.gcd.reduce(scaled.astype(np.int64), initial=divisor))
+    return divisor / _FINEST
 
 
-def summation_error(chain: Chain, gamma: float, steps: float) -> float:
-    """A bound on the error of a return of so many steps, relative to the size of its terms."""
-    paid_once = gamma == 1 and chain.finished[chain.next_state[chain.reward != 0]].all()
-    if steps == 1 or paid_once or _one_step(chain):
+def summation_error(run: Chain | Schedule, gamma: float, steps: float) -> float:
+    """A bound on the error of a return of so many terms, relative to their size."""
+    schedule = Schedule.of(run)
+    paid_once = gamma == 1 and all(
+        schedule.finished[chain.next_state[chain.reward != 0]].all() for chain in schedule.distinct
+    )
+    if steps == 1 or paid_once or _one_step(schedule):
         return 0.0
-    unit = lattice(chain, gamma)
-    if unit is not None and steps * chain.largest_reward < 2**53 * unit:
+    unit = lattice(schedule, gamma)
+    if unit is not None and steps * schedule.largest_reward < 2**53 * unit:
         return 0.0
     return min(sum_error(steps), 1)
 
 
-def padding(chain: Chain, gamma: float, horizon: float) -> float:
+def padding(run: Chain | Schedule, gamma: float, horizon: float) -> float:
     """How far each reward is moved outward, as a share of its size."""
-    steps = effective_horizon(gamma, horizon)
-    longest = chain.size if math.isinf(steps) else min(steps, limits.HORIZON)
-    return summation_error(chain, gamma, longest)
+    schedule, steps = Schedule.of(run), effective_horizon(gamma, horizon)
+    longest = schedule.size if math.isinf(steps) else min(steps, limits.HORIZON)
+    if math.isinf(horizon):
+        longest += schedule.begins[-1]
+    return summation_error(schedule, gamma, schedule.steps(longest))
 
 
-def greatest_return(chain: Chain, sign: int, gamma: float, horizon: float) -> Floats:
+def greatest_return(run: Chain | Schedule, sign: int, gamma: float, horizon: float) -> Floats:
     """Of sign times the rewards, by start state; inf where there is no bound."""
-    error = padding(chain, gamma, horizon)
-    if math.isfinite(horizon):
-        return _within(chain, outward(sign * chain.step.reward, 1, error), gamma, int(horizon))
+    schedule = Schedule.of(run)
+    error, best = padding(schedule, gamma, horizon), np.zeros(schedule.size)
+    if math.isinf(horizon):
+        best = _for_ever(schedule.last, sign, gamma, error)
+    spans = schedule.head(horizon)
+    # Rewards that cancel leave no less than their own rounding.
+    sizes = (np.abs(chain.step.reward) for chain, _, _ in spans)
+    smallest = EPS**2 * min((size[size != 0].min(initial=1) for size in sizes), default=1)
+    underflows = gamma < 1 and gamma ** schedule.steps(horizon) * smallest < FAINT
+    for chain, begin, stop in reversed(spans):
+        reward = outward(sign * chain.step.reward, 1, error)
+        best = _within(chain, reward, gamma, stop - begin, best, underflows)
+    return best
+
+
+def greatest_of_last_phase(schedule: Schedule, sign: int, gamma: float) -> Floats:
+    """As `greatest_return` with no horizon, by the state in which the last phase begins."""
+    return _for_ever(schedule.last, sign, gamma, padding(schedule, gamma, math.inf))
+
+
+def _for_ever(chain: Chain, sign: int, gamma: float, error: float) -> Floats:
     reward = outward(sign * chain.reward, 1, error)
-    if _one_step(chain):
+    if _one_step(Schedule(chain)):
         return segments.maxima(reward, chain.first)
     if gamma < 1:
         return _discounted(chain, reward, gamma)
@@ -85,33 +112,37 @@ def attained(chain: Chain, sign: int, gamma: float, steps: int, values: Floats) 
 
 
 def chance_of_greatest(
-    chain: Chain, sign: int, gamma: float, horizon: float, greatest: Floats
+    schedule: Schedule, sign: int, gamma: float, horizon: float, greatest: Floats
 ) -> float:
     """The chance that a run takes only outcomes that keep its greatest return within reach.
 
-    This explains an end and bounds nothing. It is 0 where rounding leaves it unknown.
+    This explains an end and bounds nothing. It is 0 where it is unknown: for rounding, or for
+    phases with no horizon.
     """
-    tie = 4 * padding(chain, gamma, horizon)
+    tie = 4 * padding(schedule, gamma, horizon)
 
-    def keeping(best: Floats) -> tuple[Mask, Floats]:
+    def keeping(chain: Chain, best: Floats) -> tuple[Mask, Floats]:
         total = sign * chain.reward + gamma * best[chain.next_state]
         top = segments.maxima(total, chain.first)
         return np.isclose(total, segments.spread_out(top, chain.first), rtol=tie, atol=0), top
 
     def starting(best: Floats) -> Floats:
-        return chain.start * np.isclose(best, best[chain.start > 0].max(), rtol=tie, atol=0)
+        return schedule.start * np.isclose(best, best[schedule.start > 0].max(), rtol=tie, atol=0)
 
     if math.isfinite(horizon):
-        best, chance = np.zeros(chain.size), np.ones(chain.size)
-        for _ in range(int(horizon)):
-            tight, best = keeping(best)
+        best, chance = np.zeros(schedule.size), np.ones(schedule.size)
+        for _, chain in schedule.backward(horizon):
+            tight, best = keeping(chain, best)
             chance = chain.expect(tight * chance[chain.next_state])
         return float(starting(best) @ chance)
+    if schedule.later:
+        return 0.0
+    chain = schedule.first
     start, finite = starting(greatest), np.where(np.isfinite(greatest), greatest, 0.0)
     here, after = segments.spread_out(finite, chain.first), finite[chain.next_state]
     given_up = np.abs(sign * chain.reward + (after - here) - (1 - gamma) * after)
     try:
-        found, lost = _keeping_to(chain, keeping(greatest)[0], given_up, start)
+        found, lost = _keeping_to(chain, keeping(chain, greatest)[0], given_up, start)
     except NotApplicable:
         return 0.0
     # What passes for rounding at one step may add up over a long run.
@@ -146,17 +177,17 @@ def _keeping_to(chain: Chain, kept: Mask, cost: Floats, start: Floats) -> tuple[
     return float(start @ chance), float(start @ total(cost * chance[chain.next_state]))
 
 
-def _one_step(chain: Chain) -> bool:
-    return bool(chain.finished.any() and chain.finished[chain.next_state].all())
+def _one_step(schedule: Schedule) -> bool:
+    finished = schedule.finished
+    return bool(finished.any()) and all(finished[c.next_state].all() for c in schedule.distinct)
 
 
-def _within(chain: Chain, reward: Floats, gamma: float, horizon: int) -> Floats:
-    """`reward` is by channel."""
-    best, step = np.zeros(chain.size), chain.step
-    # Rewards that cancel leave no less than their own rounding.
-    smallest = EPS**2 * np.abs(reward[reward != 0]).min(initial=1)
-    underflows = gamma < 1 and gamma**horizon * smallest < FAINT
-    for t in progress.counted("possible range", horizon):
+def _within(
+    chain: Chain, reward: Floats, gamma: float, steps: int, best: Floats, underflows: bool
+) -> Floats:
+    """So many steps before `best`. `reward` is by channel."""
+    step = chain.step
+    for t in progress.counted("possible range", steps):
         later = gamma * best
         if underflows:
             later = np.where(np.abs(later) < FAINT, FAINT * (best > 0), later)

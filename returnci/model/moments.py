@@ -7,12 +7,14 @@ Squares are of centred quantities, so a large offset in the rewards costs no acc
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from returnci.core import progress
 from returnci.model.chain import Chain
+from returnci.model.schedule import Schedule
 from returnci.numerics import segments
 from returnci.numerics.discount import discounted_steps
 from returnci.numerics.evaluation import Bellman
@@ -46,20 +48,43 @@ def innovations(chain: Chain, gamma: float, values: Floats) -> tuple[Floats, Flo
     return residual, step
 
 
-def finite_moments(chain: Chain, gamma: float, horizon: int) -> Moments:
-    step, centre = chain.step, float(np.clip(0, chain.reward.min(), chain.reward.max()))
+def walked_moments(
+    schedule: Schedule, gamma: float, horizon: float, last: Moments | None = None
+) -> Moments:
+    """At an infinite horizon, `last` holds the moments of the last phase."""
+    rewards = schedule.rewards
+    centre = float(np.clip(0, rewards.low, rewards.high)) if last is None else 0.0
     # A power of two that keeps the squares of tiny rewards from underflowing.
-    unit = 2.0 ** math.frexp(chain.largest_reward)[1]
-    reward = (step.reward - centre) / unit
-    mean, variance = np.zeros(chain.size), np.zeros(chain.size)
-    for t in progress.counted("mean and spread", horizon):
-        before = mean, variance
-        mean, variance = step.arrive.pull_moments(gamma * mean, gamma**2 * variance)
-        mean, variance = step.leave.pull_moments(mean + reward, variance)
-        if t % _CHECK_EVERY == 0 and (mean == before[0]).all() and (variance == before[1]).all():
-            break
-    offset = centre * discounted_steps(gamma, horizon)
+    unit = 2.0 ** math.frexp(schedule.largest_reward)[1]
+    mean, variance = np.zeros(schedule.size), np.zeros(schedule.size)
+    if last is not None:
+        mean, variance = last.mean / unit, (last.std / unit) ** 2
+    for chain, begin, stop in reversed(schedule.head(horizon)):
+        step = chain.step
+        reward = (step.reward - centre) / unit
+        for t in progress.counted("mean and spread", stop - begin):
+            old_mean, old_variance = mean, variance
+            mean, variance = step.arrive.pull_moments(gamma * mean, gamma**2 * variance)
+            mean, variance = step.leave.pull_moments(mean + reward, variance)
+            looking = t % _CHECK_EVERY == 0
+            if looking and (mean == old_mean).all() and (variance == old_variance).all():
+                break
+    offset = centre * discounted_steps(gamma, schedule.steps(horizon)) if centre else 0.0
     return Moments(offset + unit * mean, unit * np.sqrt(variance))
+
+
+def means_by_step(
+    schedule: Schedule, gamma: float, horizon: float, last: Floats
+) -> Iterator[tuple[int, Floats]]:
+    """Each t, from the end of `schedule.head` down to 0, with the mean return from step t on.
+
+    `last` holds the means at that end.
+    """
+    spans, means = schedule.head(horizon), last
+    yield spans[-1].stop if spans else 0, means
+    for t, chain in schedule.backward(horizon):
+        means = chain.expect(chain.reward) + gamma * (chain.matrix @ means)
+        yield t, means
 
 
 def infinite_moments(chain: Chain, gamma: float, values: Floats) -> Moments:

@@ -1,13 +1,16 @@
 """Where a run can be at a given time, and when it has finished."""
 
 import math
+from dataclasses import replace
 
 from returnci.model.chain import Chain
+from returnci.model.schedule import Schedule
 from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import Mask
 
 _MOST_STEPS, _MOST_WORK, _SEARCH = 20_000, 2_000_000_000, 1_000_000  # Speed and width only.
 _HARDLY_LESS = 0.99  # Width only: a chance that stays above this share of itself is not followed.
+_UNDERFLOW = 1e-290  # Validity: more than the products of one step can lose to underflow.
 
 
 def possible_at(chain: Chain, time: int) -> Mask:
@@ -19,6 +22,18 @@ def possible_at(chain: Chain, time: int) -> Mask:
         if (possible == before).all():
             return possible
     return possible | (time > most)
+
+
+def last_phase(schedule: Schedule) -> Chain:
+    """The last chain, whose `start` bounds from above each state's chance when it takes over."""
+    if not schedule.later:
+        return schedule.first
+    here = schedule.start
+    for chain, begin, stop in schedule.head(math.inf):
+        forward, gain = chain.matrix.T, 1 + dot_error(len(chain.reward))
+        for _ in range(begin, stop):
+            here = gain * (forward @ here) + _UNDERFLOW
+    return replace(schedule.last, start=here)
 
 
 def still_running(chain: Chain, allowance: float, most: int) -> tuple[int, float]:

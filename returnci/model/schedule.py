@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from returnci.core.results import Range
 from returnci.model import chain as chains
 from returnci.model.chain import Chain
 from returnci.model.mdp import MDP
@@ -119,6 +120,14 @@ class Schedule:
     @cached_property
     def largest_reward(self) -> float:
         return max(chain.largest_reward for chain in self.distinct)
+
+    @cached_property
+    def rewards(self) -> Range:
+        """The least and the greatest of any step, the final reward included."""
+        return Range(
+            min(float(chain.reward.min()) for chain in self.distinct),
+            max(float(chain.reward.max()) for chain in self.distinct),
+        )
 
     @cached_property
     def finished(self) -> Mask:

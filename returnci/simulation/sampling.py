@@ -19,6 +19,7 @@ from returnci.model.chain import Chain
 from returnci.numerics import threads
 from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.simulation.draws import draws_of
+from returnci.simulation.scheduled import ScheduleProcess
 
 # Speed, memory and figures only. They change which runs a seed gives, but not their law.
 _CHUNK = 32_768
@@ -119,7 +120,7 @@ def sample(
         _run(process, gamma, steps, chunks[index], np.random.Generator(own), traced, trace, report)
 
     # Any other process may call a user's functions, which need not be safe on threads.
-    workers = threads.available() if isinstance(process, ChainProcess) else 1
+    workers = threads.available() if isinstance(process, ChainProcess | ScheduleProcess) else 1
     with progress.task("Simulating", trajectories) as advance:
         threads.share(job, len(chunks), workers, advance)
     return returns, trace

@@ -105,7 +105,8 @@ def test_the_runs_with_a_rare_jump_are_bounded_from_both_sides():
     error = 5 * 4000 * EPS  # of the transform at 0, from which both bounds come
     assert error < found.cut - exact < 1e-10
     assert error < exact - found.cut_above(np.array([-1e9]))[0] < 1e-10
-    rare = jumps.rare_jumps(subject.chain, 1.0, np.zeros(1), 5, WITHOUT_JUMPS, Work(1e9))
+    spans = subject.schedule.spans(5)
+    rare = jumps.rare_jumps(spans, 1, 1.0, np.zeros(1), WITHOUT_JUMPS, Work(1e9))
     assert is_padded(rare.expected * 2**9, 5, 5 * 2 * (5 + 2) * (4 + 4))
 
 

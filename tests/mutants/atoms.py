@@ -8,13 +8,13 @@ PAYMENTS = [
         ("atoms: faint runs", "lost += float(totals[faint].sum())", "lost += 0"),
         (
             "atoms: the rest of a cut run",
-            "chain.finished, 0.0, np.inf)",
-            "chain.finished, 0.0, 0.0)",
+            "np.where(finished, 0.0, np.inf)",
+            "np.where(finished, 0.0, 0.0)",
         ),
         (
             "atoms: the rest of an endless run",
-            "[future.least, future.greatest]",
-            "[future.least, future.least]",
+            "[known.least, known.greatest]",
+            "[known.least, known.least]",
         ),
         ("atoms: rounding of sums", "outward(rewards, sign, padding)", "rewards"),
         ("atoms: merged ends", "segments.maxima(high, first)", "high[first[:-1]]"),
@@ -72,8 +72,8 @@ PAYMENTS = [
         "test_only_a_return_on_a_lattice_is_given_one",
         (
             "lattice: not with a discount",
-            "if gamma < 1 or chain.largest_reward",
-            "if chain.largest_reward",
+            "if gamma < 1 or schedule.largest_reward",
+            "if schedule.largest_reward",
         ),
         (
             "lattice: exact multiples only",

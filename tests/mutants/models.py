@@ -148,7 +148,7 @@ PAYMENTS = [
         "test_a_sure_return_is_covered_however_it_is_summed",
         (
             "martingale: summing a run",
-            "max(size, extremes.summation_error(chain, gamma, steps) * terms)",
+            "max(size, extremes.summation_error(schedule, gamma, steps) * terms)",
             "size",
         ),
         ("range: summing a finite run", "chain.step.reward, 1, error)", "chain.step.reward, 1, 0)"),
@@ -156,7 +156,7 @@ PAYMENTS = [
     ),
     *guarded_by(
         "test_sums_are_taken_as_exact_only_where_they_are",
-        ("range: whole sums past 53 bits", " and steps * chain.largest_reward < 2**53 * unit", ""),
+        ("range: whole sums past 53 bits", " and steps * schedule.largest_reward < 2**53 * unit", ""),
         ("range: one discounted reward", "paid_once = gamma == 1 and ", "paid_once = "),
     ),
     *guarded_by(
@@ -177,7 +177,7 @@ PAYMENTS = [
     ),
     *guarded_by(
         "test_a_step_whose_nu_is_not_searched_for_pays_for_its_change",
-        ("subgaussian: steps with no search", "= nu + change", "= nu"),
+        ("subgaussian: steps with no search", "append(nu + change)", "append(nu)"),
     ),
     *guarded_by(
         "test_nu_is_bounded_from_above_on_either_side",

@@ -34,8 +34,8 @@ PAYMENTS = [
         ("cut horizon: the greatest rest", " + rest * (most - centre)", ""),
         (
             "cut horizon: rounding of the rest",
-            "self.horizon - steps) * (1 + STEPS_ERROR)",
-            "self.horizon - steps)",
+            "terms - steps) * (1 + STEPS_ERROR)",
+            "terms - steps)",
         ),
         ("cut horizon: rounding of the offset", "2 * sum_error(steps + 3) * abs(offset) + ", ""),
         ("cut horizon: the greatest X", "greatest = top - shift.low", "greatest = top"),
@@ -57,8 +57,8 @@ PAYMENTS = [
         ("jumps: the union over outcomes", "np.cumsum(taken)", "taken"),
         (
             "jumps: the union over steps",
-            "spread_out(visits, chain.first) * chain.probability)",
-            "spread_out(chain.start, chain.first) * chain.probability)",
+            "spread_out(visits[chain], chain.first) * chain.probability",
+            "spread_out(chain.start, chain.first) * chain.probability",
         ),
         ("jumps: rounding of the union", "taken) * (1 + rounding)", "taken)"),
         ("jumps: the error of the least chance", "rest[0] + rest_error[0]", "rest[0]"),
