@@ -1,7 +1,7 @@
 """`monitor`: has a real run done what the model rules out, or left the model's band?"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from returnci.core.errors import InputError, NotApplicable, listing, quote
 from returnci.core.question import SIGNS, Question
 from returnci.core.results import Alarm, Track
 from returnci.model.labels import find
+from returnci.model.mdp import MDP
 from returnci.numerics import segments
 from returnci.numerics.segments import EPS, Floats, Ints, Mask
 from returnci.systems.finite.deployed import Deployed
@@ -55,6 +56,7 @@ class _Places:
 class _Moves:
     """The outcomes that the policy can bring in each state, with r + gamma W(s') as `worth`."""
 
+    mdp: MDP  # the model at their step
     first: Ints
     outcome: Ints
     action: Ints
@@ -74,27 +76,34 @@ def check_exact(problem: Deployed) -> None:
 def monitor(problem: Deployed, question: Question, run: Run) -> Alarm:
     """A run of the model ever raises the alarm with probability at most delta."""
     check_exact(problem)
-    # Any W gives a martingale. Where V does not exist, the mean to the horizon serves.
-    values = problem.moments.mean if problem.values is None else problem.values.values
-    std = math.hypot(*(np.sqrt(problem.chain.start) * problem.moments.std))
-    mdp, moves = problem.mdp, _moves(problem, values)
+    if problem.again and len(run.state) > problem.horizon:
+        raise NotApplicable(
+            f"the run has {len(run.state):,} steps, and what varies by step is set only up to the "
+            f"horizon of {problem.horizon:,}. Raise `horizon`, or give the run's first steps.",
+            "horizon",
+        )
+    mdp, schedule = problem.mdp, problem.schedule
+    std = math.hypot(*(np.sqrt(schedule.start) * problem.moments.std))
     action = None if run.action is None else find(run.action, mdp.actions)
     log = _Places(run, find(run.state, mdp.states), action, find(run.next_state, mdp.states))
-    size = problem.chain.largest_reward + float(np.abs(values).max())
+    size = schedule.largest_reward + float(np.abs(_values(problem)).max())
     rates = band.rates_for(max(std, 1e-9 * size) or 1.0, question.alpha)
     # Past a state that the model cannot be in there is nothing to compare, and an alarm before it.
-    possible = np.isin(log.state, problem.chain.origin[problem.chain.origin < len(mdp.states)])
+    _, states = problem.chain.visited(mdp)
+    possible = np.isin(log.state, states[~problem.policy.undecided(mdp)[states]])
     steps = len(possible) if possible.all() else int(possible.argmin())
     if steps == 0:
         raise UnreachableStart(
             f"the model never reaches {quote(run.state[0])} from its start. "
             f"Set `start` to it, or use one of {listing(mdp.states)}."
         )
-    chunks = math.ceil(steps * np.diff(moves.first).max() / _CHUNK)
-    parts = [
-        _compare(problem, moves, log, times, rates)
-        for times in np.array_split(np.arange(steps), min(chunks, steps))
-    ]
+    parts = []
+    for begin, stop, values in _stretches(problem, steps):
+        moves, size = _moves(problem, begin, values), max(size, float(np.abs(values).max()))
+        chunks = math.ceil((stop - begin) * np.diff(moves.first).max() / _CHUNK)
+        cuts = np.array_split(np.arange(begin, stop), min(chunks, stop - begin))
+        parts += [_compare(problem, moves, log, times, rates) for times in reversed(cuts)]
+    parts.reverse()
     least, most, down, up = (np.concatenate(column) for column in zip(*parts, strict=True))
     ruled_out = np.isinf(least)
     steps = int(ruled_out.argmax()) if ruled_out.any() else steps
@@ -114,7 +123,7 @@ def monitor(problem: Deployed, question: Question, run: Run) -> Alarm:
         step, distance = at + 1, f"{abs(most[at]):.5g} {way} the centre"
         reason = f"the run is {distance}, and the band allows {abs(limit):.5g}"
     elif ruled_out.any():
-        step, reason = steps + 1, _explain(problem, moves, log, steps)
+        step, reason = steps + 1, _explain(problem, log, steps)
     return Alarm(
         alarm=step is not None,
         step=step,
@@ -128,14 +137,33 @@ def monitor(problem: Deployed, question: Question, run: Run) -> Alarm:
     )
 
 
-def _moves(problem: Deployed, values: Floats) -> _Moves:
-    mdp, weights = problem.mdp, problem.policy.weights
+def _values(problem: Deployed) -> Floats:
+    """Any W gives a martingale. Where V does not exist, the mean to the horizon serves."""
+    return problem.moments.mean if problem.values is None else problem.values.values
+
+
+def _stretches(problem: Deployed, steps: int) -> Iterator[tuple[int, int, Floats]]:
+    """From the last to the first, the steps that are alike, with W for the state after each."""
+    if problem.schedule.stationary:
+        yield 0, steps, _values(problem)
+        return
+    changing = problem.schedule.begins[-1]
+    if math.isinf(problem.horizon) and steps > changing:
+        yield changing, steps, problem.last_values.values
+    for time, means in problem.means_by_step():
+        if 0 < time <= steps:
+            yield time - 1, time, means
+
+
+def _moves(problem: Deployed, step: int, values: Floats) -> _Moves:
+    mdp, weights = problem.mdp.at(step), problem.policy.at(step).weights
     table = np.zeros(len(mdp.states) + 1)
     table[problem.chain.origin] = values
     rows = np.flatnonzero(weights)
     outcome, packed = segments.select(rows, mdp.first_outcome)
     row = segments.spread_out(rows, packed)
     return _Moves(
+        mdp,
         segments.boundaries(np.bincount(mdp.row_state[row], minlength=len(mdp.states))),
         outcome,
         mdp.row_action[row],
@@ -146,8 +174,11 @@ def _moves(problem: Deployed, values: Floats) -> _Moves:
 
 def _tests(problem: Deployed, moves: _Moves, log: _Places, at: Ints, t: Ints) -> dict[str, Mask]:
     """In which respects move at[i] agrees with step t[i] of the log."""
-    mdp, outcome = problem.mdp, moves.outcome[at]
-    ends, slack = mdp.terminated[outcome], _MATCH * problem.chain.largest_reward
+    mdp, outcome = moves.mdp, moves.outcome[at]
+    ends, slack = (
+        mdp.terminated[outcome],
+        _MATCH * max(c.largest_reward for c in problem.schedule.chains),
+    )
     run, last = log.run, t == len(log.state) - 1
     return {
         "action": at >= 0 if log.action is None else moves.action[at] == log.action[t],
@@ -174,7 +205,8 @@ def _compare(
     )
 
 
-def _explain(problem: Deployed, moves: _Moves, log: _Places, t: int) -> str:
+def _explain(problem: Deployed, log: _Places, t: int) -> str:
+    moves = _moves(problem, t, np.zeros(problem.chain.size))
     at = np.arange(moves.first[log.state[t]], moves.first[log.state[t] + 1])
     tests = _tests(problem, moves, log, at, np.full(len(at), t))
     failed = list(tests)[int(np.logical_and.accumulate(list(tests.values())).any(axis=1).argmin())]
@@ -194,6 +226,8 @@ def _notes(problem: Deployed, log: _Places) -> list[str]:
     notes, gamma, steps = [], problem.gamma, len(log.state)
     if problem.mdp.start[log.state[0]] == 0:
         notes.append("The run does not begin at the model's start. The band holds all the same.")
+    if problem.again:
+        notes.append(f"The run's first row is taken to be step {problem.mdp.first_step}.")
     if gamma**steps < _FADED:
         notes.append(
             f"After step {math.ceil(math.log(_FADED) / math.log(gamma)):,} the discount is below "

@@ -6,6 +6,7 @@ CSV_BYTES = 4_000_000_000
 YAML_BYTES = 2_000_000
 YAML_VALUES = 1_000_000  # with each alias written out
 HORIZON = 1_000_000
+STEP = 1_000_000_000  # in size, for what a table calls the first step
 TRAJECTORIES = 100_000_000
 SIMULATED_STEPS = 100_000_000_000
 GRID_CELLS = 5_000

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from returnci.core.errors import InputError
-from returnci.formats import tracking_file
+from returnci.formats import timing_columns, tracking_file
 from returnci.formats.files import read_array
 from returnci.formats.source import Readable
 from returnci.formats.table import ID_ALIASES, Table, read_table
@@ -31,15 +31,13 @@ def read_entries(
 def entries(table: Table) -> Entries:
     states, actions = table.labels("state"), table.labels("action")
     weighted = "probability" in table.columns
-    return Entries(
-        states, actions, table.numbers("probability") if weighted else np.ones(len(states))
-    )
+    chances = table.numbers("probability") if weighted else np.ones(len(states))
+    steps = timing_columns.steps(table) if "step" in table.columns else None
+    return Entries(states, actions, chances, steps)
 
 
 def from_csv(path: Readable) -> Rule:
-    table = read_entries(path, ("policy", "path"), optional=("earned",))
-    if "earned" in table.columns:
-        table = read_entries(path, ("policy", "path"), optional=("step", "earned"))
+    table = read_entries(path, ("policy", "path"), optional=("step", "earned"))
     return Rule(
         "table",
         f"policy from {path.name}",

@@ -3,6 +3,8 @@
 The law of the return depends on each outcome's own reward, so rewards are never averaged.
 """
 
+import hashlib
+import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -11,13 +13,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from returnci.core import limits, settings
 from returnci.core.errors import EntryError, InputError, NotApplicable
-from returnci.model import arrays, ends, labelled, outcomes
+from returnci.model import arrays, ends, final, labelled, outcomes, phases
 from returnci.model.environments import published
 from returnci.model.labels import Label
 from returnci.model.outcomes import Outcomes, SumError
 from returnci.numerics import segments
 from returnci.numerics.segments import Floats, Ints, Mask
+
+_BY_PHASE = ("first_outcome", "probability", "reward", "next_state", "terminated")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,6 +70,8 @@ class MDP:
         terminated: Any = None,
         terminal: Iterable[Any] = (),
         start: Any = None,
+        step: Any = None,
+        first_step: int = 0,
     ) -> "MDP":
         """Build a model from parallel arrays with one entry for each of N outcomes.
 
@@ -75,12 +82,20 @@ class MDP:
             terminal: The states that end the run on entry.
             start: A state, a mapping from states to probabilities, or an array of shape (S,). By
                 default, the first state given.
+            step: Shape (N,). The outcomes of a state and an action hold from their step until that
+                pair's next one, and the earliest also hold before it.
+            first_step: What `step`, and a policy table, call the first step of a run.
 
         >>> MDP.from_outcomes(["in"], ["quit"], ["out"], [1], [5], terminal=["out"]).start.tolist()
         [1.0, 0.0]
         """
-        table = outcomes.from_columns(state, action, next_state, probability, reward, terminated)
-        return build(table, terminal, start)
+        first_step = settings.whole(first_step, "first_step", -limits.STEP, limits.STEP)
+        columns = (state, action, next_state, probability, reward, terminated)
+        if step is None:
+            mdp = build(outcomes.from_columns(*columns), terminal, start)
+            return replace(mdp, first_step=first_step)
+        table, steps = outcomes.with_steps(columns, step)
+        return _build_by_step(table, steps, first_step, terminal, start)
 
     @staticmethod
     def from_arrays(
@@ -130,6 +145,21 @@ class MDP:
             raise InputError(f"in the environment's table, {error.problem}", "model") from None
         return replace(mdp, step_limit=step_limit)
 
+    def with_final_reward(self, amounts: Any) -> "MDP":
+        """The same model, with amounts paid at the horizon T, times gamma^T, if a run goes on.
+
+        Args:
+            amounts: A mapping from states to amounts, 0 for those left out, or shape (S,).
+
+        >>> coin = MDP.from_outcomes([0, 0], None, [0, 0], [0.5, 0.5], [0, 1])
+        >>> coin.with_final_reward({0: 5}).final_reward.tolist()
+        [5.0]
+        """
+        try:
+            return paying(self, *final.entries(amounts, self.states))
+        except EntryError as error:
+            raise InputError(error.problem, "final_reward") from None
+
     def __repr__(self) -> str:
         return (
             f"MDP({len(self.states)} states, {len(self.actions)} actions, "
@@ -166,11 +196,21 @@ def build(table: Outcomes, terminal: Iterable[Any], start: Any) -> MDP:
     """Check a table of outcomes and index it."""
     outcomes.check_size(len(table.states), len(table.state))
     listed = ends.terminal_mask(terminal, table.states)
-    cleaned, first_outcome, is_terminal, notes = outcomes.clean(table, listed)
+    return _started(_indexed(table, listed), table, listed, start)
+
+
+def _started(mdp: MDP, table: Outcomes, listed: Mask, start: Any) -> MDP:
     if start is None:
         start = table.states[table.state[0]]
-    distribution, start_notes = ends.start_distribution(start, table.states)
-    start_notes += ends.idle_start_notes(table, distribution, listed, is_terminal)
+    distribution, notes = ends.start_distribution(start, table.states)
+    notes += ends.idle_start_notes(table, distribution, listed, mdp.terminal)
+    notes += labelled.renumbering_notes(table.states, table.actions)
+    return replace(mdp, start=distribution, notes=mdp.notes + notes)
+
+
+def _indexed(table: Outcomes, listed: Mask) -> MDP:
+    """A model that has no start yet. `listed` marks the states given as terminal."""
+    cleaned, first_outcome, is_terminal, notes = outcomes.clean(table, listed)
     mdp = MDP(
         states=table.states,
         actions=table.actions,
@@ -182,13 +222,55 @@ def build(table: Outcomes, terminal: Iterable[Any], start: Any) -> MDP:
         next_state=cleaned.next_state.astype(np.int32, copy=False),
         terminated=cleaned.terminated,
         terminal=is_terminal,
-        start=distribution,
-        notes=notes + start_notes + labelled.renumbering_notes(table.states, table.actions),
+        start=np.zeros(0),
+        notes=notes,
     )
     # The solver keeps what it derives from these, and would not notice a change.
     for array in (mdp.probability, mdp.reward, mdp.next_state, mdp.terminated):
         array.flags.writeable = False
     return mdp
+
+
+def _build_by_step(
+    table: Outcomes, steps: Floats, first_step: int, terminal: Iterable[Any], start: Any
+) -> MDP:
+    outcomes.check_size(len(table.states))
+    step = phases.from_zero(steps, first_step)
+    listed = ends.terminal_mask(terminal, table.states)
+    known: dict[bytes, MDP] = {}
+    kept: list[tuple[int, MDP]] = []
+    notes: tuple[str, ...] = ()
+    stored = 0
+    for begin, entries in phases.holding(phases.pair_of(table), step):
+        try:
+            own = _indexed(table.take(entries), listed)
+        except EntryError as error:
+            entry = int(entries[error.index])
+            raise EntryError(f"at step {steps[entry]:.0f}, {error.problem}", entry) from None
+        if not kept:
+            opening = replace(_started(own, table, listed, start), first_step=first_step)
+        notes = notes or own.notes
+        phase = replace(opening, **{name: getattr(own, name) for name in _BY_PHASE})
+        key = hashlib.sha256(b"".join(getattr(own, name).tobytes() for name in _BY_PHASE)).digest()
+        stored += 0 if key in known else len(own.reward)
+        outcomes.check_size(outcomes=stored)
+        phase = known.setdefault(key, phase)
+        if not kept or phase is not kept[-1][1]:
+            kept.append((begin, phase))
+    notes = (*opening.notes, *notes, *phases.early_notes(table, step, first_step))
+    return replace(opening, later=tuple(kept[1:]), notes=tuple(dict.fromkeys(notes)))
+
+
+def paying(mdp: MDP, states: Sequence[Any], amounts: Floats) -> MDP:
+    """The model with these final rewards."""
+    found, notes = final.by_state(states, amounts, mdp.states, mdp.terminal)
+    return replace(mdp, final_reward=found, notes=mdp.notes + notes)
+
+
+def check_horizon(mdp: MDP, horizon: float) -> None:
+    if mdp.final_reward is not None and math.isinf(horizon):
+        problem = "a final reward is paid at the horizon, and there is none. Set `horizon`."
+        raise NotApplicable(problem, "final_reward")
 
 
 def check_stationary(mdp: MDP, what: str) -> None:

@@ -104,6 +104,16 @@ def from_columns(
     return Outcomes(states, actions, source, choice, target, chance, reward.copy(), ends == 1)
 
 
+def with_steps(columns: Sequence[Any], step: Any) -> tuple[Outcomes, Floats]:
+    """As `from_columns`, with each outcome's step."""
+    matched = labelled.in_step({**dict(zip(_COLUMNS, columns, strict=True)), "step": step})
+    steps = numbers(matched.pop("step"), "step")
+    table = from_columns(*matched.values())
+    if steps.shape != table.state.shape or len(steps) == 0:
+        raise InputError(f"step has shape {steps.shape}. Give one step for each outcome.")
+    return table, steps
+
+
 def _plain(labels: Any, name: str) -> Any:
     """The entries of an xarray or a tensor are themselves arrays, and would not do as labels."""
     # An outcome that ends the run needs no next state.

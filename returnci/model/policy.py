@@ -27,6 +27,7 @@ class Policy:
     weights: Floats
     notes: tuple[str, ...] = ()
     later: tuple[tuple[int, "Policy"], ...] = ()  # ascending, with steps counted from 0
+    listed: int | None = None  # how many steps the user gave, if as an array
 
     def at(self, step: int) -> "Policy":
         """The stationary policy that holds at a step."""
@@ -60,13 +61,20 @@ def deterministic(mdp: MDP, rows: Ints) -> Policy:
 
 def epsilon_greedy(mdp: MDP, greedy: Policy, epsilon: float) -> Policy:
     """With probability epsilon, any available action; otherwise the greedy one."""
-    return Policy((1 - epsilon) * greedy.weights + epsilon * uniform(mdp).weights)
+    exploring = epsilon * uniform(mdp).weights
+    distinct = {greedy, *(policy for _, policy in greedy.later)}
+    mixed = {policy: Policy((1 - epsilon) * policy.weights + exploring) for policy in distinct}
+    return Policy(mixed[greedy].weights, later=tuple((t, mixed[p]) for t, p in greedy.later))
 
 
 def from_entries(
     mdp: MDP, states: Sequence[Any], actions: Sequence[Any], chances: Floats
 ) -> Policy:
     """A policy from parallel lists of state labels, action labels and probabilities."""
+    return weigh(mdp, located(mdp, states), locate(actions, mdp.actions), actions, chances)
+
+
+def located(mdp: MDP, states: Sequence[Any]) -> Ints:
     state = locate(states, mdp.states)
     if (state < 0).any():
         entry = int(state.argmin())
@@ -74,7 +82,7 @@ def from_entries(
             f"state {quote(states[entry])} is not in the model. Use one of {listing(mdp.states)}.",
             entry,
         )
-    return _weigh(mdp, state, locate(actions, mdp.actions), actions, chances)
+    return state
 
 
 def as_policy(mdp: MDP, policy: Any) -> Policy:
@@ -105,16 +113,16 @@ def _by_position(mdp: MDP, policy: Any) -> Policy:
         array = np.zeros(())
     if array.shape == (size,):
         actions: Any = array
-        return _weigh(mdp, np.arange(size), locate(actions, mdp.actions), array, np.ones(size))
+        return weigh(mdp, np.arange(size), locate(actions, mdp.actions), array, np.ones(size))
     if array.shape == (size, choices):
         chances = numbers(array, "the policy")
         state, action = np.nonzero(chances)
         names = np.fromiter(mdp.actions, object, choices)[action]
-        return _weigh(mdp, state, action, names, chances[state, action])
+        return weigh(mdp, state, action, names, chances[state, action])
     found = f"has shape {array.shape}" if array.ndim else f"is {quote(policy)}"
     raise InputError(
         f"the policy {found}. Give one action for each of the {size} states, "
-        f"or probabilities of shape ({size}, {choices})."
+        f"or probabilities of shape ({size}, {choices}). Either may have a first axis of steps."
     )
 
 
@@ -130,7 +138,7 @@ def find_rows(row_state: Ints, row_action: Ints, state: Ints, action: Ints) -> I
     return np.where(found & (state <= row_state[-1]), row, -1)
 
 
-def _weigh(mdp: MDP, state: Ints, action: Ints, names: Any, chances: Floats) -> Policy:
+def weigh(mdp: MDP, state: Ints, action: Ints, names: Any, chances: Floats) -> Policy:
     """Check the entries and add them up by row. Those of terminal states are ignored."""
 
     def where(entry: int) -> str:

@@ -12,6 +12,7 @@ from returnci.bounds.subject import Subject
 from returnci.core.errors import InputError, NotApplicable
 from returnci.core.question import Question
 from returnci.core.results import About, RadiusRow, RadiusTable, Statistics
+from returnci.solver.undiscounted import NoOptimum
 
 HORIZONS = (1, 10, 100, 1000, math.inf)  # Only which rows are shown by default.
 
@@ -67,9 +68,9 @@ def _of_chain(first: Problem, question: Question, horizons: Sequence[float]) -> 
     notes = [*(() if about == "model" else first.assumptions), *first.notes]
     for horizon in horizons:
         try:
-            problem = first.at(horizon)
+            problem = first.anew(horizon)
             martingale = problem.shared(decompose, question)
-        except NotApplicable as error:
+        except (NotApplicable, NoOptimum) as error:
             if not rows:
                 raise
             rows.append(RadiusRow(horizon, math.inf, None, None, None, None))

@@ -23,6 +23,7 @@ def weigh(terms: Terms, log: Log, sets: Sets) -> tuple[Floats, str]:
     """The weights, and the policy's title."""
     rule = terms.rule
     rule.refuse_tracking("a log")
+    rule.refuse_steps("a log")
     if log.action is None:
         raise InputError(
             "the log has no `action` column, so it shows only the logged policy. "

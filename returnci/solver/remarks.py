@@ -74,6 +74,7 @@ def on_horizon(mdp: MDP, optimum: Solved, gamma: float, horizon: float) -> list[
         f"The policy is the infinite-horizon optimum, whose mean over {_steps(horizon)} is "
         f"{own_mean}. The best policy for this horizon, which may act differently at each step, "
         f"has a mean of {best_mean}: {_shown(best - own)} {'more' if optimum.sign > 0 else 'less'}."
+        " To use it, set `policy: finite_horizon`."
     ]
 
 

@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
+
 from returnci.core.errors import EntryError, InputError, NotApplicable
 from returnci.core.settings import Objective
-from returnci.model import policy, tracking_rows
-from returnci.model.mdp import MDP
+from returnci.model import policy, timed_policy, tracking_rows
+from returnci.model.mdp import MDP, check_stationary, paying
 from returnci.model.policy import Policy
 from returnci.model.tracking import TrackingPolicy
 from returnci.numerics.segments import Floats
@@ -25,6 +27,15 @@ class Entries:
     states: Sequence[Any]
     actions: Sequence[Any]
     chances: Floats
+    steps: Floats | None = None  # as the model's tables count them
+
+
+def _needs_stationary(what: str) -> NotApplicable:
+    return NotApplicable(
+        f"{what} needs a policy that is the same at every step. Use `optimal`, or a table with "
+        "no `step` column.",
+        "policy",
+    )
 
 
 def _in_the_config(entry: int, problem: str) -> InputError:
@@ -39,7 +50,15 @@ class Rule:
     """
 
     kind: Literal[
-        "optimal", "epsilon_greedy", "uniform", "logged", "table", "array", "linear", "python"
+        "optimal",
+        "finite_horizon",
+        "epsilon_greedy",
+        "uniform",
+        "logged",
+        "table",
+        "array",
+        "linear",
+        "python",
     ]
     title: str
     epsilon: float = 0.0
@@ -50,7 +69,7 @@ class Rule:
     @property
     def planned(self) -> bool:
         """Whether it depends on the optimum of the model that it meets."""
-        return self.kind in ("optimal", "epsilon_greedy")
+        return self.kind in ("optimal", "finite_horizon", "epsilon_greedy")
 
     @property
     def tracks(self) -> bool:
@@ -72,10 +91,28 @@ class Rule:
             )
 
     def on(self, mdp: MDP, optimal: Callable[[], Policy]) -> Policy:
+        """As `by_step`, for work that needs a stationary model and policy."""
+        check_stationary(mdp, "this command")
+        self.refuse_steps("this command")
+        found = self.by_step(mdp, optimal)
+        if found.later:
+            raise _needs_stationary("this command")
+        return found
+
+    def refuse_steps(self, what: str) -> None:
+        """Refuse a policy that is seen to vary by step before it meets a model."""
+        given, varies = self.given, self.kind == "finite_horizon"
+        if isinstance(given, Entries) and given.steps is not None:
+            steps = np.nan_to_num(given.steps).tolist()
+            varies = len(set(zip(given.states, steps, strict=True))) > len(set(given.states))
+        if varies:
+            raise _needs_stationary(what)
+
+    def by_step(self, mdp: MDP, optimal: Callable[[], Policy]) -> Policy:
         """The policy in a finite model. `optimal` is called only if the optimum is needed."""
         self.refuse_tracking("this command")
         match self.kind:
-            case "optimal":
+            case "optimal" | "finite_horizon":
                 return optimal()
             case "epsilon_greedy":
                 return policy.epsilon_greedy(mdp, optimal(), self.epsilon)
@@ -95,9 +132,12 @@ class Rule:
     def _listed(self, mdp: MDP) -> Policy:
         given = self.given
         try:
-            if isinstance(given, Entries):
-                return policy.from_entries(mdp, given.states, given.actions, given.chances)
-            return policy.as_policy(mdp, given)
+            if not isinstance(given, Entries):
+                return timed_policy.as_policy(mdp, given)
+            columns = given.states, given.actions, given.chances
+            if given.steps is None:
+                return policy.from_entries(mdp, *columns)
+            return timed_policy.from_entries(mdp, *columns, given.steps)
         except EntryError as error:
             raise self.fault(error.index, error.problem) from None
         except InputError as error:
@@ -105,8 +145,26 @@ class Rule:
 
 
 OPTIMAL = Rule("optimal", "optimal policy")
+FINITE_HORIZON = Rule("finite_horizon", "best policy for the horizon")
 UNIFORM = Rule("uniform", "uniform policy")
 LOGGED = Rule("logged", "logged policy")
+
+
+@dataclass(frozen=True, eq=False)
+class FinalReward:
+    """Amounts by label. `fault` is as in `Rule`."""
+
+    states: Sequence[Any]
+    amounts: Floats
+    fault: Callable[[int, str], InputError]
+    notes: tuple[str, ...] = ()
+
+    def on(self, mdp: MDP) -> MDP:
+        try:
+            found = paying(mdp, self.states, self.amounts)
+        except EntryError as error:
+            raise self.fault(error.index, error.problem) from None
+        return replace(found, notes=found.notes + self.notes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,3 +176,4 @@ class Terms:
     horizon: float | None = None
     objective: Objective = "maximize"
     start: Any = None
+    final_reward: FinalReward | None = None

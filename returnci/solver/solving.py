@@ -1,7 +1,9 @@
 """The optimal stationary policy of a model."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from returnci.model.labels import Label
 from returnci.model.mdp import MDP
 from returnci.numerics import segments
 from returnci.numerics.evaluation import tolerance_for
-from returnci.numerics.segments import Floats, Ints
+from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.solver import discounted, undiscounted
 from returnci.solver.choices import Choices, Optimum, choices_of
 from returnci.solver.endless import Endless
@@ -32,6 +34,8 @@ class Solved(Optimum):
 class Solution:
     """An optimal action and value for each of `mdp.states`.
 
+    Solved by step, `policy` and `values` have a first axis of steps.
+
     No value is further than `error_bound` from the exact one. At gamma = 1 a value is NaN where
     there is no finite optimum, and a policy whose runs last longer than this one's can exceed the
     bound by gaining less than a rounding error at each step.
@@ -40,24 +44,30 @@ class Solution:
     policy: NDArray[Any]
     values: Floats
     error_bound: float
-    _mdp: MDP = field(repr=False)
-    _optimum: Solved = field(repr=False)
+    _ties: Callable[[], dict[Label, list[Label]]] = field(repr=False)
 
     def __repr__(self) -> str:
-        return f"Solution({len(self.values):,} states, error_bound={self.error_bound:.2g})"
+        steps = f"{len(self.policy):,} steps, " if self.policy.ndim > 1 else ""
+        states = self.values.shape[-1]
+        return f"Solution({steps}{states:,} states, error_bound={self.error_bound:.2g})"
 
     @property
     def ties(self) -> dict[Label, list[Label]]:
         """The states with more than one optimal action. Equal means can carry different risk.
 
-        At gamma = 1, an action with which the run would never end is not optimal.
+        At gamma = 1, an action with which the run would never end is not optimal. Solved by step,
+        the keys are pairs of a step, counted from 0, and a state.
         """
-        return tied_actions(self._mdp, self._optimum, np.arange(len(self._mdp.states)))
+        return self._ties()
+
+
+def sign_of(objective: str) -> float:
+    return -1.0 if objective == "minimize" else 1.0
 
 
 def optimise(mdp: MDP, gamma: float, objective: str, horizon: float = math.inf) -> Solved:
     """Solve for the infinite horizon; `horizon` only words a refusal. Values keep their sign."""
-    sign = -1.0 if objective == "minimize" else 1.0
+    sign = sign_of(objective)
     choices = choices_of(mdp, sign)
     size = len(mdp.states)
     with progress.task("Solving"):
@@ -74,11 +84,15 @@ def optimise(mdp: MDP, gamma: float, objective: str, horizon: float = math.inf) 
     )
 
 
-def solution_of(mdp: MDP, optimum: Solved) -> Solution:
+def action_array(mdp: MDP) -> NDArray[Any]:
     numbered = all(isinstance(action, int) for action in mdp.actions)
-    actions = np.fromiter(mdp.actions, int if numbered else object, len(mdp.actions))
-    policy = actions[mdp.row_action[optimum.rows]]
-    return Solution(policy, optimum.values, optimum.error_bound, mdp, optimum)
+    return np.fromiter(mdp.actions, int if numbered else object, len(mdp.actions))
+
+
+def solution_of(mdp: MDP, optimum: Solved) -> Solution:
+    policy = action_array(mdp)[mdp.row_action[optimum.rows]]
+    ties = partial(tied_actions, mdp, optimum, np.arange(len(mdp.states)))
+    return Solution(policy, optimum.values, optimum.error_bound, ties)
 
 
 def tied_actions(mdp: MDP, optimum: Solved, states: Ints) -> dict[Label, list[Label]]:
@@ -86,8 +100,13 @@ def tied_actions(mdp: MDP, optimum: Solved, states: Ints) -> dict[Label, list[La
     optimal = optimum.optimal
     if optimum.endless:
         optimal = optimal & ~optimum.endless.never_ending(states)[: len(optimal)]
-    several = segments.sums(optimal.astype(np.intp), mdp.first_row) > 1
-    rows, _ = segments.select(states[several[states]], mdp.first_row)
+    return several(mdp, optimal, states)
+
+
+def several(mdp: MDP, optimal: Mask, states: Ints) -> dict[Label, list[Label]]:
+    """The actions of the optimal rows, for those of these states that have more than one."""
+    tied = segments.sums(optimal.astype(np.intp), mdp.first_row) > 1
+    rows, _ = segments.select(states[tied[states]], mdp.first_row)
     rows = rows[optimal[rows]]
     ties: dict[Label, list[Label]] = {}
     for state, action in zip(

@@ -23,6 +23,10 @@ from returnci.solver.choices import Choices, Optimum
 _LOOK_AHEAD = 256  # Speed only: the most sweeps between two evaluations.
 
 
+class NoOptimum(InputError):
+    """From the start, no stationary policy that ends the run is the best."""
+
+
 def optimise(choices: Choices, starts: Mask, horizon: float = math.inf) -> Optimum:
     """The horizon only words a refusal."""
     ended = ended_states(choices)
@@ -60,7 +64,7 @@ def optimise(choices: Choices, starts: Mask, horizon: float = math.inf) -> Optim
         equation, result = _evaluated(choices, rows, ended | excluded)
 
 
-def _no_optimum(cause: str, horizon: float, remedy: str = "") -> InputError:
+def _no_optimum(cause: str, horizon: float, remedy: str = "") -> NoOptimum:
     if math.isinf(horizon):
         words = (
             f"at gamma = 1 there is no stationary optimum: {cause}, so with no step limit the "
@@ -72,7 +76,7 @@ def _no_optimum(cause: str, horizon: float, remedy: str = "") -> InputError:
             "policy for the infinite horizon. The return over this horizon is finite. To bound it, "
             "give the policy as a table, or use a gamma below 1."
         )
-    return InputError(words + remedy, "gamma")
+    return NoOptimum(words + remedy, "gamma")
 
 
 def _evaluated(choices: Choices, rows: Ints, finished: Mask) -> tuple[Bellman, Values]:

@@ -156,7 +156,11 @@ PAYMENTS = [
     ),
     *guarded_by(
         "test_sums_are_taken_as_exact_only_where_they_are",
-        ("range: whole sums past 53 bits", " and steps * schedule.largest_reward < 2**53 * unit", ""),
+        (
+            "range: whole sums past 53 bits",
+            " and steps * schedule.largest_reward < 2**53 * unit",
+            "",
+        ),
         ("range: one discounted reward", "paid_once = gamma == 1 and ", "paid_once = "),
     ),
     *guarded_by(

@@ -76,6 +76,8 @@ def _largest(values: Floats | None) -> float | None:
 
 
 def _pairs(problem: Featured, linear: Features) -> Pairs:
+    if not problem.schedule.stationary:
+        raise NotApplicable("Theorem 4 needs a stationary policy and no final reward.")
     if problem.gamma == 1:
         raise NotApplicable("at gamma = 1 a linear MDP has no weights. Use a gamma below 1.")
     (chain, features), weights = linear.pairs(), linear.weights(problem.gamma)

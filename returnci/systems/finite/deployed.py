@@ -1,6 +1,7 @@
 """The subject for a finite model under a policy."""
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +16,9 @@ from returnci.core.results import Check, Columns, Interval, Statistics
 from returnci.model.labels import Label
 from returnci.model.mdp import MDP
 from returnci.model.policy import Policy
+from returnci.numerics.evaluation import Values
+from returnci.numerics.rounding import dot_error
+from returnci.numerics.segments import Floats, Ints
 from returnci.simulation import sampling
 from returnci.systems.finite import state_tables
 
@@ -26,10 +30,29 @@ class Deployed(Problem):
     mdp: MDP
     policy: Policy
     ties: Mapping[Label, list[Label]]  # the optimal actions of each state that has several
+    # If the chains were made for this horizon alone, this makes the subject for another.
+    again: Callable[[float], "Deployed"] | None = None
+
+    def anew(self, horizon: float) -> Problem:
+        return self.again(horizon) if self.again else super().anew(horizon)
+
+    @property
+    def shown_values(self) -> Values | None:
+        """Those over an infinite horizon, if they exist and the chains tell them."""
+        if self.again is None:
+            return self.values
+        if math.isfinite(self.horizon):
+            return None
+        size = self.schedule.largest_reward + float(np.abs(self.moments.mean).max())
+        rounding = sum(
+            (stop - begin) * dot_error(chain.most_outcomes) * size
+            for chain, begin, stop in self.schedule.head(self.horizon)
+        )
+        return Values(self.moments.mean, self.last_values.error_bound + rounding)
 
     def summary(self, question: Question, methods: Collection[str]) -> Summary:
         statistics = self.statistics(question, methods)
-        if (found := self.values) is None:
+        if (found := self.shown_values) is None:
             return Summary(None, None, self.law.mean, self.law.std, statistics)
         value = float(self.chain.start @ found.values)
         return Summary(value, found.error_bound, self.law.mean, self.law.std, statistics)
@@ -57,14 +80,25 @@ class Deployed(Problem):
                 raise
             return Check(notes=(f"Not simulated: {error}",))
         simulated = "the continuous system" if self.gridded else "the model"
-        if self.values is None:
+        if self.values is None and self.schedule.stationary:
             return Check(returns, simulated)
-        values = np.full(len(self.mdp.states) + 1, np.nan)
-        values[self.chain.origin] = self.values.values
-        along = values[trace.states.astype(np.intp)]
+        along = self._values_along(times, trace.states.astype(np.intp))
         known = self.banded(self.statistics(question, methods))
         paths = bands.paths(times, trace.returns, along, self.gamma, known, question.alpha)
         return Check(returns, simulated, paths)
+
+    def _values_along(self, times: Ints, states: Ints) -> Floats:
+        """The value of each traced run's state, shaped (times, runs)."""
+        values = np.full(len(self.mdp.states) + 1, np.nan)
+        values[self.chain.origin] = (self.values or self.last_values).values
+        along = values[states]
+        # A trace at the horizon already holds the final reward.
+        rows = {time: row for row, time in enumerate(times.tolist()) if time < self.horizon}
+        for time, means in () if self.values else self.means_by_step():
+            if time in rows:
+                values[self.chain.origin] = means
+                along[rows[time]] = values[states[rows[time]]]
+        return along
 
     def last_step_shown(self, question: Question) -> int:
         steps = self.shared(decompose, question).steps
@@ -73,7 +107,10 @@ class Deployed(Problem):
     def tables(
         self, question: Question, intervals: Mapping[str, Interval]
     ) -> tuple[dict[str, Columns], list[str]]:
-        found, notes = state_tables.of_states(self, self.mdp, question, intervals.get("sharp"))
+        starts = state_tables.starts(self, self.mdp, self.policy)
+        found, notes = state_tables.of_states(
+            self, self.mdp, starts, self.shown_values, question, intervals.get("sharp")
+        )
         tables = {"states": found, "policy": state_tables.of_policy(self, self.mdp, self.policy)}
         if self.ties:
             tables["ties"] = state_tables.of_ties(self.ties)

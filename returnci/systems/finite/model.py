@@ -1,19 +1,19 @@
 """A finite model as a source gives it, and the subject that a policy makes of it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from returnci.bounds.problem import AS_GIVEN
-from returnci.core.errors import InputError, quote
+from returnci.core.errors import quote
 from returnci.core.results import About, Titles
-from returnci.model import policy as policies
-from returnci.model.chain import induce
-from returnci.model.mdp import MDP, horizon_notes
+from returnci.model.mdp import MDP, check_horizon, horizon_notes
+from returnci.model.schedule import induce
 from returnci.solver import remarks, solving
 from returnci.solver.rules import Terms
+from returnci.systems.finite import planning
 from returnci.systems.finite.deployed import Deployed
 from returnci.systems.finite.tracked import Tracked
 
@@ -30,11 +30,9 @@ class Model:
         return self.tracked(terms) if terms.rule.tracks else self.deployed(terms)
 
     def tracked(self, terms: Terms) -> Tracked:
-        mdp, rule, horizon = self.mdp, terms.rule, self.horizon(terms)
+        mdp, rule, horizon = self.posed(terms), terms.rule, self.horizon(terms)
         if self.about == "approximation":
             rule.refuse_tracking("a grid that stands for a continuous system")
-        if mdp.final_reward is not None and math.isinf(horizon):
-            raise InputError("a final reward is paid at the horizon. Set one.", "final_reward")
         return Tracked(
             policy=rule.tracking(mdp),
             gamma=terms.gamma,
@@ -46,31 +44,37 @@ class Model:
         )
 
     def deployed(self, terms: Terms) -> Deployed:
-        mdp, rule, horizon = self.mdp, terms.rule, self.horizon(terms)
-        choosing = len(mdp.row_action) > len(mdp.states)
-        optimum, greedy = None, None
-        if rule.planned and choosing:
-            optimum = solving.optimise(mdp, terms.gamma, terms.objective, horizon)
-            greedy = policies.deterministic(mdp, optimum.rows)
-        policy = rule.on(mdp, lambda: greedy or policies.uniform(mdp))
-        chain, notes, ties = induce(mdp, policy), list(policy.notes), {}
+        mdp, horizon = self.posed(terms), self.horizon(terms)
+        planned = planning.plan(mdp, terms, horizon)
+        policy, optimum = planned.policy, planned.optimum
+        schedule, notes, ties = induce(mdp, policy, horizon), [*policy.notes, *planned.notes], {}
         if optimum:
-            ties = solving.tied_actions(mdp, optimum, chain.visited(mdp)[1])
+            ties = solving.tied_actions(mdp, optimum, schedule.first.visited(mdp)[1])
             notes += remarks.on_optimum(mdp, optimum, ties)
-        if optimum and rule.kind == "optimal":
+        if optimum and terms.rule.kind == "optimal":
             notes += remarks.on_horizon(mdp, optimum, terms.gamma, horizon)
+        timed = planned.for_horizon or policy.later or not mdp.stationary
         return self.subject(
-            chain=chain,
+            chain=schedule.first,
+            later=schedule.later,
+            final=schedule.final,
             gamma=terms.gamma,
             horizon=horizon,
             about=self.about,
             assumptions=self.assumptions,
-            titles=self.titles(rule.title if choosing else "one action a state"),
+            titles=self.titles(planned.title),
             notes=(*self.notes, *mdp.notes, *notes, *horizon_notes(mdp, horizon)),
             mdp=mdp,
             policy=policy,
             ties=ties,
+            again=(lambda other: self.deployed(replace(terms, horizon=other))) if timed else None,
         )
+
+    def posed(self, terms: Terms) -> MDP:
+        """The model with the final reward of these terms."""
+        mdp = terms.final_reward.on(self.mdp) if terms.final_reward else self.mdp
+        check_horizon(mdp, self.horizon(terms))
+        return mdp
 
     def subject(self, **fields: Any) -> Deployed:
         """A family that knows more about its models makes a subject of its own."""
@@ -82,6 +86,8 @@ class Model:
     def titles(self, policy: str) -> Titles:
         count = len(self.mdp.states)
         model = f"{self.title}, {count:,} state{'s' if count > 1 else ''}"
+        if self.mdp.later:
+            model += ", varying by step"
         return Titles(model, policy, self.start_title)
 
     @property

@@ -13,18 +13,31 @@ from returnci.model.labels import Label, named
 from returnci.model.mdp import MDP
 from returnci.model.policy import Policy
 from returnci.numerics import segments
+from returnci.numerics.evaluation import Values
 from returnci.numerics.segments import Ints
 
 READABLE_STATES = 30  # Tables only: the most that a person would read.
 _SHARE = 0.5  # Speed and width only: of the work budget, for all the start states together.
 
 
-def of_states(
-    problem: Problem, mdp: MDP, question: Question, sharp: Interval | None
-) -> tuple[Columns, list[str]]:
-    """Each reachable state as the start, and notes. Given `sharp`, a few get their own ends."""
+def starts(problem: Problem, mdp: MDP, policy: Policy) -> Ints:
+    """The states of the chain from which the policy tells a whole run."""
     here, states = problem.chain.visited(mdp)
-    values = problem.values.values if problem.values else np.full(problem.chain.size, np.nan)
+    # A policy by step need only cover the runs from the model's own start.
+    return here[mdp.start[states] > 0] if policy.undecided(mdp)[states].any() else here
+
+
+def of_states(
+    problem: Problem,
+    mdp: MDP,
+    here: Ints,
+    known: Values | None,
+    question: Question,
+    sharp: Interval | None,
+) -> tuple[Columns, list[str]]:
+    """Each of these states as the start, and notes. Given `sharp`, a few get their own ends."""
+    states = problem.chain.origin[here]
+    values = known.values if known else np.full(problem.chain.size, np.nan)
     found: Columns = {
         "state": named(mdp.states, states),
         "value": values[here].tolist(),
@@ -42,13 +55,25 @@ def of_states(
 
 
 def of_policy(problem: Problem, mdp: MDP, policy: Policy) -> Columns:
+    """If the policy varies, a state has rows at the first step and at each one where it changes."""
     _, states = problem.chain.visited(mdp)
-    rows, _ = segments.select(states[~mdp.terminal[states]], mdp.first_row)
-    rows = rows[policy.weights[rows] > 0]
-    return {
+    every, _ = segments.select(states[~mdp.terminal[states]], mdp.first_row)
+    owner, before = mdp.row_state[every], np.zeros(len(every))
+    begins = [0, *(step for step, _ in policy.later if step < problem.horizon)]
+    listed, chances = [], []
+    for step in begins:
+        weights = policy.at(step).weights[every]
+        shown = np.isin(owner, owner[weights != before]) & (weights > 0)
+        listed.append(every[shown])
+        chances.append(weights[shown])
+        before = weights
+    rows = np.concatenate(listed)
+    steps = np.repeat(begins, list(map(len, listed))) + mdp.first_step
+    found: Columns = {"step": steps.tolist()} if len(begins) > 1 else {}
+    return found | {
         "state": named(mdp.states, mdp.row_state[rows]),
         "action": named(mdp.actions, mdp.row_action[rows]),
-        "probability": policy.weights[rows].tolist(),
+        "probability": np.concatenate(chances).tolist(),
     }
 
 

@@ -1,0 +1,139 @@
+"""The best policy for a horizon, or for a model that varies by step, by backward induction."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from returnci.core import limits, progress
+from returnci.core.errors import InputError, NotApplicable
+from returnci.model import policy as policies
+from returnci.model import timed_policy
+from returnci.model.labels import Label
+from returnci.model.mdp import MDP, check_horizon
+from returnci.model.policy import Policy
+from returnci.numerics import segments
+from returnci.numerics.segments import Floats, Ints
+from returnci.solver import solving
+from returnci.solver.choices import choices_of
+from returnci.solver.solving import Solution
+
+_CHECK_EVERY = 16  # Speed only: steps between looks for a fixed point.
+
+
+@dataclass(frozen=True, eq=False)
+class _Stage:
+    """The best rows and the values at each step from `begin` up to `stop`."""
+
+    begin: int
+    stop: int
+    rows: Ints  # (states,)
+    values: Floats  # (states,), to be maximised
+    error_bound: float
+    worth: Floats  # (rows,), the same
+
+
+def best_policy(mdp: MDP, gamma: float, horizon: float, objective: str) -> Policy:
+    """Of actions that tie, the first is taken. With no horizon, the last phase goes on for ever."""
+    changes: list[tuple[int, Ints]] = []
+    for stage in _stages(mdp, gamma, horizon, objective):
+        if changes and np.array_equal(stage.rows, changes[-1][1]):
+            changes.pop()
+        changes.append((stage.begin, stage.rows))
+        _check_size(len(changes), len(mdp.row_action))
+    return timed_policy.joined(
+        (step, policies.deterministic(mdp, rows)) for step, rows in reversed(changes)
+    )
+
+
+def solve(mdp: MDP, gamma: float, horizon: float, objective: str) -> Solution:
+    """With a row for each step. Under a finite horizon, one more row of values is the final one."""
+    size, sign, finite = len(mdp.states), solving.sign_of(objective), math.isfinite(horizon)
+    check_horizon(mdp, horizon)
+    steps = int(horizon) if finite else _changes(mdp, horizon)[-1] + 1
+    _check_size(steps, size)
+    of_row = solving.action_array(mdp)[mdp.row_action]
+    policy = np.empty((steps, size), dtype=of_row.dtype)
+    values, error = np.zeros((steps + 1 if finite else steps, size)), 0.0
+    if mdp.final_reward is not None:
+        values[-1] = mdp.final_reward
+    for stage in _stages(mdp, gamma, horizon, objective):
+        policy[stage.begin : stage.stop] = of_row.take(stage.rows)
+        values[stage.begin : stage.stop] = stage.values if sign > 0 else 0.0 - stage.values
+        error = max(error, stage.error_bound)
+    if policy.shape == (size, len(mdp.actions)):
+        policy = policy.view(timed_policy.ActionsByStep)
+    return Solution(policy, values, error, partial(_ties, mdp, gamma, horizon, objective))
+
+
+def _ties(mdp: MDP, gamma: float, horizon: float, objective: str) -> dict[Label, list[Label]]:
+    ties: dict[Label, list[Label]] = {}
+    for stage in reversed(list(_stages(mdp, gamma, horizon, objective))):
+        floor = segments.spread_out(stage.values - 2 * stage.error_bound, mdp.first_row)
+        tied = solving.several(mdp, stage.worth >= floor, np.arange(len(mdp.states)))
+        for step in range(stage.begin, stage.stop):
+            ties |= {(step, state): actions for state, actions in tied.items()}
+    return ties
+
+
+def _check_size(steps: int, width: int) -> None:
+    if steps * width > limits.OUTCOMES:
+        raise NotApplicable(
+            f"the best policy by step has more than {limits.OUTCOMES:,} entries, which is the "
+            "limit. Use a shorter horizon.",
+            "horizon",
+        )
+
+
+def _changes(mdp: MDP, horizon: float) -> list[int]:
+    return [0, *(step for step, _ in mdp.later if step < horizon)]
+
+
+def _stages(mdp: MDP, gamma: float, horizon: float, objective: str) -> Iterator[_Stage]:
+    """From the last step to the first."""
+    size, sign, begins = len(mdp.states), solving.sign_of(objective), _changes(mdp, horizon)
+    values, error = np.zeros(size + 1), 0.0  # The end of the run comes last, and is worth 0.
+    if math.isinf(horizon):
+        stop = begins.pop()
+        last = _for_ever(mdp.at(stop), stop, gamma, objective)
+        values[:size], error = last.values, last.error_bound
+        yield last
+    else:
+        stop = int(horizon)
+        if mdp.final_reward is not None:
+            values[:size] = sign * mdp.final_reward
+    with progress.task("Solving", stop) as advance:
+        for begin in reversed(begins):
+            choices = choices_of(mdp.at(begin), sign)
+            rows = choices.greedy(choices.reward)[1]
+            while stop > begin:
+                after = values[: len(choices.finished)]
+                worth, slack = choices.worth(after, gamma), choices.noise(rows, after)
+                best, rows = choices.greedy(worth, slack)
+                # At a fixed point, all the earlier steps of the phase are alike.
+                settled = stop % _CHECK_EVERY == 0 and np.array_equal(best, after)
+                count = stop - begin if settled else 1
+                # A step's rounding counts for the best row and the one taken, and so does a tie.
+                each = slack + 2 * choices.noise(rows, after)
+                error = gamma * error + each * (
+                    count if gamma == 1 else min(count, 1 / (1 - gamma))
+                )
+                own = worth[: len(mdp.row_action)]
+                yield _Stage(stop - count, stop, rows[:size], best[:size], error, own)
+                values[:size], stop = best[:size], stop - count
+                advance(count)
+
+
+def _for_ever(phase: MDP, step: int, gamma: float, objective: str) -> _Stage:
+    """The last phase must have an optimum from every state, since a run may then be in any."""
+    anywhere = replace(phase, start=np.full(len(phase.states), 1 / len(phase.states)))
+    try:
+        found = solving.optimise(anywhere, gamma, objective)
+    except InputError as error:
+        problem = f"from step {step + phase.first_step} on, {error}"
+        raise NotApplicable(problem, *error.key) from None
+    values = found.sign * found.values
+    worth = np.where(found.optimal, values[phase.row_state], -np.inf)
+    return _Stage(step, step + 1, found.rows, values, found.error_bound, worth)
