@@ -1,5 +1,6 @@
 """The Python functions. R is the sum over t < horizon of gamma^t r_t."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -26,7 +27,7 @@ from returnci.samples.log import Truncation
 from returnci.samples.sampled_tails import CONFIDENCE
 from returnci.samples.simulator import Simulator, step_limit
 from returnci.simulation.sampling import Runs
-from returnci.solver import solving
+from returnci.solver import solving, stepwise
 from returnci.solver.rules import OPTIMAL, Rule, Terms
 from returnci.solver.solving import Solution
 from returnci.systems.features.sampled import SampledRadius, sampled_radius
@@ -61,6 +62,7 @@ def from_table(
     sheet: str | None = None,
     terminal: Iterable[Any] = (),
     start: Any = None,
+    first_step: int | None = None,
 ) -> MDP:
     """Build a model from a table with a row for each outcome, as `kind: table` does.
 
@@ -68,7 +70,7 @@ def from_table(
         table: A DataFrame, a mapping of columns, or the path of a file.
         columns: Which column plays each part, as in {"state": "from", "reward": {"cost": -1}}.
         sheet: The sheet of a workbook. By default, the first.
-        terminal, start: As in `from_outcomes`.
+        terminal, start, first_step: As in `from_outcomes`. The table may have a column `step`.
 
     >>> MDP.from_table({"state": [0], "next_state": [0], "probability": [1], "reward": [5]})
     MDP(1 states, 1 actions, 1 outcomes)
@@ -76,7 +78,7 @@ def from_table(
     from returnci.config.tabular import python_source
     from returnci.formats.model_table import from_csv
 
-    model = from_csv(python_source(table, columns, sheet), terminal, start)
+    model = from_csv(python_source(table, columns, sheet), terminal, start, first_step)
     return replace(model.mdp, notes=(*model.notes, *model.mdp.notes))
 
 
@@ -84,18 +86,25 @@ MDP.from_table = staticmethod(from_table)
 
 
 def solve(
-    mdp: MDP | ContinuousSystem, gamma: float, *, objective: Objective = "maximize"
+    mdp: MDP | ContinuousSystem,
+    gamma: float,
+    *,
+    horizon: float | None = None,
+    objective: Objective = "maximize",
 ) -> Solution:
-    """The stationary policy with the best mean over an infinite horizon, and its values.
+    """The policy with the best mean, and its values. By default, over an infinite horizon.
 
     Args:
         mdp: The model, with S states.
         gamma: The discount, above 0 and at most 1. At 1, the result is the best of the policies
-            that end the run.
+            that end the run, unless there is a horizon.
+        horizon: The steps in a run, T. The policy is then found by backward induction.
         objective: "minimize" if the rewards are costs.
 
     Returns:
         A `Solution`, whose `policy` and `values` have shape (S,), in the order of `mdp.states`.
+        With a horizon they have shapes (T, S) and (T + 1, S). A model with steps and no horizon
+        gets a row for each step up to its last change, and that row holds for ever.
 
     Raises:
         InputError: If the return diverges.
@@ -106,8 +115,11 @@ def solve(
     (['high'], [4.0])
     """
     objective = settings.choice(objective, "objective", get_args(Objective))
-    finite = _model(mdp).mdp
-    return solving.solution_of(finite, solving.optimise(finite, settings.gamma(gamma), objective))
+    finite, gamma = _model(mdp).mdp, settings.gamma(gamma)
+    steps = math.inf if horizon is None else settings.horizon(horizon)
+    if math.isfinite(steps) or not finite.stationary:
+        return stepwise.solve(finite, gamma, steps, objective)
+    return solving.solution_of(finite, solving.optimise(finite, gamma, objective))
 
 
 def interval(

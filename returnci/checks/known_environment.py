@@ -17,7 +17,7 @@ from returnci.core.results import About, Interval, Range, Setting
 from returnci.learning import equivalence
 from returnci.learning.matching import carried, completed, match
 from returnci.model.chain import induce
-from returnci.model.mdp import MDP, horizon_notes
+from returnci.model.mdp import MDP, check_stationary, horizon_notes
 from returnci.model.policy import Policy, epsilon_greedy, uniform
 from returnci.numerics import graph, segments
 from returnci.numerics.segments import Floats, Mask
@@ -75,6 +75,8 @@ class Known:
     doubt: float | None = None
 
     def __init__(self, source: Model, terms: Terms, question: Question) -> None:
+        check_stationary(source.posed(terms), "this command")
+        terms.rule.refuse_steps("this command")
         self.terms, self.question, self.mdp = terms, question, source.mdp
         self.notes = (*source.notes, *self.mdp.notes, *horizon_notes(self.mdp, terms.horizon or 0))
         titles = source.titles(terms.rule.title)

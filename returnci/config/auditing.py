@@ -15,6 +15,7 @@ from returnci.config.loading import Loaded
 from returnci.config.schema import Config
 from returnci.core.errors import NotApplicable
 from returnci.core.fit_results import Audit
+from returnci.model.mdp import check_stationary
 
 _QUESTION = ("gamma", "horizon", "delta", "side", "objective")
 
@@ -22,6 +23,7 @@ _QUESTION = ("gamma", "horizon", "delta", "side", "objective")
 def environment_of(config: Config) -> Environment:
     kind, question = config.model, replace(config.question, methods=(), thresholds=())
     if isinstance(kind, Log):
+        config.terms().rule.refuse_steps("a log")
         return FromLog(kind.read(config.horizon), kind.path.name, config.terms(), question)
     if isinstance(kind, Finite):
         return Known(kind.model(config.start, config.gamma), config.terms(), question)
@@ -46,6 +48,9 @@ def audit_model(loaded: Loaded, other: Loaded) -> Audit:
             )
         copies.refuse(own.copies)
         source = own.model.model(own.start, config.gamma)
+        check_stationary(source.mdp, "`audit`")
+        if own.final_reward is not None:
+            raise NotApplicable("`audit` cannot count a final reward. Remove it.", "final_reward")
         model = environment.started(source.mdp)
     with (other if gives_policy else loaded).origin.locating():
         named = audit.name_policy(environment, model, own.policy.rule() if gives_policy else None)

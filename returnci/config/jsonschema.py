@@ -24,6 +24,7 @@ _MEANINGS = {
     "label": "What to call the return, such as lifetime cost.",
     "unit": "The unit of the return, such as EUR.",
     "horizon": "The steps in a run, or inf. By default, the model's step limit.",
+    "final_reward": "{state: amount} or a table, paid at the horizon if a run has not ended.",
     "delta": "The most probability with which the return may fall outside an interval.",
     "confidence": "For an answer from data, how sure it must be over the data. certify takes 0.95.",
     "side": "lower gives a floor, upper a ceiling, and both an interval.",

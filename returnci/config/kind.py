@@ -1,10 +1,12 @@
 """What every kind of `model` has in common: it builds a subject."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar
 
 from returnci.bounds.subject import Subject
-from returnci.config.fields import Section
+from returnci.config.fields import Section, checked
+from returnci.core import limits, settings
 from returnci.core.errors import InputError
 from returnci.solver.rules import Terms
 from returnci.systems.finite.model import Model
@@ -20,6 +22,8 @@ class Kind(Section):
 
 
 class Finite(Kind):
+    first_step: Annotated[int | None, checked(settings.whole, -limits.STEP, limits.STEP)] = None
+
     @abstractmethod
     def build(self, start: Any) -> Model:
         """`start` is the config's, or None."""
@@ -32,7 +36,10 @@ class Finite(Kind):
         if isinstance(start, list):
             problem = "start cannot be a list. Give a state, or {state: probability}."
             raise InputError(problem, "start")
-        return self.discounted(start, gamma)
+        found = self.discounted(start, gamma)
+        if self.first_step is None:
+            return found
+        return replace(found, mdp=replace(found.mdp, first_step=self.first_step))
 
     def subject(self, terms: Terms, delta: float) -> Subject:
         return self.model(terms.start, terms.gamma).under(terms)

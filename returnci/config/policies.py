@@ -21,6 +21,13 @@ class Optimal(Section):
         return rules.OPTIMAL
 
 
+class FiniteHorizon(Section):
+    kind: Literal["finite_horizon"]
+
+    def rule(self) -> Rule:
+        return rules.FINITE_HORIZON
+
+
 class Uniform(Section):
     kind: Literal["uniform"]
 
@@ -78,5 +85,13 @@ class Logged(Section):
 
 
 PolicySpec = (
-    Optimal | Uniform | EpsilonGreedy | PolicyTable | PolicyArray | Linear | Logged | Python
+    Optimal
+    | FiniteHorizon
+    | Uniform
+    | EpsilonGreedy
+    | PolicyTable
+    | PolicyArray
+    | Linear
+    | Logged
+    | Python
 )

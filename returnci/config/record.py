@@ -43,7 +43,7 @@ def provenance(config: Config) -> dict[str, Any]:
 
 def input_files(config: Config) -> list[Path]:
     values = [value for section in (config.model, config.policy) for _, value in section]
-    return [value for value in values if isinstance(value, Path)]
+    return [value for value in (*values, config.final_reward) if isinstance(value, Path)]
 
 
 def digest(path: Path) -> str:

@@ -15,6 +15,7 @@ from pydantic import (
 
 from returnci.bounds.subject import Subject
 from returnci.config import copies as portfolio
+from returnci.config import final
 from returnci.config.fields import Section, Start, as_list, checked
 from returnci.config.fit_plan import Fit
 from returnci.config.kind import Kind
@@ -108,6 +109,7 @@ class Config(Section):
     gamma: Annotated[float, BeforeValidator(settings.gamma)]
     discount_rate: float | None = None
     horizon: Annotated[Any, BeforeValidator(settings.horizon)] = None
+    final_reward: Annotated[Any, BeforeValidator(final.read)] = None
     delta: Annotated[float, BeforeValidator(settings.delta)] = 0.05
     confidence: Annotated[float | None, BeforeValidator(settings.confidence)] = None
     side: Annotated[Side, checked(settings.choice, get_args(Side))] = "both"
@@ -166,7 +168,8 @@ class Config(Section):
         """This reads the policy's file, if it has one."""
         if self.policy.kind == "python" and self.model.kind != "gymnasium":
             raise InputError(NEEDS_ENVIRONMENT, "policy")
-        return Terms(self.policy.rule(), self.gamma, self.horizon, self.objective, self.start)
+        rule, paid = self.policy.rule(), final.of_kind(self.final_reward, self.model)
+        return Terms(rule, self.gamma, self.horizon, self.objective, self.start, paid)
 
     def subject(self) -> Subject:
         if self.policy.kind == "python":

@@ -56,6 +56,8 @@ def _returns() -> bytes:
 # Each template's command, and its sample files.
 TEMPLATES: dict[str, tuple[str, dict[str, Callable[[], bytes]]]] = {
     "table": ("run", {"table.csv": lambda: _template("table.csv")}),
+    "inventory": ("run", {"inventory.csv": lambda: _template("inventory.csv")}),
+    "cohort": ("run", {"cohort.csv": lambda: _template("cohort.csv")}),
     "arrays": ("run", {"arrays.npz": _arrays}),
     "gymnasium": ("run", {}),
     "linear_gaussian": ("run", {}),

@@ -1,13 +1,15 @@
 """A model from a table of outcomes: a CSV file, or rows in the config."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from returnci.core.errors import EntryError, InputError, listing
+from returnci.formats import timing_columns
 from returnci.formats.chances import chances
-from returnci.formats.source import Readable
+from returnci.formats.source import Readable, Source
 from returnci.formats.table import ID_ALIASES, Table, read_table
 from returnci.model.labels import lookalikes
 from returnci.model.mdp import MDP
@@ -18,11 +20,20 @@ _FULL = ("state", "action", "next_state", "probability", "reward", "terminated")
 _ALIASES = {**ID_ALIASES, "prob": "probability", "done": "terminated"}
 
 
-def from_csv(path: Readable, terminal: Sequence[Any], start: Any) -> Model:
-    table = read_table(
-        path, _REQUIRED, ("action", "terminated"), aliases=_ALIASES, key=("model", "path")
-    )
-    return _model(table, path.name, terminal, start)
+def from_csv(
+    path: Readable, terminal: Sequence[Any], start: Any, first_step: int | None = None
+) -> Model:
+    optional, key = ("action", "terminated"), ("model", "path")
+    table = read_table(path, _REQUIRED, optional, aliases=_ALIASES, extra=("step",), key=key)
+    try:
+        return _model(table, path.name, terminal, start, first_step or 0)
+    except InputError:
+        # Unless a key names it, a column without which the table is a whole model holds no steps.
+        if "step" in table.columns and first_step is None and "step" not in Source.of(path).columns:
+            with suppress(InputError):
+                plain = read_table(path, _REQUIRED, optional, aliases=_ALIASES, key=key)
+                return _model(plain, path.name, terminal, start)
+        raise
 
 
 def from_rows(rows: Sequence[Sequence[Any]], terminal: Sequence[Any], start: Any) -> Model:
@@ -41,7 +52,9 @@ def from_rows(rows: Sequence[Sequence[Any]], terminal: Sequence[Any], start: Any
     return _model(table, "table", terminal, start)
 
 
-def _model(table: Table, title: str, terminal: Sequence[Any], start: Any) -> Model:
+def _model(
+    table: Table, title: str, terminal: Sequence[Any], start: Any, first_step: int = 0
+) -> Model:
     ended = table.flags("terminated") if "terminated" in table.columns else None
     if ended is not None:
         table = table.filled("next_state", "state", ended)
@@ -56,6 +69,8 @@ def _model(table: Table, title: str, terminal: Sequence[Any], start: Any) -> Mod
             terminated=ended,
             terminal=terminal,
             start=start,
+            step=timing_columns.steps(table) if "step" in table.columns else None,
+            first_step=first_step,
         )
     except EntryError as error:
         raise table.fault(error.index, None, error.problem) from None
@@ -68,7 +83,9 @@ def _model(table: Table, title: str, terminal: Sequence[Any], start: Any) -> Mod
 
 def _stray_notes(mdp: MDP) -> tuple[str, ...]:
     """A slip in the `state` column makes a new state, and takes an action from the right one."""
-    entered = np.bincount(mdp.next_state, minlength=len(mdp.states)) > 0
+    entered = np.zeros(len(mdp.states), dtype=bool)
+    for phase in {mdp, *(phase for _, phase in mdp.later)}:
+        entered[phase.next_state] = True
     stray = np.flatnonzero(~entered & (mdp.start == 0))
     if len(stray) == 0:
         return ()

@@ -41,7 +41,9 @@ class Table(Tabular, Finite):
 
     def build(self, start: Any) -> Model:
         if self.path is not None:
-            return model_table.from_csv(self.source(self.path), self.terminal, start)
+            return model_table.from_csv(
+                self.source(self.path), self.terminal, start, self.first_step
+            )
         return model_table.from_rows(self.rows or [], self.terminal, start)
 
 
