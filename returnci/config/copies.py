@@ -12,6 +12,7 @@ from returnci.core import limits, settings
 from returnci.core.errors import InputError, NotApplicable, quote
 from returnci.solver.rules import Terms
 from returnci.systems.copies import copies
+from returnci.systems.finite.tracked import Tracked
 
 
 def read(value: Any) -> int | dict[Any, int]:
@@ -71,6 +72,12 @@ def _one(kind: Kind, terms: Terms, delta: float) -> KnownLaw:
         raise NotApplicable(
             "`copies` cannot take a continuous system: the error of its grid would be shared by "
             "all the copies. Remove `copies`.",
+            "copies",
+        )
+    if isinstance(found, Tracked):
+        raise NotApplicable(
+            "`copies` needs the transform of a run's return, and a policy that looks at the return "
+            "so far has none. Use a policy with no `earned` column, or remove `copies`.",
             "copies",
         )
     return found

@@ -74,7 +74,9 @@ def test_every_output_says_that_the_return_is_a_sum(cli):
     for command in (("run", "c.yaml", "--no-plots"), ("certify", "c.yaml", "--at-least", 100)):
         shown = cli(*command).stdout
         assert said in shown and assumed in shown
-    shown = cli("sweep", "c.yaml", "--no-plots", "--set", "sweep.copies=[1, 2]").stdout
+    shown = cli(
+        "sweep", "c.yaml", "--no-plots", "--workers", 1, "--set", "sweep.copies=[1, 2]"
+    ).stdout
     assert "summed across its independent copies" in shown
 
 
@@ -87,6 +89,7 @@ def test_what_is_about_one_run_refuses_copies(cli):
         ("monitor", "c.yaml", "steps.csv"),
         ("fit", "c.yaml"),
         ("bounds", "c.yaml"),
+        ("optimize", "c.yaml"),
         ("audit", "c.yaml", "one.yaml"),
         ("audit", "one.yaml", "c.yaml"),
         ("run", "c.yaml", "--set", "methods=azuma"),
