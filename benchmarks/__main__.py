@@ -12,6 +12,7 @@ from benchmarks import (
     data,
     fitting,
     noisy,
+    portfolios,
     scale,
     sharp,
     simulate,
@@ -30,6 +31,7 @@ SUITES = {
     "fitting": fitting.run,
     "data": data.run,
     "noisy": noisy.run,
+    "portfolios": portfolios.run,
     "commands": commands.run,
 }
 PACKAGES = ("returnci", "numpy", "scipy", "quantecon", "numba", "mdpsolver")
