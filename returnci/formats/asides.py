@@ -29,7 +29,7 @@ _UNITS = frozenset(
 _MISSING = re.compile(r"(?i)\W*(n/?a|nan|inf|null|none|missing|error|failed|tbd|\?)\W*")
 # A spreadsheet shows a failed formula as #DIV/0! or #N/A, and a narrow column as ####.
 _FAILURE = re.compile(r"#(#+|N/?[A-Z]|[^\sa-z]+[!?]|ERROR|GETTING_DATA)")
-_COMMENT = re.compile(r"(?i)#|//|(notes?|comments?|sources?|remarks?|quelle|hinweis)\s*:")
+_COMMENT = re.compile(r"(?i)#|//|```$|(notes?|comments?|sources?|remarks?|quelle|hinweis)\s*:")
 # Fewer words than this may be a label whose row was left unfinished. It decides what is refused.
 _SENTENCE = 3
 
@@ -67,6 +67,10 @@ def remarks(
     return found
 
 
+def _is_dash(cell: str) -> bool:
+    return cell in ("-", "\N{EN DASH}", "\N{EM DASH}")
+
+
 def _has_digit(cell: str) -> bool:
     return any(map(str.isdigit, cell))
 
@@ -82,8 +86,8 @@ def _comments(
     for column in rest:
         if alone.any():
             alone &= column.blank
-    if not rest:
-        alone = (np.strings.find(pool, ":") >= 0)[first.codes]
+    if not rest:  # Any of these may open a comment.
+        alone = ((np.strings.find(pool, ":") >= 0) | (pool == "```"))[first.codes]
     # A row with its numbers is data, even if its first cell is a name such as #1.
     unfilled = marked[first.codes]
     for column in numeric:
@@ -105,9 +109,14 @@ def _is_label(cell: str, first: Cells, labels: Mapping[str, Cells]) -> bool:
 
 
 def _holds_units(columns: Sequence[Cells], numeric: Sequence[Cells], row: int) -> bool:
-    if any(_has_digit(column[row]) for column in columns):
+    whole = [column[row].strip() for column in columns]
+    if any(map(_has_digit, whole)):
         return False
     cells = [column[row].strip() for column in numeric]
     if any(map(_MISSING.fullmatch, cells)) or any(map(_FAILURE.fullmatch, cells)):
         return False
+    # A dash says "no unit". Beside the name of a state or a run, it is a missing number.
+    nameless = all(not cell or _is_dash(cell) or is_unit(cell) for cell in whole)
+    if len(columns) > 1 and nameless and any(map(_is_dash, cells)):
+        return True
     return any(is_unit(cell) or re.fullmatch(r"\[.+\]|\(.+\)", cell) for cell in cells)

@@ -22,7 +22,10 @@ _MILLIONS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3}){2,}")
 _CURRENCY = re.compile(
     rf"(?i)(?:us|r|a|c|ca|au|nz|hk)?\$|[£¥\u20a0-\u20bf]|(?<![a-z])(?:{'|'.join(CURRENCIES)})\b"
 )
-_PLAIN = re.compile(r"[-+\d.,]*")
+_PLAIN = re.compile(r"[-+]?[0-9.,]*")
+# Typeset signs, and the full-width forms of East Asian keyboards.
+_TYPESET = {ord("\N{MINUS SIGN}"): "-", ord("\N{RIGHT SINGLE QUOTATION MARK}"): "'"}
+_TYPESET |= {ord(plain) + 0xFEE0: plain for plain in "0123456789+-.,%()/"}
 
 
 def _signed(cell: Any) -> str:
@@ -30,7 +33,7 @@ def _signed(cell: Any) -> str:
     text = str(cell).strip()
     if _PLAIN.fullmatch(text):
         return text
-    text = text.replace("\N{MINUS SIGN}", "-").replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    text = text.translate(_TYPESET)
     sign = _CURRENCY.search(text)
     if sign and not (
         re.search(r"\d", text[: sign.start()]) and re.search(r"\d", text[sign.end() :])
@@ -38,6 +41,8 @@ def _signed(cell: Any) -> str:
         text = (text[: sign.start()].rstrip() + text[sign.end() :].lstrip()).strip()
         if text == "-":  # The accounting format shows 0 so.
             return "0"
+    if text.endswith("-") and text[0].isdigit():  # Accounting programs write the sign last.
+        return f"-{text[:-1]}"
     return f"-{text[1:-1].strip()}" if text.startswith("(") and text.endswith(")") else text
 
 

@@ -16,6 +16,7 @@ from returnci.numerics.segments import Ints
 # The cells of a column that show whether it holds numbers. Enough to judge by, few for speed.
 _SAMPLE = 100
 _LABELS = ("state", "action", "next_state")
+_AMOUNTS = ("probability", "reward", "value", "weight")
 
 
 class Rows(NamedTuple):
@@ -52,6 +53,10 @@ def _labelled(cells: Rows, row: int, at_end: bool) -> bool:
     entered = cells.columns.get("next_state", ())
     for column in (*cells.columns.values(), *cells.unread):
         word = column[row]
+        if any(column is cells.columns.get(name) for name in _AMOUNTS) and (
+            naming(word) is not Naming.CLEAR
+        ):
+            continue  # In place of an amount, a word such as "error" is a missing number.
         if (named := naming(word)) < least or (word.strip() in labels and word in entered):
             continue
         if "" in labels and set(labels) <= {"", word.strip()}:

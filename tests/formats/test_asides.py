@@ -34,6 +34,8 @@ def run(text, **keys):
 READ = {
     "units": (HEADER + ",,-,EUR,\n" + ROWS, "units or a comment: line 2."),
     "units in brackets": (HEADER + "[name],[name],[-],[widgets],\n" + ROWS, "line 2."),
+    "no units": (HEADER + ",,-,-,\n" + ROWS, "units or a comment: line 2."),
+    "code fence": ("```csv\n" + HEADER + ROWS + "```\n", "a comment: line 6."),
     "comment": (HEADER + ROWS.replace("b,end", "# then, b\nb,end"), "a comment: line 4."),
     "wide comment": (HEADER + "# one, a, b, c, d, e, f\n" + ROWS, "a comment: line 2."),
     "footnote": (HEADER + ROWS + "\nFigures are from 2019,,,,\n", "a comment: line 6."),
@@ -62,6 +64,7 @@ def test_the_clean_result_comes_with_a_note_on_what_was_skipped(form):
     [
         (HEADER + ROWS.replace("a,b,", "a,,"), "line 2, column next_state: the cell is empty"),
         (HEADER + "a,b,n/a,n/a,\n" + ROWS, "line 2, column probability"),
+        (HEADER + "a,b,-,-,\n" + ROWS, "line 2, column probability"),
         (HEADER + ROWS + "b,,,,\n", "line 5"),
         (HEADER + ROWS.replace(",2,", ",$2,").replace(",8,", ",8 €,"), "Use one currency"),
         (HEADER + "a,end,1,5,1\n" * 100, "100 models or copies"),
@@ -70,7 +73,7 @@ def test_the_clean_result_comes_with_a_note_on_what_was_skipped(form):
         (HEADER.replace("reward", "Reward (so far)") + ROWS, r"\{reward: 'Reward \(so far\)'\}"),
         ("Title\nfrom,to,p,cost\na,a,1,1\n", "line 2: .*Did you mean 'from', 'to', 'p', 'cost'"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_what_may_be_a_slip_is_refused(text, expected):
     with pytest.raises(InputError, match=expected):
@@ -137,6 +140,12 @@ def test_a_shuffled_log_is_not_told_to_add_the_column_that_it_has():
     header, rows, _ = walks(named=True)
     with pytest.raises(InputError, match="put each episode's rows in order"):
         logged(header + "".join(sorted(rows, key=lambda row: row[::-1])))
+
+
+def test_a_failed_step_is_not_a_summary():
+    header, rows, _ = walks(named=True)
+    with pytest.raises(InputError, match="line 2, column reward: '#ERROR!'"):
+        logged(header + "0,0,#ERROR!,0,False\n" + "".join(rows))
 
 
 def test_a_log_needs_no_next_state_where_a_run_ends():
