@@ -92,7 +92,8 @@ class Gathering:
 
     def __init__(self) -> None:
         self._packed: list[NDArray[Any]] = []
-        self._codes: list[NDArray[Any]] = [np.zeros(0, dtype=np.uint8)]
+        # One buffer that grows in place leaves no small pieces for the allocator to keep.
+        self._codes, self._type = bytearray(), np.dtype(np.uint8)
         self._known: dict[Any, int] = defaultdict(count().__next__)
         self._size = 0  # of the packed part of the pool
 
@@ -100,7 +101,10 @@ class Gathering:
         if len(self._known) > _BATCH:
             self._pack()
         codes = np.fromiter(map(self._known.__getitem__, cells), np.uint32)
-        self._codes.append(codes.astype(np.min_scalar_type(self._size + len(self._known))))
+        if (wider := np.min_scalar_type(self._size + len(self._known))) != self._type:
+            self._codes = bytearray(np.frombuffer(self._codes, self._type).astype(wider).data)
+            self._type = wider
+        self._codes += codes.astype(self._type).tobytes()
 
     def _pack(self) -> None:
         """numpy holds text in a fraction of the memory that Python's strings take."""
@@ -109,7 +113,7 @@ class Gathering:
         self._known = defaultdict(count(self._size).__next__)
 
     def cells(self) -> Cells:
-        codes = np.concatenate(self._codes)
+        codes = np.frombuffer(self._codes, self._type)
         if not self._packed:
             return Cells(np.fromiter(self._known, object, len(self._known)), codes)
         self._pack()

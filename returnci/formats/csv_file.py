@@ -66,7 +66,7 @@ class _Body:
     def read(self) -> tuple[list[Cells], Ints]:
         text, start, line = self.text, self.start, self.line
         columns = [Gathering() for _ in range(self.width)]
-        lines = [np.zeros(0, dtype=np.int32)]
+        lines = bytearray()
         title = f"Reading {self.source.name}"
         with _long_cells(), progress.task(title, len(text) - start) as advance:
             while start < len(text):
@@ -78,13 +78,13 @@ class _Body:
                     block, numbers, end = self._by_row(start, end, line)
                 for column, cells in zip(columns, block, strict=True):
                     column.add(cells)
-                lines.append(np.array(numbers, dtype=np.int32))
+                lines += np.array(numbers, dtype=np.int32).tobytes()
                 advance(end - start)
                 start, line = end, line + text.count("\n", start, end)
         found = [column.cells() for column in columns]
         if self.width == 1:
             self._refuse_numbered(found[0])
-        return found, np.concatenate(lines)
+        return found, np.frombuffer(lines, np.int32)
 
     def _split(self, block: str) -> Sequence[Sequence[str]] | None:
         """The columns, without a look at each row; None unless every line is one full row."""

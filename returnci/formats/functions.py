@@ -37,7 +37,7 @@ def _groups(table: Table, column: str) -> tuple[int, Ints]:
     table.refuse_cell(
         codes >= limits.FUNCTIONS, column, f"is too many: give {limits.FUNCTIONS:,} at most."
     )
-    return len(names), codes
+    return len(names), codes.astype(np.intp)
 
 
 def _filled(table: Table, column: str, shape: tuple[int, int], at: tuple[Ints, Ints]) -> Floats:

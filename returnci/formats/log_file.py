@@ -41,9 +41,12 @@ def read_log(
         pairs = read_table(support, _ENDS, aliases=ID_ALIASES, key=("model", "support"))
         named = [pairs.labels(name) for name in _ENDS]
     labels, (listed, place, *possible) = encode(states or (), log.states, *named)
-    state, after = place[log.state], place[log.next_state]
-    log = replace(log, states=labels, state=state, next_state=after)
-    log = endings.settled(log, steps.flag, steps.either, horizon, truncation)
+    flag, either = steps.flag, steps.either
+    del steps  # It holds a log that is about to be replaced.
+    if list(labels) != list(log.states):
+        log = replace(log, states=labels, state=place[log.state], next_state=place[log.next_state])
+    state, after = log.state, log.next_state
+    log = endings.settled(log, flag, either, horizon, truncation)
     counted = np.ones(len(state), dtype=bool) if log.uncounted is None else ~log.uncounted
     if states:
         unlisted = "is not among `states`. Add it there, or correct its name."

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from returnci.core.errors import InputError
+from returnci.formats.cells import Cells
 from returnci.formats.source import Readable
 from returnci.formats.table import ID_ALIASES, Table, read_table
 from returnci.model.labels import encode
@@ -51,11 +52,14 @@ def read_steps(
     table = read_table(path, _REQUIRED, _OPTIONAL, aliases=_ALIASES, extra=extra, key=key)
     header, (flags, notes) = table.headers, flag_columns(table)
     flag, ended, cut = stops(flags)
+    if ended is not None and not one_run:
+        # Staying put explains no ending, so a flag that may be a time limit is still doubted.
+        table = table.filled("next_state", "state", ended if cut is None else ended & ~cut)
     log = _log(table, ended, cut, known, notes)
     if one_run and log.episode is None:
         log = replace(log, episode=np.zeros(len(log.state), dtype=np.intp))
     source = next((name for name in ENVIRONMENT if name in header), None)
-    environment = encode(table.columns[source])[1][0] if source else None
+    environment = _environments(table.cells(source)) if source else None
     if streams.newest_first(log, environment):
         rows = np.arange(len(log.state))[::-1]
         notes += (f"{path.name} has its newest row first, so it was read from the bottom up.",)
@@ -97,13 +101,18 @@ def stops(flags: dict[str, Mask]) -> tuple[str | None, Mask | None, Mask | None]
     return flag, flags[flag] if flag else None, np.logical_or.reduce(cuts) if cuts else None
 
 
+def _environments(cells: Cells) -> Ints:
+    return encode(cells.pool)[1][0][cells.codes]
+
+
 def _log(
     table: Table, ended: Mask | None, cut: Mask | None, known: Knowledge, notes: tuple[str, ...]
 ) -> Log:
     states, (state, after) = table.encoded("state", "next_state")
     actions, action = table.encoded("action") if "action" in table.columns else ([], None)
     episode = table.encoded("episode")[1][0] if "episode" in table.columns else None
-    reward, acted = table.numbers("reward") + 0.0, action[0] if action else None
+    reward, acted = table.numbers("reward"), action[0] if action else None
+    reward += 0.0  # This turns -0.0 into 0.0.
     return Log(states, actions, state, acted, reward, after, ended, cut, episode, known, notes)
 
 

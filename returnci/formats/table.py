@@ -119,8 +119,12 @@ class Table:
         return np.fromiter(names, object, len(names))[self.cells(name).codes].tolist()
 
     def encoded(self, *names: str) -> tuple[list[Label], list[Ints]]:
-        """The labels in these columns of a file, and each column as positions in that list."""
+        """The labels in these columns of a file, and each column as positions in that list.
+
+        The positions have 32 bits: widen them before multiplying.
+        """
         labels, codes = encode(*map(self._names, names))
+        codes = [each.astype(np.int32) for each in codes]
         return labels, [c[self.cells(name).codes] for c, name in zip(codes, names, strict=True)]
 
     def flags(self, name: str) -> Mask:

@@ -56,11 +56,11 @@ class _Flags:
         return timing.kinds(self.log)
 
     def always(self, kind: Ints, marked: Mask) -> Mask:
-        return np.asarray(np.bincount(kind, ~marked)[kind] == 0)
+        return np.asarray(timing.tally(kind, ~marked) == 0)[kind]
 
     def elsewhere(self, kind: Ints, rows: Mask) -> Mask:
         """Whether a row's kind ends a run outside `rows`."""
-        return np.asarray(np.bincount(kind, self.ended & ~rows)[kind] > 0)
+        return np.asarray(timing.tally(kind, self.ended & ~rows) > 0)[kind]
 
     @cached_property
     def dead_end(self) -> Mask:
@@ -71,7 +71,7 @@ class _Flags:
         found = np.zeros(len(self.step), dtype=bool)
         for kind in self.kinds:
             crowded = timing.crowded_steps(kind, self.ended, self.step)
-            found |= self.ended & np.isin(self.step, crowded)
+            found[self.ended] |= np.isin(self.step[self.ended], crowded)
             if self._all_stop(kind, level):
                 found |= self.longest
         return found
@@ -79,7 +79,7 @@ class _Flags:
     def piled(self) -> bool:
         """Whether, leaving the states aside, too many flags are at the longest length."""
         one_length = self.longest.sum() == self.ended.sum() >= _PILE and self._none_goes_on()
-        blind = np.zeros(len(self.step), dtype=np.intp)
+        blind = np.zeros(len(self.step), dtype=np.int8)
         return self.step.max() > 1 and bool(one_length or self._all_stop(blind, _DOUBT))
 
     def _none_goes_on(self) -> bool:
@@ -204,10 +204,10 @@ def _pays_to_end(log: Log, rows: Mask) -> bool:
 def _without_restarts(log: Log, step: Ints) -> Log:
     """Leave out of the counts the cuts whose `next_state` is only the next episode's start."""
     rows, starts = log.cut & ~log.ended, np.unique(log.state[step == 1])
-    restart = np.isin(log.next_state, starts)
     # With many starts for few episodes, any state would pass for one.
-    if rows.sum() < 5 * len(starts) or not restart[rows].all():
+    if rows.sum() < 5 * len(starts) or not np.isin(log.next_state[rows], starts).all():
         return log
+    restart = np.isin(log.next_state, starts)
     kind = 2 * timing.joint(log.state, log.action) + log.ended
     if timing.chance_all_marked(kind, restart, rows) >= timing.SURE:
         return log

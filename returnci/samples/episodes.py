@@ -27,7 +27,7 @@ class Episodes:
 
     def earned(self, gamma: float, horizon: float) -> tuple[Floats, Floats]:
         """Each episode's return so far, and a bound on its rounding."""
-        t = np.arange(len(self.reward)) - segments.spread_out(self.first[:-1], self.first)
+        t = _times(self.first)
         terms = np.where(t < horizon, self.reward * np.power(gamma, t), 0.0)
         size = segments.sums(np.abs(terms), self.first)
         once = segments.sums((terms != 0).astype(np.intp), self.first) <= 1
@@ -36,23 +36,31 @@ class Episodes:
         return segments.sums(terms, self.first), error
 
 
-def _in_order(log: Log) -> tuple[Ints, Mask]:
+def _in_order(log: Log) -> tuple[Ints | slice, Mask]:
     """The rows, episode by episode, and after which of them another episode opens.
 
     An episode ends at a row that is terminated or truncated, or where `episode` changes.
     """
+    order = log.by_episode()
     if log.episode is None:
-        return np.arange(len(log.state)), log.stops[:-1]
-    order = np.argsort(log.episode, kind="stable")
+        return order, log.stops[:-1]
     return order, log.stops[order][:-1] | (np.diff(log.episode[order]) != 0)
 
 
 def steps_taken(log: Log) -> Ints:
     """Each row's step in its episode, counted from 1."""
     order, opens = _in_order(log)
-    first, step = segments.runs(opens), np.empty_like(order)
-    step[order] = np.arange(len(order)) + 1 - segments.spread_out(first[:-1], first)
+    step = np.empty(len(log.state), dtype=np.int32)
+    step[order] = _times(segments.runs(opens))
+    step += 1
     return step
+
+
+def _times(first: Ints) -> Ints:
+    """Each row's place in its episode, from 0. The limit on a file keeps it within 32 bits."""
+    times = np.arange(first[-1], dtype=np.int32)
+    times -= segments.spread_out(first[:-1].astype(np.int32), first)
+    return times
 
 
 def episodes(log: Log) -> Episodes:
@@ -60,17 +68,19 @@ def episodes(log: Log) -> Episodes:
     state, after = log.state[order], log.next_state[order]
     if (jumps := ~opens & (state[1:] != after[:-1])).any():
         at = int(jumps.argmax())
+        row = np.arange(len(state))[order][at]
         remedy = "put each episode's rows in order, oldest first"
         remedy = "add an `episode` column" if log.episode is None else remedy
         raise NotApplicable(
-            f"the log is not made of whole episodes: row {order[at] + 1:,} leads to state "
+            f"the log is not made of whole episodes: row {row + 1:,} leads to state "
             f"{quote(log.states[after[at]])}, and the run goes on from "
             f"{quote(log.states[state[at + 1]])}. If it is, {remedy}."
         )
     first = segments.runs(opens)
-    last = order[first[1:] - 1]
+    last = first[1:] - 1 if isinstance(order, slice) else order[first[1:] - 1]
     unsure = np.zeros(len(last), dtype=bool) if log.uncounted is None else log.uncounted[last]
-    return Episodes(first, log.reward[order], state[first[:-1]], log.ended[last], unsure)
+    start = state[first[:-1]].astype(np.intp)
+    return Episodes(first, log.reward[order], start, log.ended[last], unsure)
 
 
 def completions(found: Episodes, evidence: Evidence) -> tuple[Floats, Floats]:

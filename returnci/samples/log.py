@@ -1,7 +1,7 @@
 """A log of transitions, what its owner knows beyond it, and its counts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Literal
 
@@ -15,6 +15,7 @@ from returnci.numerics.segments import Floats, Ints, Mask
 Rewards = Literal["random", "fixed", "terminal"]
 Truncation = Literal["end", "cut"]
 ResetRows = Literal["skip", "keep"]
+_PIECE = 2**18  # rows. Only speed and memory rest on it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,11 @@ class Knowledge:
 
 @dataclass(frozen=True, eq=False)
 class Log:
-    """One entry a step. None stands for a column that the file lacks."""
+    """One entry a step. None stands for a column that the file lacks.
+
+    To spare memory, the codes may have 32 bits, but only where a code for a whole transition, made
+    of a state, an action, a next state and two flags, fits in as many.
+    """
 
     states: Sequence[Label]
     actions: Sequence[Label]
@@ -43,6 +48,12 @@ class Log:
     notes: tuple[str, ...] = ()
     uncounted: Mask | None = None  # steps whose reward is known, but not what came of them
     not_markov: str | None = None  # why the methods that need a Markov log do not apply
+
+    def __post_init__(self) -> None:
+        if 4 * (len(self.states) + 2) ** 2 * (len(self.actions) + 2) > np.iinfo(np.int32).max:
+            for name in ("state", "action", "next_state"):
+                if (codes := getattr(self, name)) is not None:
+                    object.__setattr__(self, name, codes.astype(np.intp, copy=False))
 
     @cached_property
     def ended(self) -> Mask:
@@ -94,15 +105,37 @@ class Counts:
 
 def count(log: Log, by_action: bool) -> Counts:
     """Without `by_action`, the logging policy's choice is part of what happens in a state."""
-    action = log.action if by_action and log.action is not None else np.full(len(log.state), -1)
-    after = np.where(log.ended, -1, log.next_state)
-    _, row = np.unique(log.state * (len(log.actions) + 1) + action, return_inverse=True)
-    kept, times = distinct(row * (len(log.states) + 1) + after, log.reward)
-    return Counts(log.state[kept], action[kept], after[kept], log.reward[kept], times)
+    parts = []
+    for rows in pieces(len(log.state)):
+        state = log.state[rows].astype(np.intp)
+        action = log.action[rows] if by_action and log.action is not None else -np.ones_like(state)
+        after = np.where(log.ended[rows], -1, log.next_state[rows]).astype(np.intp)
+        steps = Counts(state, action.astype(np.intp), after, log.reward[rows], np.ones_like(state))
+        parts.append(_merged(log, steps))
+    columns = ([getattr(part, each.name) for part in parts] for each in fields(Counts))
+    return parts[0] if len(parts) == 1 else _merged(log, Counts(*map(np.concatenate, columns)))
+
+
+def _merged(log: Log, steps: Counts) -> Counts:
+    _, row = np.unique(steps.state * (len(log.actions) + 1) + steps.action, return_inverse=True)
+    order, first = _sorted(row * (len(log.states) + 1) + steps.next_state, steps.reward)
+    kept, times = order[first[:-1]], segments.sums(steps.count[order], first)
+    return Counts(
+        steps.state[kept], steps.action[kept], steps.next_state[kept], steps.reward[kept], times
+    )
+
+
+def pieces(rows: int) -> list[slice]:
+    """A long log is worked on a piece at a time, so that few copies of it are held."""
+    return [slice(at, at + _PIECE) for at in range(0, max(rows, 1), _PIECE)]
+
+
+def _sorted(key: Ints, reward: Floats) -> tuple[Ints, Ints]:
+    order = np.lexsort((reward, key))
+    return order, segments.runs((np.diff(key[order]) != 0) | (np.diff(reward[order]) != 0))
 
 
 def distinct(key: Ints, reward: Floats) -> tuple[Ints, Ints]:
     """One position for each distinct key and reward, in their order, and how often it occurs."""
-    order = np.lexsort((reward, key))
-    first = segments.runs((np.diff(key[order]) != 0) | (np.diff(reward[order]) != 0))
+    order, first = _sorted(key, reward)
     return order[first[:-1]], np.diff(first)

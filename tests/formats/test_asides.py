@@ -1,6 +1,7 @@
 """Cells, rows and headers that are not plain, and the files that a run writes."""
 
 import csv
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from returnci.core.errors import InputError
 from returnci.core.results import Range
 from returnci.formats.log_file import read_log
 from returnci.formats.returns_file import read_returns
+from returnci.samples import log as logs
 from returnci.samples.episodes import episodes
 
 pytestmark = pytest.mark.usefixtures("cli")
@@ -170,3 +172,23 @@ def test_labels_that_a_run_guards_are_read_back(cli):
 def test_labels_in_python_are_not_unguarded():
     table = {"state": ["'+a"], "next_state": ["'+a"], "probability": [1], "reward": [0]}
     assert list(MDP.from_table(table).states) == ["'+a"]
+
+
+def test_a_long_log_is_counted_in_pieces_as_it_would_be_whole(monkeypatch):
+    monkeypatch.setattr(logs, "_PIECE", 7)
+    header, rows, _ = walks(named=False)
+    log = read_log(file(header + "".join(rows)), Range(0, 9), "random", None, None)
+    found = logs.count(log, by_action=False)
+    names = [*map(str, log.states[:-1]), "end"]  # The end of a run is -1.
+    counted = zip(found.state, found.reward, found.next_state, found.count, strict=True)
+    assert {(names[s], f"{r:g}", names[to]): n for s, r, to, n in counted} == Counter(
+        tuple(row.split(",")[:3]) for row in rows
+    )
+
+
+def test_the_codes_of_a_log_with_many_states_do_not_overflow():
+    # In 32 bits, 131,072 x 32,768 is 0, so states 0 and 32,768 would seem to share a transition.
+    count = 131_072
+    rows = "".join(f"{state},{state // 32_768},0\n" for state in range(count))
+    log = read_log(file("state,reward,next_state\n" + rows), Range(0, 9), "fixed", None, None)
+    assert len(logs.count(log, by_action=False).count) == count
