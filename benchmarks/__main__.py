@@ -12,6 +12,7 @@ from benchmarks import (
     data,
     fitting,
     noisy,
+    policies,
     portfolios,
     scale,
     sharp,
@@ -32,6 +33,7 @@ SUITES = {
     "data": data.run,
     "noisy": noisy.run,
     "portfolios": portfolios.run,
+    "policies": policies.run,
     "commands": commands.run,
 }
 PACKAGES = ("returnci", "numpy", "scipy", "quantecon", "numba", "mdpsolver")

@@ -28,6 +28,7 @@ class Summary:
     mean: float = math.nan
     std: float = math.nan
     statistics: Statistics = field(default_factory=Statistics)
+    estimates: tuple[str, ...] = ()  # a note, if the mean and the standard deviation are not exact
 
 
 @dataclass(frozen=True, eq=False)

@@ -224,6 +224,7 @@ class Details:
     extremes: Extremes  # of the best interval
     known_law: bool = False  # if not, there are only samples, and none of the rest
     gridded: bool = False  # whether the moments and the range are those of a grid
+    estimated: bool = False  # whether the mean and the standard deviation are only estimates
     check: Check = field(default_factory=Check)
     outline: Outline | None = None
     fan: Fan | None = None

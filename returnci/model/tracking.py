@@ -70,6 +70,11 @@ class TrackingPolicy:
     action: Ints  # positions in `mdp.actions`
     probability: Floats | None = None  # for rows that share a state, a step and `earned`
 
+    @property
+    def tracks(self) -> bool:
+        """Whether any row depends on the return so far. If none does, it is a policy by step."""
+        return bool(np.isfinite(self.earned).any())
+
     def act(self, state: Any, step: int = 0, earned: float = 0.0) -> Label:
         """The action in a state, where `earned` is the discounted return of the earlier steps.
 
@@ -103,13 +108,18 @@ class TrackingPolicy:
         return np.where(band < 0, -1, bands.row.take(entry, mode="clip"))
 
     def columns(self) -> Columns:
-        """The table of a policy file. An `earned` of minus infinity is an empty cell."""
+        """The table of a policy file. An `earned` of minus infinity is an empty cell.
+
+        If all of them are, the column is left out.
+        """
         found: Columns = {
             "state": named(self.mdp.states, self.state),
             "step": (self.step + self.mdp.first_step).tolist(),
             "earned": ["" if x == -math.inf else x for x in self.earned.tolist()],
             "action": named(self.mdp.actions, self.action),
         }
+        if not self.tracks:
+            del found["earned"]
         if self.probability is not None:
             found["probability"] = self.probability.tolist()
         return found

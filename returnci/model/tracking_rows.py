@@ -73,7 +73,9 @@ class TrackingRows:
 
 def tracks(given: Any) -> bool:
     """Whether a policy, in any form, looks at the return so far."""
-    return isinstance(given, TrackingPolicy | TrackingRows) or _headers(given).keys() >= _NEEDED
+    if isinstance(given, TrackingPolicy):
+        return given.tracks
+    return isinstance(given, TrackingRows) or _headers(given).keys() >= _NEEDED
 
 
 def as_tracking(mdp: MDP, given: Any) -> TrackingPolicy:

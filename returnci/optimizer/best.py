@@ -11,16 +11,20 @@ from returnci.core.optimum_results import Baseline, Criterion, Optimized
 from returnci.core.question import Question
 from returnci.core.settings import Objective
 from returnci.numerics.work import out_of_budget
-from returnci.optimizer import comparison, grading
+from returnci.optimizer import by_step, comparison, grading
 from returnci.optimizer.game import Task
 from returnci.optimizer.search import Found, search
 from returnci.solver.rules import Terms
 from returnci.systems.finite.model import Model
 
-SEARCHES = {"return": search}  # by what the policy may look at
+SEARCHES = {"return": search, "step": by_step.search}  # by what the policy may look at
 _APPROXIMATE = (
     "Warning: the policy and both bounds are about the approximate model, so they settle nothing "
     "about the real system."
+)
+_BY_STEP = (
+    "This policy looks only at the step and the state. The bound on what can be guaranteed is "
+    "about every policy, including those that also look at the return so far."
 )
 _ESTIMATE = "The policy's mean is an estimate, since its return takes too many values to list."
 
@@ -62,6 +66,8 @@ def optimized(
 ) -> Optimized:
     """`terms` name the baseline. `compare` and `figures` add what a summary and figures need."""
     check_delta(question.delta)
+    if goal.memory == "step":
+        terms.rule.refuse_tracking("as its baseline, a search for a policy by step")
     objective, baseline = goal.direction(terms.objective), model.under(terms)
     side: Literal["lower", "upper"] = "lower" if objective == "maximize" else "upper"
     question = replace(question, side=side, methods=(), thresholds=(), quantiles=())
@@ -84,6 +90,8 @@ def optimized(
         # Its returns were few enough to list, which gives what it achieves with no grid.
         found = found.raised_to(grading.score(subject, question, task), task)
     notes = [*_shortfall(task, found), *baseline.notes]
+    if goal.memory == "step" and found.stop != "exact":
+        notes.append(_BY_STEP)
     if estimated:
         notes.append(_ESTIMATE)
     if objective != terms.objective:

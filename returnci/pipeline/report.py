@@ -45,6 +45,7 @@ def report(
     possible = subject.range if found.best.about == subject.about else None
     ends = extremes(found.best, question.side, possible)
     details = Details(subject.setting(question), looks, listed, ends)
+    details = replace(details, estimated=bool(summary.estimates))
     if isinstance(subject, KnownLaw):
         details = _with_the_law(details, subject, question, found, figures)
         if tables:
@@ -62,7 +63,7 @@ def report(
         skipped=found.skipped,
         thresholds=chances,
         simulation=_coverage(details.check.returns, found.intervals),
-        notes=(*found.notes, *loose, *wide, *details.check.notes, *remarks),
+        notes=(*found.notes, *loose, *wide, *details.check.notes, *remarks, *summary.estimates),
         config=config,
         provenance=provenance,
         details=details,

@@ -9,6 +9,7 @@ import numpy as np
 from returnci.core.errors import EntryError, InputError, NotApplicable
 from returnci.core.settings import Objective
 from returnci.model import policy, timed_policy, tracking_rows
+from returnci.model.labels import named
 from returnci.model.mdp import MDP, check_stationary, paying
 from returnci.model.policy import Policy
 from returnci.model.tracking import TrackingPolicy
@@ -28,6 +29,13 @@ class Entries:
     actions: Sequence[Any]
     chances: Floats
     steps: Floats | None = None  # as the model's tables count them
+
+
+def _by_label(given: TrackingPolicy, first_step: int) -> Entries:
+    """The rows of a policy that does not, after all, look at the return so far."""
+    states, actions = named(given.mdp.states, given.state), named(given.mdp.actions, given.action)
+    chances = np.ones(len(states)) if given.probability is None else given.probability
+    return Entries(states, actions, chances, given.step + float(first_step))
 
 
 def _needs_stationary(what: str) -> NotApplicable:
@@ -131,6 +139,8 @@ class Rule:
 
     def _listed(self, mdp: MDP) -> Policy:
         given = self.given
+        if isinstance(given, TrackingPolicy):
+            given = _by_label(given, mdp.first_step)
         try:
             if not isinstance(given, Entries):
                 return timed_policy.as_policy(mdp, given)

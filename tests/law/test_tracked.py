@@ -92,7 +92,25 @@ def test_rounding_that_decides_an_action_leaves_both_open(case):
 
 def test_a_sum_that_rounds_into_the_next_cell_is_followed_there():
     case = switch([-(2.0**-60), 1.0], 1.0)
-    assert bounds(case.course, 1, 0.0, 0.01)[1] >= beyond(case.law(float), 1, 0) == 1
+    case.outcomes[1:2] = [(1, 0, 2, 0.5, 1.0, False), (1, 0, 2, 0.5, -1.0, False)]
+    assert bounds(case.course, 1, 0.0, 0.01, listed=1)[1] >= beyond(case.law(float), 1, 0) == 0.5
+
+
+def test_a_band_narrower_than_a_cell_is_not_overlooked():
+    case = switch([0.7, 0, 0], 0.69)
+    case.rows.append((3, 0, 0.71, 0, 1.0))
+    course, front = case.course, listing.opening(case.course)
+    each = Pass(course, front, sketch(course, front, 0, 0.01, Work(1e9)), Payoff(1, 0.0, 1), 4)
+    each.__dict__["_widths"] = np.array([1, 0.5, 0.25, 0.125])
+    assert each.bound() >= beyond(case.law(), 1, 0) == 1
+
+
+def test_listed_masses_pay_for_their_rounding():
+    coin = [(0, 0, 0, 0.3, 1, False), (0, 0, 0, 0.7, 0, False)]
+    atoms = TrackedLaw(Case(coin, [(0, 0, -math.inf, 0, 1.0)], 1.0, 30).course).crude
+    low, high = atoms.envelope(1).tail(np.arange(31.0), strict=False)
+    chances = [math.comb(30, k) * Fraction(0.3) ** k * Fraction(0.7) ** (30 - k) for k in range(31)]
+    assert all(low[k] <= sum(chances[k:]) <= high[k] for k in range(1, 31))
 
 
 @pytest.mark.parametrize(

@@ -13,24 +13,13 @@ PAYMENTS = [
         ),
         ("tracked: the far edge of a cell", "(width if side > 0 else 0.0)", "0.0"),
         (
-            "tracked: every action in a cell",
-            "(left + width > bands.least[band[at], None])",
-            "(left >= bands.least[band[at], None])",
-        ),
-        (
             "tracked: the lowest action in a cell",
             "(left < following[:, None])",
             "(left + width <= following[:, None])",
         ),
-        (
-            "tracked: both halves of a cell",
-            "np.maximum(fine[:, ::2], fine[:, 1::2])",
-            "fine[:, ::2]",
-        ),
     ),
     *guarded_by(
         "test_listed_runs_enclose_the_enumerated_law",
-        ("tracked: rounding of the mass", "self.error + dot_error(float(len(mass)))", "0.0"),
         ("tracked: rounding of a sum", "np.where(way * error > 0,", "np.where(False,"),
     ),
     *guarded_by(
@@ -61,5 +50,22 @@ PAYMENTS = [
     *guarded_by(
         "test_the_search_over_cells_meets_the_tolerance",
         ("tracked: CVaR away from the quantile", "fall = known.high - known.low", "fall = 0.0"),
+    ),
+    *guarded_by(
+        "test_a_band_narrower_than_a_cell_is_not_overlooked",
+        (
+            "tracked: every action in a cell",
+            "(left + width > bands.least[band[at], None])",
+            "(left >= bands.least[band[at], None])",
+        ),
+        (
+            "tracked: both halves of a cell",
+            "np.maximum(fine[:, ::2], fine[:, 1::2])",
+            "fine[:, ::2]",
+        ),
+    ),
+    *guarded_by(
+        "test_listed_masses_pay_for_their_rounding",
+        ("tracked: rounding of the mass", "self.error + dot_error(float(len(mass)))", "0.0"),
     ),
 ]

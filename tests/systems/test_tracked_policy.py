@@ -109,6 +109,8 @@ def test_the_search_over_cells_meets_the_tolerance(monkeypatch, seed):
     tails = subject.tails(question)
     worst = risk.cvar(tails, -1, 0.3, 0.01)
     assert worst.met and worst.bounds.low <= mean_of_lowest(law, 0.3) <= worst.bounds.high
+    deepest = risk.cvar(tails, -1, law[min(law)] / 2, 0.01).bounds
+    assert deepest.low <= min(law) <= deepest.high
     x = float(0.37 * low + 0.63 * high)
     (chance,) = tails.probabilities(-1, [x])
     assert chance.met

@@ -89,6 +89,8 @@ def legend_below(axes: Axes, columns: int = 2) -> None:
 
 
 def mean_label(report: Report) -> str:
+    if report.details.estimated:
+        return "mean (estimate)"
     return "mean (grid)" if report.details.gridded else "exact mean"
 
 

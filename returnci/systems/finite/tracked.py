@@ -99,14 +99,14 @@ class Tracked(KnownLaw):
         return _PASSES * STEP_COST + _OUTCOME_COST * len(self.mdp.reward)
 
     def summary(self, question: Question, methods: Collection[str]) -> Summary:
-        mean, std = self.distribution(question).moments
-        return Summary(mean=mean, std=std)
+        distribution = self.distribution(question)
+        (mean, std), listed = distribution.moments, distribution.atoms is not None
+        return Summary(mean=mean, std=std, estimates=() if listed else (_ESTIMATES,))
 
     def tables(
         self, question: Question, intervals: Mapping[str, Interval]
     ) -> tuple[dict[str, Columns], list[str]]:
-        listed = self.distribution(question).atoms is not None
-        return {"policy": self.policy.columns()}, [] if listed else [_ESTIMATES]
+        return {"policy": self.policy.columns()}, []
 
     def simulate(self, trajectories: int, rng: np.random.Generator) -> Floats:
         process = TrackingProcess(self.law.course)

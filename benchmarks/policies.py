@@ -1,0 +1,58 @@
+"""The best policy by step in a large model, and an optimised policy bounded from its own rows."""
+
+import multiprocessing
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+import returnci
+from benchmarks.timing import duration, require, table, verdict
+from returnci.examples.peak_control import peak_control
+
+STATES, STEPS, MOST_BYTES = 100_000, 50, 4e9
+
+
+def ring(size: int) -> returnci.MDP:
+    """In each state, a steady action and one with a better mean and a rare loss."""
+    rng = np.random.default_rng(0)
+    state, action = np.repeat(np.arange(size), 6), np.tile([0, 0, 0, 1, 1, 1], size)
+    chance = np.tile([0.4, 0.3, 0.3, 0.6, 0.35, 0.05], size)
+    reward = np.tile([1.0, 0.8, 1.2, 2.0, 1.5, -11.0], size) + rng.normal(0, 0.2, 6 * size)
+    after = (state + rng.integers(-5000, 5001, 6 * size)) % size
+    return returnci.MDP.from_outcomes(state, action, after, chance, reward)
+
+
+def by_step() -> list[str]:
+    begin = time.process_time()
+    best = returnci.optimize(ring(STATES), 0.97, horizon=STEPS, memory="step")
+    require(best.baseline.guaranteed < best.guaranteed <= best.unbeatable, "nothing was gained")
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    floors = (best.baseline.guaranteed, best.guaranteed, best.unbeatable)
+    cost = duration(time.process_time() - begin), f"{peak / 1e9:.2f} GB"
+    return [*(f"{floor:.2f}" for floor in floors), *cost, verdict("4 GB", peak <= MOST_BYTES)]
+
+
+def taken_back() -> list[str]:
+    mdp = peak_control().mdp
+    best = returnci.optimize(mdp, 0.99, horizon=100)
+    begin = time.process_time()
+    found = returnci.certify(mdp, best.policy, 0.99, horizon=100, at_least=best.guaranteed)
+    require(found.verdict != "refuted", "the optimiser's floor is refuted")
+    miss, seconds = found.miss_probability, duration(time.process_time() - begin)
+    return [f"{best.guaranteed:.2f}", found.verdict, f"{miss.low:.4f} to {miss.high:.4f}", seconds]
+
+
+def run() -> str:
+    # A process of its own, so that its peak memory is that of this work alone.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        large = pool.submit(by_step).result()
+    floors = ("mean-optimal floor", "guaranteed", "unbeatable")
+    parts = [
+        f"The best policy by step for {STATES:,} states and {STEPS} steps:",
+        table((*floors, "processor time", "peak memory", "target"), [large]),
+        "`certify` on the optimised policy of Example 1, at the optimiser's own floor:",
+        table(("floor", "verdict", "chance of a miss", "processor time"), [taken_back()]),
+    ]
+    return "\n\n".join(parts)

@@ -1,0 +1,178 @@
+"""Policies that look at the step and the state, but not at the return so far.
+
+For each rate b, backward induction on E exp(-b R) gives the policy with the best Chernoff bound at
+that rate ("Entropic Risk Optimization in Discounted MDPs"). These and the mean-optimal policy are
+only candidates: each is scored as any policy would be, so no guarantee rests on how they are found.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from returnci.core import progress
+from returnci.core.errors import NotApplicable
+from returnci.core.question import Question
+from returnci.core.settings import Side
+from returnci.model.mdp import MDP
+from returnci.model.tracking import TrackingPolicy
+from returnci.numerics import rounding, segments
+from returnci.numerics.discount import STEPS_ERROR, discounted_steps
+from returnci.numerics.segments import Floats, Ints
+from returnci.numerics.work import OPERATIONS, STEP_COST, OverBudget, too_long
+from returnci.optimizer import grading
+from returnci.optimizer import rest as rests
+from returnci.optimizer import search as grid
+from returnci.optimizer.game import Task
+from returnci.optimizer.rest import Rest
+from returnci.optimizer.search import Found
+from returnci.solver.rules import OPTIMAL, Terms
+from returnci.systems.finite.model import Model
+
+# Speed, memory and the quality of the policy only. The rates are multiples of the one that is best
+# for a normal law, with the most promising first.
+_RATES = (1, 1 / 2, 2, 1 / 4, 4, 1 / 8, 8, 1 / 16, 32, 128)
+_FEWEST_RATES, _FEWEST_SCORED, _OUTCOME_COST, _SCORE_COST = 3, 2, 30, 300
+_MOST_WORK = 30 * OPERATIONS  # of one pass, for `budget: 1`
+_MOST_OUTCOMES = 1e7  # of all the chains of one policy: past it, actions are held for some steps
+_GAIN = 1e-6  # An action changes only for more than this share of the width.
+
+
+@dataclass(frozen=True, eq=False)
+class _Candidate:
+    policy: TrackingPolicy
+    promise: float  # by Chernoff's bound, to choose which are scored
+
+
+def search(task: Task, known: float) -> Found:
+    """`known` is what some policy by step is proved to achieve, in the terms of `Found`."""
+    best = None
+    for policy in candidates(task):
+        if (value := _score(task, policy)) > known:
+            known, best = value, policy
+    try:
+        found = grid.search(task, known)
+    except OverBudget:
+        return Found(known, max(known, _trivial(task)), best, "budget")
+    # That the grid is exact says nothing of a policy which it has beaten.
+    stop = "met" if found.stop == "exact" and found.policy is not None else found.stop
+    return Found(known, found.unbeatable, best, stop)
+
+
+def candidates(task: Task) -> list[TrackingPolicy]:
+    """The mean-optimal policy, and as many others as the budget can score."""
+    mdp, (steps, rest) = task.mdp, _followed(task)
+    outcomes = max(len(phase.reward) for phase in rests.phases(mdp))
+    each = steps * (5 * STEP_COST + _OUTCOME_COST * outcomes)
+    if each > _MOST_WORK * task.budget:
+        raise too_long(f"{steps:,}")
+    chain = outcomes * len(mdp.states) / len(mdp.row_action)
+    hold = math.ceil(steps / max(2, _MOST_OUTCOMES // chain))
+    work = task.budget * OPERATIONS
+    normal = math.sqrt(-2 * math.log(task.delta)) / (task.width / 4)
+    rates = [normal * rate for rate in _RATES[: max(_FEWEST_RATES, int(work / each))]]
+    found = [_induced(task, rest, steps, hold, rate) for rate in rates]
+    found.sort(key=lambda candidate: -candidate.promise)
+    scored = max(_FEWEST_SCORED, int(work / (_SCORE_COST * steps * (STEP_COST / 10 + chain))))
+    distinct = {_key(each.policy): each.policy for each in found}
+    usual = _induced(task, rest, steps, hold, 0.0).policy
+    return list(({_key(usual): usual} | dict(list(distinct.items())[:scored])).values())
+
+
+def _score(task: Task, policy: TrackingPolicy) -> float:
+    side: Side = "lower" if task.sign > 0 else "upper"
+    question = Question(task.delta, side, task.tolerance, task.budget)
+    terms = Terms(OPTIMAL, task.gamma, task.horizon, task.objective)
+    try:
+        return grading.score(grading.under(Model(task.mdp, ""), terms, policy), question, task)
+    except NotApplicable:  # Such as a policy whose runs never end.
+        return -math.inf
+
+
+def _followed(task: Task) -> tuple[int, Rest]:
+    """The steps in which the policy may differ from the mean-optimal one, and what follows."""
+    mdp, gamma, horizon = task.mdp, task.gamma, task.horizon
+    if task.endless:
+        rest = rests.endless(mdp, task.objective)
+        faint = task.tolerance * task.delta
+        return rests.steps_to_finish(mdp, rest.rows, faint, task.most_steps), rest
+    steps = rests.steps_to_fade(mdp, gamma, horizon, task.tolerance * task.width)
+    return steps, rests.after(mdp, gamma, horizon, task.objective, steps)
+
+
+def _induced(task: Task, rest: Rest, steps: int, hold: int, rate: float) -> _Candidate:
+    """Backward induction on the certainty equivalent, which at rate 0 is the mean."""
+    mdp, rows = task.mdp, rest.rows[:-1]
+    values = rest.guide if steps == task.horizon and rest.guide is not None else None
+    values = _usual_values(task, rows, steps) if values is None else values
+    changes: list[tuple[Ints, Ints, Ints]] = []
+    for left in progress.counted("policies by step", steps):
+        t, model = steps - 1 - left, mdp.at(steps - 1 - left)
+        if left % hold and model is mdp.at(t + 1):
+            values = np.append(_worth(task, model, rows, values, t, rate), 0.0)
+            continue
+        worth = _worth(task, model, None, values, t, rate)
+        best = segments.argmaxima(worth, mdp.first_row)
+        state = np.flatnonzero(worth[best] > worth[rows] + _GAIN * task.width / steps)
+        if t + 1 < task.horizon:
+            changes.append((state, np.full(len(state), t + 1), rows[state]))
+        rows = rows.copy()
+        rows[state] = best[state]
+        values = np.append(worth[rows], 0.0)
+    changes.append((np.arange(len(rows)), np.zeros(len(rows), dtype=np.intp), rows))
+    state, step, row = (np.concatenate(column) for column in zip(*changes, strict=True))
+    order = np.lexsort((step, state))
+    order = order[~mdp.terminal[state[order]]]
+    earned, action = np.full(len(order), -np.inf), mdp.row_action[row[order]]
+    policy = TrackingPolicy(mdp, state[order], step[order], earned, action)
+    starts = np.flatnonzero(mdp.start)
+    sure = float(_sure(values[starts], mdp.start[starts], np.array([0, len(starts)]), rate)[0])
+    if task.criterion == "miss" or rate == 0:
+        return _Candidate(policy, rate * (sure - task.target))
+    return _Candidate(policy, sure + math.log(task.delta) / rate)
+
+
+def _usual_values(task: Task, rows: Ints, steps: int) -> Floats:
+    """About the mean of following these rows from a step on, discounted to step 0."""
+    model, values = task.mdp.at(steps), np.zeros(len(rows) + 1)
+    for _ in range(int(min(steps, task.horizon - steps))):
+        values = np.append(_worth(task, model, rows, task.gamma * values, steps, 0.0), 0.0)
+    return values
+
+
+def _worth(task: Task, model: MDP, rows: Ints | None, later: Floats, t: int, rate: float) -> Floats:
+    """The certainty equivalent of these rows, or else of all."""
+    outcomes, first = (
+        (slice(None), model.first_outcome)
+        if rows is None
+        else segments.select(rows, model.first_outcome)
+    )
+    amounts = np.where(model.terminated[outcomes], 0.0, later[model.next_state[outcomes]])
+    amounts += task.sign * task.gamma**t * model.reward[outcomes]
+    return _sure(amounts, model.probability[outcomes], first, rate)
+
+
+def _sure(amounts: Floats, chances: Floats, first: Ints, rate: float) -> Floats:
+    """-log(E exp(-rate amount)) / rate in each segment."""
+    if rate == 0:
+        return segments.sums(chances * amounts, first)
+    least = -segments.maxima(-amounts, first)
+    weights = chances * np.exp(rate * (segments.spread_out(least, first) - amounts))
+    return least - np.log(segments.sums(weights, first)) / rate
+
+
+def _key(policy: TrackingPolicy) -> int:
+    """Only the choice of candidates rests on unequal policies having unequal keys."""
+    return hash((policy.state.tobytes(), policy.step.tobytes(), policy.action.tobytes()))
+
+
+def _trivial(task: Task) -> float:
+    """No chance is below 0, and no run earns more than the greatest reward at every step."""
+    if task.criterion == "miss":
+        return 0.0
+    mdp, phases = task.mdp, rests.phases(task.mdp)
+    each = max(float((task.sign * phase.reward).max()) for phase in phases)
+    most = each * discounted_steps(task.gamma, task.horizon) if each > 0 else 0.0
+    if mdp.final_reward is not None:
+        most += max(0.0, float((task.sign * mdp.final_reward).max()))
+    return most * (1 + STEPS_ERROR + rounding.sum_error(min(task.horizon, 1e6)))
