@@ -6,11 +6,15 @@ from typing import Any
 
 from returnci.core.errors import InputError
 from returnci.formats import archives, containers, steps
+from returnci.formats.header import ALSO_CALLED, plain
+from returnci.formats.matrix_file import square_header
 from returnci.formats.returns_file import MONITOR
 from returnci.formats.source import Source
 
-_TABLES = (".csv", ".tsv", ".gz", ".xlsx", ".parquet")
-_CHANCES = {"probability", "prob", "p", "chance", "likelihood"}
+_TABLES = (".csv", ".tsv", ".gz", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".parquet")
+_CHANCES = {"probability", "prob", *ALSO_CALLED["probability"]}
+_STATES = {"state", "idstatefrom", *ALSO_CALLED["state"]}
+_NEXT_STATES = {"nextstate", "idstateto", *ALSO_CALLED["next_state"]}
 
 
 def is_data(path: Path) -> bool:
@@ -27,22 +31,27 @@ def model_of(path: Path, given: Mapping[str, Any]) -> dict[str, Any]:
     parts = {str(p).lower().replace("_", "") for p in chosen} if isinstance(chosen, Mapping) else ()
     if "return" in parts:
         return {"kind": "returns", **given}
-    for names in containers.headers(Source(path, sheet=None if sheet is None else str(sheet))):
-        if model := _of_columns({*names, *parts}):
+    sheets = list(containers.sheets(Source(path, sheet=None if sheet is None else str(sheet))))
+    matrix = square_header(sheets)
+    for each in sheets:
+        if matrix and each.line == matrix.line:
+            return {"kind": "matrix", **given}
+        if model := _of_columns({*map(plain, each.header), *parts}):
             return {**model, **given}
     raise InputError(
         f"{path}: its columns do not show what it holds. For one run a row, name the column of "
         "returns with --set model.columns.return=NAME. For one step a row, it needs `reward` with "
         "`terminated` or `truncated`, or with `state` and `next_state`; --set "
-        "model.columns.reward=NAME and the like say which is which. --set model.kind=KIND "
-        "gives the kind outright."
+        "model.columns.reward=NAME and the like say which is which. A model needs `state`, "
+        "`next_state` and `probability`, or the same states in its header row and first column. "
+        "--set model.kind=KIND gives the kind outright."
     )
 
 
 def _of_columns(names: set[str]) -> dict[str, Any] | None:
     """`names` are in lower case and without punctuation."""
     moves = {"state", "nextstate"} <= names or {"idstatefrom", "idstateto"} <= names
-    if moves and names & _CHANCES:
+    if names & _STATES and names & _NEXT_STATES and names & _CHANCES:
         return {"kind": "table"}
     if "reward" in names and (moves or names & steps.FLAGS):
         return {"kind": "log"}

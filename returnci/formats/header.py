@@ -10,7 +10,7 @@ from returnci.formats.asides import is_unit
 from returnci.formats.source import Sheet, Source
 
 # What people call each part. These are only suggested: a cost may be a negative reward, or not.
-_ALSO_CALLED = {
+ALSO_CALLED = {
     "state": ("from", "fromstate", "source", "current", "obs", "observation", "s"),
     "next_state": ("to", "tostate", "target", "next", "nextobs", "nextobservation", "sp"),
     "probability": ("p", "chance", "likelihood"),
@@ -163,7 +163,7 @@ def _guesses(
     guesses = {}
     for part in missing:
         alike = get_close_matches(plain(part), free, n=1, cutoff=_ALIKE)
-        if names := alike + [name for name in _ALSO_CALLED.get(part, ()) if name in free]:
+        if names := alike + [name for name in ALSO_CALLED.get(part, ()) if name in free]:
             guesses[part] = free.pop(names[0])
     return guesses
 
@@ -179,4 +179,4 @@ def _remedy(guesses: Mapping[str, str], required: Sequence[str], key: tuple[str,
     pairs = ", ".join(
         f"{part}: {name if name.isidentifier() else quote(name)}" for part, name in guesses.items()
     )
-    return f"{meant}, or add `columns: {{{pairs}}}` to `model`."
+    return f"{meant}, or set `model.columns` to {{{pairs}}}."

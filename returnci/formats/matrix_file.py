@@ -12,7 +12,7 @@ from returnci.formats import containers
 from returnci.formats.cells import Cells
 from returnci.formats.chances import as_fractions
 from returnci.formats.header import Header, chosen_headers, plain, positions, term, where
-from returnci.formats.source import Sheet, Source
+from returnci.formats.source import TITLE_LINES, Sheet, Source
 from returnci.formats.summary_signs import Naming, naming
 from returnci.formats.table import Table, under, unguarded
 from returnci.model.labels import Label, label, lookalikes
@@ -107,7 +107,14 @@ def _state(cell: str) -> Label:
     return label(unguarded(cell))
 
 
-def find_matrix(sheets: Sequence[Sheet]) -> tuple[int, Sheet, int]:
+def square_header(sheets: Sequence[Sheet]) -> Sheet | None:
+    """The header of a matrix, if most of the names in a row are those of rows under it."""
+    count, sheet, first = _find_matrix(sheets)
+    named = sum(map(bool, sheet.header[first + 1 :]))
+    return sheet if count > 1 and 2 * count >= min(named, TITLE_LINES // 2) else None
+
+
+def _find_matrix(sheets: Sequence[Sheet]) -> tuple[int, Sheet, int]:
     """The row that names the most of the rows under it: how many, the row, and their column."""
     best = (0, 0), max(sheets, key=lambda sheet: sum(map(bool, sheet.header))), 0
     for separator in dict.fromkeys(sheet.separator for sheet in sheets):
@@ -129,7 +136,7 @@ def find_matrix(sheets: Sequence[Sheet]) -> tuple[int, Sheet, int]:
 
 def _table(source: Source, key: tuple[str, ...]) -> tuple[Table, dict[Label, tuple[str, str]]]:
     """The table, and for each header that may be a state, its column's name and the header."""
-    _, sheet, first = find_matrix(list(containers.sheets(source, ("model", "path"))))
+    _, sheet, first = _find_matrix(list(containers.sheets(source, ("model", "path"))))
     if sum(map(bool, sheet.header[first + 1 :])) == 0:
         raise InputError(f"{source}: there is no matrix. {_SAME}.{sheet.hint}")
     places = {"state": first}

@@ -71,7 +71,7 @@ def test_the_clean_result_comes_with_a_note_on_what_was_skipped(form):
         (HEADER + ROWS.replace(",2,", ",$2,").replace(",8,", ",8 €,"), "Use one currency"),
         (HEADER + "a,end,1,5,1\n" * 100, "100 models or copies"),
         (HEADER.replace("reward", "rewards") + ROWS, "Did you mean 'rewards'"),
-        (HEADER.replace("reward", "cost") + ROWS, r"add `columns: \{reward: cost\}`"),
+        (HEADER.replace("reward", "cost") + ROWS, r"set `model.columns` to \{reward: cost\}"),
         (HEADER.replace("reward", "Reward (so far)") + ROWS, r"\{reward: 'Reward \(so far\)'\}"),
         ("Title\nfrom,to,p,cost\na,a,1,1\n", "line 2: .*Did you mean 'from', 'to', 'p', 'cost'"),
     ],

@@ -121,7 +121,10 @@ def test_one_file_serves_several_rewards(reward, mean):
         ({"reward": {"cost": 1, "to": 1}}, "line 2, column to: 'ill' is not a finite number"),
         ({"rewrad": "cost"}, "model.columns.rewrad: .*Did you mean 'reward'"),
         ({"state": {"from": 1}}, "model.columns.state: only `reward` can be a weighted sum"),
-        ({"state": None, "next_state": None}, r"add `columns: \{state: from, next_state: to\}`"),
+        (
+            {"state": None, "next_state": None},
+            r"`model.columns` to \{state: from, next_state: to\}",
+        ),
     ],
 )
 def test_bad_columns_are_refused(columns, expected):
@@ -170,3 +173,23 @@ def test_a_sweep_goes_over_rewards_and_rates(cli):
     points = json.loads(cli("sweep", "c.yaml", "--workers", "1", "--json").stdout)["points"]
     means = [point["report"]["mean"] for point in points]
     assert (means[0], means[3]) == pytest.approx((44613.85, 2 * 7.979173), rel=2e-7)
+
+
+@pytest.mark.parametrize(
+    "text", [HIV, "Title\n" + HIV.replace("D", "done").replace("years", "reward")]
+)
+def test_a_matrix_stands_in_place_of_a_config(cli, text):
+    Path("m.csv").write_text(text)
+    keys = ["discount_rate=6%", "horizon=20", "methods=freedman", "simulation.trajectories=0"]
+    arguments = ["run", "m.csv", "--json", "--no-plots", *(f"--set={key}" for key in keys)]
+    assert "model.rewards: a matrix needs `rewards`" in cli.error(*arguments)
+    report = json.loads(cli(*arguments, "--set=model.rewards=cost").stdout)
+    assert report["mean"] == pytest.approx(49543.38, abs=0.005)
+
+
+def test_a_model_table_with_other_headers_is_not_taken_for_a_log(cli):
+    Path("m.csv").write_text("from,to,p,reward,done\na,a,0.5,1,0\na,b,0.5,3,1\n")
+    arguments = ["run", "m.csv", "--json", "--no-plots", "--set=gamma=1"]
+    assert "Did you mean 'from', 'to', 'p'" in cli.error(*arguments)
+    columns = "--set=model.columns={state: from, next_state: to, probability: p}"
+    assert json.loads(cli(*arguments, columns).stdout)["mean"] == pytest.approx(4)
