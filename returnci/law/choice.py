@@ -6,7 +6,7 @@ least together. So an engine that does not suit a law costs about as much as the
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -20,6 +20,7 @@ from returnci.law.listing import Listing
 from returnci.law.tail import Tail
 from returnci.law.transform import Accuracy, Law, StandIn
 from returnci.model.occupancy import still_running
+from returnci.numerics import threads
 from returnci.numerics.discount import fading_steps
 from returnci.numerics.work import OPERATIONS, STEP_COST, OverBudget, Work
 
@@ -31,6 +32,8 @@ _OUTCOME_PRICE = 2_000  # about what the transform takes for each outcome of a c
 _SHORT_RUN, _LONG_RUN = 1_500, 10_000  # steps, past which solves and powers are considered
 _TILTS = 20  # about those of a pass
 _CHEAP = 3e7  # While the transform has taken fewer operations, no other engine is priced.
+_LARGE = 20_000  # outcomes
+_FINEST = 1e-14  # of the least reward: only the atoms can tell returns so near apart
 _PROGRESS = 0.85  # A round is idle if it leaves more than this share of the gap.
 _PATIENCE, _TRIFLE = 3, 0.02  # After so many idle rounds, only this share of the budget is risked.
 
@@ -154,6 +157,13 @@ class Chooser:
     def _engines(self) -> list[Engine]:
         return [self._listing, *engines(self._law, self._tolerance, self._whole)]
 
+    @cached_property
+    def _least_reward(self) -> float:
+        if (plain := _stationary(self._law)) is None:
+            return 0.0
+        sizes = np.abs(plain.chain.reward)
+        return float(sizes[sizes > 0].min(initial=math.inf))
+
     def restart(self) -> None:
         """Forget how the engines fared with the last question."""
         self._spent: defaultdict[tuple[Engine | Tail, int], float] = defaultdict(float)
@@ -211,25 +221,52 @@ class Chooser:
 
     def refine(self, sign: int, aim: Aim) -> bool:
         """Do one more round on a tail. False if no engine can."""
-        if sign in self._last:
-            engine, gap = self._last.pop(sign)
-            idle = aim.gap >= _PROGRESS * gap
-            self._idle[engine, sign] = self._idle[engine, sign] + 1 if idle else 0
-        chosen = self._choose(sign, aim)
-        if chosen is None:
-            return False
-        self._last[sign] = chosen, aim.gap
-        self._run(chosen, sign, aim)
-        return True
+        return bool(self.refine_each({sign: aim}))
+
+    def refine_each(self, aims: Mapping[int, Aim]) -> set[int]:
+        """Do one more round on each of these tails. Gives those for which an engine could."""
+        chosen = {}
+        for sign, aim in aims.items():
+            if sign in self._last:
+                last, gap = self._last.pop(sign)
+                idle = aim.gap >= _PROGRESS * gap
+                self._idle[last, sign] = self._idle[last, sign] + 1 if idle else 0
+            if (engine := self._choose(sign, aim)) is not None:
+                chosen[sign], self._last[sign] = engine, (engine, aim.gap)
+        if all(isinstance(engine, Tail) for engine in chosen.values()):
+            self.side_by_side(lambda sign: self._run(chosen[sign], sign, aims[sign]), list(chosen))
+        else:  # Another engine may serve both tails, so the second waits for what it finds.
+            sign, *waiting = sorted(chosen, key=lambda sign: isinstance(chosen[sign], Tail))
+            self._run(chosen[sign], sign, aims[sign])
+            for other in waiting:
+                del self._last[other]
+        return set(chosen)
+
+    @property
+    def large(self) -> bool:
+        """Whether the products are long enough for a second core to pay."""
+        return _outcomes(self._law) >= _LARGE
+
+    def side_by_side(self, job: Callable[[int], object], signs: Sequence[int]) -> None:
+        """Do a job for each tail. They share no state, so the cores change no result."""
+        if self.large and len(signs) > 1:
+            _ = self._law.std  # Both need it, and only one should work it out.
+            threads.together([partial(job, sign) for sign in signs])
+        else:
+            for sign in signs:
+                job(sign)
 
     def _choose(self, sign: int, aim: Aim) -> Engine | Tail | None:
         tail, ranks = self.tails[sign], {}
         prices: dict[Engine | Tail, float] = {}
-        if sign not in self._stopped:
+        hopeless = aim.resolution < _FINEST * self._least_reward
+        if sign not in self._stopped and not hopeless:
             prices[tail] = tail.price(aim)
             if (self._spent[tail, sign] + prices[tail]) * 2 ** self._idle[tail, sign] < _CHEAP:
                 return tail
         prices |= {engine: engine.price(sign, aim) for engine in self._engines}
+        if hopeless:
+            prices = {self._listing: prices[self._listing]}
         unaffordable = False
         for engine, price in prices.items():
             idle = self._idle[engine, sign]

@@ -14,6 +14,7 @@ from returnci.numerics.work import Work
 
 # Speed and width only: every tilt gives a valid bound.
 _STRIDES = (4, 32, 256, 256, 256)  # how far each pass may extend the table; large tilts are slow
+_FEWEST, _MOST = 10, 40  # tilts in a pass
 _DEAREST = 8  # how many times its usual cost a pass may take
 _MOST_TILT = 1e190
 _HEADROOM = math.log(10)  # how far a series' scale may pass the bound at x, or the level
@@ -28,7 +29,7 @@ class Cumulants:
         self.values: Floats = np.zeros(0)
         # Tilts are nearly free until they cost as much as the steps themselves.
         fixed = transform.cost(0)
-        self._count = int(np.clip(2 * fixed / (transform.cost(1) - fixed), 17, 40))
+        self._count = int(np.clip(2 * fixed / (transform.cost(1) - fixed), _FEWEST, _MOST))
         # Widely spread values make a pass dearer than its estimate, so a large one is tried first.
         self._dearness = 1.0
         if fixed + _DEAREST * (transform.cost(self._count) - fixed) > work.left:

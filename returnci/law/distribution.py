@@ -121,18 +121,21 @@ class Distribution:
             if not begun:
                 if not chooser.open({s: levels[s] for s in open_sides}):
                     begun = True
-                    for sign in (-1, 1):
-                        self._begin(sign)
+                    chooser.side_by_side(self._begin, (-1, 1))
                 continue
-            sign = max(open_sides, key=lambda s: gaps[s] / shares[s])
+            if not chooser.large:
+                open_sides = [max(open_sides, key=lambda s: gaps[s] / shares[s])]
             guesses = {s: self._tails[s].guess_quantile(levels[s]) for s in (-1, 1)}
             likely = {s: self._tails[s].likely_quantile(levels[s]).high for s in (-1, 1)}
             outer = likely[-1] + likely[1]
             width = min(outer, max(inner, guesses[-1] + guesses[1], outer / 16))
-            resolution, bulk = shares[sign] * width / 1.6, Range(-likely[-sign], likely[sign])
-            aim = Aim(guesses[sign], levels[sign], resolution, width, gaps[sign], bulk=bulk)
-            if not (0 < width < math.inf and chooser.refine(sign, aim)):
-                active.remove(sign)
+            if not 0 < width < math.inf:
+                break
+            aims = {}
+            for s in open_sides:
+                resolution, bulk = shares[s] * width / 1.6, Range(-likely[-s], likely[s])
+                aims[s] = Aim(guesses[s], levels[s], resolution, width, gaps[s], bulk=bulk)
+            active -= aims.keys() - chooser.refine_each(aims)
         known[-1] = Range(0.0 - known[-1].high, 0.0 - known[-1].low)
         return Quantiles(known[-1], known[1], met)
 

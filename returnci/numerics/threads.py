@@ -2,10 +2,12 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
 from typing import TypeVar
 
+from returnci.core import progress
 from returnci.core.progress import Advance
 
 T = TypeVar("T")
@@ -27,6 +29,37 @@ def each(work: Callable[[T], R], pieces: Sequence[T]) -> list[R]:
     with ThreadPoolExecutor(len(pieces) - 1) as pool:
         others = [pool.submit(work, piece) for piece in pieces[1:]]
         return [work(pieces[0]), *(other.result() for other in others)]
+
+
+def together(jobs: Sequence[Callable[[], object]]) -> None:
+    """Do a few long jobs at once. The first, on this thread, shows its progress.
+
+    After an error or Ctrl-C, the others stop when they next report theirs.
+    """
+    if available() == 1:
+        for job in jobs:
+            job()
+        return
+    stop = threading.Event()
+
+    def check(amount: float) -> None:
+        if stop.is_set():
+            raise CancelledError
+
+    @contextmanager
+    def unseen(title: str, total: float | None) -> Iterator[Advance]:
+        yield check
+
+    with ThreadPoolExecutor(
+        len(jobs) - 1, initializer=progress.display.set, initargs=(unseen,)
+    ) as pool:
+        try:
+            others = [pool.submit(job) for job in jobs[1:]]
+            jobs[0]()
+            for other in others:
+                other.result()
+        finally:
+            stop.set()
 
 
 def share(job: Callable[[int, Advance], None], count: int, workers: int, advance: Advance) -> None:

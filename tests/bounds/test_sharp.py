@@ -196,7 +196,7 @@ def test_a_huge_loss_far_away_does_not_blur_the_rest(loss):
 
 def test_blurred_atoms_are_not_passed_off_as_exact():
     rows = [(0, 0, 0.99, 1), (0, 1, 0.01, 0), (1, 1, 1, -1)]
-    (note,) = cases.interval(cases.process(rows, 1 - 1e-9, math.inf)).notes
+    (note,) = cases.interval(cases.process(rows, 1 - 1e-9, math.inf), budget=0.02).notes
     assert "did not reach the tolerance" in note
 
 
