@@ -120,9 +120,7 @@ def _within(
 
 def _stationary(law: Law) -> ChainLaw | None:
     """The law, if it is that of one chain with no final reward."""
-    if not isinstance(law, ChainLaw):
-        return None
-    return law if not hasattr(law, "schedule") or law.schedule.stationary else None
+    return law if isinstance(law, ChainLaw) and law.schedule.stationary else None
 
 
 def operations(law: Law, budget: float) -> float:

@@ -32,7 +32,7 @@ from returnci.numerics.work import STEP_COST, Work
 _LOG_ERROR = 4_000 * EPS  # Validity (R3): ten roundings, of EPS / 2 each, of logs as large as 745.
 _SAFE = math.exp(60 - FLOOR)  # Validity: beside this, a term raised to exp(-FLOOR) is below 1e-26.
 # Speed, memory and width only.
-_BLOCK, _TABLE = 1 << 18, 1 << 15  # the numbers that are stepped, and the factors made, at once
+_BLOCK, _TABLE = 1 << 16, 1 << 15  # the numbers that are stepped, and the factors made, at once
 _FEWEST, _LONGEST = 8, 32  # frequencies that are worth a pass, and steps in a stretch
 _MOST_STORED, _PLAIN_COST = 1 << 28, STEP_COST / 5
 
@@ -85,7 +85,7 @@ class ChainTransform:
         return self.steps * (2 * _PLAIN_COST + frequencies * column)
 
     def cumulants(self, tilts: Floats, work: Work) -> tuple[Floats, Floats]:
-        blocks = np.array_split(tilts, math.ceil(len(tilts) / max(4, 8 * _BLOCK // self.channels)))
+        blocks = np.array_split(tilts, math.ceil(len(tilts) / max(4, 32 * _BLOCK // self.channels)))
         values = np.concatenate([self._backward(block, work, None) for block in blocks])
         return values, self.rounding(tilts, values)
 
@@ -111,12 +111,13 @@ class ChainTransform:
 
     def _backward(self, tilts: Floats, work: Work, kept: list[Stretch] | None) -> Floats:
         logs, time, longest = np.zeros((len(self.start), len(tilts))), self.steps, _LONGEST
+        parts = 3 if self._products < STEP_COST / 5 else 7  # A dear step is worth more checks.
         with progress.task("transform", self.steps) as advance:
             for phase in reversed(self.phases):
                 left = len(phase.discounts)
                 while left:
                     # Frequencies are dropped between stretches, and most die in the first steps.
-                    count = min(left, longest, _LONGEST if kept is None else 2 + time // 3)
+                    count = min(left, longest, _LONGEST if kept is None else 2 + time // parts)
                     discounts = phase.discounts[left - count : left]
                     before, safe = _pull_shared(phase, discounts, tilts, logs)
                     work.spend(STEP_COST + count * self.cost(len(tilts)) / self.steps)
