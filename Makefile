@@ -14,6 +14,7 @@ test: $(VENV)/.dev
 
 soundness: $(VENV)/.dev
 	CHAINS=2500 $(BIN)/pytest --numprocesses auto tests/law/test_enumeration.py tests/law/test_engines.py tests/law/test_levels.py
+	CHAINS=2500 $(BIN)/pytest --numprocesses auto tests/optimizer/test_by_levels.py
 	SCHEDULES=1500 $(BIN)/pytest --numprocesses auto tests/pipeline/test_contract_time.py
 	CHAINS=1000 $(BIN)/pytest --numprocesses auto tests/pipeline/test_contract_risk.py
 	LOGS=500 $(BIN)/pytest -s tests/samples/test_data_coverage.py

@@ -11,7 +11,7 @@ from returnci.core.optimum_results import Baseline, Criterion, Optimized
 from returnci.core.question import Question
 from returnci.core.settings import Objective
 from returnci.numerics.work import out_of_budget
-from returnci.optimizer import by_step, comparison, grading
+from returnci.optimizer import by_step, comparison, grading, routes
 from returnci.optimizer.game import Task
 from returnci.optimizer.search import Found, search
 from returnci.solver.rules import Terms
@@ -68,6 +68,7 @@ def optimized(
     check_delta(question.delta)
     if goal.memory == "step":
         terms.rule.refuse_tracking("as its baseline, a search for a policy by step")
+    model = routes.posed(model, terms)
     objective, baseline = goal.direction(terms.objective), model.under(terms)
     side: Literal["lower", "upper"] = "lower" if objective == "maximize" else "upper"
     question = replace(question, side=side, methods=(), thresholds=(), quantiles=())
@@ -82,7 +83,12 @@ def optimized(
         width=grading.width(baseline, question),
     )
     known = grading.score(baseline, question, task)
-    found = SEARCHES[goal.memory](task, known)
+    found = (
+        routes.by_level(model, terms, task, baseline, known) if goal.memory == "return" else None
+    )
+    if found is None:
+        routes.check_searchable(model, task)
+        found = SEARCHES[goal.memory](task, known)
     policy = found.policy or grading.policy_of(baseline)
     subject = baseline if found.policy is None else grading.under(model, terms, found.policy)
     mean, estimated = grading.mean(subject, question)

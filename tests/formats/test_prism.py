@@ -239,3 +239,17 @@ def test_the_stored_config_repeats_the_run(cli):
     first = cli.json("run", "m.yaml", "--set", "gamma=1", "--no-plots")
     assert cli.json("run", "outputs/m/config.yaml", "--no-plots")["best"] == first["best"]
     assert "x=-1," in Path("outputs/m/states.csv").read_text()
+
+
+@storm
+def test_optimize_does_not_take_idling_for_arriving(cli):
+    commands = "[wait] x=0 -> true; [sure] x=0 -> (x'=2); [try] x=0 -> 0.5:(x'=2) + 0.5:true;"
+    Path("m.nm").write_text(module(commands, "mdp", "[sure] true : 3; [try] true : 1;"))
+    model = {"kind": "prism", "path": "m.nm", "until": "x=2"}
+    Path("m.yaml").write_text(json.dumps({"model": model, "gamma": 1, "objective": "minimize"}))
+    best = cli.json("optimize", "m.yaml", "--no-plots")
+    assert (best["baseline"]["guaranteed"], best["guaranteed"], best["unbeatable"]) == (5, 3, 3)
+    assert "for ever at no cost" in cli.error("optimize", "m.yaml", "--for", "cvar")
+    Path("idle.csv").write_text("state,earned,action\nx=0,,try\nx=0,1,wait\n")
+    policy = "policy={kind: table, path: idle.csv}"
+    assert "for ever at no cost" in cli.error("run", "m.yaml", "--set", policy)
