@@ -18,6 +18,7 @@ from benchmarks import (
     sharp,
     simulate,
     solve,
+    storm,
     widths,
 )
 
@@ -28,6 +29,7 @@ SUITES = {
     "scale": scale.run,
     "widths": widths.run,
     "sharp": sharp.run,
+    "storm": storm.run,
     "continuous": continuous.run,
     "fitting": fitting.run,
     "data": data.run,
