@@ -167,6 +167,9 @@ def _with(data: Any, key: Key, value: Any, depth: int = 0) -> Any:
 
 def _explain(error: Any, origin: Origin) -> str:
     cause = error.get("ctx", {}).get("error")
+    key = error["loc"] + getattr(cause, "key", ())
+    if origin.bare and key == ("gamma",) and key not in origin.overridden:
+        return f"{origin.source}: give the discount with --set gamma=0.99, or gamma=1 for none."
     if isinstance(cause, InputError):
         return f"{origin.place(error['loc'] + cause.key)}: {cause}"
     if error["type"] == "missing" and error["loc"] == ("gamma",):

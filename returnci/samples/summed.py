@@ -69,6 +69,17 @@ class Rewards:
             finished = ended | cut if self.stops.any() else longest
         return Episodes(first, rows.reward, np.zeros(len(length), np.intp), finished, unsure)
 
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """With no states, nothing shows where one run gave way to the next but the flags."""
+        if self.truncated is not None or self.stream is not None:
+            return self.notes
+        return (
+            *self.notes,
+            "The log has no flag for cuts. If runs stopped at a time limit with no flag at all, "
+            "each was joined to the next and the answer is wrong: mark them as `truncated`.",
+        )
+
     def _or_none(self, flags: Mask | None) -> Mask:
         return np.zeros(len(self.reward), dtype=bool) if flags is None else flags
 

@@ -113,7 +113,7 @@ class Log(Tabular, Kind):
         else:
             timed = terms.gamma < 1 or horizon < math.inf
             steps = reward_log.from_table(self.source(self.path), self.reset_rows, timed)
-        return Summed.of(steps.episodes(horizon, self.truncation), span, name, terms, steps.notes)
+        return Summed.of(steps.episodes(horizon, self.truncation), span, name, terms, steps.caveats)
 
     def read(self, horizon: float | None = None) -> log.Log:
         if self.reward_range is None:

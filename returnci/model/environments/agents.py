@@ -13,7 +13,7 @@ class Agent:
     """`predict` is called as Stable-Baselines3 evaluates: deterministically, with its state."""
 
     def __init__(self, given: Any) -> None:
-        if isinstance(given, type):
+        if isinstance(given, type) and hasattr(given, "predict"):
             raise InputError(f"{given.__name__} is a class. Give the agent that it makes.")
         self._given, self._takes = given, _parameters(getattr(given, "predict", None))
         # A network can be called too, but only its `predict` takes plain observations.
