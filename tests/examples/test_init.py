@@ -24,7 +24,8 @@ def test_each_template_runs_as_the_command_says(cli, template):
     # Scoring a barely fitted model to the default tolerance is slow, and no score is read here.
     rough = ["--set", "fit.iterations=5", "--set", "budget=0.01"]
     quick = {"fit": rough, "sweep": ["--workers", 1]}.get(template, [])
-    assert cli.json(*shlex.split(advice), "--no-plots", *quick)
+    flags = ["--set", "simulation.trajectories=59"] if template == "gate" else ["--no-plots"]
+    assert cli.json(*shlex.split(advice), *flags, *quick)
     assert template in cli("init", "--help").stdout
 
 

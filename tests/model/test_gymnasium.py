@@ -64,8 +64,8 @@ def test_the_start_can_be_replaced(cli, command):
     ("name", "options", "place", "remedy"),
     [
         ("Taxi-v4", "{fickle_passenger: true}", "4, model.options", "Turn fickle_passenger off"),
-        ("CartPole-v1", "{}", "3, model.id: CartPole-v1 has no transition table", "as a table"),
-        ("Blackjack-v1", "{}", "3, model.id: Blackjack-v1 has no transition table", "as a table"),
+        ("CartPole-v1", "{}", "3, model.id: CartPole-v1 has no transition table", "kind: python"),
+        ("Blackjack-v1", "{}", "3, model.id: Blackjack-v1 has no transition table", "kind: python"),
         ("FrozenLak-v1", "{}", "3, model.id", "Check the id"),
         ("FrozenLake-v1", "{slippery: true}", "4, model.options", "and the options"),
     ],

@@ -277,11 +277,10 @@ def test_another_interface_is_refused_by_name(entry, kind, cause):
             entry(env)
 
 
-@pytest.mark.parametrize("entry", ENTRIES)
 @pytest.mark.parametrize("name", ["FrozenLake-v1", "CartPole-v1"])
-def test_a_vector_environment_is_refused(entry, name):
+def test_a_vector_environment_has_no_table(name):
     with pytest.raises(InputError, match=r"vector environment.* Pass a single"):
-        entry(gymnasium.make_vec(name, 2))
+        MDP.from_gymnasium(gymnasium.make_vec(name, 2))
 
 
 def test_a_table_of_vector_rewards_is_refused():

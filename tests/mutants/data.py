@@ -72,8 +72,8 @@ PAYMENTS = [
         "test_robust_is_the_binomial_quantile_at_the_edge_of_the_sets",
         (
             "robust keeps back the data's share",
-            "alpha, signs = evidence.alpha(question)",
-            "alpha, signs = question.alpha",
+            "alpha = evidence.alpha(question)\n    signs",
+            "alpha = question.alpha\n    signs",
         ),
         ("robust halves delta for two sides", '["run"] / len(SIGNS[question.side])', '["run"]'),
     ),

@@ -52,7 +52,6 @@ def test_the_shipped_log_gives_a_floor_under_the_true_one(cli, configs):
         (STEPS, {"value_error": 1}, {}, "Give those too"),
         (STEPS, {}, {"start": "c"}, "start state 'c' is not in the log"),
         (STEPS, {}, {"policy": "optimal"}, "no `action` column"),
-        (STEPS, {}, {"thresholds": [1]}, "Remove `thresholds`"),
         (STEPS, {}, {"methods": "sharp"}, "sharp does not apply"),
         (STEPS, {}, {"methods": "order_statistics"}, "at least 39 runs, and has 1"),
         (STEPS, {"reward_range": [-1, 1]}, {"gamma": 1, "horizon": "inf"}, "robust: the log does"),
@@ -70,8 +69,9 @@ def test_bad_input_is_refused_with_its_place(cli, text, model, keys, message):
     assert message in cli.error("run", config(text, model, **keys))
 
 
-def test_certify_is_refused_with_the_way_to_a_floor(cli):
-    assert "side: lower" in cli.error("certify", config(STEPS), "--at-least", 0)
+def test_two_steps_certify_only_what_the_range_of_rewards_does(cli):
+    assert cli.json("certify", config(STEPS), "--at-least", 0)["verdict"] == "certified"
+    assert cli.json("certify", config(STEPS), "--at-least", 0.5, code=3)["verdict"] == "undecided"
 
 
 @pytest.mark.parametrize("reward", [0, 0.1, -3, 1e7, 1e90])
