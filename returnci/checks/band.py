@@ -11,8 +11,10 @@ import math
 import numpy as np
 
 from returnci.core.ledger import Ledger
+from returnci.core.question import SIGNS, Question
+from returnci.core.results import Track
 from returnci.numerics import segments
-from returnci.numerics.segments import Floats, Ints
+from returnci.numerics.segments import EPS, Floats, Ints
 
 # Rates, as multiples of the best one at the horizon, and their shares of alpha. A greater rate
 # is tighter early in the run, and a smaller one late or when a rare outcome is large. Only width
@@ -39,3 +41,28 @@ def edge(step_cumulants: Floats, rates: Floats, alpha: float) -> Floats:
     cost = -math.log(alpha) - np.log(_SHARES)
     # Validity: the last factor pays for the rounding of the logarithms and their sum.
     return ((cost + np.cumsum(step_cumulants, axis=0)) / rates).min(axis=1) * (1 + 1e-8)
+
+
+def watch(
+    terms: Floats, logs: Floats, rates: Floats, size: float, gamma: float, question: Question
+) -> tuple[Track, int | None, str | None]:
+    """The run in its band, and the first step at which it is outside, if any, with the reason.
+
+    `terms` holds each step's least and greatest term, and `logs` its cumulants down and up.
+    """
+    (least, most), steps = np.cumsum(terms, axis=1), terms.shape[1]
+    # Validity: each term is a few operations on numbers up to `size`, and this pays for them.
+    rounding = 16 * EPS * size * np.cumsum(gamma ** np.arange(steps))
+    low, high = (
+        sign * (edge(own, rates, question.alpha) + rounding)
+        if sign in SIGNS[question.side]
+        else np.full(steps, sign * math.inf)
+        for sign, own in zip((-1, 1), logs, strict=True)
+    )
+    track, outside = Track((least + most) / 2, low, high), (most < low) | (least > high)
+    if not outside.any():
+        return track, None, None
+    at = int(outside.argmax())
+    way, limit = ("below", low[at]) if most[at] < low[at] else ("above", high[at])
+    distance = f"{abs(most[at]):.5g} {way} the centre"
+    return track, at + 1, f"the run is {distance}, and the band allows {abs(limit):.5g}"

@@ -9,17 +9,17 @@ import numpy as np
 
 from returnci.checks import band
 from returnci.core.errors import InputError, NotApplicable, listing, quote
-from returnci.core.question import SIGNS, Question
-from returnci.core.results import Alarm, Track
+from returnci.core.question import Question
+from returnci.core.results import Alarm
 from returnci.model.labels import find
 from returnci.model.mdp import MDP
 from returnci.numerics import segments
-from returnci.numerics.segments import EPS, Floats, Ints, Mask
+from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.systems.finite.deployed import Deployed
 
 # A logged reward matches the model's if it agrees to this share of the largest reward. The rate
 # of false alarms rests on logs that keep about seven digits.
-_MATCH = 1e-6
+MATCH = 1e-6
 # The most outcomes that are compared with the log at a time. Only memory rests on it.
 _CHUNK = 1_000_000
 # The discount below which a note says that the band is nearly blind. Only the note rests on it.
@@ -107,22 +107,9 @@ def monitor(problem: Deployed, question: Question, run: Run) -> Alarm:
     least, most, down, up = (np.concatenate(column) for column in zip(*parts, strict=True))
     ruled_out = np.isinf(least)
     steps = int(ruled_out.argmax()) if ruled_out.any() else steps
-    least, most = np.cumsum(least[:steps]), np.cumsum(most[:steps])
-    # Validity: each term is a few operations on numbers up to `size`, and this pays for them.
-    rounding = 16 * EPS * size * np.cumsum(problem.gamma ** np.arange(steps))
-    low, high = (
-        sign * (band.edge(logs[:steps], rates, question.alpha) + rounding)
-        if sign in SIGNS[question.side]
-        else np.full(steps, sign * math.inf)
-        for sign, logs in ((-1, down), (1, up))
-    )
-    step, reason = None, None
-    if (outside := (most < low) | (least > high)).any():
-        at = int(outside.argmax())
-        way, limit = ("below", low[at]) if most[at] < low[at] else ("above", high[at])
-        step, distance = at + 1, f"{abs(most[at]):.5g} {way} the centre"
-        reason = f"the run is {distance}, and the band allows {abs(limit):.5g}"
-    elif ruled_out.any():
+    terms, logs = np.array([least, most])[:, :steps], np.array([down, up])[:, :steps]
+    track, step, reason = band.watch(terms, logs, rates, size, problem.gamma, question)
+    if step is None and ruled_out.any():
         step, reason = steps + 1, _explain(problem, log, steps)
     return Alarm(
         alarm=step is not None,
@@ -133,7 +120,7 @@ def monitor(problem: Deployed, question: Question, run: Run) -> Alarm:
         assumptions=problem.assumptions,
         notes=(*run.notes, *_notes(problem, log)),
         setting=problem.setting(question),
-        track=Track((least + most) / 2, low, high),
+        track=track,
     )
 
 
@@ -177,7 +164,7 @@ def _tests(problem: Deployed, moves: _Moves, log: _Places, at: Ints, t: Ints) ->
     mdp, outcome = moves.mdp, moves.outcome[at]
     ends, slack = (
         mdp.terminated[outcome],
-        _MATCH * max(c.largest_reward for c in problem.schedule.chains),
+        MATCH * max(c.largest_reward for c in problem.schedule.chains),
     )
     run, last = log.run, t == len(log.state) - 1
     return {

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from returnci.checks import band
-from returnci.checks.monitor import Run, UnreachableStart
+from returnci.checks.monitor import MATCH, Run, UnreachableStart
 from returnci.core.errors import listing, quote
-from returnci.core.question import SIGNS, Question
-from returnci.core.results import Alarm, Track
+from returnci.core.question import Question
+from returnci.core.results import Alarm
 from returnci.law.tracked.course import Course
 from returnci.model.labels import find
 from returnci.model.mdp import MDP
@@ -23,9 +23,6 @@ from returnci.numerics.discount import fading_steps
 from returnci.numerics.segments import EPS, Floats, Ints
 from returnci.systems.finite.tracked import Tracked
 
-# A logged reward matches the model's if it agrees to this share of the largest reward. The rate
-# of false alarms rests on logs that keep about seven digits.
-_MATCH = 1e-6
 # Memory and width only: the steps compared at a time, and the sweeps for W and their last discount.
 _CHUNK, _SWEEPS, _FADED = 2_000, 500, 1e-3
 _ACTION, _MOVE, _REWARD, _END, _FITS = range(5)  # the first respect in which a step is ruled out
@@ -44,29 +41,15 @@ def monitor(subject: Tracked, question: Question, run: Run) -> Alarm:
     rates = band.rates_for(max(subject.law.std, 1e-9 * size) or 1.0, question.alpha)
     fit, terms, logs = _compare(course, run, state, earned, values, rates)
     steps = int((fit < _FITS).argmax()) if (fit < _FITS).any() else len(fit)
-    least, most = np.cumsum(terms[:, :steps], axis=1)
-    # Validity: each term is a few operations on numbers up to `size`, and this pays for them.
-    rounding = 16 * EPS * size * np.cumsum(course.gamma ** np.arange(steps))
-    low, high = (
-        sign * (rounding + band.edge(own[:steps], rates, question.alpha))
-        if sign in SIGNS[question.side]
-        else np.full(steps, sign * math.inf)
-        for sign, own in zip((-1, 1), logs, strict=True)
-    )
-    step, reason = None, None
-    if (outside := (most < low) | (least > high)).any():
-        at = int(outside.argmax())
-        way, limit = ("below", low[at]) if most[at] < low[at] else ("above", high[at])
-        step, distance = at + 1, f"{abs(most[at]):.5g} {way} the centre"
-        reason = f"the run is {distance}, and the band allows {abs(limit):.5g}"
-    elif steps < len(fit):
+    terms, logs = terms[:, :steps], logs[:, :steps]
+    track, step, reason = band.watch(terms, logs, rates, size, course.gamma, question)
+    if step is None and steps < len(fit):
         step, reason = steps + 1, _explain(run, steps, int(fit[steps]), float(earned[1, steps]))
     notes = run.notes
     if mdp.start[state[0]] == 0:
         notes += ("The run does not begin at the model's start. Its first row counts as step 0.",)
-    track, setting = Track((least + most) / 2, low, high), subject.setting(question)
-    alarm, terms_of_use = step is not None, subject.assumptions
-    return Alarm(alarm, step, reason, len(fit), question.delta, terms_of_use, notes, setting, track)
+    alarm, assumed, setting = step is not None, subject.assumptions, subject.setting(question)
+    return Alarm(alarm, step, reason, len(fit), question.delta, assumed, notes, setting, track)
 
 
 def _stretches(mdp: MDP, steps: int) -> Iterator[tuple[MDP, Ints]]:
@@ -78,7 +61,7 @@ def _stretches(mdp: MDP, steps: int) -> Iterator[tuple[MDP, Ints]]:
 
 def _earned(course: Course, logged: Floats) -> Floats:
     """The least and greatest return before each step, from the model's rewards that fit the log."""
-    paid, slack = np.array([logged, logged], dtype=float), _MATCH * course.largest_reward
+    paid, slack = np.array([logged, logged], dtype=float), MATCH * course.largest_reward
     rewards = {phase: np.unique(phase.reward) for phase in course.phases}
     for phase, times in _stretches(course.mdp, len(logged)):
         known = rewards[phase] if phase in rewards else np.unique(phase.reward)
@@ -112,7 +95,7 @@ def _compare(
     """By step: how far it fits; its least and greatest term; and its cumulants, down and up."""
     mdp, bands, steps = course.mdp, course.policy.bands, len(state)
     action = None if run.action is None else find(run.action, mdp.actions)
-    after, slack = find(run.next_state, mdp.states), _MATCH * course.largest_reward
+    after, slack = find(run.next_state, mdp.states), MATCH * course.largest_reward
     opening, last = (bands.find(state, np.arange(steps), ends) for ends in earned)
     opening = np.where(opening < 0, last, opening)
     fit, terms = np.full(steps, _ACTION), np.zeros((2, steps))

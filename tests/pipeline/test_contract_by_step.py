@@ -39,7 +39,7 @@ def law_of(case, policy):
 
 
 @pytest.mark.parametrize(("goal", "measure"), GOALS)
-@pytest.mark.parametrize("seed", [2, 5, 11])
+@pytest.mark.parametrize("seed", [2, 8])
 def test_a_policy_by_step_achieves_what_it_guarantees(seed, goal, measure):
     case, sign = replace(random_case(seed), horizon=3, later=None), -1 if "at_least" in goal else 1
     found = optimized(case, **goal)

@@ -81,11 +81,7 @@ class Tracked(KnownLaw):
         return CellTails(self.about, (*self.assumptions, ROUNDING), self.distribution(question))
 
     def at(self, horizon: float) -> Self:
-        """A final reward belongs to this subject's own horizon."""
-        if horizon == self.horizon or self.mdp.final_reward is None:
-            return replace(self, horizon=horizon)
-        policy = replace(self.policy, mdp=replace(self.mdp, final_reward=None))
-        return replace(self, policy=policy, horizon=horizon)
+        return replace(self, horizon=horizon)
 
     def last_step_shown(self, question: Question) -> int:
         if math.isfinite(self.horizon):
