@@ -10,11 +10,13 @@ from returnci.config.fields import file_path, labelled
 from returnci.config.kind import Finite, Kind
 from returnci.core import settings
 from returnci.core.errors import InputError, NotApplicable
-from returnci.formats import timing_columns
+from returnci.formats import frames, timing_columns
 from returnci.solver.rules import FinalReward
 
 
 def read(value: Any, info: ValidationInfo) -> Any:
+    if hasattr(value, "columns"):
+        return frames.as_frame(value)
     if isinstance(value, str | os.PathLike):
         if not math.isnan(settings.to_float(value)):
             raise InputError("one number names no state. Give {state: amount}, or a table's path.")

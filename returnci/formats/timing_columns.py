@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from returnci.core import settings
 from returnci.core.errors import InputError
+from returnci.formats.source import Readable
 from returnci.formats.table import Table, read_table
 from returnci.numerics.segments import Floats
 from returnci.solver.rules import FinalReward
@@ -23,7 +23,7 @@ def steps(table: Table) -> Floats:
     return np.fromiter(map(meaning.__getitem__, cells), float, len(cells))
 
 
-def final_reward(given: Path | Mapping[Any, float]) -> FinalReward:
+def final_reward(given: Readable | Mapping[Any, float]) -> FinalReward:
     if isinstance(given, Mapping):
         return FinalReward(
             list(given),

@@ -28,7 +28,10 @@ class Episodes:
     def earned(self, gamma: float, horizon: float) -> tuple[Floats, Floats]:
         """Each episode's return so far, and a bound on its rounding."""
         t = _times(self.first)
-        terms = np.where(t < horizon, self.reward * np.power(gamma, t), 0.0)
+        terms = np.power(float(gamma), t)
+        terms *= self.reward
+        terms[t >= horizon] = 0.0
+        del t  # A long log has room for few arrays of its length.
         size = segments.sums(np.abs(terms), self.first)
         once = segments.sums((terms != 0).astype(np.intp), self.first) <= 1
         exact = gamma == 1 and once | ((terms % 1 == 0).all() & (size < 2**53))

@@ -67,10 +67,10 @@ def _idle(log: Log) -> Mask:
 
 
 def _filler(log: Log) -> Mask:
-    """The rows that look as padding does, wherever they stand."""
+    """The rows that look as padding does, wherever they stand. The first follows no stop."""
     copied = log.stops.copy()
     for column in (log.state, log.reward, log.next_state):
-        copied &= column == np.roll(column, 1)
+        copied[1:] &= column[1:] == column[:-1]
     drifting = log.stops & (log.reward == 0) & (log.state == np.roll(log.next_state, 1))
     return np.asarray(_idle(log) | copied | drifting)
 

@@ -29,7 +29,10 @@ def joint(*columns: Ints | None) -> Ints:
         # The same codes with no sort, and in half the memory.
         both = np.multiply(first, base, dtype=np.int32, casting="unsafe")
         both += column
-        first = (np.cumsum(tally(both) > 0, dtype=np.int32) - 1)[both]
+        rank = np.cumsum(tally(both) > 0) - 1
+        for rows in pieces(len(both)):
+            both[rows] = rank[both[rows]]
+        first = both
     return first
 
 

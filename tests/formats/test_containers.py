@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import pickle
 import sys
 import zipfile
@@ -97,6 +98,19 @@ def test_from_table_takes_the_keys_of_a_config():
 def test_a_bad_table_in_python_is_refused(table, expected):
     with pytest.raises(InputError, match=expected):
         MDP.from_table(table)
+
+
+def test_a_policy_and_a_final_reward_may_be_frames():
+    table = {"state": "aa", "action": "xy", "next_state": "aa", "probability": [1, 1]}
+    table = {name: list(column) for name, column in table.items()} | {"reward": [1, 5]}
+    config = {
+        "model": {"kind": "table", "path": table},
+        "policy": {"kind": "table", "path": pd.DataFrame({"state": ["a"], "action": ["x"]})},
+        "final_reward": pd.DataFrame({"state": ["a"], "reward": [100]}),
+    }
+    report = returnci.run({**config, "gamma": 1, "horizon": 3, **QUICK})
+    assert report.mean == pytest.approx(103)
+    assert json.loads(json.dumps(report.to_dict()))["config"]["model"]["path"] == "the table"
 
 
 def test_a_missing_return_is_not_skipped():
