@@ -118,7 +118,7 @@ def _frontier(task: Task, question: Question, baseline: Graded) -> Frontier:
     known = usual[np.isfinite(usual)]
     low, high = (known.min(), known.max()) if len(known) else (0.0, 0.0)
     sought = Range(low, max(low, min(unbeatable[0], high + 2 * task.width)))
-    edges, left, faint = Edges.of(game), OPERATIONS * task.budget / 2, _TOLERANCE / game.steps
+    edges, left = Edges.of(game), OPERATIONS * task.budget / 4
     grids = [(units_for(game, task.width * share), False) for share in (1 / 3, 1 / 12, 1 / 40)]
     if game.lattice is not None:
         grids.insert(0, (np.full(game.steps + 1, game.lattice.unit), True))
@@ -127,8 +127,8 @@ def _frontier(task: Task, question: Question, baseline: Graded) -> Frontier:
         if plan.cost > left / (4 if exact else 1):
             continue
         left -= plan.cost
-        thrift = passes.Thrift(plan.drifts[0] / 8, 0.0, faint * deltas[0], faint)
-        upper, lower = passes.achieved(plan, thrift, edges)[0], passes.unbeatable(plan)
+        thrift = passes.Thrift(plan.drifts[0] / 8)
+        upper, lower = passes.achieved(plan, thrift, edges)[0], passes.unbeatable(plan, edges)
         floors = [reading.floor(plan, upper, delta)[0] for delta in deltas]
         limits = [reading.no_floor_above(plan, lower, delta) for delta in deltas]
         achieved, unbeatable = np.maximum(achieved, floors), np.minimum(unbeatable, limits)

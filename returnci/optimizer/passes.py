@@ -14,10 +14,8 @@ from returnci.core import progress
 from returnci.numerics import rounding, segments
 from returnci.numerics.segments import Floats, Ints
 from returnci.optimizer.plan import Edges, Plan
-from returnci.optimizer.stage import BATCH, Part, Table
-
-# Speed and memory only: the cells that are gathered at once, and that all rows may hold at once.
-_GATHERED, _HELD = 2**16, 2**23
+from returnci.optimizer.stage import Part, Table
+from returnci.optimizer.worth import HELD, SPACING, Worth, worth_of
 
 
 @dataclass(frozen=True)
@@ -26,8 +24,6 @@ class Thrift:
 
     block: float = 0.0  # a stretch of needs that share one action
     slack: float = 0.0  # how much worse than the best an action may be
-    safe: float = 0.0  # a value that counts as nothing, for `Edges`
-    lost: float = 0.0  # and a distance from the worst that does
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,28 +38,28 @@ class Runs:
     row: Ints
 
 
-def unbeatable(plan: Plan) -> Floats:
+def unbeatable(plan: Plan, edges: Edges | None = None) -> Floats:
     """At each cell that is sought, a value that no policy can get below."""
     table = _table(plan, plan.steps, _final(plan, 1), 1)
     for t in _backward(plan, "Bounding all policies"):
-        part = plan.game.task.stage(t).part(plan.states[t])
-        values = np.empty((len(part.states), plan.widths[t]))
-        for columns, worth in _worths(plan, t, part, table, 1, 1):
-            values[:, columns] = part.least(worth)
+        values = _least(plan, t, worth_of(plan, t, table, 1), 0.0 if edges is None else edges.safe)
         table = _table(plan, t, values, 1)
+        if edges is not None and plan.game.task.criterion != "cvar":
+            lost = np.count_nonzero(values >= 1 - edges.lost, axis=1)
+            edges.lower_high(plan, t, lost, 0.0)
     return _at_start(plan, table)
 
 
 def achieved(plan: Plan, thrift: Thrift, edges: Edges | None = None) -> tuple[Floats, list[Runs]]:
     """At each cell that is sought, a value that these runs of actions, by step, stay within."""
-    game, runs = plan.game, []
+    runs = []
     table = _table(plan, plan.steps, _final(plan, -1), -1)
     for t in _backward(plan, "Choosing actions"):
-        part, width = game.task.stage(t).part(plan.states[t]), plan.widths[t]
-        block = int(min(width, max(1, min(thrift.block / plan.units[t], _HELD / len(part.rows)))))
-        usual = game.usual[t, part.states] - part.rows[part.first_row[:-1]] + part.first_row[:-1]
+        each = _promising(plan, t, worth_of(plan, t, table, -1), thrift.slack)
+        part, width, usual = each.part, each.width, _usual(plan, t, each.part)
+        block = int(min(width, max(1, min(thrift.block / plan.units[t], HELD / len(part.rows)))))
         values, pieces, outer = np.empty((len(part.states), width)), [], []
-        for columns, worth in _worths(plan, t, part, table, -1, block):
+        for columns, worth in each.pieces(block):
             pieces.append(_choose(plan, part, worth, usual, block, thrift.slack))
             values[:, columns] = _taken(worth, pieces[-1], block)
             outer.append(worth[:, [0, -1]])
@@ -79,7 +75,7 @@ def achieved(plan: Plan, thrift: Thrift, edges: Edges | None = None) -> tuple[Fl
         table = _table(plan, t, _steadied(plan, t, values), -1)
         if edges is not None:
             plain = np.cumprod(chosen == usual[:, None], axis=1).sum(axis=1)
-            _narrow(plan, t, table.values, np.append(0, last + 1)[plain], block, thrift, edges)
+            _narrow(plan, t, table.values, np.append(0, last + 1)[plain], thrift.block, edges)
     return _at_start(plan, table), runs[::-1]
 
 
@@ -131,41 +127,55 @@ def _steadied(plan: Plan, t: int, values: Floats) -> Floats:
     return np.maximum.accumulate((values - ramp)[:, ::-1], axis=1)[:, ::-1] + ramp
 
 
-def _worths(
-    plan: Plan, t: int, part: Part, table: Table, way: int, block: int
-) -> Iterator[tuple[slice, Floats]]:
-    """The value of each row at each cell of step t, some whole blocks of cells at a time."""
-    task, width = plan.game.task, plan.widths[t]
-    stage, stride = task.stage(t), round(plan.units[t] / plan.units[t + 1])
-    source = stage.source[part.outcomes]
-    if stage.mix is None:
-        source = np.searchsorted(plan.states[t + 1], source)
-    else:
-        first = float(table.left.min())
-        count = int(table.left.max() - first) + table.values.shape[1]
-        table = table.mixed(stage.mix[:, plan.states[t + 1]], first, count)
-    paid = plan.cells(stage.reward[part.outcomes] * task.gamma**t, t + 1, way)
-    needs = plan.left[t][part.owner] * stride - paid
-    flat, place, beyond = table.reader(source, needs, (width - 1) * stride + 1)
-    extra = segments.sums(part.probability * beyond, part.first)[:, None] if beyond.any() else None
-    size = min(_GATHERED // min(len(source), BATCH), _HELD // len(part.rows))
-    size = block * max(1, size // block)
-    for begin in range(0, width, size):
-        count = min(size, width - begin)
-        worth = part.means(flat, place + begin * stride, count, stride)
-        yield slice(begin, begin + count), worth if extra is None else worth + extra
+def _least(plan: Plan, t: int, worth: Worth, slack: float) -> Floats:
+    """By state and cell, at most the least worth of its rows.
+
+    A row that no sample shows to matter is not computed. It counts at its sample to the left, which
+    is a bound since the true worth rises with the need.
+    """
+    part, others = worth.part, None
+    if worth.screened:
+        samples = worth.samples()
+        kept = (samples[:, :-1] < _by_row(part, part.least(samples))[:, 1:] - slack).any(axis=1)
+        kept[_usual(plan, t, part)] = True
+        samples[kept] = np.inf
+        others, worth = part.least(samples), worth.only(kept)
+    values = np.empty((len(part.states), worth.width))
+    for columns, piece in worth.pieces():
+        values[:, columns] = worth.part.least(piece)
+    if others is not None:
+        np.minimum(values, np.repeat(others, SPACING, axis=1)[:, : worth.width], out=values)
+    return values
+
+
+def _promising(plan: Plan, t: int, worth: Worth, slack: float) -> Worth:
+    """With the usual rows, and those that would be chosen at some sample."""
+    if not worth.screened:
+        return worth
+    usual, kept = _usual(plan, t, worth.part), np.zeros(len(worth.part.rows), dtype=bool)
+    kept[usual] = kept[_choose(plan, worth.part, worth.samples(), usual, 1, slack)] = True
+    return worth.only(kept)
+
+
+def _by_row(part: Part, by_state: Floats) -> Floats:
+    return segments.spread_out(by_state, part.first_row)
+
+
+def _usual(plan: Plan, t: int, part: Part) -> Ints:
+    return np.searchsorted(part.rows, plan.game.usual[t, part.states])
 
 
 def _choose(plan: Plan, part: Part, worth: Floats, usual: Ints, block: int, slack: float) -> Ints:
     """By state and block, the usual row unless another is better by more than the slack."""
     if block > 1:
         worth = np.add.reduceat(worth, np.arange(0, worth.shape[1], block), axis=1)
-    by_slot = worth[part.slots]
-    best = by_slot.argmin(axis=0)
-    least = np.take_along_axis(by_slot, best[None], axis=0)[0]
-    tie = rounding.outward(least, 1, plan.game.error / plan.game.steps)
-    chosen = part.first_row[:-1, None] + best
-    return np.where(worth[usual] <= tie + block * slack, usual[:, None], chosen)
+    least, own = part.least(worth), worth[usual]
+    tie = rounding.outward(least, 1, plan.game.error / plan.game.steps) + block * slack
+    state, place = np.nonzero(own > tie)
+    chosen = np.repeat(usual[:, None], worth.shape[1], axis=1)
+    rows = part.slots.T[state]
+    chosen[state, place] = part.first_row[state] + worth[rows, place[:, None]].argmin(axis=1)
+    return chosen
 
 
 def _taken(worth: Floats, chosen: Ints, block: int) -> Floats:
@@ -188,22 +198,13 @@ def _runs(part: Part, chosen: Ints, left: Floats, last: Ints) -> Runs:
     return Runs(part.states[state], cell, part.rows[chosen[state, place]])
 
 
-def _narrow(
-    plan: Plan, t: int, values: Floats, plain: Ints, block: int, thrift: Thrift, edges: Edges
-) -> None:
+def _narrow(plan: Plan, t: int, values: Floats, plain: Ints, block: float, edges: Edges) -> None:
     """`plain` counts each state's cells up to the first that leaves the usual policy."""
-    here, left, unit = plan.states[t], plan.left[t], plan.units[t]
-    width = values.shape[1]
-    safe = np.minimum(plain, np.count_nonzero(values <= thrift.safe, axis=1))
+    edges.raise_low(plan, t, np.minimum(plain, np.count_nonzero(values <= edges.safe, axis=1)))
     if plan.game.task.criterion == "cvar":
-        line = values[:, -1:] - unit * np.arange(width)[::-1]
-        lost = np.count_nonzero(values <= line + thrift.lost, axis=1) - 1
-    else:
-        lost = np.count_nonzero(values >= 1 - thrift.lost, axis=1)
-    low = np.where(safe > 0, (left + safe - 1) * unit, -np.inf)
-    high = np.where(lost > 0, (left + width - lost + block) * unit + plan.drifts[t], np.inf)
-    edges.high[t, here] = np.minimum(edges.high[t, here], high)
-    edges.low[t, here] = np.minimum(np.maximum(edges.low[t, here], low), edges.high[t, here])
+        line = values[:, -1:] + edges.lost - plan.units[t] * np.arange(values.shape[1])[::-1]
+        lost = np.count_nonzero(values <= line, axis=1) - 1
+        edges.lower_high(plan, t, lost, block + plan.drifts[t])
 
 
 def _at_start(plan: Plan, table: Table) -> Floats:

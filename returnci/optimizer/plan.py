@@ -19,7 +19,8 @@ from returnci.optimizer.game import Game
 # or of a threshold of the policy, is far below the second, in cells.
 _LAST_CELL, _MARGIN = 2.0**38, 2.0**-9
 # Speed, width and memory only.
-_REST_SHARE, _MOST_HALVINGS, _MOST_CELLS = 0.1, 12, 2**25
+SHORTFALL = 0.1  # A mean shortfall is about its chance times this share of the width.
+_REST_SHARE, _MOST_HALVINGS, _MOST_CELLS, _SCREENED = 0.1, 12, 2**25, 0.4
 _OUTCOME_COST, _ROW_COST, _STATE_COST, _PRODUCT_COST, _SETUP_COST = 1.2, 3.0, 12.0, 0.08, 60.0
 
 
@@ -30,10 +31,28 @@ class Edges:
 
     low: Floats
     high: Floats
+    safe: float  # a value of a table that counts as nothing
+    lost: float  # and a distance from the worst that does
 
     @staticmethod
     def of(game: Game) -> "Edges":
-        return Edges(game.safe.copy(), game.most.copy())
+        task, faint = game.task, game.task.tolerance / (2 * game.steps)
+        safe, lost = faint * task.delta, faint
+        if task.criterion == "cvar":
+            safe, lost = safe * task.width * SHORTFALL, lost * task.width
+        return Edges(game.safe.copy(), game.most.copy(), safe, lost)
+
+    def raise_low(self, plan: "Plan", t: int, safe: Ints) -> None:
+        """The first so many cells of each window are safe."""
+        here, low = plan.states[t], (plan.left[t] + safe - 1) * plan.units[t]
+        low = np.maximum(self.low[t, here], np.where(safe > 0, low, -np.inf))
+        self.low[t, here] = np.minimum(low, self.high[t, here])
+
+    def lower_high(self, plan: "Plan", t: int, lost: Ints, margin: float) -> None:
+        """The last so many cells of each window are lost."""
+        here, high = plan.states[t], (plan.left[t] + plan.widths[t] - lost) * plan.units[t] + margin
+        high = np.minimum(self.high[t, here], np.where(lost > 0, high, np.inf))
+        self.high[t, here] = np.maximum(high, self.low[t, here])
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +141,8 @@ def plan_of(game: Game, edges: Edges, sought: Range, units: Floats, *, exact: bo
             paid, blur = stage.reward[part.outcomes] * task.gamma**t, 0.0 if exact else unit
             low = -stage.most_arriving(part.outcomes, paid - low[part.owner]) - blur
             high = stage.most_arriving(part.outcomes, high[part.owner] - paid) + blur
-            cost += width * (_OUTCOME_COST * len(paid) + _ROW_COST * len(part.rows))
+            share = _SCREENED if part.many_rows and not exact else 1.0
+            cost += share * width * (_OUTCOME_COST * len(paid) + _ROW_COST * len(part.rows))
             cost += 12 * STEP_COST + _SETUP_COST * len(paid)
     if held > _MOST_CELLS * max(1, task.budget) ** 0.5 or furthest > _LAST_CELL:
         cost = math.inf

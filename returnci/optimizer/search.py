@@ -13,15 +13,15 @@ from returnci.numerics.work import OPERATIONS
 from returnci.optimizer import passes, reading, rows
 from returnci.optimizer.game import Game, Task, game_of
 from returnci.optimizer.passes import Runs, Thrift
-from returnci.optimizer.plan import Edges, Plan, plan_of, units_for
+from returnci.optimizer.plan import SHORTFALL, Edges, Plan, plan_of, units_for
 
 Stop = Literal["exact", "met", "budget", "stalled"]
 # Speed, width and the size of the policy only: every round's two results hold.
 _WORK = 4 * OPERATIONS  # for `budget: 1`
 _EXACT_SHARE = 0.15  # of the work that is left, for which a lattice is solved at once
 _MOST_ROUNDS, _PATIENCE = 40, 4
-_PILOT, _COARSEST, _MOST_SHRINK, _AIM = 6, 16, 8, 0.85
-_BLOCK, _SLACK, _NEGLIGIBLE = 0.5, 0.2, 1e-6
+_PILOT, _COARSEST, _MOST_SHRINK, _AIM = 6, 16, 10, 0.8
+_BLOCK, _SLACK, _NEGLIGIBLE = 0.5, 0.04, 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +90,7 @@ class _Search:
                 return "exact"
             if self.gap <= self.allowed and not self._lattice_is_near(plan):
                 return "met"
-            excess = self.gap / self.allowed if math.isfinite(self.gap) else _MOST_SHRINK
+            excess = self._excess(plan)
             fine = plan.exact or plan.drifts[0] <= self.task.tolerance * self.task.width
             idle = idle + 1 if fine and not self.gap < 0.75 * before else 0
             if idle >= _PATIENCE or (plan.exact and not self.task.endless):
@@ -106,6 +106,15 @@ class _Search:
             drift = finest / _shrink(excess / _AIM)
         return "met" if self.gap <= self.allowed else "stalled"
 
+    def _excess(self, plan: Plan) -> float:
+        """How many times too coarse this plan was."""
+        if math.isinf(self.gap):
+            return _MOST_SHRINK
+        if self.task.criterion == "miss" or self.best is not None:
+            return self.gap / self.allowed
+        # The gap to the baseline says little about the gap between the passes.
+        return max(self.gap, float(plan.drifts[0])) / self.allowed
+
     def _first_drift(self) -> float:
         """A share of the widest window that there would be with nothing rounded."""
         game, task = self.game, self.task
@@ -113,7 +122,13 @@ class _Search:
         plan = plan_of(game, self.edges, self.sought, np.full(game.steps + 1, unit), exact=True)
         widest = max(plan.count, *plan.widths) * unit
         # A short run is cheap to follow closely.
-        return max(widest / _PILOT * min(1, game.steps / 16), _AIM * task.tolerance * task.width)
+        last = _AIM * task.tolerance * task.width
+        rough = max(widest / _PILOT * min(1, game.steps / 16), last)
+        near = min(rough, _MOST_SHRINK * last)
+        costs = [
+            plan_of(game, self.edges, self.sought, units_for(game, x)).cost for x in (rough, near)
+        ]
+        return near if costs[1] <= 2 * costs[0] else rough
 
     def _plan(self, drift: float) -> Plan | None:
         """The lattice if it is cheap. Otherwise this grid, or a coarser one that fits the work."""
@@ -153,10 +168,12 @@ class _Search:
 
     def _round(self, plan: Plan) -> None:
         self.left -= plan.cost
-        task, lower = self.task, passes.unbeatable(plan)
+        task, lower = self.task, passes.unbeatable(plan, None if plan.exact else self.edges)
         bound, sought = reading.bound(plan, lower, self.guaranteed)
         self.unbeatable = min(self.unbeatable, bound)
         if self.gap > 0:
+            if task.criterion == "miss":
+                self.edges = replace(self.edges, safe=self.edges.lost * self._level() / 8)
             edges = None if plan.exact else self.edges
             upper, runs = passes.achieved(plan, self._thrift(plan, lower), edges)
             value, aim = reading.achievement(plan, upper)
@@ -177,16 +194,16 @@ class _Search:
             within = lower[lower <= level] if task.criterion == "floor" else []
             spare = level * (1 - 4 * self.game.error) - max(within, default=level)
             return Thrift(slack=max(0.0, spare) / (plan.steps + 1) / (4 if task.endless else 1))
-        if task.criterion == "miss":
-            level = min(max(-self.unbeatable, -self.guaranteed / 1000), 1 + self.unbeatable)
-        drift, faint = float(plan.drifts[0]), task.tolerance / (4 * plan.steps)
-        slack = _SLACK * min(drift / task.width, 0.05) / self.care
-        thrift = Thrift(_BLOCK * drift / self.care, slack * level, faint * level, faint)
-        if task.criterion == "cvar":
-            scale = task.width / 10  # A mean shortfall is about a chance times this.
-            thrift = replace(thrift, slack=thrift.slack * scale, safe=thrift.safe * scale)
-            return replace(thrift, lost=faint * task.width)
-        return thrift
+        level = self._level() * (task.width * SHORTFALL if task.criterion == "cvar" else 1.0)
+        drift = float(plan.drifts[0])
+        slack = _SLACK * min(drift / task.width, 2 * task.tolerance) * level
+        return Thrift(_BLOCK * drift / self.care, slack / self.care)
+
+    def _level(self) -> float:
+        """About the probability that matters."""
+        if self.task.criterion != "miss":
+            return self.task.delta
+        return min(max(-self.unbeatable, -self.guaranteed / 1000), 1 + self.unbeatable)
 
 
 def _shrink(wanted: float) -> float:

@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from returnci.model.mdp import MDP
 from returnci.numerics import segments
-from returnci.numerics.segments import Floats, Ints
+from returnci.numerics.segments import Floats, Ints, Mask
 
-# Speed only: the outcomes that are gathered at once, and how dense a step must be to be multiplied.
-BATCH, _DENSE = 256, 8
+# Speed only: the outcomes that are gathered at once, how dense a step must be to be multiplied,
+# and the rows a state past which some are worth ruling out.
+BATCH, _DENSE, _MANY = 256, 8, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,8 @@ class Table:
         wide = np.empty((len(self.values), before + known + after))
         wide[:, :before] = self.below[:, None]
         wide[:, before : before + known] = self.values
-        np.add(self.above[:, None], self.slope * np.arange(after), out=wide[:, before + known :])
+        rise = self.slope * np.arange(after) if self.slope else 0.0
+        wide[:, before + known :] = self.above[:, None] + rise
         beyond = self.slope * np.maximum(begin - known, 0)
         return wide.ravel(), row * wide.shape[1] + before + near, beyond
 
@@ -48,7 +49,7 @@ class Table:
         the rows are, which is right if those cells hold every window."""
         rows = np.arange(len(self.values))
         flat, place, beyond = self.reader(rows, np.full(len(rows), first), count)
-        values = weights @ sliding_window_view(flat, count)[place]
+        values = weights @ _windows(flat, count)[place]
         if beyond.any():
             values += (weights @ beyond)[:, None]
         above = self.above + self.slope * (first + count - self.left - self.values.shape[1])
@@ -134,15 +135,32 @@ class Part:
                 found.append((rows, outcomes, self.probability[outcomes][:, None, :]))
         return found
 
+    @property
+    def many_rows(self) -> bool:
+        return len(self.rows) > _MANY * len(self.states)
+
     @cached_property
     def slots(self) -> Ints:
         """Row k holds each state's k-th row, or its last if it has fewer."""
         most = int(np.diff(self.first_row).max())
         return np.minimum(self.first_row[:-1] + np.arange(most)[:, None], self.first_row[1:] - 1)
 
-    def means(self, flat: Floats, place: Ints, count: int, stride: int) -> Floats:
+    def only(self, kept: Mask) -> tuple["Part", Ints]:
+        """With these rows, of which each state needs one, and the places of their outcomes."""
+        places, first = segments.select(np.flatnonzero(kept), self.first)
+        first_row = np.append(0, np.cumsum(kept))[self.first_row]
+        outcomes, owner, chance = (
+            self.outcomes[places],
+            self.owner[places],
+            self.probability[places],
+        )
+        return Part(self.states, self.rows[kept], first_row, outcomes, first, owner, chance), places
+
+    def means(self, flat: Floats, place: Ints, count: int) -> Floats:
         """By row, the mean over its outcomes of `count` cells of `flat`, from each `place` on."""
-        view = sliding_window_view(flat, (count - 1) * stride + 1)[:, ::stride]
+        view = _windows(flat, count)
+        if len(place) == len(self.rows):
+            return view[place]
         found = np.empty((len(self.rows), count))
         for rows, outcomes, chances in self.batches:
             if outcomes.shape[1] == 1:
@@ -163,6 +181,20 @@ class Part:
         return found
 
 
+def _windows(flat: Floats, count: int) -> Floats:
+    """Row i holds `count` entries from entry i on. numpy's own function for this is slow to call."""
+    return np.ndarray((len(flat) - count + 1, count), float, flat, strides=2 * flat.strides)
+
+
+def thinned(flat: Floats, place: Ints, stride: int) -> tuple[Floats, Ints]:
+    """Rearranged, so that entries that were `stride` apart from each place on are neighbours."""
+    if stride == 1:
+        return flat, place
+    length = -(-len(flat) // stride)
+    whole = np.append(flat, np.zeros(length * stride - len(flat)))
+    return whole.reshape(length, stride).T.ravel(), place % stride * length + place // stride
+
+
 def stage_of(mdp: MDP, sign: float) -> Stage:
     size = len(mdp.states) + 1
     first_row = np.append(mdp.first_row, mdp.first_row[-1] + 1)
@@ -173,7 +205,7 @@ def stage_of(mdp: MDP, sign: float) -> Stage:
     changed = reward[1:] != reward[:-1]
     changed[first[1:-1] - 1] = True
     alike = segments.runs(changed)
-    if _DENSE * len(reward) < (len(alike) - 1) * max(size, _DENSE**2):
+    if _DENSE * len(reward) < (len(alike) - 1) * max(size, 2 * _DENSE):
         return Stage(first_row, first, chance, reward, successor, None, terms)
     total = segments.sums(chance, alike)
     shares = chance / segments.spread_out(total, alike)

@@ -1,0 +1,90 @@
+"""Both numbers against a search of the whole decision tree. `make soundness` tries more models."""
+
+import math
+import os
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+import returnci
+from returnci.core.results import Range
+from returnci.optimizer import passes, reading, rows
+from returnci.optimizer.game import Task, game_of
+from returnci.optimizer.plan import Edges, plan_of, units_for
+from tests.optimizer import tree
+from tests.optimizer.tiny import as_mdp, written
+
+MODELS = int(os.environ.get("TREES", "24"))
+SLIP = 1e-14  # The oracle sums the best mean shortfall in floats.
+
+
+def case(seed):
+    """A model, a goal, and the best score of any policy and that of a law. More is better."""
+    rng = np.random.default_rng(seed)
+    model, criterion = tree.random_model(rng), ("floor", "cvar", "miss")[seed % 3]
+    whole, delta = tree.Tree(model), float(rng.choice([0.01, 0.05, 0.2, 0.45, 0.7]))
+    if criterion == "floor":
+        return rng, model, criterion, delta, 0.0, whole.floor(delta), tree.floor_of
+    if criterion == "cvar":
+        return rng, model, criterion, delta, 0.0, whole.cvar(delta), tree.cvar_of
+    limit = float(whole.floor(delta)) + float(rng.choice([0, 0.013, -0.013, 0.37]))
+    best = -whole.miss(Fraction(limit))
+    return rng, model, criterion, delta, limit, best, lambda law, _: -tree.miss_of(law, limit)
+
+
+@pytest.mark.parametrize("seed", range(MODELS))
+def test_optimize_brackets_the_best_of_the_whole_tree(seed, tmp_path):
+    _, model, criterion, delta, limit, best, score = case(seed)
+    goal = {"criterion": criterion}
+    if criterion == "miss":
+        goal = {"at_least" if model.sign > 0 else "at_most": model.sign * limit}
+    found = returnci.optimize(
+        as_mdp(model),
+        model.gamma,
+        horizon=model.horizon,
+        delta=delta,
+        objective="maximize" if model.sign > 0 else "minimize",
+        **goal,
+    )
+    sign = -1 if criterion == "miss" else model.sign
+    law = tree.law_of_file(model, written(found.policy, tmp_path))
+    assert sign * found.baseline.guaranteed <= sign * found.guaranteed <= score(law, delta)
+    assert best <= sign * found.unbeatable + SLIP * (criterion == "cvar")
+    mean = model.sign * sum(p * float(x) for x, p in law.items())
+    assert found.mean == pytest.approx(mean, abs=1e-9)
+    if not any("did not reach" in note for note in found.notes):
+        returns = tree.Tree(model).returns()
+        scale = 1 if criterion == "miss" else max(1, returns[-1] - min(0, returns[0]), -returns[0])
+        assert abs(found.unbeatable - found.guaranteed) <= 0.01 * max(scale, 9)
+    else:  # Only a limit that is itself a possible return may leave a gap.
+        assert criterion == "miss"
+        assert min(abs(x - Fraction(limit)) for x in tree.Tree(model).returns()) < 1e-12
+
+
+def test_any_grid_window_and_thrift_give_true_bounds(tmp_path):
+    """Cells as large as the rewards and careless windows, where a missing payment shows."""
+    for seed in range(10_000, 10_000 + 6 * MODELS):
+        rng, model, criterion, delta, limit, best, score = case(seed)
+        objective = "maximize" if model.sign > 0 else "minimize"
+        goal = objective, criterion, limit, delta, 0.01, 1.0, float(rng.choice([1, 300]))
+        game = game_of(Task(as_mdp(model), model.gamma, model.horizon, *goal))
+        low = float(game.worst[0].min()) - 1
+        sought = Range(limit, limit) if criterion == "miss" else Range(low, game.most[0].max())
+        for _ in range(3):
+            edges, drift = Edges.of(game), float(rng.choice([0.1, 1, 4]))
+            if rng.random() < 0.5:
+                span = edges.high - edges.low
+                edges.low[:] += span * rng.random(span.shape) / 2
+                edges.high[:] -= span * rng.random(span.shape) / 2
+            exact = game.lattice is not None and rng.random() < 0.5
+            units = np.full(game.steps + 1, game.lattice.unit) if exact else units_for(game, drift)
+            plan = plan_of(game, edges, sought, units, exact=exact)
+            careless = Edges(edges.low.copy(), edges.high.copy(), rng.choice([0, 0.3]), 0.0)
+            bound = reading.bound(plan, passes.unbeatable(plan, careless), -math.inf)[0]
+            assert best <= bound + SLIP * (criterion == "cvar"), seed
+            thrift = passes.Thrift(rng.choice([0, 0.5, 3]), rng.choice([0, 0.05, 0.3]))
+            upper, runs = passes.achieved(plan, thrift)
+            value, aim = reading.achievement(plan, upper)
+            law = tree.law_of_file(model, written(rows.policy_of(plan, runs, aim), tmp_path))
+            assert value <= score(law, delta), seed
