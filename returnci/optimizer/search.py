@@ -19,7 +19,7 @@ Stop = Literal["exact", "met", "budget", "stalled"]
 # Speed, width and the size of the policy only: every round's two results hold.
 _WORK = 4 * OPERATIONS  # for `budget: 1`
 _EXACT_SHARE = 0.15  # of the work that is left, for which a lattice is solved at once
-_MOST_ROUNDS, _PATIENCE = 40, 4
+_MOST_ROUNDS, _PATIENCE, _IDLE_SHRINK = 40, 4, 3
 _PILOT, _COARSEST, _MOST_SHRINK, _AIM = 6, 16, 10, 0.8
 _BLOCK, _SLACK, _NEGLIGIBLE = 0.5, 0.04, 1e-6
 
@@ -103,7 +103,7 @@ class _Search:
             if fine and (idle or self.task.criterion != "miss"):
                 self.care *= 4
             finest = float(plan.drifts[0])
-            drift = finest / _shrink(excess / _AIM)
+            drift = finest / min(_shrink(excess / _AIM), _IDLE_SHRINK if idle else math.inf)
         return "met" if self.gap <= self.allowed else "stalled"
 
     def _excess(self, plan: Plan) -> float:

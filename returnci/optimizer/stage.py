@@ -182,7 +182,7 @@ class Part:
 
 
 def _windows(flat: Floats, count: int) -> Floats:
-    """Row i holds `count` entries from entry i on. numpy's own function for this is slow to call."""
+    """Row i holds `count` entries from entry i on. numpy's function for this is slow to call."""
     return np.ndarray((len(flat) - count + 1, count), float, flat, strides=2 * flat.strides)
 
 

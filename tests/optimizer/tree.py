@@ -3,6 +3,7 @@
 import math
 from fractions import Fraction
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 
@@ -44,7 +45,7 @@ def random_model(rng):
                 reward() if fixed is None else fixed,
                 None if ends and rng.random() < 0.2 else int(rng.integers(states)),
             )
-            for a, b in zip(cuts, cuts[1:], strict=False)
+            for a, b in pairwise(cuts)
         ]
 
     alike = rng.random() < 0.3
@@ -69,9 +70,12 @@ class Tree:
         if state is None or step == model.horizon:
             return earned + model.sign * model.paid(step, model.final.get(state, 0))
         return [
-            [(p, self.branches(step + 1, to, earned + model.sign * model.paid(step, r))) for p, r, to in row]
+            [
+                (p, self.branches(step + 1, to, earned + model.sign * model.paid(step, r)))
+                for p, r, to in row
+            ]
             for row in model.moves(step, state)
-        ]  # fmt: skip
+        ]
 
     def roots(self):
         return [(p, self.branches(0, s, Fraction(0))) for s, p in self.model.start.items()]
@@ -169,4 +173,6 @@ def floor_of(law, delta):
 
 def cvar_of(law, delta):
     floor = floor_of(law, delta)
-    return floor - sum(Fraction(p) * (floor - x) for x, p in law.items() if x < floor) / Fraction(delta)
+    return floor - sum(Fraction(p) * (floor - x) for x, p in law.items() if x < floor) / Fraction(
+        delta
+    )
