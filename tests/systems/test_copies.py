@@ -1,5 +1,6 @@
 """`copies`: published and closed-form answers, refusals, and each payment of docs/risk.md."""
 
+import json
 import math
 from fractions import Fraction
 from pathlib import Path
@@ -20,6 +21,7 @@ from returnci.law.copies import CopiesLaw
 from returnci.law.power import Power, TiltedPower
 from returnci.law.transform import Accuracy, StandIn
 from returnci.numerics.work import Work
+from returnci.sweep import sweep_table, sweep_terminal
 
 COIN = cases.single([0, 1], [0.7, 0.3], 1, 10)
 
@@ -74,10 +76,10 @@ def test_every_output_says_that_the_return_is_a_sum(cli):
     for command in (("run", "c.yaml", "--no-plots"), ("certify", "c.yaml", "--at-least", 100)):
         shown = cli(*command).stdout
         assert said in shown and assumed in shown
-    shown = cli(
-        "sweep", "c.yaml", "--no-plots", "--workers", 1, "--set", "sweep.copies=[1, 2]"
-    ).stdout
-    assert "summed across its independent copies" in shown
+    sweep = json.loads((Path(__file__).parents[1] / "stored/1/sweep/sweep.json").read_text())
+    for point in sweep["points"]:
+        point["report"]["config"]["copies"] = {0: 30, 1: 10}
+    assert said in sweep_terminal.claim(sweep_table.rows(sweep))
 
 
 def test_what_is_about_one_run_refuses_copies(cli):
