@@ -35,7 +35,9 @@ def fan(problem: KnownLaw, question: Question, found: Answer) -> Fan:
     intervals, best, table = found.intervals, found.best, methods.offered(problem)
     last, finite = problem.last_step_shown(question), math.isfinite(problem.horizon)
     steps = _SHARE * question.budget * OPERATIONS / problem.step_cost
-    count = int(np.clip(2 * steps / last, 2, _HORIZONS))
+    # A sum of runs changes smoothly with the horizon, so fewer points draw it.
+    most = _HORIZONS if problem.setting(question).copies == 1 else _HORIZONS // 2
+    count = int(np.clip(2 * steps / last, 2, most))
     horizons = np.unique(np.ceil(last * (np.arange(1, count + 1) / count) ** 1.5).astype(int))
     if finite:
         horizons = horizons[:-1]

@@ -16,7 +16,7 @@ from returnci.numerics.segments import EPS
 
 # Speed only: the check by simulation takes at most so many steps, counts a run's own cost as some
 # steps more, and is left out if it would give fewer sums than the last number.
-_SIMULATED_STEPS, _RUN_STEPS, _FEWEST_SUMS = 1e7, 5, 100
+_SIMULATED_STEPS, _RUN_STEPS, _FEWEST_SUMS = 4e6, 5, 100
 
 
 @dataclass(frozen=True, eq=False)

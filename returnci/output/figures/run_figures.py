@@ -69,5 +69,5 @@ def _page(report: Report) -> Figure:
     if setting.summed:
         terms = f"delta {setting.delta:g}"
     if setting.copies > 1:
-        terms = f"{text.runs(setting.copies)}; {terms}"
+        terms = f"sum of {setting.copies:,} runs; {terms}"
     return style.page(f"{report.config['name']}: {setting.model}", terms + about, _LEFT)
