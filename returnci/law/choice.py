@@ -28,6 +28,7 @@ from returnci.numerics.work import OPERATIONS, STEP_COST, OverBudget, Work
 _EACH_TAIL, _OTHERS, _ATOMS = 0.4, 0.6, 0.2  # shares of the budget; the atoms' is part of _OTHERS
 _ORDINARY = 50_000  # The budget grows in proportion to the outcomes of a larger chain.
 _GLANCE, _OPENING = 1e7, 1e8  # operations: the first two tries at the atoms
+_SMALL = 40  # outcomes: a smaller chain always gets the first, whose atoms explain its ends
 _OUTCOME_PRICE = 2_000  # about what the transform takes for each outcome of a chain, at the least
 _SHORT_RUN, _LONG_RUN = 1_500, 10_000  # steps, past which solves and powers are considered
 _TILTS = 20  # about those of a pass
@@ -123,6 +124,14 @@ def _stationary(law: Law) -> ChainLaw | None:
     return law if isinstance(law, ChainLaw) and law.schedule.stationary else None
 
 
+def _by_levels_at_once(law: Law) -> bool:
+    """Whether the levels are exact, and likely to cost less than a glance at the atoms."""
+    plain = _stationary(law)
+    if plain is None or len(plain.chain.reward) < _SMALL:
+        return False
+    return levels.suits(plain.chain, plain.gamma, plain.horizon) and levels.coarse(plain.chain)
+
+
 def operations(law: Law, budget: float) -> float:
     return budget * OPERATIONS * max(1.0, _outcomes(law) / _ORDINARY)
 
@@ -146,9 +155,10 @@ class Chooser:
         }
         self._work = Work(_OTHERS * whole)
         self.atoms: Atoms | None = None
-        tries = [*(t for t in (_GLANCE, _OPENING) if 4 * t < _ATOMS * whole), _ATOMS * whole]
+        early = () if _by_levels_at_once(law) else (_GLANCE,)
+        tries = [*(t for t in (*early, _OPENING) if 4 * t < _ATOMS * whole), _ATOMS * whole]
         self._listing = Listing(law, alpha, tries if list_atoms else [])
-        self._glanced = not list_atoms
+        self._glanced = not (list_atoms and early)
         self.refill(1.0)
 
     @cached_property

@@ -23,7 +23,7 @@ from returnci.solver.choices import Choices
 _FINEST = 1024  # Validity needs a power of two, so that sums are exact; its size only sets width.
 FAINT = 1e-290  # Validity: well above underflow (1e-308). A smaller product is rounded outward.
 _CHECK_EVERY = 16  # Speed only: steps between looks for a fixed point.
-_MANY = 1_000  # Speed only: with more outcomes, paths are found from the structure of the graph.
+_MANY = 200  # Speed only: with more outcomes, paths are found from the structure of the graph.
 _RETURN_ERROR, _CHANCE_ERROR = 1e-7, 1e-4  # Wording only: the digits that a note gives.
 
 

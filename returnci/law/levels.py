@@ -6,7 +6,8 @@ Only `_Rounded` matters to validity.
 """
 
 import math
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import and_
 
 import numpy as np
 
@@ -19,8 +20,9 @@ from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.numerics.work import STEP_COST, Work
 
 # Speed, memory and width only.
-_SETUP_COST = 100  # operations an outcome
-_FIRST_LEVELS, _FIRST_WORK = 64, 9e6  # The first round is allowed so much.
+_SETUP_COST = 50  # operations an outcome
+_FEWEST_LEVELS, _FIRST_WORK = 8, 3e7  # The first round is allowed at least so much.
+_COARSE = 1_000  # units in the greatest reward
 _GROWTH = 2  # Each later one is allowed this many times the work so far.
 _MOST_LEVELS = 20_000_000
 _PAST, _FURTHER = 0.98, 30  # How far past a quantile to stop, and how much further if asked again.
@@ -31,6 +33,13 @@ _MOST_ERROR = 0.01  # Validity: with less, products of errors are covered by the
 def suits(chain: Chain, gamma: float, horizon: float) -> bool:
     one_sign = (chain.reward.min() < 0) != (chain.reward.max() > 0)
     return gamma == 1 and math.isinf(horizon) and bool(one_sign)
+
+
+def coarse(chain: Chain) -> bool:
+    """Whether the rewards lie on a lattice, and none is many units."""
+    amounts = np.abs(chain.reward[chain.reward != 0])
+    unit = lattice.unit_of(amounts)
+    return unit is not None and bool(amounts.max() <= _COARSE * unit)
 
 
 class _Rounded:
@@ -122,7 +131,7 @@ class Levels:
         if unit == self._unit:
             return max(_FIRST_WORK, _GROWTH * self._spent)
         count = 1 if unit == self._lattice else 2
-        first = count * (self._setup + max(levels, _FIRST_LEVELS) * self._each)
+        first = count * (self._setup + max(levels, _FEWEST_LEVELS) * self._each)
         return max(first, _FIRST_WORK, 2 * _GROWTH * self._failed)
 
     def refine(self, sign: int, aim: Aim, work: Work) -> Found | None:
@@ -134,6 +143,8 @@ class Levels:
         flows = [each.flow for each in self._flows if each.flow]
         levels, again = self._levels_for(sign, aim, unit), (sign, aim.level) in self._answered
         left = _PAST * aim.level if sign == self._sign else 1 - min(aim.level / _PAST, 0.999)
+        if math.isnan(aim.x) and not self._spent:  # The far quantile will be asked for as well.
+            left = min(left, _PAST * aim.level)
         reached = []
         for turn, each in enumerate(flows):
             share = Work(given := max(own.left, allowed / 2) / (len(flows) - turn))
@@ -169,4 +180,4 @@ class Levels:
         if self._unit == self._lattice and flows[0].masses()[-1] <= _NEGLIGIBLE:
             self._exhausted = math.inf
             return laws[0]
-        return {sign: laws[0].envelope(sign) & laws[-1].envelope(sign) for sign in (-1, 1)}
+        return {sign: reduce(and_, (law.envelope(sign) for law in laws)) for sign in (-1, 1)}

@@ -6,6 +6,8 @@ from scipy import sparse
 from returnci.numerics import graph, ordering, segments
 from returnci.numerics.segments import Floats, Mask
 
+_WHOLE = 2.0**50  # Validity: sums of a few whole numbers below this are exact.
+
 
 def longest(matrix: sparse.csr_array, gain: Floats, finished: Mask, exact: bool) -> Floats | None:
     """`gain` is by entry, and every state leads to a finished one. inf where a loop gains.
@@ -21,6 +23,14 @@ def longest(matrix: sparse.csr_array, gain: Floats, finished: Mask, exact: bool)
         return None
     gaining = np.bincount(source[inside & (gain > 0)], minlength=count) > 0
     unbounded = graph.leading_to(matrix, gaining[part])
+    if (unbounded | finished).all():
+        return np.where(unbounded, np.inf, 0.0)
+    if (gain == np.rint(gain)).all() and np.abs(gain).max() * count < _WHOLE:
+        # Take from each edge's gain the fall in a height that no gain exceeds, and none is left.
+        height = np.where(finished, 0.0, gain.max() * (part + 1.0))
+        fall = segments.spread_out(height, matrix.indptr) - height.take(matrix.indices)
+        shortest = _shortest(matrix, np.maximum(fall - gain, 0), finished)
+        return np.where(unbounded, np.inf, height - shortest)
     # What remains of each component is worth the same in all its states.
     best = np.full(count, -np.inf)
     best[part[finished]], best[part[unbounded]] = 0.0, np.inf

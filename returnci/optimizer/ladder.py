@@ -23,6 +23,7 @@ from returnci.numerics.work import Work
 TIE = 1e-13  # Rows this near the best count as equal. It is paid for, so only width rests on it.
 _LEAST = 1e-200  # Validity: added on a loop, so that going round it is worse than any way out.
 _CALL_COST, _ROOM = 4_000, 1 << 17  # Speed and memory only.
+_NONE = np.zeros(0, dtype=np.intp)  # No change.
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,16 +155,21 @@ class Chooser:
         self._rows, self._first = rows, first
         self._usual, self._usual_spot = usual, spot[usual]
         self._taken, self._unusual = usual.copy(), np.zeros(len(usual), dtype=bool)
+        self._any = False  # whether a row that is taken is unusual
 
     def changes(self, level: Floats) -> tuple[Ints, Ints]:
         """Which of the states take another row than at the level below, and their rows."""
         limit = level.take(self._places)
         limit *= 1 + TIE
-        unusual = (self._worth.take(self._usual_spot) > limit) & (limit < 1)
+        unusual = self._worth.take(self._usual_spot) > limit
+        if not (self._any or unusual.any()):
+            return _NONE, _NONE
+        unusual &= limit < 1
         back = np.flatnonzero(self._unusual & ~unusual)
         away = np.flatnonzero(unusual)
         away = away[self._worth.take(self._spot.take(self._taken.take(away))) > limit.take(away)]
         self._taken[back], self._unusual = self._usual[back], unusual
+        self._any = bool(unusual.any())
         if len(away):
             entries, first = segments.select(away, self._first)
             rows = self._rows[entries]
@@ -173,8 +179,9 @@ class Chooser:
 
 
 def _least(slots: list[Floats], out: Floats) -> None:
-    out[:] = slots[0]
-    for slot in slots[1:]:
+    begin = 2 if len(slots) > 1 and len(slots[1]) == len(out) else 1
+    np.minimum(slots[0], slots[begin - 1], out=out)
+    for slot in slots[begin:]:
         part = out[: len(slot)]
         np.minimum(part, slot, out=part)
 

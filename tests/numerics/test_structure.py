@@ -33,7 +33,9 @@ def test_one_pass_over_the_components_solves_the_system(cycles, gamma):
 
 
 @pytest.mark.parametrize("cycles", [False, True])
-@pytest.mark.parametrize("amounts", [(-2, -1, 0), (0, 0, 0, 1, 3), (-1, 0, 2)])
+@pytest.mark.parametrize(
+    "amounts", [(-2, -1, 0), (0, 0, 0, 1, 3), (0, 0, 0, 0.5), (-0.5, 0, 2), (-1, 0, 2)]
+)
 def test_longest_paths_agree_with_value_iteration(cycles, amounts):
     matrix, finished, rng = layered(1, cycles, 120, 10)
     gain = rng.choice(amounts, matrix.nnz) * (matrix.indices != np.arange(matrix.nnz) // 3) * 1.0
