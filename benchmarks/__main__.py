@@ -11,6 +11,7 @@ from benchmarks import (
     continuous,
     data,
     fitting,
+    gates,
     long_log,
     noisy,
     policies,
@@ -38,6 +39,7 @@ SUITES = {
     "noisy": noisy.run,
     "portfolios": portfolios.run,
     "policies": policies.run,
+    "gates": gates.run,
     "commands": commands.run,
 }
 PACKAGES = ("returnci", "numpy", "scipy", "quantecon", "numba", "mdpsolver")

@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from returnci.core.errors import InputError
-from returnci.formats import archives, containers, steps
+from returnci.formats import archives, containers, monitor_file, steps
 from returnci.formats.header import ALSO_CALLED, plain
 from returnci.formats.matrix_file import square_header
-from returnci.formats.returns_file import MONITOR
 from returnci.formats.source import Source
 
 _TABLES = (".csv", ".tsv", ".gz", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".parquet")
@@ -29,7 +28,7 @@ def model_of(path: Path, given: Mapping[str, Any]) -> dict[str, Any]:
         return {"kind": _of_arrays(found), **given}
     chosen, sheet = given.get("columns"), given.get("sheet")
     parts = {str(p).lower().replace("_", "") for p in chosen} if isinstance(chosen, Mapping) else ()
-    if "return" in parts:
+    if "return" in parts or (not parts and monitor_file.is_untouched(path)):
         return {"kind": "returns", **given}
     sheets = list(containers.sheets(Source(path, sheet=None if sheet is None else str(sheet))))
     matrix = square_header(sheets)
@@ -57,7 +56,7 @@ def _of_columns(names: set[str]) -> dict[str, Any] | None:
         return {"kind": "log"}
     if "return" in names:
         return {"kind": "returns"}
-    if names >= MONITOR:
+    if names >= monitor_file.COLUMNS:
         return {"kind": "returns", "columns": {"return": "r"}}
     return None
 

@@ -7,12 +7,13 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from returnci.core import limits
 from returnci.core.errors import InputError, quote
-from returnci.formats import containers
+from returnci.formats import containers, monitor_file
 from returnci.formats.source import Readable, Source
 from returnci.formats.summary_signs import (
     EDGE,
@@ -39,18 +40,17 @@ _NUMBERED = 0.75
 _EXACT = 1e-6
 _DIGITS = re.compile(r"\d+")
 _LETTER = re.compile(r"[^\W\d]")
-# The return, length and time of each episode, as Stable-Baselines3's `Monitor` writes them.
-MONITOR = frozenset({"r", "l", "t"})
-_MONITORED = (
-    "Read as a Stable-Baselines3 monitor: the return is `r`, undiscounted. It must come from an "
-    "evaluation of one fixed policy, not from training, and a `VecMonitor` that stops mid-run "
-    "leaves out its longest runs."
-)
 
 
 def read_returns(path: Readable) -> tuple[Floats, tuple[str, ...]]:
     """The returns, and notes on the file."""
-    table = _table(Source.of(path))
+    source = Source.of(path)
+    as_written = source.columns in ({}, {"return": "r"}) and source.sheet is None
+    if as_written and isinstance(source.path, Path) and monitor_file.is_untouched(source.path):
+        quick = monitor_file.quick_returns(source.path)
+        if quick is not None:
+            return quick, (monitor_file.NOTE,)
+    table = _table(source)
     table = table.without_summaries(_named(table))
     returns = table.numbers("return")
     too_large = f"the number is larger than {limits.REWARD:g} in size. Rescale the returns."
@@ -61,8 +61,8 @@ def read_returns(path: Readable) -> tuple[Floats, tuple[str, ...]]:
     notes = table.notes
     if "truncated" in table.columns and table.flags("truncated").any():
         notes += ("Some runs were truncated, so the interval is for a run under the same limit.",)
-    if {table.headers["return"], *table.ignored} >= MONITOR:
-        notes = (*(note for note in notes if not note.startswith("Not read")), _MONITORED)
+    if {table.headers["return"], *table.ignored} >= monitor_file.COLUMNS:
+        notes = (*(note for note in notes if not note.startswith("Not read")), monitor_file.NOTE)
     return returns, notes
 
 
@@ -72,7 +72,9 @@ def _table(source: Source) -> Table:
         return read_table(source, ("return",), ("truncated",), aliases={}, key=key)
     except InputError:
         headers = containers.headers(source, key)
-        if source.columns or not any(h >= MONITOR and "return" not in h for h in headers):
+        if source.columns or not any(
+            h >= monitor_file.COLUMNS and "return" not in h for h in headers
+        ):
             raise
     return _table(replace(source, columns={"return": "r"}))
 

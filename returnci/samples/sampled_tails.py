@@ -94,7 +94,8 @@ class RunTails(SampledTails):
                 "passes voids the confidence."
             )
         needed = misses.runs_needed(possible, runs, delta, 1 - self.confidence)
-        shown = drawn(self.sample, self.confidence)
+        none = np.zeros(0)  # A certificate has no figure, so it needs no band.
+        shown = Drawn(runs, _finished(self.sample), self.confidence, none, none, none)
         return Tally(runs, possible, needed, tuple(notes), shown)
 
     def shortfall(self, starved: bool) -> str:
@@ -125,7 +126,9 @@ class RunTails(SampledTails):
 
     @cached_property
     def _sorted(self) -> tuple[Floats, Floats]:
-        return np.sort(self.sample.least), np.sort(self.sample.greatest)
+        least = np.sort(self.sample.least)
+        same = self.sample.greatest is self.sample.least
+        return least, least if same else np.sort(self.sample.greatest)
 
     @cached_property
     def _upper(self) -> Floats:
@@ -144,12 +147,17 @@ def checked_range(least: Floats, greatest: Floats, possible: Range) -> str:
     return f"Every return lies in [{possible.low:g}, {possible.high:g}]."
 
 
+def _finished(sample: Sample) -> Floats:
+    """The returns that are known but for rounding."""
+    known = np.isfinite(sample.least) & np.isclose(sample.least, sample.greatest)
+    return (sample.least[known] + sample.greatest[known]) / 2
+
+
 def drawn(sample: Sample, confidence: float | None) -> Drawn:
-    """The runs whose returns are known but for rounding, and the band from all the runs."""
+    """The runs that finished, and the band from all the runs."""
     least, greatest = sample.least, sample.greatest
     tails = RunTails(sample.about, (), confidence or CONFIDENCE, (), sample)
-    known = np.isfinite(least) & np.isclose(least, greatest)
-    returns, ends = (least[known] + greatest[known]) / 2, np.append(least, greatest)
+    returns, ends = _finished(sample), np.append(least, greatest)
     points = np.unique(returns if len(returns) else ends[np.isfinite(ends)])
     points = points[np.linspace(0, len(points) - 1, min(len(points), _DRAWN)).astype(np.intp)]
     low, high = tails.band(-1, np.nextafter(points, np.inf))[0], tails.band(-1, points)[1]
