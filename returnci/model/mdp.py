@@ -180,7 +180,8 @@ class MDP:
 
     @cached_property
     def _opening(self) -> "MDP":
-        return replace(self, later=(), final_reward=None)
+        again = (phase for _, phase in self.later if _shares_outcomes(phase, self))
+        return next(again, None) or replace(self, later=(), final_reward=None)
 
     @cached_property
     def row_state(self) -> Ints:
@@ -259,6 +260,10 @@ def _build_by_step(
             kept.append((begin, phase))
     notes = (*opening.notes, *notes, *phases.early_notes(table, step, first_step))
     return replace(opening, later=tuple(kept[1:]), notes=tuple(dict.fromkeys(notes)))
+
+
+def _shares_outcomes(one: MDP, other: MDP) -> bool:
+    return all(getattr(one, name) is getattr(other, name) for name in _BY_PHASE)
 
 
 def paying(mdp: MDP, states: Sequence[Any], amounts: Floats) -> MDP:

@@ -38,7 +38,8 @@ class Policy:
 
     @cached_property
     def _opening(self) -> "Policy":
-        return Policy(self.weights)
+        again = (policy for _, policy in self.later if policy.weights is self.weights)
+        return next(again, None) or Policy(self.weights)
 
     @property
     def mixed(self) -> bool:

@@ -1,0 +1,65 @@
+"""The payments for models and policies that vary by step, and for final rewards."""
+
+from tests.mutants import guarded_by
+
+PAYMENTS = [
+    *guarded_by(
+        "test_what_comes_late_in_a_run_is_counted",
+        (
+            "by step: finished in every phase",
+            "        if self.stationary:\n            return self.first.finished",
+            "        if True:\n            return self.first.finished",
+        ),
+        (
+            "by step: a final reward is not finished",
+            "if schedule.final is None and most > changing",
+            "if most > changing",
+        ),
+        ("by step: the steps before the last phase", "time += changing", "time += 0"),
+        (
+            "by step: the last phase settles nothing earlier",
+            "future if t >= changing else",
+            "future if True else",
+        ),
+        (
+            "by step: the final reward is a term",
+            "horizon if self.final is None else horizon + 1",
+            "horizon",
+        ),
+        (
+            "by step: the lattice of every phase",
+            "for chain in schedule.distinct:\n        scaled",
+            "for chain in [schedule.first]:\n        scaled",
+        ),
+    ),
+    *guarded_by(
+        "test_each_step_enters_the_radius_with_its_own_size_and_discount",
+        (
+            "by step: K of the last phase",
+            "fade * radii.root_h(gamma, length) / gamma",
+            "fade * radii.root_h(gamma, length)",
+        ),
+        (
+            "by step: nu of the last phase",
+            "gamma**changing * radii.root_h(gamma, length) / gamma",
+            "gamma**changing",
+        ),
+        ("by step: the discount of nu", "gamma ** (stop - 1 - t)", "gamma ** (stop - t)"),
+    ),
+    *guarded_by(
+        "test_runs_that_outlast_the_cut_of_the_last_phase_are_paid_for",
+        (
+            "by step: runs that outlast the cut",
+            "offset=None,\n        unfinished=unfinished,",
+            "offset=None,",
+        ),
+    ),
+    *guarded_by(
+        "test_the_rare_jumps_of_each_phase_are_cut_from_its_own_steps",
+        ("by step: jumps of each phase", "max(0, jumps.until - span.begin)", "0"),
+    ),
+    *guarded_by(
+        "test_simulated_runs_follow_the_schedule",
+        ("by step: the final discount", "self._gamma * schedule.final[", "schedule.final["),
+    ),
+]
