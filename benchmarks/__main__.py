@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import (
+    backward,
     commands,
     continuous,
     data,
@@ -27,6 +28,7 @@ from benchmarks import (
 # A suite takes no arguments and returns Markdown.
 SUITES = {
     "solve": solve.run,
+    "backward": backward.run,
     "simulate": simulate.run,
     "scale": scale.run,
     "widths": widths.run,
