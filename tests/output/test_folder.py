@@ -3,6 +3,8 @@
 import csv
 import errno
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -140,3 +142,28 @@ def test_labels_stay_text_in_the_tables(cli):
         written = {(row["state"], row["action"]) for row in csv.DictReader(file)}
     # The apostrophe keeps a spreadsheet from running a label as a formula.
     assert written == {(name, "'-go") for name in ["'=1+1", "'@home", "'+a", *names[3:]]}
+
+
+KILLED = """
+import os, sys
+from pathlib import Path
+from returnci.output.files import folder
+rename = Path.rename
+Path.rename = lambda path, to: os._exit(9) if path.name == sys.argv[2] else rename(path, to)
+with folder.replacing(Path(sys.argv[1])) as into:
+    (into / "report.json").write_text("killed")
+"""
+
+
+@pytest.mark.parametrize("renaming", ["run", "new"])
+def test_a_later_run_clears_what_a_killed_one_left_and_loses_nothing(tmp_path, renaming):
+    with folder.replacing(tmp_path / "run") as into:
+        (into / "report.json").write_text("earlier")
+    assert subprocess.run([sys.executable, "-c", KILLED, tmp_path / "run", renaming]).returncode
+    assert len(list(tmp_path.glob(".returnci-*"))) == 1
+    with folder.replacing(tmp_path / "busy") as busy:
+        with folder.replacing(tmp_path / "other"):
+            pass
+        assert busy.exists()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["busy", "other", "run"]
+    assert (tmp_path / "run/report.json").read_text() == "earlier"

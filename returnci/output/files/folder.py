@@ -15,6 +15,7 @@ from pathlib import Path
 from returnci.core.errors import unwritable
 
 MANIFEST = ".returnci"
+_SCRATCH, _TARGET = ".returnci-", "target"
 
 
 def check(folder: Path) -> None:
@@ -40,13 +41,14 @@ def replacing(folder: Path) -> Iterator[Path]:
     target = folder.resolve()
     with writing(folder):
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".returnci-", dir=target.parent) as scratch:
+        with _scratch(target) as scratch:
             fresh, stale = Path(scratch, "new"), Path(scratch, "old")
             fresh.mkdir()
             yield fresh
             written = sorted(path.name for path in fresh.iterdir())
             (fresh / MANIFEST).write_text("\n".join(written) + "\n", encoding="utf-8")
-            with _alone_in(target.parent):
+            # Two runs take turns, or one could swap the folder that the other is copying from.
+            with _locked(target.parent):
                 check(folder)
                 _carry_over(target, fresh)
                 try:
@@ -67,17 +69,44 @@ def writing(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _alone_in(parent: Path) -> Iterator[None]:
-    """Two runs take turns, or one could swap the folder while the other is copying from it."""
+def _scratch(target: Path) -> Iterator[Path]:
+    """A hidden folder beside the target, locked for as long as this process uses it."""
     with ExitStack() as stack:
+        with _locked(target.parent):
+            _clear_leftovers(target.parent)
+            made = tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=target.parent)
+            scratch = Path(stack.enter_context(made))
+            stack.enter_context(_locked(scratch))
+        (scratch / _TARGET).write_bytes(os.fsencode(target.name))
+        yield scratch
+
+
+def _clear_leftovers(parent: Path) -> None:
+    """Remove what killed runs left. One killed between its two renames gets its old folder back."""
+    for scratch in parent.glob(f"{_SCRATCH}*"):
+        with suppress(OSError), _locked(scratch, wait=False) as abandoned:
+            names = {path.name for path in scratch.iterdir()}
+            if not abandoned or not names <= {"new", "old", _TARGET}:
+                continue
+            if "old" in names and "new" in names:
+                (scratch / "old").rename(parent / os.fsdecode((scratch / _TARGET).read_bytes()))
+            shutil.rmtree(scratch)
+
+
+@contextmanager
+def _locked(folder: Path, wait: bool = True) -> Iterator[bool]:
+    """Say whether the lock was had. Windows, and some network file systems, have no such locks."""
+    with ExitStack() as stack:
+        held = False
         if sys.platform != "win32":
             import fcntl
 
-            descriptor = os.open(parent, os.O_RDONLY)
+            descriptor = os.open(folder, os.O_RDONLY)
             stack.callback(os.close, descriptor)
-            with suppress(OSError):  # Some network file systems have no locks.
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
+            with suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+                held = True
+        yield held
 
 
 def _carry_over(earlier: Path, fresh: Path) -> None:
