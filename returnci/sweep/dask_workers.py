@@ -1,9 +1,10 @@
 """A sweep's workers on a Dask cluster that is already running."""
 
 import logging
+import socket
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Executor
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -45,20 +46,14 @@ class _Cluster:
 
     def _threads(self) -> int:
         """How many the workers have in all. Each new worker's version is checked."""
-
-        def version() -> str | None:  # Nested, so that it is sent whole to a worker that lacks it.
-            try:
-                from returnci import __version__
-            except ImportError:
-                return None
-            return __version__
-
         try:
             if self._client.status != "running":
                 raise ConnectionError
             threads = self._client.nthreads()
             new = sorted(threads.keys() - self._checked)
-            versions = self._client.run(version, workers=new, on_error="return") if new else {}
+            versions = (
+                self._client.run(_version_probe(), workers=new, on_error="return") if new else {}
+            )
         except (OSError, RuntimeError, CancelledError, AttributeError):  # The last: mid-reconnect.
             raise InputError(
                 f"lost the scheduler at {self._address}. Check that it is running."
@@ -88,10 +83,49 @@ def cluster(address: str, most: int | None) -> Iterator[_Cluster]:
         warnings.filterwarnings("ignore", "Sending large graph")
         try:
             client = Client(address, timeout=CONNECT, set_as_default=False)
-        except (OSError, ValueError, TypeError, RuntimeError):
+        except Exception as error:  # Another version's reply may fail in any way.
             raise InputError(
-                f"--scheduler {quote(address)}: no Dask scheduler answered. Give the address "
-                "that `dask scheduler` prints, as in tcp://HOST:8786."
+                f"--scheduler {quote(address)}: {_no_client(address, error)}"
             ) from None
         stack.callback(client.close)
+        _check_scheduler(client, address)
         yield _Cluster(client, address, most)
+
+
+def _no_client(address: str, error: Exception) -> str:
+    """A connection that is refused, or times out, is all that shows no scheduler to be there."""
+    from distributed import __version__
+    from distributed.comm.addressing import get_address_host_port
+
+    try:
+        socket.create_connection(get_address_host_port(address), CONNECT).close()
+    except (OSError, ValueError, TypeError, NotImplementedError):
+        return (
+            "no Dask scheduler answered. Give the address that `dask scheduler` prints, as in "
+            "tcp://HOST:8786."
+        )
+    return (
+        f"something answers there, but Dask {__version__} cannot talk to it "
+        f"({type(error).__name__}: {quote(str(error))}). If it is the scheduler, and not its "
+        f"dashboard, it may be of another version: install distributed=={__version__} on it."
+    )
+
+
+def _check_scheduler(client: Any, address: str) -> None:
+    """The scheduler unpacks each task, so it needs returnci too."""
+    try:
+        found = client.run_on_scheduler(_version_probe())
+    except Exception as error:
+        raise InputError(f"--scheduler {quote(address)}: {_no_client(address, error)}") from None
+    require_version(found, f"the scheduler at {address}")
+
+
+def _version_probe() -> Callable[[], str | None]:
+    def version() -> str | None:  # Nested, so that it is sent whole to a process that lacks it.
+        try:
+            from returnci import __version__
+        except ImportError:
+            return None
+        return __version__
+
+    return version

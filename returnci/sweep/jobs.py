@@ -41,7 +41,7 @@ def require_version(version: str | None, worker: str = "a worker") -> None:
         has = f"returnci {version}" if version else "no returnci"
         raise InputError(
             f"{worker} has {has}, and this is {__version__}. "
-            f"Install returnci=={__version__} on every worker and restart them."
+            f"Install returnci=={__version__} on every worker and the scheduler, and restart them."
         )
 
 

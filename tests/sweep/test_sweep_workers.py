@@ -82,6 +82,8 @@ def test_a_point_that_always_kills_its_worker_fails_alone(cli, monkeypatch):
 def test_a_worker_of_another_version_is_refused(cli, monkeypatch, cluster):
     monkeypatch.setattr(jobs, "__version__", "99")
     arguments = (*SWEEP, "--scheduler", cluster.scheduler_address)
+    assert "the scheduler at tcp://127.0.0.1" in cli.error(*arguments)
+    monkeypatch.setattr(dask_workers, "_check_scheduler", lambda *_: None)
     assert "the worker at tcp://127.0.0.1" in cli.error(*arguments)
     # One that joins between two checks is caught by its report.
     monkeypatch.setattr(dask_workers, "require_version", lambda *_: None)
@@ -102,6 +104,20 @@ def test_an_unreachable_scheduler_is_refused(cli, monkeypatch):
         closed.bind(("127.0.0.1", 0))  # Held, so that nothing else can listen there.
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
         assert "no Dask scheduler answered" in cli.error(*SWEEP, "--scheduler", address)
+
+
+def test_a_scheduler_without_returnci_is_named(cli, monkeypatch, cluster):
+    monkeypatch.setattr(dask_workers, "_version_probe", lambda: lambda: None)
+    error = cli.error(*SWEEP, "--scheduler", cluster.scheduler_address)
+    assert "the scheduler at" in error and "has no returnci" in error
+
+
+def test_a_listener_that_dask_cannot_talk_to_is_not_called_absent(cli, monkeypatch):
+    pytest.importorskip("distributed")
+    monkeypatch.setattr(dask_workers, "CONNECT", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        error = cli.error(*SWEEP, "--scheduler", f"tcp://127.0.0.1:{mute.getsockname()[1]}")
+    assert "something answers there" in error and "another version" in error
 
 
 def test_without_dask_the_error_names_the_extra(cli, monkeypatch):
