@@ -291,11 +291,15 @@ def simulate(
     trajectories: int = 1000,
     rng: int | np.random.Generator | None = 0,
     truncation: Truncation | None = None,
+    paths: bool = False,
 ) -> Runs:
     """Sample the returns of independent runs. The arguments are those of `interval`.
 
+    With `paths`, every step of a finite model's runs is kept too.
+
     Returns:
-        `Runs`, whose `returns` has shape (trajectories,).
+        `Runs`, whose `returns` has shape (trajectories,). With `paths`, its `states` has shape
+        (trajectories, steps + 1), and its `actions` and `rewards` (trajectories, steps).
 
     >>> coin = MDP.from_outcomes([0, 0], None, [0, 0], [0.5, 0.5], [0, 1])
     >>> simulate(coin, "uniform", gamma=1, horizon=100, trajectories=500).returns.shape
@@ -304,7 +308,9 @@ def simulate(
     count, generator = _count(trajectories), np.random.default_rng(settings.seed(rng))
     subject = _subject(mdp, policy, gamma, horizon, truncation)
     with _progress(subject):
-        return Runs(subject.simulate(count, generator))
+        return (
+            subject.paths(count, generator) if paths else Runs(subject.simulate(count, generator))
+        )
 
 
 def run(config: str | os.PathLike[str] | Mapping[str, Any]) -> Report:

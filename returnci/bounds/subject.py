@@ -9,11 +9,13 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 
 from returnci.bounds.tails import Tails
+from returnci.core.cause_results import Causes
 from returnci.core.errors import NotApplicable
 from returnci.core.question import Question
 from returnci.core.results import About, Columns, Interval, Range, Setting, Statistics, Titles
 from returnci.core.settings import Side
 from returnci.numerics.segments import Floats
+from returnci.simulation.sampling import Runs
 
 T = TypeVar("T")
 UNBOUNDED = Range(-math.inf, math.inf)
@@ -75,6 +77,13 @@ class Subject:
     def simulate(self, trajectories: int, rng: np.random.Generator) -> Floats:
         """The returns of new runs."""
         raise NotApplicable("there is no model or simulator to run.")
+
+    def paths(self, trajectories: int, rng: np.random.Generator) -> Runs:
+        raise NotApplicable("paths are kept only for a finite model. Leave out paths=True.")
+
+    def causes(self, question: Question, sign: int, level: float) -> Causes | None:
+        """What makes the share `level` of runs on this side bad, where that can be estimated."""
+        return None
 
     def sample(self, question: Question) -> Sample:
         raise NotApplicable("there are no independent runs.")

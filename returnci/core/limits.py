@@ -9,6 +9,7 @@ HORIZON = 1_000_000
 STEP = 1_000_000_000  # in size, for what a table calls the first step
 TRAJECTORIES = 100_000_000
 SIMULATED_STEPS = 100_000_000_000
+PATH_STEPS = 50_000_000  # over all the runs whose paths are kept
 GRID_CELLS = 5_000
 GRID_OUTCOMES = 50_000_000
 DIMENSIONS = 500

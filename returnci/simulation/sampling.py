@@ -86,9 +86,16 @@ class Trace:
 
 @dataclass(frozen=True, eq=False)
 class Runs:
-    """`returns` holds the return of each simulated run."""
+    """`returns` holds the return of each simulated run. The rest are there if paths were asked for.
+
+    `states` has shape (runs, steps + 1), and `actions` and the undiscounted `rewards` have shape
+    (runs, steps). A run that has ended keeps its state, takes the action None and earns 0.
+    """
 
     returns: Floats
+    states: NDArray[Any] | None = None
+    actions: NDArray[Any] | None = None
+    rewards: Floats | None = None
 
     def __repr__(self) -> str:
         return f"Runs({len(self.returns):,} returns)"

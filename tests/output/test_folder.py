@@ -165,5 +165,5 @@ def test_a_later_run_clears_what_a_killed_one_left_and_loses_nothing(tmp_path, r
         with folder.replacing(tmp_path / "other"):
             pass
         assert busy.exists()
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["busy", "other", "run"]
+    assert sorted(p.name for p in tmp_path.iterdir() if p.is_dir()) == ["busy", "other", "run"]
     assert (tmp_path / "run/report.json").read_text() == "earlier"

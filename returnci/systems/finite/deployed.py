@@ -10,6 +10,7 @@ from returnci.bounds import bands, subgaussian
 from returnci.bounds.martingale import decompose
 from returnci.bounds.problem import Problem
 from returnci.bounds.subject import Summary
+from returnci.core.cause_results import Causes
 from returnci.core.errors import NotApplicable
 from returnci.core.question import Question
 from returnci.core.results import Check, Columns, Interval, Statistics
@@ -20,7 +21,10 @@ from returnci.numerics.evaluation import Values
 from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import Floats, Ints
 from returnci.simulation import sampling
+from returnci.simulation.paths import chooser, sample_paths
+from returnci.simulation.sampling import Runs
 from returnci.systems.finite import state_tables
+from returnci.systems.finite.causes import causes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -99,6 +103,15 @@ class Deployed(Problem):
                 values[self.chain.origin] = means
                 along[rows[time]] = values[states[rows[time]]]
         return along
+
+    def paths(self, trajectories: int, rng: np.random.Generator) -> Runs:
+        if self.gridded:
+            return super().paths(trajectories, rng)
+        choose = chooser(self.mdp, self.policy)
+        return sample_paths(self.mdp, choose, self.gamma, self.horizon, trajectories, rng)
+
+    def causes(self, question: Question, sign: int, level: float) -> Causes | None:
+        return None if self.gridded else causes(self, self.mdp.states, question, sign, level)
 
     def last_step_shown(self, question: Question) -> int:
         steps = self.shared(decompose, question).steps

@@ -22,9 +22,11 @@ from returnci.law.tracked.search import CellDistribution
 from returnci.model.mdp import MDP
 from returnci.model.tracking import TrackingPolicy
 from returnci.numerics.discount import discounted_steps, fading_steps
-from returnci.numerics.segments import Floats
+from returnci.numerics.segments import Floats, Ints
 from returnci.numerics.work import STEP_COST
 from returnci.simulation import sampling
+from returnci.simulation.paths import sample_paths
+from returnci.simulation.sampling import Runs
 from returnci.simulation.tracking import TrackingProcess
 
 _PASSES, _OUTCOME_COST = 500, 2_000  # Speed only: a step's fixed cost and that of an outcome.
@@ -107,6 +109,16 @@ class Tracked(KnownLaw):
     def simulate(self, trajectories: int, rng: np.random.Generator) -> Floats:
         process = TrackingProcess(self.law.course)
         return sampling.sample(process, self.gamma, self.horizon, trajectories, rng)[0]
+
+    def paths(self, trajectories: int, rng: np.random.Generator) -> Runs:
+        def choose(step: int, state: Ints, earned: Floats, rng: np.random.Generator) -> Ints:
+            rows = self.policy.rows(state, step, earned, rng)
+            if (rows < 0).any():
+                run = int(rows.argmin())
+                raise self.policy.silent(int(state[run]), step, float(earned[run]))
+            return rows
+
+        return sample_paths(self.mdp, choose, self.gamma, self.horizon, trajectories, rng)
 
     def check(self, question: Question, methods: Collection[str]) -> Check:
         try:

@@ -1,0 +1,146 @@
+"""Which states and transitions account for the gap between the bad runs and the average one.
+
+A return less its mean is the sum of its surprises, gamma^t (r + gamma V_(t+1)(s') - V_t(s)), and
+that of the start. So the mean of each surprise over the bad runs is its part of the gap. An outcome
+is charged for how much more often the bad runs take it than its state's probabilities say.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from returnci.bounds.problem import Problem
+from returnci.core import progress
+from returnci.core.cause_results import BadRun, Causes, Move, Place
+from returnci.core.question import Question
+from returnci.model import occupancy
+from returnci.model.chain import Chain
+from returnci.model.labels import Label, named
+from returnci.numerics import segments
+from returnci.numerics.discount import fading_steps
+from returnci.numerics.segments import Floats, Ints
+from returnci.simulation import tilted
+from returnci.simulation.tilted import Drawn, Walk
+
+# No guarantee rests on anything in this file. At `budget: 1`: the most steps, steps times outcomes
+# (a sixth as many with tilts), and steps times runs.
+_MOST_STEPS, _MOST_TERMS, _MOST_DRAWS = 4_000, 1.2e7, 1.5e6
+_TILTING_COST = 6
+_RUNS, _ENOUGH = 12_000, 300  # the most to draw, and the bad ones that make tilting needless
+_FAINT = (
+    1e-3  # With no horizon, a run stops when so little of the discount, or of `level`, is left.
+)
+_LISTED, _TYPICAL = 50, (0.25, 0.5, 0.75)  # the states and moves kept; the runs' places in the tail
+
+
+def causes(
+    problem: Problem, states: Sequence[Label], question: Question, sign: int, level: float
+) -> Causes | None:
+    """For the share `level` of runs on the side `sign`. None if there is no gap, or it is dear."""
+    walk, std = _walk(problem, level, question.budget), problem.law.std
+    if walk is None or not 1e-9 * abs(problem.law.mean) < std < math.inf:
+        return None
+    count = int(min(_RUNS, question.budget * _MOST_DRAWS / len(walk.chains)))
+    plain, terms = count * level >= _ENOUGH, sum(len(chain.reward) for chain in walk.chains)
+    if count < _ENOUGH or terms * (1 if plain else _TILTING_COST) > question.budget * _MOST_TERMS:
+        return None
+    with progress.task("Drawing bad runs"):
+        tilts = np.zeros(1) if plain else tilted.tilts_for(walk, sign, level, std)
+        rng = np.random.default_rng(question.seed)
+        bad = _worst(tilted.draw(walk, tilts, count // len(tilts), rng), sign, level)
+        places = named([*states, None], problem.chain.origin)
+        return _explained(walk, bad, places, sign, level)
+
+
+def _walk(problem: Problem, level: float, budget: float) -> Walk | None:
+    schedule, gamma, most = problem.schedule, problem.gamma, int(budget * _MOST_STEPS)
+    steps, rest = schedule.steps(problem.horizon), np.zeros(schedule.size)
+    if math.isinf(steps):
+        steps, rest = (
+            fading_steps(gamma, _FAINT) if gamma < 1 else math.inf,
+            problem.last_values.values,
+        )
+        if schedule.stationary and schedule.last.finishes:
+            limit = int(min(most, budget * _MOST_TERMS / len(schedule.last.reward))) + 1
+            time, chance = occupancy.still_running(schedule.last, _FAINT * level, limit)
+            steps = min(steps, time) if chance <= _FAINT * level else steps
+        steps = max(steps, schedule.begins[-1], 1)
+    if steps > most or not np.isfinite(rest).all():
+        return None
+    spans = schedule.spans(problem.horizon, steps)
+    chains = [span.chain for span in spans for _ in range(span.begin, span.stop)]
+    return Walk(chains, schedule.start, gamma, rest)
+
+
+def _worst(drawn: Drawn, sign: int, level: float) -> Drawn:
+    """The worst runs first, up to a weight of `level`, which is then scaled to 1."""
+    order = np.argsort(-sign * drawn.returns, kind="stable")
+    weights = np.diff(np.minimum(np.cumsum(drawn.weights[order]), level), prepend=0)
+    kept, weights = order[weights > 0], weights[weights > 0] / weights.sum()
+    return Drawn(drawn.starts[kept], drawn.returns[kept], weights, drawn.outcomes[:, kept])
+
+
+def _explained(walk: Walk, bad: Drawn, places: list[Place], sign: int, level: float) -> Causes:
+    means = [walk.rest]
+    for chain in reversed(walk.chains):
+        means.append(chain.expect(chain.reward + walk.gamma * means[-1][chain.next_state]))
+    means.reverse()
+    typical = np.unique(np.searchsorted(np.cumsum(bad.weights), _TYPICAL))
+    # By chain and outcome: the effect, the times in a bad run, and the times in any run.
+    sums: dict[Chain, Floats] = defaultdict(lambda: np.zeros((3, 1)))
+    here, surprises = walk.start, np.zeros((len(walk.chains), len(typical)))
+    for t, chain in enumerate(walk.chains):
+        worth = chain.reward + walk.gamma * means[t + 1][chain.next_state]
+        surprise = walk.gamma**t * (worth - segments.spread_out(means[t], chain.first))
+        taken = np.bincount(bad.outcomes[t], bad.weights, len(worth))
+        due = chain.probability * segments.spread_out(
+            segments.sums(taken, chain.first), chain.first
+        )
+        usual = chain.probability * segments.spread_out(here, chain.first)
+        sums[chain] = sums[chain] + [(taken - due) * surprise, taken, usual]
+        here, surprises[t] = chain.matrix.T @ here, surprise[bad.outcomes[t, typical]]
+    moves, by_state = _moves(sums, places, sign)
+    mean = float(walk.start @ means[0])
+    return Causes(
+        share=level,
+        mean=mean,
+        bad_mean=float(bad.weights @ bad.returns),
+        start=float(bad.weights @ (means[0][bad.starts] - mean)),
+        states=[(places[s], float(by_state[s])) for s in _greatest(by_state, sign)],
+        moves=moves,
+        runs=[_run(walk, bad, run, surprises[:, i], places) for i, run in enumerate(typical)],
+        effective_runs=float(1 / np.square(bad.weights).sum()),
+    )
+
+
+def _moves(sums: dict[Chain, Floats], places: list[Place], sign: int) -> tuple[list[Move], Floats]:
+    """The transitions with the greatest effects, and the effect of each state."""
+    size = len(places)
+    keys = np.concatenate([segments.owners(c.first) * size + c.next_state for c in sums])
+    pairs, pair = np.unique(keys, return_inverse=True)
+    columns, rewards = np.hstack(list(sums.values())), np.concatenate([c.reward for c in sums])
+    effect, bad, usual = (np.bincount(pair, column) for column in columns)
+    with np.errstate(invalid="ignore"):
+        paid_bad = np.bincount(pair, columns[1] * rewards) / bad
+        paid_usual = np.bincount(pair, columns[2] * rewards) / usual
+    figures = np.column_stack([effect, bad, usual, paid_bad, paid_usual])
+    moves = [
+        Move(places[pairs[at] // size], places[pairs[at] % size], *figures[at].tolist())
+        for at in _greatest(effect, sign)
+    ]
+    return moves, np.bincount(pairs // size, effect, size).astype(float)
+
+
+def _greatest(effects: Floats, sign: int) -> Ints:
+    order = np.argsort(-sign * effects, kind="stable")[:_LISTED]
+    return order[sign * effects[order] > 1e-9 * np.abs(effects).max()]
+
+
+def _run(walk: Walk, bad: Drawn, run: int, surprises: Floats, places: list[Place]) -> BadRun:
+    taken = list(zip(walk.chains, bad.outcomes[:, run], strict=True))
+    path = [places[bad.starts[run]], *(places[chain.next_state[at]] for chain, at in taken)]
+    steps = path.index(None) if None in path else len(taken)
+    rewards = np.array([chain.reward[at] for chain, at in taken[:steps]])
+    return BadRun(float(bad.returns[run]), path[: steps + 1], rewards, surprises[:steps])

@@ -1,0 +1,62 @@
+"""The causes of the bad tail, against tails whose make-up is known exactly."""
+
+import math
+
+import numpy as np
+import pytest
+from known import process
+from scipy import stats
+
+from returnci.core.question import Question
+from returnci.systems.finite.causes import causes
+
+
+def explain(problem, level, sign=-1):
+    return causes(problem, problem.mdp.states, Question(level), sign, level)
+
+
+@pytest.mark.parametrize("level", [0.05, 1e-3, 1e-6])
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_the_bad_mean_of_a_binomial(level, sign):
+    found = explain(process([(0, 0, 0.7, 0), (0, 0, 0.3, 1)], 1, 100), level, sign)
+    values = np.arange(101)[::-sign]
+    mass = np.diff(np.minimum(np.cumsum(stats.binom.pmf(values, 100, 0.3)), level), prepend=0)
+    assert found.mean == pytest.approx(30)
+    assert found.bad_mean - 30 == pytest.approx(values @ mass / level - 30, rel=0.02)
+    assert found.states == [(0, pytest.approx(found.bad_mean - 30))]
+    assert found.effective_runs > 200
+    for run in found.runs:
+        assert run.rewards.sum() == run.total == pytest.approx(30 + run.surprises.sum())
+        assert sign * run.total >= sign * values[mass > 0][-1]
+
+
+def test_a_rare_accident_is_the_cause_only_of_the_tail_that_it_fills():
+    rows = [
+        ("ok", "ok", 0.5, 1),
+        ("ok", "slow", 0.5 - 1e-6, 1),
+        ("ok", "end", 1e-6, -500),
+        ("slow", "ok", 1, 0),
+    ]
+    problem = process(rows, 1, 30)
+    rare, common = explain(problem, 1e-6), explain(problem, 0.05)
+    accident = rare.moves[0]
+    assert (accident.state, accident.next_state, accident.reward_bad) == ("ok", None, -500)
+    assert accident.times_bad == pytest.approx(1)
+    assert accident.times_usual == pytest.approx(2e-5, rel=0.02)
+    assert accident.effect == pytest.approx(rare.bad_mean - rare.mean, rel=0.01)
+    assert all(run.states[-1] is None and run.rewards[-1] == -500 for run in rare.runs)
+    assert {move.next_state for move in common.moves[:2]} == {"ok", "slow"}
+
+
+@pytest.mark.parametrize("gamma", [0.9, 1])
+def test_the_effects_add_up_to_the_gap_with_no_horizon(gamma):
+    rows = [(0, 0, 0.8, -1), (0, 1, 0.2, 0), (1, 1, 0.5, -2), (1, "end", 0.5, 3)]
+    problem = process(rows, gamma, math.inf, {0: 0.5, 1: 0.5})
+    found = explain(problem, 0.01)
+    assert found.mean == pytest.approx(problem.law.mean)
+    parts = found.start + sum(effect for _, effect in found.states)
+    assert parts == pytest.approx(found.bad_mean - found.mean)
+
+
+def test_one_return_has_no_causes():
+    assert explain(process([(0, 0, 1, 1)], 1, 5), 0.05) is None
