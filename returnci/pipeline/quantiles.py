@@ -27,7 +27,8 @@ def quantiles(tails: Tails, question: Question) -> tuple[tuple[Quantile, ...], l
     for level in levels:
         tasks["quantile", level] = partial(risk.quantile, tails, level, question.tolerance)
         tasks["CVaR", level] = partial(risk.cvar, tails, *risk.tail_of(level), question.tolerance)
-    left, starved = 2.0, {}  # Each of the two tails has a whole share.
+    starved: dict[tuple[str, float], bool] = {}
+    left = 2.0  # Each of the two tails has a whole share.
     for key, task in tasks.items():
         tails.allow(min(1.0, left / min(_FEWEST_TURNS, len(tasks) - len(starved))))
         starved[key] = task().starved
