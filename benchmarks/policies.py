@@ -11,22 +11,22 @@ import returnci
 from benchmarks.timing import duration, require, table, verdict
 from returnci.examples.peak_control import peak_control
 
-STATES, STEPS, MOST_BYTES = 100_000, 50, 4e9
+STATES, STEPS, BUDGET, MOST_BYTES = 100_000, 20, 0.1, 4e9
 
 
 def ring(size: int) -> returnci.MDP:
     """In each state, a steady action and one with a better mean and a rare loss."""
     rng = np.random.default_rng(0)
-    state, action = np.repeat(np.arange(size), 6), np.tile([0, 0, 0, 1, 1, 1], size)
-    chance = np.tile([0.4, 0.3, 0.3, 0.6, 0.35, 0.05], size)
-    reward = np.tile([1.0, 0.8, 1.2, 2.0, 1.5, -11.0], size) + rng.normal(0, 0.2, 6 * size)
-    after = (state + rng.integers(-5000, 5001, 6 * size)) % size
+    state, action = np.repeat(np.arange(size), 4), np.tile([0, 0, 1, 1], size)
+    chance = np.tile([0.5, 0.5, 0.95, 0.05], size)
+    reward = np.tile([0.7, 1.3, 1.8, -11.0], size) + rng.normal(0, 0.2, 4 * size)
+    after = (state + rng.integers(-5000, 5001, 4 * size)) % size
     return returnci.MDP.from_outcomes(state, action, after, chance, reward)
 
 
 def by_step() -> list[str]:
     begin = time.process_time()
-    best = returnci.optimize(ring(STATES), 0.97, horizon=STEPS, memory="step")
+    best = returnci.optimize(ring(STATES), 0.97, horizon=STEPS, memory="step", budget=BUDGET)
     require(best.baseline.guaranteed < best.guaranteed <= best.unbeatable, "nothing was gained")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     floors = (best.baseline.guaranteed, best.guaranteed, best.unbeatable)
@@ -50,7 +50,7 @@ def run() -> str:
         large = pool.submit(by_step).result()
     floors = ("mean-optimal floor", "guaranteed", "unbeatable")
     parts = [
-        f"The best policy by step for {STATES:,} states and {STEPS} steps:",
+        f"The best policy by step for {STATES:,} states and {STEPS} steps, at budget {BUDGET}:",
         table((*floors, "processor time", "peak memory", "target"), [large]),
         "`certify` on the optimised policy of Example 1, at the optimiser's own floor:",
         table(("floor", "verdict", "chance of a miss", "processor time"), [taken_back()]),
