@@ -100,23 +100,11 @@ class Gathering:
     def add(self, cells: Iterable[Any]) -> None:
         if len(self._known) > _BATCH:
             self._pack()
-        self._append(np.fromiter(map(self._known.__getitem__, cells), np.uint32))
-
-    def _append(self, codes: NDArray[Any]) -> None:
+        codes = np.fromiter(map(self._known.__getitem__, cells), np.uint32)
         if (wider := np.min_scalar_type(self._size + len(self._known))) != self._type:
             self._codes = bytearray(np.frombuffer(self._codes, self._type).astype(wider).data)
             self._type = wider
         self._codes += codes.astype(self._type).tobytes()
-
-    def add_distinct(self, cells: Sequence[str]) -> None:
-        """As `add`, for cells that seldom repeat, which it would be slow to look up."""
-        if self._size + len(self._known) <= _BATCH:
-            return self.add(cells)
-        self._pack()
-        self._packed.append(np.array(cells, dtype=np.dtypes.StringDType()))
-        self._size += len(cells)
-        self._known = defaultdict(count(self._size).__next__)
-        self._append(np.arange(self._size - len(cells), self._size))
 
     def _pack(self) -> None:
         """numpy holds text in a fraction of the memory that Python's strings take."""

@@ -77,8 +77,7 @@ class _Body:
                 else:
                     block, numbers, end = self._by_row(start, end, line)
                 for column, cells in zip(columns, block, strict=True):
-                    # A lone column is a list of numbers, and not of labels.
-                    (column.add_distinct if self.width == 1 else column.add)(cells)
+                    column.add(cells)
                 lines += np.array(numbers, dtype=np.int32).tobytes()
                 advance(end - start)
                 start, line = end, line + text.count("\n", start, end)
@@ -92,8 +91,6 @@ class _Body:
         width, lines, mark = self.width, block.count("\n") + 1, self.separator
         if width == 1 and not all(map(str.strip, block.split("\n"))):
             return None
-        if width == 1 and not any(each in block for each in ('"', " ", mark)):
-            return [block.split("\n")]
         if '"' in block or " " in block:
             try:
                 rows = list(_reader(block.split("\n"), mark))

@@ -13,7 +13,8 @@ import numpy as np
 
 from returnci.core import limits
 from returnci.core.errors import InputError, quote
-from returnci.formats import containers, monitor_file
+from returnci.formats import containers, files, monitor_file
+from returnci.formats.cells import Cells
 from returnci.formats.source import Readable, Source
 from returnci.formats.summary_signs import (
     EDGE,
@@ -38,6 +39,8 @@ _TWINS = 5
 _NUMBERED = 0.75
 # A row that is the mean to within this share of the standard deviation is not so by chance.
 _EXACT = 1e-6
+_LONG = 100_000  # Speed only: the bytes from which a bare list takes a short cut.
+_NUMERALS = b"0123456789.eE+-\n"
 _DIGITS = re.compile(r"\d+")
 _LETTER = re.compile(r"[^\W\d]")
 
@@ -50,7 +53,7 @@ def read_returns(path: Readable) -> tuple[Floats, tuple[str, ...]]:
         quick = monitor_file.quick_returns(source.path)
         if quick is not None:
             return quick, (monitor_file.NOTE,)
-    table = _table(source)
+    table = _bare(source) or _table(source)
     table = table.without_summaries(_named(table))
     returns = table.numbers("return")
     too_large = f"the number is larger than {limits.REWARD:g} in size. Rescale the returns."
@@ -64,6 +67,22 @@ def read_returns(path: Readable) -> tuple[Floats, tuple[str, ...]]:
     if {table.headers["return"], *table.ignored} >= monitor_file.COLUMNS:
         notes = (*(note for note in notes if not note.startswith("Not read")), monitor_file.NOTE)
     return returns, notes
+
+
+def _bare(source: Source) -> Table | None:
+    """A long file of nothing but its header and a number a line, which needs no search for more."""
+    path, header = source.path, source.columns.get("return", "return")
+    if not isinstance(path, Path) or source.sheet or set(source.columns) - {"return"}:
+        return None
+    data = files.read_bytes(path, "model", "path")
+    top, _, body = data.replace(b"\r\n", b"\n").removesuffix(b"\n").partition(b"\n")
+    if len(body) < _LONG or top != str(header).encode() or body.translate(None, _NUMERALS):
+        return None
+    cells = np.array(body.decode().split("\n"), dtype=object)
+    if b"\n\n" in body or not (cells[0] and cells[-1]):
+        return None
+    rows = np.arange(len(cells))
+    return Table({"return": Cells(cells, rows)}, rows + 2, source, headers={"return": str(header)})
 
 
 def _table(source: Source) -> Table:

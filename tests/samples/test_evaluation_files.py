@@ -117,3 +117,11 @@ def test_padding_and_interleaving_without_states(cli):
     rows = [f"{run},{cells}\n" for cells in ("1,0", "1,1", "0,1") for run in range(60)]
     Path("log.csv").write_text("episode,reward,terminated\n" + "".join(rows))
     assert counts(cli, "log.csv", 1.4, "gamma=0.5") == (0, 60)
+
+
+def test_a_long_bare_list_is_read_like_any_other(cli):
+    returns = np.random.default_rng(0).normal(400, 50, 12_000).round(6)
+    body = "".join(f"{each}\n" for each in [*returns, returns.sum()])
+    for name, header in (("bare.csv", "return"), ("other.csv", "Return")):
+        Path(name).write_text(f"{header}\n{body}")
+        assert counts(cli, name, 300) == ((returns < 300).sum(), 12_000)
