@@ -84,6 +84,13 @@ class Logged(Section):
         return rules.LOGGED
 
 
+class Target(Section):
+    kind: Literal["target"]
+
+    def rule(self) -> Rule:
+        return rules.TARGET
+
+
 PolicySpec = (
     Optimal
     | FiniteHorizon
@@ -93,5 +100,6 @@ PolicySpec = (
     | PolicyArray
     | Linear
     | Logged
+    | Target
     | Python
 )

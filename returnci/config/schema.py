@@ -20,13 +20,15 @@ from returnci.config.fields import Section, Start, as_list, checked
 from returnci.config.fit_plan import Fit
 from returnci.config.kind import Kind
 from returnci.config.kinds import KINDS
-from returnci.config.policies import Logged, Optimal, PolicySpec
+from returnci.config.kinds.recorded import Log
+from returnci.config.policies import Logged, Optimal, PolicySpec, Target
 from returnci.config.sweep_grid import Grid
 from returnci.config.wording import Words, with_gamma
 from returnci.core import limits, settings
 from returnci.core.errors import InputError, listing, quote
 from returnci.core.question import Question
 from returnci.core.settings import Objective, Side
+from returnci.formats import propensities
 from returnci.pipeline.methods import NAMES
 from returnci.solver.rules import NEEDS_ENVIRONMENT, Terms
 
@@ -88,6 +90,8 @@ def _quantiles(value: Any) -> list[float] | None:
 
 def _default_policy(earlier: Mapping[str, Any]) -> PolicySpec:
     """`earlier` holds the keys above `policy` that were valid."""
+    if isinstance(model := earlier.get("model"), Log) and model.has_column(propensities.TARGET):
+        return Target(kind="target")
     sampled = "model" in earlier and earlier["model"].recorded
     return Logged(kind="logged") if sampled else Optimal(kind="optimal")
 

@@ -47,6 +47,7 @@ class Interval:
     chance: float | None = _optional("chance")
     missing_data: float | None = _optional("chance")
     value_error: float | None = _optional("chance")
+    effective_runs: float | None = _optional("effective_runs")  # `importance` alone has it
     # If set, the ends cover 1 - delta of later runs with this probability over the data.
     confidence: float | None = _optional("confidence")
     # The range that the ends were clipped to, where it was needed.

@@ -31,9 +31,14 @@ def read_log(
     horizon: float = math.inf,
     truncation: Truncation | None = None,
     reset_rows: ResetRows | None = None,
+    weights: Sequence[str] = (),
 ) -> Log:
     steps = read_steps(
-        path, "model", Knowledge(span, rewards, bool(states), truncation=truncation), reset_rows
+        path,
+        "model",
+        Knowledge(span, rewards, bool(states), truncation=truncation),
+        reset_rows,
+        weights=weights,
     )
     table, log = steps.cells, steps.log
     pairs, named = None, []

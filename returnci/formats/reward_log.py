@@ -1,12 +1,13 @@
 """A log's rewards and stops alone, from a table, D4RL-style arrays or a Minari dataset."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from returnci.core import limits
 from returnci.core.errors import InputError, quote
-from returnci.formats import archives, containers, steps
+from returnci.formats import archives, containers, propensities, steps
 from returnci.formats.header import plain
 from returnci.formats.source import Source
 from returnci.formats.table import Table, read_table
@@ -28,12 +29,19 @@ def lacks_states(source: Source) -> bool:
     return False
 
 
-def from_table(source: Source, reset_rows: ResetRows | None, timed: bool) -> Rewards:
-    """`timed` says whether the step at which a reward is paid matters."""
+def from_table(
+    source: Source, reset_rows: ResetRows | None, timed: bool, weights: Sequence[str] = ()
+) -> Rewards:
+    """`timed` says whether the step at which a reward is paid matters.
+
+    `weights` names the columns of propensities to read.
+    """
     optional, extra = ("terminated", "truncated", "episode"), (*steps.FLAGS, *steps.ENVIRONMENT)
     extra = (*sorted(extra), "state", "action")
     aliases = {"done": "terminated"}
-    table = read_table(source, ("reward",), optional, aliases=aliases, extra=extra, key=_KEY)
+    table = read_table(
+        source, ("reward", *weights), optional, aliases=aliases, extra=extra, key=_KEY
+    )
     flags, notes = steps.flag_columns(table)
     flag, ended, cut = steps.stops(flags)
     reward = table.numbers("reward") + 0.0
@@ -74,7 +82,9 @@ def from_table(source: Source, reset_rows: ResetRows | None, timed: bool) -> Rew
             )
     if extra_rows.any():
         notes += (f"{extra_rows.sum():,} rows were left out as padding or resets.",)
-    found = Rewards(reward, ended, cut, stream, flag in steps.EITHER, notes)
+    found = Rewards(
+        reward, ended, cut, stream, flag in steps.EITHER, notes, propensities.ratios(table)
+    )
     return found.take(~extra_rows)
 
 

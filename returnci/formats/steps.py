@@ -1,10 +1,12 @@
 """The rows of a log file that are steps, and its flags under the names that libraries give them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from returnci.core.errors import InputError
+from returnci.formats import propensities
 from returnci.formats.cells import Cells
 from returnci.formats.source import Readable
 from returnci.formats.table import ID_ALIASES, Table, read_table
@@ -45,11 +47,14 @@ def read_steps(
     known: Knowledge,
     reset_rows: ResetRows | None = None,
     one_run: bool = False,
+    weights: Sequence[str] = (),
 ) -> Steps:
     """`section` is the part of the config that gave the path, if one did."""
     key, names = (section, "path") if section else (), (*_ENDED, *EITHER, *_CUT)
     extra = (*names, *ENVIRONMENT)
-    table = read_table(path, _REQUIRED, _OPTIONAL, aliases=_ALIASES, extra=extra, key=key)
+    table = read_table(
+        path, (*_REQUIRED, *weights), _OPTIONAL, aliases=_ALIASES, extra=extra, key=key
+    )
     header, (flags, notes) = table.headers, flag_columns(table)
     flag, ended, cut = stops(flags)
     if ended is not None and not one_run:
@@ -73,7 +78,8 @@ def read_steps(
         table, log = table.take(kept), log.take(kept)
         log = _log(table, log.terminated, log.truncated, known, notes)
         environment = None if environment is None else environment[kept]
-    log = streams.separated(replace(log, notes=notes), environment)
+    log = replace(log, notes=notes, ratio=propensities.ratios(table))
+    log = streams.separated(log, environment)
     return Steps(table, log, header[flag] if flag else "terminated", flag in EITHER)
 
 

@@ -24,6 +24,7 @@ _FILES = (
     "systems.grid.continuous",
     "samples.epistemic",
     "samples.robust",
+    "samples.importance",
     "samples.order",
 )
 TABLE: list[Method] = [

@@ -21,6 +21,7 @@ class Episodes:
     start: Ints
     terminated: Mask
     may_have_ended: Mask  # cut on a step that may also have been the last of the run
+    ratio: Floats | None = None  # by step, as in `Log`
 
     def cut_short(self, horizon: float) -> Mask:
         return ~self.terminated & (np.diff(self.first) < horizon)
@@ -83,7 +84,8 @@ def episodes(log: Log) -> Episodes:
     last = first[1:] - 1 if isinstance(order, slice) else order[first[1:] - 1]
     unsure = np.zeros(len(last), dtype=bool) if log.uncounted is None else log.uncounted[last]
     start = state[first[:-1]].astype(np.intp)
-    return Episodes(first, log.reward[order], start, log.ended[last], unsure)
+    ratio = None if log.ratio is None else log.ratio[order]
+    return Episodes(first, log.reward[order], start, log.ended[last], unsure, ratio)
 
 
 def completions(found: Episodes, evidence: Evidence) -> tuple[Floats, Floats]:

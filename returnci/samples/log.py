@@ -48,6 +48,7 @@ class Log:
     notes: tuple[str, ...] = ()
     uncounted: Mask | None = None  # steps whose reward is known, but not what came of them
     not_markov: str | None = None  # why the methods that need a Markov log do not apply
+    ratio: Floats | None = None  # another policy's chance of each action, over the logging one's
 
     def __post_init__(self) -> None:
         if 4 * (len(self.states) + 2) ** 2 * (len(self.actions) + 2) > np.iinfo(np.int32).max:
@@ -88,6 +89,7 @@ class Log:
             terminated=None if self.terminated is None else self.terminated[rows],
             truncated=None if self.truncated is None else self.truncated[rows],
             episode=None if self.episode is None else self.episode[rows],
+            ratio=None if self.ratio is None else self.ratio[rows],
             uncounted=None if self.uncounted is None else self.uncounted[rows],
         )
 

@@ -6,12 +6,13 @@ Whatever the policy does that the log never tried goes to the state's blank row.
 import math
 
 import numpy as np
+from scipy import sparse
 
 from returnci.core.errors import InputError, listing, quote
 from returnci.model import probability
 from returnci.model.labels import encode, find
 from returnci.numerics import segments
-from returnci.numerics.segments import Floats
+from returnci.numerics.segments import Floats, Ints
 from returnci.samples.counted import counted_model
 from returnci.samples.log import Log
 from returnci.samples.sets import Sets
@@ -21,15 +22,7 @@ from returnci.solver.rules import Entries, Rule, Terms
 
 def weigh(terms: Terms, log: Log, sets: Sets) -> tuple[Floats, str]:
     """The weights, and the policy's title."""
-    rule = terms.rule
-    rule.refuse_tracking("a log")
-    rule.refuse_steps("a log")
-    if log.action is None:
-        raise InputError(
-            "the log has no `action` column, so it shows only the logged policy. "
-            "Add the column, or use `policy: logged`.",
-            "policy",
-        )
+    rule = _usable(terms, log)
     uniform = (sets.row_action >= 0) / len(log.actions)
     if rule.kind in ("table", "array"):
         weight, title = _from_entries(sets, _entries(rule), rule), rule.title
@@ -46,6 +39,19 @@ def weigh(terms: Terms, log: Log, sets: Sets) -> tuple[Floats, str]:
     return weight, title
 
 
+def _usable(terms: Terms, log: Log) -> Rule:
+    rule = terms.rule
+    rule.refuse_tracking("a log")
+    rule.refuse_steps("a log")
+    if log.action is None:
+        raise InputError(
+            "the log has no `action` column, so it shows only the logged policy. "
+            "Add the column, or use `policy: logged`.",
+            "policy",
+        )
+    return rule
+
+
 def _entries(rule: Rule) -> Entries:
     """An array is indexed by whole-number labels."""
     if isinstance(array := rule.given, Entries):
@@ -58,7 +64,25 @@ def _entries(rule: Rule) -> Entries:
     return Entries(state.tolist(), action.tolist(), array[state, action].astype(float))
 
 
+def chances_taken(terms: Terms, log: Log) -> Floats:
+    """The policy's probability of each logged action. It is 0 in a state that it leaves out."""
+    rule = _usable(terms, log)
+    assert log.action is not None
+    if rule.kind == "uniform":
+        return np.full(len(log.action), 1 / len(log.actions))
+    state, action, chances = _in_the_log(log, _entries(rule), rule)
+    shape, tried = (len(log.states), len(log.actions)), action >= 0
+    table = sparse.csr_array((chances[tried], (state[tried], action[tried])), shape)
+    return table[log.state, log.action]
+
+
 def _from_entries(sets: Sets, entries: Entries, rule: Rule) -> Floats:
+    state, action, chances = _in_the_log(sets, entries, rule)
+    return np.bincount(sets.rows(state, action), chances, len(sets.weight)).astype(float)
+
+
+def _in_the_log(log: Log | Sets, entries: Entries, rule: Rule) -> tuple[Ints, Ints, Floats]:
+    """The entries for the log's states, by position. An action that it lacks is -1."""
     states, actions, chances, fault = entries.states, entries.actions, entries.chances, rule.fault
     chances = probability.without_residue(chances)
     _, (own,) = encode(states)
@@ -73,15 +97,14 @@ def _from_entries(sets: Sets, entries: Entries, rule: Rule) -> Floats:
             f"the policy's probabilities in state {quote(states[entry])} sum to "
             f"{total[own[entry]]:.8g}. Give one action a state, or probabilities that sum to 1.",
         )
-    state, action = find(states, sets.states), find(actions, sets.actions)
+    state, action = find(states, log.states), find(actions, log.actions)
     if not ((known := state >= 0) & (action >= 0)).any():
         raise fault(
             0,
             f"the policy names no state and action of the log, which has states "
-            f"{listing(sets.states)} and actions {listing(sets.actions)}. Check the spelling.",
+            f"{listing(log.states)} and actions {listing(log.actions)}. Check the spelling.",
         )
-    rows = sets.rows(state[known], action[known])
-    return np.bincount(rows, (chances / total[own])[known], len(sets.weight)).astype(float)
+    return state[known], action[known], (chances / total[own])[known]
 
 
 def _optimal(terms: Terms, log: Log, sets: Sets) -> Floats:

@@ -32,6 +32,7 @@ class Rewards:
     stream: Ints | None
     either: bool  # whether `terminated` may also mark a cut
     notes: tuple[str, ...] = ()
+    ratio: Floats | None = None  # as in `Log`
 
     @property
     def stops(self) -> Mask:
@@ -43,6 +44,7 @@ class Rewards:
             reward=self.reward[rows],
             terminated=None if self.terminated is None else self.terminated[rows],
             truncated=None if self.truncated is None else self.truncated[rows],
+            ratio=None if self.ratio is None else self.ratio[rows],
             stream=None if self.stream is None else self.stream[rows],
         )
 
@@ -67,7 +69,8 @@ class Rewards:
         finished = ended & ~unsure
         if truncation == "end":
             finished = ended | cut if self.stops.any() else longest
-        return Episodes(first, rows.reward, np.zeros(len(length), np.intp), finished, unsure)
+        start = np.zeros(len(length), np.intp)
+        return Episodes(first, rows.reward, start, finished, unsure, rows.ratio)
 
     @property
     def caveats(self) -> tuple[str, ...]:

@@ -63,6 +63,7 @@ class Rule:
         "epsilon_greedy",
         "uniform",
         "logged",
+        "target",
         "table",
         "array",
         "linear",
@@ -126,8 +127,8 @@ class Rule:
                 return policy.epsilon_greedy(mdp, optimal(), self.epsilon)
             case "uniform":
                 return policy.uniform(mdp)
-            case "logged":
-                problem = "only a log has a logged policy. Use `optimal`, or a table."
+            case "logged" | "target":
+                problem = f"only a log has a {self.kind} policy. Use `optimal`, or a table."
                 raise InputError(problem, "policy")
             case "python":
                 raise InputError(NEEDS_ENVIRONMENT, "policy")
@@ -157,6 +158,7 @@ class Rule:
 OPTIMAL = Rule("optimal", "optimal policy")
 FINITE_HORIZON = Rule("finite_horizon", "best policy for the horizon")
 UNIFORM = Rule("uniform", "uniform policy")
+TARGET = Rule("target", "policy of the target propensities")
 LOGGED = Rule("logged", "logged policy")
 
 

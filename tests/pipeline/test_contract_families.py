@@ -19,6 +19,7 @@ from returnci.pipeline.methods import NAMES
 # Or it says why the method guarantees nothing for the family.
 NO_MODEL = "the law of a step is not known"
 NO_LOG = "there is no log of transitions"
+NO_WEIGHTS = "the log has no propensities; test_importance_on_a_log_with_propensities has them"
 NO_FEATURES = "there are no linear features"
 NO_CURVATURE = "it is not a system in one dimension with bounds on its curvature"
 UNBOUNDED = "Gaussian noise has no bound"
@@ -38,6 +39,7 @@ TABLE = {
     "epistemic_azuma": (NO_LOG, NO_LOG, NO_LOG, NO_LOG, 4.3, NO_LOG, NO_LOG),
     "epistemic_freedman": (NO_LOG, NO_LOG, NO_LOG, NO_LOG, 3.5, NO_LOG, NO_LOG),
     "robust": (NO_LOG, NO_LOG, NO_LOG, NO_LOG, 1.27, NO_LOG, NO_LOG),
+    "importance": (NO_LOG, NO_LOG, NO_LOG, NO_LOG, NO_WEIGHTS, NO_LOG, NO_LOG),
     "order_statistics": (1.15, 1.15, NO_SAMPLER, 1.15, 1.15, 1.15, 1.15),
 }
 CELLS = [
@@ -164,3 +166,17 @@ def test_a_method_guarantees_nothing_outside_its_families(answer, method, family
     else:
         with pytest.raises(returnci.NotApplicable, match=f"{method} does not apply"):
             answer(family, method)
+
+
+@pytest.mark.parametrize(("side", "delta"), [("both", 0.2), ("lower", 0.1), ("upper", 0.1)])
+def test_importance_on_a_log_with_propensities(tmp_path, side, delta):
+    """The log's one step pays a normal reward around -0.5, or around 0 as the target's does."""
+    rng = np.random.default_rng(0)
+    aimed = rng.random(20_000) < 0.5
+    columns = np.arange(20_000), rng.normal(aimed / 2 - 0.5), np.full(20_000, 0.5), aimed * 1
+    header = ("episode", "reward", "propensity", "target_propensity", "terminated")
+    rows = ([*row, 1] for row in zip(*(column.tolist() for column in columns), strict=True))
+    model = {"kind": "log", "path": logs.write(tmp_path / "log.csv", header, rows)}
+    found = returnci.run({"model": model, "gamma": 1, "side": side, "delta": delta}).best
+    ends = {"lower": [-found.low], "upper": [found.high]}.get(side, [-found.low, found.high])
+    assert all(1 <= end / stats.norm.isf(0.1) <= 1.3 for end in ends)

@@ -13,11 +13,11 @@ from returnci.config.tabular import TableFile, Tabular
 from returnci.core import settings
 from returnci.core.errors import InputError, NotApplicable, quote
 from returnci.core.results import Range
-from returnci.formats import archives, reward_log
+from returnci.formats import archives, propensities, reward_log
 from returnci.formats.evaluations import read_checkpoint
 from returnci.formats.log_file import read_log, read_values
 from returnci.formats.returns_file import read_returns
-from returnci.samples import log
+from returnci.samples import log, reweighting
 from returnci.samples.episodes import episodes
 from returnci.samples.listed import Listed
 from returnci.samples.log_evidence import check_endings, log_subject
@@ -83,44 +83,66 @@ class Log(Tabular, Kind):
     def subject(self, terms: Terms, delta: float) -> Subject:
         source = self.source(self.path)
         stateless = archives.is_archive(self.path) or reward_log.lacks_states(source)
-        if stateless or self.reward_range is None:
-            return self._summed(terms, stateless)
-        found = self.read(terms.horizon)
+        weights = self._weights(terms)
+        if stateless or self.reward_range is None or terms.rule.kind == "target":
+            return self._summed(terms, stateless, weights)
+        found = self._read(Range(*self.reward_range), terms.horizon, weights)
         own = None if self.values is None else read_values(self.values, found, self.value_error)
-        return log_subject(found, self.path.name, terms, delta, own)
+        if not weights:
+            return log_subject(found, self.path.name, terms, delta, own)
+        found = reweighting.with_ratios(found, terms)
+        return reweighting.also_weighted(log_subject(found, self.path.name, terms, delta, own))
 
-    def _summed(self, terms: Terms, stateless: bool) -> Summed:
+    def has_column(self, name: str) -> bool:
+        return not archives.is_archive(self.path) and propensities.has(self.source(self.path), name)
+
+    def _weights(self, terms: Terms) -> tuple[str, ...]:
+        """The columns of propensities that this policy has a use for."""
+        if terms.rule.kind == "target":
+            return propensities.OWN, propensities.TARGET
+        usable = terms.rule.kind in reweighting.FIXED and self.has_column(propensities.OWN)
+        return (propensities.OWN,) if usable else ()
+
+    def _summed(self, terms: Terms, stateless: bool, weights: tuple[str, ...]) -> Subject:
         """Without states and a range of rewards there are no confidence sets, only episodes."""
+        targeted = terms.rule.kind == "target"
+        make = reweighting.weighted if targeted or (weights and not stateless) else Summed.of
         for key in ("states", "support", "values"):
-            if getattr(self, key) is not None:
+            if getattr(self, key) is not None and not (targeted and self.reward_range):
                 problem = "this needs `reward_range`, and a table with `state` and `next_state`."
                 raise InputError(problem, "model", key)
         span = Range(*self.reward_range) if self.reward_range else UNBOUNDED
         horizon, name = terms.horizon or math.inf, self.path.name
         if not stateless:
-            read = self._read(span, horizon)
+            read = self._read(span, horizon, weights)
+            read = reweighting.with_ratios(read, terms) if weights else read
             try:
                 found = episodes(read)
             except NotApplicable as error:
+                if targeted:
+                    raise NotApplicable(str(error), "model", "path") from None
                 raise InputError(f"{_NO_RANGE} Without it, {error}", *_RANGE_KEY) from None
             if len(found.start) == 1:
                 raise InputError(f"{_NO_RANGE} This log is one run.", *_RANGE_KEY)
             check_endings(terms, read, found, name)
-            return Summed.of(found, span, name, terms, read.notes)
+            return make(found, span, name, terms, read.notes)
         if isinstance(self.path, Path) and archives.is_archive(self.path):
             _no_columns(self)
+            if targeted:
+                problem = "propensities are read only from a table. Export the steps as one."
+                raise InputError(problem, "policy")
             steps = reward_log.from_arrays(self.path)
         else:
             timed = terms.gamma < 1 or horizon < math.inf
-            steps = reward_log.from_table(self.source(self.path), self.reset_rows, timed)
-        return Summed.of(steps.episodes(horizon, self.truncation), span, name, terms, steps.caveats)
+            steps = reward_log.from_table(self.source(self.path), self.reset_rows, timed, weights)
+        return make(steps.episodes(horizon, self.truncation), span, name, terms, steps.caveats)
 
     def read(self, horizon: float | None = None) -> log.Log:
         if self.reward_range is None:
             raise InputError(_NO_RANGE, *_RANGE_KEY)
         return self._read(Range(*self.reward_range), horizon)
 
-    def _read(self, span: Range, horizon: float | None) -> log.Log:
+    def _read(self, span: Range, horizon: float | None, weights: tuple[str, ...] = ()) -> log.Log:
         return read_log(
             self.source(self.path),
             span,
@@ -130,6 +152,7 @@ class Log(Tabular, Kind):
             horizon or math.inf,
             self.truncation,
             self.reset_rows,
+            weights,
         )
 
 
