@@ -122,7 +122,9 @@ class Problem(KnownLaw):
 
     def at(self, horizon: float) -> Self:
         """The return so far, to which no final reward has been paid."""
-        return replace(self, horizon=horizon, final=self.final if horizon == self.horizon else None)
+        later = tuple(phase for phase in self.later if phase[0] < horizon)
+        final = self.final if horizon == self.horizon else None
+        return replace(self, horizon=horizon, later=later, final=final)
 
     def anew(self, horizon: float) -> "Problem":
         """The problem had it been posed with this horizon."""

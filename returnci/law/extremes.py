@@ -5,10 +5,11 @@ point. So the result holds for the exact return and for a computed one, and a 0 
 """
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
-from returnci.core import limits, progress
+from returnci.core import limits
 from returnci.core.errors import NotApplicable
 from returnci.model.chain import Chain
 from returnci.model.schedule import Schedule
@@ -79,9 +80,9 @@ def greatest_return(run: Chain | Schedule, sign: int, gamma: float, horizon: flo
     sizes = (np.abs(chain.step.reward) for chain, _, _ in spans)
     smallest = EPS**2 * min((size[size != 0].min(initial=1) for size in sizes), default=1)
     underflows = gamma < 1 and gamma ** schedule.steps(horizon) * smallest < FAINT
-    for chain, begin, stop in reversed(spans):
+    for chain, steps in schedule.counted(horizon, "possible range"):
         reward = outward(sign * chain.step.reward, 1, error)
-        best = _within(chain, reward, gamma, stop - begin, best, underflows)
+        best = _within(chain, reward, gamma, steps, best, underflows)
     return best
 
 
@@ -183,11 +184,11 @@ def _one_step(schedule: Schedule) -> bool:
 
 
 def _within(
-    chain: Chain, reward: Floats, gamma: float, steps: int, best: Floats, underflows: bool
+    chain: Chain, reward: Floats, gamma: float, steps: Iterable[int], best: Floats, underflows: bool
 ) -> Floats:
     """So many steps before `best`. `reward` is by channel."""
     step = chain.step
-    for t in progress.counted("possible range", steps):
+    for t in steps:
         later = gamma * best
         if underflows:
             later = np.where(np.abs(later) < FAINT, FAINT * (best > 0), later)

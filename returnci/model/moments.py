@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from returnci.core import progress
 from returnci.model.chain import Chain
 from returnci.model.schedule import Schedule
 from returnci.numerics import segments
@@ -59,10 +58,10 @@ def walked_moments(
     mean, variance = np.zeros(schedule.size), np.zeros(schedule.size)
     if last is not None:
         mean, variance = last.mean / unit, (last.std / unit) ** 2
-    for chain, begin, stop in reversed(schedule.head(horizon)):
+    for chain, steps in schedule.counted(horizon, "mean and spread"):
         step = chain.step
         reward = (step.reward - centre) / unit
-        for t in progress.counted("mean and spread", stop - begin):
+        for t in steps:
             old_mean, old_variance = mean, variance
             mean, variance = step.arrive.pull_moments(gamma * mean, gamma**2 * variance)
             mean, variance = step.leave.pull_moments(mean + reward, variance)

@@ -6,7 +6,7 @@ where it is. So whatever walks over `spans` pays it, with its discount, as it pa
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from returnci.core import progress
 from returnci.core.results import Range
 from returnci.model import chain as chains
 from returnci.model.chain import Chain
@@ -110,6 +111,15 @@ class Schedule:
     def head(self, horizon: float) -> list[Span]:
         """All of a finite run. Of an infinite one, the steps before the last phase."""
         return self.spans(horizon, self.begins[-1] if math.isinf(horizon) else math.inf)
+
+    def counted(self, horizon: float, title: str) -> Iterator[tuple[Chain, Iterable[int]]]:
+        """Each span of `head`, from the last to the first, with a count of its steps.
+
+        One of several steps shows its progress.
+        """
+        for chain, begin, stop in reversed(self.head(horizon)):
+            count = stop - begin
+            yield chain, progress.counted(title, count) if count > 1 else range(count)
 
     def backward(self, horizon: float) -> Iterator[tuple[int, Chain]]:
         """Each step of `head` with its chain, from the last to the first."""
