@@ -100,7 +100,7 @@ def test_the_policy_that_a_run_writes_can_be_read_back(cli, command):
         (FILE, "state,action,prob\nhome,stay,2\nhome,go,-1\n", "p.csv, line 3", "from 0 to 1"),
         (FILE, "state,action,probabilty\nhome,stay,1\n", "p.csv, line 1", "Rename it"),
         (FILE, "home,stay\n", "p.csv, line 1", "Name the columns state, action"),
-        (ARRAY, np.ones((2, 3)), "p.npz: the policy has shape (2, 3)", "of shape (3, 3)"),
+        (ARRAY, np.ones((3, 2)), "p.npz: the policy has shape (3, 2)", "of shape (3, 3)"),
         (ARRAY, np.full((3, 3), 1 / 3), "p.npz: state 'home' has no action 'tip'", "Use 'stay'"),
         ("{kind: array, path: p.npz, key: mu}", [0], "p.npz has no array 'mu'", "one of 'pi'"),
     ],

@@ -66,8 +66,9 @@ def test_a_long_horizon_has_nothing_to_gain(cli, horizon):
 
 @pytest.mark.parametrize("rows", [INVENTORY, [[0, "stay", 0, 1, 1], [0, "go", "end", 1, 0]]])
 def test_a_few_steps_do_not_diverge(cli, rows):
-    message = cli.error("run", write(rows, horizon=3))
-    assert "no stationary optimum" in message and "table" in message and "diverge" not in message
+    shown = run(cli, rows, horizon=3, methods="azuma")
+    assert "no stationary optimum" in shown and "best policy for the horizon" in shown
+    assert "diverge" not in shown
     assert "diverge" not in run(cli, rows, horizon=3, policy="uniform")
     assert "diverges" in cli.error("run", write(rows))
 
