@@ -61,4 +61,5 @@ def _actions(env: Any, agent: Agent, observations: Any) -> Any:
         return agent.act(observations)
     each = [agent.act(one) for one in utils.iterate(env.observation_space, observations)]
     space = env.single_action_space
-    return utils.concatenate(space, each, utils.create_empty_array(space, env.num_envs))
+    batch: Any = utils.create_empty_array(space, env.num_envs)
+    return utils.concatenate(space, each, batch)
