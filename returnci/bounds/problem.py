@@ -15,7 +15,7 @@ from returnci.bounds.subject import Sample
 from returnci.core.errors import NotApplicable
 from returnci.core.question import Question
 from returnci.core.results import About, Range, Titles
-from returnci.law import extremes
+from returnci.law import extremes, traps
 from returnci.law.chainlaw import ChainLaw
 from returnci.model import moments
 from returnci.model.chain import Chain
@@ -60,8 +60,13 @@ class Problem(KnownLaw):
                 "reward. Use `optimal` with a gamma below 1, or a table without steps.",
                 "policy" if self.final is None else "final_reward",
             )
-        if math.isinf(self.horizon):
+        if math.isinf(self.horizon) and not self.trap:
             _ = self.equation  # Refuses a return that diverges.
+
+    @property
+    def trap(self) -> traps.Trap | None:
+        """Where some runs earn for ever, if this kind of problem can bound the others."""
+        return None
 
     @cached_property
     def schedule(self) -> Schedule:
@@ -70,6 +75,8 @@ class Problem(KnownLaw):
     @cached_property
     def equation(self) -> evaluation.Bellman:
         """That of the last phase."""
+        if self.trap:
+            raise NotApplicable("the mean return diverges, since some runs never end.", "gamma")
         return self.schedule.last.equation(self.gamma)
 
     @cached_property
@@ -108,6 +115,8 @@ class Problem(KnownLaw):
     @cached_property
     def law(self) -> ChainLaw:
         gamma, horizon = self.gamma, self.horizon
+        if self.trap:
+            return traps.law(self.chain, self.trap)
         low, high = (extremes.greatest_return(self.schedule, s, gamma, horizon) for s in (-1, 1))
         return ChainLaw(
             self.chain,

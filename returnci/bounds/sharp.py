@@ -81,7 +81,7 @@ def _open_notes(
 
 def fallbacks(problem: KnownLaw, question: Question) -> list[Interval | Range]:
     """Ends that cost no more than a solve."""
-    if not isinstance(problem, Problem):
+    if not isinstance(problem, Problem) or problem.trap:
         return [problem.rough_ends(question)]
     return [azuma(problem, question), freedman(problem, question)]
 

@@ -49,7 +49,9 @@ def envelopes(chain: Chain, gamma: float, bins: Bins) -> tuple[dict[int, Envelop
     discounts = gamma ** np.arange(bins.steps, dtype=float)
     moves = np.rint(discounts * (bins.drift / bins.unit))
     needs = bins.left + np.arange(cells, dtype=float)
-    table = np.stack([needs * bins.unit < end[:, None] for end in bins.later], axis=1).astype(float)
+    # The lower table counts what follows in whole units, so that exceeding y is reaching y + 1.
+    least, most = (end[:, None] for end in bins.later)
+    table = np.stack([(needs + 1) * bins.unit <= least, needs * bins.unit < most], 1).astype(float)
     tilts = bins.tilt * np.append(-_TILTS, _TILTS)
     growth, rounded = np.ones((chain.size, len(tilts))), False
     with np.errstate(over="ignore", invalid="ignore"):
@@ -88,10 +90,9 @@ def envelopes(chain: Chain, gamma: float, bins: Bins) -> tuple[dict[int, Envelop
     high = high * (1 + relative) + risk + _UNDERFLOW
     low = low * (1 - relative) - risk - _UNDERFLOW
     # The grid's return is the true one plus the errors, which lie between -below and above.
-    at_high, at_low = x + below + slack, x - above - slack
+    at_high, at_low = x + below + slack, x + bins.unit - above - slack
     own = Envelope.of(at_high, high, at_low, low)
-    other = Envelope.of(-at_low, 1 - low + EPS, -at_high, 1 - high - EPS)
-    return {bins.sign: own, -bins.sign: other}, distance
+    return {bins.sign: own, -bins.sign: own.mirrored()}, distance
 
 
 def _rounding_transform(part: Floats, tilts: Floats) -> Floats:

@@ -11,6 +11,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from returnci.core.results import Range
 from returnci.law import levels, powers, solves
 from returnci.law.atoms import Atoms
 from returnci.law.chainlaw import ChainLaw
@@ -19,6 +20,7 @@ from returnci.law.grid import Grid
 from returnci.law.listing import Listing
 from returnci.law.tail import Tail
 from returnci.law.transform import Accuracy, Law, StandIn
+from returnci.law.traps import TrappedLaw
 from returnci.model.occupancy import still_running
 from returnci.numerics import threads
 from returnci.numerics.discount import fading_steps
@@ -84,23 +86,27 @@ class StandIns:
         stepped = partial(law.stand_in, sign, accuracy)
         least = sign * law.chain.reward
         capping = accuracy.cap < least.max() and least.min() >= 0
-        if not capping and (short := _within(_SHORT_RUN * STEP_COST / 2, law, stepped, work)):
+        trap = law.trap if isinstance(law, TrappedLaw) else None
+        stepping = not capping and trap is None
+        if stepping and (short := _within(_SHORT_RUN * STEP_COST / 2, law, stepped, work)):
             return short
         solving = 4 * self._system.cost
         if _TILTS * solving > work.left:
             return stepped(work)
         # Only steps can cut out rare jumps, where a cap cannot stand in for that.
         allowed = solving if math.isinf(accuracy.far) else max(solving, work.left / 100)
-        if not capping and (short := _within(allowed, law, stepped, work)):
+        if stepping and (short := _within(allowed, law, stepped, work)):
             return short
         greatest = law.greatest if sign > 0 else -law.least
-        return solves.stand_in(self._system, sign, greatest, 0, accuracy.cap, work)
+        above = trap.chance if trap and trap.sign == sign else Range(0.0, 0.0)
+        return solves.stand_in(self._system, sign, greatest, above, accuracy.cap)
 
     @cached_property
     def _system(self) -> solves.System:
-        assert self._plain is not None
-        chain = self._plain.chain
-        return solves.System(chain, np.zeros(chain.size, dtype=bool))
+        law = self._plain
+        assert law is not None
+        none = np.zeros(law.chain.size, dtype=bool)
+        return solves.System(law.chain, law.trap.states if isinstance(law, TrappedLaw) else none)
 
 
 def _within(

@@ -16,6 +16,7 @@ from returnci.law.choice import Chooser
 from returnci.law.engine import Aim
 from returnci.law.tail import Tail
 from returnci.law.transform import Law
+from returnci.law.traps import InfiniteMean
 from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import OverBudget, out_of_budget
 
@@ -56,11 +57,13 @@ class Distribution:
     def __init__(
         self, law: Law, alpha: float, tolerance: float, budget: float, *, list_atoms: bool = True
     ) -> None:
+        self.law, self.alpha = law, alpha
+        if isinstance(law, InfiniteMean):
+            law = law.guide
         self._law, self._alpha, self._tolerance, self._budget = law, alpha, tolerance, budget
         self._chooser = Chooser(law, alpha, tolerance, budget, list_atoms)
         self._tails = self._chooser.tails
         self._chernoff: dict[int, float] = {}
-        self.law, self.alpha = law, alpha
         self._answered = False  # whether quantiles were found, so that no atoms are needed
 
     @property
@@ -87,6 +90,11 @@ class Distribution:
 
     def chernoff(self, sign: int) -> float:
         """The end on one side, from which all refining starts. May raise OverBudget."""
+        if isinstance(self.law, InfiniteMean):
+            self.law.trap.finite_level(sign, self._alpha, asked=True)
+        return self._first_end(sign)
+
+    def _first_end(self, sign: int) -> float:
         if sign not in self._chernoff:
             self._chernoff[sign] = sign * self._tails[sign].chernoff(self._alpha)
         return self._chernoff[sign]
@@ -94,7 +102,7 @@ class Distribution:
     def _begin(self, sign: int) -> Tail:
         if not self._tails[sign].starved:
             with suppress(OverBudget):
-                self.chernoff(sign)
+                self._first_end(sign)
         return self._tails[sign]
 
     def quantiles(self, side: Side) -> Quantiles:
@@ -104,6 +112,8 @@ class Distribution:
         """
         asked, alpha, tolerance = SIGNS[side], self._alpha, self._tolerance
         levels = {s: alpha if s in asked else min(alpha, (1 - alpha) / 2) for s in (-1, 1)}
+        if isinstance(self.law, InfiniteMean):
+            levels = {s: self.law.trap.finite_level(s, levels[s], s in asked) for s in levels}
         chooser, active, begun = self._chooser, {-1, 1}, False
         chooser.restart()
         chooser.glance()

@@ -98,6 +98,8 @@ def _weighted_mean(points: Floats, weights: Floats) -> float:
     """Rounded up. The weights sum to 1, and the first point is the greatest."""
     if np.isinf(points[0]):
         return float(points[0])
+    if np.isinf(points[-1]):
+        return float(points[-1])
     less = float(weights @ (points[0] - points)) * (1 - dot_error(len(points)))
     return float(points[0] - less + 2 * EPS * (abs(points[0]) + less) * (less > 0))
 

@@ -10,7 +10,7 @@ no part in the cost. The runs that are trapped for ever are left out, and paid f
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -202,10 +202,8 @@ class Solved:
         return np.where(failed, 0, values), np.where(failed, 2.0, errors)
 
 
-def stand_in(
-    system: System, sign: int, greatest: Floats, trap: int, cap: float, work: Work
-) -> StandIn:
-    """`greatest` is by state of the chain, and `trap` is the sign of a trapped run's return, or 0.
+def stand_in(system: System, sign: int, greatest: Floats, above: Range, cap: float) -> StandIn:
+    """`greatest` is by state of the chain. `above` is the chance of a trap above every return.
 
     If no step loses, a reward above `cap` can count as `cap` and change no chance below it.
     """
@@ -214,22 +212,5 @@ def stand_in(
         cap = math.inf
     transform = SolvedTransform(system, np.minimum(reward, cap), greatest[system.states])
     top = float(np.append(greatest[system.states], 0.0)[system.start > 0].max())
-    if trap != sign:
-        return StandIn(transform, Range(0.0, 0.0), top, cap=cap)
-    chance = trapped_chance(transform, work)
-    return StandIn(
-        transform,
-        Range(0.0, 0.0),
-        top,
-        cut=chance.high,
-        cut_above=lambda x: np.full(len(x), chance.low),
-        cap=cap,
-    )
-
-
-def trapped_chance(transform: SolvedTransform, work: Work) -> Range:
-    """At tilt 0, the transform is the chance that a run ends."""
-    (log,), (error,) = transform.cumulants(np.zeros(1), work)
-    if math.isinf(log):
-        return Range(0.0, 1.0)
-    return Range(max(0.0, -math.expm1(log + error)), -math.expm1(log - error))
+    trapped = partial(np.full_like, fill_value=above.low)
+    return StandIn(transform, Range(0.0, 0.0), top, cut=above.high, cut_above=trapped, cap=cap)

@@ -63,10 +63,13 @@ class Tail:
             self.starved = True
             raise
         level = stand_in.level(alpha)
+        if endless := level <= 0:  # A trap takes the whole level, so the end is infinite.
+            level = alpha / 10
         guess = math.sqrt(2 * max(0.5, -math.log(level))) / max(std, 1e-180)
         table = Cumulants(stand_in, self._possible.high - stand_in.shift.low, guess, self.work)
         self._state, self._series = (accuracy, stand_in, table), None
-        return self._learn_end(stand_in, table.best_end(level), level)
+        end = self._learn_end(stand_in, table.best_end(level), level)
+        return math.inf if endless else end
 
     def learn_chernoff(self, x: float) -> None:
         """Add Chernoff's bound just below x, from the tilts at hand."""

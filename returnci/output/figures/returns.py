@@ -57,7 +57,7 @@ def _in_view(report: Report) -> list[float]:
     ends = [x for each in report.intervals.values() for x in text.asked(side, each.low, each.high)]
     if (drawn := report.details.drawn) is not None and len(drawn.points):
         ends += [drawn.points[0], drawn.points[-1]]
-    if not report.details.known_law:
+    if not report.details.known_law or math.isinf(report.mean):
         return list(filter(math.isfinite, [*ends, best.low, best.high]))
     near = [report.mean, *([simulated.min(), simulated.max()] if len(simulated) else [])]
     near += filter(math.isfinite, text.asked(side, best.low, best.high))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from returnci.core.cause_results import Causes
 from returnci.core.errors import NotApplicable
 from returnci.core.question import Question
 from returnci.core.results import Check, Columns, Interval, Statistics
+from returnci.law import traps
 from returnci.model.labels import Label
 from returnci.model.mdp import MDP
 from returnci.model.policy import Policy
@@ -40,6 +42,14 @@ class Deployed(Problem):
     def anew(self, horizon: float) -> Problem:
         return self.again(horizon) if self.again else super().anew(horizon)
 
+    @cached_property
+    def trap(self) -> traps.Trap | None:
+        endless = self.gamma == 1 and math.isinf(self.horizon) and self.schedule.stationary
+        return traps.find(self.chain) if endless and not self.chain.finishes else None
+
+    def remarks(self, question: Question, methods: Collection[str]) -> list[str]:
+        return [self.trap.note] if self.trap else []
+
     @property
     def shown_values(self) -> Values | None:
         """Those over an infinite horizon, if they exist and the chains tell them."""
@@ -55,6 +65,8 @@ class Deployed(Problem):
         return Values(self.moments.mean, self.last_values.error_bound + rounding)
 
     def summary(self, question: Question, methods: Collection[str]) -> Summary:
+        if self.trap:
+            return Summary(mean=self.law.mean, std=self.law.std)
         statistics = self.statistics(question, methods)
         if (found := self.shown_values) is None:
             return Summary(None, None, self.law.mean, self.law.std, statistics)
@@ -73,6 +85,8 @@ class Deployed(Problem):
         return statistics
 
     def check(self, question: Question, methods: Collection[str]) -> Check:
+        if self.trap:
+            return Check(notes=("Not simulated: some runs never end.",))
         times = bands.snapshots(self.last_step_shown(question))
         rng, count = np.random.default_rng(question.seed), question.trajectories
         try:
@@ -114,12 +128,16 @@ class Deployed(Problem):
         return None if self.gridded else causes(self, self.mdp.states, question, sign, level)
 
     def last_step_shown(self, question: Question) -> int:
+        if self.trap:  # The figure of the return so far ends where nearly all other runs have.
+            return traps.settling_time(self.chain, self.trap)
         steps = self.shared(decompose, question).steps
         return int(steps) if steps < np.inf else super().last_step_shown(question)
 
     def tables(
         self, question: Question, intervals: Mapping[str, Interval]
     ) -> tuple[dict[str, Columns], list[str]]:
+        if self.trap:
+            return {"policy": state_tables.of_policy(self, self.mdp, self.policy)}, []
         starts = state_tables.starts(self, self.mdp, self.policy)
         found, notes = state_tables.of_states(
             self, self.mdp, starts, self.shown_values, question, intervals.get("sharp")

@@ -1,0 +1,129 @@
+"""Runs that never end and go on paying, at gamma = 1 with no horizon.
+
+A state is trapped if it cannot reach a finished one. Every closed class of such states pays
+something, so if none of their rewards has the other sign, a trapped run's return is infinite. So is
+the mean, but a quantile is finite if the trap is rarer than its level.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from returnci.core.errors import NotApplicable
+from returnci.core.results import Range
+from returnci.law import extremes
+from returnci.law.atoms import Atoms
+from returnci.law.chainlaw import ChainLaw
+from returnci.law.enumeration import Future, enumerate_atoms
+from returnci.model import moments, occupancy
+from returnci.model.chain import Chain
+from returnci.model.schedule import Schedule
+from returnci.numerics import graph, segments
+from returnci.numerics.evaluation import Bellman
+from returnci.numerics.rounding import dot_error
+from returnci.numerics.segments import Mask
+from returnci.numerics.work import Work
+
+_UNSETTLED, _LONGEST = 0.01, 5_000  # Figures only: a chance, and steps.
+_TIE = 1e-9  # Wording only: a chance this near a level, as a share of it, counts as reaching it.
+
+
+@dataclass(frozen=True, eq=False)
+class Trap:
+    states: Mask
+    sign: int  # of a trapped run's return
+    chance: Range  # that a run is trapped
+
+    @property
+    def note(self) -> str:
+        return (
+            f"With probability {self.chance.high:.3g} a run never ends and its return is "
+            f"{'' if self.sign > 0 else '-'}inf, so the mean is too. If that is not meant, list "
+            "the states that end a run under `terminal`."
+        )
+
+    def finite_level(self, sign: int, level: float, asked: bool) -> float:
+        """This level, or for a tail that only sets a scale, one with a finite quantile."""
+        if not asked:
+            kept = 1 - self.chance.high
+            return self.chance.high + kept * level if sign == self.sign else kept * level
+        most = level if sign == self.sign else 1 - level
+        if self.chance.high < most * (1 - _TIE):
+            return level
+        raise NotApplicable(
+            f"the return diverges: with probability {self.chance.high:.3g} a run goes on earning "
+            f"for ever, and a finite {'ceiling' if sign > 0 else 'floor'} needs that to be below "
+            f"{most:g}. Set a finite horizon or a gamma below 1, or list the states that end a run "
+            "under `terminal`.",
+            "gamma",
+        )
+
+
+def find(chain: Chain) -> Trap | None:
+    """None if every run ends, if none does, or if a trapped run can both gain and lose."""
+    states = ~graph.leading_to(chain.matrix, chain.finished)
+    rewards = chain.reward[segments.spread_out(states, chain.first)]
+    if not states.any() or states[chain.start > 0].all() or rewards.min() < 0 < rewards.max():
+        return None
+    decided = states | chain.finished
+    entering = chain.expect(states[chain.next_state].astype(float)) * ~decided
+    equation = Bellman(chain.matrix, entering, 1.0, decided, float(entering.max()), entering)
+    found = equation.polish(equation.solve(0.0))
+    chance = float(chain.start @ np.where(states, 1.0, found.values))
+    error = found.error_bound + dot_error(chain.size) * chance
+    bounds = Range(max(0.0, chance - error), min(1.0, chance + error))
+    return Trap(states, 1 if rewards.max() > 0 else -1, bounds)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TrappedLaw(ChainLaw):
+    """Its `mean` and `std` are those of a run that stops at the trap. They can guide a search."""
+
+    trap: Trap
+
+    def atoms(self, negligible: float, work: Work) -> Atoms | None:
+        future = Future(self.least, self.greatest, self.trap.states | self.chain.finished)
+        return enumerate_atoms(self.schedule, 1.0, math.inf, future, negligible, work)
+
+    def chance_of_extreme(self, sign: int) -> float:
+        return self.trap.chance.low if sign == self.trap.sign else 0.0
+
+
+class InfiniteMean(TrappedLaw):
+    """The same law with its true moments."""
+
+    @cached_property
+    def mean(self) -> float:
+        return self.trap.sign * math.inf
+
+    @cached_property
+    def std(self) -> float:
+        return math.inf
+
+    @property
+    def guide(self) -> TrappedLaw:
+        fields = self.chain, self.gamma, self.horizon, self.moments, self.least, self.greatest
+        return TrappedLaw(*fields, trap=self.trap)
+
+
+def _stopped(chain: Chain, trap: Trap) -> Chain:
+    inside = segments.spread_out(trap.states, chain.first)
+    return replace(chain, reward=np.where(inside, 0.0, chain.reward))
+
+
+def settling_time(chain: Chain, trap: Trap) -> int:
+    """About when nearly every run has ended or been trapped."""
+    return 2 * occupancy.still_running(_stopped(chain, trap), _UNSETTLED, _LONGEST)[0]
+
+
+def law(chain: Chain, trap: Trap) -> InfiniteMean:
+    stopped = _stopped(chain, trap)
+    ends = {
+        sign: extremes.greatest_return(Schedule(stopped), sign, 1.0, math.inf) for sign in (-1, 1)
+    }
+    ends[trap.sign] = np.where(graph.leading_to(chain.matrix, trap.states), np.inf, ends[trap.sign])
+    ends[-trap.sign] = np.where(trap.states, -np.inf, ends[-trap.sign])
+    guide = moments.infinite_moments(stopped, 1.0, stopped.equation(1.0).solve(0.0).values)
+    return InfiniteMean(chain, 1.0, math.inf, lambda: guide, 0.0 - ends[-1], ends[1], trap=trap)
