@@ -72,6 +72,8 @@ def _refined(
         envelope = tails.envelope(sign)
         found = read(envelope)
         check_order(found)
+        if math.isinf(found.low) and found.low == found.high:  # Runs that earn for ever set it.
+            return Bounded(Range(sign * found.low, sign * found.low), True, False)
         near, far = envelope.quantile(_BULK), tails.envelope(-sign).quantile(_BULK)
         inner = max(max(found.low, near.low) + far.low, 0.0)
         outer = min(max(found.high, near.high) + far.high, max(4 * inner, tails.spread))

@@ -116,8 +116,8 @@ def _table(
 
 
 def level_cost(states: int, outcomes: int) -> float:
-    """In operations."""
-    return 1.5 * outcomes + 3.0 * states
+    """In operations, with those of the level's place in the two envelopes."""
+    return 1.5 * outcomes + 3.0 * states + 150
 
 
 class Flow:

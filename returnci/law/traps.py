@@ -17,6 +17,7 @@ from returnci.law import extremes
 from returnci.law.atoms import Atoms
 from returnci.law.chainlaw import ChainLaw
 from returnci.law.enumeration import Future, enumerate_atoms
+from returnci.law.transform import Accuracy, StandIn
 from returnci.model import moments, occupancy
 from returnci.model.chain import Chain
 from returnci.model.schedule import Schedule
@@ -24,7 +25,7 @@ from returnci.numerics import graph, segments
 from returnci.numerics.evaluation import Bellman
 from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import Mask
-from returnci.numerics.work import Work
+from returnci.numerics.work import OverBudget, Work
 
 _UNSETTLED, _LONGEST = 0.01, 5_000  # Figures only: a chance, and steps.
 _TIE = 1e-9  # Wording only: a chance this near a level, as a share of it, counts as reaching it.
@@ -86,6 +87,9 @@ class TrappedLaw(ChainLaw):
     def atoms(self, negligible: float, work: Work) -> Atoms | None:
         future = Future(self.least, self.greatest, self.trap.states | self.chain.finished)
         return enumerate_atoms(self.schedule, 1.0, math.inf, future, negligible, work)
+
+    def stand_in(self, sign: int, accuracy: Accuracy, work: Work) -> StandIn:
+        raise OverBudget("some runs never end, so they cannot be followed step by step.")
 
     def chance_of_extreme(self, sign: int) -> float:
         return self.trap.chance.low if sign == self.trap.sign else 0.0

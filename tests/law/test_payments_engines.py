@@ -153,9 +153,10 @@ def test_powers_pay_for_rounding_and_for_the_frequencies_that_they_drop():
         assert (np.abs(values - true) <= errors).all() and errors.max() <= 1e-7 + 2.1 * negligible
 
 
-def test_long_runs_reach_the_tolerance():
+def test_long_runs_reach_the_tolerance(monkeypatch):
+    monkeypatch.setattr("returnci.law.choice.engines", lambda *_: [])
     rows = [(0, 0, 1 - 1e-7, math.pi), (0, "end", 1e-7, math.pi)]
-    found = cases.interval(cases.process(rows, 1, math.inf), side="upper", budget=0.1)
+    found = cases.interval(cases.process(rows, 1, math.inf), side="upper", budget=0.03)
     exact = math.pi * geom.isf(0.05, 1e-7)
     assert 0.99 * exact <= found.inner_high <= exact <= found.high <= 1.01 * exact
     found = cases.interval(cases.single([0, 0.7], [0.7, 0.3], 1, 12_000), budget=0.1)
