@@ -17,11 +17,11 @@ from returnci.optimizer.plan import SHORTFALL, Edges, Plan, plan_of, units_for
 
 Stop = Literal["exact", "met", "budget", "stalled"]
 # Speed, width and the size of the policy only: every round's two results hold.
-_WORK = 4 * OPERATIONS  # for `budget: 1`
+_WORK = 2 * OPERATIONS  # for `budget: 1`
 _EXACT_SHARE = 0.15  # of the work that is left, for which a lattice is solved at once
 _MOST_ROUNDS, _PATIENCE, _IDLE_SHRINK = 40, 4, 3
 _PILOT, _COARSEST, _MOST_SHRINK, _AIM = 6, 16, 10, 0.8
-_BLOCK, _SLACK, _NEGLIGIBLE = 0.5, 0.04, 1e-6
+_BLOCK, _SLACK, _NEGLIGIBLE = 0.15, 0.04, 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +100,7 @@ class _Search:
                     return "met" if self.gap <= self.allowed else "budget"
                 finest = math.inf
                 continue
-            if fine and (idle or self.task.criterion != "miss"):
+            if idle and self.task.criterion == "miss":
                 self.care *= 4
             finest = float(plan.drifts[0])
             drift = finest / min(_shrink(excess / _AIM), _IDLE_SHRINK if idle else math.inf)
@@ -171,14 +171,15 @@ class _Search:
         task, lower = self.task, passes.unbeatable(plan, None if plan.exact else self.edges)
         bound, sought = reading.bound(plan, lower, self.guaranteed)
         self.unbeatable = min(self.unbeatable, bound)
+        if task.criterion == "miss":
+            self.edges = replace(self.edges, safe=self.edges.lost * self._level() / 8)
         if self.gap > 0:
-            if task.criterion == "miss":
-                self.edges = replace(self.edges, safe=self.edges.lost * self._level() / 8)
-            edges = None if plan.exact else self.edges
-            upper, runs = passes.achieved(plan, self._thrift(plan, lower), edges)
-            value, aim = reading.achievement(plan, upper)
-            if value > self.guaranteed + reading.rounding_gap(plan, value):
-                self.guaranteed, self.best = value, (plan, runs, aim)
+            self._improve(plan, lower)
+        fine = task.criterion != "miss" and not plan.exact and plan.drifts[0] < self.allowed
+        if fine and self.allowed < self.gap < math.inf and plan.cost / 2 <= self.left:
+            # The grid is fine enough, so it may be thrift that keeps the two apart.
+            self.care, self.left = 4 * self.care, self.left - plan.cost / 2
+            self._improve(plan, lower)
         if task.criterion == "cvar":
             self.sought = reading.bound(plan, lower, self.guaranteed)[1]
         elif task.criterion == "floor" and math.isinf(self.unbeatable):
@@ -186,6 +187,13 @@ class _Search:
             self.sought = Range(self.sought.low, sought.high + 4 * (sought.high - sought.low))
         elif task.criterion == "floor":
             self.sought = Range(max(self.sought.low, self.guaranteed), self.unbeatable)
+
+    def _improve(self, plan: Plan, lower: Floats) -> None:
+        edges = None if plan.exact else self.edges
+        upper, runs = passes.achieved(plan, self._thrift(plan, lower), edges)
+        value, aim = reading.achievement(plan, upper)
+        if value > self.guaranteed + reading.rounding_gap(plan, value):
+            self.guaranteed, self.best = value, (plan, runs, aim)
 
     def _thrift(self, plan: Plan, lower: Floats) -> Thrift:
         task, level = self.task, self.task.delta

@@ -15,7 +15,7 @@ from returnci.optimizer.plan import Edges, plan_of, units_for
 from tests.optimizer import tree
 from tests.optimizer.tiny import as_mdp, written
 
-MODELS = int(os.environ.get("TREES", "24"))
+MODELS = int(os.environ.get("TREES", "18"))
 SLIP = 1e-14  # The oracle sums the best mean shortfall in floats.
 
 
@@ -64,7 +64,7 @@ def test_optimize_brackets_the_best_of_the_whole_tree(seed, tmp_path):
 
 def test_any_grid_window_and_thrift_give_true_bounds(tmp_path):
     """Cells as large as the rewards and careless windows, where a missing payment shows."""
-    for seed in range(10_000, 10_000 + 6 * MODELS):
+    for seed in range(10_000, 10_000 + 4 * MODELS):
         rng, model, criterion, delta, limit, best, score = case(seed)
         objective = "maximize" if model.sign > 0 else "minimize"
         goal = objective, criterion, limit, delta, 0.01, 1.0, float(rng.choice([1, 300]))

@@ -20,7 +20,7 @@ def _rounded(result: Optimized, value: float, *, proved: bool = True) -> str:
 
 def _baseline(result: Optimized) -> str:
     title = result.setting.policy
-    if title.startswith(("optimal", "finite-horizon")):
+    if title.startswith(("optimal policy", "best policy for the horizon")):
         return "the mean-optimal policy"
     return "the config's policy"
 

@@ -1,0 +1,113 @@
+"""Cases whose answers are published, or can be worked out by hand."""
+
+import math
+
+import numpy as np
+import pytest
+
+import returnci
+from benchmarks.optimize import betting_game, inventory
+from returnci import MDP
+from returnci.examples.peak_control import peak_control
+from returnci.optimizer import search
+from returnci.optimizer.game import Task
+
+
+def table(*rows, **keys):
+    return MDP.from_outcomes(*map(list, zip(*rows, strict=True)), **keys)
+
+
+def bet(keep, lose, win):
+    return table((0, "keep", 0, 1, keep), (0, "bet", 0, 0.5, lose), (0, "bet", 0, 0.5, win))
+
+
+def test_the_inventory_has_a_best_floor_of_12():
+    best = returnci.optimize(inventory(), 1, horizon=12)
+    assert (best.baseline.guaranteed, best.guaranteed, best.unbeatable) == (7, 12, 12)
+    assert best.baseline.mean == pytest.approx(24.528, abs=5e-4)
+
+
+@pytest.mark.parametrize(("limit", "reached"), [(12, 0.95253), (13, 0.94064)])
+def test_the_inventory_reaches_a_limit_as_often_as_it_can(limit, reached):
+    best = returnci.optimize(inventory(), 1, horizon=12, at_least=limit)
+    assert best.guaranteed == pytest.approx(best.unbeatable, rel=1e-9)
+    assert 1 - best.guaranteed == pytest.approx(reached, abs=5e-6)
+
+
+def test_the_betting_game_gives_the_published_answers():
+    """From the results of "Distributional Probabilistic Model Checking", and Storm's ceiling."""
+    terms = {"gamma": 1, "horizon": 9, "objective": "minimize"}
+    best = returnci.optimize(betting_game(), **terms)
+    assert (best.guaranteed, best.unbeatable) == (91, 91)
+    assert best.baseline.mean == pytest.approx(61.921383316, abs=1e-9)
+    best = returnci.optimize(betting_game(), criterion="cvar", delta=0.2, **terms)
+    assert [best.guaranteed, best.unbeatable] == pytest.approx([92.189159985] * 2, abs=2e-9)
+
+
+def test_example_1_overlaps_its_known_bracket():
+    best = returnci.optimize(peak_control().mdp, 0.99, horizon=100, tolerance=0.06)
+    assert best.guaranteed <= -294.17
+    assert -295.44 <= best.unbeatable <= best.guaranteed + 0.06 * 132.1
+
+
+def test_a_decimal_lattice_is_exact_but_for_its_floats():
+    best = returnci.optimize(bet(0.1, 0, 0.3), 1, horizon=3)
+    assert best.guaranteed < 0.3 < 0.1 + 0.1 + 0.1 < best.unbeatable < best.guaranteed + 1e-12
+
+
+def test_a_limit_of_0_is_met_by_earning_nothing_at_any_discount():
+    best = returnci.optimize(bet(0, -1, math.pi), 0.9, horizon=4, at_least=0)
+    assert (best.guaranteed, best.policy.act(0)) == (0, "keep")
+
+
+def test_a_discounted_run_with_no_horizon():
+    best = returnci.optimize(bet(1, 0, 2.2), 0.5, delta=0.001)
+    assert 1.95 < best.guaranteed <= 2 < best.unbeatable < 2.05
+
+
+RETRY = [(0, "sure", "end", 1, 5), (0, "try", "end", 0.5, 1), (0, "try", 0, 0.5, 1)]
+
+
+@pytest.mark.parametrize("scale", [1, math.pi])
+@pytest.mark.parametrize(("delta", "ceiling", "cvar"), [(0.01, 5, 5), (0.3, 2, 2 + 0.5 / 0.3)])
+def test_runs_that_end_need_no_horizon(scale, delta, ceiling, cvar):
+    """A try costs 1 and ends the run half of the time. Nothing is gained by giving up late."""
+    mdp = table(*[(*row[:4], scale * row[4]) for row in RETRY], terminal=["end"])
+    for criterion, exact in (("floor", ceiling), ("cvar", cvar)):
+        task = Task(mdp, 1.0, math.inf, "minimize", criterion, 0.0, delta, 0.01, 1.0, 4 * scale)
+        found = search.search(task, -20 * scale)
+        assert found.guaranteed <= -exact * scale <= found.unbeatable
+        assert found.unbeatable - found.guaranteed <= 0.04 * scale
+
+
+def test_runs_that_gain_and_lose_need_no_horizon():
+    """Playing on pays 3 or -2 and ends a third of the runs. Only leaving at once is safe."""
+    play = [(0, "play", 0, 1 / 3, 3), (0, "play", 0, 1 / 3, -2), (0, "play", "end", 1 / 3, 0)]
+    mdp = table((0, "leave", "end", 1, 0.5), *play, terminal=["end"])
+    best = returnci.optimize(mdp, 1)
+    assert (best.guaranteed, best.unbeatable, best.policy.act(0)) == (0.5, 0.5, "leave")
+    best = returnci.optimize(mdp, 1, criterion="cvar")
+    assert 0.49 < best.guaranteed <= 0.5 <= best.unbeatable < 0.6
+
+
+def test_a_run_that_has_not_ended_still_counts():
+    """Waiting is free, so only the mean shows that the prize cannot be won more often."""
+    rows = [(0, "wait", 0, 1, 0), (0, "go", "end", 0.75, 1), (0, "go", "end", 0.25, 0)]
+    mdp = table(*rows, terminal=["end"])
+    found = search.search(Task(mdp, 1.0, math.inf, "maximize", "miss", 1.0, 0.05, 0.01, 1.0, 1), -1)
+    assert -0.2501 < found.guaranteed <= -0.25 <= found.unbeatable < -0.2499
+
+
+def test_a_small_budget_leaves_true_bounds_and_a_note():
+    best = returnci.optimize(peak_control().mdp, 0.99, horizon=100, budget=0.002)
+    assert best.baseline.guaranteed <= best.guaranteed <= -294.17
+    assert best.unbeatable >= -295.44
+    assert any("did not reach" in note and "budget: 0.02" in note for note in best.notes)
+
+
+def test_the_policy_goes_wherever_a_policy_does():
+    mdp = inventory()
+    best = returnci.optimize(mdp, 1, horizon=12)
+    assert returnci.certify(mdp, best.policy, 1, horizon=12, at_least=12).verdict == "certified"
+    returns = returnci.simulate(mdp, best.policy, 1, horizon=12, trajectories=4000).returns
+    assert np.mean(returns) == pytest.approx(best.mean, abs=0.5)

@@ -1,0 +1,70 @@
+"""`returnci optimize`: its files, its words and its refusals."""
+
+from pathlib import Path
+
+import pytest
+
+BET = """
+model: {kind: table, rows: [[s, keep, s, 1, 1], [s, bet, s, 0.5, 0], [s, bet, s, 0.5, 3]]}
+gamma: 1
+horizon: 8
+"""
+OUT = Path("outputs/bet-optimized")
+
+
+@pytest.fixture
+def bet(cli):
+    Path("bet.yaml").write_text(BET)
+    return "bet.yaml"
+
+
+def test_the_summary_says_what_the_guarantee_costs(cli, bet):
+    lines = cli("optimize", bet).stdout.splitlines()
+    assert lines[0].startswith(
+        "This policy guarantees at least 8 with probability 95%, against 6 for the mean-optimal "
+        "policy; no policy can do better; the mean falls from 12 to "
+    )
+    assert lines[2].split() == ["policy", "floor", "CVaR", "mean"]
+    assert lines[8].split()[::2] == ["s", "bet"]
+    assert {"policy.csv", "frontier.png", "policy.png"} <= {path.name for path in OUT.iterdir()}
+
+
+def test_certify_takes_the_file_back(cli, bet):
+    found = cli.json("optimize", bet, "--no-plots")
+    assert found["criterion"] == "floor"
+    assert (found["guaranteed"], found["unbeatable"]) == (8, 8)
+    assert found["baseline"] == {"guaranteed": 6, "mean": 12}
+    own = f"policy={{kind: table, path: {OUT / 'policy.csv'}}}"
+    cli("certify", bet, "--at-least", 8, "--set", own)
+    again = cli("optimize", bet, "--no-plots", "--set", own, "--out", "again").stdout
+    assert again.startswith("The config's policy was not beaten: it guarantees at least 8 ")
+    assert Path("again/policy.csv").read_text() == (OUT / "policy.csv").read_text()
+
+
+def test_a_limit_sets_the_exit_code(cli, bet):
+    assert cli.json("optimize", bet, "--at-least", 8, "--no-plots")["guaranteed"] == 0
+    shown = cli("optimize", bet, "--at-least", 14, "--no-plots", code=3).stdout
+    assert "So no policy is within delta = 0.05." in shown
+
+
+def test_costs_get_a_ceiling(cli, bet):
+    costs = "--set", "objective=minimize", "--set", "policy=uniform", "--no-plots"
+    shown = cli("optimize", bet, *costs).stdout
+    assert shown.startswith("This policy guarantees at most 8 with probability 95%, against 15 for")
+
+
+def test_a_continuous_system_is_marked(cli):
+    Path("c.yaml").write_text("model: {kind: remote_estimation, cells: 8}\ngamma: 0.9\nhorizon: 4")
+    found = cli.json("optimize", "c.yaml", "--no-plots")
+    assert found["about"] == "approximation"
+    assert any("settle nothing about the real system" in note for note in found["notes"])
+
+
+def test_refusals_name_their_cause(cli, bet, configs):
+    assert "about one run" in cli.error("optimize", bet, "--set", "copies=5")
+    assert "at most one limit" in cli.error("optimize", bet, "--at-least", 1, "--at-most", 2)
+    assert "least chance" in cli.error("optimize", bet, "--at-least", 1, "--for", "cvar")
+    assert "Did you mean 'cvar'" in cli.error("optimize", bet, "--for", "cvr")
+    assert "Data cannot prove" in cli.error("optimize", configs / "data/machine_log.yaml")
+    assert "needs a finite model" in cli.error("optimize", configs / "lqr.yaml")
+    assert not OUT.exists()

@@ -1,0 +1,50 @@
+"""Payments that random models seldom show."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from returnci import MDP
+from returnci.core.results import Range
+from returnci.optimizer import passes, reading
+from returnci.optimizer.game import Task, game_of
+from returnci.optimizer.plan import Edges, plan_of
+
+
+def one_step(chances, rewards, criterion, target=0.0, delta=0.05):
+    """A plan whose cells are 1 wide."""
+    mdp = MDP.from_outcomes([0] * len(chances), None, [0] * len(chances), chances, rewards)
+    game = game_of(Task(mdp, 0.9, 1, "maximize", criterion, target, delta, 0.01, 1.0, 1.0))
+    return plan_of(game, Edges.of(game), Range(-5, 5), np.ones(2))
+
+
+@pytest.mark.parametrize(("limit", "miss"), [(1.2, 0), (1.7, 1)])
+def test_a_limit_is_rounded_to_the_safe_side_of_each_pass(limit, miss):
+    """A reward of 1.5 counts as 1 or 2, and a reward of 0 as itself."""
+    for reward, target in ((1.5, limit), (0.0, limit - 1.5)):
+        plan = one_step([1], [reward], "miss", target)
+        upper, lower = passes.achieved(plan, passes.Thrift())[0], passes.unbeatable(plan)
+        assert reading.achievement(plan, upper)[0] <= -miss <= reading.bound(plan, lower, -1)[0]
+
+
+def test_a_table_answers_for_smaller_needs_and_rises_no_faster_than_they_do():
+    chances = passes._steadied(one_step([1], [0], "floor"), 0, np.array([[0, 0.5, 0.25, 1]]))
+    assert chances.tolist() == [[0, 0.5, 0.5, 1]]
+    shortfalls = passes._steadied(one_step([1], [0], "cvar"), 0, np.array([[0, 0, 0, 2.5]]))
+    assert shortfalls.tolist() == [[0, 0.5, 1.5, 2.5]]
+
+
+def test_a_reward_on_the_grid_is_moved_off_it_and_nothing_is_not():
+    """Added to a large return so far, a small reward can be rounded by more than its own error."""
+    reward, earned = 1 + 2.0**-30, 2.0**30
+    assert Fraction(earned + reward) < Fraction(earned) + Fraction(reward)
+    plan = one_step([1], [0], "floor")
+    assert plan.cells(np.array([reward, 0]), 0, -1).tolist() == [0, 0]
+
+
+def test_a_chance_that_only_rounds_to_delta_is_not_within_it():
+    chances, delta = [0.25, 2.0**-57, 0.75], 0.25
+    plan = one_step(chances, [-2.5, -3.5, 2.5], "floor", delta=delta)
+    assert sum(map(Fraction, chances[:2])) > delta
+    assert reading.achievement(plan, passes.achieved(plan, passes.Thrift())[0])[0] <= -2.5
