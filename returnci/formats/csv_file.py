@@ -107,7 +107,7 @@ class _Body:
     def _by_row(self, start: int, end: int, first: int) -> tuple[list[list[str]], list[int], int]:
         """The columns and lines of the rows that begin before `end`, and where they end."""
         lines = _Lines(self.text, start)
-        reader, cells, numbers = _reader(lines, self.separator), [], []
+        reader, cells, numbers = _reader(lines, self.separator), list[str](), []
         while lines.at < end:
             line, begin = first + reader.line_num, lines.at
             try:
@@ -158,7 +158,7 @@ def sheets(source: Source, text: str, notes: tuple[str, ...]) -> Iterator[Sheet]
             lines = _Lines(top, 0)
             reader = _reader(islice(lines, _HEADER_LINES), separator, strict=False)
             with _long_cells():
-                header = next(reader, [])
+                header: list[str] = next(reader, [])
             under = start + lines.at, number + reader.line_num
             body = _Body(source, text, *under, separator, len(header))
             yield Sheet(header, number, body.read, separator, notes)

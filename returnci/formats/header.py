@@ -118,7 +118,8 @@ def _places(
     chosen: Mapping[str, str],
     required: Sequence[str],
 ) -> dict[str, list[int]]:
-    found = {part: at for part, name in chosen.items() if (at := positions(header, name))}
+    found = {part: positions(header, name) for part, name in chosen.items()}
+    found = {part: places for part, places in found.items() if places}
     taken = {at for places in found.values() for at in places}
     free = {at: cell for at, cell in enumerate(header) if at not in taken}
     for at, cell in free.items():

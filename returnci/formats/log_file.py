@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from returnci.core import limits
+from returnci.core import limits, progress
 from returnci.core.errors import InputError, quote
 from returnci.core.results import Range
 from returnci.formats.source import Readable
@@ -51,7 +51,8 @@ def read_log(
     if list(labels) != list(log.states):
         log = replace(log, states=labels, state=place[log.state], next_state=place[log.next_state])
     state, after = log.state, log.next_state
-    log = endings.settled(log, flag, either, horizon, truncation)
+    with progress.task("Checking the episodes"):
+        log = endings.settled(log, flag, either, horizon, truncation)
     counted = np.ones(len(state), dtype=bool) if log.uncounted is None else ~log.uncounted
     if states:
         unlisted = "is not among `states`. Add it there, or correct its name."

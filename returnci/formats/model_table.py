@@ -1,6 +1,6 @@
 """A model from a table of outcomes: a CSV file, or rows in the config."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -21,7 +21,7 @@ _ALIASES = {**ID_ALIASES, "prob": "probability", "done": "terminated"}
 
 
 def from_csv(
-    path: Readable, terminal: Sequence[Any], start: Any, first_step: int | None = None
+    path: Readable, terminal: Iterable[Any], start: Any, first_step: int | None = None
 ) -> Model:
     optional, key = ("action", "terminated"), ("model", "path")
     table = read_table(path, _REQUIRED, optional, aliases=_ALIASES, extra=("step",), key=key)
@@ -36,7 +36,7 @@ def from_csv(
         raise
 
 
-def from_rows(rows: Sequence[Sequence[Any]], terminal: Sequence[Any], start: Any) -> Model:
+def from_rows(rows: Sequence[Sequence[Any]], terminal: Iterable[Any], start: Any) -> Model:
     names = _REQUIRED if len(rows[0]) == len(_REQUIRED) else _FULL
     for index, row in enumerate(rows):
         if len(row) not in ((4,) if names is _REQUIRED else (5, 6)):
@@ -53,7 +53,7 @@ def from_rows(rows: Sequence[Sequence[Any]], terminal: Sequence[Any], start: Any
 
 
 def _model(
-    table: Table, title: str, terminal: Sequence[Any], start: Any, first_step: int = 0
+    table: Table, title: str, terminal: Iterable[Any], start: Any, first_step: int = 0
 ) -> Model:
     ended = table.flags("terminated") if "terminated" in table.columns else None
     if ended is not None:
