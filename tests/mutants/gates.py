@@ -6,7 +6,6 @@ PAYMENTS = [
     *guarded_by(
         "test_a_policy_at_delta_is_seldom_certified_or_refuted",
         ("gates: the next miss", "betainccinv(misses + 1,", "betainccinv(misses + 0.01,"),
-        ("gates: the lower bound's rank", "(np.maximum(misses, 1),", "(misses + 1,"),
     ),
     *guarded_by(
         "test_the_sets_of_a_gate_hold_with_its_confidence",
@@ -18,6 +17,7 @@ PAYMENTS = [
     ),
     *guarded_by(
         "test_a_cut_episode_counts_at_its_worst_and_its_best",
+        ("gates: the lower bound's rank", "(np.maximum(misses, 1),", "(misses + 1,"),
         ("gates: a cut run at its worst", "misses.most(possible,", "misses.most(sure,"),
         ("gates: a cut run at its best", "misses.least(sure,", "misses.least(possible,"),
         ("gates: the rest of a cut run", "greatest[cut] += self._rest(1, lengths)", "pass"),
