@@ -19,8 +19,8 @@ def init(
 ) -> None:
     """Write a commented starter config, with sample data.
 
-    The templates are table, arrays, gymnasium, linear_gaussian, linear_mdp, log, returns, gate,
-    fit and sweep.
+    The templates are table, inventory, cohort, arrays, gymnasium, linear_gaussian, linear_mdp, log,
+    returns, gate, fit and sweep.
     """
     from returnci.config.jsonschema import json_schema
     from returnci.examples import starter
