@@ -26,6 +26,9 @@ PAYMENTS = [
             "horizon if self.final is None else horizon + 1",
             "horizon",
         ),
+    ),
+    *guarded_by(
+        "test_the_lattice_holds_the_rewards_of_every_phase",
         (
             "by step: the lattice of every phase",
             "for chain in schedule.distinct:\n        scaled",

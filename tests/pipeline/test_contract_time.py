@@ -138,3 +138,8 @@ def test_backward_induction_finds_the_best_mean_and_a_policy_that_earns_it(seed)
     rule = Rule("array", "", given=found.policy)
     earned = Model(mdp, "").under(Terms(rule, case.gamma, case.horizon)).law.mean
     assert earned == pytest.approx(mdp.start @ exact, rel=1e-9, abs=1e-8)
+
+
+def test_the_lattice_holds_the_rewards_of_every_phase():
+    assert subject(CASES["a final reward off the lattice"]).law.unit is None
+    assert subject(timed.process([*coin(0, 1), *coin(2, 0.25)], 1, 5)).law.unit == 0.25
