@@ -17,7 +17,7 @@ from returnci.model.policy import Policy
 from returnci.numerics import segments
 from returnci.numerics.segments import Floats, Ints
 from returnci.solver import solving
-from returnci.solver.choices import choices_of
+from returnci.solver.choices import Choices, choices_of
 from returnci.solver.solving import Solution
 
 _CHECK_EVERY = 16  # Speed only: steps between looks for a fixed point.
@@ -32,7 +32,19 @@ class _Stage:
     rows: Ints  # (states,)
     values: Floats  # (states,), to be maximised
     error_bound: float
-    worth: Floats  # (rows,), the same
+    worth: Floats  # (rows,), the same, less `rise`
+    rise: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class _Backup:
+    """One step back from the values `after`."""
+
+    after: Floats
+    worth: Floats
+    best: Floats
+    rows: Ints
+    used: bool = False  # whether it was made for a later step
 
 
 def best_policy(mdp: MDP, gamma: float, horizon: float, objective: str) -> Policy:
@@ -71,7 +83,9 @@ def solve(mdp: MDP, gamma: float, horizon: float, objective: str) -> Solution:
 def _ties(mdp: MDP, gamma: float, horizon: float, objective: str) -> dict[Label, list[Label]]:
     ties: dict[Label, list[Label]] = {}
     for stage in reversed(list(_stages(mdp, gamma, horizon, objective))):
-        floor = segments.spread_out(stage.values - 2 * stage.error_bound, mdp.first_row)
+        floor = segments.spread_out(
+            stage.values - stage.rise - 2 * stage.error_bound, mdp.first_row
+        )
         tied = solving.several(mdp, stage.worth >= floor, np.arange(len(mdp.states)))
         for step in range(stage.begin, stage.stop):
             ties |= {(step, state): actions for state, actions in tied.items()}
@@ -108,22 +122,36 @@ def _stages(mdp: MDP, gamma: float, horizon: float, objective: str) -> Iterator[
         for begin in reversed(begins):
             choices = choices_of(mdp.at(begin), sign)
             rows = choices.greedy(choices.reward)[1]
+            known = None
             while stop > begin:
                 after = values[: len(choices.finished)]
-                worth, slack = choices.worth(after, gamma), choices.noise(rows, after)
-                best, rows = choices.greedy(worth, slack)
+                slack = choices.noise(rows, after)
+                known = _backup(choices, gamma, after, slack, known)
+                rise = gamma * float(after[0] - known.after[0])
+                best, rows = known.best + rise, known.rows
                 # At a fixed point, all the earlier steps of the phase are alike.
                 settled = stop % _CHECK_EVERY == 0 and np.array_equal(best, after)
                 count = stop - begin if settled else 1
                 # A step's rounding counts for the best row and the one taken, and so does a tie.
-                each = slack + 2 * choices.noise(rows, after)
+                # A backup that is used again may be off by as much once more, on either row.
+                each = (3 if known.used else 1) * slack + 2 * choices.noise(rows, after)
                 error = gamma * error + each * (
                     count if gamma == 1 else min(count, 1 / (1 - gamma))
                 )
-                own = worth[: len(mdp.row_action)]
-                yield _Stage(stop - count, stop, rows[:size], best[:size], error, own)
+                own = known.worth[: len(mdp.row_action)]
+                yield _Stage(stop - count, stop, rows[:size], best[:size], error, own, rise)
                 values[:size], stop = best[:size], stop - count
                 advance(count)
+
+
+def _backup(
+    choices: Choices, gamma: float, after: Floats, slack: float, known: _Backup | None
+) -> _Backup:
+    """Once the chain has mixed, the values move by a constant, and an earlier backup serves."""
+    if known is not None and np.ptp(after - known.after) <= slack:
+        return replace(known, used=True)
+    worth = choices.worth(after, gamma)
+    return _Backup(after.copy(), worth, *choices.greedy(worth, slack))
 
 
 def _for_ever(phase: MDP, step: int, gamma: float, objective: str) -> _Stage:

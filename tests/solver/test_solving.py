@@ -536,3 +536,18 @@ def test_paths_are_followed_however_long():
     assert graph.leading_to(line, here == 70).tolist() == (here <= 70).tolist()
     assert graph.reachable_from(line, here == 30).tolist() == (here >= 30).tolist()
     assert graph.steps_to(line, here == 70).tolist() == [*range(70, -1, -1), *[np.inf] * 29]
+
+
+@pytest.mark.parametrize("gamma", [0.9, 1])
+def test_backward_induction_stays_exact_once_the_chain_has_mixed(gamma):
+    rng = np.random.default_rng(0)
+    moves, rewards = rng.dirichlet(np.ones(20), (20, 3)), rng.random((20, 3))
+    found = returnci.solve(
+        returnci.MDP.from_arrays(moves, rewards, layout="sas"), gamma, horizon=200
+    )
+    values = np.zeros(20, np.longdouble)
+    for step in reversed(range(200)):
+        worth = rewards + gamma * (moves / moves.sum(axis=2, keepdims=True) @ values)
+        values = worth.max(axis=1)
+        assert np.abs(found.values[step] - values).max() <= found.error_bound < 1e-8
+        assert (found.policy[step] == worth.argmax(axis=1)).all()
