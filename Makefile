@@ -9,7 +9,9 @@ FIGURES := figure1 figure2 figure3
 run: $(VENV)/.installed
 	$(BIN)/returnci run $(CONFIG)
 
+# Many tests start the command anew, which is slow without bytecode.
 test: $(VENV)/.dev
+	$(BIN)/python -m compileall -q returnci
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 soundness: $(VENV)/.dev

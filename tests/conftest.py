@@ -1,3 +1,4 @@
+import gc
 import json
 from pathlib import Path
 
@@ -15,6 +16,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# As in the command itself: with so many modules loaded, frequent collections are slow.
+gc.set_threshold(100_000)
 
 
 class Command:
