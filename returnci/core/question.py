@@ -28,6 +28,11 @@ class Question:
     unit: str = ""
 
     @property
+    def bad_sign(self) -> int:
+        """The tail that a summary calls the worst runs: -1 is the lower one."""
+        return 1 if self.objective == "minimize" else -1
+
+    @property
     def alpha(self) -> float:
         """The probability that each bounded tail may have."""
         return self.delta / 2 if self.side == "both" else self.delta

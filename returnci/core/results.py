@@ -8,9 +8,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from returnci.core.cause_results import Causes
 from returnci.core.settings import Side
 
 SCHEMA_VERSION = 1  # of the JSON; it changes only if a key changes its meaning
+WARNING = "Warning:"  # A note that starts so casts doubt on the answer, and is always shown.
 
 About = Literal["model", "approximation", "environment"]
 Colour = Literal["blue", "red", "green", "orange", "purple", "sky", "grey", "black"]
@@ -232,6 +234,8 @@ class Details:
     features: FeatureSpread | None = None
     worst: Worst | None = None
     drawn: Drawn | None = None
+    causes: Causes | None = None
+    no_causes: str = ""  # why there are none, if a run folder was to have them
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,7 +20,7 @@ def answer(setting: Setting, best: Interval, extremes: Extremes, among: Rows = (
     if not kept:
         return f"Nothing was established about {subject}: {_reason(asked, best, among)}"
     claims = {"floor": f"is at least {text.amount(low, setting)}", "ceiling": f"is at most {high}"}
-    claim = f"lies between {low} and {high}" if len(kept) == 2 else claims[kept[0]]
+    claim = f"lies between {text.grouped(low)} and {high}" if len(kept) == 2 else claims[kept[0]]
     opening = f"With probability at least {text.confidence(setting.delta)}, {subject} {claim}."
     return " ".join([opening, *promise(best), *remarks(setting, best, extremes, among)])
 
@@ -50,7 +50,7 @@ def _reason(names: Sequence[str], interval: Interval, among: Rows) -> str:
     what = ", and ".join(
         f"the {name} is {shown[name]}"
         if math.isinf(interval.low if name == "floor" else interval.high)
-        else f"the {name}, {shown[name]}, is only {WORDS[name]}"
+        else f"the {name}, {text.grouped(shown[name])}, is only {WORDS[name]}"
         for name in names
     )
     return f"{what}. {cause(names, interval)}"

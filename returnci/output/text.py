@@ -31,6 +31,12 @@ def cut(text: str, most: int = 24) -> str:
     return text if len(text) <= most else f"{text[: most - 3]}..."
 
 
+def filled(rows: Sequence[Sequence[str]]) -> list[Sequence[str]]:
+    """A table under its header, without the columns that have nothing in them."""
+    columns = [column for column in zip(*rows, strict=True) if set(column[1:]) != {"-"}]
+    return list(zip(*columns, strict=True))
+
+
 def as_json(document: Any) -> str:
     return json.dumps(document, indent=2, allow_nan=False) + "\n"
 
@@ -127,7 +133,17 @@ def policy(setting: Setting) -> str:
     return re.sub("^best stabilising", "best stabilising infinite-horizon", title)
 
 
+def grouped(figures: str) -> str:
+    """A printed number, with its thousands separated."""
+    return re.sub(r"^-?\d{4,}", lambda whole: f"{int(whole[0]):,}", figures)
+
+
+def tail_share(share: float) -> str:
+    return f"{100 * share:.4g}%" if share >= 1e-6 else f"{share:.4g}"
+
+
 def amount(figures: str, setting: Setting) -> str:
+    figures = grouped(figures)
     return f"{figures} {setting.unit}" if setting.unit else figures
 
 
@@ -138,7 +154,7 @@ def quantity(label: str, unit: str) -> str:
 
 def subject(setting: Setting, about: About) -> str:
     if setting.summed and math.isinf(setting.horizon):
-        return "the return of one run"
+        return f"the {setting.label} of one run"
     model = " of the approximate model" if about == "approximation" else ""
     return f"the {setting.label} {runs(setting.copies)}{model} {span(setting.horizon)}"
 
@@ -154,6 +170,10 @@ def method(interval: Interval, best: Interval) -> str:
     return interval.method + (" (grid)" if interval.about == "approximation" != best.about else "")
 
 
+def between(low: str, high: str) -> str:
+    return grouped(low) if low == high else f"between {grouped(low)} and {grouped(high)}"
+
+
 def exact_ends(interval: Interval, among: Sequence[Interval | Range] = ()) -> str:
     """Where the inner ends put the exact quantiles."""
     places = []
@@ -163,8 +183,8 @@ def exact_ends(interval: Interval, among: Sequence[Interval | Range] = ()) -> st
     ):
         if low is not None and high is not None:
             width = _width_at(low if name == "floor" else high, [interval, *among])
-            places.append(f"{name} in [{down(low, width)}, {up(high, width)}]")
-    return ", ".join(places)
+            places.append(f"the {name} is {between(down(low, width), up(high, width))}")
+    return "; ".join(places)
 
 
 def verdict(certificate: Certificate) -> str:

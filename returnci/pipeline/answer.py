@@ -1,12 +1,12 @@
 """A subject's intervals, the best of them, and the notes that go with it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from returnci.bounds.subject import Subject
 from returnci.core.question import Question
-from returnci.core.results import Interval, Range
+from returnci.core.results import WARNING, Interval, Range
 from returnci.pipeline import methods
 from returnci.pipeline.extremes import extremes
 
@@ -20,17 +20,26 @@ class Answer:
     skipped: Mapping[str, str]
     best: Interval
     notes: tuple[str, ...]
+    asides: frozenset[str]  # those of the notes that are about other methods than the best
 
 
 def answer(subject: Subject, question: Question) -> Answer:
     intervals, skipped = methods.apply(subject, question)
     best = methods.best(subject, question, intervals.values())
-    notes = [note for each in intervals.values() if each.about == best.about for note in each.notes]
+    # How the input was read comes first, since the whole answer rests on it.
+    notes = [*subject.notes, *subject.remarks(question, intervals), *best.notes]
     notes += _narrower(intervals, best)
+    rest = [note for each in intervals.values() if each.about == best.about for note in each.notes]
     if best.about == subject.about:
-        notes += _trivial(subject, question, intervals)
-    notes += [*subject.remarks(question, intervals), *subject.notes]
-    return Answer(intervals, skipped, best, tuple(dict.fromkeys(notes)))
+        rest += _trivial(subject, question, intervals)
+    asides = frozenset(rest).difference(notes)
+    return Answer(intervals, skipped, best, by_importance([*notes, *rest], asides), asides)
+
+
+def by_importance(notes: Iterable[str], asides: Collection[str]) -> tuple[str, ...]:
+    """Each note once: the warnings first, the asides last, and otherwise in the order given."""
+    once = dict.fromkeys(notes)
+    return tuple(sorted(once, key=lambda note: (not note.startswith(WARNING), note in asides)))
 
 
 def _narrower(intervals: Mapping[str, Interval], best: Interval) -> list[str]:

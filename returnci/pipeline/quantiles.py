@@ -86,7 +86,7 @@ def with_the_tails(
 
 def _worst(tails: Tails, subject: KnownLaw, question: Question) -> Worst:
     """The mean of the worst delta of runs, from what the intervals left and a little more work."""
-    sign = 1 if question.objective == "minimize" else -1
+    sign = question.bad_sign
     tails.allow(_UNASKED_SHARE)
     cheap = subject.step_cost * subject.last_step_shown(question) <= _UNASKED_COST * question.budget
     found = risk.cvar(tails, sign, question.delta, 2 * question.tolerance, refine=cheap)

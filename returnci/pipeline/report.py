@@ -12,7 +12,8 @@ from returnci.core.question import Question
 from returnci.core.results import Check, Details, Interval, Look, Report, Simulation
 from returnci.numerics.segments import Floats
 from returnci.pipeline import curves, methods, quantiles
-from returnci.pipeline.answer import Answer, answer
+from returnci.pipeline.answer import Answer, answer, by_importance
+from returnci.pipeline.causes import with_the_causes
 from returnci.pipeline.extremes import extremes
 from returnci.pipeline.sampled import with_the_data
 from returnci.pipeline.thresholds import thresholds
@@ -50,6 +51,9 @@ def report(
         details = _with_the_law(details, subject, question, found, figures)
         if tables:
             details = quantiles.with_the_tails(details, tails, subject, question, found.intervals)
+    if tables:
+        details = with_the_causes(details, subject, question)
+    notes = [*found.notes, *summary.estimates, *loose, *wide, *details.check.notes, *remarks]
     result = Report(
         about=subject.about,
         value=summary.value,
@@ -63,15 +67,15 @@ def report(
         skipped=found.skipped,
         thresholds=chances,
         simulation=_coverage(details.check.returns, found.intervals),
-        notes=(*found.notes, *loose, *wide, *details.check.notes, *remarks, *summary.estimates),
+        notes=tuple(notes),
         config=config,
         provenance=provenance,
         details=details,
         quantiles=levels,
     )
-    if isinstance(subject, KnownLaw):
-        return result
-    return with_the_data(result, subject, question, tails)
+    if not isinstance(subject, KnownLaw):
+        result = with_the_data(result, subject, question, tails)
+    return replace(result, notes=by_importance(result.notes, found.asides))
 
 
 def _with_the_law(

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from returnci.core.errors import listing
-from returnci.core.results import Range
+from returnci.core.results import WARNING, Range
 from returnci.output import text
 from returnci.output.headline import WORDS, cause
-from returnci.output.terminal.summary import WARNING, Page
+from returnci.output.terminal.summary import Page
 from returnci.sweep import sweep_table
 from returnci.sweep.sweep_table import Row
 

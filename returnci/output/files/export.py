@@ -12,7 +12,7 @@ import yaml
 
 from returnci.core.fit_results import FitReport
 from returnci.core.results import Alarm, Columns, Report, document
-from returnci.output import text
+from returnci.output import causes, text
 from returnci.output.files import folder
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
@@ -31,6 +31,8 @@ def write_run(report: Report, target: Path, plots: bool) -> None:
         _write_yaml(into / "config.yaml", whole["config"])
         for name, columns in {"intervals": _intervals(report), **details.tables}.items():
             write_csv(into / f"{name}.csv", columns)
+        if details.causes is not None:
+            write_csv(into / "causes.csv", causes.columns(details.causes))
         if len(details.check.returns):
             write_csv(into / "returns.csv", {"return": map(float, details.check.returns)})
         if plots:

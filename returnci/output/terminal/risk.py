@@ -16,12 +16,18 @@ def _ends(report: Report, bounds: Quantile | Range) -> tuple[str, str]:
 
 def table(report: Report) -> list[Sequence[str]]:
     grid = " (grid)" if report.details.gridded and report.quantiles[0].about != "model" else ""
-    rows: list[Sequence[str]] = [(f"level{grid}", "quantile in", "CVaR in", "the mean of the")]
+    unit = report.details.setting.unit
+    headings = text.quantity("quantile", unit), text.quantity("CVaR", unit)
+    rows: list[Sequence[str]] = [(f"level{grid}", *headings, "the mean of the")]
     for each in report.quantiles:
         tail = "lowest" if each.level <= 0.5 else "highest"
-        bounds = (f"[{', '.join(_ends(report, ends))}]" for ends in (each, each.cvar))
+        bounds = (" to ".join(map(text.grouped, _ends(report, ends))) for ends in (each, each.cvar))
         rows.append(
-            (text.exact(each.level), *bounds, f"{tail} {_percent(min(each.level, 1 - each.level))}")
+            (
+                text.exact(each.level),
+                *bounds,
+                f"{tail} {text.tail_share(min(each.level, 1 - each.level))}",
+            )
         )
     return rows
 
@@ -30,13 +36,10 @@ def worst(report: Report) -> str:
     if (found := report.details.worst) is None:
         return ""
     low, high = _ends(report, found.cvar)
-    tail = f"{'lowest' if found.sign < 0 else 'highest'} {_percent(found.share)}"
+    tail = f"{'lowest' if found.sign < 0 else 'highest'} {text.tail_share(found.share)}"
     grid = " on the grid" if report.details.gridded and found.about != "model" else ""
     level = found.share if found.sign < 0 else 1 - found.share
     askable = not found.met and not report.quantiles and 1e-6 <= found.share < 0.5
     more = f"; `quantiles: [{level:.12g}]` works harder on it" if askable else ""
-    return f"the mean of the {tail} of outcomes{grid} is in [{low}, {high}]{more}"
-
-
-def _percent(share: float) -> str:
-    return f"{100 * share:.4g}%"
+    bounds = text.amount(text.between(low, high), report.details.setting)
+    return f"the mean of the {tail} of outcomes{grid} is {bounds}{more}"

@@ -13,7 +13,10 @@ def runs(drawn: Drawn | None) -> str:
     if len(returns) < drawn.runs:
         count += f", of which {len(returns):,} finished"
     figures = {"mean": returns.mean(), "least": returns.min(), "greatest": returns.max()}
-    shown = (f"{name} {text.number(float(x), returns.std())}" for name, x in figures.items())
+    shown = (
+        f"{name} {text.grouped(text.number(float(x), returns.std()))}"
+        for name, x in figures.items()
+    )
     return f"{count}; {', '.join(shown)}"
 
 
