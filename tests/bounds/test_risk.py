@@ -154,9 +154,10 @@ def test_a_run_shows_the_bad_sides_cvar_and_writes_the_envelopes(cli):
     config = cases.config(cases.single([0, 1], [0.5, 0.5], 1, 3), delta=0.25)
     Path("c.yaml").write_text(yaml.safe_dump(config))
     run = ("run", "c.yaml", "--no-plots")
-    assert "lowest 25% of outcomes is in [0.49999, 0.50001]" in cli(*run).stdout
+    assert "lowest 25% of outcomes is between 0.49999 and 0.50001" in cli(*run).stdout
     assert (
-        "highest 25% of outcomes is in [2.4999" in cli(*run, "--set", "objective=minimize").stdout
+        "highest 25% of outcomes is between 2.4999"
+        in cli(*run, "--set", "objective=minimize").stdout
     )
     plain, asked = cli.json(*run), cli.json(*run, "--set", "quantiles=0.6")
     assert plain["quantiles"] == [] and "quantiles" not in plain["config"]

@@ -37,7 +37,8 @@ def test_a_large_offset_keeps_the_digits_that_differ():
 def test_the_summary_leads_with_the_answer(cli, configs):
     lines = cli("run", configs / "example1.yaml", "--no-plots").stdout.splitlines()
     assert lines[0].startswith("With probability at least 95%, the return of one run over 100")
-    rows = {line.split()[0]: line.split() for line in lines[3:8]}
+    assert [line[:4] for line in lines[2:5]] == ["CVaR", "Mean", "Bad "]
+    rows = {line.split()[0]: line.split() for line in lines if line.startswith("  ")}
     assert rows["freedman"][1:3] == ["-400.12", "-54.659"]
     assert float(rows["freedman"][4]) == pytest.approx(2.2, abs=0.02)
     assert rows["sharp"][1] == "(best)"

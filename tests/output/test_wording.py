@@ -126,11 +126,11 @@ def test_no_digit_left_of_the_point_is_false(value, scale):
 
 
 def test_large_numbers_keep_their_digits(cli):
-    assert "mean 117126," in run(cli, [[0, 0, "end", 0.5, 0], [0, 0, "end", 0.5, 234252]])
+    assert " 117,126, with" in run(cli, [[0, 0, "end", 0.5, 0], [0, 0, "end", 0.5, 234252]])
     rows = [[0, 0, 0, 0.01, 25565], [0, 0, 0, 0.49, 54680.5], [0, 0, 0, 0.5, 54685.0000001]]
-    table = run(cli, rows, horizon=2).splitlines()[3:9]
+    table = run(cli, rows, horizon=2).split("  method ")[1].splitlines()[1:7]
     (top,) = {re.split(r"\s{2,}", line.strip())[2] for line in table}
-    assert top.startswith("109370.")
+    assert top.startswith("109,370.")
 
 
 def test_an_end_reads_the_same_in_every_row():
