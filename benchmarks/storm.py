@@ -63,7 +63,7 @@ def _storm_answers(case: Case, best: bool, pipe: Connection) -> None:
     if not best:
         solved = stormpy.model_checking(model, mean, extract_scheduler=bool(way))
         pipe.send(solved[model.initial_states[0]])
-        model = model.apply_scheduler(solved.scheduler, True) if way else model
+        model = model.apply_scheduler(solved.get_scheduler(), True) if way else model
     operator = "Pmax" if model.is_nondeterministic_model else "P"
     for level in (0.95,) if best else (0.95, 0.999):
         formula = f'quantile(min A, {operator}>={level} [F{{"paid"}}<=A ({case.goal})])'

@@ -82,6 +82,14 @@ def test_levels_pay_for_rounding():
         assert envelope.low[k - 1] <= stay ** (k - 1) and stay**k <= envelope.high[k]
 
 
+def test_amounts_below_the_unit_still_count():
+    rows = [("in", 0, "in", 0.5, 0.3), ("in", 0, "end", 0.5, 1.0)]
+    down = levels._Rounded(chain_of(rows), 1.0, -1, Work(1e9))
+    assert down.flow.advance(3, 0.05, Work(1e9))
+    found = down.atoms().envelope(1).quantile(0.05)
+    assert 1 - 1e-9 < found.low <= 1 + 4 * 0.3 <= found.high
+
+
 def test_a_cost_past_the_memory_is_not_read_as_a_smaller_one(monkeypatch):
     monkeypatch.setattr(flow, "_MOST_NODES", 8)
     rows = [("in", 0, "end", 0.5, 1.0), ("in", 0, "end", 0.5, 9.0)]

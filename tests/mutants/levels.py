@@ -30,6 +30,9 @@ PAYMENTS = [
             "low = float(ratios.min())",
             "low = float(ratios[counts > 0].max())",
         ),
+    ),
+    *guarded_by(
+        "test_amounts_below_the_unit_still_count",
         (
             "levels: amounts that count as nothing",
             "return low, np.full(len(totals), np.inf)",
@@ -38,7 +41,7 @@ PAYMENTS = [
     ),
     *guarded_by(
         "test_levels_pay_for_rounding",
-        ("levels: rounding of the mass", "(2 * count + 4 * size) * EPS", "0.05 * EPS"),
+        ("levels: rounding of the mass", "mass[totals], error)", "mass[totals], 0.0)"),
         ("levels: rounding of sums", "sum_error(float(totals.max())) + 2 * EPS", "2 * EPS"),
     ),
     *guarded_by(

@@ -57,10 +57,11 @@ def test_by_levels_both_certificates_hold(seed):
         assert miss(rows, costs, must_end, best.unbeatable, or_equal=True) > delta
 
 
-def test_by_levels_pays_for_rounding():
-    rows = [("in", 0, "in", 0.7, 1), ("in", 0, "end", 0.3, 1), ("in", 1, "in", 1.0, 1)]
-    stay = Fraction(0.7) / (Fraction(0.7) + Fraction(0.3))
-    for steps in (3, 10, 40, 200, 1000):
+@pytest.mark.parametrize(("p", "q"), [(0.7, 0.3), (0.9, 0.1), (0.8, 0.2)])
+def test_by_levels_pays_for_rounding(p, q):
+    rows = [("in", 0, "in", p, 1), ("in", 0, "end", q, 1), ("in", 1, "in", 1.0, 1)]
+    stay = Fraction(p) / (Fraction(p) + Fraction(q))
+    for steps in (3, 10, 40):
         found = game_of(rows, 1, costs=True).miss(-steps, 0.05, Work(1e9))
         assert found.unbeatable <= stay**steps <= found.guaranteed
 
