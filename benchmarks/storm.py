@@ -62,11 +62,12 @@ def _storm_answers(case: Case, best: bool, pipe: Connection) -> None:
     model.add_reward_model("paid", model.get_reward_model(case.reward or ""))
     if not best:
         solved = stormpy.model_checking(model, mean, extract_scheduler=bool(way))
-        pipe.send(solved[model.initial_states[0]])
+        pipe.send(float(solved[model.initial_states[0]]))
         model = model.apply_scheduler(solved.get_scheduler(), True) if way else model
     operator = "Pmax" if model.is_nondeterministic_model else "P"
     for level in (0.95,) if best else (0.95, 0.999):
-        formula = f'quantile(min A, {operator}>={level} [F{{"paid"}}<=A ({case.goal})])'
+        x = f"quantile{1000 * level:.0f}"  # Storm wants a new name each time.
+        formula = f'quantile(min {x}, {operator}>={level} [F{{"paid"}}<={x} ({case.goal})])'
         query = stormpy.parse_property(formula, program)
 
         def answer(query: Any = query) -> float:
