@@ -207,6 +207,16 @@ class Chooser:
         """Whether an engine stopped for want of budget, so that more would help."""
         return self._unaffordable or any(tail.starved for tail in self.tails.values())
 
+    @cached_property
+    def whole_law(self) -> Atoms | None:
+        """That of a large chain with a bounded total, if the levels give it cheaply."""
+        plain = _stationary(self._law)
+        if plain is None or _outcomes(plain) < _ORDINARY or not _by_levels_at_once(plain):
+            return None
+        atoms = levels.whole(plain.chain, plain.range, _OUTCOME_PRICE * _outcomes(plain))
+        self._learn(atoms)
+        return atoms
+
     def glance(self) -> None:
         """List the atoms if that is all but free."""
         if not self._glanced:

@@ -92,6 +92,8 @@ class Distribution:
         """The end on one side, from which all refining starts. May raise OverBudget."""
         if isinstance(self.law, InfiniteMean):
             self.law.trap.finite_level(sign, self._alpha, asked=True)
+        if (whole := self._chooser.whole_law) is not None:
+            return sign * whole.chernoff(sign, self._alpha)
         return self._first_end(sign)
 
     def _first_end(self, sign: int) -> float:

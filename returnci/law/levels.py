@@ -11,6 +11,7 @@ from operator import and_
 
 import numpy as np
 
+from returnci.core.results import Range
 from returnci.law import flow
 from returnci.law.atoms import Atoms
 from returnci.law.engine import Aim, Found
@@ -78,6 +79,21 @@ def _flow(chain: Chain, cost: Ints, live: Mask, work: Work) -> flow.Flow | None:
     if (found := flow.ordered(moves, work)) is None:
         return None
     return flow.Flow(found[0], np.bincount(place, chain.start, moves.size)[found[1]])
+
+
+def whole(chain: Chain, possible: Range, allowed: float) -> Atoms | None:
+    """The law of a bounded total on a lattice, if it takes no more operations than are allowed."""
+    unit, work = lattice.unit_of(np.abs(chain.reward[chain.reward != 0])), Work(allowed)
+    count = max(-possible.low, possible.high) / unit + 2 if unit else math.inf
+    if unit is None or count * flow.level_cost(chain.size, len(chain.reward)) > allowed:
+        return None
+    rounded = _Rounded(chain, unit, 0, work)
+    if rounded.flow is None or not rounded.flow.advance(count, _NEGLIGIBLE, work):
+        return None
+    if (law := rounded.atoms()) is None:
+        return None
+    low, high = (np.clip(end, possible.low, possible.high) for end in (law.low, law.high))
+    return Atoms(low, high, law.mass, law.error)
 
 
 class Levels:

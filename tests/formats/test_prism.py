@@ -223,6 +223,9 @@ def test_the_chance_of_never_arriving_is_stated(run):
     report = run(text, model={"until": "x=2"}, horizon=5)
     assert report.mean == 3
     assert "The probability of never reaching 'x=2' is 0.01." in report.notes
+    assert run(text, model={"until": "x=2"}, side="upper").best.high == 3
+    with pytest.raises(returnci.InputError, match=r"with probability 0\.01 a run goes on"):
+        run(text, model={"until": "x=2"}, side="upper", delta=0.001)
 
 
 @storm

@@ -9,9 +9,10 @@ import cases
 import numpy as np
 import pytest
 
-from returnci.law import flow, levels
+from returnci.law import choice, flow, levels
 from returnci.law.atoms import Atoms
 from returnci.law.engine import Aim
+from returnci.law.tail import Tail
 from returnci.model.chain import induce
 from returnci.model.policy import as_policy
 from returnci.numerics.work import Work
@@ -88,6 +89,21 @@ def test_amounts_below_the_unit_still_count():
     assert down.flow.advance(3, 0.05, Work(1e9))
     found = down.atoms().envelope(1).quantile(0.05)
     assert 1 - 1e-9 < found.low <= 1 + 4 * 0.3 <= found.high
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_chernoff_from_the_whole_law_is_that_of_the_transform(sign, monkeypatch):
+    rows = [
+        (s, s + 1 if s < 29 else "end", p, sign * r)
+        for s in range(30)
+        for p, r in [(0.8, 0), (0.2, 0.1)]
+    ]
+    case = cases.process(rows, 1, math.inf)
+    usual = cases.interval(case, method="chernoff")
+    monkeypatch.setattr(choice, "_ORDINARY", 10)
+    monkeypatch.setattr(Tail, "chernoff", None)
+    found = cases.interval(case, method="chernoff")
+    assert (found.low, found.high) == pytest.approx((usual.low, usual.high), abs=2e-3)
 
 
 def test_a_cost_past_the_memory_is_not_read_as_a_smaller_one(monkeypatch):
