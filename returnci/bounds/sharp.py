@@ -8,15 +8,20 @@ from returnci.bounds.freedman import freedman
 from returnci.bounds.known_law import NEEDS_LAW, ROUNDING, KnownLaw
 from returnci.bounds.method import Method
 from returnci.bounds.problem import Problem
+from returnci.core import limits
 from returnci.core.errors import NotApplicable
 from returnci.core.question import SIGNS, Question
 from returnci.core.results import Interval, Range
+from returnci.law.extremes import effective_horizon
 
 # Only width rests on it: probabilities below about 1e-250 underflow, and are added back as a bound.
 LEAST_DELTA = 1e-200
 _ONE_VALUE = 1e-11  # Ends this near, for their size, are one atom. Only wording rests on it.
 # Wording only: any law's tail is nearly flat over less than this share of the width.
 _FLAT = 0.005
+# Wording only: operations that a user notices, those of one simulated step, and a large ratio. The
+# order statistics of about _RUNS / (alpha tolerance^2) runs are within the tolerance.
+_NOTICED, _RUN_STEP_COST, _FAR_CHEAPER, _RUNS = 5e9, 30, 20, 0.025
 _NAMES = {-1: "floor", 1: "ceiling"}
 
 
@@ -45,6 +50,7 @@ def sharp(problem: KnownLaw, question: Question) -> Interval:
     notes = [note for note in atoms.values() if note]
     if not found.met:
         notes += _open_notes(problem, question, {sign: ends[sign] for sign in asked}, high - low)
+    notes += _sampling_note(problem, question, distribution.operations)
     return problem.interval(
         "sharp",
         question,
@@ -76,6 +82,21 @@ def _open_notes(
         *notes,
         f"sharp holds, but did not reach the tolerance: it may be wider than exact by up to "
         f"{gap * 1.005:.3g}. {distribution.shortfall(distribution.out_of_work)}",
+    ]
+
+
+def _sampling_note(problem: KnownLaw, question: Question, spent: float) -> list[str]:
+    """Say when runs would give about as narrow an interval for far less work."""
+    if not isinstance(problem, Problem) or problem.gridded or spent < _NOTICED:
+        return []
+    runs = max(_RUNS / question.tolerance**2, 100) / question.alpha
+    steps = effective_horizon(problem.gamma, problem.horizon)
+    if spent < _FAR_CHEAPER * runs * steps * _RUN_STEP_COST or runs > limits.TRAJECTORIES:
+        return []
+    count = int(float(f"{runs:.0e}"))
+    return [
+        f"Sampling would be far cheaper: try `methods: [order_statistics]` with {count:,} "
+        "`simulation.trajectories`. Its guarantee is then over those runs too."
     ]
 
 

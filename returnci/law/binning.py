@@ -41,17 +41,24 @@ class Bins:
     risk: float  # the chance, on each side, that the rounding errors add up to more than is paid
     tilt: float  # about the best for Chernoff's bound on them
 
+    @property
+    def window(self) -> tuple[int, int]:
+        return self.left, self.left + self.cells - 1
+
 
 def envelopes(chain: Chain, gamma: float, bins: Bins) -> tuple[dict[int, Envelope], Floats]:
     """Both tails, and the distance between the two tables over the window."""
-    step, cells = chain.step, bins.cells
+    step = chain.step
     earned, code = bins.sign * step.distinct[0] - bins.centre, step.distinct[1]
     discounts = gamma ** np.arange(bins.steps, dtype=float)
     moves = np.rint(discounts * (bins.drift / bins.unit))
-    needs = bins.left + np.arange(cells, dtype=float)
-    # The lower table counts what follows in whole units, so that exceeding y is reaching y + 1.
+    # Late in the run little can still be earned, so the window starts small and grows.
     least, most = (end[:, None] for end in bins.later)
+    ends = np.clip([least.min() / bins.unit - 2, most.max() / bins.unit + 1], *bins.window)
+    needs = np.arange(math.floor(ends[0]), math.ceil(ends[1]) + 1)
+    # The lower table counts what follows in whole units, so that exceeding y is reaching y + 1.
     table = np.stack([(needs + 1) * bins.unit <= least, needs * bins.unit < most], 1).astype(float)
+    first, last = int(needs[0]), int(needs[-1])
     tilts = bins.tilt * np.append(-_TILTS, _TILTS)
     growth, rounded = np.ones((chain.size, len(tilts))), False
     with np.errstate(over="ignore", invalid="ignore"):
@@ -61,8 +68,13 @@ def envelopes(chain: Chain, gamma: float, bins: Bins) -> tuple[dict[int, Envelop
             whole = np.floor(scaled)
             part = scaled - whole
             paid = np.clip(whole - moves[t], -FARTHEST, FARTHEST).astype(np.int64)[code]
-            arrived = step.arrive.pull(table.reshape(chain.size, -1)).reshape(-1, 2, cells)
-            both = _shifted(arrived, paid)
+            arrived = step.arrive.pull(table.reshape(chain.size, -1)).reshape(len(code), 2, -1)
+            before, (lowest, highest) = first, bins.window
+            first = min(max(first + int(paid.min()), lowest), highest)
+            last = min(max(last + int(paid.max()) + 1, lowest), highest)
+            if t == 0:
+                first, last = lowest, highest
+            both = _shifted(arrived, first - before - paid - 1, last - first + 2)
             if part.any():
                 rounded, up = True, part[code, None, None]
                 table = up * both[:, :, :-1]
@@ -73,7 +85,8 @@ def envelopes(chain: Chain, gamma: float, bins: Bins) -> tuple[dict[int, Envelop
             error = _rounding_transform(part[:, None], tilts)[code]
             growth = step.leave.pull(error * step.arrive.pull(growth))
         growth = chain.start @ growth
-    low, high = (chain.start @ table.reshape(chain.size, -1)).reshape(2, cells)
+    low, high = (chain.start @ table.reshape(chain.size, -1)).reshape(2, -1)
+    needs = np.arange(first, last + 1)
 
     relative = 2 * (bins.steps + 1) * (dot_error(step.terms + 4) + dot_error(chain.size))
     risk, (below, above) = 0.0, (0.0, 0.0)
@@ -100,16 +113,16 @@ def _rounding_transform(part: Floats, tilts: Floats) -> Floats:
     return np.exp(-part * tilts) * (1 - part + part * np.exp(tilts))
 
 
-def _shifted(table: Floats, paid: Ints) -> Floats:
-    """Each row at the needs y - paid - 1, for y from the window's first cell to one past its last.
+def _shifted(table: Floats, begin: Ints, count: int) -> Floats:
+    """So many cells of each row, from its place in `begin` on.
 
     Index 0 of the middle axis is the lower bound. Outside the window, each uses that U falls.
     """
     rows, _, cells = table.shape
-    begin = np.clip(-paid - 1, -cells - 1, cells)
-    before, after = max(0, -int(begin.min())), max(0, int(begin.max()) + 1)
+    begin = np.clip(begin, -count, cells)
+    before, after = max(0, -int(begin.min())), max(0, int(begin.max()) + count - cells)
     wide = np.empty((rows, 2, before + cells + after))
     wide[:, 0, :before], wide[:, 1, :before] = table[:, 0, :1], 1.0
     wide[:, :, before : before + cells] = table
     wide[:, 0, before + cells :], wide[:, 1, before + cells :] = 0.0, table[:, 1, -1:]
-    return sliding_window_view(wide, cells + 1, axis=2)[np.arange(rows), :, begin + before]
+    return sliding_window_view(wide, count, axis=2)[np.arange(rows), :, begin + before]

@@ -197,7 +197,7 @@ class Chooser:
 
     def used(self) -> float:
         """The share of a budget that has been spent since `refill`."""
-        return (self._given - self._left()) / (2 * _EACH_TAIL * self._whole)
+        return self.spent / (2 * _EACH_TAIL * self._whole)
 
     def _left(self) -> float:
         return self._work.left + sum(tail.work.left for tail in self.tails.values())
@@ -313,6 +313,15 @@ class Chooser:
         elif not engine.refine(aim):
             self._stopped.add(sign)
         self._spent[engine, sign] += before - work.left
+
+    @property
+    def spent(self) -> float:
+        """The operations since `refill`."""
+        return self._given - self._left()
+
+    def adopt(self, other: "Chooser") -> None:
+        """Start from what another has found of the same law."""
+        self._learn(other.atoms or {sign: tail.envelope for sign, tail in other.tails.items()})
 
     def _learn(self, found: Found | None) -> None:
         if isinstance(found, Atoms):

@@ -78,6 +78,16 @@ class Distribution:
         """Whether refining stopped for want of budget, so that more would help."""
         return self._chooser.starved
 
+    @property
+    def operations(self) -> float:
+        """Those spent on the last question."""
+        return self._chooser.spent
+
+    def adopt(self, other: "Distribution") -> None:
+        """Start from what is known of the same law, with no need to list its atoms again."""
+        self._chooser.adopt(other._chooser)
+        self._answered = True
+
     def shortfall(self, starved: bool) -> str:
         """Why refining stopped, and what would help."""
         if self.atoms is not None:

@@ -38,12 +38,12 @@ class Grid:
 
     def price(self, sign: int, aim: Aim) -> float:
         planned = self._plan(sign, aim)
-        return math.inf if planned is None else self._cost(planned.steps, planned.cells)
+        return math.inf if planned is None else self._price(planned)
 
     def refine(self, sign: int, aim: Aim, work: Work) -> Found | None:
         if (bins := self._plan(sign, aim)) is None:
             return None
-        work.spend(self._cost(bins.steps, bins.cells))
+        work.spend(self._price(bins))
         law = self._law
         found, distance = binning.envelopes(law.chain, law.gamma, bins)
         x = found[sign].quantile(aim.level)
@@ -55,7 +55,14 @@ class Grid:
         self._last = bins, bool(leaked)
         return found
 
-    def _cost(self, steps: int, cells: int) -> float:
+    def _price(self, bins: binning.Bins) -> float:
+        law, back = self._law, np.arange(bins.steps)[::-1]
+        growth = np.ptp(law.chain.step.reward) * law.gamma**back / bins.unit + 1
+        rest = min(float(bins.later[1].max() - bins.later[0].min()) / bins.unit, bins.cells)
+        cells = np.minimum(rest + np.cumsum(growth), bins.cells)
+        return self._cost(bins.steps, float(cells.mean()))
+
+    def _cost(self, steps: int, cells: float) -> float:
         step = self._law.chain.step
         return steps * (_STEP_COST + 2 * cells * (step.cost + _CELL_COST * len(step.reward)))
 

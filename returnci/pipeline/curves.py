@@ -25,6 +25,7 @@ def outline(problem: KnownLaw, question: Question) -> Outline:
     low, high = min(filter(math.isfinite, ends)), max(filter(math.isfinite, ends))
     margin = max(0.2 * (high - low), 1e-3 * abs(high) if high - low < 1e-9 * abs(high) else 0) or 1
     points = np.linspace(low - margin, high + margin, _POINTS)
+    distribution.adopt(problem.distribution(question))
     least, most = distribution.outline(points)
     known = problem.distribution(question).beyond(-1, points)
     return Outline(points, np.maximum(least, known[0]), np.minimum(most, known[1]))

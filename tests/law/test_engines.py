@@ -1,49 +1,18 @@
 """Each engine of `sharp`, forced on in turn, against enumeration. `make soundness` checks more."""
 
-import math
 import os
-from dataclasses import replace
 from fractions import Fraction
 
 import cases
 import numpy as np
 import pytest
+from forcing import FORCED
 from oracle import Law, faults
 
 import returnci
-from returnci.law import choice, powers
 from returnci.law.chainlaw import ChainLaw
-from returnci.law.tail import Tail
 
 CHAINS = int(os.environ.get("CHAINS", "16")) // 4
-
-
-def grid(case, monkeypatch):
-    monkeypatch.setattr(Tail, "price", lambda *_: math.inf)
-    return case
-
-
-def solves(case, monkeypatch):
-    """Every state ends the run with a chance of a half or more, so that enumeration gets far."""
-    monkeypatch.setattr(choice, "_within", lambda *_: None)
-    monkeypatch.setattr(choice, "engines", lambda *_: [])
-    rows = [(s, 0, after, p / 4, r) for s, _, after, p, r in case.rows]
-    rows += [(s, 0, "end", 0.75, case.rows[0][4]) for s in case.policy]
-    return replace(case, rows=rows, gamma=1.0, horizon=math.inf)
-
-
-def squaring(case, monkeypatch):
-    def stand_in(self, sign, accuracy, work):
-        law = self._law
-        found = powers.stand_in(law.chain, sign, law.gamma, law.horizon, accuracy)
-        return found or law.stand_in(sign, accuracy, work)
-
-    monkeypatch.setattr(choice.StandIns, "__call__", stand_in)
-    monkeypatch.setattr(choice, "engines", lambda *_: [])
-    return replace(case, horizon=6) if (case.gamma, case.horizon) == (1, math.inf) else case
-
-
-FORCED = [grid, solves, squaring]
 
 
 @pytest.mark.parametrize("seed", range(CHAINS))

@@ -173,6 +173,15 @@ def test_a_ruin_just_under_the_level_reaches_the_tolerance():
     assert found.low <= low <= found.inner_low <= found.low + 0.2 and found.notes == ()
 
 
+def test_a_note_says_when_sampling_would_be_far_cheaper(monkeypatch):
+    case = cases.single([0, 1, math.pi], [0.3, 0.3, 0.4], 0.9, 30)
+    assert cases.interval(case).notes == ()
+    monkeypatch.setattr("returnci.law.choice.Chooser.spent", 1e10)
+    (note,) = cases.interval(case).notes
+    assert "`methods: [order_statistics]` with 10,000 " in note
+    assert cases.interval(case, delta=1e-4).notes == ()
+
+
 def test_the_cores_change_no_result(monkeypatch):
     monkeypatch.setattr("returnci.law.choice._LARGE", 0)
     config = {"model": "peak_control", "gamma": 0.99, "horizon": 100, "methods": "sharp"}
