@@ -50,7 +50,7 @@ def sharp(problem: KnownLaw, question: Question) -> Interval:
     notes = [note for note in atoms.values() if note]
     if not found.met:
         notes += _open_notes(problem, question, {sign: ends[sign] for sign in asked}, high - low)
-    notes += _sampling_note(problem, question, distribution.operations)
+    notes += _sampling_note(problem, question)
     return problem.interval(
         "sharp",
         question,
@@ -85,9 +85,11 @@ def _open_notes(
     ]
 
 
-def _sampling_note(problem: KnownLaw, question: Question, spent: float) -> list[str]:
+def _sampling_note(problem: KnownLaw, question: Question) -> list[str]:
     """Say when runs would give about as narrow an interval for far less work."""
-    if not isinstance(problem, Problem) or problem.gridded or spent < _NOTICED:
+    if not isinstance(problem, Problem) or problem.gridded:
+        return []
+    if (spent := problem.distribution(question).operations) < _NOTICED:
         return []
     runs = max(_RUNS / question.tolerance**2, 100) / question.alpha
     steps = effective_horizon(problem.gamma, problem.horizon)

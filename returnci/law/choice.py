@@ -319,10 +319,6 @@ class Chooser:
         """The operations since `refill`."""
         return self._given - self._left()
 
-    def adopt(self, other: "Chooser") -> None:
-        """Start from what another has found of the same law."""
-        self._learn(other.atoms or {sign: tail.envelope for sign, tail in other.tails.items()})
-
     def _learn(self, found: Found | None) -> None:
         if isinstance(found, Atoms):
             self.atoms, found = found, {sign: found.envelope(sign) for sign in self.tails}

@@ -85,7 +85,8 @@ class Distribution:
 
     def adopt(self, other: "Distribution") -> None:
         """Start from what is known of the same law, with no need to list its atoms again."""
-        self._chooser.adopt(other._chooser)
+        for sign, tail in self._tails.items():
+            tail.learn(other._tails[sign].envelope)
         self._answered = True
 
     def shortfall(self, starved: bool) -> str:
