@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from returnci.bounds.known_law import KnownLaw
+from returnci.bounds.problem import Problem
 from returnci.bounds.subject import Subject
 from returnci.config.fields import labelled
 from returnci.config.kind import Finite, Kind
@@ -78,6 +79,13 @@ def _one(kind: Kind, terms: Terms, delta: float) -> KnownLaw:
         raise NotApplicable(
             "`copies` needs the transform of a run's return, and a policy that looks at the return "
             "so far has none. Use a policy with no `earned` column, or remove `copies`.",
+            "copies",
+        )
+    if isinstance(found, Problem) and found.trap:
+        raise NotApplicable(
+            f"with probability {found.trap.chance.high:.3g} a run goes on earning for ever, and "
+            "`copies` cannot add such runs up. Set a finite horizon or a gamma below 1, or list "
+            "the states that end a run under `terminal`.",
             "copies",
         )
     return found

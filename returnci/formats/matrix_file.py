@@ -63,6 +63,12 @@ def read_matrix(
         raise InputError(problem, *key)
     if unpaid := [state for state in columns if state not in paying and state not in terminal]:
         notes += (f"State {listing(unpaid)} has no reward listed, so it pays 0.",)
+    rowless = [state for state in columns if state not in rows and paying.get(state, 0) != 0]
+    if rowless and timing == "start":
+        notes += (
+            f"The reward of terminal state {listing(rowless)} is never paid: a run that enters it "
+            "has ended. With `timing: end` it is paid on entry.",
+        )
     leaving, entering = (np.array([paying.get(s, 0.0) for s in each]) for each in (rows, columns))
     reward = _LEFT[timing] * leaving[origin] + (1 - _LEFT[timing]) * gamma * entering[target]
     if timing == "end":  # A terminal state is paid on entry, so nothing of it goes unearned.
@@ -178,6 +184,9 @@ def _refuse_rowless(table: Table, sums: Floats, further: Sequence[tuple[str, str
         except InputError:
             continue
         whole = 100 if np.median(sums + numbers) > 50 else 1
+        # Beside rows that are whole as fractions, costs near 100 are not the rest of percentages.
+        if _sum_to(sums, 1) and not _sum_to(sums + numbers, 100):
+            whole = 1
         # The margin is for the rounding of the sums.
         nearer = np.abs(sums + numbers - whole) < np.abs(sums - whole) - 1e-14 * whole
         if (nearer := nearer & (sums > 0)).any() and plain(header) not in ("total", "sum", "check"):
@@ -187,3 +196,8 @@ def _refuse_rowless(table: Table, sums: Floats, further: Sequence[tuple[str, str
                 f"state {quote(header)} has a column but no row. {_SAME}, or list it under "
                 "`terminal` if it ends the run.",
             )
+
+
+def _sum_to(sums: Floats, whole: float) -> bool:
+    """Whether most rows about do. This only picks a message: each sum is checked later."""
+    return bool(np.median(np.abs(sums / whole - 1)) < 0.005)

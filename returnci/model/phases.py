@@ -30,6 +30,32 @@ def from_zero(steps: Floats, first_step: int) -> Ints:
     return (steps - first_step).astype(np.int64)
 
 
+def check_policy(step: Ints, first_step: int) -> None:
+    """Unlike a life table, a policy has no use for steps before the run's first."""
+    if (early := step < 0).any():
+        entry = int(early.argmax())
+        raise EntryError(
+            f"step {step[entry] + first_step} is before the model's first step, {first_step}. "
+            "Number the policy's steps as the model's, which `model.first_step` sets.",
+            entry,
+        )
+
+
+def policy_notes(step: Ints, first_step: int) -> tuple[str, ...]:
+    """A policy that is numbered from 1, or by age, would otherwise lag behind the run unseen."""
+    if len(step) == 0 or not 0 < step.min() < step.max():
+        return ()
+    return (_late_start("policy", step, first_step),)
+
+
+def _late_start(what: str, step: Ints, first_step: int) -> str:
+    return (
+        f"The {what}'s earliest step is {step.min() + first_step}, and runs begin at step "
+        f"{first_step}, so its earliest rows also hold before it. If runs begin at "
+        f"{step.min() + first_step}, set `model.first_step` to that."
+    )
+
+
 def holding(key: Ints, step: Ints) -> Iterator[tuple[int, Ints]]:
     """Step 0, and each later one at which rows take over, with all the entries that then hold."""
     order = np.lexsort((step, key))
@@ -54,10 +80,12 @@ def early_notes(table: Outcomes, step: Ints, first_step: int) -> tuple[str, ...]
     """Say where rows hold before their step in a way that a user may not expect."""
     notes = []
     if step.min() > 0:
+        notes.append(_late_start("table", step, first_step))
+    if step.min() < step.max() < 0:
         notes.append(
-            f"The table's earliest step is {step.min() + first_step}, and runs begin at step "
-            f"{first_step}, so its earliest rows also hold before it. If runs begin at "
-            f"{step.min() + first_step}, set `model.first_step` to that."
+            f"The table's last step is {step.max() + first_step}, and runs begin at step "
+            f"{first_step}, so only its last rows are used. `model.first_step` is what the table "
+            "calls the first step of a run."
         )
     order = np.argsort(step, kind="stable")
     earliest = order[np.unique(pair_of(table)[order], return_index=True)[1]]

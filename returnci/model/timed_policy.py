@@ -37,26 +37,22 @@ def from_entries(
 ) -> Policy:
     """A table that is a whole policy only without its steps is read without them."""
     try:
-        return joined(_phases(mdp, states, actions, chances, steps))
+        found = joined(_phases(mdp, states, actions, chances, steps))
     except EntryError:
         if mdp.first_step == 0 and not mdp.later:
             with suppress(EntryError):
                 found = policies.from_entries(mdp, states, actions, chances)
                 return replace(found, notes=(*found.notes, "Not read: the policy's column 'step'."))
         raise
+    notes = phases.policy_notes(phases.from_zero(steps, mdp.first_step), mdp.first_step)
+    return replace(found, notes=found.notes + notes)
 
 
 def _phases(
     mdp: MDP, states: Sequence[Any], actions: Sequence[Any], chances: Floats, steps: Floats
 ) -> Iterable[tuple[int, Policy]]:
     step = phases.from_zero(steps, mdp.first_step)
-    if step.min() < 0:
-        entry = int((step < 0).argmax())
-        raise EntryError(
-            f"step {steps[entry]:.0f} is before the model's first step, {mdp.first_step}. Number "
-            "the policy's steps as the model's, which `model.first_step` sets.",
-            entry,
-        )
+    phases.check_policy(step, mdp.first_step)
     state, action = policies.located(mdp, states), labelled.locate(actions, mdp.actions)
     names = np.fromiter(actions, object, len(actions))
     for begin, at in phases.holding(state, step):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from returnci.core.errors import EntryError, InputError, listing, quote
-from returnci.model import probability
+from returnci.model import phases, probability
 from returnci.model.labelled import locate, word
 from returnci.model.labels import Label, named
 from returnci.model.mdp import MDP
@@ -52,6 +52,7 @@ class TrackingRows:
             raise EntryError(f"{problem} Use {listing(available)}.", at)
         self._check_sums(state, steps, chances, ~mdp.terminal[state])
         step = steps.astype(np.int64) - mdp.first_step
+        phases.check_policy(step, mdp.first_step)
         kept = None if self.chances is None else chances[used]
         return TrackingPolicy(mdp, state[used], step[used], self.earned[used], action[used], kept)
 

@@ -10,6 +10,7 @@ from returnci.bounds.problem import AS_GIVEN
 from returnci.core.errors import quote
 from returnci.core.results import About, Titles
 from returnci.model.mdp import MDP, check_horizon, horizon_notes
+from returnci.model.phases import policy_notes
 from returnci.model.schedule import induce
 from returnci.solver import remarks, solving
 from returnci.solver.rules import Terms
@@ -33,14 +34,16 @@ class Model:
         mdp, rule, horizon = self.posed(terms), terms.rule, self.horizon(terms)
         if self.about == "approximation":
             rule.refuse_tracking("a grid that stands for a continuous system")
+        policy = rule.tracking(mdp)
+        late = policy_notes(policy.step, mdp.first_step)
         return Tracked(
-            policy=rule.tracking(mdp),
+            policy=policy,
             gamma=terms.gamma,
             horizon=horizon,
             about=self.about,
             assumptions=self.assumptions,
             titles=self.titles(rule.title),
-            notes=(*self.notes, *mdp.notes, *rule.notes, *horizon_notes(mdp, horizon)),
+            notes=(*self.notes, *mdp.notes, *rule.notes, *late, *horizon_notes(mdp, horizon)),
         )
 
     def deployed(self, terms: Terms) -> Deployed:
