@@ -42,8 +42,8 @@ def _within_reach(
         least = cells * plan.units[t]
         opens = np.append(True, each.state[1:] != each.state[:-1])
         most = np.where(opens, np.inf, np.roll(least, 1))
+        met = np.flatnonzero((least <= high[each.state]) & (low[each.state] < most))
         least, most = np.maximum(least, low[each.state]), np.minimum(most, high[each.state])
-        met = np.flatnonzero(least <= most)
         state, row = each.state[met], each.row[met]
         yield np.full(len(met), t), state, _thresholds(plan, t, state, cells[met]), row
         stage = task.stage(t)
