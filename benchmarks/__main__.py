@@ -18,6 +18,7 @@ from benchmarks import (
     long_log,
     noisy,
     off_policy,
+    optimize,
     policies,
     portfolios,
     scale,
@@ -48,6 +49,7 @@ SUITES = {
     "portfolios": portfolios.run,
     "policies": policies.run,
     "gates": gates.run,
+    "optimize": optimize.run,
     "commands": commands.run,
 }
 PACKAGES = ("returnci", "numpy", "scipy", "quantecon", "numba", "mdpsolver")
