@@ -54,7 +54,9 @@ def evaluate(task: Task) -> Outcome:
 
 
 def _moved(loaded: Loaded, copies: Mapping[Path, Path]) -> Loaded:
-    sections = {}
+    sections: dict[str, Any] = {}
+    if isinstance(final := loaded.config.final_reward, Path):
+        sections["final_reward"] = copies[final]
     for name in ("model", "policy"):
         section = getattr(loaded.config, name)
         paths = {key: copies[value] for key, value in section if isinstance(value, Path)}

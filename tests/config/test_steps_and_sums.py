@@ -3,7 +3,10 @@
 import pytest
 
 import returnci
+from returnci.config.loading import read
 from returnci.core.errors import InputError
+from returnci.sweep.planning import expand
+from returnci.sweep.task import evaluate, pack
 
 TWO_ACTIONS = {"kind": "table", "rows": [["s", "a", "s", 1, 1], ["s", "b", "s", 1, 10]]}
 
@@ -76,3 +79,13 @@ def test_copies_of_runs_that_may_earn_for_ever_are_refused(copies):
     model = {"kind": "table", "rows": rows, "terminal": ["end"]}
     with pytest.raises(InputError, match=r"0\.001 a run goes on earning for ever"):
         run(model=model, copies=copies, quantiles=[0.05])
+
+
+def test_a_sweep_takes_the_file_of_final_rewards_to_its_worker(tmp_path):
+    path = saved(tmp_path, "state,reward\ns,100\n")
+    keys = {"model": TWO_ACTIONS, "horizon": 1, "final_reward": path, "sweep": {"gamma": [0.5]}}
+    task = pack(expand(read(keys)).points[0].job)
+    path.unlink()
+    report = evaluate(task)["report"]
+    assert report["mean"] == 60
+    assert report["config"]["final_reward"] == str(path)
