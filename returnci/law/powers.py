@@ -69,7 +69,8 @@ class PoweredTransform:
         """At arguments of these sizes, the error as a share of the transform at their real part."""
         each = 2 * dot_error(self.chain.size) + 2 * dot_error(self.chain.most_outcomes)
         error = 2 * ((self._steps + 2) * each + 8 * EPS * (sizes * self._size + 700))
-        return np.where(error < 0.1, error, np.inf)
+        error[~(error < 0.1)] = np.inf  # Past this, first order is not enough.
+        return error
 
     def product(self, z: NDArray[Any], chunk: Chunk) -> NDArray[Any]:
         """The chunk's matrix at each argument. A real one is no smaller than the exact one."""

@@ -63,6 +63,7 @@ def test_the_grid_assumes_nothing_outside_its_window_or_after_its_last_step():
 
 def test_the_grid_pays_for_floating_point():
     assert_grid_holds(cases.single([0, 1, 2], [0.1, 0.2, 0.7], 1, 9))
+    assert_grid_holds(cases.single([0, 1, 2], [1 / 3] * 3, 1, 9))
     assert_grid_holds(cases.single([0.1, 0.1], [0.5, 0.5], 1, 3), centre=0.1)
     assert_grid_holds(cases.single([0.1, 0.1], [0.5, 0.5], 1, 10), centre=0.1)
 

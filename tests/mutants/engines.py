@@ -19,7 +19,11 @@ PAYMENTS = [
         ("engine grid: right of the window, below", "= 0.0, table[:, 1, -1:]", "= 1.0, 1.0"),
         ("engine grid: whole units later", "(needs + 1) * bins.unit <=", "needs * bins.unit <"),
         ("engine grid: later steps", "law.horizon - steps))", "0))"),
-        ("engine grid: later steps, for ever", "most = law.least, law.greatest", "most = 0, 0"),
+        (
+            "engine grid: later steps, for ever",
+            "most = law.least, law.greatest",
+            "most = [0 * law.least] * 2",
+        ),
     ),
     *guarded_by(
         "test_the_grid_pays_for_floating_point",
@@ -51,7 +55,7 @@ PAYMENTS = [
     ),
     *guarded_by(
         "test_a_trap_counts_in_its_own_tail",
-        ("engine trap: its chance above", "cut=above.high", "cut=0.0"),
+        ("engine trap: its chance above", "cut=above.high, cut_above=trapped", "cut=0.0"),
         ("engine trap: only in its own tail", "trap and trap.sign == sign", "trap"),
     ),
     *guarded_by(
