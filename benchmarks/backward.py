@@ -10,7 +10,7 @@ from quantecon.markov import DiscreteDP, backward_induction
 
 import returnci
 from benchmarks import models
-from benchmarks.timing import duration, require, table, verdict
+from benchmarks.timing import duration, require, table
 
 STEPS, GAMMA, REPEATS = 100, 0.99, 3
 
@@ -35,6 +35,4 @@ def run() -> str:
             times[name].append((time.perf_counter() - wall, time.process_time() - processor))
     medians = {name: np.median(each, axis=0) for name, each in times.items()}
     rows = [(name, *map(duration, each)) for name, each in medians.items()]
-    met = (medians["returnci"] <= medians["QuantEcon"]).all()
-    shown = table(("100,000 random states, 100 steps", "wall clock", "processor"), rows)
-    return f"{shown}\n\n{verdict('No slower than QuantEcon', met)}"
+    return table(("100,000 random states, 100 steps", "wall clock", "processor"), rows)

@@ -6,12 +6,11 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks.timing import duration, race, require, table, verdict
+from benchmarks.timing import duration, race, require, table
 
 ROOT = Path(__file__).parents[1]
 BOUNDS = "bounds --gamma 0.99 --delta 0.05"
 RUN = "run configs/example1.yaml"
-TARGETS = {BOUNDS: 0.8, RUN: 3.0}
 
 
 def call(command: str, *more: str) -> None:
@@ -29,12 +28,5 @@ def with_figures() -> None:
 
 def run() -> str:
     timings = race({BOUNDS: partial(call, BOUNDS), RUN: with_figures})
-    rows = [
-        [
-            f"`returnci {command}`",
-            duration(timings[command].seconds),
-            verdict(f"{target:g} s", timings[command].seconds < target),
-        ]
-        for command, target in TARGETS.items()
-    ]
-    return table(["command", "time", "target"], rows)
+    rows = [[f"`returnci {name}`", duration(timing.seconds)] for name, timing in timings.items()]
+    return table(["command", "time"], rows)

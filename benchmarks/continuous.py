@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 import returnci
-from benchmarks.timing import duration, table, verdict
+from benchmarks.timing import duration, table
 
 RUNS = 400_000
 
@@ -24,7 +24,7 @@ def estimation(tolerance=0.01, **model):
     return {"model": model, "gamma": 0.99, "horizon": 100, "tolerance": tolerance}
 
 
-def measure(title, config, method, target, runs=RUNS):
+def measure(title, config, method, runs=RUNS):
     config = {**config, "methods": method}
     begin = time.perf_counter()
     returnci.run({**config, "simulation": {"trajectories": 0}})
@@ -33,8 +33,7 @@ def measure(title, config, method, target, runs=RUNS):
     low, high = np.quantile(report.details.check.returns, [0.025, 0.975])
     ratio = (report.best.high - report.best.low) / (high - low)
     covered = f"{report.simulation.coverage[method]:.2%} of {runs:,}"
-    met = verdict(f"{target:g}", ratio <= target) if target else ""
-    return [title, f"`{method}`", f"{ratio:.3f}", met, covered, duration(seconds)]
+    return [title, f"`{method}`", f"{ratio:.3f}", covered, duration(seconds)]
 
 
 def run() -> str:
@@ -43,7 +42,6 @@ def run() -> str:
             f"{size}-D, {'quadratic' if quadratic else 'linear'}, start {distance}",
             linear_system(size, quadratic, distance, 100),
             "sharp",
-            1.02,
         )
         for size in (1, 2, 10)
         for quadratic in (False, True)
@@ -51,10 +49,10 @@ def run() -> str:
     ]
     large = linear_system(50, True, 1, 200)
     rows += [
-        measure("50-D, quadratic, horizon 200", large, "sharp", None, 200_000),
-        measure("Example 2", estimation(), "continuous", 1.05),
-        measure("Example 2, tolerance 0.004", estimation(0.004), "continuous", None),
-        measure("Example 2, noise 0.1", estimation(noise_std=0.1), "continuous", None),
-        measure("Example 2, noise 0.005", estimation(noise_std=0.005), "continuous", None),
+        measure("50-D, quadratic, horizon 200", large, "sharp", 200_000),
+        measure("Example 2", estimation(), "continuous"),
+        measure("Example 2, tolerance 0.004", estimation(0.004), "continuous"),
+        measure("Example 2, noise 0.1", estimation(noise_std=0.1), "continuous"),
+        measure("Example 2, noise 0.005", estimation(noise_std=0.005), "continuous"),
     ]
-    return table(["system", "method", "width", "target", "coverage", "time"], rows)
+    return table(["system", "method", "width", "coverage", "time"], rows)

@@ -16,14 +16,14 @@ import numpy as np
 
 import returnci
 from benchmarks import logs
-from benchmarks.timing import duration, require, table, verdict
+from benchmarks.timing import duration, require, table
 from returnci.core.results import Range
 from returnci.formats.log_file import read_log
 from returnci.samples.inference import confidence_sets
 
 METHODS = ("order_statistics", "robust", "epistemic_freedman", "epistemic_azuma")
 REFERENCE = {"gamma": 0.99, "horizon": 100, "start": 0}
-TARGETS = {1_000: 280, 10_000: 185, 100_000: 155}
+SAMPLES = (1_000, 10_000, 100_000)
 # A child's peak memory starts from its parent's, so a small process starts the command.
 MEASURE = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
@@ -46,13 +46,12 @@ def command(config, folder: Path):
 
 def reference(folder: Path) -> str:
     rows = []
-    for samples, target in TARGETS.items():
+    for samples in SAMPLES:
         model = logs.reference_log(folder / "log.csv", samples)
         report, seconds, _ = command({"model": model, **REFERENCE}, folder)
         width = report["best"]["high"] - report["best"]["low"]
-        met = verdict(f"{target} in 10 s", width <= target and seconds < 10)
-        rows.append([f"{samples:,}", f"{width:.1f}", duration(seconds), met])
-    return table(["samples a state", "`robust` width", "whole command", "target"], rows)
+        rows.append([f"{samples:,}", f"{width:.1f}", duration(seconds)])
+    return table(["samples a state", "`robust` width", "whole command"], rows)
 
 
 def loading(folder: Path) -> str:
@@ -64,7 +63,7 @@ def loading(folder: Path) -> str:
     read = time.process_time() - begin
     confidence_sets(log, 0.01, by_action=True)
     return (
-        f"A million rows of six columns load in {duration(read)} ({verdict('3 s', read < 3)}), "
+        f"A million rows of six columns load in {duration(read)}, "
         f"and their sets take {duration(time.process_time() - begin - read)} more."
     )
 

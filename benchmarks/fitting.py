@@ -5,7 +5,7 @@ from statistics import median
 
 import numpy as np
 
-from benchmarks.timing import duration, table, verdict
+from benchmarks.timing import duration, table
 from returnci.examples.four_rooms import four_rooms
 from returnci.learning import counts, equivalence
 from returnci.learning.losses import LOSSES, SAMPLES, learner
@@ -48,23 +48,11 @@ def run() -> str:
     rows.append(["counts", *[""] * len(RANKS), plain, "", ""])
     header = ["loss", *(f"rank {rank}" for rank in RANKS)]
     header += [f"rank {SAMPLED_RANK}, {SAMPLE_SIZE} samples", "slowest at 10", "slowest at 40"]
-    middle = {key: median(found) for key, found in regrets.items()}
-    slowest = {k: max(max(seconds[loss, k]) for loss in LOSSES) for k in (10, 40)}
-    targets = {
-        "`pve` and `moments` at most 1% at ranks 5 to 40": all(
-            middle[loss, rank] <= 1 for loss in ("pve", "moments") for rank in RANKS
-        ),
-        "`vaml` at most 1% at rank 5": middle["vaml", 5] <= 1,
-        "`ve` below `mle` at ranks 5 to 20": all(
-            middle["ve", rank] < middle["mle", rank] for rank in (5, 10, 20)
-        ),
-        f"`mle` at most 1% at rank 60 ({middle['mle', 60]:.2f})": middle["mle", 60] <= 1,
-        f"`mle` none at full rank ({middle['mle', FULL]:g})": middle["mle", FULL] == 0,
-        "A fit in 3 s at rank 10, and 10 s at rank 40": slowest[10] <= 3 and slowest[40] <= 10,
-    }
+    high = (f"{median(regrets['mle', rank]):.2f}% at rank {rank}" for rank in (60, FULL))
     caption = "Regret in percent: the median of 5 seeds, and the worst. Times include set-up."
-    met = "\n".join(f"- {verdict(*target)}" for target in targets.items())
-    return f"{caption}\n\n{table(header, rows)}\n\n{met}"
+    return (
+        f"{caption}\n\n{table(header, rows)}\n\nThe median regret of `mle` is {' and '.join(high)}."
+    )
 
 
 def cell(regrets):

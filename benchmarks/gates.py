@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.data import MEASURE
-from benchmarks.timing import duration, require, table, verdict
+from benchmarks.timing import duration, require, table
 
 RUNS = 1_000_000
 
@@ -38,6 +38,5 @@ def run() -> str:
             )
             require(done.returncode == 0 and json.loads(done.stdout)["runs"] == RUNS, done.stderr)
             seconds, memory = map(float, done.stderr.splitlines()[-1].split())
-            met = verdict("2 s", seconds < 2)
-            rows.append((path.name, duration(seconds), f"{memory:.0f} MB", met))
-    return table(("file", "time", "memory", "target"), rows)
+            rows.append((path.name, duration(seconds), f"{memory:.0f} MB"))
+    return table(("file", "time", "memory"), rows)

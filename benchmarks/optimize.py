@@ -13,22 +13,22 @@ from typing import Any
 import numpy as np
 
 import returnci
-from benchmarks.timing import duration, require, table, verdict
+from benchmarks.timing import duration, require, table
 from returnci import MDP
 from returnci.examples.peak_control import peak_control
 from returnci.examples.remote_estimation import remote_estimation
 
-# The start and the seconds allowed; then ranges that hold the best floor at 0.05 and at 0.001, and
-# the best CVaR at 0.05.
+# The start, and then ranges that hold the best floor at 0.05 and at 0.001, and the best
+# CVaR at 0.05.
 KNOWN = {
-    "Example 1": (0, 1, (-295.44, -294.17), (-359.25, -357.95), (-315.37, -314.09)),
-    "cliff": (37, 5, (-9.845, -9.791), (-10.000, -9.967), (-10.001, -9.943)),
-    "inventory1": (10, 5, (220.79, 221.37), (197.77, 198.35), (213.07, 213.64)),
-    "inventory2": (20, 15, (826.33, 833.67), (632.24, 639.57), (762.57, 769.83)),
-    "machine": (1, 5, (-8.242, -8.222), (-20.047, -19.956), (-12.945, -12.922)),
-    "population": (44, 5, (-14405, -14289), (-14405, -14289), (-14405, -14289)),
-    "riverswim": (9, 5, (49.31, 50.69), (49.31, 50.69), (49.31, 50.69)),
-    "ruin": (5, 5, (0.567, 0.592), (0, 0.004), (0.077, 0.087)),
+    "Example 1": (0, (-295.44, -294.17), (-359.25, -357.95), (-315.37, -314.09)),
+    "cliff": (37, (-9.845, -9.791), (-10.000, -9.967), (-10.001, -9.943)),
+    "inventory1": (10, (220.79, 221.37), (197.77, 198.35), (213.07, 213.64)),
+    "inventory2": (20, (826.33, 833.67), (632.24, 639.57), (762.57, 769.83)),
+    "machine": (1, (-8.242, -8.222), (-20.047, -19.956), (-12.945, -12.922)),
+    "population": (44, (-14405, -14289), (-14405, -14289), (-14405, -14289)),
+    "riverswim": (9, (49.31, 50.69), (49.31, 50.69), (49.31, 50.69)),
+    "ruin": (5, (0.567, 0.592), (0, 0.004), (0.077, 0.087)),
 }
 GOALS: dict[str, dict[str, Any]] = {
     "floor, 0.05": {},
@@ -69,19 +69,18 @@ def domain(name: str, start: int) -> MDP:
     return MDP.from_outcomes(*rows[:, :3].T.astype(int), rows[:, 3], rows[:, 4], start=start)
 
 
-def timed(name: str, goal: str, mdp: MDP, gamma: float, allowed: float | None) -> list[Any]:
+def timed(name: str, goal: str, mdp: MDP, gamma: float) -> list[Any]:
     """The row of a table. The time is the processor's, and includes grading both policies."""
     begin = time.process_time()
     best = returnci.optimize(mdp, gamma, horizon=100, **GOALS[goal])
     seconds = time.process_time() - begin
     if name in KNOWN:
-        low, high = KNOWN[name][2:][list(GOALS).index(goal)]
+        low, high = KNOWN[name][1:][list(GOALS).index(goal)]
         require(best.guaranteed <= high and low <= best.unbeatable, f"{name}, {goal}: {best}")
     met = not any("did not reach" in note for note in best.notes)
     numbers = (f"{x:.6g}" for x in (best.baseline.guaranteed, best.guaranteed, best.unbeatable))
-    target = "" if allowed is None else verdict(f"{allowed} s", seconds <= allowed)
     size = len(best.policy.columns()["state"])
-    return [name, goal, *numbers, "yes" if met else "no", size, duration(seconds), target]
+    return [name, goal, *numbers, "yes" if met else "no", size, duration(seconds)]
 
 
 def ruin() -> str:
@@ -93,13 +92,13 @@ def ruin() -> str:
 
 def run() -> str:
     rows, domains = [], "DOMAINS" in os.environ
-    for name, (start, allowed, *_) in KNOWN.items():
+    for name, (start, *_) in KNOWN.items():
         own = name == "Example 1"
         if own or domains:
             mdp, gamma = (peak_control().mdp, 0.99) if own else (domain(name, start), 0.9)
-            for goal, keys in GOALS.items():
-                rows.append(timed(name, goal, mdp, gamma, None if keys else allowed))
+            for goal in GOALS:
+                rows.append(timed(name, goal, mdp, gamma))
     grid = remote_estimation(10, 100, 2.5, 400).mdp
-    rows.append(timed("Example 2", "floor, 0.05", grid, 0.99, 60))
-    header = "model", "goal", "baseline", "guaranteed", "unbeatable", "1%", "rows", "time", "target"
+    rows.append(timed("Example 2", "floor, 0.05", grid, 0.99))
+    header = "model", "goal", "baseline", "guaranteed", "unbeatable", "1%", "rows", "time"
     return table(header, rows) + (f"\n\n{ruin()}" if domains else "")

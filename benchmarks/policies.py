@@ -8,10 +8,10 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 
 import returnci
-from benchmarks.timing import duration, require, table, verdict
+from benchmarks.timing import duration, require, table
 from returnci.examples.peak_control import peak_control
 
-STATES, STEPS, BUDGET, MOST_BYTES = 100_000, 20, 0.1, 4e9
+STATES, STEPS, BUDGET = 100_000, 20, 0.1
 
 
 def ring(size: int) -> returnci.MDP:
@@ -31,7 +31,7 @@ def by_step() -> list[str]:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     floors = (best.baseline.guaranteed, best.guaranteed, best.unbeatable)
     cost = duration(time.process_time() - begin), f"{peak / 1e9:.2f} GB"
-    return [*(f"{floor:.2f}" for floor in floors), *cost, verdict("4 GB", peak <= MOST_BYTES)]
+    return [*(f"{floor:.2f}" for floor in floors), *cost]
 
 
 def taken_back() -> list[str]:
@@ -51,7 +51,7 @@ def run() -> str:
     floors = ("mean-optimal floor", "guaranteed", "unbeatable")
     parts = [
         f"The best policy by step for {STATES:,} states and {STEPS} steps, at budget {BUDGET}:",
-        table((*floors, "processor time", "peak memory", "target"), [large]),
+        table((*floors, "processor time", "peak memory"), [large]),
         "`certify` on the optimised policy of Example 1, at the optimiser's own floor:",
         table(("floor", "verdict", "chance of a miss", "processor time"), [taken_back()]),
     ]

@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 
 import returnci
-from benchmarks.timing import duration, race, require, table, verdict
+from benchmarks.timing import duration, race, require, table
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 COUNTS = (1_000, 1_000_000)
@@ -25,10 +25,5 @@ def run() -> str:
     for name, timing in timings.items():
         loose = any("tolerance" in note for note in timing.result.notes)
         require(not loose, f"{name} did not reach the tolerance")
-    few, many, *_ = timings.values()
-    target = verdict("at most twice 1,000", many.seconds <= 2 * few.seconds)
-    rows = [
-        [name, duration(timing.seconds), target if timing is many else ""]
-        for name, timing in timings.items()
-    ]
-    return table(["case", "time", "target"], rows)
+    rows = [[name, duration(timing.seconds)] for name, timing in timings.items()]
+    return table(["case", "time"], rows)

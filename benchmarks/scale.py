@@ -12,7 +12,7 @@ import numpy as np
 
 import returnci
 from benchmarks import models
-from benchmarks.timing import duration, once, race, require, table, verdict
+from benchmarks.timing import duration, once, race, require, table
 from returnci.bounds import azuma, freedman, martingale
 from returnci.bounds.problem import Problem
 from returnci.core.question import Question
@@ -66,9 +66,6 @@ def sizes() -> str:
         cells = [f"{duration(s[title][0])}, {s[title][1] / 1e9:.2f} GB" for s in (small, large)]
         slower, larger = np.divide(large[title], small[title])
         rows.append([title, *cells, f"{slower:.1f}", f"{larger:.1f}"])
-    rows[-1][2] += f" ({verdict('4 GB', large['in all'][1] < 4e9)})"
-    rows[-1][3] += f" ({verdict('20', slower <= 20)})"
-    rows[-1][4] += f" ({verdict('12', larger <= 12)})"
     header = [f"{states:,} states: time, peak memory so far" for states in SIZES]
     return table(["step", *header, "times the time", "times the memory"], rows)
 
@@ -91,8 +88,8 @@ def statistics() -> str:
         ours, unit = race({"ours": partial(theorems, problem), "unit": product}, 11).values()
         ratio = ours.seconds / unit.seconds
         times = duration(ours.seconds), duration(unit.seconds)
-        rows.append([title, *times, f"{ratio:.1f}", verdict("20", ratio <= 20)])
-    header = ["model", "statistics, Theorems 1 and 2", "one product", "products", "target"]
+        rows.append([title, *times, f"{ratio:.1f}"])
+    header = ["model", "statistics, Theorems 1 and 2", "one product", "products"]
     return table(header, rows)
 
 
@@ -111,8 +108,8 @@ def loading() -> str:
         timing = race({"load": partial(from_csv, path, (), 0)}, 3)["load"]
     require(np.allclose(timing.result.mdp.probability, listed.data), "the table was misread")
     title = f"{listed.nnz:,} rows, {megabytes:.0f} MB"
-    row = [title, duration(timing.seconds), verdict("3 s", timing.seconds <= 3)]
-    return table(["`table`", "loading", "target"], [row])
+    row = [title, duration(timing.seconds)]
+    return table(["`table`", "loading"], [row])
 
 
 def near_one() -> str:

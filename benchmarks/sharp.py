@@ -10,20 +10,20 @@ from functools import partial
 
 import returnci
 from benchmarks import baselines, models
-from benchmarks.timing import duration, race, require, table, verdict
+from benchmarks.timing import duration, race, require, table
 
 GAMMA, HORIZON, WITHIN = 0.99, 100, 0.02
 SEEDS = 5
 # Title, model, delta, baseline, and the speed-up to aim for.
 CASES = [
-    ("Example 1", models.example1, 0.05, "categorical", None),
-    ("Example 2", models.example2, 0.05, "categorical", 50),
-    ("Example 1", models.example1, 0.05, "sampling", None),
-    ("Example 1", models.example1, 1e-3, "sampling", 10),
-    ("Example 2", models.example2, 0.05, "sampling", None),
-    ("Example 2", models.example2, 1e-3, "sampling", None),
-    ("10,000 random states", partial(models.random_sparse, 10_000), 0.05, "sampling", None),
-    ("10,000 random states", partial(models.random_sparse, 10_000), 1e-3, "sampling", None),
+    ("Example 1", models.example1, 0.05, "categorical"),
+    ("Example 2", models.example2, 0.05, "categorical"),
+    ("Example 1", models.example1, 0.05, "sampling"),
+    ("Example 1", models.example1, 1e-3, "sampling"),
+    ("Example 2", models.example2, 0.05, "sampling"),
+    ("Example 2", models.example2, 1e-3, "sampling"),
+    ("10,000 random states", partial(models.random_sparse, 10_000), 0.05, "sampling"),
+    ("10,000 random states", partial(models.random_sparse, 10_000), 1e-3, "sampling"),
 ]
 
 
@@ -42,7 +42,7 @@ def cheapest(width_at, effort, allowed):
     return effort
 
 
-def compare(title, build, delta, baseline, target):
+def compare(title, build, delta, baseline):
     model = build()
     mdp = model.mdp()
     policy = returnci.solve(mdp, GAMMA).policy
@@ -76,10 +76,9 @@ def compare(title, build, delta, baseline, target):
         duration(ours.seconds),
         f"{duration(theirs.seconds)} ({setting})",
         f"{ratio:.3g}",
-        verdict(str(target), ratio >= target) if target else "",
     ]
 
 
 def run() -> str:
-    header = ["model", "delta", "`sharp`", "baseline", "speed-up", "target"]
+    header = ["model", "delta", "`sharp`", "baseline", "speed-up"]
     return table(header, [compare(*case) for case in CASES])

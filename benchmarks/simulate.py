@@ -12,14 +12,14 @@ from quantecon import MarkovChain
 
 import returnci
 from benchmarks import models
-from benchmarks.timing import duration, fastest, race, require, table, verdict
+from benchmarks.timing import duration, fastest, race, require, table
 
 RUNS, STEPS, GAMMA = 100_000, 100, 0.99
 # Title, model, and the speed-up to reach.
 CASES = [
-    ("7 states (Example 1)", models.example1, 2),
-    ("400 states (Example 2's grid)", models.example2, 4),
-    ("100,000 random states", models.random_sparse, 4),
+    ("7 states (Example 1)", models.example1),
+    ("400 states (Example 2's grid)", models.example2),
+    ("100,000 random states", models.random_sparse),
 ]
 
 
@@ -33,7 +33,7 @@ def theirs(kernel, rewards: np.ndarray, start: int) -> np.ndarray:
     return rewards.take(paths) @ GAMMA ** np.arange(STEPS)
 
 
-def compare(title: str, build, target: float) -> list[str]:
+def compare(title: str, build) -> list[str]:
     model = build()
     mdp = model.mdp()
     policy = returnci.solve(mdp, GAMMA).policy
@@ -52,11 +52,10 @@ def compare(title: str, build, target: float) -> list[str]:
         duration(own.seconds),
         f"{duration(peer.seconds)} ({form})",
         f"{ratio:.2f}",
-        verdict(str(target), ratio >= target),
         f"{own.result.mean():.2f}, {peer.result.mean():.2f}",
     ]
 
 
 def run() -> str:
-    header = ["model", "returnci", "QuantEcon's best", "speed-up", "target", "means"]
+    header = ["model", "returnci", "QuantEcon's best", "speed-up", "means"]
     return table(header, [compare(*case) for case in CASES])

@@ -21,7 +21,7 @@ from quantecon.markov import DiscreteDP
 
 import returnci
 from benchmarks import models
-from benchmarks.timing import Timing, duration, fastest, once, race, require, table, verdict
+from benchmarks.timing import Timing, duration, fastest, once, race, require, table
 
 TOLERANCE = 1e-8
 PATIENCE = 60.0  # seconds, for mdpsolver
@@ -114,29 +114,27 @@ def compare(
     require(ours.result.error_bound <= TOLERANCE, f"{title}: the error bound is too large")
     start = [f"{title}, gamma {gamma}", f"{duration(ours.seconds)} ({duration(first.seconds)})"]
 
-    def row(name: str, method: str, theirs: Timing | None, target: int) -> list[str]:
+    def row(name: str, method: str, theirs: Timing | None) -> list[str]:
         ratio = (theirs.seconds if theirs else PATIENCE) / ours.seconds
-        met = verdict(str(target), ratio >= target)
         if theirs is None:
             return [
                 *start,
                 f"{name}, over {PATIENCE:.0f} s ({method})",
                 f"over {ratio:.0f}",
-                met,
                 "",
             ]
         gap = np.abs(theirs.result - ours.result.values).max()
         require(gap <= 2 * TOLERANCE, f"{title}: the values of {name} differ by {gap:.2g}")
         time = f"{name}, {duration(theirs.seconds)} ({method})"
-        return [*start, time, f"{ratio:.2f}", met, f"{gap:.1e}"]
+        return [*start, time, f"{ratio:.2f}", f"{gap:.1e}"]
 
     return [
-        row("QuantEcon", method, Timing(peer.seconds, peer.result.v), 1),
-        row("mdpsolver", *best_of_mdpsolver(model, gamma, lead), 10),
+        row("QuantEcon", method, Timing(peer.seconds, peer.result.v)),
+        row("mdpsolver", *best_of_mdpsolver(model, gamma, lead)),
     ]
 
 
 def run() -> str:
-    header = ["model", "returnci (first solve)", "peer's best", "speed-up", "target"]
+    header = ["model", "returnci (first solve)", "peer's best", "speed-up"]
     rows = [row for case in CASES for row in compare(*case)]
     return table([*header, "largest difference"], rows)

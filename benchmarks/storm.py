@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.prism_suite import CASES, FOLDER, Case
-from benchmarks.timing import Timing, duration, require, table, verdict
+from benchmarks.timing import Timing, duration, require, table
 from returnci.bounds.problem import Problem
 from returnci.bounds.sharp import sharp
 from returnci.core.question import Question
@@ -29,7 +29,6 @@ from returnci.solver import solving
 from returnci.solver.rules import OPTIMAL, Terms
 
 LIMIT = 10  # seconds for one of Storm's queries
-SLOW = 0.1  # seconds from which Storm must not be the faster
 REPEATS, ENOUGH = (
     5,
     1.0,
@@ -111,11 +110,8 @@ def compared(ours: Timing, theirs: Timing | None, races: list[tuple[float, float
 
 def summary(races: list[tuple[float, float]]) -> str:
     mean = statistics.geometric_mean(theirs / ours for ours, theirs in races)
-    never_slower = all(ours <= theirs for ours, theirs in races if theirs > SLOW)
-    return (
-        f"Geometric mean, where Storm answered: {mean:.1f} ({verdict('3', mean >= 3)}). "
-        f"{verdict(f'No slower where Storm takes over {SLOW} s', never_slower)}."
-    )
+    wins = sum(theirs < ours for ours, theirs in races)
+    return f"Storm answered {len(races)} and was faster on {wins}. Geometric mean: {mean:.1f}."
 
 
 def fixed_row(case: Case, model: Any, races: list[tuple[float, float]]) -> list[str]:
