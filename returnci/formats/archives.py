@@ -94,6 +94,6 @@ def _extra(module: str, extra: str, path: Path) -> Any:
         return import_module(module)
     except ImportError:
         raise InputError(
-            f"reading {path} needs {module}. Install it with: pip install 'returnci[{extra}]'",
+            f'reading {path} needs {module}. In a clone of returnci, run: pip install ".[{extra}]"',
             *_KEY,
         ) from None

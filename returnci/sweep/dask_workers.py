@@ -73,7 +73,7 @@ def cluster(address: str, most: int | None) -> Iterator[_Cluster]:
         from distributed import Client
     except ImportError:
         raise InputError(
-            "--scheduler needs Dask. Install it with: pip install 'returnci[dask]'"
+            '--scheduler needs Dask. In a clone of returnci, run: pip install ".[dask]"'
         ) from None
     with ExitStack() as stack:
         # Dask logs tracebacks for the failures that are reported here in a sentence.

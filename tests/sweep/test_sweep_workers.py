@@ -122,4 +122,4 @@ def test_a_listener_that_dask_cannot_talk_to_is_not_called_absent(cli, monkeypat
 
 def test_without_dask_the_error_names_the_extra(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    assert "returnci[dask]" in cli.error(*SWEEP, "--scheduler", "tcp://127.0.0.1:0")
+    assert 'pip install ".[dask]"' in cli.error(*SWEEP, "--scheduler", "tcp://127.0.0.1:0")
