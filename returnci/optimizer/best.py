@@ -75,7 +75,7 @@ def optimized(
     sign = 1.0 if objective == "maximize" else -1.0
     criterion: Criterion = goal.criterion if goal.limit is None else "miss"
     task = Task(
-        *(model.mdp, terms.gamma, baseline.horizon, objective, criterion),
+        *(model.posed(terms), terms.gamma, baseline.horizon, objective, criterion),
         target=sign * (goal.limit or 0.0),
         delta=question.delta,
         tolerance=question.tolerance,

@@ -59,6 +59,8 @@ class _Search:
         self.game, self.task, self.edges = game, game.task, Edges.of(game)
         self.guaranteed, self.unbeatable = known, reading.plain_bound(game)
         self.sought = reading.first_sought(game, known, self.unbeatable)
+        # A policy whose floor lies below all that is sought has a CVaR that does too.
+        self.unsought = self.sought.low if self.task.criterion == "cvar" else -math.inf
         self.best: tuple[Plan, list[Runs], float] | None = None
         self.left, self.care = _WORK * self.task.budget, 1.0
         self.pilot = self._first_drift()
@@ -170,7 +172,7 @@ class _Search:
         self.left -= plan.cost
         task, lower = self.task, passes.unbeatable(plan, None if plan.exact else self.edges)
         bound, sought = reading.bound(plan, lower, self.guaranteed)
-        self.unbeatable = min(self.unbeatable, bound)
+        self.unbeatable = min(self.unbeatable, max(bound, self.unsought))
         if task.criterion == "miss":
             self.edges = replace(self.edges, safe=self.edges.lost * self._level() / 8)
         if self.gap > 0:
