@@ -51,10 +51,17 @@ def _draw_frontier(axes: Axes, result: Optimized, frontier: Frontier) -> None:
         floor = result._comparison.risk.floor
         axes.plot(result.delta, floor, "o", color="black", label="this policy")
     axes.set(xscale="log", xlabel="delta")
-    axes.set_ylim(*axes.get_ylim())  # A loose bound must not set the scale.
+    low, high = axes.get_ylim()
+    room = (high - low) / 10  # A loose bound must not set the scale.
+    axes.set_ylim((low, high + room) if setting.side == "lower" else (low - room, high))
     limit = np.clip(frontier.unbeatable, *axes.get_ylim())
     axes.fill_between(
-        deltas, frontier.achieved, limit, color=style.PALE, lw=0, label="no policy gets past this"
+        deltas,
+        frontier.achieved,
+        limit,
+        color=style.PALE,
+        lw=0,
+        label="no policy gets past this band",
     )
     label = text.quantity(f"{end} of the {setting.label}", setting.unit)
     axes.set_ylabel(text.printable(label), parse_math=False)
