@@ -114,7 +114,11 @@ PAYMENTS = [
         ("recursion: rounding at every step", "(self.steps + 1) * each", "each"),
         ("recursion: rounding of logs", "sums + _LOG_ERROR + ", "sums + "),
         ("recursion: rounding of exponents", "3 * tilts * self._gains + ", ""),
-        ("recursion: an error past first order", "np.where(error < 0.1, error, np.inf)", "error"),
+        (
+            "recursion: an error past first order",
+            "np.where(error < 0.1, error, np.inf)  # Past",
+            "error  # Past",
+        ),
         (
             "recursion: rounding of the forward pass",
             "values[:done], 2 * errors +",
