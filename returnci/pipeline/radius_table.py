@@ -15,6 +15,10 @@ from returnci.core.results import About, RadiusRow, RadiusTable, Statistics
 from returnci.solver.undiscounted import NoOptimum
 
 HORIZONS = (1, 10, 100, 1000, math.inf)  # Only which rows are shown by default.
+_AROUND_THE_MEAN = (
+    "Here V(S_0) is the mean return over the T steps from the start state, with any final reward, "
+    "and V(S_T) is 0."
+)
 
 
 def from_statistics(
@@ -89,6 +93,8 @@ def _of_chain(first: Problem, question: Question, horizons: Sequence[float]) -> 
             )
         )
         notes += martingale.assumptions
+        if martingale.offset is None:
+            notes.append(_AROUND_THE_MEAN)
     return _table(gamma, question, about, statistics, rows, notes)
 
 

@@ -3,7 +3,8 @@
 import pytest
 
 import returnci
-from returnci.config.loading import read
+from returnci.config import asking
+from returnci.config.loading import load, read
 from returnci.core.errors import InputError
 from returnci.sweep.planning import expand
 from returnci.sweep.task import evaluate, pack
@@ -89,3 +90,10 @@ def test_a_sweep_takes_the_file_of_final_rewards_to_its_worker(tmp_path):
     report = evaluate(task)["report"]
     assert report["mean"] == 60
     assert report["config"]["final_reward"] == str(path)
+
+
+def test_radii_name_their_centre_where_values_vary_by_step():
+    keys = {"model": TWO_ACTIONS, "gamma": 0.5, "horizon": 1}
+    for final, named in (({"s": 100}, True), (None, False)):
+        table = asking.radii(load({**keys, "final_reward": final}), [1])
+        assert any("V(S_T) is 0" in note for note in table.notes) == named
