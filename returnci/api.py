@@ -18,6 +18,7 @@ from returnci.core.results import Certificate, Interval, Report
 from returnci.core.settings import Objective, Side
 from returnci.model.mdp import MDP
 from returnci.optimizer.best import SEARCHES, Goal, optimized
+from returnci.output import notebook  # noqa: F401  It gives the results their tables.
 from returnci.output.terminal import bars
 from returnci.pipeline import methods
 from returnci.pipeline.answer import answer

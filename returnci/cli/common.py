@@ -23,7 +23,9 @@ Overrides = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 _OUT = "The folder to write, in place of one in outputs/ that is named after the config."
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help=_OUT)]
-NoPlots = Annotated[bool, typer.Option("--no-plots", help="Draw no figures.")]
+NoPlots = Annotated[
+    bool, typer.Option("--no-plots", help="Draw no figures, and write no report.html.")
+]
 
 
 class Commands(TyperGroup):

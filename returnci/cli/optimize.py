@@ -41,6 +41,7 @@ def optimize(
 
     With a limit, the exit code is 3 unless the chance of missing it is at most delta.
     """
+    from returnci.config import record
     from returnci.config.loading import load
     from returnci.config.optimizing import optimize_model
     from returnci.optimizer.best import SEARCHES, Goal
@@ -58,6 +59,12 @@ def optimize(
         name, plots = loaded.config.name, not no_plots
         target = folder_for(out, f"{name}-optimized")
         result = optimize_model(loaded, goal, compare=plots or not as_json, figures=plots)
-        files.write(result, name, target, plots)
+        given = {"--for": criterion if goal.limit is None else None, "--memory": memory}
+        limits = {"--at-least": goal.at_least, "--at-most": goal.at_most}
+        flags = [
+            f"{flag} {value}" for flag, value in {**given, **limits}.items() if value is not None
+        ]
+        resolved = record.resolved_config(loaded.config, result.setting.horizon)
+        files.write(result, resolved, record.provenance(loaded.config), flags, target, plots)
     present(result, as_json, optimum.show, target)
     raise typer.Exit(3 if goal.limit is not None and result.guaranteed > result.delta else 0)

@@ -6,6 +6,7 @@ from typing import Any, Literal, Protocol
 
 from numpy.typing import NDArray
 
+from returnci.core import display
 from returnci.core.results import About, Columns, Setting
 
 Criterion = Literal["floor", "cvar", "miss"]
@@ -71,7 +72,7 @@ class Comparison:
 
 
 @dataclass(frozen=True, eq=False)
-class Optimized:
+class Optimized(display.Shown):
     """A policy, what it is proved to achieve, and what no policy of any kind can beat.
 
     For the criterion "miss", `guaranteed` and `unbeatable` are probabilities. `policy` has

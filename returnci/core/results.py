@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from returnci.core import display
 from returnci.core.cause_results import Causes
 from returnci.core.settings import Side
 
@@ -28,7 +29,7 @@ def _optional(*group: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Interval:
+class Interval(display.Shown):
     """Fixed numbers that contain the return with probability at least 1 - delta.
 
     `about` says of what that is true, and `assumptions` on what terms. An end may be infinite.
@@ -239,7 +240,7 @@ class Details:
 
 
 @dataclass(frozen=True, eq=False)
-class Report:
+class Report(display.Shown):
     """The result of a run. The attributes are the keys of `report.json`."""
 
     about: About  # what the value, the moments, the range and the statistics describe
@@ -269,12 +270,16 @@ class Report:
             whole["best"]["extremes"] = dict(self.details.extremes)
         return whole
 
+    def plot(self) -> Any:
+        """The guarantee beside the runs, as a matplotlib `Figure`. It is that of `returns.png`."""
+        return display.figure(self)
+
     def __repr__(self) -> str:
         return f"Report(best={self.best!r}, mean={self.mean:.6g}, {len(self.notes)} notes)"
 
 
 @dataclass(frozen=True)
-class Certificate:
+class Certificate(display.Shown):
     """Whether the return is at least (or at most) a number, with probability 1 - delta."""
 
     verdict: Literal["certified", "refuted", "undecided"]

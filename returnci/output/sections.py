@@ -8,6 +8,8 @@ from returnci.core.results import Interval, Range, Report, Setting, Statistics
 from returnci.output import headline, text
 from returnci.output.terminal import risk, samples
 
+NOTES = 4  # Looks only: the most notes in a summary, besides the warnings.
+
 
 def answer(report: Report) -> str:
     details = report.details

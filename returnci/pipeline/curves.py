@@ -6,14 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from returnci.bounds.known_law import KnownLaw
+from returnci.bounds.problem import Problem
 from returnci.core.question import Question
 from returnci.core.results import Fan, Outline, Range
+from returnci.model import occupancy
 from returnci.numerics.work import OPERATIONS
 from returnci.pipeline import methods
 from returnci.pipeline.answer import Answer
+from returnci.systems.copies import Copies
 
 _POINTS, _HORIZONS = 400, 10  # Figures only: points of the outline, and horizons of the fan.
 _SHARE, _TOLERANCE = 0.25, 0.02  # Figures only: each one's share of the budget, and its tolerance.
+_GOING_ON = 0.01  # Figures only: the fan ends when this share of a tail is all that still runs.
 
 
 def outline(problem: KnownLaw, question: Question) -> Outline:
@@ -31,11 +35,29 @@ def outline(problem: KnownLaw, question: Question) -> Outline:
     return Outline(points, np.maximum(least, known[0]), np.minimum(most, known[1]))
 
 
+def _all_ended(problem: KnownLaw, question: Question, most: int) -> float:
+    """The step by which hardly a run goes on, or infinity if that is not within `most`."""
+    parts = problem.parts if isinstance(problem, Copies) else [(problem, 1)]
+    allowance = _GOING_ON * question.alpha / sum(count for _, count in parts)
+    latest = 1
+    for part, _ in parts:
+        if not (isinstance(part, Problem) and part.schedule.stationary and part.chain.finishes):
+            return math.inf
+        time, chance = occupancy.still_running(part.chain, allowance, most)
+        if chance > allowance:
+            return math.inf
+        latest = max(latest, time)
+    return latest
+
+
 def fan(problem: KnownLaw, question: Question, found: Answer) -> Fan:
     """Intervals against the horizon: the best method's and Theorem 2's, as the budget allows."""
     intervals, best, table = found.intervals, found.best, methods.offered(problem)
     last, finite = problem.last_step_shown(question), math.isfinite(problem.horizon)
     steps = _SHARE * question.budget * OPERATIONS / problem.step_cost
+    ended = _all_ended(problem, question, int(min(last, steps)))
+    if ended < last:
+        last, finite = int(ended), False
     # A sum of runs changes smoothly with the horizon, so fewer points draw it.
     most = _HORIZONS if problem.setting(question).copies == 1 else _HORIZONS // 2
     count = int(np.clip(2 * steps / last, 2, most))

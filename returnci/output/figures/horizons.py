@@ -12,6 +12,7 @@ from returnci.output import text
 from returnci.output.figures import style
 
 _DEVIATION = r"$R_t - (V(S_0) - \gamma^t\,V(S_t))$"
+_NOISE = 1e-9  # Looks only: a deviation below this share of the values is drawn as 0.
 
 
 def draw_fan(axes: Axes, report: Report, fan: Fan) -> None:
@@ -38,12 +39,15 @@ def draw_fan(axes: Axes, report: Report, fan: Fan) -> None:
         ylabel=f"{style.quantity(report)} up to $T$",
     )
     axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    style.thousands(axes.yaxis)
     style.legend_below(axes, 3)
 
 
 def draw_paths(axes: Axes, report: Report, paths: Paths) -> None:
     setting, runs = report.details.setting, paths.deviations.shape[1]
-    points = np.stack(np.broadcast_arrays(paths.times, paths.deviations.T), axis=-1)
+    noise = _NOISE * max(report.statistics.v_max or 0, abs(report.value or 0))
+    deviations = np.where(np.abs(paths.deviations) <= noise, 0, paths.deviations)
+    points = np.stack(np.broadcast_arrays(paths.times, deviations.T), axis=-1)
     opacity = min(0.6, 2.2 / runs**0.5)
     lines = LineCollection(list(points), colors=style.BLUE, linewidths=0.4, alpha=opacity)
     axes.add_collection(lines)
@@ -55,7 +59,7 @@ def draw_paths(axes: Axes, report: Report, paths: Paths) -> None:
             label = style.theorem_label(report, name) if sign == signs[0] else None
             axes.plot(
                 paths.times,
-                sign * radius,
+                sign * np.where(radius <= noise, 0, radius),
                 color=style.colour(report, name),
                 linestyle=dashes,
                 label=label,
@@ -66,6 +70,10 @@ def draw_paths(axes: Axes, report: Report, paths: Paths) -> None:
         ylabel=_DEVIATION,
         xlim=(0, paths.times[-1]),
     )
+    style.thousands(axes.yaxis)
+    if not deviations.any():
+        words = "Every simulated run stays on the centre, to within rounding."
+        axes.text(0.5, 0.6, words, ha="center", transform=axes.transAxes)
     style.legend_below(axes, 3)
 
 

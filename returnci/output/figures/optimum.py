@@ -36,7 +36,7 @@ def save_all(result: Optimized, name: str, folder: Path) -> None:
 def _page(result: Optimized, name: str) -> Figure:
     setting = result.setting
     about = "; for the approximate model" if result.about == "approximation" else ""
-    terms = f"gamma {setting.gamma:.15g}, {text.span(setting.horizon)}, delta {setting.delta:g}"
+    terms = f"{style.discount_and_span(setting)}, delta {setting.delta:g}"
     return style.page(f"{name}: {setting.model}", terms + about, _LEFT)
 
 

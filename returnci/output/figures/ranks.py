@@ -52,7 +52,7 @@ def _coverages(seeds: Sequence[Score]) -> Sequence[float]:
 
 def _page(report: FitReport, bar: Bar, caption: str) -> tuple[Figure, Axes]:
     setting, groups = report.setting, grouped(report.fits)
-    terms = f"gamma {setting.gamma:.15g}, {text.span(setting.horizon)}; {caption}"
+    terms = f"{style.discount_and_span(setting)}; {caption}"
     figure = style.page(f"{setting.model}, fitted to {report.source}", terms, 0.1)
     axes = figure.add_axes((0.1, 0.25, 0.87, 0.62), xscale="log", xlabel="rank")
     losses = list(dict.fromkeys(score.loss for score in report.fits))

@@ -1,6 +1,7 @@
 """Drawings with the return on the horizontal axis."""
 
 import math
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,10 +9,12 @@ from matplotlib.axes import Axes
 from returnci.core.results import Interval, Outline, Range, Report
 from returnci.output import text
 from returnci.output.figures import style
+from returnci.output.terminal import risk
 
 # Looks only: the most bars of a histogram, and the points of a simulated curve.
 _BINS = 60
 _STEPS = 2_000
+_RAREST = 1e-12  # Looks only: the least probability on an axis.
 
 
 def draw_histogram(axes: Axes, report: Report) -> None:
@@ -36,19 +39,64 @@ def draw_ends(axes: Axes, report: Report, interval: Interval, label: str) -> Non
         axes.axvline(end, color=colour, linewidth=1, label=None if index else label)
 
 
+def lead_rows(report: Report) -> int:
+    return 1 + (report.details.worst is not None) + report.details.known_law
+
+
 def draw_intervals(axes: Axes, report: Report) -> None:
-    """Every method's interval as a bar, and the mean where it is known."""
-    side, intervals = report.details.setting.side, report.intervals.values()
-    names = [text.method(each, report.best).replace("_", "_\n") for each in intervals]
-    if report.details.known_law:
-        axes.plot(report.mean, len(names), "D", color=style.BLUE, markersize=5)
-        names.append(style.mean_label(report))
-    axes.set_yticks(range(len(names)), names)
-    style.frame(axes, _in_view(report), (len(names) - 0.5, -0.7))
-    axes.set_xlabel(style.quantity(report))
-    for row, each in enumerate(intervals):
-        words, colour = text.ends(each, text.rows_of(report)), style.colour(report, each.method)
-        style.bar(axes, row, Range(each.low, each.high), words, side, colour, "-")
+    """The guarantee, CVaR and the mean where they are known. The other methods are under them."""
+    details, best, side = report.details, report.best, report.details.setting.side
+    others = [each for each in report.intervals.values() if each.method != best.method]
+    lead = lead_rows(report)
+    style.frame(axes, _in_view(report), (lead + len(others) - 0.5, -0.9))
+    axes.set(xlabel=style.quantity(report), yticks=[])
+
+    def name(row: int, words: str, **look: Any) -> None:
+        across = axes.get_yaxis_transform()
+        axes.text(-0.02, row, words, ha="right", va="center", transform=across, **look)
+
+    def bar(row: int, each: Interval, colour: str, width: float) -> None:
+        words = text.ends(each, text.rows_of(report))
+        style.bar(axes, row, Range(each.low, each.high), words, side, colour, "-", width)
+
+    empty = all(
+        details.extremes.get(end) == "empty" for end in text.asked(side, "floor", "ceiling")
+    )
+    name(0, "no guarantee" if empty else "guarantee", weight="bold")
+    bar(0, best, style.colour(report, best.method), 4)
+    if (worst := details.worst) is not None:
+        grid = " (grid)" if details.gridded and worst.about != "model" else ""
+        name(1, f"CVaR, worst {text.tail_share(worst.share)}{grid}", wrap=True)
+        # The bound on the bad side is the one that is guaranteed.
+        least, most = map(text.grouped, risk.ends(report, worst.cvar))
+        if worst.sign < 0:
+            _mark(axes, 1, worst.cvar.low, f"at least {least}", style.RED)
+        else:
+            _mark(axes, 1, worst.cvar.high, f"at most {most}", style.RED)
+    if details.known_law:
+        name(lead - 1, style.mean_label(report))
+        _mark(
+            axes,
+            lead - 1,
+            report.mean,
+            text.grouped(text.number(report.mean, report.std)),
+            style.BLUE,
+        )
+    if others:
+        axes.axhline(lead - 0.65, color="0.85", linewidth=0.6)
+    for row, each in enumerate(others, lead):
+        name(row, text.method(each, best).removeprefix("epistemic_"), color=style.GREY, size=8)
+        bar(row, each, "0.6", 1)
+
+
+def _mark(axes: Axes, row: int, x: float, words: str, colour: str) -> None:
+    """A point, with its words on the side that has the room."""
+    left, right = axes.get_xlim()
+    if left <= x <= right:
+        axes.plot(x, row, "D", color=colour, markersize=5)
+    x = min(max(x, left), right) if not math.isnan(x) else left
+    side = "left" if x < (left + right) / 2 else "right"
+    axes.text(x, row, f"   {words}   ", ha=side, va="center", size=8)
 
 
 def _in_view(report: Report) -> list[float]:
@@ -61,8 +109,10 @@ def _in_view(report: Report) -> list[float]:
         return list(filter(math.isfinite, [*ends, best.low, best.high]))
     near = [report.mean, *([simulated.min(), simulated.max()] if len(simulated) else [])]
     near += filter(math.isfinite, text.asked(side, best.low, best.high))
-    reach = 8 * (max(near) - min(near)) or report.std or math.inf
-    return near + [end for end in ends if abs(end - report.mean) < reach]
+    if (worst := report.details.worst) is not None:
+        near += filter(math.isfinite, [worst.cvar.low if worst.sign < 0 else worst.cvar.high])
+    reach = 0.5 * (max(near) - min(near)) or report.std or math.inf
+    return near + [end for end in ends if abs(end - report.mean) < reach + max(near) - min(near)]
 
 
 def draw_parts(axes: Axes, intervals: list[Interval]) -> None:
@@ -72,27 +122,51 @@ def draw_parts(axes: Axes, intervals: list[Interval]) -> None:
     axes.barh(names, chance, color=style.BLUE, label="due to chance")
     axes.barh(names, missing, left=chance, color=style.PALE, label="due to missing data")
     axes.set_xlabel("radius of Theorem 6, before clipping to the possible range")
+    style.thousands(axes.xaxis)
     axes.invert_yaxis()
     axes.tick_params(left=False)
     axes.legend(loc="lower right", bbox_to_anchor=(1, 0.92), ncols=2)
 
 
 def draw_distribution(axes: Axes, report: Report, outline: Outline) -> None:
-    """Each staircase steps on the safe side, so it holds between the points too."""
+    """Each staircase steps on the safe side, so it holds between the points too.
+
+    The vertical scale is that of log-odds, on which a small tail can be seen.
+    """
     points, details = outline.points, report.details
+    setting = details.setting
+    alpha = setting.delta / 2 if setting.side == "both" else setting.delta
+    least = float(np.clip(alpha / 10, _RAREST, 1e-3))
+    top = math.log((1 - least) / least) + 0.3
+
+    def height(chance: Any) -> Any:
+        inside = np.clip(chance, least / 10, 1 - least / 10)
+        return np.log(inside / (1 - inside))
+
     x = np.repeat(points, 2)[1:-1]
-    low, high = np.repeat(outline.low[:-1], 2), np.repeat(outline.high[1:], 2)
+    low, high = height(np.repeat(outline.low[:-1], 2)), height(np.repeat(outline.high[1:], 2))
     label = f"guaranteed envelopes{' for the grid' if details.gridded else ''}"
     axes.fill_between(x, low, high, facecolor=style.PALE, edgecolor=style.BLUE, lw=0.8, label=label)
     if count := len(details.check.returns):
         grid = np.linspace(points[0], points[-1], _STEPS)
         share = np.searchsorted(np.sort(details.check.returns), grid) / count
         label = f"{count:,} simulated runs of {details.check.simulated}"
-        axes.plot(grid, share, color=style.RED, linewidth=0.9, label=label)
-    least, most = text.ends(report.best, text.rows_of(report))
-    ends = {"lower": f"floor {least}", "upper": f"ceiling {most}"}.get(details.setting.side)
-    draw_ends(axes, report, report.best, f"{report.best.method} {ends or f'[{least}, {most}]'}")
-    label, unit = style.literal(details.setting.label), style.literal(details.setting.unit)
-    axes.set(xlabel=text.quantity("$x$", unit), ylabel=f"P({label} < $x$)")
-    axes.set(xlim=points[[0, -1]], ylim=(-0.02, 1.02))
+        axes.plot(grid, height(share), color=style.RED, linewidth=0.9, label=label)
+    floor, ceiling = map(text.grouped, text.ends(report.best, text.rows_of(report)))
+    ends = ", ".join(text.asked(setting.side, f"floor {floor}", f"ceiling {ceiling}"))
+    draw_ends(axes, report, report.best, ends)
+    label = f"tail of {text.tail_share(alpha)}"
+    for level in text.asked(setting.side, alpha, 1 - alpha):
+        axes.axhline(height(level), color=style.GREY, lw=0.6, linestyle="dotted", label=label)
+        label = ""
+    decades = int(-math.log10(least) + 1e-9)
+    powers = range(decades, 0, -math.ceil(decades / 3))
+    tails = [10.0**-power for power in powers]
+    names = [text.percent(float(f"1e-{power}")) for power in powers]
+    names += ["50%", *(text.confidence(float(f"1e-{power}")) for power in reversed(powers))]
+    axes.set_yticks(height([*tails, 0.5, *(1 - tail for tail in reversed(tails))]), names)
+    label, unit = style.literal(setting.label), style.literal(setting.unit)
+    axes.set(xlabel=text.quantity("$x$", unit), ylabel=f"P({label} < $x$), on a log-odds scale")
+    axes.set(xlim=points[[0, -1]], ylim=(-top, top))
+    style.returns_across(axes)
     style.legend_below(axes)

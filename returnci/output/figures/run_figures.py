@@ -1,16 +1,17 @@
 """The figures of any run."""
 
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from returnci.core.results import Report
-from returnci.output import text
-from returnci.output.figures import feature_spread, horizons, returns, samples, style
+from returnci.output import sections, text
+from returnci.output.figures import causes, feature_spread, horizons, returns, samples, style
 
 # Fixed margins: a layout engine would draw every figure twice.
-_LEFT, _WIDTH = 0.195, 0.775
+_MARGIN, _LEFT, _WIDTH = 0.03, 0.195, 0.775
 _PLOT = (_LEFT, 0.25, _WIDTH, 0.62)
 
 
@@ -20,30 +21,74 @@ def save_all(report: Report, folder: Path) -> None:
             figure.savefig(folder / f"{name}.png", pil_kwargs={"compress_level": 3})
 
 
+def main(report: Report) -> Figure:
+    """The figure of `returns.png`, for use outside `styled`."""
+    with style.styled():
+        figure = _headline(report)
+        figure.draw_without_rendering()  # Ticks are made late, and take the style of that time.
+    return figure
+
+
+def _headline(report: Report) -> Figure:
+    """From the top: the answer, the runs, the bars and the assumptions. Heights are in inches."""
+    details = report.details
+    answer = _wrapped(sections.answer(report), 78, 4)
+    assumed = _wrapped(f"Assumes: {sections.terms(report)['Assumes']}", 120, 3)
+    split = [each for each in report.intervals.values() if each.chance is not None]
+    simulated = len(details.check.returns) > 0
+    foot = 0.58 + 0.14 * len(assumed)
+    parts = 1.3 if split and details.drawn is None else 0
+    rows = 0.15 + 0.29 * (returns.lead_rows(report) + len(report.intervals) - 1)
+    runs = 2.2 if details.drawn is not None else 1.4 if simulated else 0
+    height = foot + parts + rows + runs + 0.65 + 0.18 * len(answer)
+    figure = _page(report, height, _MARGIN)
+    figure.text(
+        _MARGIN,
+        1 - 0.56 / height,
+        "\n".join(answer),
+        va="top",
+        weight="bold",
+        size=9.5,
+        parse_math=False,
+    )
+    figure.text(
+        _MARGIN, 0.08 / height, "\n".join(assumed), color=style.GREY, size=7.5, parse_math=False
+    )
+
+    def band(bottom: float, tall: float) -> tuple[float, float, float, float]:
+        return _LEFT, bottom / height, _WIDTH, tall / height
+
+    bars = figure.add_axes(band(foot + parts, rows))
+    returns.draw_intervals(bars, report)
+    above = band(foot + parts + rows + 0.08, runs - 0.35)
+    if details.drawn is not None:
+        samples.draw_samples(figure.add_axes(above, sharex=bars), report, details.drawn)
+    elif split:
+        returns.draw_parts(figure.add_axes(band(foot, 0.55)), split)
+    elif simulated:
+        histogram = figure.add_axes(above, xlim=bars.get_xlim(), xticks=[])
+        returns.draw_histogram(histogram, report)
+        returns.draw_ends(histogram, report, report.best, "guarantee")
+        histogram.set_xlabel("")
+        histogram.locator_params("y", nbins=3)
+        histogram.legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=2)
+    return figure
+
+
+def _wrapped(words: str, width: int, lines: int) -> list[str]:
+    return textwrap.wrap(text.printable(words), width, max_lines=lines, placeholder=" ...")
+
+
 def _figures(report: Report) -> Iterator[tuple[str, Figure]]:
     details = report.details
-    figure = _page(report)
-    if (drawn := details.drawn) is not None:
-        rows = 0.08 + 0.06 * len(report.intervals)
-        bars = figure.add_axes((_LEFT, 0.11, _WIDTH, rows))
-        returns.draw_intervals(bars, report)
-        above = figure.add_axes((_LEFT, 0.14 + rows, _WIDTH, 0.68 - rows), sharex=bars)
-        samples.draw_samples(above, report, drawn)
-    elif split := [each for each in report.intervals.values() if each.chance is not None]:
-        bars = figure.add_axes((_LEFT, 0.44, _WIDTH, 0.43))
-        returns.draw_parts(figure.add_axes((_LEFT, 0.11, _WIDTH, 0.15)), split)
-    elif len(details.check.returns):
-        bars = figure.add_axes((_LEFT, 0.11, _WIDTH, 0.45))
-        histogram = figure.add_axes((_LEFT, 0.6, _WIDTH, 0.22), sharex=bars)
-        returns.draw_histogram(histogram, report)
-        histogram.set_xlabel("")
-        histogram.tick_params(labelbottom=False)
-        histogram.legend(loc="lower right", bbox_to_anchor=(1, 0.98))
-    else:
-        bars = figure.add_axes((_LEFT, 0.11, _WIDTH, 0.76))
-    if drawn is None:
-        returns.draw_intervals(bars, report)
-    yield "returns", figure
+    yield "returns", _headline(report)
+    if details.causes is not None:
+        figure = _page(report, 5.4, _MARGIN)
+        causes.draw_effects(
+            figure.add_axes((0.29, 0.6, 0.68, 0.25)), details.causes, details.setting
+        )
+        causes.draw_runs(figure.add_axes((0.13, 0.22, 0.84, 0.29)), details.causes, details.setting)
+        yield "causes", figure
     if details.outline is not None:
         figure = _page(report)
         returns.draw_distribution(figure.add_axes(_PLOT), report, details.outline)
@@ -62,12 +107,12 @@ def _figures(report: Report) -> Iterator[tuple[str, Figure]]:
         yield "features", figure
 
 
-def _page(report: Report) -> Figure:
+def _page(report: Report, height: float = 4.4, left: float = _LEFT) -> Figure:
     setting = report.details.setting
     about = "; bounds are for the approximate model" if report.best.about == "approximation" else ""
-    terms = f"gamma {setting.gamma:.15g}, {text.span(setting.horizon)}, delta {setting.delta:g}"
+    terms = f"{style.discount_and_span(setting)}, delta {setting.delta:g}"
     if setting.summed:
         terms = f"delta {setting.delta:g}"
     if setting.copies > 1:
         terms = f"sum of {setting.copies:,} runs; {terms}"
-    return style.page(f"{report.config['name']}: {setting.model}", terms + about, _LEFT)
+    return style.page(f"{report.config['name']}: {setting.model}", terms + about, left, height)

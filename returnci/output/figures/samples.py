@@ -25,7 +25,8 @@ def draw_samples(axes: Axes, report: Report, drawn: Drawn) -> None:
             axes.step(np.r_[left, marks, right], shares, where="post", color=style.RED, lw=1)
         name = f"{count:,} runs" if count == drawn.runs else f"{count:,} finished runs"
         axes.plot(marks, np.full(len(marks), -0.05), "|", color=style.RED, ms=6, label=name)
-    returns.draw_ends(axes, report, report.best, report.best.method)
-    axes.set(ylabel="P(return < $x$)", xlim=(left, right), ylim=(-0.1, 1.02))
+    returns.draw_ends(axes, report, report.best, "guarantee")
+    label = style.literal(text.cut(report.details.setting.label))
+    axes.set(ylabel=f"P({label} < $x$)", xlim=(left, right), ylim=(-0.1, 1.02))
     axes.tick_params(labelbottom=False)
     axes.legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=3)

@@ -1,5 +1,8 @@
 """The look that all figures share. The colours stay apart for colour-blind readers."""
 
+import io
+import logging
+import math
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
@@ -7,9 +10,11 @@ from contextlib import contextmanager
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import ScalarFormatter
 
-from returnci.core.results import Range, Report
+from returnci.core.results import Range, Report, Setting
 from returnci.output import text
 
 BLUE, RED, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
@@ -21,8 +26,7 @@ _PALETTE |= {"purple": PURPLE, "sky": SKY, "grey": GREY, "black": "black"}
 @contextmanager
 def styled() -> Iterator[None]:
     """Draw and save figures inside this."""
-    with matplotlib.rc_context(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # Shown as a box instead.
+    with matplotlib.rc_context(), _watching_glyphs():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(
             {
@@ -31,6 +35,9 @@ def styled() -> Iterator[None]:
                 "axes.titlelocation": "left",
                 "axes.spines.top": False,
                 "axes.spines.right": False,
+                # An offset or a power of ten would stand apart from the ticks, under the heading.
+                "axes.formatter.useoffset": False,
+                "axes.formatter.limits": (-7, 12),
                 "legend.frameon": False,
                 "legend.fontsize": 8.5,
                 "pdf.fonttype": 42,
@@ -40,38 +47,97 @@ def styled() -> Iterator[None]:
         yield
 
 
-def page(title: str, terms: str, left: float) -> Figure:
+@contextmanager
+def _watching_glyphs() -> Iterator[None]:
+    """One plain warning stands for matplotlib's, of which there is one for each character."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", "Glyph .* missing")
+        warnings.filterwarnings("ignore", "Matplotlib currently does not support")
+        yield
+    others = [each for each in caught if not str(each.message).startswith("Glyph ")]
+    for each in others:
+        warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+    if len(others) < len(caught):
+        logging.getLogger("returnci").warning(
+            "Warning: the figures' font lacks some characters of your names, and shows boxes in "
+            "their place. The summary and the tables have the names in full."
+        )
+
+
+class _Thousands(ScalarFormatter):
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        figures = super().__call__(x, pos).replace("\N{MINUS SIGN}", "-")
+        return self.fix_minus(text.grouped(figures))
+
+
+def thousands(axis: Axis) -> None:
+    axis.set_major_formatter(_Thousands())
+
+
+def returns_across(axes: Axes) -> None:
+    """Ticks for the horizontal limits as they stand: fewer of them where the numbers are long."""
+    thousands(axes.xaxis)
+    low, high = axes.get_xlim()
+    size = max(abs(low), abs(high))
+    axes.locator_params("x", nbins=4 if size > 1e6 or size > 1e3 * (high - low) else 7)
+
+
+def discount_and_span(setting: Setting) -> str:
+    """A gamma near 1 keeps enough digits to tell it from 1."""
+    digits = 3 - math.floor(math.log10(1 - setting.gamma)) if setting.gamma < 1 else 1
+    return f"gamma {setting.gamma:.{min(digits, 15)}g}, {text.span(setting.horizon)}"
+
+
+class _Page(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook shows a plain Figure only once pyplot has been used."""
+        png = io.BytesIO()
+        with styled():
+            self.savefig(png, format="png", dpi=110)
+        return png.getvalue()
+
+
+def page(title: str, terms: str, left: float, height: float = 4.4) -> Figure:
     """A figure with its two lines of heading. The title may hold a user's text."""
-    figure = Figure(figsize=(7, 4.4))
+    figure = _Page(figsize=(7, height))
     title = textwrap.shorten(text.printable(title), 80)
-    figure.text(left, 0.95, title, size=11, parse_math=False)
-    figure.text(left, 0.905, terms, color=GREY)
+    figure.text(left, 1 - 0.22 / height, title, size=11, parse_math=False)
+    figure.text(left, 1 - 0.42 / height, terms, color=GREY)
     return figure
 
 
 def frame(axes: Axes, shown: Sequence[float], rows: tuple[float, float]) -> None:
     """Make room for bars, with these returns in view. `rows` is the bottom and the top."""
     low, high = min(shown, default=0.0), max(shown, default=0.0)
-    margin = max(0.07 * (high - low), 1e-9 * abs(low)) or 1.0
+    one_value = high - low <= 1e-11 * abs(low)
+    margin = (0.1 * abs(low) or 1.0) if one_value else max(0.07 * (high - low), 1e-9 * abs(low))
     axes.set(xlabel="return", xlim=(low - margin, high + margin), ylim=rows)
+    returns_across(axes)
     axes.spines["left"].set_visible(False)
     axes.tick_params(left=False)
 
 
 def bar(
-    axes: Axes, row: int, ends: Range, words: tuple[str, str], side: str, colour: str, line: str
+    axes: Axes,
+    row: int,
+    ends: Range,
+    words: tuple[str, str],
+    side: str,
+    colour: str,
+    line: str,
+    width: float = 2.5,
 ) -> None:
     """An interval within a `frame`. An arrow marks an end that is open or off the scale."""
     left, right = axes.get_xlim()
     low = left if side == "upper" else max(ends.low, left)
     high = right if side == "lower" else min(ends.high, right)
-    axes.plot([low, high], [row, row], line, color=colour, linewidth=2.5, solid_capstyle="butt")
+    axes.plot([low, high], [row, row], line, color=colour, linewidth=width, solid_capstyle="butt")
     axes.plot(low, row, "<" if low == left else "|", color=colour, clip_on=False)
     axes.plot(high, row, ">" if high == right else "|", color=colour, clip_on=False)
-    least, most = words
+    least, most = map(text.grouped, words)
     label = {"lower": f"at least {least}", "upper": f"at most {most}"}.get(side)
     middle = min(max((low + high) / 2, 0.8 * left + 0.2 * right), 0.2 * left + 0.8 * right)
-    axes.text(middle, row - 0.22, label or f"[{least}, {most}]", ha="center", size=8)
+    axes.text(middle, row - 0.22, label or f"{least} to {most}", ha="center", size=8)
 
 
 def literal(words: str) -> str:

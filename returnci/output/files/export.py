@@ -13,7 +13,7 @@ import yaml
 from returnci.core.fit_results import FitReport
 from returnci.core.results import Alarm, Columns, Report, document
 from returnci.output import causes, text
-from returnci.output.files import folder
+from returnci.output.files import folder, page
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 _SCORES = {  # the columns of fits.csv, and the part of a score that each holds
@@ -28,7 +28,7 @@ def write_run(report: Report, target: Path, plots: bool) -> None:
     details, whole = report.details, report.to_dict()
     with folder.replacing(target) as into:
         write_json(into / "report.json", whole)
-        _write_yaml(into / "config.yaml", whole["config"])
+        write_yaml(into / "config.yaml", whole["config"])
         for name, columns in {"intervals": _intervals(report), **details.tables}.items():
             write_csv(into / f"{name}.csv", columns)
         if details.causes is not None:
@@ -39,6 +39,7 @@ def write_run(report: Report, target: Path, plots: bool) -> None:
             from returnci.output.figures import run_figures
 
             run_figures.save_all(report, into)
+            page.write_run(report, into)
 
 
 def write_fit(report: FitReport, target: Path, plots: bool) -> None:
@@ -46,11 +47,11 @@ def write_fit(report: FitReport, target: Path, plots: bool) -> None:
     columns = {name: map(attrgetter(part), scores) for name, part in _SCORES.items()}
     with folder.replacing(target) as into:
         write_json(into / "report.json", whole)
-        _write_yaml(into / "config.yaml", whole["config"])
+        write_yaml(into / "config.yaml", whole["config"])
         write_csv(into / "fits.csv", columns)
         for saved in report.saved:
             np.savez(into / f"{saved.name}.npz", **saved.arrays)
-            _write_yaml(into / f"{saved.name}.yaml", saved.config)
+            write_yaml(into / f"{saved.name}.yaml", saved.config)
         if plots:
             from returnci.output.figures import ranks
 
@@ -72,7 +73,7 @@ def write_json(path: Path, keys: Mapping[str, Any]) -> None:
     path.write_text(text.as_json(keys), "utf-8")
 
 
-def _write_yaml(path: Path, keys: Mapping[str, Any]) -> None:
+def write_yaml(path: Path, keys: Mapping[str, Any]) -> None:
     path.write_text(yaml.safe_dump(dict(keys), sort_keys=False, default_flow_style=None), "utf-8")
 
 

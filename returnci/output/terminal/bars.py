@@ -1,4 +1,4 @@
-"""Progress bars on standard error. One appears only once its step has taken a while."""
+"""Progress bars on standard error. They appear once the work has taken a while."""
 
 import sys
 import threading
@@ -26,13 +26,18 @@ def showing() -> Iterator[None]:
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
     bars = Progress(*columns, console=console, transient=True, redirect_stdout=False)
 
+    # It stands in whenever no step reports its own progress, so the terminal is never silent.
+    idle = bars.add_task("Working", total=None)
+
     @contextmanager
     def show(title: str, total: float | None) -> Iterator[progress.Advance]:
         task = bars.add_task(printable(title), total=total)
+        bars.update(idle, visible=False)
         try:
             yield partial(bars.advance, task)
         finally:
             bars.remove_task(task)
+            bars.update(idle, visible=len(bars.tasks) == 1)
 
     timer, token = threading.Timer(_DELAY, bars.start), progress.display.set(show)
     timer.start()

@@ -7,7 +7,7 @@ from returnci.core.results import Quantile, Range, Report
 from returnci.output import text
 
 
-def _ends(report: Report, bounds: Quantile | Range) -> tuple[str, str]:
+def ends(report: Report, bounds: Quantile | Range) -> tuple[str, str]:
     """With the digits of the best interval."""
     width = report.best.high - report.best.low
     scale = width if 0 < width < math.inf else report.std
@@ -21,7 +21,7 @@ def table(report: Report) -> list[Sequence[str]]:
     rows: list[Sequence[str]] = [(f"level{grid}", *headings, "the mean of the")]
     for each in report.quantiles:
         tail = "lowest" if each.level <= 0.5 else "highest"
-        bounds = (" to ".join(map(text.grouped, _ends(report, ends))) for ends in (each, each.cvar))
+        bounds = (" to ".join(map(text.grouped, ends(report, pair))) for pair in (each, each.cvar))
         rows.append(
             (
                 text.exact(each.level),
@@ -35,7 +35,7 @@ def table(report: Report) -> list[Sequence[str]]:
 def worst(report: Report) -> str:
     if (found := report.details.worst) is None:
         return ""
-    low, high = _ends(report, found.cvar)
+    low, high = ends(report, found.cvar)
     tail = f"{'lowest' if found.sign < 0 else 'highest'} {text.tail_share(found.share)}"
     grid = " on the grid" if report.details.gridded and found.about != "model" else ""
     level = found.share if found.sign < 0 else 1 - found.share

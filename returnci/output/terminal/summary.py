@@ -19,7 +19,7 @@ from returnci.core.results import (
 from returnci.output import causes, sections, text
 from returnci.output.terminal import risk, samples
 
-_LABEL, _NOTES = 13, 4  # Looks only: the width of a fact's name, and the most notes of a run.
+_LABEL = 13  # Looks only: the width of a fact's name.
 
 
 class _Console(Console):
@@ -96,9 +96,9 @@ def show_report(report: Report, folder: Path) -> None:
     if report.quantiles:
         page.table(risk.table(report))
     if notes := [note for note in report.notes if not note.startswith(WARNING)]:
-        page.notes(notes[:_NOTES])
-        if len(notes) > _NOTES:
-            page.line(f"report.json has {len(notes) - _NOTES} more.")
+        page.notes(notes[: sections.NOTES])
+        if len(notes) > sections.NOTES:
+            page.line(f"report.json has {len(notes) - sections.NOTES} more.")
         page.line()
     if starts := sections.starts(report):
         page.table(starts)

@@ -1,0 +1,137 @@
+"""`report.html`: one file with the answer and the figures, which asks for nothing else."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from returnci.core.optimum_results import Optimized
+from returnci.core.results import WARNING, Report
+from returnci.output import causes, markup, optimum_sections, sections
+from returnci.output.markup import section, tag
+from returnci.output.terminal import risk
+
+_MOVES, _CONFIG = 8, 4_000  # Looks only: the moves listed, and the characters of a config shown.
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_CAPTIONS = {
+    "returns": "The guarantee, beside the runs and the other methods' intervals.",
+    "causes": "The moves that set the bad runs apart, and how a few such runs went.",
+    "distribution": "The probability of ending below each amount. The scale stretches both tails.",
+    "fan": "How the guarantee changes with the number of steps.",
+    "trajectories": "Simulated runs, within the band that each concentration theorem gives.",
+    "features": "The deviations of the features, on which the linear method rests.",
+    "frontier": "The best guarantee at each delta, which is the probability of missing it.",
+    "policy": "The action to take, by the step and by what the run has earned so far.",
+}
+_CVAR = "CVaR, the conditional value at risk, is the average over the worst runs."
+
+
+def write_run(report: Report, folder: Path) -> None:
+    """The folder must hold the run's figures and config already."""
+    details, lead = report.details, sections.lead(report)
+    parts = [
+        *_opening(sections.answer(report), report.notes),
+        markup.facts({**lead, "Model": sections.described(details.setting)}),
+        tag("p", _CVAR if lead["CVaR"] else "", "aside"),
+        *_figures(folder, "returns"),
+        section("What it assumes", markup.items(report.best.assumptions)),
+        _notes(report.notes),
+        section("Why the bad runs are bad", *_causes(report, folder)),
+        section(
+            "Other levels and horizons",
+            tag("p", sections.sureness(report)),
+            markup.items(sections.thresholds(report)),
+            markup.table(risk.table(report) if report.quantiles else []),
+            *_figures(folder, "distribution", "fan"),
+        ),
+        section("From other starts", markup.table(sections.starts(report))),
+        section(
+            "Methods",
+            markup.table(sections.methods(report)),
+            markup.facts(sections.workings(report)),
+            markup.items(sections.skipped(report)),
+            *_figures(folder, "trajectories", "features"),
+        ),
+        _repeating(folder, "returnci run config.yaml", report.provenance),
+    ]
+    _write(folder, report.config["name"], parts)
+
+
+def write_optimum(
+    result: Optimized, name: str, command: str, provenance: Mapping[str, Any], folder: Path
+) -> None:
+    """The same for `optimize`, which `command` repeats."""
+    every_note, found = optimum_sections.notes(result), result._comparison
+    parts = _opening(optimum_sections.answer(result), every_note)
+    if found is not None:
+        parts += [markup.table(optimum_sections.policies(result, found)), tag("p", _CVAR, "aside")]
+    parts += [
+        *_figures(folder, "frontier"),
+        section("What it assumes", markup.facts(optimum_sections.terms(result))),
+        _notes(every_note),
+    ]
+    if found is not None and found.departures:
+        words, rows = optimum_sections.departures(found)
+        changes = tag("p", words), markup.table(rows), *_figures(folder, "policy")
+        parts.append(section("What the policy does differently", *changes))
+    _write(folder, name, [*parts, _repeating(folder, command, provenance)])
+
+
+def _causes(report: Report, folder: Path) -> list[str]:
+    found, setting = report.details.causes, report.details.setting
+    if found is None:
+        return [tag("p", f"The causes were not estimated. {report.details.no_causes}")]
+    words = (
+        f"In simulation, {causes.gap(found, setting)}. A move's effect is its part of that gap, "
+        "from being made more often than chance would have it or, for a good move, less often. "
+        f"This is an estimate, worth about {found.effective_runs:,.0f} bad runs, and is not part "
+        "of the guarantee."
+    )
+    table = markup.table(causes.table(found, setting, _MOVES))
+    return [tag("p", words), table, *_figures(folder, "causes")]
+
+
+def _opening(answer: str, every_note: Iterable[str]) -> list[str]:
+    warnings = (note for note in every_note if note.startswith(WARNING))
+    return [tag("p", answer, "answer"), *(tag("p", note, "warning") for note in warnings)]
+
+
+def _notes(every_note: Iterable[str]) -> str:
+    return section("Notes", markup.items(n for n in every_note if not n.startswith(WARNING)))
+
+
+def _figures(folder: Path, *names: str) -> list[str]:
+    """Those of them that were drawn."""
+    paths = (folder / f"{name}.png" for name in names)
+    return [markup.figure(p.read_bytes(), _CAPTIONS[p.stem]) for p in paths if p.exists()]
+
+
+def _repeating(folder: Path, command: str, provenance: Mapping[str, Any]) -> str:
+    config = (folder / "config.yaml").read_text("utf-8")
+    steps = f"Save the config below as config.yaml, and run: {command}"
+    if len(config) > _CONFIG:
+        steps = f"The config is too long for this page. In the page's folder, run: {command}"
+        config = ""
+    versions = (f"{name} {version}" for name, version in provenance["versions"].items())
+    inputs = (f"{path} ({digest})" for path, digest in provenance["inputs"].items())
+    known = {
+        "Versions": ", ".join(versions),
+        "Seed": str(provenance["seed"]),
+        "Inputs": "; ".join(inputs),
+    }
+    return section("To repeat it", tag("p", steps), tag("pre", config), markup.facts(known))
+
+
+def _write(folder: Path, name: str, parts: Sequence[str]) -> None:
+    style = files(__package__).joinpath("page.css").read_text("utf-8")
+    lines = [
+        '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        tag("title", name),
+        f"<style>\n{style}</style>\n</head>\n<body>",
+        tag("h1", name),
+        *filter(None, parts),
+        "</body>\n</html>\n",
+    ]
+    (folder / "report.html").write_text("\n".join(lines), "utf-8")

@@ -1,0 +1,68 @@
+"""Results as small tables for a notebook, and a report's main figure. Importing this joins them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from returnci.core import display
+from returnci.core.optimum_results import Optimized
+from returnci.core.results import WARNING, Certificate, Interval, Report
+from returnci.output import headline, markup, optimum_sections, sections, text
+from returnci.output.terminal import risk, samples
+
+_ABOUT = {
+    "model": "the model as given",
+    "approximation": "an approximate model, and not the real system",
+    "environment": "the system that produced the data",
+}
+
+
+def _table(answer: Mapping[str, str], facts: Mapping[str, str], notes: Sequence[str]) -> str:
+    """The warnings stand directly under the answer."""
+    warnings = [note.removeprefix(WARNING).strip() for note in notes if note.startswith(WARNING)]
+    others = [note for note in notes if not note.startswith(WARNING)]
+    more = f" `notes` has {len(others) - sections.NOTES} more." if others[sections.NOTES :] else ""
+    shown = " ".join(others[: sections.NOTES]) + more
+    return markup.fact_table({**answer, "Warning": " ".join(warnings), **facts, "Notes": shown})
+
+
+@display.table.register
+def _report(report: Report) -> str:
+    chances = " ".join([sections.sureness(report), "; ".join(sections.thresholds(report))])
+    facts = {**sections.lead(report), **sections.terms(report)}
+    facts["Chances"] = chances.strip() if report.thresholds else ""
+    shown = _table({"Guarantee": sections.answer(report)}, facts, report.notes)
+    if report.quantiles:
+        shown += markup.tag("p", sections.sureness(report)) + markup.table(risk.table(report))
+    return shown
+
+
+@display.table.register
+def _interval(interval: Interval) -> str:
+    ends = " to ".join(map(text.grouped, text.ends(interval)))
+    facts = {"Method": interval.method, "About": _ABOUT[interval.about]}
+    facts |= {
+        "Promise": " ".join(headline.promise(interval)),
+        "Assumes": " ".join(interval.assumptions),
+    }
+    return _table({"Interval": ends}, facts, interval.notes)
+
+
+@display.table.register
+def _certificate(certificate: Certificate) -> str:
+    return _table(
+        {"Verdict": text.verdict(certificate)}, samples.tally(certificate), certificate.notes
+    )
+
+
+@display.table.register
+def _optimized(result: Optimized) -> str:
+    return _table(
+        {"Guarantee": optimum_sections.answer(result)}, optimum_sections.terms(result), result.notes
+    )
+
+
+@display.figure.register
+def _figure(report: Report) -> Any:
+    from returnci.output.figures import run_figures  # matplotlib is slow to import.
+
+    return run_figures.main(report)

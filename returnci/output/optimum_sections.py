@@ -1,0 +1,119 @@
+"""The words and rows of `optimize`'s summary. Each bound is rounded to its own safe side."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from returnci.core.optimum_results import Comparison, Optimized
+from returnci.output import text
+
+_STATES, _ACTIONS = 6, 3  # Looks only: the most that are listed.
+_GAMBLES = (
+    "This policy does not care how bad a miss is, and may gamble once it is behind. "
+    "To weigh the size of a miss, use --for cvar."
+)
+
+
+def _rounded(result: Optimized, value: float, *, proved: bool = True) -> str:
+    """A return that is proved is rounded toward the bad side, and one that is unbeatable away."""
+    gain = abs(result.guaranteed - result.baseline.guaranteed)
+    way = text.down if (result.setting.side == "lower") == proved else text.up
+    return way(value, 0.0 if result.criterion == "miss" else 1000 * gain)
+
+
+def _baseline(result: Optimized) -> str:
+    title = result.setting.policy
+    if title.startswith(("optimal policy", "best policy for the horizon")):
+        return "the mean-optimal policy"
+    return "the config's policy"
+
+
+def sentence(result: Optimized) -> str:
+    setting, floors = result.setting, result.setting.side == "lower"
+    what = f"the {setting.label}" if setting.label != "return" else "the return"
+    if result.criterion == "miss":
+        limit = text.exact((result.at_least if floors else result.at_most) or 0.0)
+        own, usual = (text.up(x) for x in (result.guaranteed, result.baseline.guaranteed))
+        beyond = f"{'falls below' if floors else 'rises above'} {text.amount(limit, setting)}"
+        claim = f"keeps the probability that {what} {beyond} to at most {own}"
+        others = f"no policy gets it below {text.down(result.unbeatable)}"
+    else:
+        own, usual = (_rounded(result, x) for x in (result.guaranteed, result.baseline.guaranteed))
+        own = f"{'at least' if floors else 'at most'} {text.amount(own, setting)}"
+        own = own if setting.label == "return" else f"{what} to be {own}"
+        claim = f"guarantees {own} with probability {text.confidence(result.delta)}"
+        if result.criterion == "cvar":
+            worst = f"{text.exact(round(100 * result.delta, 300 if result.delta < 1e-9 else 12))}%"
+            claim = f"guarantees {own} on average over the worst {worst} of runs"
+        limit = _rounded(result, result.unbeatable, proved=False)
+        others = (
+            f"no policy can guarantee {'more' if floors else 'less'} than {text.grouped(limit)}"
+        )
+    if result._exact:
+        others = "no policy can do better"
+    where = "In the approximate model, t" if result.about == "approximation" else "T"
+    before, after = (text.grouped(text.number(x)) for x in (result.baseline.mean, result.mean))
+    if not result._improved:
+        return f"{where}{_baseline(result)[1:]} was not beaten: it {claim}; {others}."
+    change = f"{'falls' if result.mean < result.baseline.mean else 'rises'} from {before} to"
+    mean = f"the mean {'stays at' if before == after else change} {after}"
+    against = f"against {text.grouped(usual)} for {_baseline(result)}"
+    return f"{where}his policy {claim}, {against}; {others}; {mean}."
+
+
+def _verdict(result: Optimized) -> str:
+    delta = f"delta = {text.exact(result.delta)}"
+    if result.guaranteed <= result.delta:
+        return f"That is within {delta}."
+    if result.unbeatable > result.delta:
+        return f"So no policy is within {delta}."
+    return f"It is undecided whether some policy is within {delta}."
+
+
+def _names(actions: Sequence[Any]) -> str:
+    shown = ", ".join(text.cut(str(action), 16) for action in actions[:_ACTIONS])
+    return shown + (", ..." if len(actions) > _ACTIONS else "")
+
+
+def answer(result: Optimized) -> str:
+    return sentence(result) + (f" {_verdict(result)}" if result.criterion == "miss" else "")
+
+
+def policies(result: Optimized, found: Comparison) -> list[list[str]]:
+    end, unit = "floor" if result.setting.side == "lower" else "ceiling", result.setting.unit
+    rows = [["policy", *(text.quantity(name, unit) for name in (end, "CVaR", "mean"))]]
+    listed = [("optimised", found.risk, result.mean)] if result._improved else []
+    listed.append((_baseline(result).split()[1], found.baseline, result.baseline.mean))
+    for name, risk, mean in listed:
+        ends = _rounded(result, risk.floor), _rounded(result, risk.cvar)
+        rows.append([name, *map(text.grouped, (*ends, text.number(mean)))])
+    return rows
+
+
+def departures(found: Comparison) -> tuple[str, list[list[str]]]:
+    """A sentence and a table on where the two policies differ."""
+    count = len(found.departures)
+    words = (
+        f"In {found.runs:,} simulated runs, the policies differ in {count:,} "
+        f"state{'' if count == 1 else 's'}{', most often these' if count > _STATES else ''}:"
+    )
+    rows = [["state", "runs", "in place of", "it takes"]]
+    for each in found.departures[:_STATES]:
+        actions = _names(each.usual), _names(each.instead)
+        rows.append([text.cut(str(each.state)), text.share(each.share), *actions])
+    return words, rows
+
+
+def notes(result: Optimized) -> list[str]:
+    found, sign = result._comparison, 1 if result.setting.side == "lower" else -1
+    if found and result.criterion != "cvar" and sign * found.risk.cvar < sign * found.baseline.cvar:
+        return [_GAMBLES, *result.notes]
+    return list(result.notes)
+
+
+def terms(result: Optimized) -> dict[str, str]:
+    setting = result.setting
+    return {
+        "Model": f"{setting.model}; {setting.start}",
+        "Return": f"gamma {setting.gamma:.15g}, {text.span(setting.horizon)}",
+        "Assumes": " ".join(result.assumptions),
+    }
