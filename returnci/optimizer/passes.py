@@ -136,7 +136,8 @@ def _least(plan: Plan, t: int, worth: Worth, slack: float) -> Floats:
     part, others = worth.part, None
     if worth.screened:
         samples = worth.samples()
-        kept = (samples[:, :-1] < _by_row(part, part.least(samples))[:, 1:] - slack).any(axis=1)
+        near = samples[:, :-1] < _by_row(part, part.least(samples))[:, 1:] - slack
+        kept = np.asarray(near.any(axis=1))
         kept[_usual(plan, t, part)] = True
         samples[kept] = np.inf
         others, worth = part.least(samples), worth.only(kept)

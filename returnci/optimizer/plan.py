@@ -117,7 +117,8 @@ def plan_of(game: Game, edges: Edges, sought: Range, units: Floats, *, exact: bo
     count = math.ceil((sought.high + drifts[0]) / units[0]) + 2 - first
     low = np.where(task.start > 0, first * units[0], np.inf)
     high = np.where(task.start > 0, (first + count) * units[0], -np.inf)
-    states, left, widths = [], [], []
+    states: list[Ints] = []
+    left, widths = [], []
     cost, held, mixing = 0.0, count * np.count_nonzero(task.start), 0
     furthest = float(max(abs(first), abs(first + count)))
     for t, unit in enumerate(units.tolist()):

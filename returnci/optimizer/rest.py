@@ -116,6 +116,7 @@ def _by_state(mdp: MDP, amounts: Floats) -> Floats:
 def _moves(mdp: MDP, rows: Ints | None = None) -> sparse.csr_array:
     """From state to state by one row of each, or else by any. The ended run stays ended."""
     size = len(mdp.states)
+    entries: Ints
     if rows is None:
         entries, first = np.arange(len(mdp.reward)), mdp.first_outcome[mdp.first_row]
     else:

@@ -126,7 +126,8 @@ class Part:
     @cached_property
     def batches(self) -> list[tuple[Ints, Ints, Floats]]:
         """Rows with equally many outcomes: their places, their outcomes' and the probabilities."""
-        counts, found = np.diff(self.first), []
+        counts = np.diff(self.first)
+        found: list[tuple[Ints, Ints, Floats]] = []
         for count in np.unique(counts).tolist():
             alike = np.flatnonzero(counts == count)
             size = max(1, max(BATCH, len(self.outcomes) // BATCH) // count)

@@ -4,6 +4,10 @@ from tests.mutants import guarded_by
 
 PAYMENTS = [
     *guarded_by(
+        "test_a_pass_that_stops_early_counts_the_rest_at_its_best",
+        ("optimize: the rest at its best", "_final(plan, 1), 1)", "_final(plan, -1), 1)"),
+    ),
+    *guarded_by(
         "test_any_grid_window_and_thrift_give_true_bounds",
         ("optimize: rewards down for the policy", "t, table, -1), thrift", "t, table, 1), thrift"),
         (
@@ -12,7 +16,6 @@ PAYMENTS = [
             "_least(plan, t, worth_of(plan, t, table, -1)",
         ),
         ("optimize: the rest at its worst", "_final(plan, -1), -1)", "_final(plan, 1), -1)"),
-        ("optimize: the rest at its best", "_final(plan, 1), 1)", "_final(plan, -1), 1)"),
         (
             "optimize: a floor anywhere in its cell",
             "int(past[0]) - plan.exact)",

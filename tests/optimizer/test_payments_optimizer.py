@@ -48,3 +48,11 @@ def test_a_chance_that_only_rounds_to_delta_is_not_within_it():
     plan = one_step(chances, [-2.5, -3.5, 2.5], "floor", delta=delta)
     assert sum(map(Fraction, chances[:2])) > delta
     assert reading.achievement(plan, passes.achieved(plan, passes.Thrift())[0])[0] <= -2.5
+
+
+def test_a_pass_that_stops_early_counts_the_rest_at_its_best():
+    """One run in eight wins all three times, which is enough at a delta of 0.9."""
+    mdp = MDP.from_outcomes([0, 0], None, [0, 0], [0.5, 0.5], [0, 10])
+    game = game_of(Task(mdp, 1.0, 3, "maximize", "floor", 0.0, 0.9, 0.01, 1.0, 1.0))
+    plan = plan_of(game, Edges.of(game), Range(0, 40), np.ones(2))
+    assert reading.bound(plan, passes.unbeatable(plan), 0)[0] >= 30
