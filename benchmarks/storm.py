@@ -58,11 +58,12 @@ def _storm_answers(case: Case, best: bool, pipe: Connection) -> None:
     name, way = f'{{"{case.reward}"}}' if case.reward else "", (case.objective or "")[:3]
     mean = stormpy.parse_property(f"R{name}{way}=? [F ({case.goal})]", program)
     model = stormpy.build_model(program, mean)
-    model.add_reward_model("paid", model.get_reward_model(case.reward or ""))
     if not best:
         solved = stormpy.model_checking(model, mean, extract_scheduler=bool(way))
         pipe.send(float(solved[model.initial_states[0]]))
         model = model.apply_scheduler(solved.get_scheduler(), True) if way else model
+    # A bound needs a reward structure with a name.
+    model.add_reward_model("paid", model.get_reward_model(case.reward or ""))
     operator = "Pmax" if model.is_nondeterministic_model else "P"
     for level in (0.95,) if best else (0.95, 0.999):
         x = f"quantile{1000 * level:.0f}"  # Storm wants a new name each time.

@@ -1,5 +1,6 @@
 """The unit of which all amounts are whole multiples, to rounding: 0.05 for 0.15 and 0.2."""
 
+import sys
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -55,10 +56,11 @@ class Scale:
     def ends(self, totals: Ints) -> tuple[Floats, Floats]:
         """Around the sum, exact or in floats, of any amounts whose counts add up to each total."""
         error = 0.0 if self.exact else sum_error(float(totals.max())) + 2 * EPS
-        low = outward(totals * min(self.low, np.finfo(float).max / FARTHEST), -1, error)
+        counts = totals.astype(np.float64)
+        low = outward(counts * min(self.low, sys.float_info.max / FARTHEST), -1, error)
         if np.isinf(self.high):  # An amount that counts as nothing may be paid any number of times.
             return low, np.full(len(totals), np.inf)
-        return low, outward(totals * self.high, 1, error)
+        return low, outward(counts * self.high, 1, error)
 
 
 def _odd_part(value: float) -> int:
