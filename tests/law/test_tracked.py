@@ -90,6 +90,16 @@ def test_rounding_that_decides_an_action_leaves_both_open(case):
         assert low <= 0 and high >= 1
 
 
+@pytest.mark.parametrize(
+    ("rewards", "total"), [([1.1, 2.2], 3.3), ([0.3, -0.1, -0.2], 0), ([0.14, 1], 1.14)]
+)
+def test_a_sum_of_decimals_that_equals_a_limit_is_no_proved_miss(rewards, total):
+    outcomes = [(t, 0, (t + 1) % len(rewards), 1.0, r, False) for t, r in enumerate(rewards)]
+    rows = [(t, 0, -math.inf, 0, 1.0) for t in range(len(rewards))]
+    possible = TrackedLaw(Case(outcomes, rows, 1.0, len(rewards)).course).range
+    assert total - 1e-14 < possible.low <= total <= possible.high < total + 1e-14
+
+
 def test_a_sum_that_rounds_into_the_next_cell_is_followed_there():
     case = switch([-(2.0**-60), 1.0], 1.0)
     case.outcomes[1:2] = [(1, 0, 2, 0.5, 1.0, False), (1, 0, 2, 0.5, -1.0, False)]

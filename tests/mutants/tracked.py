@@ -19,11 +19,12 @@ PAYMENTS = [
         ),
     ),
     *guarded_by(
-        "test_listed_runs_enclose_the_enumerated_law",
-        ("tracked: rounding of a sum", "np.where(way * error > 0,", "np.where(False,"),
+        "test_a_sum_of_decimals_that_equals_a_limit_is_no_proved_miss",
+        ("tracked: a sum of decimals", "np.abs(second)) * blurred", "np.abs(second)) * 0"),
     ),
     *guarded_by(
         "test_rounding_that_decides_an_action_leaves_both_open",
+        ("tracked: rounding of a sum", "np.where(way * error > 0,", "np.where(False,"),
         ("tracked: a run near a threshold", "(front.low < bands.least[band]).any() or ", ""),
         ("tracked: rounding of a product", "else (t + 2) * EPS", "else 0.0"),
     ),

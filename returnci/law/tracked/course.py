@@ -24,6 +24,7 @@ from returnci.numerics.segments import EPS, Floats, Ints, Mask
 # Validity: a discount that underflows (1e-308) times a reward (1e100) over 1e6 steps is less.
 _UNDERFLOW = 1e-200
 _FINEST = 1024  # Validity needs a power of two, so that sums are exact; its size only sets width.
+_LAST_BITS = (1 << 24) - 1  # Any mask is valid for the floats. No short decimal ends in such zeros.
 # Speed and width only: the most steps, and entries, for which the rest is kept step by step; and
 # the most sweeps, and operations, for a bound on it that serves every step.
 _LISTED_STEPS, _LISTED, _SWEEPS, _SWEEP_WORK = 5_000, 1e7, 300, 1e8
@@ -219,8 +220,18 @@ class Course:
 
 
 def added(first: Floats, second: Floats, way: int) -> Floats:
-    """The sum, rounded up (`way` 1) or down (-1), by Knuth's exact error of an addition."""
+    """The sum, rounded up (`way` 1) or down (-1), by Knuth's exact error of an addition.
+
+    A decimal such as 1.1 is only near its float, so a sum with one also holds that of the decimals.
+    """
     total = first + second
     part = total - first
     error = (first - (total - part)) + (second - part)
-    return np.where(way * error > 0, np.nextafter(total, way * np.inf), total)
+    total = np.where(way * error > 0, np.nextafter(total, way * np.inf), total)
+    blurred = (first != 0) & (second != 0) & (_long(first) | _long(second))
+    return total + way * 2 * EPS * (np.abs(first) + np.abs(second)) * blurred
+
+
+def _long(amounts: Floats) -> Mask:
+    """Those that use the last bits of a float, as a decimal that was rounded does."""
+    return np.asarray(amounts.view(np.int64) & _LAST_BITS != 0)
