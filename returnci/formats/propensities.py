@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+import numpy as np
+
 from returnci.core.errors import InputError
 from returnci.formats import containers
 from returnci.formats.header import plain
@@ -11,6 +13,7 @@ from returnci.numerics.segments import Floats
 
 OWN, TARGET = "propensity", "target_propensity"
 _LEAST = 1e-100  # This keeps a ratio finite.
+_FEW_DECIMALS = 3  # Only a note rests on it.
 
 
 def has(source: Source, column: str) -> bool:
@@ -34,3 +37,24 @@ def ratios(table: Table) -> Floats | None:
     target = table.numbers(TARGET)
     table.refuse_cell((target < 0) | (target > 1), TARGET, "is not a probability from 0 to 1.")
     return target / own
+
+
+def notes(table: Table) -> tuple[str, ...]:
+    """Nothing tells 0.33 for a third from an exact 0.33, and the error grows with each step."""
+    short = [
+        f"`{name}`"
+        for name in (OWN, TARGET)
+        if name in table.columns and _may_be_rounded(table.numbers(name))
+    ]
+    if not short:
+        return ()
+    return (
+        f"The numbers in {' and '.join(short)} have at most {_FEW_DECIMALS} decimals, and are "
+        "taken as exact. If they were rounded, the error grows with each step and the bound may be "
+        "false: export them with all their digits.",
+    )
+
+
+def _may_be_rounded(chances: Floats) -> bool:
+    """Whole quarters are taken to be meant."""
+    return bool((np.round(chances, _FEW_DECIMALS) == chances).all() and (chances % 0.25).any())

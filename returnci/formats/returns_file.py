@@ -15,6 +15,7 @@ from returnci.core import limits
 from returnci.core.errors import InputError, quote
 from returnci.formats import containers, files, monitor_file
 from returnci.formats.cells import Cells
+from returnci.formats.header import plain
 from returnci.formats.source import Readable, Source
 from returnci.formats.summary_signs import (
     EDGE,
@@ -41,6 +42,7 @@ _NUMBERED = 0.75
 _EXACT = 1e-6
 _LONG = 100_000  # Speed only: the bytes from which a bare list takes a short cut.
 _NUMERALS = b"0123456789.eE+-\n"
+_OF_A_STEP = frozenset({"reward", "action", "obs", "observation", "nextstate"})
 _DIGITS = re.compile(r"\d+")
 _LETTER = re.compile(r"[^\W\d]")
 
@@ -54,6 +56,7 @@ def read_returns(path: Readable) -> tuple[Floats, tuple[str, ...]]:
         if quick is not None:
             return quick, (monitor_file.NOTE,)
     table = _bare(source) or _table(source)
+    _check_not_steps(table)
     table = table.without_summaries(_named(table))
     returns = table.numbers("return")
     too_large = f"the number is larger than {limits.REWARD:g} in size. Rescale the returns."
@@ -67,6 +70,22 @@ def read_returns(path: Readable) -> tuple[Floats, tuple[str, ...]]:
     if {table.headers["return"], *table.ignored} >= monitor_file.COLUMNS:
         notes = (*(note for note in notes if not note.startswith("Not read")), monitor_file.NOTE)
     return returns, notes
+
+
+def _check_not_steps(table: Table) -> None:
+    """A return beside every step would count each run as often as it is long."""
+    names = list(map(plain, table.ignored))
+    if "episode" not in names or _OF_A_STEP.isdisjoint(names):
+        return
+    # The columns that have no header, such as a saved index, are taken to come first.
+    episode = np.array(list(table.unread[names.index("episode") - len(names)]))
+    if (again := np.append(False, episode[1:] == episode[:-1])).mean() > 1 / 3:
+        table.refuse(
+            again,
+            None,
+            "this row has the same `episode` as the one before, so the rows look like steps and "
+            "not runs. Keep one row for each run, or read the steps with `kind: log`.",
+        )
 
 
 def _bare(source: Source) -> Table | None:

@@ -1,6 +1,8 @@
 """A log's rewards and stops alone, from a table, D4RL-style arrays or a Minari dataset."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +12,15 @@ from returnci.core.errors import InputError, quote
 from returnci.formats import archives, containers, propensities, steps
 from returnci.formats.header import plain
 from returnci.formats.source import Source
+from returnci.formats.stateless import Rows
 from returnci.formats.table import Table, read_table
-from returnci.numerics.segments import Floats, Ints, Mask
-from returnci.samples import streams
+from returnci.numerics.segments import Floats, Mask
 from returnci.samples.log import ResetRows
 from returnci.samples.summed import Rewards
 from returnci.samples.timing import joint
 
 _KEY = ("model", "path")
+_CLOCKS = ("step", "timestep", "t")
 
 
 def lacks_states(source: Source) -> bool:
@@ -37,7 +40,7 @@ def from_table(
     `weights` names the columns of propensities to read.
     """
     optional, extra = ("terminated", "truncated", "episode"), (*steps.FLAGS, *steps.ENVIRONMENT)
-    extra = (*sorted(extra), "state", "action")
+    extra = (*sorted(extra), *_CLOCKS, "state", "action")
     aliases = {"done": "terminated"}
     table = read_table(
         source, ("reward", *weights), optional, aliases=aliases, extra=extra, key=_KEY
@@ -46,80 +49,53 @@ def from_table(
     flag, ended, cut = steps.stops(flags)
     reward = table.numbers("reward") + 0.0
     table.refuse(np.abs(reward) > limits.REWARD, "reward", "it is too large. Rescale the rewards.")
-    named = [name for name in (*steps.ENVIRONMENT, "episode") if name in table.columns]
-    stream = None
-    for name in named:
-        stream = joint(table.encoded(name)[1][0], stream)
-    none = np.zeros(len(reward), dtype=bool)
-    stop = (none if ended is None else ended) | (none if cut is None else cut)
-    before = streams.previous(stream, len(reward))
-    follows = (before >= 0) & stop[before]
-    if "episode" in named:
-        extra_rows = _padding(table, reward, follows, stream)
-        opening = np.flatnonzero(before < 0)
-        follows = np.isin(np.arange(len(reward)), opening[1:])
-    else:
-        extra_rows = none
-        table.refuse(
-            follows & stop & ((reward == 0) | (reward == reward[before])),
-            None,
-            "this row stops straight after another, so it may be padding or a run of one step. "
-            "Remove the padding, or add an `episode` column.",
-        )
-    if follows.any() and not reward[follows].any() and not stop[follows].any():
-        if reset_rows is None and timed and reward[0] != 0:
-            raise InputError(
-                "every episode but the first opens with a row that pays nothing, as when a vector "
-                "environment resets. Set this to `skip` if those rows are resets, or to `keep`.",
-                *("model", "reset_rows"),
-            )
-        if reset_rows == "skip":
-            extra_rows = extra_rows | follows
-        elif reset_rows is None and timed:
-            notes += (
-                "Each episode's first row pays nothing, and was read as a step. If a vector "
-                "environment wrote it at a reset, set `model.reset_rows: skip`.",
-            )
-    if extra_rows.any():
-        notes += (f"{extra_rows.sum():,} rows were left out as padding or resets.",)
-    found = Rewards(
-        reward, ended, cut, stream, flag in steps.EITHER, notes, propensities.ratios(table)
+    environment = None
+    for name in (name for name in steps.ENVIRONMENT if name in table.columns):
+        environment = joint(table.encoded(name)[1][0], environment)
+    rows = Rows(
+        Rewards(reward, ended, cut, None, flag in steps.EITHER, notes),
+        lambda wrong, problem: table.refuse(wrong, None, problem),
+        environment,
+        table.encoded("episode")[1][0] if "episode" in table.columns else None,
+        _clock(table),
     )
-    return found.take(~extra_rows)
+    found, kept = rows.steps(reset_rows, timed)
+    if not weights:
+        return found
+    table = table.take(kept)  # Padding need have no propensity.
+    notes = (*found.notes, *propensities.notes(table))
+    return replace(found, ratio=propensities.ratios(table), notes=notes)
 
 
-def _padding(table: Table, reward: Floats, follows: Mask, stream: Ints | None) -> Mask:
-    """The rows that come after the stop of their episode."""
-    assert stream is not None
-    first = np.full(stream.max() + 1, len(reward))
-    np.minimum.at(first, stream[follows], np.flatnonzero(follows))
-    late = np.arange(len(reward)) >= first[stream]
-    table.refuse(
-        late & (reward != 0),
-        "reward",
-        "this row pays after its episode has stopped. Remove the rows after each stop, or give "
-        "each run its own `episode`.",
-    )
-    return late
+def _clock(table: Table) -> Floats | None:
+    """The first column that may number the steps."""
+    for name in (name for name in _CLOCKS if name in table.columns):
+        with suppress(InputError):
+            if ((numbers := table.numbers(name)) % 1 == 0).all():
+                return numbers
+    return None
 
 
-def from_arrays(path: Path) -> Rewards:
-    if archives.is_minari(path):
-        return _from_minari(path)
+def from_arrays(path: Path, reset_rows: ResetRows | None, timed: bool) -> Rewards:
+    """The arguments are as for `from_table`."""
+
+    def refuse(wrong: Mask, problem: str) -> None:
+        if wrong.any():
+            remedy = "Or sum the episodes yourself, and give their returns."
+            raise InputError(f"{path}, entry {wrong.argmax():,}: {problem} {remedy}")
+
+    found = _from_minari(path) if archives.is_minari(path) else _from_flat(path)
+    return Rows(found, refuse, episode=found.stream).steps(reset_rows, timed)[0]
+
+
+def _from_flat(path: Path) -> Rewards:
     reward = _checked(path, archives.array(path, "rewards"), "rewards")
     named = [name for name in archives.names(path) if plain(name) in steps.FLAGS]
     flags = {plain(name): _flag(path, archives.array(path, name), name, reward) for name in named}
     if not flags:
         raise InputError(f"{path} does not mark its episodes. Add `terminals` and `timeouts`.")
     flag, ended, cut = steps.stops(flags)
-    found = Rewards(reward, ended, cut, None, flag in steps.EITHER)
-    if (again := found.stops[1:] & found.stops[:-1] & (np.diff(reward) == 0)).any():
-        raise InputError(
-            f"{path}: entries {again.argmax():,} and {again.argmax() + 1:,} both stop a run and "
-            "pay the same, so the second may be padding or a run of one step. Sum the episodes "
-            "yourself, and give their returns."
-        )
-    return found
+    return Rewards(reward, ended, cut, None, flag in steps.EITHER)
 
 
 def _from_minari(path: Path) -> Rewards:

@@ -78,7 +78,7 @@ def read_steps(
         table, log = table.take(kept), log.take(kept)
         log = _log(table, log.terminated, log.truncated, known, notes)
         environment = None if environment is None else environment[kept]
-    log = replace(log, notes=notes, ratio=propensities.ratios(table))
+    log = replace(log, ratio=propensities.ratios(table), notes=(*notes, *propensities.notes(table)))
     log = streams.separated(log, environment)
     return Steps(table, log, header[flag] if flag else "terminated", flag in EITHER)
 

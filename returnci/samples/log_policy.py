@@ -19,6 +19,8 @@ from returnci.samples.sets import Sets
 from returnci.solver import solving
 from returnci.solver.rules import Entries, Rule, Terms
 
+UNIFORM = "uniform policy over the log's actions"
+
 
 def weigh(terms: Terms, log: Log, sets: Sets) -> tuple[Floats, str]:
     """The weights, and the policy's title."""
@@ -27,7 +29,7 @@ def weigh(terms: Terms, log: Log, sets: Sets) -> tuple[Floats, str]:
     if rule.kind in ("table", "array"):
         weight, title = _from_entries(sets, _entries(rule), rule), rule.title
     elif rule.kind == "uniform":
-        weight, title = uniform, "uniform policy over the log's actions"
+        weight, title = uniform, UNIFORM
     elif rule.planned:
         weight = (1 - rule.epsilon) * _optimal(terms, log, sets) + rule.epsilon * uniform
         title = f"{rule.title} of the counted model"

@@ -34,7 +34,8 @@ def weighted(
     if terms.start is not None:
         raise InputError("weighted episodes show only their own start. Remove this key.", "start")
     summed, runs = _weighted_runs(found, span, title, terms)
-    titles = summed.titles._replace(policy=terms.rule.title)
+    policy = log_policy.UNIFORM if terms.rule.kind == "uniform" else terms.rule.title
+    titles = summed.titles._replace(policy=policy)
     return Weighted(runs, summed.gamma, summed.horizon, titles, notes)
 
 

@@ -57,7 +57,8 @@ class Rewards:
         longest = length == length.max()
         # A flag that is on at every cut may mean either thing.
         unsure = ended & cut & (self.either or not (cut & ~ended).any())
-        if self.either and self.truncated is None and (ended & longest).sum() > 1:
+        piled = self.either and self.truncated is None and (ended & longest).sum() > 1
+        if piled or (truncation == "cut" and not cut.any()):
             unsure = ended & longest
             if truncation is None and horizon > length.max():
                 raise InputError(

@@ -125,15 +125,17 @@ class Log(Tabular, Kind):
             if len(found.start) == 1:
                 raise InputError(f"{_NO_RANGE} This log is one run.", *_RANGE_KEY)
             check_endings(terms, read, found, name)
+            if self.rewards == "terminal":  # The other steps pay 0, whatever the range.
+                span = Range(min(span.low, 0), max(span.high, 0))
             return make(found, span, name, terms, read.notes)
+        timed = terms.gamma < 1 or horizon < math.inf
         if isinstance(self.path, Path) and archives.is_archive(self.path):
             _no_columns(self)
             if targeted:
                 problem = "propensities are read only from a table. Export the steps as one."
                 raise InputError(problem, "policy")
-            steps = reward_log.from_arrays(self.path)
+            steps = reward_log.from_arrays(self.path, self.reset_rows, timed)
         else:
-            timed = terms.gamma < 1 or horizon < math.inf
             steps = reward_log.from_table(self.source(self.path), self.reset_rows, timed, weights)
         return make(steps.episodes(horizon, self.truncation), span, name, terms, steps.caveats)
 
