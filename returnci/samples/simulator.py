@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import gammaln
 
 from returnci.bounds.subject import UNBOUNDED, Sample, Subject
 from returnci.core import limits, progress
@@ -21,6 +22,7 @@ from returnci.numerics.rounding import sum_error
 from returnci.numerics.segments import Floats, Mask
 from returnci.samples.log import Truncation
 from returnci.samples.sampled_tails import RunTails, checked_range
+from returnci.samples.timing import SURE
 
 # How many runs to watch after a cut, to tell a step limit from other cuts. It only shapes advice.
 _WATCHED = 200
@@ -132,6 +134,7 @@ class Simulator(Subject):
         returns, errors, _, cuts = found.reshape(4, -1)[:, :trajectories]
         if not np.isfinite(returns).all():
             raise InputError("the environment paid a reward that is not a finite number. Fix it.")
+        _check_copies_differ(found[0], found[2])
         return returns, errors, (cuts > 0) & (self.truncation == "cut")
 
     def _round(self, seed: int | None) -> tuple[Floats, Floats, Floats, Mask]:
@@ -191,6 +194,25 @@ class Simulator(Subject):
             return False
         runs = (self._run(None) for _ in progress.counted("watching cuts", _WATCHED))
         return all(length == step if cut else length <= step for _, _, length, cut in runs)
+
+
+def _check_copies_differ(returns: Floats, lengths: Floats) -> None:
+    """Refuse copies that all make the same run. The arrays are shaped (rounds, copies)."""
+    rounds, copies = returns.shape
+    if copies == 1 or np.ptp(returns, axis=1).any() or np.ptp(lengths, axis=1).any():
+        return
+    counts = np.unique(np.c_[returns[:, 0], lengths[:, 0]], axis=0, return_counts=True)[1]
+
+    def log_orders(each: int) -> float:
+        return float(gammaln(each * rounds + 1) - gammaln(each * counts + 1).sum())
+
+    # Independent runs are as likely to come in any order.
+    if log_orders(1) - log_orders(copies) < math.log(SURE):
+        raise InputError(
+            f"all {copies:,} copies of the environment made the same run in every round, so the "
+            "runs are not independent. Draw from `self.np_random`, which reset(seed=...) sets for "
+            "each copy, or use a single environment."
+        )
 
 
 def _memory_remedy(layer: Any) -> str | None:

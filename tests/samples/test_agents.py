@@ -128,3 +128,28 @@ def test_what_cannot_run_an_agent_says_so(cli, agent):
     assert "a sweep cannot" in cli.error("sweep", config, "--set", "sweep.delta=[0.1, 0.2]")
     assert "only run in a Gymnasium" in cli.error("run", config, "--set", "model=peak_control")
     assert "kind: python" in cli.error("run", config, "--set", "policy=optimal")
+
+
+def test_copies_that_share_a_seed_are_not_independent_runs():
+    class Draw(gymnasium.Env):
+        observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+        def __init__(self, pay):
+            self.own, self.pay = np.random.default_rng(0), pay
+
+        def reset(self, seed=None, options=None):
+            super().reset(seed=seed)
+            return 0, {}
+
+        def step(self, action):
+            return 0, self.pay(self), True, False, {}
+
+    def verdict(pay):
+        env = gymnasium.vector.SyncVectorEnv([lambda: Draw(pay)] * 32)
+        found = returnci.certify(env, lambda _: 0, 1, at_least=0.2, trajectories=64, horizon=1)
+        return found.verdict
+
+    with pytest.raises(returnci.InputError, match="the same run"):
+        verdict(lambda env: env.own.random())
+    assert verdict(lambda env: env.np_random.random()) == "refuted"
+    assert verdict(lambda env: 1.0) == "certified"
