@@ -19,8 +19,8 @@ def init(
 ) -> None:
     """Write a commented starter config, with sample data.
 
-    The templates are table, inventory, cohort, arrays, gymnasium, linear_gaussian, linear_mdp, log,
-    returns, gate, fit and sweep.
+    The templates are table, fleet, inventory, cohort, prism, arrays, gymnasium, linear_gaussian,
+    linear_mdp, log, returns, evaluation, gate, fit and sweep.
     """
     from returnci.config.jsonschema import json_schema
     from returnci.examples import starter
@@ -31,6 +31,6 @@ def init(
         written = starter.write(name, out, json_schema())
     typer.echo(text.printable(f"Wrote {', '.join(map(str, written))}"))
     command = shlex.join(["returnci", starter.TEMPLATES[name][0], str(written[0])])
-    if name == "gate":
-        command += " --at-least 195"
+    if name in starter.LIMITS:
+        command += f" --at-least {starter.LIMITS[name]}"
     typer.echo(text.printable(f"Next: {command}"))

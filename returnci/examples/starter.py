@@ -56,18 +56,23 @@ def _returns() -> bytes:
 # Each template's command, and its sample files.
 TEMPLATES: dict[str, tuple[str, dict[str, Callable[[], bytes]]]] = {
     "table": ("run", {"table.csv": lambda: _template("table.csv")}),
+    "fleet": ("optimize", {"fleet.csv": lambda: _template("fleet.csv")}),
     "inventory": ("run", {"inventory.csv": lambda: _template("inventory.csv")}),
     "cohort": ("run", {"cohort.csv": lambda: _template("cohort.csv")}),
+    "prism": ("run", {"upload.nm": lambda: _template("upload.nm")}),
     "arrays": ("run", {"arrays.npz": _arrays}),
     "gymnasium": ("run", {}),
     "linear_gaussian": ("run", {}),
     "linear_mdp": ("run", {"linear_mdp.npz": _linear_mdp}),
     "log": ("run", {"log.csv": _log}),
     "returns": ("run", {"returns.csv": _returns}),
+    "evaluation": ("certify", {"monitor.csv": lambda: _template("monitor.csv")}),
     "gate": ("certify", {"agent.py": lambda: _template("agent.py.txt")}),
     "fit": ("fit", {}),
     "sweep": ("sweep", {}),
 }
+# The limit that the sample of each template for `certify` is held to.
+LIMITS = {"evaluation": 100, "gate": 195}
 
 
 def write(template: str, folder: Path, schema: str) -> list[Path]:

@@ -19,12 +19,15 @@ SCHEMA = json.loads(json_schema())
 
 @pytest.mark.parametrize("template", TEMPLATES)
 def test_each_template_runs_as_the_command_says(cli, template):
+    if template == "prism":
+        pytest.importorskip("stormpy")
     advice = cli("init", template).stdout.split("Next: returnci ")[1]
     jsonschema.validate(yaml.safe_load(Path(f"{template}.yaml").read_text()), SCHEMA)
     # Scoring a barely fitted model to the default tolerance is slow, and no score is read here.
     rough = ["--set", "fit.iterations=5", "--set", "budget=0.01"]
     quick = {"fit": rough, "sweep": ["--workers", 1]}.get(template, [])
-    flags = ["--set", "simulation.trajectories=59"] if template == "gate" else ["--no-plots"]
+    certifying = {"gate": ["--set", "simulation.trajectories=59"], "evaluation": []}
+    flags = certifying.get(template, ["--no-plots"])
     assert cli.json(*shlex.split(advice), *flags, *quick)
     assert template in cli("init", "--help").stdout
 
