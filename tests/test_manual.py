@@ -79,8 +79,10 @@ def test_the_table_of_methods_lists_them_all():
 def test_every_public_name_is_mentioned():
     public = json.loads((ROOT / "tests/public.json").read_text())
     names = [*public["python"], *public["config"]]
-    for part in ("flags", "json", "attributes"):
+    for part in ("json", "attributes"):
         names += [name for listed in public[part].values() for name in listed]
+    for listed in public["flags"].values():
+        names += [name if name.startswith("--") else name.upper() for name in listed]
     text = "".join(page.read_text("utf-8") for page in PAGES)
     mentioned = set(re.findall(r"\w+", " ".join(re.findall(r"`+([^`]*)`+", text))))
     assert set(re.findall(r"\w+", " ".join(names))) - mentioned == set()
