@@ -26,13 +26,14 @@ _NARROW = 1_000  # the mean bandwidth up to which LU, which costs about its cube
 def solvers(matrix: sparse.csr_array, gamma: float, finished: Mask) -> Iterator[Solver]:
     """Solvers for a right-hand side, and a solution, that are 0 on the finished states."""
     size = len(finished)
+    dense = size <= _DENSE_STATES or matrix.nnz > size * size / 16
     if size > _DENSE_STATES:
         if not blocks.at_hand(matrix):
             yield partial(_sweep, matrix, gamma, finished)
-        if found := blocks.blocks_of(matrix):
+        if not dense and (found := blocks.blocks_of(matrix)):
             yield found.solver(gamma, finished, _of_block)
     live = sparse.diags_array(np.where(finished, 0.0, 1.0))
-    if size <= _DENSE_STATES or matrix.nnz > size * size / 16:
+    if dense:
         system = np.eye(size) - gamma * matrix.toarray() * np.outer(~finished, ~finished)
         yield partial(_dense, system)
         return
