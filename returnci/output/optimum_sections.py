@@ -114,6 +114,6 @@ def terms(result: Optimized) -> dict[str, str]:
     setting = result.setting
     return {
         "Model": f"{setting.model}; {setting.start}",
-        "Return": f"gamma {setting.gamma:.15g}, {text.span(setting.horizon)}",
+        "Return": f"{text.discount(setting.gamma)}, {text.span(setting.horizon)}",
         "Assumes": " ".join(result.assumptions),
     }

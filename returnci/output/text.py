@@ -119,6 +119,12 @@ def share(value: float) -> str:
     return f"{down(round(100 * value, 9))}%"
 
 
+def discount(gamma: float) -> str:
+    """Five digits of 1 - gamma are kept, so that a gamma near 1 is told from 1."""
+    digits = 4 - math.floor(math.log10(1 - gamma)) if gamma < 1 else 1
+    return f"gamma {gamma:.{min(digits, 16)}g}"
+
+
 def span(horizon: float) -> str:
     if math.isinf(horizon):
         return "with no step limit"

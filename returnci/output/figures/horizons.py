@@ -11,7 +11,8 @@ from returnci.core.results import Alarm, Fan, Paths, Report
 from returnci.output import text
 from returnci.output.figures import style
 
-_DEVIATION = r"$R_t - (V(S_0) - \gamma^t\,V(S_t))$"
+# Plain text, since matplotlib takes as long to set up its mathematics as to draw a figure.
+_DEVIATION = "R\u209c - (V(S\u2080) - \u03b3\u1d57 V(S\u209c))"
 _NOISE = 1e-9  # Looks only: a deviation below this share of the values is drawn as 0.
 
 
@@ -35,8 +36,8 @@ def draw_fan(axes: Axes, report: Report, fan: Fan) -> None:
     )
     level = text.confidence(setting.delta)
     axes.set(
-        xlabel=f"horizon $T$ ({level} at each marked $T$, not at all of them at once)",
-        ylabel=f"{style.quantity(report)} up to $T$",
+        xlabel=f"horizon T ({level} at each marked T, not at all of them at once)",
+        ylabel=f"{style.quantity(report)} up to T",
     )
     axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     style.thousands(axes.yaxis)
@@ -66,7 +67,7 @@ def draw_paths(axes: Axes, report: Report, paths: Paths) -> None:
             )
     level = text.confidence(setting.delta)
     axes.set(
-        xlabel=f"step $t$ (the bands are pointwise: {level} at each $t$, not at all $t$ at once)",
+        xlabel=f"step t (the bands are pointwise: {level} at each t, not at all t at once)",
         ylabel=_DEVIATION,
         xlim=(0, paths.times[-1]),
     )
@@ -95,7 +96,7 @@ def save_band(result: Alarm, name: str, path: Path) -> None:
             axes.axvline(result.step, color=style.RED, label=f"step {result.step:,}: {why}")
         verdict = "alarm" if result.alarm else "no alarm"
         axes.set_title(text.printable(f"{text.cut(name, 60)}: {verdict}"), parse_math=False)
-        axes.set(xlabel="step $t$", ylabel=_DEVIATION, xlim=(0, None))
+        axes.set(xlabel="step t", ylabel=_DEVIATION, xlim=(0, None))
         axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
         style.legend_below(axes, 3)
         figure.savefig(path)

@@ -166,7 +166,7 @@ def draw_distribution(axes: Axes, report: Report, outline: Outline) -> None:
     names += ["50%", *(text.confidence(float(f"1e-{power}")) for power in reversed(powers))]
     axes.set_yticks(height([*tails, 0.5, *(1 - tail for tail in reversed(tails))]), names)
     label, unit = style.literal(setting.label), style.literal(setting.unit)
-    axes.set(xlabel=text.quantity("$x$", unit), ylabel=f"P({label} < $x$), on a log-odds scale")
+    axes.set(xlabel=text.quantity("x", unit), ylabel=f"P({label} < x), on a log-odds scale")
     axes.set(xlim=points[[0, -1]], ylim=(-top, top))
     style.returns_across(axes)
     style.legend_below(axes)

@@ -27,6 +27,6 @@ def draw_samples(axes: Axes, report: Report, drawn: Drawn) -> None:
         axes.plot(marks, np.full(len(marks), -0.05), "|", color=style.RED, ms=6, label=name)
     returns.draw_ends(axes, report, report.best, "guarantee")
     label = style.literal(text.cut(report.details.setting.label))
-    axes.set(ylabel=f"P({label} < $x$)", xlim=(left, right), ylim=(-0.1, 1.02))
+    axes.set(ylabel=f"P({label} < x)", xlim=(left, right), ylim=(-0.1, 1.02))
     axes.tick_params(labelbottom=False)
     axes.legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=3)

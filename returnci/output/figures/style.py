@@ -2,7 +2,6 @@
 
 import io
 import logging
-import math
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
@@ -40,6 +39,7 @@ def styled() -> Iterator[None]:
                 "axes.formatter.limits": (-7, 12),
                 "legend.frameon": False,
                 "legend.fontsize": 8.5,
+                "text.hinting": "no_hinting",  # It is slow, and adds nothing at this resolution.
                 "pdf.fonttype": 42,
                 "savefig.dpi": 150,
             }
@@ -83,9 +83,7 @@ def returns_across(axes: Axes) -> None:
 
 
 def discount_and_span(setting: Setting) -> str:
-    """A gamma near 1 keeps enough digits to tell it from 1."""
-    digits = 3 - math.floor(math.log10(1 - setting.gamma)) if setting.gamma < 1 else 1
-    return f"gamma {setting.gamma:.{min(digits, 15)}g}, {text.span(setting.horizon)}"
+    return f"{text.discount(setting.gamma)}, {text.span(setting.horizon)}"
 
 
 class _Page(Figure):
