@@ -89,7 +89,11 @@ def test_figures_change_no_result():
 @pytest.mark.parametrize(
     ("case", "keys", "names"),
     [
-        (cases.single([0, 1], [0.5, 0.5], 0.9, 30), {"name": "$x_{"}, "trajectories distribution"),
+        (
+            cases.single([0, 1], [0.5, 0.5], 0.9, 30),
+            {"name": "$x_{"},
+            "trajectories distribution causes",
+        ),
         (cases.single([-1], [1], 1, 20), {}, "distribution"),
         (cases.single([0], [1], 0.5, 1), {"methods": "azuma"}, "trajectories"),
         (
