@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import returnci
-from returnci.bounds.subject import Subject
 from returnci.core.results import Range
 from returnci.output import text
 from returnci.sweep import sweep_terminal
+from returnci.systems.finite.deployed import Deployed
 
 # Puterman, Markov Decision Processes, section 3.2.2.
 INVENTORY = [
@@ -192,7 +192,7 @@ def test_a_sweep_names_the_points_that_establish_nothing(cli):
 
 
 def test_a_warning_stands_under_the_headline(cli, monkeypatch, capsys):
-    monkeypatch.setattr(Subject, "remarks", lambda *_: ["Warning: odd."])
+    monkeypatch.setattr(Deployed, "remarks", lambda *_: ["Warning: odd."])
     certified = cli("certify", write(COIN, horizon=2), "--at-least", 0).stdout
     document = cli.json(
         "sweep", write(COIN, sweep={"horizon": [2, 3]}), "--no-plots", "--workers", 1
