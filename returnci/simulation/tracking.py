@@ -44,7 +44,9 @@ class TrackingProcess:
         return reward, np.column_stack([here, earned, state[:, 2] + 1])
 
     def finished(self, state: Floats) -> Mask:
-        return self._course.finished[self.locate(state)]
+        course, here, earned = self._course, self.locate(state), state[:, 1]
+        t = int(state[:, 2].max(initial=0))
+        return course.finished[here] | course.at_rest(here, t, earned, earned)
 
     def locate(self, state: Floats) -> Ints:
         return state[:, 0].astype(np.intp)

@@ -69,4 +69,12 @@ PAYMENTS = [
         "test_listed_masses_pay_for_their_rounding",
         ("tracked: rounding of the mass", "self.error + dot_error(float(len(mass)))", "0.0"),
     ),
+    *guarded_by(
+        "test_a_wait_that_ends_in_another_state_or_at_a_later_step_is_none",
+        ("tracked: a wait that leads to pay", "~active.reshape(", "~paying.reshape("),
+    ),
+    *guarded_by(
+        "test_a_run_earns_until_its_wait_begins",
+        ("tracked: a wait begins at the last change", "if t < self.since:", "if False:"),
+    ),
 ]

@@ -187,9 +187,14 @@ class Pass:
 
     def _crude(self, keys: Ints, t: int, width: float) -> Floats:
         """V from all that can still be earned."""
-        side = self.payoff.side
-        edges = self._edges(keys, width) + (width if side > 0 else 0.0)
-        return self.payoff.at(self.course.total(edges, keys[:, None] // _STRIDE, t, side))
+        course, side, left = self.course, self.payoff.side, self._edges(keys, width)
+        edges, state = left + (width if side > 0 else 0.0), keys // _STRIDE
+        totals = course.total(edges, state[:, None], t, side)
+        if course.resting is not None and t >= course.resting.since:
+            ends = left.ravel(), left.ravel() + width
+            resting = course.at_rest(state.repeat(self._size), t, *ends)
+            totals = np.where(resting.reshape(left.shape), edges, totals)
+        return self.payoff.at(totals)
 
     def _read(self, table: _Table, keys: Ints, width: float) -> Floats:
         """These blocks, in cells of the table's width or of twice that."""

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from returnci.core import limits
 from returnci.law.extremes import effective_horizon
+from returnci.law.tracked.resting import Resting, resting_of
 from returnci.model.mdp import MDP
 from returnci.model.tracking import TrackingPolicy
 from returnci.numerics import graph, segments
@@ -143,6 +144,18 @@ class Course:
         for first, reward, _ in self._possible.values():
             paying[:-1] |= segments.maxima(reward != 0, first)
         return ~graph.leading_to(self._edges, paying)
+
+    def at_rest(self, state: Ints, t: int, low: Floats, high: Floats) -> Mask:
+        """Which runs, having earned from `low` to `high`, wait for ever and so earn no more."""
+        if self.resting is None:
+            return np.zeros(len(state), dtype=bool)
+        return self.resting.holds(state, t, low, high)
+
+    @cached_property
+    def resting(self) -> Resting | None:
+        """None where a horizon or a discount ends a wait anyway."""
+        endless = self.gamma == 1 and math.isinf(self.horizon)
+        return resting_of(self.policy) if endless else None
 
     @property
     def can_finish(self) -> bool:

@@ -46,9 +46,10 @@ class Front:
         """Give these runs the bounds of all that they can still earn."""
         if not gone.any():
             return self
-        state, kept = self.state[gone], ~gone
-        least = course.total(self.low[gone], state, self.step, -1)
-        greatest = course.total(self.high[gone], state, self.step, 1)
+        state, low, high, kept = self.state[gone], self.low[gone], self.high[gone], ~gone
+        resting = course.at_rest(state, self.step, low, high)
+        least = np.where(resting, low, course.total(low, state, self.step, -1))
+        greatest = np.where(resting, high, course.total(high, state, self.step, 1))
         return replace(
             self,
             state=self.state[kept],
@@ -75,7 +76,8 @@ def advance(course: Course, front: Front, most: int, negligible: float, work: Wo
         t, mass = front.step, front.mass
         faint = mass < negligible / (max(len(mass), 1) * (t + 2) ** 2)
         over = t == course.longest or mass.sum() < negligible
-        front = front.without(course, course.finished[front.state] | faint | over)
+        done = course.finished[front.state] | course.at_rest(front.state, t, front.low, front.high)
+        front = front.without(course, done | faint | over)
         if front.complete or work.left < 0:
             return front
         band = bands.find(front.state, t, front.high)

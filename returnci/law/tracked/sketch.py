@@ -66,11 +66,12 @@ def sketch(course: Course, front: Front, negligible: float, share: float, work: 
     groups, outcomes = 1, 1
     while len(mass):
         spread = max(spread, _deviation(earned, mass)[1])
-        least, most = course.rest(t, -1)[state], course.rest(t, 1)[state]
+        resting = course.at_rest(state, t, earned, earned)
+        least, most = (np.where(resting, 0.0, course.rest(t, way)[state]) for way in (-1, 1))
         over = t == course.longest or mass.sum() < negligible
         over = over or (course.gamma < 1 and (most - least).max() < _FADED * spread)
         band = course.policy.bands.find(state, t, earned)
-        gone = over | course.finished[state] | (mass < negligible / len(mass))
+        gone = over | course.finished[state] | resting | (mass < negligible / len(mass))
         if mass[silent := ~gone & (band < 0)].sum() > _REACHED:
             at = (mass * silent).argmax()
             raise course.policy.silent(int(state[at]), t, float(earned[at]))

@@ -1,0 +1,45 @@
+"""A policy that waits for ever once it has earned enough, at gamma 1 with no horizon."""
+
+import math
+from pathlib import Path
+
+import pytest
+
+from returnci.law.tracked.law import TrackedLaw
+from tests.law.test_tracked import bounds
+from tests.tracked import Case
+
+# Action 0 wins 1 or ends the run. Action 1 goes round states 0 and 1, and pays nothing.
+BET = [(0, 0, 0, 0.5, 1.0, False), (0, 0, 0, 0.5, 0.0, True), (0, 1, 1, 1.0, 0.0, False)]
+BET += [(1, 0, 1, 1.0, -7.0, True), (1, 1, 0, 1.0, 0.0, False)]
+HOLD = [(0, 0, -math.inf, 0, 1.0), (0, 0, 1.5, 1, 1.0), (1, 0, -math.inf, 1, 1.0)]
+
+
+def test_a_run_that_waits_keeps_what_it_has_earned():
+    course = Case(BET, HOLD, 1.0, math.inf).course
+    law = TrackedLaw(course)
+    assert (law.range.low, law.range.high) == (0, 2)
+    assert bounds(course, 1, 1.7, 0.1) == pytest.approx([0.25, 0.25])
+
+
+@pytest.mark.parametrize("row", [(1, 0, 1.8, 0, 1.0), (1, 9, -math.inf, 0, 1.0)])
+def test_a_wait_that_ends_in_another_state_or_at_a_later_step_is_none(row):
+    course = Case(BET, [*HOLD, row], 1.0, math.inf).course
+    assert TrackedLaw(course).range.low == -5
+    assert bounds(course, -1, -1.0, 0.1) == pytest.approx([0.25, 0.25])
+
+
+def test_a_run_earns_until_its_wait_begins():
+    course = Case(BET, [*HOLD, (0, 1, -math.inf, 1, 1.0)], 1.0, math.inf).course
+    assert TrackedLaw(course).range.high == 1
+
+
+def test_optimize_and_run_take_a_policy_that_waits(cli):
+    rows = "[[s, wait, s, 1, 0], [s, go, s, 0.25, 3], [s, go, end, 0.75, 0]]"
+    model = f"model: {{kind: table, rows: {rows}, terminal: [end]}}"
+    Path("c.yaml").write_text(f"{model}\ngamma: 1\nobjective: minimize\nbudget: 0.01")
+    found = cli.json("optimize", "c.yaml", "--no-plots")
+    assert (found["guaranteed"], found["unbeatable"], found["mean"]) == (0, 0, 0)
+    own = "policy={kind: table, path: outputs/c-optimized/policy.csv}"
+    cli("certify", "c.yaml", "--at-most", 0, "--set", own)
+    cli("run", "c.yaml", "--no-plots", "--set", own)
