@@ -40,7 +40,7 @@ class Atoms:
         top, span = float(high.max()), float(np.ptp(high))
         best = top
         for tilt in _TILTS / span if span > 0 else ():
-            mean = float(self.mass @ np.exp(tilt * (high - top))) * (1 + self.error) + _UNDERFLOW
+            mean = _UNDERFLOW + (1 + self.error) * float(self.mass @ np.exp(tilt * (high - top)))
             logs = math.log(mean), -math.log(alpha)
             rounding = dot_error(len(high) + 8.0) * (1 + abs(logs[0]) + logs[1]) / tilt
             best = min(best, top + sum(logs) / tilt + rounding + 8 * EPS * (abs(top) + span))
