@@ -15,7 +15,7 @@ from returnci.law.envelope import Envelope
 from returnci.numerics.segments import Floats
 from returnci.numerics.work import OverBudget
 
-NO_QUANTILES = "`quantiles` needs a model whose law is known, and samples are not one. Remove it."
+NO_QUANTILES = "`quantiles` cannot be bounded from this kind of input. Remove it."
 _SHALLOW = 1 / 16  # Speed only: above this share of alpha, the interval's own work serves.
 
 
