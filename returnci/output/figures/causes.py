@@ -23,7 +23,7 @@ def draw_effects(axes: Axes, found: Causes, setting: Setting) -> None:
         names, effects = [*names, "all others"], [*effects, rest]
     sizes = np.array(effects) * np.sign(gap)
     rarer = [move is not None and move.times_bad < move.times_usual for _, move in leading]
-    rows = np.arange(len(names))
+    rows = range(len(names))
     axes.barh(rows, sizes, 0.7, color=[style.BLUE] * len(leading) + [style.PALE])
     for row, name, size in zip(rows, names, sizes, strict=True):
         how = ", by being rarer" if row < len(rarer) and rarer[row] else ""

@@ -13,12 +13,13 @@ from returnci.output.figures import causes, feature_spread, horizons, returns, s
 # Fixed margins: a layout engine would draw every figure twice.
 _MARGIN, _LEFT, _WIDTH = 0.03, 0.195, 0.775
 _PLOT = (_LEFT, 0.25, _WIDTH, 0.62)
+_DPI = 125  # Looks and speed only: a figure is then a little wider than the page that holds it.
 
 
 def save_all(report: Report, folder: Path) -> None:
     with style.styled():
         for name, figure in _figures(report):
-            figure.savefig(folder / f"{name}.png", pil_kwargs={"compress_level": 3})
+            figure.savefig(folder / f"{name}.png", dpi=_DPI, pil_kwargs={"compress_level": 3})
 
 
 def main(report: Report) -> Figure:
