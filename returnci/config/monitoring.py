@@ -13,6 +13,7 @@ from returnci.core.errors import NotApplicable, quote
 from returnci.core.results import Alarm, Range
 from returnci.formats.steps import Steps, read_steps
 from returnci.samples.log import Knowledge
+from returnci.systems.finite.deployed import Deployed
 from returnci.systems.finite.tracked import Tracked
 
 
@@ -26,7 +27,8 @@ def monitor_run(loaded: Loaded, path: Path) -> Alarm:
                 *("model", "kind"),
             )
         subject = config.model.subject(config.terms(), config.delta)
-        if not isinstance(subject, Tracked):
+        assert isinstance(subject, Deployed | Tracked)
+        if isinstance(subject, Deployed):
             check_exact(subject)
     steps = read_steps(path, None, Knowledge(Range(-math.inf, math.inf)), one_run=True)
     run = _one_run(steps, choosing=len(subject.mdp.actions) > 1)

@@ -96,9 +96,10 @@ def _ends(archive: umb.Archive, label: str | None, until: str | None) -> Mask:
 
 def _refuse_overlap(archive: umb.Archive, states: Sequence[Label], ends: Mask) -> None:
     if _OVERLAP in archive.names("aps") and (mixed := archive.label(_OVERLAP) & ~ends).any():
+        state = quote(states[int(mixed.argmax())])
         raise InputError(
             f"{archive.name}: several commands are enabled at once in state "
-            f"{quote(states[mixed.argmax()])}, so a reward on commands is random, and Storm would "
+            f"{state}, so a reward on commands is random, and Storm would "
             "replace it by its mean. Make the guards exclusive, or declare the model an `mdp` and "
             "use `policy: uniform`, which is the same process with each reward kept.",
             *("model", "path"),

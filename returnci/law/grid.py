@@ -82,7 +82,7 @@ class Grid:
             visits += mass
             mass = step.arrive.push(mass)
             chances.append(float(mass @ going))
-        return _Survey(np.array(chances), np.bincount(step.distinct[1], visits))
+        return _Survey(np.array(chances), np.bincount(step.distinct[1], visits).astype(float))
 
     def _plan(self, sign: int, aim: Aim) -> binning.Bins | None:
         bulk = aim.bulk

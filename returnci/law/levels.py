@@ -78,7 +78,8 @@ def _flow(chain: Chain, cost: Ints, live: Mask, work: Work) -> flow.Flow | None:
     moves = flow.Moves(first, chain.probability[kept], cost[kept], place[chain.next_state[kept]])
     if (found := flow.ordered(moves, work)) is None:
         return None
-    return flow.Flow(found[0], np.bincount(place, chain.start, moves.size)[found[1]])
+    start = np.bincount(place, chain.start, moves.size).astype(float)
+    return flow.Flow(found[0], start[found[1]])
 
 
 def whole(chain: Chain, possible: Range, allowed: float) -> Atoms | None:

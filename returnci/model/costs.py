@@ -28,8 +28,9 @@ class Rows:
 
     def taken(self, rows: Ints) -> "Rows":
         entries, first = segments.select(rows, self.first)
-        outcomes = (each.take(entries) for each in (self.probability, self.cost, self.next_state))
-        return Rows(self.size, self.state[rows], first, *outcomes)
+        probability, cost = self.probability.take(entries), self.cost.take(entries)
+        after = self.next_state.take(entries)
+        return Rows(self.size, self.state[rows], first, probability, cost, after)
 
     def renamed(self, place: Ints) -> "Rows":
         """`place` gives each state's new number, and that of the end last."""

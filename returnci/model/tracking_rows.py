@@ -88,7 +88,7 @@ def as_tracking(mdp: MDP, given: Any) -> TrackingPolicy:
             named(given.mdp.states, given.state),
             named(given.mdp.actions, given.action),
             given.earned,
-            given.step + float(mdp.first_step),
+            given.step.astype(float) + mdp.first_step,
             given.probability,
         )
     rows = given if isinstance(given, TrackingRows) else _from_columns(given)
@@ -120,7 +120,9 @@ def _located(names: Sequence[Any], labels: Sequence[Label]) -> Ints:
     """A written file has an apostrophe before a label that looks like a formula."""
     found = locate(names, labels)
     if len(missing := np.flatnonzero(found < 0)):
-        found[missing] = locate([str(names[at]).removeprefix("'") for at in missing], labels)
+        found[missing] = locate(
+            [str(names[at]).removeprefix("'") for at in missing.tolist()], labels
+        )
     return found
 
 

@@ -79,7 +79,7 @@ class Game:
         self._kept = np.flatnonzero(live[self._mdp.row_state])
         place = np.where(np.append(live, False), np.cumsum(np.append(live, False)) - 1, live.sum())
         self._rows, self._states = self._all.taken(self._kept).renamed(place), np.flatnonzero(live)
-        self._start = np.bincount(place[:-1], self._mdp.start, place[-1] + 1)
+        self._start = np.bincount(place[:-1], self._mdp.start, place[-1] + 1).astype(float)
         fits = live.any() and self._rows.cost.max() * self._rows.size <= _MOST_VALUES
         self._stages = Stages.of(self._rows, _MOST_STAGES) if fits else None
 
@@ -165,7 +165,7 @@ class Game:
         closed = np.bincount(part[rows.state], ~idle)[part[rows.state]] == 0
         rows = replace(rows, cost=rows.cost + segments.spread_out(closed, rows.first))
         kept = rows.taken(np.flatnonzero(~idle | closed))
-        return kept.renamed(place), np.bincount(place, self._start)
+        return kept.renamed(place), np.bincount(place, self._start).astype(float)
 
     def _policy(self, found: _Climb, top: int) -> TrackingPolicy:
         """That of a run that starts at level `top`. Below level 0 it takes the usual rows."""

@@ -201,7 +201,7 @@ class _Search:
         task, level = self.task, self.task.delta
         if plan.exact:
             # Of a floor, whatever the best policy leaves of delta may be spent.
-            within = lower[lower <= level] if task.criterion == "floor" else []
+            within = lower[lower <= level] if task.criterion == "floor" else np.zeros(0)
             spare = level * (1 - 4 * self.game.error) - max(within, default=level)
             return Thrift(slack=max(0.0, spare) / (plan.steps + 1) / (4 if task.endless else 1))
         level = self._level() * (task.width * SHORTFALL if task.criterion == "cvar" else 1.0)

@@ -86,7 +86,7 @@ def _best(found: list[Seen], width: float) -> Seen:
         if field.name != "edges"
     }
     if not found[-1].edges:
-        return Seen(**columns)
+        return Seen(**columns, edges=None)
     boxed, band = found
     edges = {sign: boxed.edge(sign).followed_by(band.edge(sign)).take(kept) for sign in (-1, 1)}
     return Seen(**columns, edges=edges)

@@ -35,7 +35,7 @@ def _by_label(given: TrackingPolicy, first_step: int) -> Entries:
     """The rows of a policy that does not, after all, look at the return so far."""
     states, actions = named(given.mdp.states, given.state), named(given.mdp.actions, given.action)
     chances = np.ones(len(states)) if given.probability is None else given.probability
-    return Entries(states, actions, chances, given.step + float(first_step))
+    return Entries(states, actions, chances, given.step.astype(float) + first_step)
 
 
 def _needs_stationary(what: str) -> NotApplicable:

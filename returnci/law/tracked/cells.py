@@ -214,13 +214,13 @@ class Pass:
         t, width, bands = layer.step, layer.width, self.course.policy.bands
         block, first = _ranges(layer.begin, layer.stop)
         state, span = segments.spread_out(layer.states, first), width * self._size
-        last = bands.find(state, t, (block + 1) * span, below=True)
+        last = bands.find(state, t, (block + 1).astype(float) * span, below=True)
         state, block, last = state[last >= 0], block[last >= 0], last[last >= 0]
         keys = _keys(state, block)
         if len(keys) == 0:
             return _Table(t, width, keys, np.zeros((0, self._size)))
         # A piece is a block under one of the bands that it meets.
-        opening = bands.find(state, t, block * span)
+        opening = bands.find(state, t, block.astype(float) * span)
         gaps = np.flatnonzero(opening < 0)
         opening[gaps] = np.searchsorted(bands.key.real, bands.key.real[last[gaps]])
         band, first = _ranges(opening, last + 1)

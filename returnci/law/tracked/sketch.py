@@ -48,7 +48,7 @@ class Sketch:
     def end(self, sign: int, level: float) -> float:
         """About the return that is passed, on this side, with this probability."""
         order = slice(None, None, -sign)
-        at = np.searchsorted(np.cumsum(self.mass[order]), level, "right")
+        at = int(np.searchsorted(np.cumsum(self.mass[order]), level, "right"))
         return float(self.returns[order][min(at, len(self.mass) - 1)])
 
 
@@ -81,7 +81,7 @@ def sketch(course: Course, front: Front, negligible: float, share: float, work: 
             break
         if work.left < 0 or t == limits.HORIZON - 1:
             raise too_long(f"more than {t:,}")
-        earned, variance, mass, band = (each[~gone] for each in (earned, variance, mass, band))
+        earned, variance, mass, band = earned[~gone], variance[~gone], mass[~gone], band[~gone]
         blur = _BLUR * np.sqrt(variance)
         ends = float((earned - blur).min()), float((earned + blur).max())
         windows.append(Window(possible, *ends, float(mass.sum())))

@@ -128,7 +128,7 @@ def _moves(sums: dict[Chain, Floats], places: list[Place], sign: int) -> tuple[l
     figures = np.column_stack([effect, bad, usual, paid_bad, paid_usual])
     moves = [
         Move(places[pairs[at] // size], places[pairs[at] % size], *figures[at].tolist())
-        for at in _greatest(effect, sign)
+        for at in _greatest(figures[:, 0], sign)
     ]
     return moves, np.bincount(pairs // size, effect, size).astype(float)
 

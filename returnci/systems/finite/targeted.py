@@ -82,8 +82,9 @@ class Targeted(Model):
             note += " As in PRISM, the total of such a run is infinite."
             charged = self._charged(chain.reward, segments.spread_out(lost, chain.first))
             fields["chain"] = replace(chain, reward=charged)
+        fields["notes"] = (*fields["notes"], note)
         try:
-            return Deployed(**fields | {"notes": (*fields["notes"], note)})
+            return Deployed(**fields)
         except NotApplicable as error:
             raise NotApplicable(f"{error} {note}", *error.key) from None
 
