@@ -11,7 +11,7 @@ from returnci.core.results import Setting
 from returnci.output import causes, text
 from returnci.output.figures import style
 
-_BARS = 6  # Looks only.
+_BARS, _RARER = 6, 0.8  # Looks only: the most bars, and the ratio that is called rarer.
 _COLOURS = (style.RED, style.ORANGE, style.PURPLE)
 
 
@@ -22,7 +22,7 @@ def draw_effects(axes: Axes, found: Causes, setting: Setting) -> None:
     if abs(rest := gap - sum(effects)) > 0.005 * abs(gap):
         names, effects = [*names, "all others"], [*effects, rest]
     sizes = np.array(effects) * np.sign(gap)
-    rarer = [move is not None and move.times_bad < move.times_usual for _, move in leading]
+    rarer = [move is not None and move.times_bad < _RARER * move.times_usual for _, move in leading]
     rows = range(len(names))
     axes.barh(rows, sizes, 0.7, color=[style.BLUE] * len(leading) + [style.PALE])
     for row, name, size in zip(rows, names, sizes, strict=True):

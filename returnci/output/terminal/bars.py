@@ -8,7 +8,7 @@ from functools import partial
 
 from returnci.core import progress
 
-_DELAY = 1.0  # seconds; only looks rest on it
+_DELAY = 0.5  # seconds; only looks rest on it
 
 
 @contextmanager
