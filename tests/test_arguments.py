@@ -64,7 +64,7 @@ def test_a_start_with_no_action_is_refused_unless_it_is_terminal(transitions, re
     with pytest.raises(InputError, match=r"start state 1 has no available action.*`terminal`"):
         MDP.from_arrays(transitions, rewards, start=[0.5, 0.5])
     mdp = MDP.from_arrays(transitions, rewards, start=[0.5, 0.5], terminal=[1])
-    assert "ends at once and returns 0" in returnci.interval(mdp, "uniform", 0.5).notes[-1]
+    assert "ends at once and returns 0" in returnci.interval(mdp, "uniform", 0.5).notes[0]
 
 
 def test_a_table_that_may_start_at_its_end_says_so(cli):
