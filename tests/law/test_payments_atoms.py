@@ -144,6 +144,6 @@ def test_every_printed_bound_is_rounded_to_its_safe_side(near):
     _, _, least, _, most = text.chance(low, high).split()
     assert float(least) <= low and high <= float(most)
     interval = Interval(low, 9, "sharp", "model", (), inner_low=high)
-    assert text.exact_ends(interval) == f"floor in [{shown[0]}, {shown[1]}]"
+    assert text.exact_ends(interval) == f"the floor is between {shown[0]} and {shown[1]}"
     assert float(text.share(low).rstrip("%")) <= 100 * low
     assert text.confidence(0.05 + 1e-14) == "94.99999999%"
