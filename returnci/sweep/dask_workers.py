@@ -1,5 +1,6 @@
 """A sweep's workers on a Dask cluster that is already running."""
 
+import asyncio
 import logging
 import socket
 import time
@@ -82,6 +83,7 @@ def cluster(address: str, most: int | None) -> Iterator[_Cluster]:
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "Sending large graph")
         try:
+            asyncio.run(asyncio.wait_for(_shake_hands(address), 2 * CONNECT))
             client = Client(address, timeout=CONNECT, set_as_default=False)
         except Exception as error:  # Another version's reply may fail in any way.
             raise InputError(
@@ -90,6 +92,15 @@ def cluster(address: str, most: int | None) -> Iterator[_Cluster]:
         stack.callback(client.close)
         _check_scheduler(client, address)
         yield _Cluster(client, address, most)
+
+
+async def _shake_hands(address: str) -> None:
+    """Dask's timeout covers the connection alone: it waits for ever on a listener that is mute."""
+    from distributed import Security
+    from distributed.comm import connect
+
+    comm = await connect(address, CONNECT, **Security().get_connection_args("client"))
+    await comm.close()
 
 
 def _no_client(address: str, error: Exception) -> str:
