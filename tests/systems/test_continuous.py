@@ -51,7 +51,7 @@ def test_noise_far_below_the_cell_width_is_never_false(std):
     system, law = walk(noise_std=std, low=-4, high=4, cells=8), normal_law(std, 0.9, 20)
     grid = returnci.interval(system, "uniform", 0.9, horizon=20, method="sharp")
     assert grid.about == "approximation" and law.cdf(grid.high) - law.cdf(grid.low) < 0.9
-    paid = returnci.interval(system, "uniform", 0.9, horizon=20, budget=0.05)
+    paid = returnci.interval(system, "uniform", 0.9, horizon=20, budget=0.02)
     assert paid.low <= law.ppf(0.025) and law.isf(0.025) <= paid.high
     assert "continuous holds, but" in paid.notes[0]
 
