@@ -15,7 +15,7 @@ error bound, which docs/sharp.md derives under "Rounding".
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,8 @@ _SAFE = math.exp(60 - FLOOR)  # Validity: beside this, a term raised to exp(-FLO
 # Speed, memory and width only.
 _BLOCK, _TABLE = 1 << 16, 1 << 15  # the numbers that are stepped, and the factors made, at once
 _FEWEST, _LONGEST = 8, 32  # frequencies that are worth a pass, and steps in a stretch
+_WIDE, _WIDE_BLOCK = 32, 1 << 21  # More frequencies share a pass's exponentials, if memory allows.
+_OPENING = 12  # steps
 _MOST_STORED, _PLAIN_COST = 1 << 28, STEP_COST / 5
 
 
@@ -63,8 +65,8 @@ class Stretch:
 
 class ChainTransform:
     def __init__(self, start: Floats, phases: Sequence[Phase]) -> None:
-        self.start = start
-        self.phases = [phase for phase in phases if len(phase.discounts)]
+        self._states = len(start)
+        self.start, self.phases = _opened(start, [p for p in phases if len(p.discounts)])
         self.steps = sum(len(phase.discounts) for phase in self.phases)
         self.channels = max(len(phase.step.reward) for phase in self.phases)
         self._terms = max(phase.step.terms for phase in self.phases)
@@ -90,7 +92,7 @@ class ChainTransform:
         return values, self.rounding(tilts, values)
 
     def tilted(self, tilt: float, work: Work) -> "TiltedChain | None":
-        too_large = self.steps * len(self.start) > _MOST_STORED
+        too_large = self.steps * self._states > _MOST_STORED
         if too_large or self.cost(1) + self.forward_cost(_FEWEST) > work.left:
             return None
         stretches: list[Stretch] = []
@@ -110,8 +112,9 @@ class ChainTransform:
         return np.where(error < 0.1, error, np.inf)  # Past this, first order is not enough.
 
     def _backward(self, tilts: Floats, work: Work, kept: list[Stretch] | None) -> Floats:
-        logs, time, longest = np.zeros((len(self.start), len(tilts))), self.steps, _LONGEST
-        parts = 3 if self._products < STEP_COST / 5 else 7  # A dear step is worth more checks.
+        logs, time, longest = np.zeros((self._states, len(tilts))), self.steps, _LONGEST
+        # A dear step is worth more checks.
+        parts = 3 if self._products < STEP_COST / 5 else 7 if self._products < STEP_COST else 24
         with progress.task("transform", self.steps) as advance:
             for phase in reversed(self.phases):
                 left = len(phase.discounts)
@@ -138,11 +141,26 @@ class ChainTransform:
         return top + np.log(np.exp(logs - top).sum(axis=0))
 
 
+def _opened(start: Floats, phases: list[Phase]) -> tuple[Floats, list[Phase]]:
+    """The same run, in which a large chain's first steps skip the states that it cannot be in."""
+    first, *later = phases
+    most = min(_OPENING, len(first.discounts) - 1)
+    steps = first.step.opening(start, most) if first.step.cost >= STEP_COST else []
+    if not steps:
+        return start, phases
+    early = [
+        replace(first, step=step, discounts=first.discounts[time : time + 1])
+        for time, step in enumerate(steps)
+    ]
+    rest = replace(first, discounts=first.discounts[len(steps) :])
+    return start[start > 0], [*early, rest, *later]
+
+
 def _pull_shared(
     phase: Phase, discounts: Floats, tilts: Floats, logs: Floats
 ) -> tuple[Floats, NDArray[np.bool_]]:
     """log m before these steps, and for each tilt whether that can be trusted."""
-    step, earned, top = phase.step, phase.earned(phase.step.distinct[0]), logs.max(axis=0)
+    step, earned, top = phase.step, phase.earned(phase.step.listed[0]), logs.max(axis=0)
     exponent = np.outer(earned - earned.max(), tilts)
     values = np.exp(np.maximum(logs - top, -FLOOR))
     for factor in _by_channel(step, discounts[::-1], len(tilts), lambda d: np.exp(d * exponent)):
@@ -161,11 +179,11 @@ def _pull(phase: Phase, discounts: Floats, tilts: Floats, logs: Floats) -> Float
 def _by_channel(
     step: Step, discounts: Floats, width: int, make: Callable[[Floats], NDArray[Any]]
 ) -> Iterator[NDArray[Any]]:
-    """Each step's factors, from a function of a stack of discounts and the distinct rewards."""
-    size = max(1, _TABLE // (len(step.reward) * width))
+    """Each step's factors, from a function of a stack of discounts and the listed rewards."""
+    size, places = max(1, _TABLE // (len(step.reward) * width)), step.listed[1]
     for begin in range(0, len(discounts), size):
         table = make(discounts[begin : begin + size, None, None])
-        yield from table.take(step.distinct[1], axis=1)
+        yield from table if places is None else table.take(places, axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,10 +199,11 @@ class TiltedChain:
         chain = self.chain
         values, dropped = np.zeros(len(orders), dtype=complex), np.zeros(len(orders))
         fixed, done = chain.forward_cost(0), 0
+        most = max(_FEWEST, _BLOCK // chain.channels, min(_WIDE, _WIDE_BLOCK // chain.channels))
         with progress.task("frequencies", len(orders)) as advance:
             while done < len(orders):
                 affordable = int((work.left - fixed) / (chain.forward_cost(1) - fixed))
-                count = min(len(orders) - done, affordable, max(_FEWEST, _BLOCK // chain.channels))
+                count = min(len(orders) - done, affordable, most)
                 if count < 1:
                     break
                 block = slice(done, done + count)
@@ -227,7 +246,7 @@ class TiltedChain:
 
     def _push(self, stretch: Stretch, mass: Floats, spacing: float, first: int) -> Floats:
         phase, discounts, count = stretch.phase, stretch.discounts, mass.shape[1] // 2
-        step, earned = phase.step, phase.earned(phase.step.distinct[0])[:, None]
+        step, earned = phase.step, phase.earned(phase.step.listed[0])[:, None]
         size = self.tilt * (earned - earned.max()) if stretch.shared else 0.0
 
         def powers(discount: Floats) -> Complexes:

@@ -69,14 +69,14 @@ class Series:
         terms = weight * self._values * np.exp(-1j * frequency * origin)
         below, above = coefficients(tilt * period / count, count)
         size = abs(self._tilted.cumulant) + tilt * reach
-        errors = self._errors + 16 * EPS * (count + 64 + size + frequency * reach)
-        error = float((weight * (np.abs(above) + 1)) @ errors)
+        rounding = 16 * EPS * (count + 64 + size + frequency * reach) * (np.abs(above) + 1)
+        under, over = (weight @ (np.abs(c) * self._errors + rounding) for c in (below, above))
 
         log_scale = self._tilted.cumulant - tilt * x
         useful = np.abs(log_scale) < 690
         x, scale = x[useful], np.exp(log_scale[useful])
         low, high = (np.fft.fft(c * terms, points).real[useful] for c in (below, above))
         with np.errstate(over="ignore"):
-            low = scale * (low - error) - table.wrap_around(x, tilt, period)
-            high = scale * (high + error)
+            low = scale * (low - under) - table.wrap_around(x, tilt, period)
+            high = scale * (high + over)
         return stand_in.envelope(x, low, high, slack=8 * EPS * reach)

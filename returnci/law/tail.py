@@ -146,7 +146,7 @@ class Tail:
             if (tilted := stand_in.transform.tilted(tilt, self.work)) is None:
                 self.starved = True
                 return False
-            negligible = math.exp(min(0, math.log(leak) - tilted.cumulant + tilt * x)) / 20
+            negligible = math.exp(min(0, math.log(leak) - tilted.cumulant + tilt * x)) / 10
             series = self._series = Series(tilted, tilt, period, negligible)
         most = min(max(_FIRST_MOST, _MOST_GROWTH * len(before or ())), _MOST_FREQUENCIES)
         count = math.ceil(min(series.period / max(resolution, 1e-300), most))

@@ -27,6 +27,13 @@ class Step:
         """The different rewards, and each channel's position among them."""
         return np.unique(self.reward, return_inverse=True)
 
+    @cached_property
+    def listed(self) -> tuple[Floats, Ints | None]:
+        """`distinct` if many channels share a reward, or else the rewards as they are and None."""
+        return (
+            self.distinct if 2 * len(self.distinct[0]) <= len(self.reward) else (self.reward, None)
+        )
+
     @property
     def cost(self) -> float:
         """The operations in both products, for one column."""
@@ -39,6 +46,22 @@ class Step:
     @property
     def terms(self) -> int:
         return self.leave.terms + self.arrive.terms
+
+    def opening(self, start: Floats, most: int) -> list["Step"]:
+        """The first steps of a run, each on just the states that it can be in, while those are few.
+
+        The first leaves from the possible starts, and the last arrives among all states. There are
+        none if that takes more than `most` steps.
+        """
+        states: Ints = np.flatnonzero(start)
+        steps: list[Step] = []
+        while len(states) < len(start):
+            if len(steps) == most:
+                return []
+            leave, channels = self.leave.from_rows(states)
+            arrive, states = self.arrive.from_rows(channels)
+            steps.append(Step(leave, self.reward[channels], arrive))
+        return steps
 
 
 def factor(matrix: sparse.csr_array, reward: Floats) -> Step:

@@ -10,11 +10,13 @@ import numpy as np
 from scipy import sparse
 
 from returnci.numerics import segments
-from returnci.numerics.segments import Floats
+from returnci.numerics.segments import Floats, Ints
 
 _DENSE_SPEED = 16  # Speed only: the multiply-adds of a dense product in one operation.
 EXP_COST = 8  # Speed only: the operations in an exp or a log.
 _TINY, _BLOCK = 4_096, 1 << 22  # Speed and memory only.
+_BAND, _WIDE = 1 << 14, 8  # Speed only: the columns in a band, and the vectors that need bands.
+_MANY = 0.25  # Speed only: a share of the columns.
 _CANCELLED = 1e-4  # Digits only: a variance below this share of the mean square is found again.
 # Lower terms, in logs, are raised to this: denormals are slow. Validity needs exp(-FLOOR) << EPS.
 FLOOR = 500.0
@@ -25,6 +27,9 @@ class Identity:
 
     cost = careful_cost = 0.0
     terms = 0
+
+    def from_rows(self, rows: Ints) -> tuple["Identity", Ints]:
+        return self, rows
 
     def pull_moments(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
         return mean, variance
@@ -54,6 +59,7 @@ class Kernel:
         dense = cells <= max(_TINY, _DENSE_SPEED * matrix.nnz / 2)
         self._product: Any = matrix.toarray() if dense else matrix
         self._transposed = self._product.T
+        self._large = not dense and min(matrix.shape) > 2 * _BAND
         self.cost = float(cells / _DENSE_SPEED if dense else matrix.nnz)  # of one column
         self.careful_cost = 3.0 * EXP_COST * matrix.nnz  # the same in logs
 
@@ -70,6 +76,17 @@ class Kernel:
     @cached_property
     def _full(self) -> bool:
         return isinstance(self._product, np.ndarray) and bool(self._product.all())
+
+    def from_rows(self, rows: Ints) -> tuple["Kernel", Ints]:
+        """The kernel between these rows and the columns that they reach, and those columns.
+
+        If they reach many, it keeps all.
+        """
+        part, width = self._matrix[rows], self._matrix.shape[1]
+        reached, columns = np.unique(part.indices, return_inverse=True)
+        if len(reached) > _MANY * width:
+            return Kernel(part), np.arange(width)
+        return Kernel(segments.as_matrix(part.data, columns, part.indptr, len(reached))), reached
 
     def pull_moments(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
         """The mean and variance of each row's mixture."""
@@ -94,10 +111,21 @@ class Kernel:
         return segments.maxima(values.take(self._matrix.indices), self._matrix.indptr)
 
     def push(self, mass: Floats) -> Floats:
-        return self._transposed.dot(mass)
+        return (self._banded.T if self._outgrows_cache(mass) else self._transposed).dot(mass)
 
     def pull(self, values: Floats) -> Floats:
-        return self._product.dot(values)
+        return (self._banded if self._outgrows_cache(values) else self._product).dot(values)
+
+    def _outgrows_cache(self, vectors: Floats) -> bool:
+        return self._large and vectors.size >= _WIDE * len(vectors)
+
+    @cached_property
+    def _banded(self) -> sparse.coo_array:
+        """The entries by bands of columns, so that a product jumps about in one band at a time."""
+        entries = self._matrix.tocoo()
+        order = np.argsort(entries.col // _BAND, kind="stable")
+        places = entries.row[order], entries.col[order]
+        return sparse.coo_array((entries.data[order], places), entries.shape)
 
     def pull_logs(self, logs: Floats) -> Floats:
         """log(matrix @ exp(logs)), with a scale for each row."""

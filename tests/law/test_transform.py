@@ -64,7 +64,20 @@ def test_each_factoring_of_a_step_gives_the_same_law(size, paid_for):
 @every_kind_of_reward
 @pytest.mark.parametrize("tilt", [0.7, 3_000], ids=["shared scale", "past overflow"])
 def test_the_transform_is_within_its_stated_error(size, paid_for, tilt):
-    case = random_case(size, paid_for)
+    check_transform(random_case(size, paid_for), tilt)
+
+
+@every_kind_of_reward
+@pytest.mark.parametrize("tilt", [0.7, 3_000], ids=["shared scale", "past overflow"])
+def test_the_shortcuts_for_a_large_chain_change_no_value(paid_for, tilt, monkeypatch):
+    monkeypatch.setattr("returnci.law.recursion.STEP_COST", 100)
+    monkeypatch.setattr("returnci.numerics.kernel._BAND", 16)
+    monkeypatch.setattr("returnci.numerics.kernel._WIDE", 2)
+    first, *_, last = check_transform(random_case(200, paid_for), tilt).phases
+    assert len(first.step.reward) <= 4 and len(last.step.reward) > 150
+
+
+def check_transform(case, tilt):
     values, _, chances = np.array(Law(case).atoms, dtype=float).T
     transform = transform_of(cases.built(case)[0], case.gamma, case.horizon)
     exact = logsumexp(tilt * values, b=chances)
@@ -77,6 +90,7 @@ def test_the_transform_is_within_its_stated_error(size, paid_for, tilt):
     z = tilt + 0.3j * np.arange(5, 45)
     assert (abs(phi - np.exp(np.outer(z, values) - tilted.cumulant) @ chances) <= errors).all()
     assert errors.max() < 1e-8
+    return transform
 
 
 def test_dropped_frequencies_are_within_their_stated_error():

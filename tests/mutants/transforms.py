@@ -90,9 +90,9 @@ PAYMENTS = [
     *guarded_by(
         "test_a_series_encloses_the_tail_whatever_its_period_count_and_error",
         ("series: the wrap-around", " - table.wrap_around(x, tilt, period)", ""),
-        ("series: the errors, below", "scale * (low - error)", "scale * (low)"),
-        ("series: the errors, above", "scale * (high + error)", "scale * (high)"),
-        ("series: the transform's errors", "errors = self._errors + 16", "errors = 16"),
+        ("series: the errors, below", "scale * (low - under)", "scale * (low)"),
+        ("series: the errors, above", "scale * (high + over)", "scale * (high)"),
+        ("series: the transform's errors", "np.abs(c) * self._errors + rounding", "rounding"),
         ("series: the lower polynomial", "return above - (1 - f)", "return above"),
         ("series: the upper polynomial", "(1 - f), above", "(1 - f), above - (1 - f)"),
     ),
