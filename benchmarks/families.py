@@ -80,6 +80,7 @@ def _stopping(rows: list, stop: float) -> list:
 
 
 FAMILIES = [queue, reliability, claims, walk]
+FIRST_SEED = 300  # The search was tuned on the seeds below this.
 
 
 def drawn(seed: int) -> tuple[str, Case]:
@@ -97,7 +98,7 @@ def drawn(seed: int) -> tuple[str, Case]:
 
 def run() -> str:
     times, misses, count = [], [], int(os.environ.get("MODELS", "300"))
-    for seed in range(count):
+    for seed in range(FIRST_SEED, FIRST_SEED + count):
         family, case = drawn(seed)
         found, seconds = case.interval()
         times.append(seconds)

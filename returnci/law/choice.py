@@ -302,8 +302,20 @@ class Chooser:
                 unaffordable = True
             else:
                 ranks[engine] = (self._spent[engine, sign] + price) * 2**idle
+        wanting = tail.starved or (tail in ranks and tail.work.left < self._work.left / 4)
+        if wanting and not hopeless and ranks.keys() <= {tail} and self._lend(sign):
+            return tail
         self._unaffordable |= unaffordable and not ranks
         return min(ranks, key=lambda engine: ranks[engine], default=None)
+
+    def _lend(self, sign: int) -> bool:
+        """Give a tail's transform what the other engines have no use for, if that is much."""
+        tail, spare = self.tails[sign], self._work.left
+        if spare <= max(tail.work.left, 0):
+            return False
+        tail.work.left, self._work.left, tail.starved = tail.work.left + spare, 0.0, False
+        self._stopped.discard(sign)
+        return True
 
     def _run(self, engine: Engine | Tail, sign: int, aim: Aim) -> None:
         work = engine.work if isinstance(engine, Tail) else self._work

@@ -39,6 +39,7 @@ class Tail:
         self._series: Series | None = None
         self._last: Aim | None = None
         self._round = 0.0  # the operations of the last round's frequencies
+        self._cut_short = False  # whether the budget stopped them
         self.starved = False  # whether it has stopped for want of budget
 
     def relax(self) -> None:
@@ -54,14 +55,16 @@ class Tail:
         if not (self._law.std > 0 and self._possible.low < self._possible.high):
             return self._possible.high
         accuracy = Accuracy(self._share * self._law.std / 20, self._share * alpha / 10)
-        return self._prepare(accuracy, alpha, self._law.std)
+        return self._prepare(accuracy, self._made(accuracy), alpha, self._law.std)
 
-    def _prepare(self, accuracy: Accuracy, alpha: float, std: float) -> float:
+    def _made(self, accuracy: Accuracy) -> StandIn:
         try:
-            stand_in = self._stand_in(self._sign, accuracy, self.work)
+            return self._stand_in(self._sign, accuracy, self.work)
         except OverBudget:
             self.starved = True
             raise
+
+    def _prepare(self, accuracy: Accuracy, stand_in: StandIn, alpha: float, std: float) -> float:
         level = stand_in.level(alpha)
         if endless := level <= 0:  # A trap takes the whole level, so the end is infinite.
             level = alpha / 10
@@ -126,7 +129,7 @@ class Tail:
             return False
         before, last, resolution = self._series, self._last, aim.resolution
         share = min(self._share, aim.precision / 4)
-        if before and last and (last.x == aim.x or last.level == aim.level):
+        if before and last and not self._cut_short and (last.x == aim.x or last.level == aim.level):
             # If more frequencies did not help, another source of error may be in the way.
             share /= 10 if aim.gap > 0.85 * last.gap else 1
             resolution = min(resolution, before.resolution / (1.5 + (aim.gap > last.gap / 2)))
@@ -151,7 +154,9 @@ class Tail:
         most = min(max(_FIRST_MOST, _MOST_GROWTH * len(before or ())), _MOST_FREQUENCIES)
         count = math.ceil(min(series.period / max(resolution, 1e-300), most))
         self._last, left = aim, self.work.left
-        if count > len(series) and not series.extend(count, self.work):
+        added = count <= len(series) or series.extend(count, self.work)
+        self._cut_short = len(series) < count
+        if not added:
             self.starved = True
             return False
         self.learn(series.envelope(x, stand_in, table, self.work))
@@ -178,7 +183,17 @@ class Tail:
             mass = min(had.mass, self._share * aim.level / 20)
             cap = 1.2 * aim.bulk.high if aim.bulk and far < math.inf else math.inf
             accuracy = Accuracy(shift, mass, far, 0.9 * aim.level, cap)
-            self._prepare(accuracy, aim.level, min(self._law.std, aim.width / 3))
+            if _alike(stand_in, closer := self._made(accuracy)):
+                self._state = accuracy, stand_in, table
+            else:
+                self._prepare(accuracy, closer, aim.level, min(self._law.std, aim.width / 3))
+
+
+def _alike(old: StandIn, new: StandIn) -> bool:
+    """Whether the new stand-in gains too little to be worth the tilts and frequencies at hand."""
+    blurs = [each.shift.high - each.shift.low for each in (old, new)]
+    same = (old.cut, old.cap) == (new.cut, new.cap) and old.unfinished <= new.unfinished
+    return same and blurs[0] <= blurs[1]
 
 
 def _suits(

@@ -32,3 +32,14 @@ def test_every_claim_holds_with_each_engine_forced(force, seed, monkeypatch):
         limit = Fraction(each.threshold)
         assert each.low <= law.possibly(limit.__gt__)
         assert each.high >= law.surely(limit.__gt__)
+
+
+def test_the_transform_gets_the_work_that_no_other_engine_can_use(monkeypatch):
+    mdp, _ = cases.built(cases.single([0, 1, np.pi], [0.5, 0.3, 0.2], 0.99, 200))
+    monkeypatch.setattr("returnci.law.choice.engines", lambda *_: [])
+    monkeypatch.setattr("returnci.law.choice._EACH_TAIL", 1e-4)
+    found = returnci.interval(mdp, "uniform", 0.99, horizon=200, side="lower")
+    assert found.inner_low - found.low < 0.01 * 30
+    monkeypatch.setattr("returnci.law.choice.Chooser._lend", lambda *_: False)
+    found = returnci.interval(mdp, "uniform", 0.99, horizon=200, side="lower")
+    assert "budget ran out" in found.notes[0]
