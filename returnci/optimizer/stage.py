@@ -6,12 +6,15 @@ from functools import cached_property
 import numpy as np
 
 from returnci.model.mdp import MDP
-from returnci.numerics import segments
+from returnci.numerics import ordering, segments
 from returnci.numerics.segments import Floats, Ints, Mask
 
-# Speed only: the outcomes that are gathered at once, how dense a step must be to be multiplied,
-# and the rows a state past which some are worth ruling out.
-BATCH, _DENSE, _MANY = 256, 8, 3
+# Speed only: the outcomes that are gathered at once, and the rows a state past which some are
+# worth ruling out.
+BATCH, _MANY = 256, 3
+# Speed only: a step is multiplied if its laws have, on average, so many outcomes and such a share
+# of the states.
+_MERGED, _DENSE = 4, 1 / 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,14 +175,20 @@ class Part:
 
     def least(self, by_row: Floats) -> Floats:
         """By state, the least of its rows."""
-        found = by_row[self.slots[0]]
-        several = np.diff(self.first_row)
-        for k, rows in enumerate(self.slots[1:], 1):
-            if 2 * len(some := np.flatnonzero(several > k)) > len(rows):
-                np.minimum(found, by_row[rows], out=found)
-            else:
-                found[some] = np.minimum(found[some], by_row[rows[some]])
-        return found
+        (first, *others), place = self._ranks
+        found = by_row[first]
+        for rows in others:
+            np.minimum(found[: len(rows)], by_row[rows], out=found[: len(rows)])
+        return found[place]
+
+    @cached_property
+    def _ranks(self) -> tuple[list[Ints], Ints]:
+        """The k-th rows of the states that have one, those with most first, and their places."""
+        counts = np.diff(self.first_row)
+        order = np.argsort(-counts, kind="stable")
+        having = np.searchsorted(-counts[order], -np.arange(counts.max()))
+        first = self.first_row[order]
+        return [first[:n] + k for k, n in enumerate(having.tolist())], ordering.inverse(order)
 
 
 def _windows(flat: Floats, count: int) -> Floats:
@@ -206,7 +215,7 @@ def stage_of(mdp: MDP, sign: float) -> Stage:
     changed = reward[1:] != reward[:-1]
     changed[first[1:-1] - 1] = True
     alike = segments.runs(changed)
-    if _DENSE * len(reward) < (len(alike) - 1) * max(size, 2 * _DENSE):
+    if len(reward) < (len(alike) - 1) * max(_MERGED, _DENSE * size):
         return Stage(first_row, first, chance, reward, successor, None, terms)
     total = segments.sums(chance, alike)
     shares = chance / segments.spread_out(total, alike)

@@ -12,7 +12,7 @@ from returnci.optimizer.stage import BATCH, Part, Table, thinned
 
 # Speed and memory only: the cells that are gathered at once and that all rows may hold at once,
 # and the cells between the samples by which rows are ruled out.
-_GATHERED, HELD, SPACING = 2**16, 2**23, 12
+_GATHERED, HELD, SPACING = 2**17, 2**23, 12
 
 
 @dataclass(frozen=True, eq=False)

@@ -160,8 +160,17 @@ class Course:
     @property
     def can_finish(self) -> bool:
         """Whether every state that a run can reach has a way to a finished one."""
-        reached = graph.reachable_from(self._edges, np.append(self.mdp.start > 0, False))
-        return bool(graph.leading_to(self._edges, self.finished)[reached].all())
+        return bool(graph.leading_to(self._edges, self.finished)[self._reached].all())
+
+    @property
+    def can_stop(self) -> bool:
+        """Whether any run can come to a finished state, or to rest."""
+        resting = self.resting is not None and self.resting.idle[:, self._reached].any()
+        return bool(resting or self.finished[self._reached].any())
+
+    @cached_property
+    def _reached(self) -> Mask:
+        return graph.reachable_from(self._edges, np.append(self.mdp.start > 0, False))
 
     @cached_property
     def _edges(self) -> sparse.csr_array:

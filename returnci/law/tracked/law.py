@@ -69,6 +69,9 @@ class TrackedLaw:
 
     def atoms(self, negligible: float, work: Work) -> Atoms | None:
         most = _MANY_ON_A_LATTICE if self.unit else _MANY
+        if not self.unit and not self.course.can_stop:  # Then a list hardly ever gets shorter.
+            steps = self.course.longest - self.front.step
+            most = min(most, max(_FEW, listing.affordable(steps, work)))
         front = listing.advance(self.course, self.front, most, negligible, work)
         return front.atoms() if front.complete else None
 

@@ -89,6 +89,11 @@ def advance(course: Course, front: Front, most: int, negligible: float, work: Wo
         front = _stepped(course, front, band, work)
 
 
+def affordable(steps: int, work: Work) -> int:
+    """The outcomes that each of so many steps may have, off a lattice."""
+    return int(min(work.left / (_SORT_COST * max(steps, 1)), 2.0**62))
+
+
 def _stepped(course: Course, front: Front, band: Ints, work: Work) -> Front:
     t, moves = front.step, course.moves(band, front.step)
     mass = np.maximum(segments.spread_out(front.mass, moves.first) * moves.chance, math.ulp(0))
