@@ -43,3 +43,16 @@ def test_optimize_and_run_take_a_policy_that_waits(cli):
     own = "policy={kind: table, path: outputs/c-optimized/policy.csv}"
     cli("certify", "c.yaml", "--at-most", 0, "--set", own)
     cli("run", "c.yaml", "--no-plots", "--set", own)
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [("s,,stop\ns,-2.5,bet", "earning for ever"), ("s,,bet\ns,1e6,stop", "Raise `budget`")],
+)
+def test_runs_that_earn_for_ever_are_told_from_runs_that_are_long(cli, rows, cause):
+    table = "[[s, bet, s, 0.9, 1], [s, bet, s, 0.1, -1], [s, stop, end, 1, 0]]"
+    model = f"model: {{kind: table, rows: {table}, terminal: [end]}}"
+    Path("p.csv").write_text(f"state,earned,action\n{rows}")
+    policy = "policy: {kind: table, path: p.csv}"
+    Path("c.yaml").write_text(f"{model}\n{policy}\ngamma: 1\nbudget: 0.005")
+    assert cause in cli.error("certify", "c.yaml", "--at-least", 0)

@@ -19,6 +19,7 @@ class Resting:
     since: int  # the step from which neither the model nor the policy changes
     cuts: Floats  # where each stretch begins
     idle: Mask  # by stretch and state, with the end of the run last: whether no more is earned
+    stuck: Mask  # the same: whether earning goes on for as long as the return stays in its stretch
 
     def holds(self, state: Ints, t: int, low: Floats, high: Floats) -> Mask:
         """Which runs, having earned from `low` to `high`, earn no more."""
@@ -27,6 +28,12 @@ class Resting:
         first, last = (np.searchsorted(self.cuts, end, "right") - 1 for end in (low, high))
         found: Mask = self.idle[first, state] & self.idle[last, state] & (last - first <= 1)
         return found
+
+    def runaway(self, state: Ints, earned: Floats, drift: float) -> Mask:
+        """The runs that cannot stop in their stretch, and meet no other if they drift on."""
+        stretch = np.searchsorted(self.cuts, earned, "right") - 1
+        found: Mask = self.stuck[stretch, state]
+        return found & (stretch == (len(self.cuts) - 1 if drift > 0 else 0))
 
 
 def resting_of(policy: TrackingPolicy) -> Resting | None:
@@ -46,5 +53,7 @@ def resting_of(policy: TrackingPolicy) -> Resting | None:
     paying = (band < 0) & (state < size - 1)  # Where the policy is silent, it may do anything.
     paying[source[model.reward[outcome] != 0]] = True
     edges = np.ones(len(source)), (source, stretch[source] * size + model.successor[outcome])
-    active = graph.leading_to(sparse.csr_array(edges, (len(band),) * 2), paying)
-    return Resting(since, cuts, ~active.reshape(len(cuts), size))
+    moves = sparse.csr_array(edges, (len(band),) * 2)
+    idle = ~graph.leading_to(moves, paying)
+    stuck = ~graph.leading_to(moves, idle | (band < 0))
+    return Resting(since, cuts, idle.reshape(-1, size), stuck.reshape(-1, size))

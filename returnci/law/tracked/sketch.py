@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from returnci.core import limits
+from returnci.core.errors import NotApplicable
 from returnci.law.atoms import Atoms
 from returnci.law.tracked.course import Course
 from returnci.law.tracked.listing import Front
@@ -25,6 +26,9 @@ _FADED = 1e-6  # Stop when what can still be earned is this share of the spread 
 _BLUR = 4  # A window reaches so many standard deviations past each group of runs.
 _USUAL_STEPS = 300  # How long to expect a run that has neither a horizon nor a discount.
 _REACHED = 0.01  # Runs this likely to find no action are no artefact of the grouping.
+# Runs are taken to earn for ever if such a share of them drift off with no way to stop, after
+# this share of the work and so many steps for each state.
+_NEARLY_ALL, _PATIENCE, _MIXED = 0.99, 0.1, 10
 
 
 class Window(NamedTuple):
@@ -34,6 +38,7 @@ class Window(NamedTuple):
     low: float
     high: float
     mass: float  # of the runs that go on
+    mean: float  # of what those have earned
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,10 +67,12 @@ def sketch(course: Course, front: Front, negligible: float, share: float, work: 
     steps = min(course.horizon, usual)
     steps = _USUAL_STEPS if math.isinf(steps) else max(steps - t, 1)
     allowed = min(share * work.left / steps / _OUTCOME_COST, _MOST_OUTCOMES)
-    possible, windows, spread = np.unique(state), [], 0.0
-    groups, outcomes = 1, 1
+    possible, spread = np.unique(state), 0.0
+    windows: list[Window] = []
+    groups, outcomes, patience = 1, 1, (1 - _PATIENCE) * work.left
     while len(mass):
-        spread = max(spread, _deviation(earned, mass)[1])
+        mean, deviation = _deviation(earned, mass)
+        spread = max(spread, deviation)
         resting = course.at_rest(state, t, earned, earned)
         least, most = (np.where(resting, 0.0, course.rest(t, way)[state]) for way in (-1, 1))
         over = t == course.longest or mass.sum() < negligible
@@ -79,12 +86,15 @@ def sketch(course: Course, front: Front, negligible: float, share: float, work: 
         done.append((earned[gone] + _middle(least[gone], most[gone]), variance[gone], mass[gone]))
         if gone.all():
             break
-        if work.left < 0 or t == limits.HORIZON - 1:
+        spent = work.left < 0 or t == limits.HORIZON - 1
+        if spent or (work.left < patience and t > _MIXED * course.end):
+            _refuse_runaways(course, windows, t, state, earned, mass)
+        if spent:
             raise too_long(f"more than {t:,}")
         earned, variance, mass, band = earned[~gone], variance[~gone], mass[~gone], band[~gone]
         blur = _BLUR * np.sqrt(variance)
         ends = float((earned - blur).min()), float((earned + blur).max())
-        windows.append(Window(possible, *ends, float(mass.sum())))
+        windows.append(Window(possible, *ends, float(mass.sum()), mean))
         moves, after = course.moves(band, t), course.following(possible, t)
         possible = possible if np.array_equal(possible, after) else after
         bins = allowed * len(band) / len(moves.after) / (len(possible) + 1)
@@ -100,6 +110,23 @@ def sketch(course: Course, front: Front, negligible: float, share: float, work: 
     returns, variance, mass = (np.concatenate(part) for part in zip(*done, strict=True))
     order, (mean, std) = np.argsort(returns), _moments(returns, variance, mass)
     return Sketch(windows, returns[order], mass[order], mean, std, outcomes / groups)
+
+
+def _refuse_runaways(
+    course: Course, windows: list[Window], t: int, state: Ints, earned: Floats, mass: Floats
+) -> None:
+    """No budget would see the end of runs that drift away from every threshold that stops them."""
+    if course.resting is None or t < course.resting.since or len(windows) < 3:
+        return
+    before = windows[len(windows) // 2]
+    away = mass @ course.resting.runaway(state, earned, windows[-1].mean - before.mean)
+    if away > _NEARLY_ALL * before.mass:
+        raise NotApplicable(
+            "the return diverges: under this policy a run can go on earning for ever, with no "
+            "`earned` ahead of it at which it stops. Set a finite horizon or a gamma below 1, or "
+            "give the policy a row that stops such runs.",
+            "gamma",
+        )
 
 
 def moments(atoms: Atoms) -> tuple[float, float]:
