@@ -1,5 +1,6 @@
 """What the better guarantee costs: both policies' risks, and where they act differently."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 
@@ -58,9 +59,12 @@ def _departures(
     mdp, rng = task.mdp, np.random.default_rng(question.seed)
     faded = fading_steps(task.gamma, _FADED) if task.gamma < 1 else _MOST_STEPS
     process = TrackingProcess(Course(policy, task.gamma, task.horizon))
-    runs, seen = process.begin(_RUNS, rng), []
-    for t in range(int(min(task.horizon, faded, _MOST_STEPS))):
-        going = np.flatnonzero(~process.finished(runs))
+    runs, seen, ended = process.begin(_RUNS, rng), [], np.append(mdp.terminal, True)
+    finished, longest = np.zeros(_RUNS, dtype=bool), int(min(task.horizon, _MOST_STEPS))
+    for t in range(min(longest, faded)):
+        # A run that will earn no more is seen once, since to earn no more may be the departure.
+        going = np.flatnonzero(~finished & ~ended[process.locate(runs)])
+        finished = process.finished(runs)
         if t > 0 and len(going) == 0:
             break
         state, earned = process.locate(runs)[going], runs[going, 1]
@@ -80,7 +84,10 @@ def _departures(
         there, visits = differs[state[differs] == each], state == each
         actions = (_commonest(mdp.row_action[rows[there]]) for rows in (usual, own))
         before, after = (named(mdp.actions, places) for places in actions)
-        drawn = _map(policy, each, step[visits], earned[visits])
+        if policy.tracks:
+            drawn = _map(policy, each, step[visits], earned[visits])
+        else:
+            drawn = _strip(policy, each, len(seen) if math.isinf(task.horizon) else longest)
         share = counts[each] / _RUNS
         found.append(Departure(mdp.states[each], share, before, after, *drawn, mdp.actions))
     return found
@@ -102,6 +109,13 @@ def _map(policy: TrackingPolicy, state: int, step: Ints, earned: Floats) -> tupl
         held = np.clip(heights[near], then.min(), then.max())
         actions[near, t] = policy.mdp.row_action[policy.rows(np.full(len(held), state), t, held)]
     return heights, actions
+
+
+def _strip(policy: TrackingPolicy, state: int, steps: int) -> tuple[Floats, Ints]:
+    """The map of a policy by step has no heights, and one row."""
+    bands = policy.bands
+    band = bands.find(np.full(steps, state), np.arange(steps), np.zeros(steps))
+    return np.zeros(0), policy.mdp.row_action[bands.row[bands.first[band]]][None]
 
 
 def _frontier(task: Task, question: Question, baseline: Graded) -> Frontier:

@@ -1,5 +1,6 @@
 """The words and rows of `optimize`'s summary. Each bound is rounded to its own safe side."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,9 +8,12 @@ from returnci.core.optimum_results import Comparison, Optimized
 from returnci.output import text
 
 _STATES, _ACTIONS = 6, 3  # Looks only: the most that are listed.
-_GAMBLES = (
-    "This policy does not care how bad a miss is, and may gamble once it is behind. "
-    "To weigh the size of a miss, use --for cvar."
+_CARELESS = (
+    "This policy does not care how bad a miss is{}. To weigh the size of a miss, use --for cvar."
+)
+_ENDLESS_OPTIMUM = (
+    "The mean can be better because the baseline is mean-optimal for a run with no horizon. For "
+    "the best mean over this one, use `policy: finite_horizon`."
 )
 
 
@@ -20,7 +24,7 @@ def _rounded(result: Optimized, value: float, *, proved: bool = True) -> str:
     return way(value, 0.0 if result.criterion == "miss" else 1000 * gain)
 
 
-def _baseline(result: Optimized) -> str:
+def baseline(result: Optimized) -> str:
     title = result.setting.policy
     if title.startswith(("optimal policy", "best policy for the horizon")):
         return "the mean-optimal policy"
@@ -53,10 +57,10 @@ def sentence(result: Optimized) -> str:
     where = "In the approximate model, t" if result.about == "approximation" else "T"
     before, after = (text.grouped(text.number(x)) for x in (result.baseline.mean, result.mean))
     if not result._improved:
-        return f"{where}{_baseline(result)[1:]} was not beaten: it {claim}; {others}."
+        return f"{where}{baseline(result)[1:]} was not beaten: it {claim}; {others}."
     change = f"{'falls' if result.mean < result.baseline.mean else 'rises'} from {before} to"
     mean = f"the mean {'stays at' if before == after else change} {after}"
-    against = f"against {text.grouped(usual)} for {_baseline(result)}"
+    against = f"against {text.grouped(usual)} for {baseline(result)}"
     return f"{where}his policy {claim}, {against}; {others}; {mean}."
 
 
@@ -82,7 +86,7 @@ def policies(result: Optimized, found: Comparison) -> list[list[str]]:
     end, unit = "floor" if result.setting.side == "lower" else "ceiling", result.setting.unit
     rows = [["policy", *(text.quantity(name, unit) for name in (end, "CVaR", "mean"))]]
     listed = [("optimised", found.risk, result.mean)] if result._improved else []
-    listed.append((_baseline(result).split()[1], found.baseline, result.baseline.mean))
+    listed.append((baseline(result).split()[1], found.baseline, result.baseline.mean))
     for name, risk, mean in listed:
         ends = _rounded(result, risk.floor), _rounded(result, risk.cvar)
         rows.append([name, *map(text.grouped, (*ends, text.number(mean)))])
@@ -104,10 +108,22 @@ def departures(found: Comparison) -> tuple[str, list[list[str]]]:
 
 
 def notes(result: Optimized) -> list[str]:
-    found, sign = result._comparison, 1 if result.setting.side == "lower" else -1
-    if found and result.criterion != "cvar" and sign * found.risk.cvar < sign * found.baseline.cvar:
-        return [_GAMBLES, *result.notes]
-    return list(result.notes)
+    setting, added = result.setting, []
+    found, sign = result._comparison, 1 if setting.side == "lower" else -1
+    # A smaller fall may be no more than the looseness of the two bounds.
+    blur = abs(result.unbeatable - result.guaranteed) if result.criterion == "floor" else 0.0
+    if (
+        found
+        and result.criterion != "cvar"
+        and sign * (found.baseline.cvar - found.risk.cvar) > blur
+    ):
+        tracks = any(len(each.earned) for each in found.departures)
+        added.append(_CARELESS.format(", and may gamble once it is behind" if tracks else ""))
+    stationary = setting.policy.startswith("optimal policy") and math.isfinite(setting.horizon)
+    shown = {text.number(result.mean), text.number(result.baseline.mean)}
+    if stationary and len(shown) > 1 and sign * result.mean > sign * result.baseline.mean:
+        added.append(_ENDLESS_OPTIMUM)
+    return [*added, *result.notes]
 
 
 def terms(result: Optimized) -> dict[str, str]:

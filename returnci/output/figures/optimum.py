@@ -1,6 +1,6 @@
 """The figures of `optimize`: the best floor against delta, and a map of the policy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +12,13 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from returnci.core.optimum_results import Departure, Frontier, Optimized
-from returnci.output import text
+from returnci.numerics.segments import Ints
+from returnci.output import optimum_sections, text
 from returnci.output.figures import style
 
-_LEFT, _PANELS, _LEGEND = 0.125, 4, 8  # Looks only.
+_Paint = Callable[[Axes, Ints, float, float], None]  # a map of actions, between two heights
+_LEFT, _PANELS, _STRIPS, _LEGEND = 0.125, 4, 6, 8  # Looks only.
+_PAST = {"floor": "falling below", "ceiling": "rising above"}
 _COLOURS = (style.PALE, style.RED, style.GREEN, style.BLUE, style.ORANGE, style.PURPLE, style.GREY)
 
 
@@ -29,7 +32,7 @@ def save_all(result: Optimized, name: str, folder: Path) -> None:
             figure.savefig(folder / "frontier.png")
         if found.departures:
             figure = _page(result, name)
-            _draw_maps(figure, result, found.departures[:_PANELS])
+            _draw_policy(figure, result, found.departures)
             figure.savefig(folder / "policy.png")
 
 
@@ -43,14 +46,18 @@ def _page(result: Optimized, name: str) -> Figure:
 def _draw_frontier(axes: Axes, result: Optimized, frontier: Frontier) -> None:
     setting, deltas = result.setting, frontier.deltas
     end = "floor" if setting.side == "lower" else "ceiling"
-    axes.plot(deltas, frontier.achieved, color=style.BLUE, label="the best policy for each delta")
-    axes.plot(deltas, frontier.baseline, color=style.RED, label="the config's policy")
+    exact = np.allclose(frontier.achieved, frontier.unbeatable, rtol=1e-9, atol=0)
+    best = "the best policy for each delta" if exact else "the best of a quick search at each delta"
+    axes.plot(deltas, frontier.achieved, color=style.BLUE, label=best)
+    baseline = f"baseline: {optimum_sections.baseline(result)}"
+    axes.plot(deltas, frontier.baseline, "--", color=style.RED, label=baseline)
     if result.criterion == "floor":
         axes.plot(result.delta, result.guaranteed, "o", color="black", label="this policy")
     elif result._comparison is not None:
         floor = result._comparison.risk.floor
         axes.plot(result.delta, floor, "o", color="black", label="this policy")
-    axes.set(xscale="log", xlabel="delta")
+    axes.set(xscale="log", xlabel=f"delta, the chance of {_PAST[end]} the {end}")
+    axes.xaxis.set_major_formatter("{x:g}")
     low, high = axes.get_ylim()
     room = (high - low) / 10  # A loose bound must not set the scale.
     axes.set_ylim((low, high + room) if setting.side == "lower" else (low - room, high))
@@ -61,47 +68,76 @@ def _draw_frontier(axes: Axes, result: Optimized, frontier: Frontier) -> None:
         limit,
         color=style.PALE,
         lw=0,
-        label="no policy gets past this band",
+        label=None if exact else "no policy gets past this band",
     )
     label = text.quantity(f"{end} of the {setting.label}", setting.unit)
     axes.set_ylabel(text.printable(label), parse_math=False)
     style.legend_below(axes)
 
 
-def _draw_maps(figure: Figure, result: Optimized, states: Sequence[Departure]) -> None:
+def _draw_policy(figure: Figure, result: Optimized, states: Sequence[Departure]) -> None:
+    by_step = len(states[0].earned) == 0
+    states = states[: _STRIPS if by_step else _PANELS]
     used = np.unique(np.concatenate([each.actions[each.actions >= 0] for each in states]))
     colours = list(_COLOURS[: len(used)])
     if len(used) > len(_COLOURS):
         colours = list(colormaps["viridis"](np.linspace(0, 1, len(used))))
-    columns = min(2, len(states))
-    layout = {"left": _LEFT, "right": 0.97, "top": 0.82, "bottom": 0.2, "hspace": 0.4}
-    grid = figure.add_gridspec(-(-len(states) // columns), columns, wspace=0.25, **layout)
-    steps = max(each.actions.shape[1] for each in states)
-    for place, each in enumerate(states):
-        axes = figure.add_subplot(grid[divmod(place, columns)])
+
+    def paint(axes: Axes, actions: Ints, bottom: float, top: float) -> None:
         axes.imshow(
-            np.ma.masked_where(each.actions < 0, np.searchsorted(used, each.actions)),
+            np.ma.masked_where(actions < 0, np.searchsorted(used, actions)),
             ListedColormap(colours),
             vmin=-0.5,
             vmax=len(used) - 0.5,
-            extent=(-0.5, each.actions.shape[1] - 0.5, each.earned[0], each.earned[-1]),
+            extent=(-0.5, actions.shape[1] - 0.5, bottom, top),
             origin="lower",
             aspect="auto",
             interpolation="nearest",
         )
-        usual = ", ".join(text.cut(str(action), 12) for action in each.usual[:2])
-        title = f"state {text.cut(str(each.state), 16)} (before: {usual})"
-        axes.set_title(text.printable(title), size=9, parse_math=False)
-        axes.set_xlim(-0.5, steps - 0.5)
+        axes.set_xlim(-0.5, max(each.actions.shape[1] for each in states) - 0.5)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-        if place >= len(states) - columns:
-            axes.set_xlabel("step")
-    label = text.quantity(f"{result.setting.label} so far", result.setting.unit)
-    figure.supylabel(text.printable(label), size=9, parse_math=False)
+
+    (_draw_strips if by_step else _draw_maps)(figure, result, states, paint)
     shown = np.unique(np.linspace(0, len(used) - 1, _LEGEND).round().astype(int))
     names = [text.printable(text.cut(str(states[0].names[used[i]]), 14)) for i in shown]
     patches = [Patch(color=colours[i]) for i in shown]
     wide = _LEGEND if max(map(len, names)) < 5 else 4
-    legend = figure.legend(patches, names, loc="lower center", ncols=wide, title="action")
+    title = "this policy's action" + ("" if by_step else " (blank where no simulated run came)")
+    legend = figure.legend(patches, names, loc="lower center", ncols=wide, title=title)
     for words in legend.get_texts():
         words.set_parse_math(False)
+
+
+def _draw_maps(
+    figure: Figure, result: Optimized, states: Sequence[Departure], paint: _Paint
+) -> None:
+    columns = min(2, len(states))
+    layout = {"left": _LEFT, "right": 0.97, "top": 0.82, "bottom": 0.22, "hspace": 0.45}
+    grid = figure.add_gridspec(-(-len(states) // columns), columns, wspace=0.25, **layout)
+    for place, each in enumerate(states):
+        axes = figure.add_subplot(grid[divmod(place, columns)])
+        paint(axes, each.actions, each.earned[0], each.earned[-1])
+        axes.set_title(_caption(each), size=9, parse_math=False)
+        if place >= len(states) - columns:
+            axes.set_xlabel("step")
+    label = text.quantity(f"{result.setting.label} so far", result.setting.unit)
+    figure.supylabel(text.printable(label), size=9, parse_math=False)
+
+
+def _draw_strips(
+    figure: Figure, result: Optimized, states: Sequence[Departure], paint: _Paint
+) -> None:
+    """A policy by step has one strip for each state."""
+    height = 0.64 * min(1, len(states) / 3)
+    axes = figure.add_axes((_LEFT, 0.54 - height / 2, 0.845, height))
+    for place, each in enumerate(states):
+        paint(axes, each.actions, -place - 0.9, -place - 0.5)
+        axes.text(-0.5, -place - 0.45, _caption(each), size=9, va="bottom", parse_math=False)
+    axes.set(ylim=(-len(states), 0), yticks=[], xlabel="step")
+    axes.spines["left"].set_visible(False)
+    axes.grid(False)
+
+
+def _caption(departure: Departure) -> str:
+    usual = ", ".join(text.cut(str(action), 10) for action in departure.usual[:2])
+    return text.printable(f"state {text.cut(str(departure.state), 14)} (baseline: {usual})")
