@@ -81,6 +81,7 @@ def optimized(
         tolerance=question.tolerance,
         budget=question.budget,
         width=grading.width(baseline, question),
+        planned=terms.rule.kind in ("optimal", "finite_horizon") and objective == terms.objective,
     )
     known = grading.score(baseline, question, task)
     found = (
@@ -92,7 +93,8 @@ def optimized(
     policy = found.policy or grading.policy_of(baseline)
     subject = baseline if found.policy is None else grading.under(model, terms, found.policy)
     mean, estimated = grading.mean(subject, question)
-    if found.policy is not None and not estimated and found.stop != "exact":
+    gridded = goal.memory == "return" and found.policy is not None and found.stop != "exact"
+    if gridded and not estimated:
         # Its returns were few enough to list, which gives what it achieves with no grid.
         found = found.raised_to(grading.score(subject, question, task), task)
     notes = [*_shortfall(task, found), *baseline.notes]

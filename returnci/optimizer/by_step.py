@@ -73,10 +73,13 @@ def candidates(task: Task) -> list[TrackingPolicy]:
     rates = [normal * rate for rate in _RATES[: max(_FEWEST_RATES, int(work / each))]]
     found = [_induced(task, rest, steps, hold, rate) for rate in rates]
     found.sort(key=lambda candidate: -candidate.promise)
-    scored = max(_FEWEST_SCORED, int(work / (_SCORE_COST * steps * (STEP_COST / 10 + chain))))
+    afforded = int(work / (_SCORE_COST * steps * (STEP_COST / 10 + chain)))
     distinct = {_key(each.policy): each.policy for each in found}
+    chosen = dict(list(distinct.items())[: max(_FEWEST_SCORED, afforded)])
+    if task.planned and afforded < _FEWEST_SCORED:  # The baseline is it, or is much like it.
+        return list(chosen.values())
     usual = _induced(task, rest, steps, hold, 0.0).policy
-    return list(({_key(usual): usual} | dict(list(distinct.items())[:scored])).values())
+    return list(({_key(usual): usual} | chosen).values())
 
 
 def _score(task: Task, policy: TrackingPolicy) -> float:

@@ -40,6 +40,7 @@ class Task:
     tolerance: float
     budget: float
     width: float  # of the baseline's return, of which `tolerance` is a share
+    planned: bool = False  # whether the baseline is a mean-optimal policy
 
     @property
     def sign(self) -> float:

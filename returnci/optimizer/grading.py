@@ -19,6 +19,7 @@ Graded = Deployed | Tracked
 # Width and speed only: the tails that a width leaves out, how closely it is measured, and the
 # share of the return's size below which a width is mere padding.
 _BULK, _ROUGH, _PADDING = 0.05, 0.03, 1e-9
+_LARGE, _NORMAL = 20_000, 3.29  # The same: past so many states, the width is that of a normal law.
 
 
 def under(model: Model, terms: Terms, policy: TrackingPolicy) -> Graded:
@@ -29,10 +30,13 @@ def under(model: Model, terms: Terms, policy: TrackingPolicy) -> Graded:
 
 def width(subject: Graded, question: Question) -> float:
     """That of the central 90% of the return. Where that is one value, some other scale."""
-    tails = subject.tails(question)
-    low, high = (risk.quantile(tails, level, _ROUGH).bounds for level in (_BULK, 1 - _BULK))
     centre, std = _moments(subject, question)
-    scales = high.low - low.high, std, abs(centre), float(np.abs(subject.mdp.reward).max())
+    central = _NORMAL * std
+    if len(subject.mdp.states) <= _LARGE:
+        tails = subject.tails(question)
+        low, high = (risk.quantile(tails, level, _ROUGH).bounds for level in (_BULK, 1 - _BULK))
+        central = high.low - low.high
+    scales = central, std, abs(centre), float(np.abs(subject.mdp.reward).max())
     return next((x for x in scales if _PADDING * abs(centre) < x < math.inf), 1.0)
 
 

@@ -17,7 +17,7 @@ from returnci.optimizer.game import Game
 
 # Validity: with no cell past the first number, the error of adding a reward to the return so far,
 # or of a threshold of the policy, is far below the second, in cells.
-_LAST_CELL, _MARGIN = 2.0**38, 2.0**-9
+_LAST_CELL, MARGIN = 2.0**38, 2.0**-9
 # Speed, width and memory only.
 SHORTFALL = 0.1  # A mean shortfall is about its chance times this share of the width.
 _REST_SHARE, _MOST_HALVINGS, _MOST_CELLS, _SCREENED = 0.1, 12, 2**25, 0.4
@@ -85,7 +85,7 @@ class Plan:
         scaled = amounts / self.units[t]
         if self.exact:
             return np.rint(scaled)
-        error = np.abs(scaled) * rounding.sum_error(self.steps + 4.0) + _MARGIN * (amounts != 0)
+        error = np.abs(scaled) * rounding.sum_error(self.steps + 4.0) + MARGIN * (amounts != 0)
         return way * np.ceil(way * scaled + np.minimum(error, 1e300))
 
 
@@ -125,8 +125,11 @@ def plan_of(game: Game, edges: Edges, sought: Range, units: Floats, *, exact: bo
         here = np.flatnonzero(low < np.inf)
         margin = drifts[t] + unit
         safe, lost = edges.low[t, here] - margin, edges.high[t, here] + margin
-        low, high = np.clip(low[here], safe, lost), np.clip(high[here], safe, lost)
-        begin, end = np.floor(low / unit), np.ceil(high / unit)
+        begin, end = (np.clip(needs[here], safe, lost) for needs in (low, high))
+        # A run outside a window acts as at its end. So later windows must also reach their edges
+        # for such runs, or these would not be left to the usual policy.
+        low, high = np.minimum(low[here], begin), np.maximum(high[here], end)
+        begin, end = np.floor(begin / unit), np.ceil(end / unit)
         width = int((end - begin).max()) + 1
         states.append(here)
         left.append(begin)

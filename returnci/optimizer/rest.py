@@ -108,6 +108,18 @@ def steps_to_finish(mdp: MDP, rows: Ints, chance: float, most: int) -> int:
     return most
 
 
+def within_reach(mdp: MDP, rows: Ints, states: Mask) -> Mask:
+    """These states, and all that follow them by any of these rows, at any step."""
+    taken = np.zeros(len(mdp.row_state), dtype=bool)
+    taken[rows] = True
+    moves = sparse.csr_array((len(states),) * 2)
+    for phase in phases(mdp):
+        outcomes, first = segments.select(np.flatnonzero(taken), phase.first_outcome)
+        ends = segments.spread_out(mdp.row_state[taken], first), phase.successor[outcomes]
+        moves += sparse.csr_array((np.ones(len(outcomes)), ends), moves.shape)
+    return graph.reachable_from(moves, states)
+
+
 def _by_state(mdp: MDP, amounts: Floats) -> Floats:
     """The greatest amount of each state's outcomes, and 0 for the ended run."""
     return np.append(segments.maxima(amounts, mdp.first_outcome[mdp.first_row]), 0.0)

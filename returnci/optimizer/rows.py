@@ -1,5 +1,6 @@
 """From the runs of a pass to the rows of a policy file, with none that a run cannot come to."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,14 +8,17 @@ import numpy as np
 from returnci.model.tracking import TrackingPolicy
 from returnci.numerics import segments
 from returnci.numerics.segments import Floats, Ints, Mask
+from returnci.optimizer import rest as rests
 from returnci.optimizer.passes import Runs
-from returnci.optimizer.plan import Plan
+from returnci.optimizer.plan import MARGIN, Plan
+
+_EXACT_POWER = 22  # Looks only: the greatest power of ten that is a float.
 
 
 def policy_of(plan: Plan, runs: list[Runs], aim: float) -> TrackingPolicy:
     """The policy that sets out to earn `aim` cells of step 0."""
     game, mdp = plan.game, plan.game.task.mdp
-    listed = [*_within_reach(plan, runs, aim), *_afterwards(plan)]
+    listed = list(_within_reach(plan, runs, aim))
     step, state, earned, row = (np.concatenate(column) for column in zip(*listed, strict=True))
     several = np.append(np.diff(mdp.first_row) > 1, False)
     unlisted = np.setdiff1d(np.flatnonzero(~mdp.terminal), state)
@@ -52,6 +56,7 @@ def _within_reach(
         blur = plan.units[t] / 64 + 1e-9 * (np.abs(paid) + np.abs(least[run]) + np.abs(most[run]))
         low = -stage.most_arriving(outcomes, blur - least[run] - paid)
         high = stage.most_arriving(outcomes, most[run] + paid + blur)
+    yield from _afterwards(plan, low < np.inf)
 
 
 def _thresholds(plan: Plan, t: int, state: Ints, cells: Floats) -> Floats:
@@ -60,20 +65,34 @@ def _thresholds(plan: Plan, t: int, state: Ints, cells: Floats) -> Floats:
     if plan.exact and lattice is not None:
         earned = cells * lattice.top / lattice.bottom
     else:
-        earned = cells * plan.units[t]
+        earned = _shortened(plan, cells * plan.units[t])
     changed = state[1:] != state[:-1]
     if task.sign > 0:
         return np.where(np.append(changed, True), -np.inf, earned)
-    # A cost that is equal to the threshold belongs to the run before.
-    earned = -earned if plan.exact else np.nextafter(-earned, np.inf)
+    # A cost of 0 belongs to the run before. At other thresholds, the margin allows for either.
+    earned = np.where(earned == 0, math.ulp(0), -earned)
     return np.where(np.append(True, changed), -np.inf, np.roll(earned, 1))
 
 
-def _afterwards(plan: Plan) -> Iterator[tuple[Ints, Ints, Floats, Ints]]:
-    """The usual policy, from the last step of the pass on."""
+def _shortened(plan: Plan, earned: Floats) -> Floats:
+    """With few decimals. All steps round alike, and by at most half the margin.
+
+    Upward, so that a run which has passed a threshold has no more than the need of its cell. Every
+    run starts on the threshold 0, which stays.
+    """
+    decimals = max(0, math.ceil(-math.log10(plan.units[-1] * MARGIN / 3)))
+    if decimals > _EXACT_POWER:
+        return earned
+    raised = (np.rint(earned * 10.0**decimals) + 1) / 10.0**decimals
+    return np.where(earned == 0, 0.0, np.maximum(raised, earned))
+
+
+def _afterwards(plan: Plan, reached: Mask) -> Iterator[tuple[Ints, Ints, Floats, Ints]]:
+    """The usual policy, from the last step of the pass on, wherever it leads from these states."""
     game, usual = plan.game, plan.game.usual
+    reached = rests.within_reach(game.task.mdp, usual[plan.steps :, :-1], reached)
     for t in range(plan.steps, int(min(game.steps + 1, game.task.horizon))):
-        state = np.flatnonzero((usual[t] != usual[t - 1]) | (t == plan.steps))
+        state = np.flatnonzero(reached & ((usual[t] != usual[t - 1]) | (t == plan.steps)))
         yield np.full(len(state), t), state, np.full(len(state), -np.inf), usual[t, state]
 
 

@@ -73,7 +73,17 @@ PAYMENTS = [
     ),
     *guarded_by(
         "test_a_reward_on_the_grid_is_moved_off_it_and_nothing_is_not",
-        ("optimize: the float of the return so far", " + _MARGIN * (amounts != 0)", ""),
+        ("optimize: the float of the return so far", " + MARGIN * (amounts != 0)", ""),
+    ),
+    *guarded_by(
+        "test_a_threshold_is_shortened_upward_and_within_the_margin",
+        ("optimize: thresholds up", "np.maximum(raised, earned)", "np.round(earned, decimals)"),
+        ("optimize: thresholds within the margin", "* MARGIN / 3)", "* MARGIN * 3)"),
+        ("optimize: the threshold 0", "np.where(earned == 0, 0.0,", "np.where(False, 0.0,"),
+    ),
+    *guarded_by(
+        "test_a_cost_of_nothing_has_not_passed_the_threshold_at_which_runs_start",
+        ("optimize: a cost of 0", "math.ulp(0), -earned)", "0.0, -earned)"),
     ),
     *guarded_by(
         "test_a_chance_that_only_rounds_to_delta_is_not_within_it",

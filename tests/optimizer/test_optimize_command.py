@@ -68,3 +68,31 @@ def test_refusals_name_their_cause(cli, bet, configs):
     assert "Data cannot prove" in cli.error("optimize", configs / "data/machine_log.yaml")
     assert "needs a finite model" in cli.error("optimize", configs / "lqr.yaml")
     assert not OUT.exists()
+
+
+def test_a_policy_that_stops_earning_at_once_is_seen_to_differ(cli):
+    rows = "[[s, keep, s, 1, 0], [s, bet, s, 0.5, -1], [s, bet, s, 0.5, 3]]"
+    Path("c.yaml").write_text(f"model: {{kind: table, rows: {rows}}}\ngamma: 1\nhorizon: 2")
+    assert "the policies differ in 1 state" in cli("optimize", "c.yaml").stdout
+    assert Path("outputs/c-optimized/policy.png").exists()
+
+
+def test_a_mean_that_rises_is_explained_and_a_policy_by_step_does_not_gamble(cli, configs):
+    shown = cli("optimize", configs / "machine.yaml", "--memory", "step", "--no-plots").stdout
+    assert "`policy: finite_horizon`" in shown
+    assert "gamble" not in shown
+
+
+def test_a_run_that_is_far_ahead_takes_the_action_with_the_best_mean(cli, configs):
+    cli("optimize", configs / "machine.yaml", "--for", "cvar", "--no-plots")
+    last = Path("outputs/machine-optimized/policy.csv").read_text().splitlines()[-1]
+    assert last.startswith("worn,103,")
+    assert last.endswith(",run")
+
+
+def test_a_state_that_no_run_reaches_has_one_row(cli):
+    rows = "[s, keep, s, 1, 1], [s, bet, s, 0.5, 0], [s, bet, s, 0.5, 3], [t, wait, s, 1, 0]"
+    model = f"model: {{kind: table, rows: [{rows}, [t, sell, t, 1, 1]]}}"
+    Path("c.yaml").write_text(f"{model}\nstart: s\ngamma: 0.7\nhorizon: 22")
+    cli("optimize", "c.yaml", "--no-plots")
+    assert Path("outputs/c-optimized/policy.csv").read_text().count("\nt,") == 1

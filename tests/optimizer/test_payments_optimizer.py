@@ -7,15 +7,15 @@ import pytest
 
 from returnci import MDP
 from returnci.core.results import Range
-from returnci.optimizer import passes, reading
+from returnci.optimizer import passes, reading, rows
 from returnci.optimizer.game import Task, game_of
-from returnci.optimizer.plan import Edges, plan_of
+from returnci.optimizer.plan import MARGIN, Edges, plan_of
 
 
-def one_step(chances, rewards, criterion, target=0.0, delta=0.05):
+def one_step(chances, rewards, criterion, target=0.0, delta=0.05, objective="maximize"):
     """A plan whose cells are 1 wide."""
     mdp = MDP.from_outcomes([0] * len(chances), None, [0] * len(chances), chances, rewards)
-    game = game_of(Task(mdp, 0.9, 1, "maximize", criterion, target, delta, 0.01, 1.0, 1.0))
+    game = game_of(Task(mdp, 0.9, 1, objective, criterion, target, delta, 0.01, 1.0, 1.0))
     return plan_of(game, Edges.of(game), Range(-5, 5), np.ones(2))
 
 
@@ -56,3 +56,17 @@ def test_a_pass_that_stops_early_counts_the_rest_at_its_best():
     game = game_of(Task(mdp, 1.0, 3, "maximize", "floor", 0.0, 0.9, 0.01, 1.0, 1.0))
     plan = plan_of(game, Edges.of(game), Range(0, 40), np.ones(2))
     assert reading.bound(plan, passes.unbeatable(plan), 0)[0] >= 30
+
+
+def test_a_threshold_is_shortened_upward_and_within_the_margin():
+    earned = np.append(np.random.default_rng(0).normal(0, 100, 50), 0)
+    short = rows._shortened(one_step([1], [0], "floor"), earned)
+    assert (earned <= short).all()
+    assert (short <= earned + MARGIN / 2).all()
+    assert short[-1] == 0
+    assert all(len(repr(x).partition(".")[2]) <= 4 for x in short.tolist())
+
+
+def test_a_cost_of_nothing_has_not_passed_the_threshold_at_which_runs_start():
+    plan = one_step([1], [0], "floor", objective="minimize")
+    assert rows._thresholds(plan, 0, np.zeros(2, dtype=int), np.array([0, -np.inf]))[1] > 0

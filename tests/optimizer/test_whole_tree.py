@@ -9,7 +9,7 @@ import pytest
 
 import returnci
 from returnci.core.results import Range
-from returnci.optimizer import passes, reading, rows
+from returnci.optimizer import passes, reading, rows, stage
 from returnci.optimizer.game import Task, game_of
 from returnci.optimizer.plan import Edges, plan_of, units_for
 from tests.optimizer import tree
@@ -62,9 +62,10 @@ def test_optimize_brackets_the_best_of_the_whole_tree(seed, tmp_path):
         assert min(abs(x - Fraction(limit)) for x in tree.Tree(model).returns()) < 1e-12
 
 
-def test_any_grid_window_and_thrift_give_true_bounds(tmp_path):
+def test_any_grid_window_and_thrift_give_true_bounds(tmp_path, monkeypatch):
     """Cells as large as the rewards and careless windows, where a missing payment shows."""
     for seed in range(10_000, 10_000 + 4 * MODELS):
+        monkeypatch.setattr(stage, "_MERGED", 1 if seed % 2 else 100)  # A dense step, or not.
         rng, model, criterion, delta, limit, best, score = case(seed)
         objective = "maximize" if model.sign > 0 else "minimize"
         goal = objective, criterion, limit, delta, 0.01, 1.0, float(rng.choice([1, 300]))
