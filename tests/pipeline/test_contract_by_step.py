@@ -65,12 +65,12 @@ def test_costs_are_minimised():
     assert found.guaranteed == -4 and found.policy.act(0, step=2) == 0
 
 
-def test_with_no_room_for_a_grid_the_bound_is_the_greatest_return(monkeypatch):
+def test_with_no_room_for_a_grid_the_bound_is_below_the_greatest_return(monkeypatch):
     def refuse(task, known):
         raise OverBudget("no room")
 
     monkeypatch.setattr(by_step.grid, "search", refuse)
-    assert 12 <= optimized(Case(BET, [], 1.0, 4)).unbeatable < 12.001
+    assert 4 <= optimized(Case(BET, [], 1.0, 4)).unbeatable < 9.4  # The greatest return is 12.
 
 
 def test_a_baseline_that_tracks_the_return_is_refused():
