@@ -6,7 +6,7 @@ only candidates: each is scored as any policy would be, so no guarantee rests on
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from returnci.numerics import rounding, segments
 from returnci.numerics.discount import STEPS_ERROR, discounted_steps
 from returnci.numerics.segments import Floats, Ints
 from returnci.numerics.work import OPERATIONS, STEP_COST, OverBudget, too_long
-from returnci.optimizer import grading
+from returnci.optimizer import ceiling, grading
 from returnci.optimizer import rest as rests
 from returnci.optimizer import search as grid
 from returnci.optimizer.game import Task
@@ -53,7 +53,11 @@ def search(task: Task, known: float) -> Found:
     try:
         found = grid.search(task, known)
     except OverBudget:
-        return Found(known, max(known, _trivial(task)), best, "budget")
+        found = Found(known, max(known, _trivial(task)), None, "budget")
+    if found.stop == "budget" and task.criterion != "miss":
+        steps, rest = _followed(task)
+        bound = min(found.unbeatable, ceiling.no_floor_above(task, steps, rest.most))
+        found = replace(found, unbeatable=max(known, bound))
     # That the grid is exact says nothing of a policy which it has beaten.
     stop = "met" if found.stop == "exact" and found.policy is not None else found.stop
     return Found(known, found.unbeatable, best, stop)

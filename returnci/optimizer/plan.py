@@ -131,7 +131,7 @@ def plan_of(game: Game, edges: Edges, sought: Range, units: Floats, *, exact: bo
         low, high = np.minimum(low[here], begin), np.maximum(high[here], end)
         begin, end = np.floor(begin / unit), np.ceil(end / unit)
         width = int((end - begin).max()) + 1
-        states.append(here)
+        states.append(states[-1] if t and np.array_equal(states[-1], here) else here)
         left.append(begin)
         widths.append(width)
         common = float(begin.max() - begin.min()) + width

@@ -119,10 +119,7 @@ class _Search:
 
     def _first_drift(self) -> float:
         """A share of the widest window that there would be with nothing rounded."""
-        game, task = self.game, self.task
-        unit = 1e-9 * (abs(self.sought.low) + abs(self.sought.high) + task.width)
-        plan = plan_of(game, self.edges, self.sought, np.full(game.steps + 1, unit), exact=True)
-        widest = max(plan.count, *plan.widths) * unit
+        game, task, widest = self.game, self.task, self._widest()
         # A short run is cheap to follow closely.
         last = _AIM * task.tolerance * task.width
         rough = max(widest / _PILOT * min(1, game.steps / 16), last)
@@ -131,6 +128,12 @@ class _Search:
             plan_of(game, self.edges, self.sought, units_for(game, x)).cost for x in (rough, near)
         ]
         return near if costs[1] <= 2 * costs[0] else rough
+
+    def _widest(self) -> float:
+        game, sought = self.game, self.sought
+        unit = 1e-9 * (abs(sought.low) + abs(sought.high) + self.task.width)
+        plan = plan_of(game, self.edges, sought, np.full(game.steps + 1, unit), exact=True)
+        return max(plan.count, *plan.widths) * unit
 
     def _plan(self, drift: float) -> Plan | None:
         """The lattice if it is cheap. Otherwise this grid, or a coarser one that fits the work."""

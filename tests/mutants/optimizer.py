@@ -86,6 +86,15 @@ PAYMENTS = [
         ("optimize: a cost of 0", "math.ulp(0), -earned)", "0.0, -earned)"),
     ),
     *guarded_by(
+        "test_the_bound_with_no_grid_is_above_the_best_floor",
+        ("optimize: no grid, the runs that miss", "hoped + kept / rate +", "hoped +"),
+        ("optimize: no grid, the rest", "values, mdp = most, task", "values, mdp = 0 * most, task"),
+    ),
+    *guarded_by(
+        "test_a_mean_of_exponentials_is_padded",
+        ("optimize: no grid, rounding", "found + error * (1 / rate", "found + 0 * (1 / rate"),
+    ),
+    *guarded_by(
         "test_a_chance_that_only_rounds_to_delta_is_not_within_it",
         (
             "optimize: rounding of chances",

@@ -7,7 +7,7 @@ import pytest
 
 from returnci import MDP
 from returnci.core.results import Range
-from returnci.optimizer import passes, reading, rows
+from returnci.optimizer import ceiling, passes, reading, rows
 from returnci.optimizer.game import Task, game_of
 from returnci.optimizer.plan import MARGIN, Edges, plan_of
 
@@ -70,3 +70,9 @@ def test_a_threshold_is_shortened_upward_and_within_the_margin():
 def test_a_cost_of_nothing_has_not_passed_the_threshold_at_which_runs_start():
     plan = one_step([1], [0], "floor", objective="minimize")
     assert rows._thresholds(plan, 0, np.zeros(2, dtype=int), np.array([0, -np.inf]))[1] > 0
+
+
+def test_a_mean_of_exponentials_is_padded():
+    """A small rate magnifies the rounding of the chances and of their sum."""
+    amounts = np.append(-1e-9, np.zeros(9))
+    assert ceiling._hoped(amounts, np.full(10, 0.1 - 2e-17), np.array([0, 10]), 1e-9)[0] >= -1e-10

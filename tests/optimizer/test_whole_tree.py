@@ -9,7 +9,7 @@ import pytest
 
 import returnci
 from returnci.core.results import Range
-from returnci.optimizer import passes, reading, rows, stage
+from returnci.optimizer import ceiling, passes, reading, rows, stage
 from returnci.optimizer.game import Task, game_of
 from returnci.optimizer.plan import Edges, plan_of, units_for
 from tests.optimizer import tree
@@ -89,3 +89,14 @@ def test_any_grid_window_and_thrift_give_true_bounds(tmp_path, monkeypatch):
             value, aim = reading.achievement(plan, upper)
             law = tree.law_of_file(model, written(rows.policy_of(plan, runs, aim), tmp_path))
             assert value <= score(law, delta), seed
+
+
+def test_the_bound_with_no_grid_is_above_the_best_floor():
+    """The width sets the rate, and the bound holds at any."""
+    for seed in range(0, 9 * MODELS, 3):
+        _, model, criterion, delta, _, best, _ = case(seed)
+        objective = "maximize" if model.sign > 0 else "minimize"
+        for width in (0.01, 3, 300):
+            goal = objective, criterion, 0.0, delta, 0.01, 1.0, width
+            game = game_of(Task(as_mdp(model), model.gamma, model.horizon, *goal))
+            assert best <= ceiling.no_floor_above(game.task, game.steps, game.rest.most), seed
