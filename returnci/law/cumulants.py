@@ -16,6 +16,8 @@ from returnci.numerics.work import Work
 _STRIDES = (4, 32, 256, 256, 256)  # how far each pass may extend the table; large tilts are slow
 _FEWEST, _MOST = 10, 40  # tilts in a pass
 _DEAREST = 8  # how many times its usual cost a pass may take
+# Where a tilt takes more operations than this, the first pass is these multiples of the guess.
+_DEAR, _SPARING = 1e7, np.array([0.62, 0.76, 0.91, 1.09, 1.3, 1.9, 2.6])
 _MOST_TILT = 1e190
 _HEADROOM = math.log(10)  # how far a series' scale may pass the bound at x, or the level
 
@@ -35,7 +37,9 @@ class Cumulants:
         if fixed + _DEAREST * (transform.cost(self._count) - fixed) > work.left:
             self._add(guess * np.array([0.6, 1.05]))
         count = self._affordable(self._count)
-        if count > 1 or len(self.tilts) == 0:
+        if count >= len(_SPARING) and transform.cost(1) - fixed > _DEAR:
+            self._add(guess * _SPARING)
+        elif count > 1 or len(self.tilts) == 0:
             reach = min(max(1.5, count / 4.8), 5)
             self._add(guess * np.geomspace(0.7 / reach, reach, max(count, 2)))
 

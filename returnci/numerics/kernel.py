@@ -3,19 +3,20 @@
 Costs are in operations. One operation is a multiply-add of a sparse product.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from returnci.numerics import segments
+from returnci.numerics import segments, threads
 from returnci.numerics.segments import Floats, Ints
 
 _DENSE_SPEED = 16  # Speed only: the multiply-adds of a dense product in one operation.
 EXP_COST = 8  # Speed only: the operations in an exp or a log.
 _TINY, _BLOCK = 4_096, 1 << 22  # Speed and memory only.
 _BAND, _WIDE = 1 << 14, 8  # Speed only: the columns in a band, and the vectors that need bands.
+_SHORT_ROW, _THREAD_ROWS = 64, 200_000  # Speed only.
 _MANY = 0.25  # Speed only: a share of the columns.
 _CANCELLED = 1e-4  # Digits only: a variance below this share of the mean square is found again.
 # Lower terms, in logs, are raised to this: denormals are slow. Validity needs exp(-FLOOR) << EPS.
@@ -108,7 +109,24 @@ class Kernel:
         """The greatest value that each row can reach."""
         if self._full:
             return np.full(self._matrix.shape[0], values.max())
+        if self._large and self._padded:
+            return np.concatenate(threads.each(partial(_greatest, values), self._padded))
         return segments.maxima(values.take(self._matrix.indices), self._matrix.indptr)
+
+    @cached_property
+    def _padded(self) -> list[Ints]:
+        """For each thread's rows, their first columns, their second and so on.
+
+        A short row repeats its last. There are none if the rows are long or very uneven.
+        """
+        first, columns = self._matrix.indptr, self._matrix.indices
+        longest, rows = int(np.diff(first).max()), len(first) - 1
+        if longest > min(_SHORT_ROW, 2 * len(columns) / rows):
+            return []
+        padded = np.empty((longest, rows), dtype=np.intp)
+        for place in range(longest):
+            padded[place] = columns[np.minimum(first[:-1] + place, first[1:] - 1)]
+        return np.array_split(padded, min(threads.available(), 1 + rows // _THREAD_ROWS), axis=1)
 
     def push(self, mass: Floats) -> Floats:
         return (self._banded.T if self._outgrows_cache(mass) else self._transposed).dot(mass)
@@ -144,3 +162,11 @@ class Kernel:
         logs = there[matrix.indices] - segments.spread_out(here, matrix.indptr)
         weights = np.exp(logs + self._log_weights)
         return sparse.csc_array((weights, matrix.indices, matrix.indptr), matrix.shape[::-1]) @ mass
+
+
+def _greatest(values: Floats, padded: Ints) -> Floats:
+    best, other = values.take(padded[0]), np.empty(padded.shape[1])
+    for columns in padded[1:]:
+        # No column is out of range. This mode only spares `take` a buffer.
+        np.maximum(best, values.take(columns, out=other, mode="wrap"), out=best)
+    return best

@@ -77,6 +77,15 @@ def test_the_shortcuts_for_a_large_chain_change_no_value(paid_for, tilt, monkeyp
     assert len(first.step.reward) <= 4 and len(last.step.reward) > 150
 
 
+@every_kind_of_reward
+def test_the_range_of_a_large_chain_is_found_in_pieces(paid_for, monkeypatch):
+    monkeypatch.setattr("returnci.numerics.kernel._BAND", 16)
+    monkeypatch.setattr("returnci.numerics.kernel._THREAD_ROWS", 50)
+    case = random_case(200, paid_for)
+    atoms, found = Law(case).atoms, returnci.run(cases.config(case, methods="azuma")).range
+    assert (found.low, found.high) == pytest.approx((float(min(atoms)[0]), float(max(atoms)[0])))
+
+
 def check_transform(case, tilt):
     values, _, chances = np.array(Law(case).atoms, dtype=float).T
     transform = transform_of(cases.built(case)[0], case.gamma, case.horizon)
