@@ -17,11 +17,6 @@ PAYMENTS = [
         ),
         ("optimize: the rest at its worst", "_final(plan, -1), -1)", "_final(plan, 1), -1)"),
         (
-            "optimize: a floor anywhere in its cell",
-            "int(past[0]) - plan.exact)",
-            "int(past[0]) - 1)",
-        ),
-        (
             "optimize: a CVaR's floor anywhere in its cell",
             "scores = needs + cell -",
             "scores = needs -",
@@ -52,6 +47,14 @@ PAYMENTS = [
             "values[:, -1], 0.0)",
         ),
         ("optimize: rows that are ruled out", "    if others is not None:", "    if False:"),
+    ),
+    *guarded_by(
+        "test_a_floor_can_lie_between_the_cells_of_the_first_step",
+        (
+            "optimize: a floor anywhere in its cell",
+            "int(past[0]) - plan.exact)",
+            "int(past[0]) - 1)",
+        ),
     ),
     *guarded_by(
         "test_a_limit_is_rounded_to_the_safe_side_of_each_pass",

@@ -19,7 +19,7 @@ def one_step(chances, rewards, criterion, target=0.0, delta=0.05, objective="max
     return plan_of(game, Edges.of(game), Range(-5, 5), np.ones(2))
 
 
-@pytest.mark.parametrize(("limit", "miss"), [(1.2, 0), (1.7, 1)])
+@pytest.mark.parametrize(("limit", "miss"), [(1.2, 0), (1.499, 0), (1.7, 1)])
 def test_a_limit_is_rounded_to_the_safe_side_of_each_pass(limit, miss):
     """A reward of 1.5 counts as 1 or 2, and a reward of 0 as itself."""
     for reward, target in ((1.5, limit), (0.0, limit - 1.5)):
@@ -76,3 +76,9 @@ def test_a_mean_of_exponentials_is_padded():
     """A small rate magnifies the rounding of the chances and of their sum."""
     amounts = np.append(-1e-9, np.zeros(9))
     assert ceiling._hoped(amounts, np.full(10, 0.1 - 2e-17), np.array([0, 10]), 1e-9)[0] >= -1e-10
+
+
+def test_a_floor_can_lie_between_the_cells_of_the_first_step():
+    game = one_step([1], [2.5], "floor").game
+    plan = plan_of(game, Edges.of(game), Range(-5, 5), np.array([2.0, 1.0]))
+    assert reading.bound(plan, passes.unbeatable(plan), 0)[0] >= 2.5
