@@ -21,7 +21,7 @@ _ONE_VALUE = 1e-11  # Ends this near, for their size, are one atom. Only wording
 _FLAT = 0.005
 # Wording only: operations that a user notices, those of one simulated step, and a large ratio. The
 # order statistics of about _RUNS / (alpha tolerance^2) runs are within the tolerance.
-_NOTICED, _RUN_STEP_COST, _FAR_CHEAPER, _RUNS = 5e9, 30, 20, 0.025
+_NOTICED, _RUN_STEP_COST, _FAR_CHEAPER, _RUNS = 2e9, 30, 20, 0.025
 _NAMES = {-1: "floor", 1: "ceiling"}
 
 

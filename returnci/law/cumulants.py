@@ -17,7 +17,7 @@ _STRIDES = (4, 32, 256, 256, 256)  # how far each pass may extend the table; lar
 _FEWEST, _MOST = 10, 40  # tilts in a pass
 _DEAREST = 8  # how many times its usual cost a pass may take
 # Where a tilt takes more operations than this, the first pass is these multiples of the guess.
-_DEAR, _SPARING = 1e7, np.array([0.62, 0.76, 0.91, 1.09, 1.3, 1.9, 2.6])
+_DEAR, _SPARING = 1e6, np.array([0.62, 0.76, 0.91, 1.09, 1.3, 1.9, 2.6])
 _MOST_TILT = 1e190
 _HEADROOM = math.log(10)  # how far a series' scale may pass the bound at x, or the level
 

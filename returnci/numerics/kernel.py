@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from returnci.numerics import segments, threads
+from returnci.numerics import products, segments, threads
 from returnci.numerics.segments import Floats, Ints
 
 _DENSE_SPEED = 16  # Speed only: the multiply-adds of a dense product in one operation.
@@ -17,6 +17,7 @@ EXP_COST = 8  # Speed only: the operations in an exp or a log.
 _TINY, _BLOCK = 4_096, 1 << 22  # Speed and memory only.
 _BAND, _WIDE = 1 << 14, 8  # Speed only: the columns in a band, and the vectors that need bands.
 _SHORT_ROW, _THREAD_ROWS = 64, 200_000  # Speed only.
+_SHARED_CELLS, _SHARED = 50_000, 0.8  # Speed only.
 _MANY = 0.25  # Speed only: a share of the columns.
 _CANCELLED = 1e-4  # Digits only: a variance below this share of the mean square is found again.
 # Lower terms, in logs, are raised to this: denormals are slow. Validity needs exp(-FLOOR) << EPS.
@@ -129,10 +130,22 @@ class Kernel:
         return np.array_split(padded, min(threads.available(), 1 + rows // _THREAD_ROWS), axis=1)
 
     def push(self, mass: Floats) -> Floats:
+        if self._shared is not None:
+            return self._shared.push(mass)
         return (self._banded.T if self._outgrows_cache(mass) else self._transposed).dot(mass)
 
     def pull(self, values: Floats) -> Floats:
+        if self._shared is not None:
+            return self._shared.pull(values)
         return (self._banded if self._outgrows_cache(values) else self._product).dot(values)
+
+    @cached_property
+    def _shared(self) -> products.Dense | None:
+        """A large dense matrix with its equal rows kept once, if many are equal."""
+        if not isinstance(self._product, np.ndarray) or self._product.size < _SHARED_CELLS:
+            return None
+        found = products.without_repeats(self._product)
+        return found if len(found.distinct) < _SHARED * len(found.which) else None
 
     def _outgrows_cache(self, vectors: Floats) -> bool:
         return self._large and vectors.size >= _WIDE * len(vectors)

@@ -6,6 +6,7 @@ stored order, so the result does not depend on their number. A dense P keeps equ
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -74,7 +75,19 @@ class Dense:
     which: Ints  # (rows,)
 
     def backup(self, reward: Floats, values: Floats) -> Floats:
-        return (self.distinct @ values).take(self.which) + reward
+        return self.pull(values) + reward
+
+    def pull(self, values: Floats) -> Floats:
+        return self.distinct.dot(values).take(self.which, axis=0)
+
+    def push(self, mass: Floats) -> Floats:
+        """The product with the transpose. No term meets more additions than in the plain one."""
+        return self.distinct.T.dot(self._merging @ mass)
+
+    @cached_property
+    def _merging(self) -> sparse.csr_array:
+        rows = np.arange(len(self.which))
+        return sparse.csr_array((np.ones(len(rows)), (self.which, rows)))
 
     def following(self, rows: Ints, reward: Floats, gamma: float) -> Backup:
         which = self.which[rows]
@@ -88,7 +101,11 @@ def operator_of(matrix: sparse.csr_array) -> Sparse | Dense:
     height, width = matrix.shape
     if matrix.nnz < _DENSE_SHARE * height * width:
         return Sparse(matrix)
-    full = _as_dense(matrix)
+    return without_repeats(_as_dense(matrix))
+
+
+def without_repeats(full: Floats) -> Dense:
+    height, width = full.shape
     # Equal rows have equal fingerprints. A row that only shares a fingerprint stands for itself.
     prints = np.einsum("ij,j->i", full, np.sin(np.arange(1.0, width + 1)))
     _, first, group = np.unique(prints, return_index=True, return_inverse=True)

@@ -86,6 +86,14 @@ def test_the_range_of_a_large_chain_is_found_in_pieces(paid_for, monkeypatch):
     assert (found.low, found.high) == pytest.approx((float(min(atoms)[0]), float(max(atoms)[0])))
 
 
+def test_equal_rows_of_a_dense_chain_are_multiplied_once(monkeypatch):
+    monkeypatch.setattr("returnci.numerics.kernel._SHARED_CELLS", 0)
+    chances = [(0.5, 0.25, 0.25), (0.125, 0.25, 0.625), (0.5, 0.25, 0.25)]
+    rows = [(s, n, p, s - 0.3) for s, row in enumerate(chances) for n, p in enumerate(row)]
+    (phase,) = check_transform(cases.process(rows, 0.9, 5), 0.7).phases
+    assert len(phase.step.arrive._shared.distinct) == 2
+
+
 def check_transform(case, tilt):
     values, _, chances = np.array(Law(case).atoms, dtype=float).T
     transform = transform_of(cases.built(case)[0], case.gamma, case.horizon)
