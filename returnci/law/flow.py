@@ -15,7 +15,7 @@ from returnci.numerics.segments import EPS, Floats, Ints, Mask
 from returnci.numerics.work import STEP_COST, Work
 
 # Speed and memory only.
-_MOST_NODES = 1 << 25  # that are kept ahead
+_MOST_NODES, _LEVELS_AHEAD = 1 << 25, 64  # So many nodes, or else levels, are kept ahead.
 _BLOCK_ENTRIES, _ROOM = 30_000, 1 << 16
 _ROUND_COST, _MOST_ENTRIES = 60, 8_000_000  # of taking states off loops
 _BY_SUBTRACTION = 1e-7  # Down to this, 1 less what has arrived tells when to stop.
@@ -126,7 +126,7 @@ class Flow:
     def __init__(self, moves: Moves, start: Floats) -> None:
         size, count = moves.size, len(moves.cost)
         self._size, self._cost = size, level_cost(size, count)
-        self._reach = reach = min(int(moves.cost.max()), max(2, _MOST_NODES // size))
+        self._reach = reach = min(int(moves.cost.max()), max(_LEVELS_AHEAD, _MOST_NODES // size))
         # A greater cost is cut to `reach`, and so no level from there on may be read.
         self.most_levels = reach if moves.cost.max() > reach else np.inf
         # Within a level a run meets each state once, and with it the sums into and out of it.

@@ -56,7 +56,8 @@ def _described(move: Move) -> str:
         bad, usual = rough(move.reward_bad), rough(move.reward_usual)
         return f"the move {name(move)}, which pays {bad} in a bad run and {usual} on average"
     bad, usual = rough(move.times_bad), rough(move.times_usual)
-    return f"the move {name(move)}, made {bad} times in a bad run and {usual} on average"
+    times = "once" if bad == "1" else f"{bad} times"
+    return f"the move {name(move)}, made {times} in a bad run and {usual} on average"
 
 
 def table(causes: Causes, setting: Setting, most: int) -> list[list[str]]:

@@ -101,6 +101,7 @@ def test_chernoff_from_the_whole_law_is_that_of_the_transform(sign, monkeypatch)
     case = cases.process(rows, 1, math.inf)
     usual = cases.interval(case, method="chernoff")
     monkeypatch.setattr(choice, "_ORDINARY", 10)
+    monkeypatch.setattr(flow, "_MOST_NODES", 1)  # as if the states filled the memory
     monkeypatch.setattr(Tail, "chernoff", None)
     found = cases.interval(case, method="chernoff")
     assert (found.low, found.high) == pytest.approx((usual.low, usual.high), abs=2e-3)
@@ -108,6 +109,7 @@ def test_chernoff_from_the_whole_law_is_that_of_the_transform(sign, monkeypatch)
 
 def test_a_cost_past_the_memory_is_not_read_as_a_smaller_one(monkeypatch):
     monkeypatch.setattr(flow, "_MOST_NODES", 8)
+    monkeypatch.setattr(flow, "_LEVELS_AHEAD", 2)
     rows = [("in", 0, "end", 0.5, 1.0), ("in", 0, "end", 0.5, 9.0)]
     found = envelopes(chain_of(rows), 1, Aim.blind(0.05))[1].quantile(0.05)
     assert 1 < found.low <= 9 <= found.high
