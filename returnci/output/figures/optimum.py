@@ -17,7 +17,7 @@ from returnci.output import optimum_sections, text
 from returnci.output.figures import style
 
 _Paint = Callable[[Axes, Ints, float, float], None]  # a map of actions, between two heights
-_LEFT, _PANELS, _STRIPS, _LEGEND = 0.125, 4, 6, 8  # Looks only.
+_LEFT, _PANELS, _STRIPS, _NAMES, _SHORT_NAMES = 0.125, 4, 6, 8, 12  # Looks only.
 _PAST = {"floor": "falling below", "ceiling": "rising above"}
 _COLOURS = (style.PALE, style.RED, style.GREEN, style.BLUE, style.ORANGE, style.PURPLE, style.GREY)
 
@@ -98,12 +98,13 @@ def _draw_policy(figure: Figure, result: Optimized, states: Sequence[Departure])
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
 
     (_draw_strips if by_step else _draw_maps)(figure, result, states, paint)
-    shown = np.unique(np.linspace(0, len(used) - 1, _LEGEND).round().astype(int))
-    names = [text.printable(text.cut(str(states[0].names[used[i]]), 14)) for i in shown]
-    patches = [Patch(color=colours[i]) for i in shown]
-    wide = _LEGEND if max(map(len, names)) < 5 else 4
+    names = [text.printable(text.cut(str(states[0].names[action]), 14)) for action in used]
+    most, wide = (_SHORT_NAMES,) * 2 if max(map(len, names)) < 4 else (_NAMES, _NAMES // 2)
+    shown = np.unique(np.linspace(0, len(used) - 1, most).round().astype(int))
+    names, patches = [names[i] for i in shown], [Patch(color=colours[i]) for i in shown]
     title = "this policy's action" + ("" if by_step else " (blank where no simulated run came)")
-    legend = figure.legend(patches, names, loc="lower center", ncols=wide, title=title)
+    spacing = {"handlelength": 1.2, "handletextpad": 0.4, "columnspacing": 1.2}
+    legend = figure.legend(patches, names, loc="lower center", ncols=wide, title=title, **spacing)
     for words in legend.get_texts():
         words.set_parse_math(False)
 
