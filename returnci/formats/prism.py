@@ -20,6 +20,7 @@ from returnci.systems.finite.model import Model
 from returnci.systems.finite.targeted import Targeted
 
 _OVERLAP = "overlap_guards"  # Storm's label for the states of a DTMC that enable several commands
+_DEADLOCK = "deadlock"  # the label of the states that enable none
 _AVERAGED = (
     "Rewards are taken as the file gives them. If the tool that wrote it replaced a random reward "
     "by its mean, as Storm does by default, the interval is about that other model."
@@ -64,6 +65,8 @@ def _model(
     paid = archive.rewards(storm.chosen_reward([*archive.names("rewards")], reward, archive.name))
     if "choices" in paid:
         _refuse_overlap(archive, states, ends)
+    if "states" in paid:
+        notes += _deadlock_notes(archive, states, ~ends & (paid["states"] == 0))
     by = {"states": owner[choice], "choices": choice, "branches": np.arange(len(target))}
     amount = sum((values[by[part]] for part, values in paid.items()), np.zeros(len(target)))
     actions, action = _actions(*archive.actions(), first_choice)
@@ -104,6 +107,17 @@ def _refuse_overlap(archive: umb.Archive, states: Sequence[Label], ends: Mask) -
             "use `policy: uniform`, which is the same process with each reward kept.",
             *("model", "path"),
         )
+
+
+def _deadlock_notes(archive: umb.Archive, states: Sequence[Label], unpaid: Mask) -> tuple[str, ...]:
+    """Storm drops the reward of a deadlocked state, and does not tell whether there was one."""
+    if _DEADLOCK in archive.names("aps") and (stuck := archive.label(_DEADLOCK) & unpaid).any():
+        return (
+            f"No command is enabled in state {quote(states[int(stuck.argmax())])}. As in Storm, "
+            "such a state pays nothing, whatever its state reward. To have that paid at every "
+            "step, as in PRISM, give it a command that stays there.",
+        )
+    return ()
 
 
 def _actions(names: list[str], codes: Ints, first_choice: Ints) -> tuple[list[Label], Ints]:

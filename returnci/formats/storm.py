@@ -27,6 +27,9 @@ def chosen_reward(names: list[str], wanted: str | None, file: str) -> str:
     if not names:
         problem = f"{file} has no reward structure. Add one, as in `rewards true : 1; endrewards`."
         raise InputError(problem, "model", "path")
+    if names.count(name := wanted or names[0]) > 1:
+        problem = f"{file} has several reward structures that go by {quote(name)}. Name each one."
+        raise InputError(problem, "model", "path")
     if wanted is None and len(names) > 1:
         problem = f"{file} has several reward structures. Set `reward` to one of {listing(names)}."
         raise InputError(problem, "model", "reward")

@@ -120,6 +120,8 @@ class Archive:
             raise ValueError("a branch leads to no state")
         first_choice = self._first("state-to-choices.bin", states, choices)
         first_branch = self._first("choice-to-branches.bin", choices, branches)
+        if self._system["#players"] == 0 and np.diff(first_choice).max() > 1:
+            raise ValueError("a state of a Markov chain has several choices")
         if not np.diff(first_branch).all():
             raise ValueError("a choice has no branch")
         chance = self._array("branch-to-probability.bin", "<f8", branches)

@@ -102,6 +102,17 @@ def test_umb_needs_no_extra_and_keeps_random_rewards(run, monkeypatch):
         (archive(members={"branch-to-target.bin": np.zeros(4, "<u8")}), "wrong size"),
         (archive(members={"branch-to-probability.bin": np.array([0.5, 0.4, 1])}), "sum to 0.9"),
         (archive(members={"state-is-initial.bin": np.array([3], "<u8")}), "2 initial states"),
+        (
+            archive(
+                {"#choices": 3},
+                {
+                    "state-to-choices.bin": np.array([0, 2, 3], "<u8"),
+                    "choice-to-branches.bin": np.arange(4, dtype="<u8"),
+                    "branch-to-probability.bin": np.ones(3),
+                },
+            ),
+            "Markov chain has several choices",
+        ),
         (archive()[:150], "not a whole UMB file"),
         (b"dtmc", "no tar archive"),
     ],
@@ -170,6 +181,7 @@ POMDP = "pomdp\nobservables x endobservables"
         (module("[] x<2 -> (x'=x+1)"), {}, "Parsing error at 4"),
         (module(GO), {"until": "x=7"}, "no reachable state"),
         (module(GO), {"until": "x+1"}, "no label or Boolean expression"),
+        (module(GO, more="rewards true : 5; endrewards"), {"reward": "default"}, "Name each"),
         (RETRY, KEYS | {"until": "finished"}, "whose labels are 'done'"),
         (RETRY, KEYS | {"constants": None}, "constants 'p' undefined"),
         (RETRY, KEYS | {"constants": {"p": 0.5, "q": 1}}, "no undefined constant 'q'"),
@@ -187,6 +199,23 @@ def test_a_trap_is_refused_by_name(run, text, keys, words, capfd):
 @storm
 def test_a_sum_that_only_rounding_keeps_from_1_is_accepted(run):
     assert run(module(f"[] x=0 -> {TENTHS};"), model={"until": "x=1"}).mean == 1
+
+
+@storm
+@pytest.mark.parametrize(
+    ("commands", "rewards", "keys", "total", "noted"),
+    [
+        (GO, "true : 1;", {}, 2, True),
+        (GO, "x=2 : 1;", {}, 0, True),
+        (GO + "[] x=2 -> true;", "x=2 : 1;", {}, 8, False),
+        (GO, "[] true : 1;", {}, 2, False),
+        (GO, "true : 1;", {"until": "deadlock"}, 2, False),
+    ],
+)
+def test_a_reward_that_a_deadlock_may_lose_is_noted(run, commands, rewards, keys, total, noted):
+    report = run(module(commands, rewards=rewards), model=keys, horizon=10)
+    assert report.mean == total
+    assert any("No command is enabled in state 'x=2'" in note for note in report.notes) == noted
 
 
 @storm
