@@ -4,10 +4,8 @@ The models of "Entropic Risk Optimization in Discounted MDPs" are not part of th
 DOMAINS to a folder with their CSV files to include them.
 """
 
-import multiprocessing
 import os
 import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,8 +13,6 @@ from typing import Any
 import numpy as np
 
 import returnci
-from benchmarks.policies import STATES, ring
-from benchmarks.scale import peak_memory
 from benchmarks.timing import duration, require, table
 from returnci import MDP
 from returnci.examples.peak_control import peak_control
@@ -94,22 +90,6 @@ def ruin() -> str:
     return f"The best 10% CVaR of ruin is in {bounds}. The published EVaR policy reaches 7.87."
 
 
-def by_step() -> list[str]:
-    """With the default budget, and the time and memory of building the model too."""
-    best = returnci.optimize(ring(STATES), 0.97, horizon=100, memory="step")
-    require(best.baseline.guaranteed < best.guaranteed <= best.unbeatable, "nothing was gained")
-    floors = (f"{x:.2f}" for x in (best.baseline.guaranteed, best.guaranteed, best.unbeatable))
-    return [*floors, duration(time.process_time()), f"{peak_memory() / 1e9:.2f} GB"]
-
-
-def large() -> str:
-    # A process of its own, so that its peak memory is that of this work alone.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        row = pool.submit(by_step).result()
-    header = "baseline", "guaranteed", "unbeatable", "processor time", "peak memory"
-    return f'`memory="step"` on {STATES:,} states, over 100 steps:\n\n{table(header, [row])}'
-
-
 def run() -> str:
     rows, domains = [], "DOMAINS" in os.environ
     for name, (start, *_) in KNOWN.items():
@@ -121,4 +101,4 @@ def run() -> str:
     grid = remote_estimation(10, 100, 2.5, 400).mdp
     rows.append(timed("Example 2", "floor, 0.05", grid, 0.99))
     header = "model", "goal", "baseline", "guaranteed", "unbeatable", "1%", "rows", "time"
-    return "\n\n".join([table(header, rows), *([ruin()] if domains else []), large()])
+    return "\n\n".join([table(header, rows), *([ruin()] if domains else [])])

@@ -1,17 +1,17 @@
 """The best policy by step in a large model, and an optimised policy bounded from its own rows."""
 
 import multiprocessing
-import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
 import returnci
+from benchmarks.scale import peak_memory
 from benchmarks.timing import duration, require, table
 from returnci.examples.peak_control import peak_control
 
-STATES, STEPS, BUDGET = 100_000, 20, 0.1
+STATES, STEPS = 100_000, 100
 
 
 def ring(size: int) -> returnci.MDP:
@@ -25,13 +25,11 @@ def ring(size: int) -> returnci.MDP:
 
 
 def by_step() -> list[str]:
-    begin = time.process_time()
-    best = returnci.optimize(ring(STATES), 0.97, horizon=STEPS, memory="step", budget=BUDGET)
+    """With the default budget, and the time and memory of building the model too."""
+    best = returnci.optimize(ring(STATES), 0.97, horizon=STEPS, memory="step")
     require(best.baseline.guaranteed < best.guaranteed <= best.unbeatable, "nothing was gained")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    floors = (best.baseline.guaranteed, best.guaranteed, best.unbeatable)
-    cost = duration(time.process_time() - begin), f"{peak / 1e9:.2f} GB"
-    return [*(f"{floor:.2f}" for floor in floors), *cost]
+    floors = (f"{x:.2f}" for x in (best.baseline.guaranteed, best.guaranteed, best.unbeatable))
+    return [*floors, duration(time.process_time()), f"{peak_memory() / 1e9:.2f} GB"]
 
 
 def taken_back() -> list[str]:
@@ -50,7 +48,7 @@ def run() -> str:
         large = pool.submit(by_step).result()
     floors = ("mean-optimal floor", "guaranteed", "unbeatable")
     parts = [
-        f"The best policy by step for {STATES:,} states and {STEPS} steps, at budget {BUDGET}:",
+        f"The best policy by step for {STATES:,} states and {STEPS} steps:",
         table((*floors, "processor time", "peak memory"), [large]),
         "`certify` on the optimised policy of Example 1, at the optimiser's own floor:",
         table(("floor", "verdict", "chance of a miss", "processor time"), [taken_back()]),
