@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 from numpy.typing import NDArray
 
 from returnci.core import display
+from returnci.core.cause_results import Causes
 from returnci.core.results import About, Columns, Setting
 
 Criterion = Literal["floor", "cvar", "miss"]
@@ -69,6 +70,7 @@ class Comparison:
     departures: Sequence[Departure]  # the most frequent first
     runs: int
     frontier: Frontier | None
+    causes: Causes | str  # of the new policy's bad runs, or why there are none
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,6 +21,7 @@ from returnci.optimizer.game import Task, game_of
 from returnci.optimizer.grading import Graded
 from returnci.optimizer.plan import Edges, plan_of, units_for
 from returnci.optimizer.search import Found
+from returnci.pipeline.causes import why_bad
 from returnci.simulation.tracking import TrackingProcess
 
 # Looks and speed only. Every bound that is shown holds.
@@ -40,7 +41,8 @@ def of(
     if figures:
         with suppress(OverBudget):
             frontier = _frontier(task, question, baseline)
-    return Comparison(after, before, departures, _RUNS, frontier)
+    causes = why_bad(best, question, *SIGNS[question.side]) if figures else ""
+    return Comparison(after, before, departures, _RUNS, frontier, causes)
 
 
 def _risk(task: Task, question: Question, subject: Graded, found: Found) -> Risk:

@@ -13,7 +13,7 @@ from returnci.core.results import Check, Details, Interval, Look, Report, Simula
 from returnci.numerics.segments import Floats
 from returnci.pipeline import curves, methods, quantiles
 from returnci.pipeline.answer import Answer, answer, by_importance
-from returnci.pipeline.causes import with_the_causes
+from returnci.pipeline.causes import why_bad
 from returnci.pipeline.extremes import extremes
 from returnci.pipeline.sampled import with_the_data
 from returnci.pipeline.thresholds import thresholds
@@ -52,7 +52,11 @@ def report(
         if tables:
             details = quantiles.with_the_tails(details, tails, subject, question, found.intervals)
     if tables:
-        details = with_the_causes(details, subject, question)
+        why = why_bad(subject, question, question.bad_sign)
+        if isinstance(why, str):
+            details = replace(details, no_causes=why)
+        else:
+            details = replace(details, causes=why)
     notes = [*found.notes, *summary.estimates, *loose, *wide, *details.check.notes, *remarks]
     result = Report(
         about=subject.about,

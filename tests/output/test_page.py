@@ -138,6 +138,7 @@ def test_the_page_of_optimize_says_how_to_repeat_it(cli, configs):
     shown = cli("optimize", configs / "inventory.yaml", "--for", "cvar", "--out", "out").stdout
     read = page()
     assert shown.splitlines()[0] in read.words and read.links
+    assert "worst 5% of runs average about" in read.words and Path("out/causes.png").exists()
     flags = read.words.split("returnci optimize config.yaml")[1].splitlines()[0].split()
     again = cli("optimize", "out/config.yaml", *flags, "--no-plots").stdout
     assert again.splitlines()[0] == shown.splitlines()[0]

@@ -1,6 +1,9 @@
 """The causes of the bad tail, against tails whose make-up is known exactly."""
 
+import csv
+import json
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -60,3 +63,45 @@ def test_the_effects_add_up_to_the_gap_with_no_horizon(gamma):
 
 def test_one_return_has_no_causes():
     assert explain(process([(0, 0, 1, 1)], 1, 5), 0.05) is None
+
+
+def bets(delta):
+    """A run flips a coin for 1, twice. With nothing by then, it bets 10 on a third flip."""
+    rows = [
+        ("a", "go", "b", 0.5, 1),
+        ("a", "go", "b", 0.5, 0),
+        ("b", "go", "c", 0.5, 1),
+        ("b", "go", "c", 0.5, 0),
+        ("c", "hold", "home", 1, 0),
+        ("c", "bet", "rich", 0.5, 10),
+        ("c", "bet", "poor", 0.5, -10),
+        *((state, "go", state, 1, 0) for state in ("home", "rich", "poor")),
+    ]
+    table = "state,action,next_state,probability,reward\n"
+    Path("bets.csv").write_text(table + "\n".join(",".join(map(str, row)) for row in rows))
+    others = "".join(f"{state},,go\n" for state in ("a", "b", "home", "rich", "poor"))
+    Path("policy.csv").write_text(f"state,earned,action\nc,,bet\nc,0.5,hold\n{others}")
+    files = {"model": "bets.csv", "policy": "policy.csv"}
+    keys = {key: {"kind": "table", "path": path} for key, path in files.items()}
+    Path("bets.json").write_text(json.dumps(keys | {"start": "a", "gamma": 1, "horizon": 3}))
+    return ["bets.json", "--set", f"delta={delta}", "--out", "out"]
+
+
+def test_the_causes_under_a_policy_that_looks_at_the_return_so_far(cli):
+    """The worst tenth all end at -10, and the mean is 1. Only the lost bet surprises by 10."""
+    assert cli("run", *bets(0.1), "--no-plots").exit_code == 0
+    rows = list(csv.DictReader(Path("out/causes.csv").read_text().splitlines()))
+    states = {row["state"]: float(row["effect"]) for row in rows if row["cause"] == "state"}
+    assert states == pytest.approx({"a": -0.5, "b": -0.5, "c": -10}, abs=0.2)
+    worst = next(row for row in rows if row["cause"] == "move")
+    assert (worst["state"], worst["next_state"], float(worst["times_bad"])) == (
+        "c",
+        "poor",
+        pytest.approx(1),
+    )
+    assert float(worst["times_usual"]) == pytest.approx(1 / 8, abs=0.01)
+
+
+def test_plain_runs_say_nothing_of_a_tail_that_they_do_not_reach(cli):
+    assert cli("run", *bets(1e-4), "--no-plots").exit_code == 0
+    assert not Path("out/causes.csv").exists()

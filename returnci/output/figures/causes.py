@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from returnci.core.cause_results import Causes
@@ -11,11 +12,19 @@ from returnci.core.results import Setting
 from returnci.output import causes, text
 from returnci.output.figures import style
 
+HEIGHT = 5.4  # inches
 _BARS, _RARER = 6, 0.8  # Looks only: the most bars, and the ratio that is called rarer.
 _COLOURS = (style.RED, style.ORANGE, style.PURPLE)
 
 
-def draw_effects(axes: Axes, found: Causes, setting: Setting) -> None:
+def draw(figure: Figure, found: Causes, setting: Setting) -> Figure:
+    """On a page of this HEIGHT, whose heading is at the left edge."""
+    _draw_effects(figure.add_axes((0.29, 0.6, 0.68, 0.25)), found, setting)
+    _draw_runs(figure.add_axes((0.13, 0.22, 0.84, 0.29)), found, setting)
+    return figure
+
+
+def _draw_effects(axes: Axes, found: Causes, setting: Setting) -> None:
     gap, leading = found.bad_mean - found.mean, causes.leading(found, _BARS)
     names = [causes.name(move, 12) if move else "the start" for _, move in leading]
     effects = [effect for effect, _ in leading]
@@ -44,7 +53,7 @@ def draw_effects(axes: Axes, found: Causes, setting: Setting) -> None:
     axes.set_title(style.literal(title), size=9, y=1)
 
 
-def draw_runs(axes: Axes, found: Causes, setting: Setting) -> None:
+def _draw_runs(axes: Axes, found: Causes, setting: Setting) -> None:
     """What each run could expect to end with, after each step. Its worst step is named."""
     sign = np.sign(found.bad_mean - found.mean)
     for run, colour in zip(found.runs, _COLOURS, strict=False):

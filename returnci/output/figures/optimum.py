@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -10,13 +11,13 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
 
 from returnci.core.optimum_results import Departure, Frontier, Optimized
-from returnci.numerics.segments import Ints
 from returnci.output import optimum_sections, text
-from returnci.output.figures import style
+from returnci.output.figures import causes, style
 
-_Paint = Callable[[Axes, Ints, float, float], None]  # a map of actions, between two heights
+_Paint = Callable[[Axes, NDArray[Any], float, float], None]  # a map of actions, between two heights
 _LEFT, _PANELS, _STRIPS, _NAMES, _SHORT_NAMES = 0.125, 4, 6, 8, 12  # Looks only.
 _PAST = {"floor": "falling below", "ceiling": "rising above"}
 _COLOURS = (style.PALE, style.RED, style.GREEN, style.BLUE, style.ORANGE, style.PURPLE, style.GREY)
@@ -34,13 +35,16 @@ def save_all(result: Optimized, name: str, folder: Path) -> None:
             figure = _page(result, name)
             _draw_policy(figure, result, found.departures)
             figure.savefig(folder / "policy.png")
+        if not isinstance(found.causes, str):
+            figure = _page(result, name, causes.HEIGHT, 0.03)
+            causes.draw(figure, found.causes, result.setting).savefig(folder / "causes.png")
 
 
-def _page(result: Optimized, name: str) -> Figure:
+def _page(result: Optimized, name: str, height: float = 4.4, left: float = _LEFT) -> Figure:
     setting = result.setting
     about = "; for the approximate model" if result.about == "approximation" else ""
     terms = f"{style.discount_and_span(setting)}, delta {setting.delta:g}"
-    return style.page(f"{name}: {setting.model}", terms + about, _LEFT)
+    return style.page(f"{name}: {setting.model}", terms + about, left, height)
 
 
 def _draw_frontier(axes: Axes, result: Optimized, frontier: Frontier) -> None:
@@ -83,7 +87,7 @@ def _draw_policy(figure: Figure, result: Optimized, states: Sequence[Departure])
     if len(used) > len(_COLOURS):
         colours = list(colormaps["viridis"](np.linspace(0, 1, len(used))))
 
-    def paint(axes: Axes, actions: Ints, bottom: float, top: float) -> None:
+    def paint(axes: Axes, actions: NDArray[Any], bottom: float, top: float) -> None:
         axes.imshow(
             np.ma.masked_where(actions < 0, np.searchsorted(used, actions)),
             ListedColormap(colours),

@@ -84,12 +84,8 @@ def _figures(report: Report) -> Iterator[tuple[str, Figure]]:
     details = report.details
     yield "returns", _headline(report)
     if details.causes is not None:
-        figure = _page(report, 5.4, _MARGIN)
-        causes.draw_effects(
-            figure.add_axes((0.29, 0.6, 0.68, 0.25)), details.causes, details.setting
-        )
-        causes.draw_runs(figure.add_axes((0.13, 0.22, 0.84, 0.29)), details.causes, details.setting)
-        yield "causes", figure
+        figure = _page(report, causes.HEIGHT, _MARGIN)
+        yield "causes", causes.draw(figure, details.causes, details.setting)
     if details.outline is not None:
         figure = _page(report)
         returns.draw_distribution(figure.add_axes(_PLOT), report, details.outline)

@@ -5,8 +5,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from returnci.core.cause_results import Causes
 from returnci.core.optimum_results import Optimized
-from returnci.core.results import WARNING, Report
+from returnci.core.results import WARNING, Report, Setting
 from returnci.output import causes, markup, optimum_sections, sections
 from returnci.output.markup import section, tag
 from returnci.output.terminal import risk
@@ -36,7 +37,7 @@ def write_run(report: Report, folder: Path) -> None:
         *_figures(folder, "returns"),
         section("What it assumes", markup.items(report.best.assumptions)),
         _notes(report.notes),
-        section("Why the bad runs are bad", *_causes(report, folder)),
+        _causes(details.causes or details.no_causes, details.setting, folder),
         section(
             "Other levels and horizons",
             tag("p", sections.sureness(report)),
@@ -74,13 +75,15 @@ def write_optimum(
         words, rows = optimum_sections.departures(found)
         changes = tag("p", words), markup.table(rows), *_figures(folder, "policy")
         parts.append(section("What the policy does differently", *changes))
+    if found is not None:
+        parts.append(_causes(found.causes, result.setting, folder))
     _write(folder, name, [*parts, _repeating(folder, command, provenance)])
 
 
-def _causes(report: Report, folder: Path) -> list[str]:
-    found, setting = report.details.causes, report.details.setting
-    if found is None:
-        return [tag("p", f"The causes were not estimated. {report.details.no_causes}")]
+def _causes(found: Causes | str, setting: Setting, folder: Path) -> str:
+    title = "Why the bad runs are bad"
+    if isinstance(found, str):
+        return section(title, tag("p", f"The causes were not estimated. {found}"))
     words = (
         f"In simulation, {causes.gap(found, setting)}. A move's effect is its part of that gap, "
         "from being made more often than chance would have it or, for a good move, less often. "
@@ -88,7 +91,7 @@ def _causes(report: Report, folder: Path) -> list[str]:
         "of the guarantee."
     )
     table = markup.table(causes.table(found, setting, _MOVES))
-    return [tag("p", words), table, *_figures(folder, "causes")]
+    return section(title, tag("p", words), table, *_figures(folder, "causes"))
 
 
 def _opening(answer: str, every_note: Iterable[str]) -> list[str]:

@@ -26,12 +26,10 @@ from returnci.simulation.tilted import Drawn, Walk
 
 # No guarantee rests on anything in this file. At `budget: 1`: the most steps, steps times outcomes
 # (a sixth as many with tilts), and steps times runs.
-_MOST_STEPS, _MOST_TERMS, _MOST_DRAWS = 4_000, 1.2e7, 1.5e6
+MOST_STEPS, _MOST_TERMS, MOST_DRAWS = 4_000, 1.2e7, 1.5e6
 _TILTING_COST = 6
-_RUNS, _ENOUGH = 12_000, 300  # the most to draw, and the bad ones that make tilting needless
-_FAINT = (
-    1e-3  # With no horizon, a run stops when so little of the discount, or of `level`, is left.
-)
+RUNS, _ENOUGH = 12_000, 300  # the most to draw, and the bad ones that make tilting needless
+FAINT = 1e-3  # With no horizon, a run stops when so little of the discount or of `level` is left.
 _LISTED, _TYPICAL = 50, (0.25, 0.5, 0.75)  # the states and moves kept; the runs' places in the tail
 
 
@@ -42,30 +40,30 @@ def causes(
     walk, std = _walk(problem, level, question.budget), problem.law.std
     if walk is None or not 1e-9 * abs(problem.law.mean) < std < math.inf:
         return None
-    count = int(min(_RUNS, question.budget * _MOST_DRAWS / len(walk.chains)))
+    count = int(min(RUNS, question.budget * MOST_DRAWS / len(walk.chains)))
     plain, terms = count * level >= _ENOUGH, sum(len(chain.reward) for chain in walk.chains)
     if count < _ENOUGH or terms * (1 if plain else _TILTING_COST) > question.budget * _MOST_TERMS:
         return None
     with progress.task("Drawing bad runs"):
         tilts = np.zeros(1) if plain else tilted.tilts_for(walk, sign, level, std)
         rng = np.random.default_rng(question.seed)
-        bad = _worst(tilted.draw(walk, tilts, count // len(tilts), rng), sign, level)
+        runs = tilted.draw(walk, tilts, count // len(tilts), rng)
         places = named([*states, None], problem.chain.origin)
-        return _explained(walk, bad, places, sign, level)
+        return explained(walk, runs, places, sign, level)
 
 
 def _walk(problem: Problem, level: float, budget: float) -> Walk | None:
-    schedule, gamma, most = problem.schedule, problem.gamma, int(budget * _MOST_STEPS)
+    schedule, gamma, most = problem.schedule, problem.gamma, int(budget * MOST_STEPS)
     steps, rest = schedule.steps(problem.horizon), np.zeros(schedule.size)
     if math.isinf(steps):
         steps, rest = (
-            fading_steps(gamma, _FAINT) if gamma < 1 else math.inf,
+            fading_steps(gamma, FAINT) if gamma < 1 else math.inf,
             problem.last_values.values,
         )
         if schedule.stationary and schedule.last.finishes:
             limit = int(min(most, budget * _MOST_TERMS / len(schedule.last.reward))) + 1
-            time, chance = occupancy.still_running(schedule.last, _FAINT * level, limit)
-            steps = min(steps, time) if chance <= _FAINT * level else steps
+            time, chance = occupancy.still_running(schedule.last, FAINT * level, limit)
+            steps = min(steps, time) if chance <= FAINT * level else steps
         steps = max(steps, schedule.begins[-1], 1)
     if steps > most or not np.isfinite(rest).all():
         return None
@@ -82,8 +80,8 @@ def _worst(drawn: Drawn, sign: int, level: float) -> Drawn:
     return Drawn(drawn.starts[kept], drawn.returns[kept], weights, drawn.outcomes[:, kept])
 
 
-def _explained(walk: Walk, bad: Drawn, places: list[Place], sign: int, level: float) -> Causes:
-    means = [walk.rest]
+def explained(walk: Walk, runs: Drawn, places: list[Place], sign: int, level: float) -> Causes:
+    bad, means = _worst(runs, sign, level), [walk.rest]
     for chain in reversed(walk.chains):
         means.append(chain.expect(chain.reward + walk.gamma * means[-1][chain.next_state]))
     means.reverse()

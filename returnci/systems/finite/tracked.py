@@ -13,6 +13,7 @@ from returnci.bounds.known_law import ROUNDING, KnownLaw
 from returnci.bounds.method import Method
 from returnci.bounds.subject import Sample, Summary
 from returnci.bounds.tails import LawTails, Tails
+from returnci.core.cause_results import Causes
 from returnci.core.errors import NotApplicable
 from returnci.core.question import Question
 from returnci.core.results import About, Check, Columns, Interval, Range, Titles
@@ -28,6 +29,7 @@ from returnci.simulation import sampling
 from returnci.simulation.paths import sample_paths
 from returnci.simulation.sampling import Runs
 from returnci.simulation.tracking import TrackingProcess
+from returnci.systems.finite import counted_causes
 
 _PASSES, _OUTCOME_COST = 500, 2_000  # Speed only: a step's fixed cost and that of an outcome.
 _ESTIMATES = (
@@ -119,6 +121,10 @@ class Tracked(KnownLaw):
             return rows
 
         return sample_paths(self.mdp, choose, self.gamma, self.horizon, trajectories, rng)
+
+    def causes(self, question: Question, sign: int, level: float) -> Causes | None:
+        steps = max(1, self.last_step_shown(question))
+        return counted_causes.causes(self.law.course, steps, question, sign, level)
 
     def check(self, question: Question, methods: Collection[str]) -> Check:
         try:
