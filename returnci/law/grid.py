@@ -100,7 +100,7 @@ class Grid:
         last, leaked = self._last
         same = last.unit <= bins.unit <= 64 * last.unit and last.sign == sign
         if same and not leaked and 0.3 < bins.cells * bins.unit / (last.cells * last.unit) < 1.2:
-            finer = resolution * last.unit / bins.unit / 2
+            finer = resolution * (last.unit / bins.unit) / 2
             bins = self._laid_out(sign, aim, finer, min(risk, last.risk) / 10)
         return bins
 

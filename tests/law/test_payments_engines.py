@@ -191,3 +191,13 @@ def test_the_cores_change_no_result(monkeypatch):
         monkeypatch.setattr(threads, "available", lambda cores=cores: cores)
         found.append(returnci.run({**config, "simulation": {"trajectories": 0}}).best)
     assert found[0] == found[1] and found[0].notes == ()
+
+
+def test_the_grid_is_planned_for_rewards_whose_squares_underflow():
+    unit = 1e-180  # The return is so much times a geometric count, whose 75% quantile is 2.
+    rows = [["a", "go", "a", 0.5, unit], ["a", "go", "end", 0.5, unit]]
+    model = {"kind": "table", "rows": rows, "terminal": ["end"]}
+    quick = {"methods": ["sharp"], "budget": 0.002, "simulation": {"trajectories": 0}}
+    (found,) = returnci.run({"model": model, "gamma": 1, "quantiles": [0.75], **quick}).quantiles
+    assert found.low <= 2 * unit <= found.high
+    assert found.cvar.low <= 4 * unit <= found.cvar.high
