@@ -71,7 +71,7 @@ PAYMENTS = [
     ),
     *guarded_by(
         "test_a_wait_that_ends_in_another_state_or_at_a_later_step_is_none",
-        ("tracked: a wait that leads to pay", "~active.reshape(", "~paying.reshape("),
+        ("tracked: a wait that leads to pay", "~graph.leading_to(moves, paying)", "~paying"),
     ),
     *guarded_by(
         "test_a_run_earns_until_its_wait_begins",
