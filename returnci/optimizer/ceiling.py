@@ -12,6 +12,7 @@ from returnci.core import progress
 from returnci.numerics import rounding, segments
 from returnci.numerics.segments import Floats, Ints
 from returnci.optimizer.game import Task
+from returnci.optimizer.rest import discounted
 
 _UNDERFLOW = 1e-290  # Validity: more than all the terms of a mean that are too small for a float.
 
@@ -27,7 +28,7 @@ def no_floor_above(task: Task, steps: int, most: Floats) -> float:
     for left in progress.counted("Bounding all policies", steps):
         t = steps - 1 - left
         model = mdp.at(t)
-        paid = task.sign * task.gamma**t * model.reward
+        paid = discounted(task.sign * model.reward, task.gamma**t, 1)
         amounts = rounding.outward(paid, 1, rounding.sum_error(t + 4.0)) + values[model.successor]
         by_row = _hoped(amounts, model.probability, model.first_outcome, rate)
         values = np.append(segments.maxima(by_row, mdp.first_row), 0.0)

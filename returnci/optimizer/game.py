@@ -175,7 +175,10 @@ def _outlook(task: Task, steps: int, rest: Rest) -> Game:
     for t in reversed(range(steps)):
         stage = task.stage(t)
         first, rows, paid = stage.first, stage.first_row, stage.reward * task.gamma**t
-        low, high = rounding.outward(paid, -1, padding), rounding.outward(paid, 1, padding)
+        low, high = (
+            rounding.outward(rests.discounted(stage.reward, task.gamma**t, way), way, padding)
+            for way in (-1, 1)
+        )
         usual[t] = usual[t + 1]
         if guide is not None:
             worth = segments.sums(stage.probability * (paid + stage.mean_next(guide)), first)

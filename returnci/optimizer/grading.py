@@ -20,6 +20,7 @@ Graded = Deployed | Tracked
 # share of the return's size below which a width is mere padding.
 _BULK, _ROUGH, _PADDING = 0.05, 0.03, 1e-9
 _LARGE, _NORMAL = 20_000, 3.29  # The same: past so many states, the width is that of a normal law.
+_NARROWEST = 1e-250  # Width only: a cell is a share of a width, and must not underflow to 0.
 
 
 def under(model: Model, terms: Terms, policy: TrackingPolicy) -> Graded:
@@ -37,7 +38,7 @@ def width(subject: Graded, question: Question) -> float:
         low, high = (risk.quantile(tails, level, _ROUGH).bounds for level in (_BULK, 1 - _BULK))
         central = high.low - low.high
     scales = central, std, abs(centre), float(np.abs(subject.mdp.reward).max())
-    return next((x for x in scales if _PADDING * abs(centre) < x < math.inf), 1.0)
+    return max(next((x for x in scales if _PADDING * abs(centre) < x < math.inf), 1.0), _NARROWEST)
 
 
 def score(subject: Graded, question: Question, task: Task) -> float:

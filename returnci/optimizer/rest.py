@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from returnci.core.settings import Objective
+from returnci.law.extremes import FAINT
 from returnci.model.mdp import MDP, check_stationary
 from returnci.numerics import graph, rounding, segments
 from returnci.numerics.discount import STEPS_ERROR, discounted_steps, fading_steps
@@ -35,6 +36,12 @@ def phases(mdp: MDP) -> list[MDP]:
     return [mdp.at(0), *(phase for _, phase in mdp.later)]
 
 
+def discounted(amounts: Floats, discount: float, way: int) -> Floats:
+    """A product that may underflow is moved up (`way` 1) or down (-1). Nothing stays nothing."""
+    product = amounts * discount
+    return np.where(np.abs(product) < FAINT, way * FAINT * (way * amounts > 0), product)
+
+
 def steps_to_fade(mdp: MDP, gamma: float, horizon: float, allowed: float) -> int:
     """The horizon, or an earlier step after which a run earns less than `allowed` in size."""
     if gamma == 1:
@@ -53,16 +60,18 @@ def after(mdp: MDP, gamma: float, horizon: float, objective: Objective, steps: i
     if mdp.final_reward is not None:
         final[:-1] = np.where(mdp.terminal, 0.0, sign * mdp.final_reward)
     if steps == horizon:
-        final *= gamma**steps
-        low, high = rounding.outward(final, -1, padding), rounding.outward(final, 1, padding)
-        return Rest(mdp.first_row, low, high, high, final)
+        low, high = (
+            rounding.outward(discounted(final, gamma**steps, way), way, padding) for way in (-1, 1)
+        )
+        return Rest(mdp.first_row, low, high, high, final * gamma**steps)
     moves = sum(_moves(phase) for phase in phases(mdp))
     length, ends = discounted_steps(gamma, horizon - steps), {}
     for way in (-1, 1):
         each = np.max([_by_state(phase, way * sign * phase.reward) for phase in phases(mdp)], 0)
         amount = each.max() * length + (way * final).max()
         paying = graph.leading_to(moves, (each > 0) | (way * final > 0))
-        ends[way] = way * paying * amount * gamma**steps * (1 + STEPS_ERROR + padding)
+        ends[way] = discounted(way * paying * amount, gamma**steps, way)
+        ends[way] *= 1 + STEPS_ERROR + padding
     optimum = solving.optimise(mdp.at(steps), gamma, objective)
     rows = np.append(optimum.rows, mdp.first_row[-1])
     guide = np.append(sign * gamma**steps * optimum.values, 0.0) if mdp.later else None

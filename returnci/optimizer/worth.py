@@ -8,6 +8,7 @@ import numpy as np
 from returnci.numerics import segments
 from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.optimizer.plan import Plan
+from returnci.optimizer.rest import discounted
 from returnci.optimizer.stage import BATCH, Part, Table, thinned
 
 # Speed and memory only: the cells that are gathered at once and that all rows may hold at once,
@@ -60,7 +61,7 @@ def worth_of(plan: Plan, t: int, table: Table, way: int) -> Worth:
         first = float(table.left.min())
         count = int(table.left.max() - first) + table.values.shape[1]
         table = table.mixed(stage.mix[:, plan.states[t + 1]], first, count)
-    paid = plan.cells(stage.reward[part.outcomes] * task.gamma**t, t + 1, way)
+    paid = plan.cells(discounted(stage.reward[part.outcomes], task.gamma**t, way), t + 1, way)
     needs = plan.left[t][part.owner] * stride - paid
     screened = part.many_rows and not plan.exact and width > 4 * SPACING
     screened = screened and len(part.rows) * width <= HELD * SPACING

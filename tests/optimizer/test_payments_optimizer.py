@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from returnci import MDP
+from returnci import MDP, optimize
 from returnci.core.results import Range
 from returnci.optimizer import ceiling, passes, reading, rows
 from returnci.optimizer.game import Task, game_of
@@ -76,6 +76,23 @@ def test_a_mean_of_exponentials_is_padded():
     """A small rate magnifies the rounding of the chances and of their sum."""
     amounts = np.append(-1e-9, np.zeros(9))
     assert ceiling._hoped(amounts, np.full(10, 0.1 - 2e-17), np.array([0, 10]), 1e-9)[0] >= -1e-10
+
+
+@pytest.mark.parametrize("final", [False, True])
+def test_a_loss_whose_discounted_value_underflows_is_still_a_loss(final):
+    last = -5e-324
+    mdp = MDP.from_outcomes([0, 0, 1, 2], None, [1, 2, 1, 2], [0.5, 0.5, 1, 1], [0, 1, last, 0])
+    mdp, horizon = (mdp.with_final_reward({1: last}), 1) if final else (mdp, 2)
+    best = optimize(mdp, 0.25, horizon=horizon, at_least=0)
+    assert best.unbeatable <= 0.5 <= best.guaranteed
+
+
+@pytest.mark.parametrize("memory", ["return", "step"])
+def test_rewards_may_all_be_next_to_underflow(memory):
+    rewards = np.array([1, 0, 3]) * 1e-320
+    bet = MDP.from_outcomes([0] * 3, ["keep", "bet", "bet"], [0] * 3, [1, 0.5, 0.5], rewards)
+    best = optimize(bet, 1, horizon=3, memory=memory)
+    assert best.guaranteed <= 3 * rewards[0] <= best.unbeatable
 
 
 def test_a_floor_can_lie_between_the_cells_of_the_first_step():
