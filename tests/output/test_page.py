@@ -138,10 +138,16 @@ def test_the_page_of_optimize_says_how_to_repeat_it(cli, configs):
     shown = cli("optimize", configs / "inventory.yaml", "--for", "cvar", "--out", "out").stdout
     read = page()
     assert shown.splitlines()[0] in read.words and read.links
-    assert "worst 5% of runs average about" in read.words and Path("out/causes.png").exists()
+    assert "The runs hardly differ" in read.words  # The best CVaR comes from ordering nothing.
     flags = read.words.split("returnci optimize config.yaml")[1].splitlines()[0].split()
     again = cli("optimize", "out/config.yaml", *flags, "--no-plots").stdout
     assert again.splitlines()[0] == shown.splitlines()[0]
+
+
+def test_the_page_of_optimize_says_why_the_bad_runs_are_bad(cli, undrawn):
+    cli("init", "fleet")
+    cli("optimize", "fleet.yaml", "--set", "horizon=12", "--out", "out")
+    assert "worst 5% of runs average about" in page().words
 
 
 def test_notes_are_few_and_in_order_and_no_warning_is_dropped(cli, monkeypatch):
