@@ -10,6 +10,8 @@ from returnci.core.results import Range
 from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import EPS, Floats
 
+_LEAST = math.ulp(0.0)  # Validity: more than a product loses to underflow.
+
 
 @dataclass(frozen=True, eq=False)
 class Envelope:
@@ -91,6 +93,7 @@ class Envelope:
         areas = np.append(0.0, np.cumsum(chances[:-1] * np.diff(points)))
         excess = float((areas + rest).min()) / mass
         rounding = dot_error(len(points)) * excess + 2 * EPS * abs(points[0]) * (excess > 0)
+        rounding += (len(points) - 1) * _LEAST * (1 + 1 / mass)  # for areas that underflow
         return Range(low, float(points[0] + (excess + rounding)))
 
 
@@ -101,6 +104,7 @@ def _weighted_mean(points: Floats, weights: Floats) -> float:
     if np.isinf(points[-1]):
         return float(points[-1])
     less = float(weights @ (points[0] - points)) * (1 - dot_error(len(points)))
+    less = max(0.0, less - len(points) * _LEAST)  # Products that underflow may be rounded up.
     return float(points[0] - less + 2 * EPS * (abs(points[0]) + less) * (less > 0))
 
 

@@ -30,7 +30,9 @@ _RETURN_ERROR, _CHANCE_ERROR = 1e-7, 1e-4  # Wording only: the digits that a not
 
 def effective_horizon(gamma: float, horizon: float) -> float:
     """The horizon; for an infinite one, the step at which the discount falls below rounding."""
-    return fading_steps(gamma, EPS / 4) if math.isinf(horizon) and gamma < 1 else horizon
+    if math.isfinite(horizon) or gamma == 1:
+        return horizon
+    return max(2, fading_steps(gamma, EPS / 4))  # A return of one step would not be padded.
 
 
 def lattice(run: Chain | Schedule, gamma: float) -> float | None:

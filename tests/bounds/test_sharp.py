@@ -1,6 +1,7 @@
 """`sharp` against closed forms, and what it says when it falls short."""
 
 import math
+from fractions import Fraction
 
 import cases
 import numpy as np
@@ -205,3 +206,20 @@ def test_a_note_never_rounds_an_end_inward():
     assert cases.interval(case).notes[0] == (
         "An atom sets the floor: the return is 0.6666667, to rounding, with probability about 0.5."
     )
+
+
+def test_a_second_step_counts_however_small_gamma_is():
+    mdp = returnci.MDP.from_outcomes([0, 1], None, [1, 2], [1, 1], [1, -1], terminal=[2])
+    assert returnci.interval(mdp, "uniform", 1e-20).low < 1
+
+
+@pytest.mark.parametrize("unit", [5e-324, 1e-320, 1e-310])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_cvar_is_padded_for_underflow(unit, sign):
+    case = cases.single([0, sign * unit, 2 * sign * unit], [0.125, 0.125, 0.75], 1, 1)
+    levels = [0.3125, 0.4375] if sign > 0 else [0.6875, 0.5625]
+    found = returnci.run(cases.config(case, methods="sharp", quantiles=levels)).quantiles
+    for each in found:
+        mass = Fraction(min(each.level, 1 - each.level))
+        exact = sign * Fraction(unit) * (2 - Fraction(3, 8) / mass)
+        assert each.cvar.low <= exact <= each.cvar.high
