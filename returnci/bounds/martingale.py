@@ -206,6 +206,7 @@ def fixed_interval(
     steps = schedule.steps(extremes.effective_horizon(gamma, martingale.steps))
     terms = schedule.largest_reward * discounted_steps(gamma, steps)
     half = max(size, extremes.summation_error(schedule, gamma, steps) * terms)
+    half += extremes.FAINT * (schedule.largest_reward > 0)  # for whatever underflowed on the way
     ends = Range(martingale.centre.low - half, martingale.centre.high + half)
     return problem.interval(
         method,

@@ -223,3 +223,11 @@ def test_cvar_is_padded_for_underflow(unit, sign):
         mass = Fraction(min(each.level, 1 - each.level))
         exact = sign * Fraction(unit) * (2 - Fraction(3, 8) / mass)
         assert each.cvar.low <= exact <= each.cvar.high
+
+
+@pytest.mark.parametrize("method", ["azuma", "freedman", "subgaussian"])
+def test_the_papers_ends_are_padded_for_underflow(method):
+    """The return passes k of the least floats with probability 2^-k."""
+    case = cases.process([(0, 0, 0.5, 5e-324), (0, "end", 0.5, 5e-324)], 1, math.inf)
+    found = returnci.run(cases.config(case, methods=method, delta=1e-12, side="upper"))
+    assert found.intervals[method].high >= 40 * 5e-324

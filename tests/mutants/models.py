@@ -4,6 +4,14 @@ from tests.mutants import guarded_by
 
 PAYMENTS = [
     *guarded_by(
+        "test_the_papers_ends_are_padded_for_underflow",
+        ("paper: underflow", "half += extremes.FAINT * ", "half += 0 * "),
+    ),
+    *guarded_by(
+        "test_a_second_step_counts_however_small_gamma_is",
+        ("range: a second step at a tiny gamma", "max(2, fading_steps(", "max(1, fading_steps("),
+    ),
+    *guarded_by(
         "test_each_radius_is_the_theorems_at_the_level_of_one_tail",
         ("two sides: half of delta each", "self.delta / 2 if", "self.delta if"),
         (

@@ -4,6 +4,11 @@ from tests.mutants import guarded_by
 
 PAYMENTS = [
     *guarded_by(
+        "test_cvar_is_padded_for_underflow",
+        ("risk: areas that underflow", "(len(points) - 1) * _LEAST * (1 + 1 / mass)", "0.0"),
+        ("risk: products that underflow", "less - len(points) * _LEAST", "less"),
+    ),
+    *guarded_by(
         "test_an_atom_that_exactly_reaches_the_level_is_the_quantile",
         ("risk: an atom at the level", "margin = EPS * level", "margin = 0.0"),
     ),
