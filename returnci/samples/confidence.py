@@ -9,7 +9,7 @@ docs/data.md derives them.
 import math
 
 import numpy as np
-from scipy import special
+import scipy
 
 from returnci.numerics.segments import Floats, Ints
 
@@ -35,12 +35,12 @@ def probabilities(count: Ints, samples: Ints, log_level: float) -> tuple[Floats,
     base = int(samples.max()) + 1
     pairs, back = np.unique(count * base + samples, return_inverse=True)
     c, n = np.divmod(pairs, base)
-    mixture = special.betaln(c + 0.5, n - c + 0.5) - math.log(math.pi)
+    mixture = scipy.special.betaln(c + 0.5, n - c + 0.5) - math.log(math.pi)
     least = log_level + mixture - _SLACK - 1e-13 * n
     inside, outside = np.tile(c / n, (2, 1)), np.repeat([[0.0], [1.0]], len(c), axis=1)
     for _ in range(_HALVINGS):
         p = (inside + outside) / 2
-        within = special.xlogy(c - 1, p) + special.xlog1py(n - c, -p) >= least
+        within = scipy.special.xlogy(c - 1, p) + scipy.special.xlog1py(n - c, -p) >= least
         inside, outside = np.where(within, p, inside), np.where(within, outside, p)
     return outside[0, back], outside[1, back]
 
@@ -58,6 +58,6 @@ def unseen_mass(seen: Ints, samples: Ints, log_level: float, possible: int | Non
     mass = np.expm1(-(cost + rate * seen) / samples) / np.expm1(-rate)
     if possible is not None:
         # A union over the sets of outcomes that might be the only ones to occur.
-        log_sets = -special.betaln(seen + 1, possible - seen + 1) - math.log(possible + 1)
+        log_sets = -scipy.special.betaln(seen + 1, possible - seen + 1) - math.log(possible + 1)
         mass = np.minimum(mass, -np.expm1(-(cost + log_sets) / samples))
     return np.minimum(mass, 1.0)

@@ -7,7 +7,7 @@ test bounds a chance over those orders, and the tests share `LEVEL` by a union b
 import math
 
 import numpy as np
-from scipy import special
+import scipy
 
 from returnci.numerics.segments import Floats, Ints
 
@@ -80,7 +80,9 @@ def _halves(code: Ints, counts: Ints) -> float:
     gain = rank[-half:] - rank[:half]
     if not gain.any():
         return 0.0
-    return math.log(2 * _SIGNS) + float(special.log_ndtr(-abs(gain.sum()) / np.linalg.norm(gain)))
+    return math.log(2 * _SIGNS) + float(
+        scipy.special.log_ndtr(-abs(gain.sum()) / np.linalg.norm(gain))
+    )
 
 
 def _opening(code: Ints, counts: Ints) -> tuple[float, int]:
@@ -106,7 +108,7 @@ def _log_tail(held: Ints, drawn: Ints, marked: Ints, runs: int) -> Floats:
     """
 
     def ways(n: Ints | int, k: Ints) -> Floats:
-        return np.asarray(-np.log1p(n) - special.betaln(n - k + 1, k + 1))
+        return np.asarray(-np.log1p(n) - scipy.special.betaln(n - k + 1, k + 1))
 
     term = ways(marked, held) + ways(runs - marked, drawn - held) - ways(runs, drawn)
     ratio = (marked - held) / (held + 1) * (drawn - held) / (runs - marked - drawn + held + 1)

@@ -7,7 +7,7 @@ uniform draws, and those have Beta laws. This gives the bounds of Clopper and Pe
 import math
 
 import numpy as np
-from scipy import special
+import scipy
 
 from returnci.numerics.segments import Floats, Ints
 
@@ -23,13 +23,13 @@ _MOST_MISSES, _BLOCK = 10**12, 4096
 def most(misses: Ints | int, runs: Ints | int, doubt: float) -> Floats:
     """The upper bound on the probability of a miss. It fails with probability at most `doubt`."""
     rest = np.maximum(runs - misses, 1)
-    bound = special.betainccinv(misses + 1, rest, doubt * (1 - _SLACK))
+    bound = scipy.special.betainccinv(misses + 1, rest, doubt * (1 - _SLACK))
     return np.where(misses < runs, np.minimum(np.nextafter(bound, 2), 1), 1.0)
 
 
 def least(misses: Ints | int, runs: int, doubt: float) -> Floats:
     """The lower bound, on the same terms."""
-    bound = special.betaincinv(np.maximum(misses, 1), runs - misses + 1, doubt * (1 - _SLACK))
+    bound = scipy.special.betaincinv(np.maximum(misses, 1), runs - misses + 1, doubt * (1 - _SLACK))
     return np.where(misses > 0, np.nextafter(bound, 0), 0.0)
 
 
@@ -42,7 +42,9 @@ def runs_needed(misses: int, runs: int, delta: float, doubt: float) -> int | Non
 
     def risk(count: Ints) -> Floats:
         """The chance of so few misses at a rate of delta, in the most runs that have so many."""
-        return special.betaincc(count + 1, np.floor(count * float(runs) / misses) - count, delta)
+        return scipy.special.betaincc(
+            count + 1, np.floor(count * float(runs) / misses) - count, delta
+        )
 
     # Whole runs make the risk uneven, so bisection only finds the block in which to look.
     low, high = 0, _MOST_MISSES

@@ -10,7 +10,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
-from scipy import special
+import scipy
 
 from returnci.bounds.method import Method
 from returnci.bounds.problem import Problem
@@ -36,7 +36,7 @@ def rank(runs: int, question: Question, confidence: float | None = None) -> int:
 
     def too_risky(k: int) -> bool:
         """The share of runs outside the ends has a Beta law."""
-        risk = special.betaincc(tails * k, runs + 1 - tails * k, question.delta)
+        risk = scipy.special.betaincc(tails * k, runs + 1 - tails * k, question.delta)
         return bool(risk > (1 - confidence) * (1 - 1e-9))
 
     return bisect_left(range(1, most + 1), True, key=too_risky)

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse, special
+import scipy
+from scipy import sparse
 
 from returnci.numerics import segments
 from returnci.numerics.segments import Floats, Ints
@@ -101,6 +102,6 @@ def _most_below(p: Floats, n: Ints, log_level: Floats) -> Ints:
     while (outside - inside > 1).any():
         c = (inside + outside) // 2
         likelihood = c * np.log(p) + (n - c) * np.log1p(-p)
-        within = likelihood >= least + special.betaln(c + 0.5, n - c + 0.5)
+        within = likelihood >= least + scipy.special.betaln(c + 0.5, n - c + 0.5)
         inside, outside = np.where(within, c, inside), np.where(within | (c == inside), outside, c)
     return inside

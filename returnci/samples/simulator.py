@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
+import scipy
 
 from returnci.bounds.subject import UNBOUNDED, Sample, Subject
 from returnci.core import limits, progress
@@ -204,7 +204,10 @@ def _check_copies_differ(returns: Floats, lengths: Floats) -> None:
     counts = np.unique(np.c_[returns[:, 0], lengths[:, 0]], axis=0, return_counts=True)[1]
 
     def log_orders(each: int) -> float:
-        return float(gammaln(each * rounds + 1) - gammaln(each * counts + 1).sum())
+        return float(
+            scipy.special.gammaln(each * rounds + 1)
+            - scipy.special.gammaln(each * counts + 1).sum()
+        )
 
     # Independent runs are as likely to come in any order.
     if log_orders(1) - log_orders(copies) < math.log(SURE):

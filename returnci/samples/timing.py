@@ -6,7 +6,7 @@ These tests only decide how a log is read. No interval's level rests on them.
 import math
 
 import numpy as np
-from scipy.special import gammaln
+import scipy
 
 from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.samples.log import Log, pieces
@@ -55,7 +55,9 @@ def chance_all_marked(kind: Ints, marked: Mask, chosen: Mask) -> float:
     rows, marks, picks = (tally(kind, among) for among in (None, marked, marked & chosen))
 
     def log_orders(among: Floats | Ints) -> float:
-        return float((gammaln(among + 1) - gammaln(among - picks + 1)).sum())
+        return float(
+            (scipy.special.gammaln(among + 1) - scipy.special.gammaln(among - picks + 1)).sum()
+        )
 
     return math.exp(log_orders(marks) - log_orders(rows))
 

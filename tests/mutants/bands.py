@@ -15,7 +15,7 @@ PAYMENTS = [
     ),
     *guarded_by(
         "test_one_level_fails_no_more_often_than_allowed_at_any_size",
-        ("band: all sample sizes", "least + special.betaln(c + 0.5, n - c + 0.5)", "least"),
+        ("band: all sample sizes", "least + scipy.special.betaln(c + 0.5, n - c + 0.5)", "least"),
     ),
     *guarded_by(
         "test_the_band_gets_its_share_of_the_level",

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy
 
 # Each likelihood ratio raises a false alarm with probability at most exp(-_SURPRISE), by Ville's
 # inequality, however the rows were chosen. No interval's level rests on it.
@@ -33,9 +33,13 @@ def misfit(
     chance /= np.add.reduceat(chance, first)[row]
     tries = np.add.reduceat(count, first)
     prior = _CONCENTRATIONS * chance
-    each = special.gammaln(prior + count) - special.gammaln(prior) - count * np.log(chance)
+    each = (
+        scipy.special.gammaln(prior + count) - scipy.special.gammaln(prior) - count * np.log(chance)
+    )
     ratios = np.add.reduceat(each, first, axis=1)
-    ratios -= special.gammaln(_CONCENTRATIONS + tries) - special.gammaln(_CONCENTRATIONS)
+    ratios -= scipy.special.gammaln(_CONCENTRATIONS + tries) - scipy.special.gammaln(
+        _CONCENTRATIONS
+    )
     if not max(ratios.max(), ratios.sum(axis=1).max()) > _SURPRISE:
         return None
     worst = int(ratios.max(axis=0).argmax())
