@@ -47,7 +47,7 @@ def compare(title, build, delta, baseline):
     mdp = model.mdp()
     policy = returnci.solve(mdp, GAMMA).policy
     sharp = partial(returnci.interval, mdp, policy, GAMMA, horizon=HORIZON, delta=delta)
-    exact = sharp(tolerance=5e-4, budget=100)
+    exact = sharp(tolerance=5e-4 if len(mdp.states) < 1_000 else 2e-3, budget=100)
     # The outer ends stand for the exact width, which is lenient to the baseline.
     allowed, alpha = (1 + WITHIN) * (exact.high - exact.low), delta / 2
     if baseline == "categorical":
