@@ -13,7 +13,7 @@ import returnci
 from returnci.core.question import Question
 from returnci.law.chainlaw import ChainLaw
 from returnci.law.transform import Accuracy
-from returnci.numerics.work import Work
+from returnci.numerics.work import OverBudget, Work
 from returnci.pipeline import methods
 from returnci.solver.rules import Rule, Terms
 from returnci.systems.finite.model import Model
@@ -35,7 +35,12 @@ def assert_holds(case, delta=0.05, side="both", law=None):
     law, problem = law or Law(case.unrolled(), most_paths=150), subject(case)
     question = Question(delta, side, 0.01, 0.1)
     for name in METHODS:
-        assert faults(law, methods.named(name).bound(problem, question), delta, side) == [], name
+        try:
+            found = methods.named(name).bound(problem, question)
+        except OverBudget:  # Runs with no horizon may be too long to follow on so small a budget.
+            assert (name, case.horizon) == ("chernoff", math.inf)
+            found = methods.named(name).bound(problem, Question(delta, side, 0.01, 10))
+        assert faults(law, found, delta, side) == [], name
     assert law.surely(lambda x: x < problem.range.low) == 0
     assert law.surely(lambda x: x > problem.range.high) == 0
     return law, problem
