@@ -40,6 +40,9 @@ class KnownLaw(Subject, ABC):
     def range(self) -> Range:
         return self.law.range
 
+    def mean_and_std(self, question: Question) -> tuple[float, float]:
+        return self.law.mean, self.law.std
+
     def distribution(self, question: Question) -> Distribution:
         """What is known of the law so far. `sharp` goes on from where `chernoff` stopped."""
         return self.shared(_distribution, question)

@@ -31,7 +31,7 @@ def under(model: Model, terms: Terms, policy: TrackingPolicy) -> Graded:
 
 def width(subject: Graded, question: Question) -> float:
     """That of the central 90% of the return. Where that is one value, some other scale."""
-    centre, std = _moments(subject, question)
+    centre, std = subject.mean_and_std(question)
     central = _NORMAL * std
     if len(subject.mdp.states) <= _LARGE:
         tails = subject.tails(question)
@@ -66,13 +66,7 @@ def cvar(subject: Graded, question: Question) -> float:
 def mean(subject: Graded, question: Question) -> tuple[float, bool]:
     """And whether it is only an estimate."""
     estimated = isinstance(subject, Tracked) and subject.distribution(question).atoms is None
-    return _moments(subject, question)[0], estimated
-
-
-def _moments(subject: Graded, question: Question) -> tuple[float, float]:
-    if isinstance(subject, Tracked):
-        return subject.distribution(question).moments
-    return subject.law.mean, subject.law.std
+    return subject.mean_and_std(question)[0], estimated
 
 
 def policy_of(subject: Graded) -> TrackingPolicy:

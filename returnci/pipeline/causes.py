@@ -19,9 +19,10 @@ def why_bad(subject: Subject, question: Question, sign: int) -> Causes | str:
         return "They are estimated only for one run of a finite model."
     if not question.trajectories:
         return "They come from simulated runs, and `simulation.trajectories` is 0."
-    if not math.isfinite(subject.law.std):
+    mean, std = subject.mean_and_std(question)
+    if not math.isfinite(std):
         return "The return has no finite variance."
-    if subject.law.std <= _NO_SPREAD * abs(subject.law.mean):
+    if std <= _NO_SPREAD * abs(mean):
         return "The runs hardly differ in their return."
     rare = " or the bad runs too rare," if isinstance(subject, Tracked) else ""
     return subject.causes(question, sign, question.delta) or (

@@ -11,7 +11,9 @@ from known import process
 from scipy import stats
 
 from returnci.core.question import Question
+from returnci.numerics.work import OverBudget
 from returnci.systems.finite.causes import causes
+from returnci.systems.finite.tracked import Tracked
 
 
 def explain(problem, level, sign=-1):
@@ -104,4 +106,13 @@ def test_the_causes_under_a_policy_that_looks_at_the_return_so_far(cli):
 
 def test_plain_runs_say_nothing_of_a_tail_that_they_do_not_reach(cli):
     assert cli("run", *bets(1e-4), "--no-plots").exit_code == 0
+    assert not Path("out/causes.csv").exists()
+
+
+def test_runs_too_long_to_draw_cost_the_causes_and_not_the_answer(cli, monkeypatch):
+    def refuse(*_):
+        raise OverBudget("too long")
+
+    monkeypatch.setattr(Tracked, "last_step_shown", refuse)
+    assert cli("run", *bets(0.1), "--no-plots").exit_code == 0
     assert not Path("out/causes.csv").exists()

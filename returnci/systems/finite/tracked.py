@@ -24,7 +24,7 @@ from returnci.model.mdp import MDP
 from returnci.model.tracking import TrackingPolicy
 from returnci.numerics.discount import discounted_steps, fading_steps
 from returnci.numerics.segments import Floats, Ints
-from returnci.numerics.work import STEP_COST
+from returnci.numerics.work import STEP_COST, OverBudget
 from returnci.simulation import sampling
 from returnci.simulation.paths import sample_paths
 from returnci.simulation.sampling import Runs
@@ -81,6 +81,9 @@ class Tracked(KnownLaw):
     def distribution(self, question: Question) -> CellDistribution:
         return self.shared(_distribution, question)
 
+    def mean_and_std(self, question: Question) -> tuple[float, float]:
+        return self.distribution(question).moments
+
     def tails(self, question: Question) -> Tails:
         return CellTails(self.about, (*self.assumptions, ROUNDING), self.distribution(question))
 
@@ -123,7 +126,10 @@ class Tracked(KnownLaw):
         return sample_paths(self.mdp, choose, self.gamma, self.horizon, trajectories, rng)
 
     def causes(self, question: Question, sign: int, level: float) -> Causes | None:
-        steps = max(1, self.last_step_shown(question))
+        try:
+            steps = max(1, self.last_step_shown(question))
+        except OverBudget:
+            return None
         return counted_causes.causes(self.law.course, steps, question, sign, level)
 
     def check(self, question: Question, methods: Collection[str]) -> Check:
