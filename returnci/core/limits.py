@@ -23,8 +23,12 @@ LEAST_TAIL = 1e-12  # that a level of `quantiles` may cut off
 COPIES = 1_000_000_000
 COPIED_STARTS = 100
 FACTOR = 1e30  # in size, and its inverse, for all that multiplies a part of a `Distribution`
-NESTING = 100  # of its sums, factors and mixtures, one inside the other
+NESTING = 100  # of its sums, factors and mixtures, and of the operations of an expression
 PARTS = 100_000  # of a `Distribution`, written out in full
+EXPRESSION = 1_000  # characters
+DRAWS = 100_000
+SCENARIOS = 100_000  # and the draws of all scenarios together
+PARAMETERS = 1_000
 BUDGET = 1_000_000
 # Squares of sums of rewards this large still fit in a float.
 REWARD = 1e100

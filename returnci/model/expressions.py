@@ -1,0 +1,244 @@
+"""Arithmetic on parameters, as users type it. Python's `ast` parses it, and nothing is run.
+
+A value is one number, or an array with one for each scenario. The message of each error here
+follows the quoted text of the expression, which the caller gives with its place.
+"""
+
+import ast
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from returnci.core import limits
+from returnci.core.errors import InputError, quote, suggestion
+from returnci.model.families import FAMILIES, Arguments, canonical, form_of, special
+
+NAME = re.compile(r"[^\W\d]\w*")
+_NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?%?")
+_TOKEN = re.compile(rf"{_NUMBER.pattern}|{NAME.pattern}|\*\*|\S")
+_SIGNS = {sign: sign for sign in ("+", "-", "*", "/", "**", "(", ")", ",", "=")}
+_SIGNS |= {"^": "**", "\N{MINUS SIGN}": "-", "\N{MULTIPLICATION SIGN}": "*"}
+_OPERATORS: dict[type, Any] = {
+    **{ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide},
+    **{ast.Pow: np.power, ast.USub: np.negative, ast.UAdd: np.positive},
+}
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{"exp": np.exp, "log": np.log, "sqrt": np.sqrt},
+    "min": lambda *values: reduce(np.minimum, values),
+    "max": lambda *values: reduce(np.maximum, values),
+    "normal_cdf": lambda value: special().ndtr(value),
+    "normal_quantile": lambda level: special().ndtri(level),
+}
+_MALFORMED = "is not a whole expression. Write one such as 1 - exp(-2 * rate)."
+_COMMA = "has a comma within a number. In an expression, write numbers as 0.5 or 1000."
+
+
+@dataclass(frozen=True, eq=False)
+class Valuation:
+    """The parameters: for each a number, or an array with one for each scenario."""
+
+    named: Mapping[str, Any] = field(default_factory=dict)
+    place: Callable[[int], str] = lambda index: f"scenario {index + 1}"
+
+    def where(self, index: int, names: Iterable[str]) -> str:
+        """Words such as " in draw 7, where p = 1.2", or none if no parameter is named."""
+        values = {name: np.ravel(self.named[name]) for name in names}
+        shown = ", ".join(
+            f"{name} = {each[index % len(each)]:.6g}" for name, each in values.items()
+        )
+        varies = any(np.ndim(self.named[name]) for name in values)
+        return f"{f' in {self.place(index)},' if varies else ''} where {shown}" if shown else ""
+
+
+@dataclass(frozen=True, eq=False)
+class Amount:
+    """`shift` plus `scale` times a draw from the family, or `shift` alone if there is none."""
+
+    shift: Any
+    scale: Any = 0.0
+    family: str | None = None
+    arguments: Arguments = ()  # in the order of `FAMILIES[family].arguments`
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """Make one with `parse`."""
+
+    tree: ast.expr
+    names: tuple[str, ...]  # of the parameters in it
+    random: tuple[ast.Call, ...]  # its distributions
+
+    def value(self, values: Valuation, levels: Callable[[int], Any] | None = None) -> Any:
+        """Its distribution number i, if it may have any, takes its quantile at `levels(i)`."""
+        if self.random and levels is None:
+            raise InputError(
+                "has a distribution, which cannot stand here. Give it a name under `parameters`, "
+                "and write that name."
+            )
+
+        def drawn(call: ast.Call, arguments: Arguments) -> Any:
+            assert levels
+            return FAMILIES[_called(call)].quantile(levels(self.random.index(call)), *arguments)
+
+        return self._finite(self._evaluated(self.tree, values, drawn), values)
+
+    def amount(self, values: Valuation) -> Amount:
+        """As a reward, which holds at most one distribution, scaled and shifted."""
+        if not self.random:
+            return Amount(self.value(values))
+        if len(self.random) > 1:
+            raise InputError("has several distributions, and a reward can hold only one.")
+        found: list[Arguments] = []
+
+        def at_zero(_: ast.Call, arguments: Arguments) -> Any:
+            found.append(arguments)
+            return np.float64(0)
+
+        with np.errstate(all="ignore"):
+            scale = self._scale(self.tree, lambda node: self._evaluated(node, values, at_zero))
+        shift = self._finite(self._evaluated(self.tree, values, at_zero), values)
+        return Amount(shift, self._finite(scale, values), _called(self.random[0]), found[0])
+
+    def _scale(self, node: ast.expr, evaluated: Callable[[ast.expr], Any]) -> Any:
+        """The factor of the one distribution, which is somewhere in `node`."""
+        match node:
+            case _ if node is self.random[0]:
+                return np.float64(1)
+            case ast.UnaryOp(op, operand):
+                return _OPERATORS[type(op)](self._scale(operand, evaluated))
+            case ast.BinOp(left, op, right):
+                first = self.random[0] in ast.walk(left)
+                scale = self._scale(left if first else right, evaluated)
+                if isinstance(op, ast.Add | ast.Sub):
+                    return -scale if isinstance(op, ast.Sub) and not first else scale
+                if isinstance(op, ast.Mult) or (isinstance(op, ast.Div) and first):
+                    return _OPERATORS[type(op)](scale, evaluated(right if first else left))
+        raise InputError(
+            "does more to its distribution than scale and shift it. Write a reward such as "
+            "100 - 2 * gamma(shape=2, scale=5)."
+        )
+
+    def _evaluated(self, tree: ast.expr, values: Valuation, drawn: Callable[..., Any]) -> Any:
+        for name in self.names:
+            if name not in values.named:
+                hint = suggestion(name, values.named) if values.named else "Add it to `parameters`."
+                raise InputError(f"names {quote(name)}, which is not a parameter. {hint}")
+
+        def of(node: ast.expr) -> Any:
+            match node:
+                case ast.Constant(number):
+                    return np.asarray(number)[()]
+                case ast.Name(name):
+                    return np.asarray(values.named[name], float)[()]
+                case ast.UnaryOp(op, operand):
+                    return _OPERATORS[type(op)](of(operand))
+                case ast.BinOp(left, op, right):
+                    return _OPERATORS[type(op)](of(left), of(right))
+            assert isinstance(node, ast.Call)
+            if (name := _called(node)) in FUNCTIONS:
+                return FUNCTIONS[name](*map(of, node.args))
+            form = tuple(str(each.arg) for each in node.keywords)
+            given = tuple(of(each.value) for each in node.keywords)
+            arguments, valid = canonical(name, form, given)
+            if not valid.all():
+                where = values.where(int(valid.argmin()), self.names)
+                raise InputError(f"is no distribution{where}: {name} needs {FAMILIES[name].needs}.")
+            return drawn(node, arguments)
+
+        with np.errstate(all="ignore"):
+            return of(tree)
+
+    def _finite(self, found: Any, values: Valuation) -> Any:
+        if not (finite := np.isfinite(found)).all():
+            where = values.where(int(finite.argmin()), self.names)
+            raise InputError(f"has no finite value{where}.")
+        return found
+
+
+def _called(call: ast.Call) -> str:
+    assert isinstance(call.func, ast.Name)
+    return call.func.id
+
+
+def parse(text: str) -> Expression:
+    """Python sees only signs, numbers and stand-ins for names, so `lambda` is a name like any."""
+    if len(text) > limits.EXPRESSION:
+        raise InputError(
+            f"is longer than {limits.EXPRESSION:,} characters. Name its parts under `parameters`."
+        )
+    if re.search(r"\d,0\d", text):
+        raise InputError(_COMMA)
+    tokens = _TOKEN.findall(text)
+    try:
+        tree = ast.parse(" ".join(map(_for_python, tokens, range(len(tokens)))), mode="eval").body
+    except (SyntaxError, RecursionError):
+        raise InputError(_MALFORMED) from None
+    names: list[str] = []
+    random: list[ast.Call] = []
+
+    def check(node: ast.expr, depth: int) -> None:
+        """Refuse all but arithmetic, and put the names back."""
+        if depth > limits.NESTING:
+            raise InputError(
+                f"is more than {limits.NESTING} operations deep. Name its parts under `parameters`."
+            )
+        parts: list[ast.expr] = []
+        match node:
+            case ast.Name(name):
+                node.id = tokens[int(name[1:])]
+                names.append(node.id)
+            case ast.UnaryOp(_, operand):
+                parts = [operand]
+            case ast.BinOp(left, _, right):
+                parts = [left, right]
+            case ast.Call(ast.Name() as name, parts, named) if all(each.arg for each in named):
+                name.id = tokens[int(name.id[1:])].lower()
+                given = [(tokens[int(str(each.arg)[1:])].lower(), each.value) for each in named]
+                _arrange(node, given, text)
+                parts = [*node.args, *(each.value for each in node.keywords)]
+                random.extend([node] if name.id in FAMILIES else [])
+            case ast.Tuple() if re.search(r"\d,\d", text):
+                raise InputError(_COMMA)
+            case _ if not isinstance(node, ast.Constant):
+                raise InputError(_MALFORMED)
+        for part in parts:
+            check(part, depth + 1)
+
+    check(tree, 0)
+    return Expression(tree, tuple(dict.fromkeys(names)), tuple(random))
+
+
+def _for_python(token: str, index: int) -> str:
+    if NAME.fullmatch(token):
+        return f"_{index}"
+    if _NUMBER.fullmatch(token):
+        number = float(token.removesuffix("%")) / (100 if token.endswith("%") else 1)
+        if np.isinf(number):
+            raise InputError("has a number that is too large.")
+        return repr(number)
+    if token not in _SIGNS:
+        raise InputError(f"has {quote(token)}. An expression takes + - * / ^ and round brackets.")
+    return _SIGNS[token]
+
+
+def _arrange(call: ast.Call, named: list[tuple[str, ast.expr]], text: str) -> None:
+    """Check a call. A distribution's arguments all become named, in the order of their form."""
+    name, count = _called(call), len(call.args)
+    if name in FAMILIES:
+        form = form_of(name, count, [key for key, _ in named])
+        given = dict(zip(form, call.args, strict=False)) | dict(named)
+        call.args, call.keywords = [], [ast.keyword(key, given[key]) for key in form]
+    elif name not in FUNCTIONS:
+        hint = "Did you mean 'log'?" if name == "ln" else suggestion(name, [*FUNCTIONS, *FAMILIES])
+        raise InputError(f"calls {quote(name)}, which is no function. {hint}")
+    elif name in ("min", "max"):
+        if named or count < 2:
+            raise InputError(f"gives {name} the wrong arguments. Write {name}(x, y).")
+        if count > 2 and re.search(r"(?<![\w.])\d+,\d+(?![\d.])", text):
+            raise InputError("may have a comma within a number. Put a space after each comma.")
+    elif named or count != 1:
+        raise InputError(f"gives {name} the wrong arguments. Write {name}(x).")
