@@ -16,7 +16,7 @@ from returnci.core import findings, limits, settings
 from returnci.core.command_results import Optimized
 from returnci.core.errors import InputError, NotApplicable, quote
 from returnci.core.results import Certificate, Interval, Report
-from returnci.core.settings import Objective, Question, Side
+from returnci.core.settings import Objective, Question, Side, Truncation
 from returnci.model.environments.stepping import step_limit
 from returnci.model.mdp import MDP
 from returnci.optimizer.best import SEARCHES, Goal, optimized
@@ -25,7 +25,6 @@ from returnci.pipeline import methods
 from returnci.pipeline.certify import certificate
 from returnci.pipeline.methods import answer
 from returnci.samples import listed
-from returnci.samples.log import Truncation
 from returnci.samples.sampled_tails import CONFIDENCE
 from returnci.samples.simulator import Simulator
 from returnci.simulation.sampling import Runs

@@ -12,7 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 RECIPE = re.compile(
     r"Save this as `(\S+)`:\s+```python\n(.*?)```\s+"
-    r"Add `(\S+)` at the (start|end) of `(\w+)` in `(\S+)`\. Then try it:\s+"
+    r"Add `([^`]+)` at the (start|end) of `(\w+)` in `(\S+)`\. Then try it:\s+"
     r"```sh\nreturnci (.*?)\n```",
     re.S,
 )
@@ -33,8 +33,8 @@ def test_each_recipe_takes_one_file_and_one_line(tmp_path):
         new, code, line, place, table, listing, command = recipe
         (tmp_path / new).write_text(code)
         before = (tmp_path / listing).read_text()
-        at = before.index(f"{table} = (\n")
-        at = before.index("\n" if place == "start" else "\n)", at)
+        at = before.index(f"\n{table} = ") + 1
+        at = re.compile("\n" if place == "start" else "\n[)}]").search(before, at).start()
         (tmp_path / listing).write_text(f"{before[:at]}\n    {line}{before[at:]}")
         commands.append([*shlex.split(command), "--out", out])
     subprocess.run(

@@ -246,7 +246,8 @@ def _diagnose(both: equivalence.Discrepancy, brief: Diagnosis) -> Diagnosis:
 
 def fixed_methods(names: Sequence[str]) -> tuple[str, ...]:
     """Those that give fixed ends for any chain."""
-    general = {m.name for m in methods.TABLE if issubclass(Problem, m.subject) and not m.sampled}
+    table = methods.records(names)
+    general = {m.name for m in table if issubclass(Problem, m.subject) and not m.sampled}
     return tuple(name for name in names if name in general)
 
 

@@ -229,7 +229,7 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Learn low-rank models under each loss, and score them."""
-    from returnci.config.asking import fit_models
+    from returnci.config.checking import fit_models
     from returnci.output import export
 
     with working():
@@ -257,7 +257,7 @@ def audit(
     CONFIG sets gamma, the horizon, delta and the start, and --set changes CONFIG. The exit code
     is 3 unless the interval is shown to hold.
     """
-    from returnci.config.asking import audit_model
+    from returnci.config.checking import audit_model
 
     with working():
         environment = load_for("audit", config, overrides)
@@ -282,7 +282,7 @@ def monitor(
 
     The exit code is 3 if the run left the band, or did something that the model rules out.
     """
-    from returnci.config.asking import monitor_run
+    from returnci.config.checking import monitor_run
     from returnci.output import export
 
     with working():

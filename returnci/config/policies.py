@@ -12,7 +12,6 @@ from returnci.config.fields import Actions, File, Matrix, Section, checked
 from returnci.config.tabular import Ignored, TableFile
 from returnci.core import settings
 from returnci.core.errors import InputError, quote
-from returnci.formats import policy_file
 from returnci.formats.source import Source
 from returnci.solver import rules
 from returnci.solver.rules import Rule
@@ -50,6 +49,8 @@ class PolicyTable(Section):
         return self
 
     def rule(self) -> Rule:
+        from returnci.formats import policy_file
+
         if self.path is not None:
             return policy_file.from_csv(Source(self.path, ignore=self.ignore or ()))
         return policy_file.from_mapping(self.actions)
@@ -61,6 +62,8 @@ class PolicyArray(Section):
     key: str
 
     def rule(self) -> Rule:
+        from returnci.formats import policy_file
+
         return policy_file.from_npz(self.path, self.key)
 
 

@@ -23,8 +23,7 @@ from returnci.core import limits, settings
 from returnci.core.errors import InputError, Key, listing, quote
 from returnci.core.settings import Objective, Question, Side
 from returnci.core.stored import FORMAT_VERSION, digest
-from returnci.formats import log_file
-from returnci.formats.returns_file import monitor_files
+from returnci.formats.files import monitor_files
 from returnci.formats.source import Frame
 from returnci.learning import target
 from returnci.learning.losses import LOSSES
@@ -197,8 +196,11 @@ def _quantiles(value: Any) -> list[float] | None:
 
 def _default_policy(earlier: Mapping[str, Any]) -> PolicySpec:
     """`earlier` holds the keys above `policy` that were valid."""
-    if isinstance(model := earlier.get("model"), LogKind) and model.has_column(log_file.TARGET):
-        return NamedRule(kind="target")
+    if isinstance(model := earlier.get("model"), LogKind):
+        from returnci.formats.log_file import TARGET
+
+        if model.has_column(TARGET):
+            return NamedRule(kind="target")
     sampled = "model" in earlier and earlier["model"].recorded
     return NamedRule(kind="logged" if sampled else "optimal")
 

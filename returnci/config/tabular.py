@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, PlainValidator, ValidationInfo
 from returnci.config.fields import Section, as_list, file_path
 from returnci.core import settings
 from returnci.core.errors import InputError, quote
-from returnci.formats import array_files, frames, returns_file, runs
+from returnci.formats import frames
 from returnci.formats.header import header_names, sheets_of
 from returnci.formats.matrix_file import resembles_matrix, square_header
 from returnci.formats.source import MODEL, Frame, Source
@@ -142,9 +142,11 @@ def _is_model_checkers(path: Path) -> bool:
 
 
 def is_data(path: Path) -> bool:
-    if _is_model_checkers(path):
-        return True
-    folder = array_files.minari(path) != path or bool(returns_file.monitor_files(path))
+    if _is_model_checkers(path) or path.suffix in (".yaml", ".yml"):
+        return _is_model_checkers(path)
+    from returnci.formats import array_files, files
+
+    folder = array_files.minari(path) != path or bool(files.monitor_files(path))
     return folder or path.suffix.lower() in (*_TABLES, *array_files.SUFFIXES)
 
 
@@ -154,6 +156,8 @@ def model_of(path: Path, given: Mapping[str, Any]) -> dict[str, Any]:
         return dict(given)
     if _is_model_checkers(path):
         return {"kind": "prism", **given}
+    from returnci.formats import array_files, returns_file
+
     if array_files.is_archive(found := array_files.minari(path)):
         return {"kind": _of_arrays(found), **given}
     chosen = given.get("columns")
@@ -182,6 +186,8 @@ def model_of(path: Path, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _of_columns(names: set[str]) -> dict[str, Any] | None:
     """`names` are in lower case and without punctuation."""
+    from returnci.formats import returns_file, runs
+
     moves = {"state", "nextstate"} <= names or {"idstatefrom", "idstateto"} <= names
     if names & _STATES and names & _NEXT_STATES and names & _CHANCES:
         return {"kind": "table"}
@@ -195,6 +201,8 @@ def _of_columns(names: set[str]) -> dict[str, Any] | None:
 
 
 def _of_arrays(path: Path) -> str:
+    from returnci.formats import array_files, runs
+
     if array_files.is_minari(path):
         return "log"
     names = array_files.names(path)

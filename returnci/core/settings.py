@@ -16,6 +16,9 @@ from returnci.core.errors import InputError, quote, suggestion
 
 Side = Literal["both", "lower", "upper"]
 Objective = Literal["maximize", "minimize"]
+Rewards = Literal["random", "fixed", "terminal"]
+Truncation = Literal["end", "cut"]
+ResetRows = Literal["skip", "keep"]
 
 
 def to_float(value: Any) -> float:

@@ -6,8 +6,6 @@ import numpy as np
 
 from returnci.model.mdp import MDP
 from returnci.systems.finite.model import Model
-from returnci.systems.grid.continuous import on_grid
-from returnci.systems.grid.system import ContinuousSystem
 
 LIMIT = 3  # as in the paper
 CONTROL_COST = 4.0  # as in the paper
@@ -65,6 +63,9 @@ def remote_estimation(
 
     s' = clip((1 - a) s + noise, -bound, bound),    reward = -(transmit_cost a + (1 - a) s^2).
     """
+    from returnci.systems.grid.continuous import on_grid
+    from returnci.systems.grid.system import ContinuousSystem
+
     system = ContinuousSystem(
         lambda error, transmit: 0.0 if transmit else error,
         lambda error, transmit: -transmit_cost if transmit else -(error**2),

@@ -113,3 +113,8 @@ def read_text(path: Path, *key: str, most: int | None = None) -> str:
     """`key` is the config key that named the file, and `most` the limit on its bytes."""
     data = read_bytes(path, *key, most=most)
     return io.TextIOWrapper(io.BytesIO(data), encoding_of(path, data)[0]).read()
+
+
+def monitor_files(path: object) -> list[Path]:
+    """The Monitor files in a folder, one for each copy of an environment."""
+    return sorted(path.glob("*monitor.csv")) if isinstance(path, Path) and path.is_dir() else []

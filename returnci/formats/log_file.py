@@ -13,6 +13,7 @@ import numpy as np
 from returnci.core import limits, progress, settings
 from returnci.core.errors import InputError, quote
 from returnci.core.results import Range
+from returnci.core.settings import ResetRows, Rewards, Truncation
 from returnci.formats import array_files, runs
 from returnci.formats.header import header_names, sheets_of
 from returnci.formats.source import MODEL, Cells, Readable, Source
@@ -21,7 +22,7 @@ from returnci.model.labels import encode, find, lookalikes, plain
 from returnci.numerics.segments import Floats, Mask
 from returnci.samples import endings, steps
 from returnci.samples.confidence_sets import OwnValues
-from returnci.samples.log import Knowledge, Log, ResetRows, Rewards, Truncation, joint
+from returnci.samples.log import Knowledge, Log, joint
 from returnci.samples.steps import LogRows
 
 OWN, TARGET = "propensity", "target_propensity"

@@ -17,15 +17,16 @@ import numpy as np
 from returnci.core import limits
 from returnci.core.errors import InputError, listing, quote
 from returnci.core.findings import Finding
+from returnci.core.settings import Truncation
 from returnci.formats import array_files, files, runs
 from returnci.formats.asides import Naming, naming
+from returnci.formats.files import monitor_files
 from returnci.formats.header import header_names, sheets_of
 from returnci.formats.source import MODEL, Cells, Readable, Source
 from returnci.formats.table import Table, read_table
 from returnci.model.labels import plain
 from returnci.numerics.segments import Floats, Mask
 from returnci.samples.listed import Recorded
-from returnci.samples.log import Truncation
 
 MONITOR_COLUMNS = frozenset({"r", "l", "t"})
 _MONITOR_NOTE = (
@@ -368,11 +369,6 @@ def _doubt(table: Table, row: int, cause: str) -> InputError:
         f"{quote(table.columns['return'][row])} may be a summary and not a run: {cause}. Delete "
         "the row if it is one, and otherwise number every run in an `episode` column.",
     )
-
-
-def monitor_files(path: object) -> list[Path]:
-    """Those in a folder, one for each copy of an environment."""
-    return sorted(path.glob("*monitor.csv")) if isinstance(path, Path) and path.is_dir() else []
 
 
 def is_monitor(path: Path) -> bool:

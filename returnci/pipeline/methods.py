@@ -16,32 +16,41 @@ from returnci.samples import drift
 
 _NARROWER = 0.9  # Wording only: a sampled interval below this share of the best width gets a note.
 _ONE_VALUE = 1e-11  # Wording only: ends that agree to this share are one number and its padding.
-# Each file lists its records as METHODS. A name's first place here is its rank: see `best_of`.
-_FILES = (
-    "bounds.theorems",
-    "systems.features",
-    "bounds.sharp",
-    "systems.finite.augmented_subject",
-    "systems.gaussian.gaussian_problem",
-    "systems.grid.continuous",
-    "samples.epistemic",
-    "samples.robust",
-    "samples.importance",
-    "samples.order",
-)
-TABLE: list[Method] = [
-    method for file in _FILES for method in import_module(f"returnci.{file}").METHODS
-]
-NAMES = tuple(dict.fromkeys(method.name for method in TABLE))
+# Each file lists its records as METHODS, and stands here with the names that it is the first to
+# give. Their order is their rank: see `best_of`. A file is imported only when it is needed.
+_FILES = {
+    "bounds.theorems": ("azuma", "freedman", "subgaussian"),
+    "systems.features": ("linear",),
+    "bounds.sharp": ("chernoff", "sharp"),
+    "systems.finite.augmented_subject": (),
+    "systems.gaussian.gaussian_problem": (),
+    "systems.grid.continuous": ("continuous",),
+    "samples.epistemic": ("epistemic_azuma", "epistemic_freedman"),
+    "samples.robust": ("robust",),
+    "samples.importance": ("importance",),
+    "samples.order": ("order_statistics",),
+}
+NAMES = tuple(name for names in _FILES.values() for name in names)
+
+
+def records(names: Collection[str] = NAMES, kind: type = object) -> list[Method]:
+    """Those in the files that give these names, or share a package with this kind of subject."""
+    packages = {base.__module__.rpartition(".")[0] for base in kind.__mro__}
+    return [
+        method
+        for file, own in _FILES.items()
+        if {*own} & {*names} or f"returnci.{file}".rpartition(".")[0] in packages
+        for method in import_module(f"returnci.{file}").METHODS
+    ]
 
 
 def named(name: str) -> Method:
-    return next(method for method in TABLE if method.name == name)
+    return next(method for method in records([name]) if method.name == name)
 
 
-def offered(subject: Subject) -> dict[str, Method]:
-    """The methods for this kind of subject, by rank."""
-    found = {method.name: method for method in TABLE if isinstance(subject, method.subject)}
+def offered(subject: Subject, asked: Collection[str] = ()) -> dict[str, Method]:
+    """The methods for this kind of subject, by rank. One from another package must be `asked`."""
+    found = {m.name: m for m in records(asked, type(subject)) if isinstance(subject, m.subject)}
     return {name: found[name] for name in NAMES if name in found}
 
 
@@ -53,10 +62,9 @@ def defaults(subject: Subject) -> list[str]:
 
 def check_offered(subject: Subject, question: Question) -> None:
     """Refuse a method that is named, and is not for this kind of subject."""
-    table = offered(subject)
     for name in question.methods:
-        if name not in table:
-            why = f"it needs {named(name).needs}"
+        if name not in offered(subject, [name]):
+            why, table = f"it needs {named(name).needs}", offered(subject, NAMES)
             if subject.setting(question).copies > 1:
                 why = "it is for one run, and `copies` makes the return a sum of runs"
             raise NotApplicable(f"{name} does not apply: {why}. Use {', '.join(table)}.", "methods")
@@ -65,7 +73,7 @@ def check_offered(subject: Subject, question: Question) -> None:
 def apply(subject: Subject, question: Question) -> tuple[dict[str, Interval], dict[str, str]]:
     """Run the question's methods, or else the defaults. Also say why any of those do not apply."""
     check_offered(subject, question)
-    table, intervals, skipped = offered(subject), {}, {}
+    table, intervals, skipped = offered(subject, question.methods), {}, {}
     for name in question.methods or defaults(subject):
         try:
             with progress.task(name):

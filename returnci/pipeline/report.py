@@ -19,7 +19,6 @@ from returnci.core.settings import Question
 from returnci.numerics.segments import Floats
 from returnci.pipeline import curves, methods
 from returnci.pipeline.methods import Answer, answer, by_importance, extremes
-from returnci.samples.sampled_tails import SampledTails, drawn
 from returnci.systems.finite.augmented_subject import AugmentedSubject
 from returnci.systems.finite.chain_subject import ChainSubject
 
@@ -56,7 +55,8 @@ def report(
         wide = []
     summary = subject.summary(question, found.intervals)
     listed, remarks = subject.tables(question, found.intervals) if tables else ({}, [])
-    looks = {method.name: Look(method.colour, method.theorem) for method in methods.TABLE}
+    offered = map(methods.named, methods.offered(subject, question.methods))
+    looks = {method.name: Look(method.colour, method.theorem) for method in offered}
     # The range of a grid is not that of the system behind it.
     possible = subject.range if found.best.about == subject.about else None
     ends = extremes(found.best, question.side, possible)
@@ -168,6 +168,8 @@ def _with_the_data(
     report: Report, subject: Subject, question: Question, tails: Tails | None
 ) -> Report:
     """`tails` gave the report's thresholds and quantiles, if it has any."""
+    from returnci.samples.sampled_tails import SampledTails, drawn
+
     if "order_statistics" in report.intervals:
         runs = drawn(subject.sample(question), question.confidence)
         report = replace(report, details=replace(report.details, drawn=runs))

@@ -8,8 +8,9 @@ import numpy as np
 import scipy
 
 from returnci.core.errors import InputError
+from returnci.core.settings import Truncation
 from returnci.numerics.segments import Floats, Ints, Mask
-from returnci.samples.log import Log, Truncation, joins_up, joint, pieces, steps_taken, tally
+from returnci.samples.log import Log, joins_up, joint, pieces, steps_taken, tally
 
 # A pattern that a Markov log shows less often than `DOUBT` is asked about, and one rarer than
 # `SURE` is not put down to chance. No interval's level rests on them.

@@ -3,20 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
 from returnci.core.errors import NotApplicable, quote
 from returnci.core.results import Range
+from returnci.core.settings import Rewards, Truncation
 from returnci.model.labels import Label
 from returnci.numerics import segments
 from returnci.numerics.rounding import sum_error
 from returnci.numerics.segments import Floats, Ints, Mask
 
-Rewards = Literal["random", "fixed", "terminal"]
-Truncation = Literal["end", "cut"]
-ResetRows = Literal["skip", "keep"]
 _PIECE = 2**18  # rows. Only speed and memory rest on it.
 # Codes below this may be doubled within 32 bits, which a right reading rests on.
 _SMALL = 2**29

@@ -20,12 +20,11 @@ from returnci.core import findings, limits, progress
 from returnci.core.allowances import allowance
 from returnci.core.errors import InputError, NotApplicable, quote
 from returnci.core.results import About, Range, Titles
-from returnci.core.settings import Question
+from returnci.core.settings import Question, Truncation
 from returnci.model.environments import independence, stepping
 from returnci.model.environments.stepping import Agent, step_limit
 from returnci.numerics.rounding import sum_error
 from returnci.numerics.segments import Floats, Mask
-from returnci.samples.log import Truncation
 from returnci.samples.sampled_tails import EmpiricalTails, checked_range
 
 # How many runs to watch after a cut, to tell a step limit from other cuts. It only shapes advice.

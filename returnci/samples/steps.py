@@ -13,10 +13,11 @@ from typing import Self
 import numpy as np
 
 from returnci.core.errors import InputError
+from returnci.core.settings import ResetRows
 from returnci.numerics import segments
 from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.samples import endings
-from returnci.samples.log import Log, ResetRows, joins_up, joint, previous
+from returnci.samples.log import Log, joins_up, joint, previous
 
 # No interval's level rests on the numbers in this file. A pattern in fewer episodes than
 # `_SEVERAL`, or in fewer steps than `_MANY`, may be chance.

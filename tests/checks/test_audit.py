@@ -11,7 +11,7 @@ import pytest
 import yaml
 from oracle import Case, Law, faults
 
-from returnci.config.asking import audit_model
+from returnci.config.checking import audit_model
 from returnci.config.loading import load
 from returnci.core.errors import InputError
 

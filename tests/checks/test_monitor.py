@@ -8,7 +8,7 @@ import pytest
 from logs import write
 
 from returnci.checks.monitor import Run, monitor
-from returnci.config.asking import monitor_run
+from returnci.config.checking import monitor_run
 from returnci.config.loading import load
 from returnci.core.settings import Question
 from returnci.model.mdp import MDP

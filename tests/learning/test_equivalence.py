@@ -9,7 +9,7 @@ import pytest
 from returnci import MDP
 from returnci.learning import equivalence, mle
 from returnci.learning.equivalence import match
-from returnci.learning.losses import LOSSES, learner
+from returnci.learning.losses import fitter_of, learner
 from returnci.learning.target import Options, target_of
 from returnci.model.policyforms import as_policy
 
@@ -76,7 +76,7 @@ def test_proposition_2_counts_the_dimension_state_by_state(agreeing, constant):
     drawn = rng.dirichlet(np.ones(actions), (2, states)).mT
     drawn[1, :, :agreeing] = drawn[0, :, :agreeing]
     target = target_of(model(P, np.ones(states)), GAMMA)
-    loss = LOSSES["ve"](target, Options(policies=drawn, functions=functions), None).loss
+    loss = fitter_of("ve", target, Options(policies=drawn, functions=functions), None).loss
     left, moves = np.tile(np.eye(states), (actions, 1, 1)), np.eye(P.size).reshape(-1, *P.shape)
     moves -= moves.mean(axis=-1, keepdims=True)
     curvature = [loss(left, P + move)[2].ravel() for move in moves] @ moves.reshape(P.size, -1).T
@@ -91,7 +91,7 @@ def test_proposition_2_as_first_stated_needs_policies_that_differ_in_every_state
     drawn = np.zeros((2, actions, states))
     drawn[:, 0], drawn[1, :, 0] = 1, [0, 1]
     target = target_of(model(P, np.ones(states)), GAMMA)
-    loss = LOSSES["ve"](target, Options(policies=drawn, functions=functions), None).loss
+    loss = fitter_of("ve", target, Options(policies=drawn, functions=functions), None).loss
     other = P.copy()
     other[1, 1:] = kernel(rng, 1, states)[0, 1:]  # 5 free rows, of 5 dimensions each
     assert loss(np.tile(np.eye(states), (actions, 1, 1)), other)[0] < 1e-20
@@ -104,7 +104,7 @@ def test_proposition_3_the_likeliest_model_is_not_the_equivalent_one():
     target = target_of(true, GAMMA)
     losses = (
         mle.Likelihood(target.kernel),
-        LOSSES["ve"](target, Options(functions=v[:, None]), None).loss,
+        fitter_of("ve", target, Options(functions=v[:, None]), None).loss,
     )
 
     def rows(stay):

@@ -9,7 +9,7 @@ from returnci import MDP
 from returnci.examples.built_in import four_rooms
 from returnci.learning import equivalence, lowrank, mle, two_moments, value_aware
 from returnci.learning.equivalence import match
-from returnci.learning.losses import LOSSES, learner
+from returnci.learning.losses import fitter_of, learner
 from returnci.learning.lowrank import model_of, stochastic
 from returnci.learning.target import Options, counted, draw, target_of
 
@@ -88,7 +88,9 @@ def test_gradients_match_finite_differences(variant, paid_for):
     target, (name, options) = target_of(system(paid_for), GAMMA), VARIANTS[variant]
     options, rng = options or Options(deployed=mixed(target)[0]), np.random.default_rng(0)
     loss = (
-        mle.Likelihood(target.kernel) if name == "mle" else LOSSES[name](target, options, rng).loss
+        mle.Likelihood(target.kernel)
+        if name == "mle"
+        else fitter_of(name, target, options, rng).loss
     )
     like = factors(target)
     point = rng.uniform(0.5, 1.5, sum(factor.size for factor in like))
@@ -118,8 +120,8 @@ def test_values_and_variances_solve_their_equations(paid_for):
 def test_ve_is_the_squared_gap_between_backups(paid_for, order):
     target = target_of(mdp := system(paid_for), GAMMA)
     drawn, functions = mixed(target, 2), np.random.default_rng(3).normal(size=(STATES + 1, 3))
-    loss = LOSSES["ve"](
-        target, Options(policies=drawn, functions=functions, order=order), None
+    loss = fitter_of(
+        "ve", target, Options(policies=drawn, functions=functions, order=order), None
     ).loss
     model = model_of(target, factors(target)).mdp()
     gaps = [
@@ -135,7 +137,9 @@ def test_ve_is_the_squared_gap_between_backups(paid_for, order):
 def test_pve_is_the_squared_residual_of_true_values(paid_for, mixing):
     target = target_of(system(paid_for), GAMMA)
     drawn, values = value_aware.improving(target, 7, np.random.default_rng(0), mixing)
-    loss = LOSSES["pve"](target, Options(count=7, stochastic=mixing), np.random.default_rng(0)).loss
+    loss = fitter_of(
+        "pve", target, Options(count=7, stochastic=mixing), np.random.default_rng(0)
+    ).loss
     model = model_of(target, factors(target)).mdp()
     gaps = [backed_up(model, policy, v) - v for policy, v in zip(drawn, values.T, strict=True)]
     assert ((drawn > 0) & (drawn < 1)).any() == mixing
@@ -156,7 +160,7 @@ def test_vaml_is_the_worst_error_over_the_unit_ball():
     )
     angles = np.linspace(0, np.pi, 2000)
     worst = ((gap @ [np.cos(angles), np.sin(angles)]) ** 2).max(axis=-1)
-    loss = LOSSES["vaml"](target, Options(features=features, weights=weights), None).loss
+    loss = fitter_of("vaml", target, Options(features=features, weights=weights), None).loss
     assert loss(*factors(target))[0] == pytest.approx((weights * worst).sum(), rel=1e-5)
 
 

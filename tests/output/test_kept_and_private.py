@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from returnci.config import asking
+from returnci.config import asking, checking
 from returnci.core import stored
 from returnci.sweep import jobs
 
@@ -55,8 +55,10 @@ def refused(cli, monkeypatch):
     def message(*arguments):
         before = contents()
         with monkeypatch.context() as patch:
-            for work in ("run", "optimize_model", "fit_models", "monitor_run"):
+            for work in ("run", "optimize_model"):
                 patch.setattr(asking, work, None)
+            for work in ("fit_models", "monitor_run"):
+                patch.setattr(checking, work, None)
             patch.setattr(jobs, "run_jobs", None)
             said = cli.error(*arguments)
         assert contents() == before

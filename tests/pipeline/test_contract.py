@@ -13,7 +13,7 @@ from scipy.stats import binom
 from returnci.bounds.problem import Problem
 from returnci.pipeline import methods
 
-METHODS = {m.name: m for m in methods.TABLE if issubclass(Problem, m.subject) and not m.sampled}
+METHODS = {m.name: m for m in methods.records() if issubclass(Problem, m.subject) and not m.sampled}
 every_method = pytest.mark.parametrize("method", METHODS)
 deltas = st.sampled_from([0.6, 0.3, 0.05, 1e-3, 1e-7])
 sides = st.sampled_from(["both", "lower", "upper"])

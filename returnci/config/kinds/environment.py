@@ -17,9 +17,6 @@ from returnci.config.policies import Python
 from returnci.core import limits, settings
 from returnci.core.errors import InputError
 from returnci.core.results import Range, Titles
-from returnci.formats import registered_env, user_code
-from returnci.model.environments import stepping
-from returnci.samples.simulator import Simulator
 from returnci.solver.rules import Terms
 from returnci.systems.finite.model import Model
 
@@ -50,6 +47,8 @@ class Gymnasium(Finite):
     return_range: Span = None
 
     def build(self, start: Any) -> Model:
+        from returnci.formats import registered_env
+
         for key in ("truncation", "num_envs", "return_range"):
             if getattr(self, key) is not None:
                 problem = "this is for runs of `policy: {kind: python}`, not a table. Remove it."
@@ -73,7 +72,11 @@ class Gymnasium(Finite):
             raise InputError(problem, "final_reward")
         return self._simulator(terms)
 
-    def _simulator(self, terms: Terms) -> Simulator:
+    def _simulator(self, terms: Terms) -> Subject:
+        from returnci.formats import registered_env, user_code
+        from returnci.model.environments import stepping
+        from returnci.samples.simulator import Simulator
+
         policy: Python = terms.rule.given
         # The module comes first, as it may register the environment. It may also draw its weights.
         with user_code.seeded(0):

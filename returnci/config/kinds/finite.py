@@ -13,7 +13,7 @@ from returnci.config.tabular import TableFile, Tabular, header_name
 from returnci.core import limits, settings
 from returnci.core.errors import InputError, quote
 from returnci.examples import built_in
-from returnci.formats import array_files, model_table
+from returnci.formats import model_table
 from returnci.formats.matrix_file import Timing, read_matrix
 from returnci.systems.finite.model import Model
 
@@ -60,6 +60,8 @@ class Arrays(Finite):
     terminal: Names = Field(default_factory=list)
 
     def build(self, start: Any) -> Model:
+        from returnci.formats import array_files
+
         found = array_files.read_model(
             self.path,
             self.transitions,
@@ -112,6 +114,8 @@ class LinearMdp(Finite):
     path: File
 
     def build(self, start: Any) -> Model:
+        from returnci.formats import array_files
+
         return array_files.read_linear_mdp(self.path, start)
 
 

@@ -1,6 +1,6 @@
 """The `linear_gaussian` kind of model."""
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -9,8 +9,9 @@ from returnci.config.fields import Matrix, numbers
 from returnci.config.kind import Kind
 from returnci.core.errors import InputError
 from returnci.solver.rules import Terms
-from returnci.systems.gaussian.closed_loop import LinearSystem, shaped
-from returnci.systems.gaussian.gaussian_problem import regulate
+
+if TYPE_CHECKING:
+    from returnci.systems.gaussian.closed_loop import LinearSystem
 
 # What the axes run over: "x" is the state's dimensions, and "u" is the action's.
 MATRICES = {
@@ -33,9 +34,13 @@ class LinearGaussian(Kind):
     action_quadratic: Matrix = None
 
     def subject(self, terms: Terms, delta: float) -> Subject:
+        from returnci.systems.gaussian.gaussian_problem import regulate
+
         return regulate(self.system(terms.start), terms)
 
-    def system(self, start: Any) -> LinearSystem:
+    def system(self, start: Any) -> "LinearSystem":
+        from returnci.systems.gaussian.closed_loop import LinearSystem, shaped
+
         size = len(np.atleast_2d(self.dynamics))
         inputs = {0: size, 1: np.size(self.control) if size == 1 else 1}.get(np.ndim(self.control))
         inputs = 0 if self.control is None else inputs or np.shape(self.control)[1]

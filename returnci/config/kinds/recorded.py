@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, ValidationInfo, field_validator, model_validator
 
@@ -13,14 +13,12 @@ from returnci.config.tabular import TableFile, Tabular
 from returnci.core import settings
 from returnci.core.errors import InputError, NotApplicable, quote
 from returnci.core.results import Range
-from returnci.formats import array_files, log_file
-from returnci.formats.log_file import OWN, TARGET, Reading, read_log, read_values
-from returnci.formats.returns_file import read_checkpoint, read_returns
-from returnci.samples import importance, log
-from returnci.samples.listed import EpisodeReturns, Listed
-from returnci.samples.log import episodes
-from returnci.samples.log_subject import check_endings, log_subject
+from returnci.core.settings import ResetRows, Rewards
 from returnci.solver.rules import Terms
+
+if TYPE_CHECKING:
+    from returnci.formats.log_file import Reading
+    from returnci.samples.log import Log
 
 
 def _range(value: Any, info: ValidationInfo) -> list[float]:
@@ -34,7 +32,9 @@ def _range(value: Any, info: ValidationInfo) -> list[float]:
 
 
 Span = Annotated[list[float] | None, BeforeValidator(_range)]
-Truncation = Annotated[log.Truncation | None, checked(settings.choice, get_args(log.Truncation))]
+Truncation = Annotated[
+    settings.Truncation | None, checked(settings.choice, get_args(settings.Truncation))
+]
 _ARRAYS = "the file holds arrays, and is not a table"
 _RANGE_KEY = ("model", "reward_range")
 _NO_RANGE = (
@@ -51,17 +51,17 @@ class LogKind(Tabular, Kind):
     reward_range: Span = None
     states: Names | None = None
     support: TableFile | None = None
-    rewards: Annotated[log.Rewards, checked(settings.choice, get_args(log.Rewards))] = "random"
+    rewards: Annotated[Rewards, checked(settings.choice, get_args(Rewards))] = "random"
     truncation: Truncation = None
-    reset_rows: Annotated[
-        log.ResetRows | None, checked(settings.choice, get_args(log.ResetRows))
-    ] = None
+    reset_rows: Annotated[ResetRows | None, checked(settings.choice, get_args(ResetRows))] = None
     values: TableFile | None = None
     value_error: Annotated[float | None, checked(settings.real, 0)] = None
 
     @field_validator("path")
     @classmethod
     def _dataset(cls, path: Any) -> Any:
+        from returnci.formats import array_files
+
         return array_files.minari(path) if isinstance(path, Path) else path
 
     @model_validator(mode="after")
@@ -73,6 +73,10 @@ class LogKind(Tabular, Kind):
         return self
 
     def subject(self, terms: Terms, delta: float) -> Subject:
+        from returnci.formats.log_file import OWN, TARGET, Reading, read_values
+        from returnci.samples import importance
+        from returnci.samples.log_subject import log_subject
+
         horizon, targeted = terms.horizon or math.inf, terms.rule.kind == "target"
         states = self._has_states(targeted)
         usable = states and terms.rule.kind in importance.FIXED and self.has_column(OWN)
@@ -92,16 +96,22 @@ class LogKind(Tabular, Kind):
         return importance.also_weighted(subject) if reading.weights else subject
 
     def has_column(self, name: str) -> bool:
+        from returnci.formats import array_files, log_file
+
         table = not array_files.is_archive(self.path)
         return table and log_file.has_column(self.source(self.path), name)
 
-    def read(self, horizon: float | None = None) -> log.Log:
+    def read(self, horizon: float | None = None) -> "Log":
+        from returnci.formats.log_file import Reading
+
         if self.reward_range is None:
             raise InputError(_NO_RANGE, *_RANGE_KEY)
         return self._read(horizon or math.inf, Reading(self.reset_rows))
 
     def _has_states(self, targeted: bool) -> bool:
         """It also refuses the keys for which this log has no use."""
+        from returnci.formats import array_files, log_file
+
         if arrays := array_files.is_archive(self.path):
             self.refuse_layout(_ARRAYS, "model")
             if targeted:
@@ -115,13 +125,20 @@ class LogKind(Tabular, Kind):
             raise InputError(problem, "model", unused[0])
         return states
 
-    def _read(self, horizon: float, reading: Reading) -> log.Log:
+    def _read(self, horizon: float, reading: "Reading") -> "Log":
+        from returnci.formats.log_file import read_log
+
         span = Range(*self.reward_range) if self.reward_range else UNBOUNDED
         known = span, self.rewards, self.states, self.support
         return read_log(self.source(self.path), *known, horizon, self.truncation, reading)
 
-    def _summed(self, read: log.Log, terms: Terms, states: bool) -> Subject:
+    def _summed(self, read: "Log", terms: Terms, states: bool) -> Subject:
         """Without states and a range of rewards there are no confidence sets, only episodes."""
+        from returnci.samples import importance
+        from returnci.samples.listed import EpisodeReturns
+        from returnci.samples.log import episodes
+        from returnci.samples.log_subject import check_endings
+
         try:
             found = episodes(read)
         except NotApplicable as error:
@@ -149,6 +166,10 @@ class Returns(Tabular, Kind):
     checkpoint: Annotated[int | None, checked(settings.whole, 0, 2**63)] = None
 
     def subject(self, terms: Terms, delta: float) -> Subject:
+        from returnci.formats import array_files
+        from returnci.formats.returns_file import read_checkpoint, read_returns
+        from returnci.samples.listed import Listed
+
         if isinstance(self.path, Path) and array_files.is_archive(self.path):
             self.refuse_layout(_ARRAYS, "model")
             if self.truncation == "cut":
