@@ -26,7 +26,7 @@ from returnci.core.results import (
     Titles,
 )
 from returnci.core.settings import Question, Side
-from returnci.numerics.segments import Floats
+from returnci.numerics.segments import Floats, Ints
 from returnci.simulation.sampling import Runs
 
 T = TypeVar("T")
@@ -56,6 +56,8 @@ class Sample:
     possible: Range = UNBOUNDED
     notes: tuple[str, ...] = ()
     timed: bool = False  # whether a clock shows that nobody has sorted them
+    seeds: Ints | None = None  # what each run's environment was reset with
+    earned: Floats | None = None  # what each run of an agent was paid, up to its end or its cut
 
 
 class Subject:

@@ -116,7 +116,7 @@ def load_for(command: str, config: Path, overrides: list[str] | None) -> "Loaded
 
     loaded = load(config, overrides or ())
     given, unread = loaded.config, _UNREAD[command]
-    sampled = given.model.recorded or given.policy.kind == "python"
+    sampled = given.model.recorded or given.policy.is_agent
     if command == "certify" and not sampled and not {*(given.methods or ())} & _ON_THE_LAW:
         unread += ("methods",)
     for key, *_ in loaded.origin.overridden:

@@ -39,7 +39,7 @@ def run(loaded: Loaded, *, tables: bool = False, figures: bool = False) -> Repor
 def _check_simulation(config: Config) -> None:
     """The subject checks this limit too, but its best policy for a long horizon is slow to find."""
     size = config.gamma, config.horizon or 0, config.simulation.trajectories
-    one_run = config.copies is None and config.policy.kind != "python"
+    one_run = config.copies is None and not config.policy.is_agent
     if one_run and isinstance(config.model, Finite) and sampling.too_many(*size):
         sampling.check_endless(config.model.model(config.start, config.gamma).mdp, *size)
 

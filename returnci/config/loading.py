@@ -104,7 +104,7 @@ def load(
 ) -> Loaded:
     """`overrides` are `dotted.key=value`. Paths in a dict start from the working folder.
 
-    So do those that go with a data file, which may stand in place of a config.
+    So do those that go with a data file or a saved agent, which may stand in place of a config.
     """
     return read(source, overrides).validate()
 
@@ -113,12 +113,16 @@ def read(
     source: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()
 ) -> Draft:
     data: Any
-    bare = not isinstance(source, Mapping) and tabular.is_data(Path(source))
+    agent = not isinstance(source, Mapping) and Path(source).suffix.lower() == ".zip"
+    bare = agent or (not isinstance(source, Mapping) and tabular.is_data(Path(source)))
     if isinstance(source, Mapping):
         data, tree, name, path = source, None, "config", None
     elif bare:
         path, name = Path(source), os.fspath(source)
         data, tree = {"model": {"path": path.absolute()}}, None
+        if agent:
+            policy = {"kind": "sb3", "path": path.absolute()}
+            data = {"model": {"kind": "gymnasium"}, "policy": policy, "gamma": 1}
     else:
         path, name = Path(source), os.fspath(source)
         data, tree = _parse(read_text(path, most=limits.YAML_BYTES), name)

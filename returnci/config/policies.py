@@ -4,20 +4,24 @@ import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import ValidationInfo, model_validator
+from pydantic import PlainValidator, ValidationInfo, model_validator
 
-from returnci.config.fields import Actions, File, Matrix, Section, checked
+from returnci.config.fields import Actions, File, Matrix, Section, checked, file_path
 from returnci.config.tabular import Ignored, TableFile
-from returnci.core import settings
+from returnci.core import limits, settings
 from returnci.core.errors import InputError, quote
 from returnci.formats.source import Source
 from returnci.solver import rules
 from returnci.solver.rules import Rule
 
 
-class NamedRule(Section):
+class PolicySection(Section):
+    is_agent: ClassVar[bool] = False  # whether it is code, to be run in an environment
+
+
+class NamedRule(PolicySection):
     """A kind that takes no keys. Its rule is the constant of the same name."""
 
     kind: Literal["optimal", "finite_horizon", "infinite_horizon", "uniform", "logged", "target"]
@@ -26,7 +30,7 @@ class NamedRule(Section):
         return getattr(rules, self.kind.upper())
 
 
-class EpsilonGreedy(Section):
+class EpsilonGreedy(PolicySection):
     kind: Literal["epsilon_greedy"]
     epsilon: Annotated[float, checked(settings.real, 0, 1)]
     greedy: Annotated[rules.Optimal, checked(settings.choice, get_args(rules.Optimal))] = "optimal"
@@ -36,7 +40,7 @@ class EpsilonGreedy(Section):
         return Rule("epsilon_greedy", title, self.epsilon, greedy=self.greedy)
 
 
-class PolicyTable(Section):
+class PolicyTable(PolicySection):
     kind: Literal["table"]
     path: TableFile | None = None
     actions: Actions = None
@@ -56,7 +60,7 @@ class PolicyTable(Section):
         return policy_file.from_mapping(self.actions)
 
 
-class PolicyArray(Section):
+class PolicyArray(PolicySection):
     kind: Literal["array"]
     path: File
     key: str
@@ -67,7 +71,7 @@ class PolicyArray(Section):
         return policy_file.from_npz(self.path, self.key)
 
 
-class Linear(Section):
+class Linear(PolicySection):
     kind: Literal["linear"]
     gain: Matrix
 
@@ -75,7 +79,9 @@ class Linear(Section):
         return Rule("linear", "linear policy", given=self.gain)
 
 
-class Python(Section):
+class Python(PolicySection):
+    is_agent: ClassVar[bool] = True
+
     kind: Literal["python"]
     function: str
     path: File | None = None  # the module's file; by default, the one beside the config
@@ -96,7 +102,26 @@ class Python(Section):
         return Rule("python", f"policy {self.function}", given=self)
 
 
-PolicySpec = NamedRule | EpsilonGreedy | PolicyTable | PolicyArray | Linear | Python
+def _statistics(value: Any, info: ValidationInfo) -> Path | Literal[False]:
+    return False if str(value).lower() in ("false", "no", "none") else file_path(value, info)
+
+
+class Sb3(PolicySection):
+    is_agent: ClassVar[bool] = True
+
+    kind: Literal["sb3"]
+    path: File
+    algorithm: str | None = None
+    vecnormalize: Annotated[Any, PlainValidator(_statistics)] = None
+    frame_stack: Annotated[int, checked(settings.whole, 1, limits.FRAMES)] = 1
+    deterministic: bool = True
+
+    def rule(self) -> Rule:
+        manner = "" if self.deterministic else ", sampling its actions"
+        return Rule("python", f"agent {self.path.name}{manner}", given=self)
+
+
+PolicySpec = NamedRule | EpsilonGreedy | PolicyTable | PolicyArray | Linear | Python | Sb3
 
 
 def resolved(policy: PolicySpec, horizon: float) -> PolicySpec:

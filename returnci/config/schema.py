@@ -278,7 +278,7 @@ class Config(Section):
 
     def _terms(self) -> Terms:
         """This reads the policy's file, if it has one."""
-        if self.policy.kind == "python" and self.model.kind != "gymnasium":
+        if self.policy.is_agent and self.model.kind != "gymnasium":
             raise InputError(NEEDS_ENVIRONMENT, "policy")
         rule, paid = self.policy.rule(), kind.final_reward(self.final_reward, self.model)
         default = "objective" not in self.model_fields_set
@@ -288,7 +288,7 @@ class Config(Section):
         return terms
 
     def subject(self) -> Subject:
-        if self.policy.kind == "python":
+        if self.policy.is_agent:
             refuse_copies(self.copies)
         if self.copies is not None:
             return kind.summed(self.model, self._terms(), self.delta, self.copies)
@@ -318,11 +318,12 @@ def _dump(item: Any) -> Any:
 
 def provenance(config: Config, fitting: bool = False) -> dict[str, Any]:
     libraries = ["numpy", "scipy", *(["gymnasium"] if config.model.kind == "gymnasium" else [])]
+    libraries += ["stable_baselines3", "torch"] if config.policy.kind == "sb3" else []
     return {
         "versions": {
             "returnci": __version__,
             "python": platform.python_version(),
-            **{name: sys.modules[name].__version__ for name in libraries},
+            **{name: str(sys.modules[name].__version__) for name in libraries},
         },
         **({} if fitting else {"seed": config.simulation.seed}),
         "inputs": {str(path): digest(path) for path in input_files(config, fitting)},

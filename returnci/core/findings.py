@@ -11,7 +11,13 @@ from returnci.core.errors import NotApplicable
 
 Severity = Literal["withholds", "warns"]
 Kind = Literal[
-    "drift", "carried_state", "repeated_runs", "random_table", "approximation", "poor_overlap"
+    "drift",
+    "carried_state",
+    "repeated_runs",
+    "random_table",
+    "interrupted",
+    "approximation",
+    "poor_overlap",
 ]
 # Evidence against an assumption withholds. A warning may only qualify a headline that is true.
 SEVERITY: Mapping[Kind, Severity] = {
@@ -19,6 +25,7 @@ SEVERITY: Mapping[Kind, Severity] = {
     "carried_state": "withholds",  # something remembers earlier runs, or other copies
     "repeated_runs": "withholds",  # one run is counted as many
     "random_table": "withholds",  # the model is one draw of many
+    "interrupted": "withholds",  # the runs were stopped by hand, perhaps for what they showed
     "approximation": "warns",
     "poor_overlap": "warns",  # the log lacks runs of the target policy, which count as misses
 }

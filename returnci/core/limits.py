@@ -17,6 +17,7 @@ DIMENSIONS = 500
 PEAK_LIMIT = 1_000_000
 SWEEP_POINTS = 10_000
 WORKERS = 1_000
+FRAMES = 1_000  # in an agent's stack of observations
 THRESHOLDS = 1_000
 QUANTILES = 200
 LEAST_TAIL = 1e-12  # that a level of `quantiles` may cut off

@@ -83,14 +83,18 @@ def blamed(file: Path | None) -> Iterator[None]:
 def seeded(seed: int) -> Iterator[None]:
     """Seed the global generators that an agent is likely to draw from, and then put them back."""
     before = random.getstate(), np.random.get_state()  # noqa: NPY002
+    seed_globals(seed)
+    try:
+        yield
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])  # noqa: NPY002
+
+
+def seed_globals(seed: int) -> None:
     # Each gets its own seed, since some share an algorithm and would draw the same numbers.
     first, second, third = np.random.SeedSequence(seed).generate_state(3).tolist()
     random.seed(first)
     np.random.seed(second)  # noqa: NPY002
     if torch := sys.modules.get("torch"):
         torch.manual_seed(third)
-    try:
-        yield
-    finally:
-        random.setstate(before[0])
-        np.random.set_state(before[1])  # noqa: NPY002

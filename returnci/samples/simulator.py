@@ -6,10 +6,11 @@ does after its run is ignored, so it does not matter on which step it resets its
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,10 @@ from returnci.core.allowances import allowance
 from returnci.core.errors import InputError, NotApplicable, quote
 from returnci.core.results import About, Range, Titles
 from returnci.core.settings import Question, Truncation
-from returnci.model.environments import independence, stepping
+from returnci.model.environments import independence, normalization, stepping
 from returnci.model.environments.stepping import Agent, step_limit
 from returnci.numerics.rounding import sum_error
-from returnci.numerics.segments import Floats, Mask
+from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.samples.sampled_tails import EmpiricalTails, checked_range
 
 # How many runs to watch after a cut, to tell a step limit from other cuts. It only shapes advice.
@@ -32,6 +33,14 @@ _WATCHED = 200
 # Independent copies are refused as alike with at most this probability.
 _CHANCE = 1e-6
 _ENDLESS = f"a run lasted {limits.HORIZON:,} steps with no end. Pass a horizon."
+_INTERRUPTED = (
+    "The runs were interrupted, so their number may depend on what they showed, and they were not "
+    "checked for dependence. Run the gate again to its end."
+)
+# Told the least and greatest returns of each new round, and as how many copies each run may stand.
+Enough = Callable[[Floats, Floats, int], bool]
+# Each run's return, its rounding and whether it was cut too soon; any findings; and any seeds.
+_Made = tuple[Floats, Floats, Mask, list[str], Ints | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +59,7 @@ class Simulator(Subject):
     possible: Range = UNBOUNDED
     # What the runs are made within. It may draw seeds from the generator.
     around: Callable[[np.random.Generator], AbstractContextManager[Any]] = nullcontext
+    reseed: Callable[[int], None] | None = None  # seeds whatever else a run draws from
     # Makes the environment again, if it is the user's own and its name is all that was given.
     remake: Callable[[], Any] | None = None
     simulates = True
@@ -60,6 +70,12 @@ class Simulator(Subject):
         if not stepping.is_vector(self.env):
             stepping.check_single(self.env)
         Agent(self.policy)  # This refuses what cannot act.
+        if why := normalization.evidence(self.policy, self.env):
+            raise InputError(
+                f"{why}, and without its statistics it is another agent. Use a policy of "
+                "`kind: sb3` with `vecnormalize`, or give a function that prepares the observation "
+                "as in training and calls `predict`."
+            )
 
     @cached_property
     def _agent(self) -> Agent:
@@ -72,25 +88,48 @@ class Simulator(Subject):
         return self.possible
 
     def simulate(self, trajectories: int, rng: np.random.Generator) -> Floats:
-        returns, _, cut, found = self._returns(trajectories, rng)
+        returns, _, cut, found, _ = self._returns(trajectories, rng)
         findings.refuse([*self.notes, *found])  # Bare returns have no place for a note.
         if cut.any():
             raise NotApplicable("some runs were cut short, so their returns are unknown.")
         return returns
 
     def tails(self, question: Question) -> EmpiricalTails:
-        if question.trajectories == 0:
-            raise NotApplicable("there are no runs to count. Set `trajectories` above 0.")
+        _check_some(question)
         return EmpiricalTails.of(self.sample(question), question)
 
     def sample(self, question: Question) -> Sample:
         return self.shared(Simulator._sample, question)
 
     def _sample(self, question: Question) -> Sample:
-        rng = np.random.default_rng(question.seed)
-        returns, pad, cut, notes = self._returns(question.trajectories, rng)
+        return self._bounded(self._returns(question.trajectories, question.seed))
+
+    def runs(self, question: Question, enough: Enough | None = None, keep: bool = False) -> Sample:
+        """As `sample`, with a seed for each run that depends on the question's seed alone.
+
+        They stop early if `enough` says so. With `keep`, Ctrl-C ends them with a finding.
+        """
+        _check_some(question)
+        made = self._returns(question.trajectories, question.seed, True, enough, keep)
+        return self._bounded(made)
+
+    def replay(self, seed: int) -> float:
+        """What the run with this seed earns."""
+        with self.around(np.random.default_rng(seed)):
+            return float(self._seeded([seed] * self._copies)[0, 0])
+
+    @property
+    def _copies(self) -> int:
+        return self.env.num_envs if stepping.is_vector(self.env) else 1
+
+    def _ends(self, returns: Floats, pad: Floats, cut: Mask) -> tuple[Floats, Floats]:
         least, greatest = returns - pad, returns + pad
         least[cut], greatest[cut] = self.possible.low, self.possible.high
+        return least, greatest
+
+    def _bounded(self, made: _Made) -> Sample:
+        returns, pad, cut, notes, seeds = made
+        least, greatest = self._ends(returns, pad, cut)
         terms = list(self.assumptions)
         if self.possible != UNBOUNDED:
             terms.append(checked_range(least, greatest, self.possible))
@@ -102,33 +141,68 @@ class Simulator(Subject):
             notes.append(
                 f"{cut.sum():,} runs were cut before the horizon, and count at their worst."
             )
-        return Sample(least, greatest, self.about, tuple(terms), self.possible, tuple(notes))
+        known = self.about, tuple(terms), self.possible, tuple(notes)
+        return Sample(least, greatest, *known, timed=True, seeds=seeds, earned=returns)
 
     def _returns(
-        self, trajectories: int, rng: np.random.Generator
-    ) -> tuple[Floats, Floats, Mask, list[str]]:
-        """Each run's return, its rounding and whether it was cut too soon, and any findings."""
-        seed, longest = int(rng.integers(2**31)), 0
-        vector = stepping.is_vector(self.env)
-        rounds = -(-trajectories // self.env.num_envs) if vector else trajectories
-        found = np.zeros((4, rounds, self.env.num_envs if vector else 1))
-        with self.around(rng):
-            counts = independence.counts(self.env)
-            for turn in progress.counted("sampling runs", rounds):
-                made = (self._round if vector else self._run)(None if turn else seed)
-                found[:, turn] = np.reshape(made, (4, -1))
-                lengths, cut = found[2, turn], found[3, turn] > 0
-                longest = max(longest, int(lengths.max()))
-                if self.truncation is None and cut.any():
-                    raise NotApplicable(self._advice(int(lengths[cut].min()), longest))
-            notes: list[str] = [*independence.carried_state(self.env, counts)]
-            if rounds and not notes:
-                notes += self._dependence(rounds, np.random.default_rng(seed))
+        self,
+        trajectories: int,
+        source: Any,
+        each: bool = False,
+        enough: Enough | None = None,
+        keep: bool = False,
+    ) -> _Made:
+        """Unless `each` run is to have a seed, only the first reset gets one."""
+        rng, copies, longest = np.random.default_rng(source), self._copies, 0
+        first, rounds = int(rng.integers(2**31)), -(-trajectories // copies)
+        found, done = np.zeros((4, rounds, copies)), 0
+        fresh, seeds, notes = _fresh_seeds(first), list[int](), list[str]()
+        try:
+            with self.around(rng):
+                counts = independence.counts(self.env)
+                # Copies that may all be making one run give a reason to stop only as one of them.
+                twins = bool(enough) and copies > 1 and independence.start_alike(self.env)
+                for turn in progress.counted("sampling runs", rounds):
+                    seeds += islice(fresh, copies * each)
+                    made = (
+                        self._seeded(seeds[-copies:])
+                        if each
+                        else self._made(None if turn else first)
+                    )
+                    found[:, turn], lengths, cut = made, made[2], made[3] > 0
+                    longest = max(longest, int(lengths.max()))
+                    if self.truncation is None and cut.any():
+                        raise NotApplicable(self._advice(int(lengths[cut].min()), longest))
+                    done, twins = turn + 1, twins and not np.ptp(made[[0, 2]], axis=1).any()
+                    if enough is not None:
+                        ends = self._ends(made[0], made[1], cut & (self.truncation == "cut"))
+                        if enough(*ends, copies if twins else 1):
+                            break
+                notes += independence.carried_state(self.env, counts)
+                if done and not notes:
+                    notes += self._dependence(done, np.random.default_rng(first))
+        except KeyboardInterrupt:
+            if not (keep and done):
+                raise
+            notes.append(findings.Finding("interrupted", _INTERRUPTED))
+        found = found[:, :done]
         returns, errors, _, cuts = found.reshape(4, -1)[:, :trajectories]
         if not np.isfinite(returns).all():
             raise InputError("the environment paid a reward that is not a finite number. Fix it.")
         _check_copies_differ(found[0], found[2])
-        return returns, errors, (cuts > 0) & (self.truncation == "cut"), notes
+        used = np.array(seeds[: len(returns)]) if each and stepping.seeds_each(self.env) else None
+        return returns, errors, (cuts > 0) & (self.truncation == "cut"), notes, used
+
+    def _seeded(self, seeds: list[int]) -> Floats:
+        if self.reseed is not None:
+            self.reseed(seeds[0])
+        listed = stepping.is_vector(self.env) and stepping.seeds_each(self.env)
+        return self._made(seeds if listed else seeds[0])
+
+    def _made(self, seed: stepping.Seed) -> Floats:
+        """What `_run` gives, with a column for each copy."""
+        made = (self._round if stepping.is_vector(self.env) else self._run)(seed)
+        return np.array(made, dtype=float).reshape(4, -1)
 
     def _dependence(self, rounds: int, rng: np.random.Generator) -> list[findings.Finding]:
         """The first finding of the checks that go on to use the agent and the environment."""
@@ -141,7 +215,7 @@ class Simulator(Subject):
             return [independence.drawn_when_made(self.titles.model)]
         return []
 
-    def _round(self, seed: int | None) -> tuple[Floats, Floats, Floats, Mask]:
+    def _round(self, seed: stepping.Seed) -> tuple[Floats, Floats, Floats, Mask]:
         """As `_run`, for the first run of each copy in a vector environment."""
         total, size, length = np.zeros((3, self.env.num_envs))
         going, short = np.ones(len(total), dtype=bool), np.zeros(len(total), dtype=bool)
@@ -158,7 +232,7 @@ class Simulator(Subject):
                 return total, _rounding(length - 1, size, whole), length, short
         raise NotApplicable(_ENDLESS)
 
-    def _run(self, seed: int | None) -> tuple[float, float, int, bool]:
+    def _run(self, seed: stepping.Seed) -> tuple[float, float, int, bool]:
         """One run's return, its rounding, its length, and whether it was cut too soon."""
         observation = stepping.reset(self.env, seed)
         self._agent.begin()
@@ -195,6 +269,21 @@ class Simulator(Subject):
             return False
         runs = (self._run(None) for _ in progress.counted("watching cuts", _WATCHED))
         return all(length == step if cut else length <= step for _, _, length, cut in runs)
+
+
+def _check_some(question: Question) -> None:
+    if question.trajectories == 0:
+        raise NotApplicable("there are no runs to count. Set `trajectories` above 0.")
+
+
+def _fresh_seeds(source: int) -> Iterator[int]:
+    """Random ones, each once. Those that follow a pattern give some generators related draws."""
+    rng, used = np.random.default_rng([source, 1]), set()
+    while True:
+        for seed in rng.integers(2**31, size=256).tolist():
+            if seed not in used:
+                used.add(seed)
+                yield seed
 
 
 def _rounding(t: Any, size: Any, whole: Any) -> Any:

@@ -134,7 +134,7 @@ def _point(
             draft = draft.swept(tuple(name.split(".")), typed[name], ("sweep", name, chosen[name]))
         loaded = draft.validate()
         files = schema.input_files(loaded.config)
-        if loaded.config.policy.kind == "python":
+        if loaded.config.policy.is_agent:
             raise InputError(
                 f"{loaded.origin.place(('policy',))}: a sweep cannot tell when an agent's weights "
                 "or imports change, nor send them to a worker. Use `returnci run` with --set for "

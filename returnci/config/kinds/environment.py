@@ -13,7 +13,7 @@ from returnci.bounds.subject import UNBOUNDED, Subject
 from returnci.config.fields import checked
 from returnci.config.kind import Finite
 from returnci.config.kinds.recorded import Span, Truncation
-from returnci.config.policies import Python
+from returnci.config.policies import Python, Sb3
 from returnci.core import limits, settings
 from returnci.core.errors import InputError
 from returnci.core.results import Range, Titles
@@ -77,14 +77,17 @@ class Gymnasium(Finite):
         from returnci.model.environments import stepping
         from returnci.samples.simulator import Simulator
 
-        policy: Python = terms.rule.given
+        policy: Python | Sb3 = terms.rule.given
         # The module comes first, as it may register the environment. It may also draw its weights.
         with user_code.seeded(0):
-            agent = user_code.load(policy.function, policy.path)
+            if isinstance(policy, Python):
+                agent = user_code.load(policy.function, policy.path)
             env, notes = registered_env.fixed(self.id, self.options, self.num_envs)
             notes += registered_env.random_table(
                 [*stepping.copies(env), env][0], self.id, self.options
             )
+            if isinstance(policy, Sb3):
+                agent = _saved(policy, env)
         remake = partial(registered_env.remade, self.id, self.options, self.num_envs)
 
         @contextmanager
@@ -103,7 +106,16 @@ class Gymnasium(Finite):
                 truncation=self.truncation,
                 possible=Range(*self.return_range) if self.return_range else UNBOUNDED,
                 around=running,
+                reseed=user_code.seed_globals,
                 remake=None if notes or registered_env.is_built_in(env) else remake,
             )
         except InputError as error:
             raise InputError(str(error), "policy", "function") from None
+
+
+def _saved(policy: Sb3, env: Any) -> Any:
+    from returnci.formats import sb3
+
+    model = sb3.load_agent(policy.path, policy.algorithm)
+    statistics = policy.vecnormalize and sb3.load_statistics(policy.vecnormalize)
+    return sb3.SavedAgent(model, env, statistics, policy.frame_stack, policy.deterministic)

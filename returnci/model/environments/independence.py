@@ -192,6 +192,14 @@ def _workers_seeds(env: Any, rng: np.random.Generator) -> str:
     return repr(found) if max(found) >= 0 else ""
 
 
+def start_alike(env: Any) -> bool:
+    """Whether all the copies in a vector show the same first observation."""
+    from gymnasium.vector import utils
+
+    first, *rest = utils.iterate(env.observation_space, stepping.reset(env, 0))
+    return all(_same(first, other, exact=True) for other in rest)
+
+
 def drawn_when_made(name: str) -> Finding:
     sentence = (
         f"{name} has another table or start each time it is made, so one of them says nothing "

@@ -13,6 +13,7 @@ from returnci.numerics.segments import Floats, Mask
 # The base classes of Gymnasium's and Stable-Baselines3's batches of environments.
 _VECTORS = frozenset({"VectorEnv", "VecEnv"})
 _FIVE = "(observation, reward, terminated, truncated, info)"
+Seed = int | list[int] | None  # a list has one for each copy in a vector
 
 
 def layers(env: Any) -> list[Any]:
@@ -39,6 +40,11 @@ def copies(env: Any) -> list[Any]:
 def in_workers(env: Any) -> bool:
     """Whether it is a vector whose copies live in other processes."""
     return is_vector(env) and "AsyncVectorEnv" in class_names(env.unwrapped)
+
+
+def seeds_each(env: Any) -> bool:
+    """Whether each run can have a seed. A vector that steps arrays has one for all its copies."""
+    return not is_vector(env) or bool(copies(env)) or in_workers(env)
 
 
 def of_workers(env: Any, name: str) -> tuple[Any, ...]:
@@ -76,7 +82,7 @@ def check_single(env: Any) -> None:
         )
 
 
-def reset(env: Any, seed: int | None = None) -> Any:
+def reset(env: Any, seed: Seed = None) -> Any:
     """The first observation of a new run."""
     try:
         result = env.reset(seed=seed)
@@ -198,7 +204,7 @@ def _parameters(function: Any) -> Collection[str]:
         return ()
 
 
-def batch_steps(env: Any, agent: Agent, seed: int | None) -> Iterator[tuple[Floats, Mask, Mask]]:
+def batch_steps(env: Any, agent: Agent, seed: Seed) -> Iterator[tuple[Floats, Mask, Mask]]:
     """Each step's rewards, endings and cuts, from a reset of every copy, for as long as asked."""
     if agent.remembers and not agent.batched:
         raise InputError(
