@@ -51,6 +51,7 @@ SUITES = {
     "gates": gates.run,
     "optimize": optimize.run,
     "commands": commands.run,
+    "storm_commands": commands.against_storm,
 }
 PACKAGES = ("returnci", "numpy", "scipy", "quantecon", "numba", "mdpsolver")
 

@@ -1,7 +1,8 @@
 """Models of the PRISM benchmark suite, with Storm's answers. PRISM_MODELS names their folder."""
 
 import os
-from dataclasses import dataclass, field
+import re
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from returnci.formats import model_checker
@@ -27,6 +28,14 @@ class Case:
     def path(self) -> Path:
         return Path(os.environ[FOLDER], self.file)
 
+    def written(self, folder: str) -> dict:
+        """The fields, with the path of a copy that has one start, as Storm's quantile needs."""
+        text = self.path.read_text()
+        if self.start:
+            text = re.sub(r"(?ms)^init\b.*?^endinit", f"init {self.start} endinit", text)
+        Path(folder, self.file).write_text(text)
+        return asdict(self) | {"path": str(Path(folder, self.file))}
+
     def model(self) -> Model:
         return model_checker.load(self.path, self.constants, self.reward, self.goal, self.start)
 
@@ -45,3 +54,23 @@ CASES = [
     Case("egl.pm", "messages_A_needs", "phase=4", constants={"N": 5, "L": 8}),
     Case("nand.pm", None, "s=4", constants={"N": 40, "K": 1}),
 ]
+
+
+def at(file: str, **constants: int) -> Case:
+    return replace(next(case for case in CASES if case.file == file), constants=constants)
+
+
+# For whole commands: each model, and a larger setting at which Storm's script takes a few seconds.
+# Storm answers on `nand.pm` only if its reward z/N is exact in binary, so N is a power of 2.
+_BOTH = [
+    *(at("coin2.nm", K=2), at("coin2.nm", K=24), at("coin4.nm", K=2)),
+    *(at("firewire.nm", delay=3), at("firewire.nm", delay=48)),
+    *(at("wlan2.nm", COL=0), at("wlan2.nm", COL=16), at("csma3_2.nm")),
+]
+FOR_RUN = [
+    *(*_BOTH, at("coin4.nm", K=6), at("leader_sync4_3.pm"), at("herman13.pm")),
+    *(at("egl.pm", N=5, L=2), at("egl.pm", N=6, L=4)),
+    *(at("nand.pm", N=16, K=1), at("nand.pm", N=32, K=1)),
+]
+FOR_OPTIMIZE = [*_BOTH, at("coin4.nm", K=3)]
+LARGEST = at("nand.pm", N=40, K=1)

@@ -7,7 +7,6 @@ makes. Storm runs in a child process with a limit, since its `quantile` does not
 import math
 import multiprocessing
 import os
-import re
 import resource
 import statistics
 import tempfile
@@ -15,7 +14,6 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 
 from benchmarks.prism_suite import CASES, FOLDER, Case
@@ -45,38 +43,21 @@ def timed(work: Callable[[], Any]) -> Timing:
 
 
 def _storm_answers(case: Case, best: bool, pipe: Connection) -> None:
-    import stormpy
+    from benchmarks.storm_script import Built
 
-    stormpy.developer.set_log_level(stormpy.developer.LogLevel.OFF)
-    text = case.path.read_text()
-    if case.start:
-        text = re.sub(r"(?ms)^init\b.*?^endinit", f"init {case.start} endinit", text)
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, case.file).write_text(text)
-        program = stormpy.parse_prism_program(Path(folder, case.file), prism_compatibility=True)
-    program, _ = stormpy.instantiate_constants(program, case.constants)
-    name, way = f'{{"{case.reward}"}}' if case.reward else "", (case.objective or "")[:3]
-    mean = stormpy.parse_property(f"R{name}{way}=? [F ({case.goal})]", program)
-    model = stormpy.build_model(program, mean)
+        built = Built(case.written(folder))
     if not best:
-        solved = stormpy.model_checking(model, mean, extract_scheduler=bool(way))
-        pipe.send(float(solved[model.initial_states[0]]))
-        model = model.apply_scheduler(solved.get_scheduler(), True) if way else model
-    # A bound needs a reward structure with a name.
-    model.add_reward_model("paid", model.get_reward_model(case.reward or ""))
-    operator = "Pmax" if model.is_nondeterministic_model else "P"
+        pipe.send(built.mean(follow=bool(case.objective)))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     for level in (0.95,) if best else (0.95, 0.999):
-        x = f"quantile{1000 * level:.0f}"  # Storm wants a new name each time.
-        formula = f'quantile(min {x}, {operator}>={level} [F{{"paid"}}<={x} ({case.goal})])'
-        query = stormpy.parse_property(formula, program)
+        quantile = built.quantile(level)
 
-        def answer(query: Any = query) -> float:
+        def answer(quantile: Callable[[], float] = quantile) -> float:
             most = math.ceil(time.process_time()) + LIMIT
             resource.setrlimit(resource.RLIMIT_CPU, (most, resource.RLIM_INFINITY))
-            found = stormpy.model_checking(model, query, only_initial_states=True)
-            return float(found[model.initial_states[0]])
+            return quantile()
 
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         pipe.send(timed(answer) if level == 0.95 else answer())
 
 
