@@ -49,10 +49,10 @@ class Constant:
         return 1.0
 
     def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
-        return _shift_only(self, sign)
+        return shift_only(self, sign)
 
 
-def _shift_only(law: Law, sign: int) -> Surrogate:
+def shift_only(law: Law, sign: int) -> Surrogate:
     """For a law with no spread."""
     return Surrogate(_Zero(), signed(law.range, sign), 0.0)
 
@@ -265,7 +265,7 @@ class MixtureLaw:
         """Each part's surrogate is moved by the middle of its shift, less that of the likeliest."""
         weights, uncapped = self.weights, replace(accuracy, cap=math.inf)
         parts = [
-            law.surrogate(sign, uncapped, work) if law.std > 0 else _shift_only(law, sign)
+            law.surrogate(sign, uncapped, work) if law.std > 0 else shift_only(law, sign)
             for law in self.parts
         ]
         middles = np.nan_to_num(
