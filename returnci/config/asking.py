@@ -41,7 +41,9 @@ def _check_simulation(config: Config) -> None:
     size = config.gamma, config.horizon or 0, config.simulation.trajectories
     one_run = config.copies is None and not config.policy.is_agent
     if one_run and isinstance(config.model, Finite) and sampling.too_many(*size):
-        sampling.check_endless(config.model.model(config.start, config.gamma).mdp, *size)
+        terms = config._terms()
+        model = config.model.model(terms.start, terms.gamma, terms.valuation)
+        sampling.check_endless(model.mdp, *size)
 
 
 def certify(loaded: Loaded, at_least: float | None, at_most: float | None) -> Certificate:
@@ -77,5 +79,5 @@ def optimize_model(loaded: Loaded, goal: "Goal", *, compare: bool, figures: bool
         remedy = "Put the system on a grid, or compare policies with `returnci sweep`."
         kind = finite_kind(config, "optimize", _NO_PROOF if config.model.recorded else remedy)
         terms = config.terms()
-        model = kind.model(terms.start, terms.gamma)
+        model = kind.model(terms.start, terms.gamma, terms.valuation)
         return optimized(model, terms, config.question, goal, compare=compare, figures=figures)

@@ -14,7 +14,7 @@ from returnci.checks.known_environment import KnownEnvironment
 from returnci.checks.logged_environment import LoggedEnvironment
 from returnci.checks.monitor import Run, UnreachableStart, check_exact, monitor
 from returnci.checks.scoring import FitPlan, FittedModel, fit_and_score
-from returnci.config import schema
+from returnci.config import parameters, schema
 from returnci.config.asking import finite_kind
 from returnci.config.kind import Finite, refuse_copies
 from returnci.config.kinds.recorded import LogKind
@@ -42,7 +42,9 @@ def _environment(config: Config) -> Environment:
         terms.rule.refuse_steps("a log")
         return LoggedEnvironment(kind.read(config.horizon), kind.path.name, terms, question)
     if isinstance(kind, Finite):
-        return KnownEnvironment(kind.model(config.start, config.gamma), config.terms(), question)
+        terms = config.terms()
+        model = kind.model(terms.start, terms.gamma, terms.valuation)
+        return KnownEnvironment(model, terms, question)
     raise NotApplicable(
         f"kind {kind.kind} has no table of states to compare. Use a finite model or a log.",
         *("model", "kind"),
@@ -59,7 +61,8 @@ def audit_model(loaded: Loaded, other: Loaded) -> Audit:
         remedy = "The environment's config comes first: returnci audit CONFIG MODEL_CONFIG."
         kind = finite_kind(own, "the audit", remedy)
         refuse_copies(own.copies)
-        source = kind.model(own.start, config.gamma)
+        parameters.refuse_cases(valuation := own.valuation())
+        source = kind.model(parameters.started(own.start, valuation)[0], config.gamma, valuation)
         check_stationary(source.mdp, "`audit`")
         if own.final_reward is not None:
             raise NotApplicable("`audit` cannot count a final reward. Remove it.", "final_reward")

@@ -1,15 +1,18 @@
 """The base of every config section, and the kinds of value that they share."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Self, get_args
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 
 from returnci.core import limits, settings
-from returnci.core.errors import InputError, quote, suggestion
+from returnci.core.errors import InputError, at_key, quote, suggestion
+from returnci.formats.numerals import resembles_data
+from returnci.model.expressions import Valuation, parse
 from returnci.model.labelled import axes, check_unmasked
 from returnci.model.labels import label
 from returnci.model.probability import without_residue
@@ -29,6 +32,22 @@ class Section(BaseModel):
             if key not in cls.model_fields:
                 raise InputError(f"unknown key. {suggestion(key, cls.model_fields)}", str(key))
         return {key: value for key, value in data.items() if value is not None}
+
+
+class Valued(Section):
+    """A section whose numbers may be expressions."""
+
+    _valuation: Valuation | None = None
+
+    @property
+    def valuation(self) -> Valuation | None:
+        return self._valuation
+
+    def at(self, valuation: Valuation) -> Self:
+        """A copy that reads them with these parameters."""
+        found = self.model_copy()
+        found._valuation = valuation
+        return found
 
 
 def by_kind(sections: Iterable[type[Section]]) -> dict[str, type[Section]]:
@@ -75,7 +94,25 @@ def labelled(mapping: Any, read: Callable[[Any], Any]) -> dict[Any, Any]:
     return result
 
 
-def _start_chance(value: Any) -> float:
+def _is_text(value: Any) -> bool:
+    """Whether it is meant as an expression, and is no number or mistake in one."""
+    if not isinstance(value, str) or re.fullmatch(r"(?i)[-+.]*(inf|nan)?[\d.,]*", value.strip()):
+        return False
+    return bool(np.isnan(settings.to_float(value))) and not resembles_data(value.strip())
+
+
+def amount(value: Any, name: str) -> float | str:
+    """A number, or the text of an expression, whose names are checked when it is evaluated."""
+    if not _is_text(value):
+        return settings.real(value, name)
+    with at_key(prefix=f"{quote(value)} "):
+        parse(text := str(value).strip())
+    return text
+
+
+def _start_chance(value: Any) -> float | str:
+    if _is_text(value):
+        return amount(value, "a start probability")
     number = settings.to_float(value)
     # Rounding may leave it just outside, by as much as it may leave 1 minus it below 0.
     if not 0 <= number <= 1 and without_residue(np.array([number, 1 - number])).min() == 0:

@@ -12,18 +12,21 @@ from pydantic import ValidationInfo
 from returnci.bounds.distribution import FROM_SAMPLES
 from returnci.bounds.known_law import KnownLaw
 from returnci.bounds.subject import Subject
-from returnci.config.fields import Section, checked, file_path, labelled
+from returnci.config import parameters
+from returnci.config.fields import Valued, amount, checked, file_path, labelled
 from returnci.core import limits, settings
 from returnci.core.errors import InputError, NotApplicable, quote
 from returnci.formats import frames, model_table
+from returnci.model.expressions import Valuation
 from returnci.solver.rules import FinalReward, Terms
 from returnci.systems.copies import copies
 from returnci.systems.finite.model import Model
 
 
-class Kind(Section):
+class Kind(Valued):
     kind: str  # Each subclass narrows this to its own name.
     recorded: ClassVar[bool] = False  # whether it holds data, which bring their own policy
+    parametric: ClassVar[bool] = False  # whether it can take parameters
 
     @abstractmethod
     def subject(self, terms: Terms, delta: float) -> Subject:
@@ -31,6 +34,7 @@ class Kind(Section):
 
 
 class Finite(Kind):
+    parametric: ClassVar[bool] = True
     first_step: Annotated[int | None, checked(settings.whole, -limits.STEP, limits.STEP)] = None
 
     @abstractmethod
@@ -41,17 +45,22 @@ class Finite(Kind):
         """As `build`, for a kind whose rewards depend on the discount."""
         return self.build(start)
 
-    def model(self, start: Any, gamma: float) -> Model:
+    def model(self, start: Any, gamma: float, valuation: Valuation | None = None) -> Model:
+        """If the parameters vary, it is the averaged model, with its `batch`."""
         if isinstance(start, list):
             problem = "start cannot be a list. Give a state, or {state: probability}."
             raise InputError(problem, "start")
-        found = self.discounted(start, gamma)
+        valuation = valuation or Valuation()
+        found = self.at(valuation).discounted(start, gamma)
+        if notes := parameters.remarks(valuation):
+            found = replace(found, notes=(*found.notes, *notes))
         if self.first_step is None:
             return found
         return replace(found, mdp=replace(found.mdp, first_step=self.first_step))
 
     def subject(self, terms: Terms, delta: float) -> Subject:
-        return self.model(terms.start, terms.gamma).under(terms)
+        parameters.refuse_cases(terms.valuation)
+        return self.model(terms.start, terms.gamma, terms.valuation).under(terms)
 
 
 def read_copies(value: Any) -> int | dict[Any, int]:
@@ -116,10 +125,10 @@ def read_final_reward(value: Any, info: ValidationInfo) -> Any:
         if not math.isnan(settings.to_float(value)):
             raise InputError("one number names no state. Give {state: amount}, or a table's path.")
         return file_path(value, info)
-    return labelled(value, lambda amount: settings.real(amount, "a final reward"))
+    return labelled(value, lambda paid: amount(paid, "a final reward"))
 
 
-def final_reward(given: Any, kind: Kind) -> FinalReward | None:
+def final_reward(given: Any, kind: Kind, valuation: Valuation) -> FinalReward | None:
     if given is None:
         return None
     if not isinstance(kind, Finite):
@@ -127,4 +136,4 @@ def final_reward(given: Any, kind: Kind) -> FinalReward | None:
             f"a final reward needs a finite model, which kind {kind.kind} is not. Remove it.",
             "final_reward",
         )
-    return model_table.final_reward(given)
+    return model_table.final_reward(given, valuation)

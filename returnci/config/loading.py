@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -20,12 +21,15 @@ from returnci.core import limits
 from returnci.core.errors import InputError, Key, quote
 from returnci.formats.files import read_text
 from returnci.model import labelled
+from returnci.model.expressions import FUNCTIONS
+from returnci.model.families import FAMILIES
 from returnci.model.labels import plain
 
 _MERGE = "tag:yaml.org,2002:merge"
 # The keys that hold a matrix. Parsing one that is too large would take many seconds.
 _MATRICES = {("policy", "gain"), *(("model", key) for key in MATRICES)}
 _NULLS = ("", "~", "null", "Null", "NULL")
+_CALL = re.compile(rf"(?i)\b({'|'.join([*FUNCTIONS, *FAMILIES])}) *\(")
 _COLUMNS = ("state", "action", "nextstate", "probability", "reward", "terminated")
 _ALSO_NAMED = {"prob": "probability", "done": "terminated"}
 
@@ -221,6 +225,18 @@ class _Loader(yaml.SafeLoader):
         super().__init__(text)
         self._sizes: dict[int, float] = {}
         self._keys: tuple[Any, ...] = ()  # from the top, down to the value that is being read
+
+    def scan_plain(self) -> Any:
+        """Within [...] or {...}, YAML would end `beta(20, 80)` at its comma."""
+        token = super().scan_plain()
+        while self.flow_level and self.peek() == "," and _CALL.search(token.value):
+            if token.value.count("(") <= token.value.count(")"):
+                break
+            self.forward()
+            token.value += ", " if self.peek().isspace() else ","
+            self.scan_to_next_token()
+            token.value += super().scan_plain().value
+        return token
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         """Count the values as each alias repeats them. One inside its own anchor never ends."""

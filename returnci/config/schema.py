@@ -7,26 +7,30 @@ import platform
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
 
 from returnci.bounds.subject import Subject
-from returnci.config import kind
+from returnci.config import kind, parameters
 from returnci.config.fields import File, Section, Start, as_list, by_kind, checked, file_path
 from returnci.config.kind import Kind, refuse_copies
 from returnci.config.kinds import KINDS
 from returnci.config.kinds.recorded import LogKind
+from returnci.config.parameters import default_draws, read_parameters, read_scenarios
 from returnci.config.policies import NamedRule, PolicySpec, resolved
 from returnci.core import limits, settings
-from returnci.core.errors import InputError, Key, listing, quote
+from returnci.core.errors import InputError, Key, NotApplicable, listing, quote
 from returnci.core.settings import Objective, Question, Side
 from returnci.core.stored import FORMAT_VERSION, digest
 from returnci.formats.files import monitor_files
 from returnci.formats.source import Frame
 from returnci.learning import target
 from returnci.learning.losses import LOSSES
+from returnci.model.expressions import Valuation
 from returnci.pipeline.methods import NAMES
 from returnci.solver.rules import NEEDS_ENVIRONMENT, Terms
 from returnci.version import __version__
@@ -217,6 +221,11 @@ class Config(Section):
         default_factory=_default_policy
     )
     objective: Annotated[Objective, checked(settings.choice, get_args(Objective))] = "maximize"
+    parameters: Annotated[dict[str, Any] | None, BeforeValidator(read_parameters)] = None
+    scenarios: Annotated[Any, BeforeValidator(read_scenarios)] = None
+    draws: Annotated[int | None, checked(settings.whole, 2, limits.DRAWS)] = Field(
+        default_factory=default_draws
+    )
     start: Start = None
     copies: Annotated[Any, BeforeValidator(kind.read_copies)] = None
     gamma: Annotated[float, BeforeValidator(settings.gamma)]
@@ -271,18 +280,33 @@ class Config(Section):
             unit=self.unit or "",
         )
 
-    def terms(self) -> Terms:
-        """Those of one run. A command that takes them cannot honour `copies`."""
-        refuse_copies(self.copies)
-        return self._terms()
+    def valuation(self, stream: int = 0) -> Valuation:
+        """This reads the table of scenarios. Each `stream` has draws of its own."""
+        if not self.model.parametric or self.policy.kind == "python":
+            what = "an agent" if self.policy.kind == "python" else f"kind {self.model.kind}"
+            for key in ("parameters", "scenarios", "draws"):
+                if getattr(self, key) is not None:
+                    raise NotApplicable(f"{what} has no expressions. Remove `{key}`.", key)
+        seed = f"{self.simulation.seed} {stream}"
+        return parameters.valuation(self.parameters or {}, self.scenarios, self.draws or 0, seed)
 
-    def _terms(self) -> Terms:
+    def terms(self) -> Terms:
+        """Those of one run of one model. Their user cannot honour `copies`, scenarios or draws."""
+        refuse_copies(self.copies)
+        parameters.refuse_cases((terms := self._terms()).valuation)
+        return terms
+
+    def _terms(self, stream: int = 0) -> Terms:
         """This reads the policy's file, if it has one."""
         if self.policy.is_agent and self.model.kind != "gymnasium":
             raise InputError(NEEDS_ENVIRONMENT, "policy")
-        rule, paid = self.policy.rule(), kind.final_reward(self.final_reward, self.model)
+        values, rule = self.valuation(stream), self.policy.rule()
+        paid = kind.final_reward(self.final_reward, self.model, values)
+        start, starts = parameters.started(self.start, values)
         default = "objective" not in self.model_fields_set
-        terms = Terms(rule, self.gamma, self.horizon, self.objective, self.start, paid, default)
+        terms = Terms(rule, self.gamma, self.horizon, self.objective, start, paid, default)
+        again = partial(self._terms, stream + 1)
+        terms = replace(terms, valuation=values, starts=starts, independent=again)
         if isinstance(self.model, LogKind) and rule.planned:
             terms.check_objective(self.model.source(Path()).reward_name)
         return terms

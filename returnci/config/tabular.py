@@ -8,8 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, PlainValidator, ValidationInfo
 
-from returnci.config.fields import Section, as_list, file_path
-from returnci.core import settings
+from returnci.config.fields import Valued, amount, as_list, file_path
 from returnci.core.errors import InputError, quote
 from returnci.formats import frames
 from returnci.formats.header import header_names, sheets_of
@@ -57,13 +56,13 @@ def header_name(value: Any) -> str:
     return str(value).strip()
 
 
-def _part(part: str, given: Any) -> str | dict[str, float]:
+def _part(part: str, given: Any) -> str | dict[str, Any]:
     if not isinstance(given, Mapping):
         return header_name(given)
     if part != "reward":
         raise InputError("only `reward` can be a weighted sum. Name one column.")
     weights = {
-        header_name(name): settings.real(weight, f"the weight of {quote(name)}")
+        header_name(name): amount(weight, f"the weight of {quote(name)}")
         for name, weight in given.items()
         if weight is not None
     }
@@ -122,14 +121,15 @@ TableFile = Annotated[Path | Frame, PlainValidator(_table)]
 Ignored = Annotated[list[str] | None, BeforeValidator(_ignore)]
 
 
-class Tabular(Section):
+class Tabular(Valued):
     columns: Annotated[dict[str, Any] | None, BeforeValidator(_columns)] = None
     sheet: Annotated[str | None, BeforeValidator(header_name)] = None
     ignore: Ignored = None
     where: Annotated[dict[str, Any] | None, BeforeValidator(_where)] = None
 
     def source(self, path: Path | Frame) -> Source:
-        return Source(path, self.columns or {}, self.sheet, self.ignore or (), self.where or {})
+        layout = self.columns or {}, self.sheet, self.ignore or (), self.where or {}
+        return Source(path, *layout, valuation=self.valuation)
 
     def refuse_layout(self, why: str, *section: str) -> None:
         """For a model that has no table to which these keys could apply."""

@@ -28,6 +28,7 @@ NESTING = 100  # of its sums, factors and mixtures, and of the operations of an 
 PARTS = 100_000  # of a `Distribution`, written out in full
 EXPRESSION = 1_000  # characters
 DRAWS = 100_000
+CASE_OUTCOMES = 20_000_000  # the scenarios or draws, times the entries of the table
 SCENARIOS = 100_000  # and the draws of all scenarios together
 PARAMETERS = 1_000
 BUDGET = 1_000_000

@@ -4,18 +4,23 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import zip_longest
 from typing import Any, Literal
 
 import numpy as np
 
 from returnci.core.errors import EntryError, InputError, listing, quote
+from returnci.formats import formulas
 from returnci.formats.asides import DASHES, Naming, naming, roughly
+from returnci.formats.formulas import FLOAT_ROUNDING, REST
 from returnci.formats.header import refuse_second_sheet, sheets_of, stated_column, without
+from returnci.formats.numerals import is_formula
 from returnci.formats.source import MODEL, TITLE_LINES, Cells, Sheet, Source, term
 from returnci.formats.table import Table, percent_notes, under, unguarded
+from returnci.model.amounts import Amounts, built, check_cells
+from returnci.model.expressions import Valuation
 from returnci.model.labels import Label, label, lookalikes, named, plain
-from returnci.model.mdp import MDP
 from returnci.model.outcomes import SumError
 from returnci.model.probability import misses_one
 from returnci.numerics.segments import Floats, Mask
@@ -24,20 +29,19 @@ from returnci.systems.finite.model import Model
 Timing = Literal["start", "end", "half"]
 # The share of a step's reward that is that of the state left. These define `timing`.
 _LEFT: dict[Timing, float] = {"start": 1.0, "end": 0.0, "half": 0.5}
-# What heemod and TreeAge write for the rest of the row.
-_REST = ("C", "#")
+# What heemod, TreeAge and this package write for the rest of the row.
+_REST = ("C", "#", REST, REST.title(), REST.upper())
 _NO_NUMBER = {"", *DASHES, *_REST}
 _DIGITS = re.compile(r"\+?\d*(?:[.,](\d*))?(?:[eE]([-+]?\d{1,2}))?\s*(%?)")
 # A row that misses 1 by more is refused, however few its digits: 0.7 and 0.2 are a slip.
 _ROUNDING_AT_MOST = 0.02
-_FLOAT_ROUNDING = 1e-12  # of a row's sum
 _BY_ROWS = " If it is the columns that sum to 1, transpose the matrix."
 _SAME = "Name the same states in the header row and the first column"
 
 
 def read_matrix(
     source: Source,
-    rewards: str | Mapping[Label, float] | None,
+    rewards: str | Mapping[Label, Any] | None,
     timing: Timing,
     gamma: float,
     terminal: Sequence[Label],
@@ -47,7 +51,11 @@ def read_matrix(
     key = ("model", "columns", "reward") if rewards is None else ("model", "rewards")
     if isinstance(rewards, str):
         source = replace(source, columns={"reward": rewards})
-    table, headers = _table(Source.of(source, *MODEL), key)
+    valuation = source.valuation or Valuation()
+    source = replace(source, key=MODEL, valuation=valuation)
+    read = {} if valuation.tables is None else valuation.tables
+    table, headers = read[MODEL] = read.get(MODEL) or _table(source, key)
+    table = replace(table, source=source)
     rows = list(map(label, table.labels("state")))
     repeated = np.array([rows.index(state) != at for at, state in enumerate(rows)])
     table.refuse_cell(repeated, "state", "has a row already. Keep one.")
@@ -55,36 +63,53 @@ def read_matrix(
     columns = [state for state in headers if state in known]
     further = [headers[state] for state in headers if state not in known]
     notes = _starting_rows(table, rows, columns, further, start)
-    table, chances = _chances(table, [headers[state] for state in columns], further)
+    table, chances, drawn = _chances(table, [headers[state] for state in columns], further)
 
     states = list(dict.fromkeys((*rows, *columns)))
-    paying = rewards
-    if not isinstance(paying, Mapping):
-        paying = dict(zip(rows, table.numbers("reward").tolist(), strict=True))
-    _check_rewards(paying, states, terminal, timing, key)
+    if isinstance(rewards, Mapping):
+        paying, paid = list(rewards), formulas.by_state(rewards, valuation, *key)
+    else:
+        paying, paid = rows, formulas.amounts(table, "reward")
+    largest = paid.shift[np.abs(paid.shift).argmax(axis=0), np.arange(len(paying))]
+    largest = np.where(paid.law < 0, largest, np.nan)
+    _check_rewards(dict(zip(paying, largest, strict=True)), states, terminal, timing, key)
     if unpaid := [state for state in states if state not in paying and state not in terminal]:
         notes += (f"State {listing(unpaid)} has no reward listed, so it pays 0.",)
     # A row of zeros keeps one entry, so that it is refused for its sum.
-    origin, target = np.nonzero((chances != 0) | (np.arange(len(columns)) == 0))
-    leaving, entering = (np.array([paying.get(s, 0.0) for s in each]) for each in (rows, columns))
-    reward = _LEFT[timing] * leaving[origin] + (1 - _LEFT[timing]) * gamma * entering[target]
+    origin, target = np.nonzero(chances.any(axis=0) | drawn | (np.arange(len(columns)) == 0))
+    leaving, entering = (_of_states(paid, paying, each) for each in (rows, columns))
     # A terminal state is paid on entry, so nothing of it goes unearned.
-    reward[np.array([state in terminal for state in rows])[origin]] = 0
+    going = np.array([state not in terminal for state in rows])[origin]
+    left = leaving.take(origin).times(_LEFT[timing] * going)
+    entered = entering.take(target).times((1 - _LEFT[timing]) * gamma * going)
     unused = set(columns) - {*rows, *named(columns, np.unique(target))}
     try:
-        mdp = MDP.from_outcomes(
-            named(rows, origin),
-            None,
-            named(columns, target),
-            chances[origin, target],
-            reward,
+        mdp, cases = built(
+            (named(rows, origin), None, named(columns, target)),
+            chances[:, origin, target],
+            left.plus(entered),
+            valuation,
+            lambda at: [
+                table.columns[term("probability", headers[s])][origin[at]] for s in columns
+            ],
+            drawn[origin, target],
             terminal=[state for state in terminal if state not in unused],
             start=start,
         )
     except EntryError as error:
         problem = error.problem.replace(", action 0", "") + _BY_ROWS * isinstance(error, SumError)
         raise table.fault(int(origin[error.index]), None, problem) from None
-    return Model(mdp, source.name, notes=(*table.notes, *notes, *lookalikes(mdp.states, "states")))
+    notes = (*table.notes, *notes, *lookalikes(mdp.states, "states"))
+    return Model(mdp, source.name, notes=notes, cases=cases)
+
+
+def _of_states(paid: Amounts, paying: Sequence[Label], states: Sequence[Label]) -> Amounts:
+    """A state that is not among the `paying` ones has 0."""
+    if not paying:
+        return Amounts.sure(np.zeros((1, len(states))))
+    place = {state: at for at, state in enumerate(paying)}
+    found = np.array([place.get(state, -1) for state in states])
+    return paid.take(found).times(found >= 0)
 
 
 def _check_rewards(
@@ -99,8 +124,9 @@ def _check_rewards(
             problem = f"state {quote(state)} is not in the matrix. Use one of {listing(states)}."
             raise InputError(problem, *key)
         if amount and state in terminal and timing != "end":
+            reward = "a random reward" if np.isnan(amount) else f"the reward {amount:g}"
             raise InputError(
-                f"terminal state {quote(state)} has the reward {amount:g}, but a run ends before "
+                f"terminal state {quote(state)} has {reward}, but a run ends before "
                 "it spends a step there. To pay it once, set `timing: end`, which pays "
                 "every state on entry, or give it a row that leads to a new terminal state. To pay "
                 "it for ever, take it out of `terminal` and give it a row that leads to itself.",
@@ -130,39 +156,52 @@ def _starting_rows(
     return (f"State {names} has a row but no column, so a run spends only its first step there.",)
 
 
-def _chances(table: Table, headers: list[str], further: list[str]) -> tuple[Table, Floats]:
-    """The table with more notes, and the probabilities, with no "rest" and no rounding left."""
+def _chances(table: Table, headers: list[str], further: list[str]) -> tuple[Table, Floats, Mask]:
+    """The table with more notes, and the probabilities, with no "rest" and no rounding left.
+
+    Their shape is (cases, rows, columns), with one case if they are the same in all. The mask
+    marks those that depend on draws.
+    """
+    valuation = table.source.valuation or Valuation()
     name, cells = table.source.name, [table.columns[term("probability", h)] for h in headers]
     rest = np.column_stack([each.where(lambda cell: cell.strip() in _REST) for each in cells])
     table.refuse(rest.sum(axis=1) > 1, None, "two cells stand for the rest of the row. Keep one.")
+    if "C" in valuation.named:
+        problem = "C may be the parameter or the rest of the row. Rename the parameter."
+        table.refuse(np.any([c.where(lambda x: x.strip() == "C") for c in cells], 0), None, problem)
     zeroed = {n: _zeroed(c) for n, c in table.columns.items() if n.startswith("probability")}
     numeric, open_ended = replace(table, columns={**table.columns, **zeroed}), rest.sum(axis=1) > 0
-    given = np.column_stack([numeric.numbers(term("probability", each)) for each in headers])
+    found = [formulas.values(numeric, term("probability", each)) for each in headers]
+    check_cells(max(map(len, found)), rest.size)
+    given = np.stack(np.broadcast_arrays(*found), axis=-1)
+    worked = np.any([c.where(partial(is_formula, valuation=valuation)) for c in cells], axis=0)
     # Only a row that is written in full can show that the numbers are percentages.
-    full = np.where(open_ended[:, None], 0, given)
-    notes = percent_notes(full.ravel(), np.indices(given.shape)[0].ravel(), name)
+    full = np.where((open_ended | worked)[:, None], 0, given[0])
+    notes = percent_notes(full.ravel(), np.indices(full.shape)[0].ravel(), name)
     whole = 100 if notes else 1
-    _refuse_rowless(numeric, given.sum(axis=1), whole, open_ended, further)
+    _refuse_rowless(numeric, given[0].sum(axis=1), whole, open_ended, further)
     chances = given / whole
-    total = chances.sum(axis=1)
-    table.refuse(
-        open_ended & (total > 1 + _FLOAT_ROUNDING),
-        None,
-        lambda row: (
-            f"the other probabilities sum to {total[row]:.8g}, which leaves no rest. "
-            "Correct them, or if they are percentages, write each with a % sign."
-        ),
-    )
-    chances += rest * np.where(total < 1 - _FLOAT_ROUNDING, 1 - total, 0)[:, None]
+    others = chances.sum(axis=2)
 
-    total = chances.sum(axis=1)
+    def no_rest(row: int) -> str:
+        case = int((others[:, row] > 1 + FLOAT_ROUNDING).argmax())
+        where = valuation.where(case, valuation.mentioned(*(each[row] for each in cells)))
+        return (
+            f"the other probabilities sum to {others[case, row]:.8g}{where}, which leaves no rest. "
+            "Correct them, or if they are percentages, write each with a % sign."
+        )
+
+    table.refuse(open_ended & (others > 1 + FLOAT_ROUNDING).any(axis=0), None, no_rest)
+    chances += rest * formulas.left_by(others)[..., None]
+
+    total = chances[0].sum(axis=1)
     # The model itself rescales the rows that are right to four decimals.
-    missing = misses_one(total, np.count_nonzero(chances, axis=1))
+    missing = misses_one(total, np.count_nonzero(chances[0], axis=1)) & ~worked
     for row in np.flatnonzero(missing).tolist():
         allowed = _rounding([each[row] for each in cells], 1 / whole)
-        missing[row] = abs(total[row] - 1) <= min(allowed, _ROUNDING_AT_MOST) + _FLOAT_ROUNDING
+        missing[row] = abs(total[row] - 1) <= min(allowed, _ROUNDING_AT_MOST) + FLOAT_ROUNDING
     if missing.any():
-        chances[missing] /= total[missing, None]
+        chances[:, missing] /= total[missing, None]
         notes += (
             f"In {name}, rounding to the printed digits leaves a sum up to "
             f"{np.abs(total - 1)[missing].max():.2g} from 1 ({table.counting} "
@@ -171,7 +210,9 @@ def _chances(table: Table, headers: list[str], further: list[str]) -> tuple[Tabl
         )
     if further:
         notes += (f"Not read in {name}: column {listing(further)}.",)
-    return replace(table, remarks=table.remarks + notes), chances
+    drawn = np.column_stack([each.where(valuation.is_drawn) for each in cells])
+    drawn |= rest & drawn.any(axis=1, keepdims=True)
+    return replace(table, remarks=table.remarks + notes), chances, drawn
 
 
 def _zeroed(cells: Cells) -> Cells:
@@ -199,7 +240,7 @@ def _refuse_rowless(
     """A column with no row may be a state, if it holds some of what the rows lack."""
     for header in (each for each in further if plain(each) not in ("total", "sum", "check")):
         try:
-            more = sums + table.numbers(term("probability", header))
+            more = sums + formulas.values(table, term("probability", header))[0]
         except InputError:
             continue
         one = 100 if np.median(np.abs(more - 100)) < 0.5 else whole  # as with 1 and 99
@@ -234,6 +275,12 @@ def _folded(cell: str) -> Label:
 def _number(cell: str) -> float:
     """Roughly, to find a matrix by. It is NaN for a cell that is no probability."""
     return 0.0 if cell.strip() in _NO_NUMBER else roughly(cell.strip().removesuffix("%"))
+
+
+def _is_chance(source: Source, cell: str) -> bool:
+    return not np.isnan(_number(cell)) or bool(
+        source.valuation and source.valuation.mentioned(cell)
+    )
 
 
 def _free(source: Source, sheet: Sheet) -> dict[int, str]:
@@ -281,7 +328,7 @@ def _unlabelled(source: Source, rows: Sequence[Sheet]) -> Iterator[_Layout]:
     top = next(at for at, width in enumerate(widths) if width >= max(widths) - (max(widths) > 2))
     states = [at for at, cell in _free(source, rows[top]).items() if cell]
     count = sum(
-        not any(np.isnan(_number(row.header[at])) for at in states if at < len(row.header))
+        all(_is_chance(source, row.header[at]) for at in states if at < len(row.header))
         for row in rows[top + 1 :]
     )
     if count == len(states) > 1 or len(states) > count > TITLE_LINES // 2:

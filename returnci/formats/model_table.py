@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 
 from returnci.core.errors import InputError, listing
+from returnci.formats import formulas
 from returnci.formats.source import MODEL, Cells, Frame, Readable, Source
 from returnci.formats.table import Table, percent_notes, read_table
+from returnci.model.amounts import averaged, built, totals
+from returnci.model.expressions import Valuation
 from returnci.model.labels import lookalikes, named
 from returnci.model.mdp import MDP
+from returnci.numerics.segments import Ints
 from returnci.solver.rules import FinalReward
 from returnci.systems.finite.model import Model
 
@@ -25,7 +29,12 @@ def from_csv(
     return _model(table, terminal, start, first_step)
 
 
-def from_rows(rows: Sequence[Sequence[Any]], terminal: Iterable[Any], start: Any) -> Model:
+def from_rows(
+    rows: Sequence[Sequence[Any]],
+    terminal: Iterable[Any],
+    start: Any,
+    valuation: Valuation | None = None,
+) -> Model:
     names = _REQUIRED if len(rows[0]) == len(_REQUIRED) else _FULL
     for index, row in enumerate(rows):
         if len(row) not in ((4,) if names is _REQUIRED else (5, 6)):
@@ -35,7 +44,7 @@ def from_rows(rows: Sequence[Sequence[Any]], terminal: Iterable[Any], start: Any
                 *("model", "rows", index),
             )
     columns = zip(*([*row, False][: len(names)] for row in rows), strict=True)
-    source = Source(Frame((), (), "table"), key=("model", "rows"))
+    source = Source(Frame((), (), "table"), key=("model", "rows"), valuation=valuation)
     cells = dict(zip(names, map(Cells.of, columns), strict=True))
     return _model(Table(source, cells, np.arange(len(rows)), ""), terminal, start, None)
 
@@ -44,18 +53,34 @@ def _model(table: Table, terminal: Iterable[Any], start: Any, first_step: int | 
     ended = table.flags("terminated") if "terminated" in table.columns else None
     if ended is not None:
         table = table.filled("next_state", "state", ended)
-    probability, percent = table.numbers("probability"), tuple[str, ...]()
-    if probability.max() > 1:
-        keys = [table.columns[n].codes for n in ("state", "action", "step") if n in table.columns]
-        group = np.unique(keys, axis=1, return_inverse=True)[1].ravel()
-        percent = percent_notes(probability, group, table.source.name)
+    valuation = table.source.valuation or Valuation()
+    table = replace(table, source=replace(table.source, valuation=valuation))
+    typed = table.columns["probability"]
+    table, rest = formulas.without_rest(table, "probability")
+    probability, percent = formulas.values(table, "probability"), tuple[str, ...]()
+    drawn = typed.where(valuation.is_drawn) if valuation.draws else np.zeros(len(rest), bool)
+    if rest.any():
+        group = _groups(table)
+        twice = rest & (np.bincount(group, rest)[group] > 1)
+        table.refuse(twice, "probability", "`rest` is there twice for one action. Keep one.")
+        probability = np.where(rest, formulas.left_by(totals(probability, group)), probability)
+        drawn |= rest & (np.bincount(group, drawn)[group] > 0)
+    elif probability.max() > 1 and not valuation.mentioned(*typed.pool):
+        percent = percent_notes(probability[0], _groups(table), table.source.name)
+
+    def beside(row: int) -> list[Any]:
+        group = _groups(table)
+        return list(typed.take(group == group[row]).pool)
+
     with table.locating():
-        mdp = MDP.from_outcomes(
-            table.labels("state"),
-            table.labels("action") if "action" in table.columns else None,
-            table.labels("next_state"),
+        actions = table.labels("action") if "action" in table.columns else None
+        mdp, cases = built(
+            (table.labels("state"), actions, table.labels("next_state")),
             probability / 100 if percent else probability,
-            table.numbers("reward"),
+            formulas.amounts(table, "reward"),
+            valuation,
+            beside,
+            drawn,
             terminated=ended,
             terminal=terminal,
             start=start,
@@ -63,7 +88,15 @@ def _model(table: Table, terminal: Iterable[Any], start: Any, first_step: int | 
             first_step=first_step,
         )
     notes = (*table.notes, *percent, *lookalikes(mdp.states, "states"), *_stray_notes(mdp))
-    return Model(replace(mdp, reward_name=table.source.reward_name), table.source.name, notes=notes)
+    mdp = replace(mdp, reward_name=table.source.reward_name)
+    return Model(mdp, table.source.name, notes=notes, cases=cases)
+
+
+def _groups(table: Table) -> Ints:
+    """The rows that share a number here make one distribution."""
+    keys: list[Any] = table.encoded(*(n for n in ("state", "action") if n in table.columns))[1]
+    keys += [np.nan_to_num(table.steps())] if "step" in table.columns else []
+    return np.unique(keys, axis=1, return_inverse=True)[1].ravel()
 
 
 def _stray_notes(mdp: MDP) -> tuple[str, ...]:
@@ -76,18 +109,23 @@ def _stray_notes(mdp: MDP) -> tuple[str, ...]:
     return (note,) if names else ()
 
 
-def final_reward(given: Readable | Mapping[Any, float]) -> FinalReward:
+def final_reward(given: Readable | Mapping[Any, Any], valuation: Valuation) -> FinalReward:
     if isinstance(given, Mapping):
+        cases = formulas.by_state(given, valuation, "final_reward", random=False).shift
         return FinalReward(
             list(given),
-            np.array(list(given.values()), dtype=float),
+            averaged(cases, valuation.weights),
             lambda _, problem: InputError(problem, "final_reward"),
+            cases=cases,
         )
     aliases = {"finalreward": "reward"}
-    table = read_table(Source.of(given, "final_reward"), ("state", "reward"), aliases=aliases)
+    source = replace(Source.of(given, "final_reward"), valuation=valuation)
+    table = read_table(source, ("state", "reward"), aliases=aliases)
+    cases = formulas.values(table, "reward")
     return FinalReward(
         table.labels("state"),
-        table.numbers("reward"),
+        averaged(cases, valuation.weights),
         lambda row, problem: table.fault(row, None, problem),
         table.notes,
+        cases,
     )

@@ -3,16 +3,14 @@
 import math
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from returnci.core.errors import EntryError, quote
 from returnci.formats.asides import CURRENCIES, Naming, naming, roughly
 from returnci.formats.source import Cells
+from returnci.model.expressions import NAME, Valuation
 from returnci.numerics.segments import Floats
 
 # Such a number may be a decimal, or a thousand times as much.
@@ -29,6 +27,30 @@ _PLAIN = re.compile(r"[-+]?[0-9.,]*")
 # Typeset signs, and the full-width forms of East Asian keyboards.
 _TYPESET = {ord("\N{MINUS SIGN}"): "-", ord("\N{RIGHT SINGLE QUOTATION MARK}"): "'"}
 _TYPESET |= {ord(plain) + 0xFEE0: plain for plain in "0123456789+-.,%()/"}
+# Arithmetic that more likely is a date, a margin of error or an accountant's negative number.
+_NO_SUM = re.compile(r"\d{1,4}([-/])\d\d?(\1\d{1,4})?|\d+/\d+/\d+|.*\+/?-.*|\([^-+*^()]*\)")
+_SPAN = re.compile(r"(-?[\d.]+)%?\s*-\s*([\d.]+)%?")
+_OPERATION = re.compile(r"^=|[*^]|\w\(|[\d.)%]\s*[-+/]\s*[\d.(]")
+NEEDS_NAMES = " An expression needs its names under `parameters`."
+
+
+def is_formula(cell: Any, valuation: Valuation | None) -> bool:
+    """Whether a cell is meant as an expression. If not, it is a number or a mistake in one."""
+    if valuation is None or not isinstance(cell, str) or _PLAIN.fullmatch(cell):
+        return False
+    if valuation.mentioned(cell):
+        return True
+    text = cell.strip()
+    if math.isfinite(roughly(_ungrouped(_signed(text).removesuffix("%")))) or resembles_data(text):
+        return False
+    return bool(_OPERATION.search(text) or (valuation.named and NAME.search(text)))
+
+
+def resembles_data(text: str) -> bool:
+    """Whether text such as 2024-01-05 or 10 - 20 would be misread as arithmetic."""
+    if span := _SPAN.fullmatch(text):
+        return roughly(span[1]) < roughly(span[2]) or bool(_NO_SUM.fullmatch(text))
+    return bool(_NO_SUM.fullmatch(text)) and not NAME.search(text)
 
 
 def _signed(cell: Any) -> str:
@@ -83,11 +105,13 @@ class Numerals:
 
     columns: Sequence[Sequence[Any]]  # the cells of its columns of numbers
     decimal_point: bool  # False where its separator leaves the decimal mark open
+    valuation: Valuation | None = None
 
     @cached_property
     def _marks(self) -> set[str]:
         """The decimal marks that its numbers show."""
-        cells = map(_signed, set().union(*self.columns))
+        distinct = set().union(*self.columns)
+        cells = (_signed(cell) for cell in distinct if not is_formula(cell, self.valuation))
         evidence = "".join(_ungrouped(cell) for cell in cells if not _AMBIGUOUS.fullmatch(cell))
         return {mark for mark in ".," if mark in evidence}
 
@@ -109,9 +133,8 @@ class Numerals:
             )
 
     def read(self, cells: Cells) -> Floats:
-        with suppress(ValueError, TypeError, OverflowError):  # Most files need no more than this.
-            if self.decimal_point and np.isfinite(numbers := cells.pool.astype(float)).all():
-                return numbers[cells.codes]
+        if self.decimal_point and cells.floats is not None:  # Most files need no more than this.
+            return cells.floats[cells.codes]
         currencies: list[str] = []
         return cells.converted(lambda cell: self._number(str(cell), currencies), float)
 
@@ -130,5 +153,8 @@ class Numerals:
         if not math.isfinite(number):
             if naming(text) is Naming.CLEAR:
                 raise ValueError("names a summary. Delete it, and the figure that goes with it.")
-            raise ValueError("is not a finite number. Write one such as 0.25, 1/4 or 2.5e-1.")
+            also = NEEDS_NAMES if self.valuation and NAME.search(text) else ""
+            raise ValueError(
+                f"is not a finite number. Write one such as 0.25, 1/4 or 2.5e-1.{also}"
+            )
         return number / 100 if text.endswith("%") else number

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from returnci.core.errors import EntryError, quote
-from returnci.numerics.segments import Ints, Mask
+from returnci.model.expressions import Valuation
+from returnci.numerics.segments import Floats, Ints, Mask
 
 # The cells that are Python objects at one time. Only speed and memory rest on it.
 _BATCH = 65_536
@@ -67,6 +69,19 @@ class Cells(Sequence[Any]):
     def written(self) -> Any:
         """The cells whose spelling a person or a locale chose."""
         return self.pool if self.as_text is None else self.as_text
+
+    @cached_property
+    def floats(self) -> Floats | None:
+        """The pool, if all of it is finite numbers as Python writes them."""
+        try:
+            return numbers if np.isfinite(numbers := self.pool.astype(float)).all() else None
+        except (ValueError, TypeError, OverflowError):
+            return None
+
+    def zeroed(self, test: Callable[[Any], Any]) -> "Cells":
+        """With 0 for the cells that pass the test, which then count as not `written`."""
+        pool = np.array(["0" if test(cell) else cell for cell in self.pool], dtype=object)
+        return Cells(pool, self.codes, [cell for cell in self.written if not test(cell)])
 
     def check_formulas(self) -> None:
         if self.as_text is not None and self.pool.dtype == object:
@@ -149,12 +164,13 @@ class Source:
 
     path: Path | Frame
     # For each part, its header or, for a weighted sum, the weight of each header.
-    columns: Mapping[str, str | Mapping[str, float]] = field(default_factory=dict)
+    columns: Mapping[str, str | Mapping[str, Any]] = field(default_factory=dict)
     sheet: str | None = None
     # The headers of columns to leave unread, and the value that a row must have under a header.
     ignore: Sequence[str] = ()
     where: Mapping[str, Any] = field(default_factory=dict)
     key: tuple[str, ...] = ()  # where the config gave the table, if it did
+    valuation: Valuation | None = None  # the parameters, if its cells may be expressions
 
     @property
     def is_model(self) -> bool:
@@ -187,7 +203,8 @@ class Source:
         chosen = self.columns.get("reward", "")
         if isinstance(chosen, str):
             return chosen
-        return " + ".join(chosen) if min(chosen.values()) >= 0 else ""
+        signed = any("-" in w if isinstance(w, str) else w < 0 for w in chosen.values())
+        return "" if signed else " + ".join(chosen)
 
     @staticmethod
     def of(given: "Readable", *key: str) -> "Source":

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from returnci.core.errors import EntryError, InputError, listing, quote
-from returnci.core.settings import to_float
+from returnci.core.errors import EntryError, InputError, at_key, listing, quote
+from returnci.core.settings import real, to_float
 from returnci.formats import asides, numerals
 from returnci.formats.header import find_header, positions, stated_column, without
 from returnci.formats.source import Cells, Frame, Readable, Sheet, Source, term
@@ -74,7 +74,8 @@ class Table:
         """The error that names the place of a cell or, with no column, of a row."""
         line = int(self.lines[row])
         if not self.counting:
-            return InputError(f"{column} {problem}" if column else problem, *self.source.key, line)
+            named = f"{column.split(': ', 1)[-1]} {problem}" if column else problem
+            return InputError(named, *self.source.key, line)
         place = f"{self.source}, {self.counting} {line}"
         if column is not None:
             shown = self.source.chosen.get(column, column.split(": ", 1)[-1])
@@ -153,6 +154,8 @@ class Table:
     def numbers(self, name: str) -> Floats:
         """A column, or the weighted sum of columns that the user chose for this part."""
         if isinstance(weights := self.source.columns.get(name), Mapping):
+            with at_key("model", "columns", name):  # Only a model's may be expressions.
+                weights = {n: real(weights[n], f"the weight of {quote(n)}") for n in weights}
             with np.errstate(over="ignore", invalid="ignore"):  # The model refuses such a reward.
                 terms = [self.numbers(term(name, each)) * weights[each] for each in weights]
                 return np.sum(terms, axis=0)
@@ -172,7 +175,7 @@ class Table:
     @cached_property
     def _numerals(self) -> numerals.Numerals:
         shown = [c.written for n, c in self.columns.items() if _is_numeric(n) or n == "earned"]
-        return numerals.Numerals(shown, self.decimal_point)
+        return numerals.Numerals(shown, self.decimal_point, self.source.valuation)
 
 
 def unguarded(cell: Any) -> Any:
@@ -207,11 +210,27 @@ def read_table(
     """
     source, wanted = Source.of(source), (*required, *optional, *extra)
     aliases = {name: part for name, part in aliases.items() if part in wanted}
+    known = source.valuation.tables if source.valuation else None
+    if known and source.key in known:
+        return replace(known[source.key], source=source)
     table = under(source, *find_header(source, required, optional, extra, aliases))
-    if "state" not in required:
-        return table
-    numeric, labels = _by_kind(table.columns)
-    every = [*table.columns.values(), *(cells for _, cells in table.unread)]
+    table = _without_summaries(table) if "state" in required else table
+    if known is not None:
+        known[source.key] = table
+    return table
+
+
+def _as_numbers(source: Source, name: str, cells: Cells) -> Cells:
+    """For the search for units and summaries, which a parameter's name could pass for."""
+    if not (source.valuation and source.valuation.named and _is_numeric(name)):
+        return cells
+    return cells if cells.floats is not None else cells.zeroed(source.valuation.mentioned)
+
+
+def _without_summaries(table: Table) -> Table:
+    columns = {name: _as_numbers(table.source, name, c) for name, c in table.columns.items()}
+    numeric, labels = _by_kind(columns)
+    every = [*columns.values(), *(cells for _, cells in table.unread)]
     rows, ends = asides.summaries(every, numeric, labels), table.columns.get("terminated")
     for row in sorted(rows):
         # A row that ends the run needs no next state, so this one may be an outcome.
@@ -239,8 +258,10 @@ def under(source: Source, sheet: Sheet, places: Mapping[str, int]) -> Table:
         columns, lines = [column.take(kept) for column in columns], lines[kept]
     if len(lines):
         start = next(at for at, c in enumerate(columns) if sheet.header[at] or not c.blank.all())
-        kinds = _by_kind({name: columns[at] for name, at in places.items()})
-        if (remarks := asides.remarks(columns[start:], *kinds)).any():
+        parts = {at: name for name, at in places.items()}
+        seen = [_as_numbers(source, parts.get(at, ""), c) for at, c in enumerate(columns)]
+        kinds = _by_kind({name: seen[at] for name, at in places.items()})
+        if (remarks := asides.remarks(seen[start:], *kinds)).any():
             at = f"{sheet.counting} {listing(lines[remarks].tolist())}"
             notes += (f"Skipped in {source.name} as units or a comment: {at}.",)
             columns, lines = [column.take(~remarks) for column in columns], lines[~remarks]

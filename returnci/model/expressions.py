@@ -6,16 +6,19 @@ follows the quoted text of the expression, which the caller gives with its place
 
 import ast
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from functools import reduce
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from functools import lru_cache, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 
 from returnci.core import limits
 from returnci.core.errors import InputError, quote, suggestion
-from returnci.model.families import FAMILIES, Arguments, canonical, form_of, special
+from returnci.model.families import FAMILIES, Arguments, canonical, form_of
+from returnci.numerics.segments import Floats
 
 NAME = re.compile(r"[^\W\d]\w*")
 _NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?%?")
@@ -30,32 +33,68 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{"exp": np.exp, "log": np.log, "sqrt": np.sqrt},
     "min": lambda *values: reduce(np.minimum, values),
     "max": lambda *values: reduce(np.maximum, values),
-    "normal_cdf": lambda value: special().ndtr(value),
-    "normal_quantile": lambda level: special().ndtri(level),
+    "normal_cdf": lambda value: scipy.special.ndtr(value),
+    "normal_quantile": lambda level: scipy.special.ndtri(level),
 }
+_SHOWN = 8  # parameters in an error. Only looks rest on it.
 _MALFORMED = "is not a whole expression. Write one such as 1 - exp(-2 * rate)."
 _COMMA = "has a comma within a number. In an expression, write numbers as 0.5 or 1000."
 
 
 @dataclass(frozen=True, eq=False)
 class Valuation:
-    """The parameters: for each a number, or an array with one for each scenario."""
+    """The parameters: for each a number, or an array with one for each case.
+
+    A case is a scenario, a draw, or both. With S scenarios, case k is draw k // S of number k % S.
+    """
 
     named: Mapping[str, Any] = field(default_factory=dict)
-    place: Callable[[int], str] = lambda index: f"scenario {index + 1}"
+    weights: Floats = field(default_factory=lambda: np.ones(1))  # of the cases
+    draws: int = 0  # 0 if the weights are exact
+    places: Sequence[str] = ()  # what to call each scenario, if there are any
+    sources: tuple[str, ...] = ()  # the parameters that scenarios give, and those that are drawn
+    needs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # to derive each, in all
+    notes: tuple[str, ...] = ()
+    used: set[str] = field(default_factory=set)  # It grows as expressions are evaluated.
+    tables: dict[Any, Any] | None = None  # those read so far, if several cases share them
+
+    @property
+    def count(self) -> int:
+        return len(self.weights)
+
+    @property
+    def varies(self) -> bool:
+        return self.count > 1 or self.draws > 0
+
+    def case(self, index: int) -> "Valuation":
+        named = {name: each[index] if np.ndim(each) else each for name, each in self.named.items()}
+        return replace(self, named=named, weights=np.ones(1), draws=0, places=())
+
+    def mentioned(self, *texts: Any) -> list[str]:
+        tokens = (token for text in texts for token in _TOKEN.findall(str(text)))
+        return [token for token in tokens if token in self.named]
+
+    def is_drawn(self, text: Any) -> bool:
+        """Whether other draws could give this cell a value that none of these does."""
+        return self.draws > 0 and any(np.ndim(self.named[name]) for name in self.mentioned(text))
+
+    def behind(self, names: Iterable[str]) -> list[str]:
+        """These parameters, and those from which they are derived."""
+        return list(dict.fromkeys(n for name in names for n in (name, *self.needs.get(name, ()))))
 
     def where(self, index: int, names: Iterable[str]) -> str:
         """Words such as " in draw 7, where p = 1.2", or none if no parameter is named."""
-        values = {name: np.ravel(self.named[name]) for name in names}
-        shown = ", ".join(
-            f"{name} = {each[index % len(each)]:.6g}" for name, each in values.items()
-        )
-        varies = any(np.ndim(self.named[name]) for name in values)
-        return f"{f' in {self.place(index)},' if varies else ''} where {shown}" if shown else ""
+        values, names = self.case(index).named, self.behind(names)
+        if not (shown := ", ".join(f"{name} = {values[name]:.8g}" for name in names[:_SHOWN])):
+            return ""
+        if not any(np.ndim(self.named[name]) for name in names):
+            return f" where {shown}"
+        draw, scenario = divmod(index, len(self.places) or 1)
+        case = [f"draw {draw + 1}"] * (self.draws > 0) + list(self.places[scenario : scenario + 1])
+        return f" in {' of '.join(case)}, where {shown}"
 
 
-@dataclass(frozen=True, eq=False)
-class Amount:
+class Amount(NamedTuple):
     """`shift` plus `scale` times a draw from the family, or `shift` alone if there is none."""
 
     shift: Any
@@ -64,8 +103,7 @@ class Amount:
     arguments: Arguments = ()  # in the order of `FAMILIES[family].arguments`
 
 
-@dataclass(frozen=True, eq=False)
-class Expression:
+class Expression(NamedTuple):
     """Make one with `parse`."""
 
     tree: ast.expr
@@ -125,8 +163,8 @@ class Expression:
     def _evaluated(self, tree: ast.expr, values: Valuation, drawn: Callable[..., Any]) -> Any:
         for name in self.names:
             if name not in values.named:
-                hint = suggestion(name, values.named) if values.named else "Add it to `parameters`."
-                raise InputError(f"names {quote(name)}, which is not a parameter. {hint}")
+                raise InputError(unknown(name, values.named))
+        values.used.update(self.names)
 
         def of(node: ast.expr) -> Any:
             match node:
@@ -159,11 +197,19 @@ class Expression:
         return found
 
 
+def unknown(name: str, known: Iterable[str]) -> str:
+    spelt = {each.lower(): each for each in known}
+    near = get_close_matches(name.lower(), spelt, n=1)
+    hint = f"Did you mean {quote(spelt[near[0]])}?" if near else "Add it to `parameters`."
+    return f"names {quote(name)}, which is not a parameter. {hint}"
+
+
 def _called(call: ast.Call) -> str:
     assert isinstance(call.func, ast.Name)
     return call.func.id
 
 
+@lru_cache(maxsize=4096)
 def parse(text: str) -> Expression:
     """Python sees only signs, numbers and stand-ins for names, so `lambda` is a name like any."""
     if len(text) > limits.EXPRESSION:
@@ -172,7 +218,11 @@ def parse(text: str) -> Expression:
         )
     if re.search(r"\d,0\d", text):
         raise InputError(_COMMA)
-    tokens = _TOKEN.findall(text)
+    if text.count("(") > text.count(")"):
+        raise InputError("leaves a bracket open. If a comma cut it short, put it in quotes.")
+    if text.startswith("=") and re.search(r"(?i)\^|\blog\b", text):
+        raise InputError("is written for a spreadsheet, whose ^ and log differ. Remove the =.")
+    tokens = _TOKEN.findall(text.removeprefix("="))
     try:
         tree = ast.parse(" ".join(map(_for_python, tokens, range(len(tokens)))), mode="eval").body
     except (SyntaxError, RecursionError):

@@ -1,32 +1,24 @@
 """The named distributions: how each may be written, what makes it valid, and its quantiles."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 
 from returnci.core.errors import InputError
 
 Arguments = tuple[Any, ...]  # each a number, or an array with one for each scenario
 
 
-@dataclass(frozen=True)
-class Family:
+class Family(NamedTuple):
     arguments: tuple[str, ...]  # the canonical ones, in order
     positional: bool  # False where other programs disagree about their order or meaning
     needs: str
     valid: Callable[..., Any]
     quantile: Callable[..., Any]  # of a level and the canonical arguments
     # Other sets of named arguments, each with the way to the canonical ones.
-    forms: Mapping[tuple[str, ...], Callable[..., Arguments]] = field(default_factory=dict)
-
-
-def special() -> Any:
-    """It is slow to import, and most models need none of it."""
-    import scipy.special
-
-    return scipy.special
+    forms: Mapping[tuple[str, ...], Callable[..., Arguments]] = {}
 
 
 def _positive(*arguments: Any) -> Any:
@@ -47,12 +39,6 @@ def _lognormal_of_moments(mean: Any, sd: Any) -> Arguments:
     return np.log(mean) - variance / 2, np.sqrt(variance)
 
 
-def _poisson_quantile(level: Any, mean: Any) -> Any:
-    from scipy.stats import poisson
-
-    return poisson.ppf(level, mean)
-
-
 FAMILIES = {
     "beta": Family(
         ("a", "b"),
@@ -60,7 +46,7 @@ FAMILIES = {
         "a and b above 0, or a mean between 0 and 1 and an sd between 0 and "
         "sqrt(mean * (1 - mean))",
         _positive,
-        lambda level, a, b: special().betaincinv(a, b, level),
+        lambda level, a, b: scipy.special.betaincinv(a, b, level),
         {("mean", "sd"): _beta_of_moments},
     ),
     "normal": Family(
@@ -68,7 +54,7 @@ FAMILIES = {
         True,
         "an sd above 0",
         lambda mean, sd: sd > 0,
-        lambda level, mean, sd: mean + sd * special().ndtri(level),
+        lambda level, mean, sd: mean + sd * scipy.special.ndtri(level),
     ),
     "uniform": Family(
         ("low", "high"),
@@ -78,14 +64,18 @@ FAMILIES = {
         lambda level, low, high: low + (high - low) * level,
     ),
     "poisson": Family(
-        ("mean",), True, "a mean of at least 0", lambda mean: mean >= 0, _poisson_quantile
+        ("mean",),
+        True,
+        "a mean of at least 0",
+        lambda mean: mean >= 0,
+        lambda level, mean: scipy.stats.poisson.ppf(level, mean),
     ),
     "gamma": Family(
         ("shape", "scale"),
         False,
         "arguments above 0",
         _positive,
-        lambda level, shape, scale: scale * special().gammaincinv(shape, level),
+        lambda level, shape, scale: scale * scipy.special.gammaincinv(shape, level),
         {
             ("shape", "rate"): lambda shape, rate: (shape, 1 / rate),
             ("mean", "sd"): _gamma_of_moments,
@@ -96,7 +86,7 @@ FAMILIES = {
         False,
         "an sdlog above 0, or a mean and an sd above 0",
         lambda meanlog, sdlog: sdlog > 0,
-        lambda level, meanlog, sdlog: np.exp(meanlog + sdlog * special().ndtri(level)),
+        lambda level, meanlog, sdlog: np.exp(meanlog + sdlog * scipy.special.ndtri(level)),
         {("mean", "sd"): _lognormal_of_moments},
     ),
     "exponential": Family(

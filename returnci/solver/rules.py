@@ -2,14 +2,15 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from returnci.core.errors import EntryError, InputError, NotApplicable, quote
 from returnci.core.settings import Objective
 from returnci.model import policy, policyforms
+from returnci.model.expressions import Valuation
 from returnci.model.mdp import MDP, paying
 from returnci.model.policy import Entries, Policy
 from returnci.model.tracking import TrackingPolicy
@@ -168,6 +169,7 @@ class FinalReward:
     amounts: Floats
     fault: Callable[[int, str], InputError]
     notes: tuple[str, ...] = ()
+    cases: Floats | None = None  # (cases, states), of which `amounts` is the mean
 
     def on(self, mdp: MDP) -> MDP:
         with _placing(self.fault):
@@ -186,6 +188,19 @@ class Terms:
     start: Any = None
     final_reward: FinalReward | None = None
     default_objective: bool = False  # whether the user named none
+    valuation: Valuation = field(default_factory=Valuation)
+    starts: Floats | None = None  # (cases, states), if `start` is a mapping that holds their mean
+    independent: Callable[[], "Terms"] | None = None  # gives the same terms, with other draws
+
+    def case(self, index: int) -> "Terms":
+        """Those of one scenario or draw."""
+        start, paid = self.start, self.final_reward
+        if self.starts is not None and isinstance(start, Mapping):
+            start = dict(zip(start, self.starts[index % len(self.starts)], strict=True))
+        if paid and paid.cases is not None:
+            paid = replace(paid, amounts=paid.cases[index % len(paid.cases)], cases=None)
+        own = self.valuation.case(index)
+        return replace(self, start=start, final_reward=paid, valuation=own, starts=None)
 
     def check_objective(self, reward_name: str) -> None:
         """For work that chooses actions. What is called a cost is not maximised unasked."""

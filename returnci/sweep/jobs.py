@@ -234,14 +234,14 @@ def _model(loaded: Loaded) -> str:
     config = loaded.config
     assert isinstance(config.model, Finite)
     with loaded.origin.locating():
-        made = config.model.model(config.start, config.gamma)
+        terms = config._terms()
+        made = config.model.model(terms.start, terms.gamma, terms.valuation)
     return "sha256:" + hashlib.sha256(pickle.dumps(made)).hexdigest()
 
 
 def _moved(loaded: Loaded, copies: Mapping[Path, Path]) -> Loaded:
-    sections: dict[str, Any] = {}
-    if isinstance(final := loaded.config.final_reward, Path):
-        sections["final_reward"] = copies[final]
+    named = ((key, value) for key, value in loaded.config if isinstance(value, Path))
+    sections: dict[str, Any] = {key: copies[path] for key, path in named}
     for name in ("model", "policy"):
         section = getattr(loaded.config, name)
         paths = {key: copies[value] for key, value in section if isinstance(value, Path)}

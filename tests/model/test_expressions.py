@@ -9,7 +9,8 @@ from scipy import stats
 from returnci.core.errors import InputError
 from returnci.model.expressions import Valuation, parse
 
-VALUES = Valuation({"lambda": 2.0, "exp": 3.0, "µ": 4.0, "p": np.array([0.25, 2.0])})
+NAMED = {"lambda": 2.0, "exp": 3.0, "µ": 4.0, "p": np.array([0.25, 2.0])}
+VALUES = Valuation(NAMED, np.full(2, 0.5), places=("scenario 1", "scenario 2"))
 LEVELS = np.array([1e-9, 0.1, 0.5, 0.999])
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from returnci.config.fields import File, Names, Positive, Real, Start, checked, labelled
+from returnci.config.fields import File, Names, Positive, Real, Start, amount, checked, labelled
 from returnci.config.kind import Finite
 from returnci.config.tabular import TableFile, Tabular, header_name
 from returnci.core import limits, settings
@@ -47,7 +47,7 @@ class TableKind(Tabular, Finite):
             return model_table.from_csv(
                 self.source(self.path), self.terminal, start, self.first_step
             )
-        return model_table.from_rows(self.rows or [], self.terminal, start)
+        return model_table.from_rows(self.rows or [], self.terminal, start, self.valuation)
 
 
 class Arrays(Finite):
@@ -139,7 +139,7 @@ class Fitted(Finite):
 def _rewards(value: Any) -> Any:
     if isinstance(value, str | int):
         return header_name(value)
-    return labelled(value, lambda amount: settings.real(amount, "a state's reward"))
+    return labelled(value, lambda paid: amount(paid, "a state's reward"))
 
 
 class TransitionMatrix(Tabular, Finite):

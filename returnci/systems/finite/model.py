@@ -9,6 +9,7 @@ import numpy as np
 from returnci.bounds.problem import AS_GIVEN
 from returnci.core.errors import InputError, NotApplicable, quote
 from returnci.core.results import About, Titles
+from returnci.model.amounts import Batch, in_every_case
 from returnci.model.chain import Chain
 from returnci.model.costs import Rows
 from returnci.model.mdp import MDP, check_horizon, check_start, horizon_notes
@@ -33,6 +34,16 @@ class Model:
     about: About = "model"
     assumptions: tuple[str, ...] = (AS_GIVEN,)
     notes: tuple[str, ...] = ()  # caveats that belong in every summary of this model
+    cases: Batch | None = None  # if its cells depend on scenarios or draws, and `mdp` is their mean
+
+    def batch(self, terms: Terms) -> Batch | None:
+        """The model in every scenario or draw, unless its rewards are random too."""
+        if self.cases and self.cases.random:
+            return None
+        mdp, paid = self.posed(terms), terms.final_reward
+        start = None if terms.starts is None else (list(terms.start), terms.starts)
+        final = (paid.states, paid.cases) if paid and paid.cases is not None else None
+        return in_every_case(mdp, self.cases, terms.valuation.count, start, final)
 
     def under(self, terms: Terms) -> ChainSubject | AugmentedSubject:
         return self._augmented(terms) if terms.rule.tracks else self._induced(terms)

@@ -1,0 +1,98 @@
+"""Scenarios, from a table with a column for each parameter or from a list in the config."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from returnci.core import limits
+from returnci.core.errors import InputError, listing, quote
+from returnci.formats import formulas
+from returnci.formats.asides import Naming, naming
+from returnci.formats.header import refuse_second_sheet, sheets_of
+from returnci.formats.source import Cells, Frame, Source, term
+from returnci.formats.table import Table, under
+from returnci.model.expressions import NAME, Valuation
+from returnci.model.labels import plain
+from returnci.model.probability import misses_one
+from returnci.numerics.segments import Floats
+
+WEIGHT = "weight"
+_TITLES = ("name", "scenario", "label", "description", "note", "notes", "comment")
+
+
+def read(given: Path | Frame | Sequence[Mapping[str, Any]], defaults: Collection[str]) -> Table:
+    """A scenario in a list may leave out a parameter that is among the `defaults`."""
+    table = _from_file(given) if isinstance(given, Path | Frame) else _from_list(given, defaults)
+    if len(table.lines) > limits.SCENARIOS:
+        problem = f"there are {len(table.lines):,} scenarios, and the limit is {limits.SCENARIOS:,}"
+        raise InputError(f"{problem}. Use fewer.", "scenarios")
+    return table
+
+
+def _part(header: str) -> str:
+    return WEIGHT if header.lower() == WEIGHT else term("value", header)
+
+
+def _from_list(rows: Sequence[Mapping[str, Any]], defaults: Collection[str]) -> Table:
+    names = dict.fromkeys(name for row in rows for name in row)
+    for at, row in enumerate(rows):
+        for name in names:
+            if name not in row and name not in _TITLES and (name == WEIGHT or name not in defaults):
+                problem = f"this lacks {quote(name)}, which another scenario has. Give it in each."
+                raise InputError(problem, "scenarios", at)
+    columns = {_part(n): Cells.of(str(row.get(n, n)) for row in rows) for n in names}
+    source = Source(Frame((), (), "the scenarios"), key=("scenarios",))
+    return Table(source, columns, np.arange(len(rows)), "", {_part(n): n for n in names})
+
+
+def _from_file(path: Path | Frame) -> Table:
+    """The header is the first of the rows that hold the most names."""
+
+    def names(row: Sequence[str]) -> list[str]:
+        return [cell.strip() for cell in row if NAME.fullmatch(cell.strip())]
+
+    source = Source.of(path, "scenarios")
+    sheet = max(sheets_of(source), key=lambda each: len(names(each.header)))
+    if not (found := names(sheet.header)):
+        problem = "no row names any parameter. Give a header such as weight,pd."
+        raise InputError(f"{source}: {problem}{sheet.hint}")
+    refuse_second_sheet(source, sheet, lambda row: set(names(row)) >= set(found))
+    places = {_part(cell.strip()): at for at, cell in enumerate(sheet.header) if names([cell])}
+    if len(places) < len(found):
+        raise InputError(f"{sheet.place(source)}: two columns have the same name. Keep one.")
+    table = under(source, sheet, places)
+    last = np.arange(len(table.lines)) == len(table.lines) - 1
+    for cells in (*table.columns.values(), *(cells for _, cells in table.unread)):
+        if naming(cells[-1]) is Naming.CLEAR:
+            problem = "may name a summary. Delete the row, or give its scenario another name."
+            table.refuse(last, None, f"{quote(cells[-1])} {problem}")
+    return table
+
+
+def evaluated(table: Table, fixed: Valuation) -> tuple[dict[str, Floats], Floats, tuple[str, ...]]:
+    """Each parameter's values, the weights, and notes. Cells may name the `fixed` parameters."""
+    table, found = replace(table, source=replace(table.source, valuation=fixed)), {}
+    for part, name in table.headers.items():
+        try:
+            found[WEIGHT if part == WEIGHT else name] = formulas.values(table, part)[0]
+        except InputError:
+            if plain(name) not in _TITLES or name in fixed.named:
+                raise
+    given = found.pop(WEIGHT, None)
+    if given is None:
+        if meant := [name for name, _ in table.unread if WEIGHT in name.lower()]:
+            problem = f"column {listing(meant)} is not read. If it has the weights, call it"
+            raise InputError(f"{problem} `{WEIGHT}`, and otherwise delete it.", "scenarios")
+        return found, np.full(len(table.lines), 1 / len(table.lines)), table.notes
+    table.refuse_cell(~((given >= 0) & (given <= limits.REWARD)), WEIGHT, "must be at least 0.")
+    total, notes = given.sum(keepdims=True), table.notes
+    if misses_one(total, np.array(len(given))).any():
+        # Counts and percentages are shares of their sum, but 0.9 and 0.01 are a slip.
+        if given.max() == 0 or given.min() < given.max() < 1:
+            problem = f"the weights sum to {total[0]:.8g}. Make them sum to 1, or give counts."
+            raise InputError(problem, "scenarios")
+        notes += (f"The scenarios' weights sum to {total[0]:.8g}, and were divided by that.",)
+    return found, given / total, notes
