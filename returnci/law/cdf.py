@@ -12,7 +12,7 @@ from returnci.core.results import Range
 from returnci.core.settings import SIGNS, Side
 from returnci.law.choice import Selector
 from returnci.law.envelope import Atoms, complement
-from returnci.law.tail import Aim, Tail
+from returnci.law.tail import Aim, Engine, Tail
 from returnci.law.transform import Law
 from returnci.law.traps import InfiniteMean
 from returnci.numerics.segments import Floats
@@ -50,16 +50,27 @@ def check_order(*bounds: Range) -> None:
 
 
 class CdfBounds:
-    """`alpha` is the tail probability of most interest. Each tail has its own share of the work."""
+    """`alpha` is the tail probability of most interest. Each tail has its own share of the work.
+
+    A law that is made of many may bring `engines` of its own, and is given `effort` budgets.
+    """
 
     def __init__(
-        self, law: Law, alpha: float, tolerance: float, budget: float, *, list_atoms: bool = True
+        self,
+        law: Law,
+        alpha: float,
+        tolerance: float,
+        budget: float,
+        *,
+        list_atoms: bool = True,
+        engines: Sequence[Engine] = (),
+        effort: float = 1.0,
     ) -> None:
         self.law, self.alpha = law, alpha
         if isinstance(law, InfiniteMean):
             law = law.guide
         self._law, self._alpha, self._tolerance, self._budget = law, alpha, tolerance, budget
-        self._selector = Selector(law, alpha, tolerance, budget, list_atoms)
+        self._selector = Selector(law, alpha, tolerance, effort * budget, list_atoms, engines)
         self._tails = self._selector.tails
         self._chernoff: dict[int, float] = {}
         self._answered = False  # whether quantiles were found, so that no atoms are needed

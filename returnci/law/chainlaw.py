@@ -46,6 +46,8 @@ class ChainLaw:
     greatest: Floats
     later: tuple[tuple[int, Chain], ...] = ()  # This and `final` are those of `Schedule`.
     final: Floats | None = None
+    # If set, the chain is a batch as in `ChainTransform`. Only `range` and `surrogate` then serve.
+    blocks: int = 0
 
     @cached_property
     def schedule(self) -> Schedule:
@@ -77,7 +79,9 @@ class ChainLaw:
         """
         if self.gamma < 1 or math.isfinite(self.horizon):
             return None
-        return _unrolled(self.schedule) if self.later else self.chain
+        if self.later:
+            return None if self.blocks else _unrolled(self.schedule)
+        return self.chain
 
     @cached_property
     def _timeless_range(self) -> tuple[Floats, Floats]:
@@ -142,7 +146,7 @@ class ChainLaw:
             steps = min(
                 steps, fading_steps(gamma, max(accuracy.shift, 1e-300), spread / (1 - gamma))
             )
-        if steps < _LONG_RUN or schedule.size > powers.MOST_STATES:
+        if steps < _LONG_RUN or schedule.size > powers.MOST_STATES or self.blocks:
             return None
         may_end = schedule.first.finishes or schedule.last.finishes
         if may_end and (short := self._if_short(_LONG_RUN * STEP_COST / 2, sign, accuracy, work)):
@@ -189,7 +193,7 @@ class ChainLaw:
     @cached_property
     def system(self) -> solves.System:
         assert self.timeless is not None
-        return solves.System(self.timeless, np.zeros(self.timeless.size, dtype=bool))
+        return solves.System(self.timeless, np.zeros(self.timeless.size, dtype=bool), self.blocks)
 
     def solvable(self, work: Work) -> bool:
         return _TILTS * 4 * self.system.cost <= work.left
@@ -229,7 +233,8 @@ class ChainLaw:
         if unfinished and least < 0:  # A run that is cut short may have had losses still to come.
             greatest = allowance("steps: the losses after a cut", math.inf, unpaid=greatest)
         unfinished = allowance("steps: the runs that are cut short", unfinished or 0.0)
-        whole = Surrogate(ChainTransform(schedule.start, phases), shift, greatest, unfinished)
+        transform = ChainTransform(schedule.start, phases, self.blocks)
+        whole = Surrogate(transform, shift, greatest, unfinished)
         if math.isinf(accuracy.far):
             return whole
         rare = recursion.rare_jumps(spans, sign, gamma, self.moments().mean, accuracy, work)

@@ -89,9 +89,15 @@ class Selector:
     """Holds what the engines have found, in `tails` and `atoms`."""
 
     def __init__(
-        self, law: Law, alpha: float, tolerance: float, budget: float, list_atoms: bool
+        self,
+        law: Law,
+        alpha: float,
+        tolerance: float,
+        budget: float,
+        list_atoms: bool,
+        own: Sequence[Engine] = (),
     ) -> None:
-        self._law, self._alpha, self._tolerance = law, alpha, tolerance
+        self._law, self._alpha, self._tolerance, self._own = law, alpha, tolerance, own
         self._whole = whole = operations(law, budget)
         self.tails = {
             sign: Tail(law, sign, tolerance, Work(_EACH_TAIL * whole)) for sign in (-1, 1)
@@ -106,7 +112,7 @@ class Selector:
 
     @cached_property
     def _engines(self) -> list[Engine]:
-        return [self._listing, *engines(self._law, self._tolerance, self._whole)]
+        return [self._listing, *self._own, *engines(self._law, self._tolerance, self._whole)]
 
     @cached_property
     def _least_reward(self) -> float:

@@ -170,10 +170,10 @@ class Scaled:
         tilt *= self.scale
         if (line := self.transform.tilted(tilt, work)) is None:
             return None
-        step = tilt / min(_NEIGHBOUR + abs(line.cumulant), 1 / (64 * EPS))
+        step = tilt / min(_NEIGHBOUR + float(np.abs(line.cumulant).max()), 1 / (64 * EPS))
         values, errors = self.transform.cumulants(np.array([tilt - step, tilt + step]), work)
         ratios = np.exp(np.minimum(values + errors - line.cumulant, 700))
-        slope = float(np.where(ratios < 1e300, ratios, np.inf).sum()) / step
+        slope = float(np.where(ratios < 1e300, ratios, np.inf).sum(axis=-1).max()) / step
         return TiltedScaled(line, self.scale, tilt, slope)
 
 
@@ -193,7 +193,7 @@ class TiltedScaled:
     ) -> tuple[Complexes, Floats]:
         spacing *= self.scale
         values, errors = self.line.characteristic(spacing, orders, negligible, work)
-        moved = EPS * (self.tilt + spacing * np.array(orders[: len(values)]))
+        moved = EPS * (self.tilt + spacing * np.array(orders[: values.shape[-1]]))
         rounding = allowance("scale: a rounded frequency", np.minimum(moved * self.slope, 1e50))
         return values, errors + rounding
 

@@ -73,9 +73,15 @@ class Stretch:
 
 
 class ChainTransform:
-    def __init__(self, start: Floats, phases: Sequence[Phase]) -> None:
-        self._states = len(start)
-        self.start, self.phases = _opened(start, [p for p in phases if len(p.discounts)])
+    """With `blocks`, the states are those of so many chains of one size, each with its own start.
+
+    Every result then has a row for each of them.
+    """
+
+    def __init__(self, start: Floats, phases: Sequence[Phase], blocks: int = 0) -> None:
+        self._states, self.shape = len(start), (blocks,) if blocks else ()
+        phases = [phase for phase in phases if len(phase.discounts)]
+        self.start, self.phases = (start, phases) if blocks else _opened(start, phases)
         self.steps = sum(len(phase.discounts) for phase in self.phases)
         self.channels = max(len(phase.step.reward) for phase in self.phases)
         self._terms = max(phase.step.terms for phase in self.phases)
@@ -97,7 +103,7 @@ class ChainTransform:
 
     def cumulants(self, tilts: Floats, work: Work) -> tuple[Floats, Floats]:
         blocks = np.array_split(tilts, math.ceil(len(tilts) / max(4, 32 * _BLOCK // self.channels)))
-        values = np.concatenate([self._backward(block, work, None) for block in blocks])
+        values = np.concatenate([self._backward(block, work, None) for block in blocks], -1)
         return values, self.rounding(tilts, values)
 
     def tilted(self, tilt: float, work: Work) -> "TiltedChain | None":
@@ -105,8 +111,8 @@ class ChainTransform:
         if too_large or self.cost(1) + self.forward_cost(_FEWEST) > work.left:
             return None
         stretches: list[Stretch] = []
-        (cumulant,) = self._backward(np.array([tilt]), work, stretches)
-        return TiltedChain(self, tilt, float(cumulant), stretches[::-1])
+        found = self._backward(np.array([tilt]), work, stretches)
+        return TiltedChain(self, tilt, found if self.shape else found.item(), stretches[::-1])
 
     def magnitude(self, tilts: Floats, cumulants: Floats) -> Floats:
         """R1: a bound on the tilted means of tilt * sum |gamma^t r| and of |log m_t(S_t)|."""
@@ -147,10 +153,18 @@ class ChainTransform:
                         kept.append(Stretch(phase, discounts, before[:, 0], logs[:, 0], shared))
                     logs, left, time = before, left - count, time - count
                     advance(count)
-        starts = self.start > 0
-        logs = logs[starts] + np.log(self.start[starts])[:, None]
-        top = logs.max(axis=0)
-        return top + np.log(np.exp(logs - top).sum(axis=0))
+        logs = self.started(logs)
+        top = logs.max(axis=-2)
+        return top + np.log(np.exp(logs - top[..., None, :]).sum(axis=-2))
+
+    def started(self, logs: Floats) -> Floats:
+        """Columns of log m, each plus the log of the start, by block."""
+        starts, found = self.start > 0, np.full_like(logs, -np.inf)
+        found[starts] = logs[starts] + np.log(self.start[starts])[:, None]
+        return self.by_block(found)
+
+    def by_block(self, by_state: NDArray[Any]) -> NDArray[Any]:
+        return by_state.reshape(*self.shape, -1, by_state.shape[1])
 
 
 def _opened(start: Floats, phases: list[Phase]) -> tuple[Floats, list[Phase]]:
@@ -202,14 +216,15 @@ def _by_channel(
 class TiltedChain:
     chain: ChainTransform
     tilt: float
-    cumulant: float
+    cumulant: Any  # a number, or a column with one for each block
     stretches: list[Stretch]
 
     def characteristic(
         self, spacing: float, orders: range, negligible: float, work: Work
     ) -> tuple[Complexes, Floats]:
         chain = self.chain
-        values, dropped = np.zeros(len(orders), dtype=complex), np.zeros(len(orders))
+        dropped = np.zeros((*chain.shape, len(orders)))
+        values = dropped + 0j
         fixed, done = chain.forward_cost(0), 0
         most = max(_FEWEST, _BLOCK // chain.channels, min(_WIDE, _WIDE_BLOCK // chain.channels))
         with progress.task("frequencies", len(orders)) as advance:
@@ -218,7 +233,7 @@ class TiltedChain:
                 count = min(len(orders) - done, affordable, most)
                 if count < 1:
                     break
-                block = slice(done, done + count)
+                block = ..., slice(done, done + count)
                 self._forward(
                     spacing, orders[done], negligible, values[block], dropped[block], work
                 )
@@ -227,12 +242,13 @@ class TiltedChain:
         tilt, cumulant = np.array(self.tilt), np.array(self.cumulant)
         order = np.array(orders[:done], dtype=float)
         # R6: order k turns by k times these angles, and takes k products at each step.
-        angles = spacing * float(chain.magnitude(tilt, cumulant)) / self.tilt
+        angles = spacing * chain.magnitude(tilt, cumulant) / self.tilt
         turns = allowance("recursion: rounding of angles", angles)
         turns += allowance("recursion: rounding of rotations", chain.steps)
         errors = chain.rounding(tilt, cumulant) + 8 * EPS * order * turns
         errors *= allowance("recursion: a backward and a forward pass", 2, unpaid=1)
-        return values[:done], errors + allowance("recursion: dropped frequencies", dropped[:done])
+        errors = errors + allowance("recursion: dropped frequencies", dropped[..., :done])
+        return values[..., :done], errors
 
     def _forward(
         self,
@@ -244,20 +260,19 @@ class TiltedChain:
         work: Work,
     ) -> None:
         """Fill `values`, or else `dropped`, for the orders from `first` on."""
-        chain, starts = self.chain, self.chain.start > 0
-        weights = np.zeros(len(starts))
-        logs = np.log(chain.start[starts]) + self.stretches[0].before[starts]
-        weights[starts] = np.exp(logs - self.cumulant)
+        chain = self.chain
+        weights = np.exp(chain.started(self.stretches[0].before[:, None])[..., 0] - self.cumulant)
         # Complex columns, viewed as real pairs for the products.
-        mass = np.repeat(weights[:, None] + 0j, len(values), axis=1).view(float)
+        mass = np.repeat(weights.reshape(-1, 1) + 0j, values.shape[-1], axis=1).view(float)
         for stretch in self.stretches:
             share = len(stretch.discounts) / chain.steps
             work.spend(2 * STEP_COST + share * chain.forward_cost(mass.shape[1] // 2))
             work.spend(0 if stretch.shared else 8 * STEP_COST + 2 * stretch.phase.step.careful_cost)
-            mass = _without_dead(self._push(stretch, mass, spacing, first), negligible, dropped)
-            if mass.size == 0:
+            mass = self._push(stretch, mass, spacing, first)
+            if not (alive := _alive(chain.by_block(mass.view(complex)), negligible, dropped)):
                 return
-        values[: mass.shape[1] // 2] = mass.view(complex).sum(axis=0)
+            mass = np.ascontiguousarray(mass[:, : 2 * alive])
+        values[..., : mass.shape[1] // 2] = chain.by_block(mass.view(complex)).sum(axis=-2)
 
     def _push(self, stretch: Stretch, mass: Floats, spacing: float, first: int) -> Floats:
         phase, discounts, count = stretch.phase, stretch.discounts, mass.shape[1] // 2
@@ -287,15 +302,14 @@ class TiltedChain:
         return mass
 
 
-def _without_dead(mass: Floats, negligible: float, dropped: Floats) -> Floats:
-    """Drop the highest frequencies, as far down as all are negligible."""
-    if np.abs(mass[:, -2:]).sum() > negligible:
-        return mass
-    parts = np.abs(mass).sum(axis=0)
-    size = parts[0::2] + parts[1::2]
-    alive = int(np.flatnonzero(size > negligible).max(initial=-1)) + 1
-    dropped[alive : len(size)] = size[alive:]
-    return np.ascontiguousarray(mass[:, : 2 * alive])
+def _alive(mass: Complexes, negligible: float, dropped: Floats) -> int:
+    """How many frequencies to keep. The highest are dropped, as far down as all are negligible."""
+    if np.abs(mass[..., -1]).sum(axis=-1).max() > negligible:
+        return mass.shape[-1]
+    size = np.abs(mass).sum(axis=-2)
+    alive = int(np.nonzero(size > negligible)[-1].max(initial=-1)) + 1
+    dropped[..., alive : size.shape[-1]] = size[..., alive:]
+    return alive
 
 
 @dataclass(frozen=True, eq=False)

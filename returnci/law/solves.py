@@ -32,9 +32,12 @@ _BATCH, _STATE_COST, _ENTRY_COST, _OUTCOME_COST = 1 << 17, 500, 60, 6
 
 
 class System:
-    """The pattern of I - A, in an order that keeps its factors thin, and the outcomes behind it."""
+    """The pattern of I - A, in an order that keeps its factors thin, and the outcomes behind it.
 
-    def __init__(self, chain: Chain, trapped: Mask) -> None:
+    With `blocks`, the chain is so many chains of one size, and each has its row in every result.
+    """
+
+    def __init__(self, chain: Chain, trapped: Mask, blocks: int = 0) -> None:
         from scipy.sparse.csgraph import reverse_cuthill_mckee
 
         live = np.flatnonzero(~chain.finished & ~trapped)
@@ -48,6 +51,10 @@ class System:
         self.row, self.column = row[kept], place[chain.next_state[kept]]
         self.probability, self.reward = chain.probability[kept], chain.reward[kept]
         self.start = np.append(chain.start[self.states], chain.start[chain.finished].sum())
+        self.shape, self.by_block = (blocks,) if blocks else (), self.start
+        if blocks:
+            places = np.arange(chain.size) // (chain.size // blocks), place
+            self.by_block = sparse.csr_array((chain.start * ~trapped, places), (blocks, size + 1))
         self.rounding = 4 * dot_error(chain.most_outcomes)
         self.start_rounding = 4 * dot_error(chain.size)
         # By column, as SuperLU takes them. The last column is b, and every row has its place there.
@@ -100,11 +107,12 @@ class SolvedTransform:
 
     def cumulants(self, tilts: Floats, work: Work) -> tuple[Floats, Floats]:
         work.spend(self.cost(len(tilts)))
-        values, errors = np.full(len(tilts), np.inf), np.zeros(len(tilts))
+        errors = np.zeros((*self.system.shape, len(tilts)))
+        values = errors + np.inf
         for i in np.argsort(tilts).tolist():
             if (found := self._at(float(tilts[i]))) is None:
                 break  # M is infinite from here on, or out of reach.
-            values[i], errors[i] = found.cumulant, found.error
+            values[..., [i]], errors[..., [i]] = found.cumulant, found.error
         return values, errors
 
     def tilted(self, tilt: float, work: Work) -> "TiltedSolve | None":
@@ -151,35 +159,42 @@ class SolvedTransform:
 
         starts = system.start > 0
         top = tilt * float(potential[starts].max())
-        start = system.start * np.exp(np.where(starts, tilt * potential - top, 0.0))
-        total = float(start[:-1] @ m + start[-1])
-        if not total > 1 / _LARGEST:
+        start = system.by_block * np.exp(np.where(starts, tilt * potential - top, 0.0))
+        total, lengths = _from_start(start, np.append(m, 1.0)), _from_start(start, np.append(w, 0))
+        if not np.min(total) > 1 / _LARGEST:
             return None
-        reach = allowance("solves: the length of a run", 2 * float(start[:-1] @ w) / total, 0.1)
-        cumulant = top + math.log(total)
+        reach = allowance("solves: the length of a run", 2 * lengths / total, 0.1)
+        cumulant = top + np.log(total)
         size = abs(cumulant) + tilt * float(np.abs(potential[starts]).max()) + math.log(_LARGEST)
         outer = system.start_rounding + 8 * EPS * size
         left = allowance("solves: the real residual", float((residual / m).max()))
         error = 2 * (reach * (left + allowance("solves: rounding", noise)) + outer)
-        if not error < 0.1:
+        if not np.max(error) < 0.1:
             return None
         return TiltedSolve(
-            self, cumulant, error, weights, m, start / total, reach, noise, turn, outer
+            self, cumulant, error, weights, m, start, total, reach, noise, turn, outer
         )
+
+
+def _from_start(start: Any, by_state: Floats) -> Any:
+    """A number, or a column with one for each block."""
+    found = start @ by_state
+    return found[:, None] if found.ndim else float(found)
 
 
 @dataclass(frozen=True, eq=False)
 class TiltedSolve:
     transform: SolvedTransform
-    cumulant: float
-    error: float
+    cumulant: Any  # With blocks, it is a column, as are the others of this type.
+    error: Any
     weights: Floats  # by outcome
     m: Floats
-    start: Floats  # scaled, so that its product with (m, 1) is 1
-    reach: float  # A residual of m moves the scaled transform by at most this.
+    start: Any  # scaled, with a row for each block
+    total: Any  # its product with (m, 1)
+    reach: Any  # A residual of m moves the scaled transform by at most this.
     noise: float  # the rounding in a residual, as a share of m
     turn: float  # the most that a step's mean angle can be, at frequency 1
-    outer: float  # the rounding outside the solve
+    outer: Any  # the rounding outside the solve
 
     def characteristic(
         self, spacing: float, orders: range, negligible: float, work: Work
@@ -191,7 +206,8 @@ class TiltedSolve:
         shape = system.entries, len(transform.distinct)
         gather = sparse.csr_array((self.weights, (system.entry, transform.code)), shape=shape)
         frequencies = spacing * np.array(orders, dtype=float)
-        values, errors = np.zeros(len(orders), dtype=complex), np.zeros(len(orders))
+        errors = np.zeros((*system.shape, len(orders)))
+        values = errors + 0j
         count = max(1, _BATCH // max(shape))
         for batch in progress.counted("frequencies", math.ceil(len(orders) / count)):
             block = slice(batch * count, (batch + 1) * count)
@@ -200,11 +216,11 @@ class TiltedSolve:
             size = np.maximum((np.abs(u) / self.m).max(axis=1), 1)
             turning = 8 * EPS * frequencies[block] * self.turn
             noise = size * (self.noise + allowance("solves: rounding of angles", turning))
-            values[block] = u @ self.start[:-1] + self.start[-1]
+            values[..., block] = self.start @ np.vstack([u.T, np.ones(len(u))]) / self.total
             left = (
                 allowance("solves: the complex residual", (residual / self.m).max(axis=1)) + noise
             )
-            errors[block] = 2 * (self.reach * left + size * self.outer)
+            errors[..., block] = 2 * (self.reach * left + size * self.outer)
         failed = ~(errors < 1)  # The true value is no larger than 1, up to the error of its scale.
         return np.where(failed, 0, values), np.where(failed, 2.0, errors)
 
