@@ -1,0 +1,141 @@
+"""A table of rewards, each of which is a number plus a multiple of a draw from a variate."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from returnci.core import limits
+from returnci.core.errors import InputError
+from returnci.model.variates import Capped, Cut, Density, Gamma, Heavy, Variate, standard
+from returnci.numerics.rounding import affine_up
+from returnci.numerics.segments import Floats, Ints, Mask
+
+
+@dataclass(frozen=True, eq=False)
+class RandomRewards:
+    shift: Floats
+    scale: Floats
+    law: Ints  # a position in `variates`, or -1 for a fixed reward
+    variates: tuple[Variate, ...] = ()
+
+    @staticmethod
+    def of(shift: Any, scale: Any, law: Any, laws: Sequence[tuple[str, Any]]) -> "RandomRewards":
+        """From `laws` that are each a family with its canonical arguments."""
+        found = [standard(name, tuple(np.ravel(given).tolist())) for name, given in laws]
+        variates = {each[2]: None for each in found}
+        places = {variate: place for place, variate in enumerate(variates)}
+        own = np.array([*((at, size, places[each]) for at, size, each in found), (0, 0, -1)])[law]
+        shift, scale = shift + scale * own[:, 0], scale * own[:, 1]
+        if not (np.maximum(np.abs(shift), np.abs(scale)) <= limits.REWARD).all():
+            raise InputError(f"a reward's mean or scale is larger than {limits.REWARD:g} in size.")
+        law = np.where(scale == 0, -1, own[:, 2]).astype(np.intp)
+        return RandomRewards(shift, scale, law, tuple(variates))
+
+    @staticmethod
+    def fixed(amounts: Floats) -> "RandomRewards":
+        return RandomRewards(amounts, np.zeros(len(amounts)), np.full(len(amounts), -1))
+
+    def __len__(self) -> int:
+        return len(self.shift)
+
+    def take(self, rows: Ints) -> "RandomRewards":
+        return RandomRewards(self.shift[rows], self.scale[rows], self.law[rows], self.variates)
+
+    def times(self, factor: Floats | float) -> "RandomRewards":
+        return replace(self, shift=self.shift * factor, scale=self.scale * factor)
+
+    def groups(self) -> Iterator[tuple[Variate, Ints]]:
+        """Each variate that some reward draws, with those rewards."""
+        for law in np.unique(self.law[self.law >= 0]).tolist():
+            yield self.variates[law], np.flatnonzero(self.law == law)
+
+    def _each(self, figures: Callable[[Variate], tuple[float, float]]) -> Floats:
+        """Two figures of each reward's variate, as rows. They are 0 if it has none."""
+        found = np.zeros((2, len(self)))
+        for variate, rows in self.groups():
+            found[:, rows] = np.array(figures(variate))[:, None]
+        return found
+
+    @cached_property
+    def mean(self) -> Floats:
+        return self.shift + self.scale * self._each(lambda variate: variate.moments)[0]
+
+    @cached_property
+    def std(self) -> Floats:
+        return np.abs(self.scale) * np.sqrt(self._each(lambda variate: variate.moments)[1])
+
+    @cached_property
+    def heavy(self) -> Mask:
+        """Those with no transform at a positive tilt."""
+        return self.scale * self._each(lambda variate: (variate.heavy, 0))[0] > 0
+
+    @cached_property
+    def ends(self) -> tuple[Floats, Floats]:
+        """The least and the greatest value of each."""
+        return self._paid(self._each(lambda variate: (variate.low, variate.high)))
+
+    def likely(self, level: float) -> tuple[Floats, Floats]:
+        """Ends that are each passed with at most this probability."""
+        return self._paid(self._each(lambda variate: variate.likely(-math.log(level))))
+
+    def _paid(self, draws: Floats) -> tuple[Floats, Floats]:
+        low, high = (affine_up(draws, s * self.scale, s * self.shift).max(axis=0) for s in (-1, 1))
+        return 0.0 - low, high
+
+    def sample(self, rows: Ints, rng: np.random.Generator) -> Floats:
+        """One fresh draw of each of these rewards."""
+        law, paid = self.law[rows], self.shift[rows]
+        for each in np.flatnonzero(np.bincount(law + 1)[1:]).tolist():
+            at = np.flatnonzero(law == each)
+            paid[at] += self.scale[rows[at]] * self.variates[each].sample(len(at), rng)
+        return paid
+
+    def capped(self, sign: int, cap: float, collapse: bool) -> tuple["RandomRewards", Floats]:
+        """Each heavy tail on this side as `Capped.of` makes it, and each reward's mean excess."""
+        excess, changed = np.zeros(len(self)), {}
+        for row in np.flatnonzero(self.times(sign).heavy).tolist():
+            whole, scale = self.variates[self.law[row]], abs(float(self.scale[row]))
+            assert isinstance(whole, Heavy)
+            changed[row], own = Capped.of(whole, min(cap / scale, limits.REWARD), collapse)
+            excess[row] = scale * own
+        return self._with(changed), excess
+
+    def cut(self, cap: float, rare: float) -> "RandomRewards":
+        """Without draws above the cap, though each cut draw may be lower with probability `rare`.
+
+        A reward that seldom passes the cap, or that has no density to cut, may be left whole.
+        """
+        (low, _), (_, high) = self.likely(rare), self.likely(1e-30)
+        gone = low > cap
+        changed: dict[int, Variate] = dict.fromkeys(np.flatnonzero(gone).tolist(), Cut())
+        for row in np.flatnonzero(~gone & (high > cap) & (self.scale > 0)).tolist():
+            whole, scale = self.variates[self.law[row]], float(self.scale[row])
+            if isinstance(whole, Density) and (whole.heavy or isinstance(whole, Gamma)):
+                changed[row] = Cut(whole, float(cap - self.shift[row]) / scale)
+        return self.times(1.0 - gone)._with(changed)
+
+    def _with(self, changed: dict[int, Any]) -> "RandomRewards":
+        places = {each: len(self.variates) + i for i, each in enumerate(set(changed.values()))}
+        law = self.law.copy()
+        law[list(changed)] = [places[each] for each in changed.values()]
+        return replace(self, law=law, variates=(*self.variates, *places))
+
+
+def joined(tables: Sequence[RandomRewards]) -> tuple[RandomRewards, list[Floats]]:
+    """Each different reward once, with a fixed 0 first, and the rows that each table's have there.
+
+    The rows are floats, so that they can stand where a model has its rewards.
+    """
+    variates = tuple(dict.fromkeys(each for table in tables for each in table.variates))
+    places, columns = {each: i for i, each in enumerate(variates)}, [np.array([[0, -1.0, 0, 0]])]
+    for table in tables:
+        law = np.array([*map(places.get, table.variates), -1])[table.law]
+        pays = (table.shift != 0) | (law >= 0)
+        columns.append(np.column_stack([pays, law, table.scale, table.shift]) + 0.0)
+    found, rows = np.unique(np.vstack(columns), axis=0, return_inverse=True)
+    whole = RandomRewards(found[:, 3], found[:, 2], found[:, 1].astype(np.intp), variates)
+    return whole, np.split(rows.ravel().astype(float), np.cumsum([1, *map(len, tables)]))[1:-1]
