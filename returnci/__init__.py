@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 __all__ = [
     "MDP",
     "Certificate",
+    "Compared",
     "ContinuousSystem",
     "Distribution",
     "InputError",
@@ -25,6 +26,7 @@ __all__ = [
     "Solution",
     "__version__",
     "certify",
+    "compare",
     "distribution",
     "interval",
     "mixture",

@@ -14,15 +14,17 @@ from returnci.bounds.known_law import KnownLaw
 from returnci.bounds.subject import Subject
 from returnci.core import findings, limits, settings
 from returnci.core.command_results import Optimized
+from returnci.core.compared import Compared
 from returnci.core.errors import InputError, NotApplicable, quote
 from returnci.core.results import Certificate, Interval, Report
 from returnci.core.settings import Objective, Question, Side, Truncation
 from returnci.model.environments.stepping import step_limit
 from returnci.model.mdp import MDP
 from returnci.optimizer.best import SEARCHES, Goal, optimized
-from returnci.output import bars, markup  # noqa: F401  markup gives the results their tables.
+from returnci.output import bars, compared_sections, markup  # noqa: F401  These give the results their tables.
 from returnci.pipeline import methods
 from returnci.pipeline.certify import certificate
+from returnci.pipeline.compare import limit_of
 from returnci.pipeline.methods import answer
 from returnci.samples import listed
 from returnci.samples.sampled_tails import CONFIDENCE
@@ -39,6 +41,7 @@ from returnci.systems.grid.system import ContinuousSystem
 __all__ = [
     "MDP",
     "Certificate",
+    "Compared",
     "ContinuousSystem",
     "Distribution",
     "Interval",
@@ -48,6 +51,7 @@ __all__ = [
     "SampledRadius",
     "Solution",
     "certify",
+    "compare",
     "distribution",
     "interval",
     "mixture",
@@ -279,6 +283,42 @@ def certify(
     subject = _subject(mdp, policy, gamma, horizon, truncation)
     with _progress(subject):
         return certificate(subject, question, floor, ceiling)
+
+
+def compare(
+    new: Any,
+    old: Any,
+    *,
+    at_least: float | None = None,
+    at_most: float | None = None,
+    margin: float = 0.0,
+    delta: float | None = None,
+    confidence: float | None = None,
+    objective: Objective | None = None,
+    paired: bool = False,
+) -> Compared:
+    """Do what `returnci compare` does, and write nothing.
+
+    Args:
+        new, old: Each a config as for `run`, or the returns of finished runs.
+        at_least, at_most: A limit, for a verdict on the chance of missing it.
+        margin: By how much that chance may be greater for `new`.
+        delta, confidence, objective: As the config's keys. They apply to both.
+        paired: For two lists, whether the runs at each position had the same seed.
+
+    Returns:
+        A `Compared`, whose attributes are the keys of `comparison.json`.
+
+    >>> compare([500] * 100, [500] * 100, at_least=195, margin=0.03, paired=True).verdict
+    'certified'
+    """
+    from returnci.config import comparing
+
+    limit = limit_of(at_least, at_most, margin, ("at_least", "at_most", "margin"))
+    keys = {"delta": delta, "confidence": confidence, "objective": objective}
+    both = comparing.from_python(new, old, keys, limit, paired)
+    with bars.showing():
+        return comparing.compare(*both, limit)
 
 
 def optimize(

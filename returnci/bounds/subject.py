@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from returnci.bounds.distribution import Distribution
 from returnci.bounds.tails import Tails
@@ -26,7 +27,7 @@ from returnci.core.results import (
     Titles,
 )
 from returnci.core.settings import Question, Side
-from returnci.numerics.segments import Floats, Ints
+from returnci.numerics.segments import Floats
 from returnci.simulation.sampling import Runs
 
 T = TypeVar("T")
@@ -56,7 +57,7 @@ class Sample:
     possible: Range = UNBOUNDED
     notes: tuple[str, ...] = ()
     timed: bool = False  # whether a clock shows that nobody has sorted them
-    seeds: Ints | None = None  # what each run's environment was reset with
+    seeds: NDArray[Any] | None = None  # what each run was reset with, or a file's word for it
     earned: Floats | None = None  # what each run of an agent was paid, up to its end or its cut
 
 

@@ -23,6 +23,7 @@ _EXTRAS = ("thresholds", "quantiles", "sweep")
 _UNREAD = {
     "run": ("sweep", "fit"),
     "certify": (*_EXTRAS, "fit"),
+    "compare": (*_EXTRAS, "fit"),
     "optimize": (*_EXTRAS, "fit", "methods"),
     "monitor": (*_EXTRAS, "fit", "methods"),
     "bounds": (*_EXTRAS, "fit", "methods", "horizon"),

@@ -102,6 +102,42 @@ def certify(
 
 
 @app.command()
+def compare(
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="A config, data file or saved agent.")],
+    old: Annotated[Path, typer.Argument(metavar="OLD", help="The one to compare it with.")],
+    at_least: Annotated[str | None, number("--at-least", "A run below this is a miss.")] = None,
+    at_most: Annotated[str | None, number("--at-most", "A run above this is a miss.")] = None,
+    margin: Annotated[str, number("--margin", "How much likelier a miss may be for NEW.")] = "0",
+    overrides: Overrides = None,
+    out: Out = None,
+    no_plots: NoPlots = False,
+    as_json: AsJson = False,
+) -> None:
+    """Compare two strategies, agents or files of returns.
+
+    --set applies to both. With a limit, the exit code is 3 unless it is certified that NEW's
+    chance of a miss exceeds OLD's by at most the margin.
+    """
+    from returnci.config import comparing
+    from returnci.output import export, folder
+    from returnci.pipeline.compare import limit_of
+
+    with working():
+        given = {"--at-least": at_least, "--at-most": at_most, "--margin": margin}
+        limit = limit_of(at_least, at_most, margin, list(given))
+        first, second = (load_for("compare", each, overrides) for each in (new, old))
+        path = out or Path("outputs", f"{first.config.name[:100]}-vs-{second.config.name[:100]}")
+        inputs = [*first.files, *second.files, new.resolve(), old.resolve()]
+        names = export.names("compare", not no_plots)
+        folder.check(target := folder.Destination(path, names, inputs, new.resolve(), out is None))
+        result = comparing.compare(first, second, limit)
+        flags = [f"{flag} {value}" for flag, value in given.items() if limit and value is not None]
+        export.write_comparison(result, flags, target, not no_plots)
+    present(result, as_json, target.path, inputs=target.inputs)
+    raise typer.Exit(3 if limit and not result else 0)
+
+
+@app.command()
 def bounds(
     config: Annotated[
         Path | None, typer.Argument(metavar="CONFIG", help="A YAML config to take them from.")

@@ -148,7 +148,8 @@ def _read_steps(source: Source, reading: Reading, one_run: bool = False) -> Step
         table, clock = table.take(rows.place), None if clock is None else clock[rows.place]
         log = _with_labels(log, table) if reading.states else log
     _check_lives(table, log)
-    log = replace(log, ratio=_ratios(table), notes=(*log.notes, *_notes(table, rows)))
+    notes = *log.notes, *_notes(table, rows)
+    log = replace(log, ratio=_ratios(table), seed=runs.seeds(table), notes=notes)
     return Steps(table, log, clock, table.headers.get(flag, "terminated"), flag in runs.EITHER)
 
 

@@ -136,7 +136,7 @@ def _read(source: Source, truncation: Truncation | None) -> Recorded:
     names = re.compile(f"n|{runs.COUNT.pattern}") if tallied else runs.COUNT
     runs.refuse_counts(table, names, "name it in `model.columns.count`")
     notes += () if counted else _check_the_rest(table, returns)
-    return Recorded(returns, notes, cut, table.steps("t") if monitor else None)
+    return Recorded(returns, notes, cut, table.steps("t") if monitor else None, runs.seeds(table))
 
 
 def _table(source: Source) -> Table:

@@ -4,10 +4,12 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 import scipy
+from numpy.typing import NDArray
 
 from returnci.core.errors import InputError, listing, quote
 from returnci.core.findings import Finding
@@ -40,6 +42,15 @@ def codes(cells: Cells) -> Ints:
     with suppress(ValueError, OverflowError):  # This only saves time.
         return encode(cells.pool.astype(np.int64))[1][0][cells.codes]
     return encode(cells.pool)[1][0][cells.codes]
+
+
+def seeds(table: Table) -> NDArray[Any] | None:
+    """Each row's. Of several such columns, the one that tells the most runs apart is theirs."""
+    filled = [cells for cells in table.others(SEED).values() if not cells.blank.all()]
+    if not filled:
+        return None
+    cells = max(filled, key=lambda each: len(each.pool))
+    return np.where(cells.blank, "", cells.pool.astype(object)[cells.codes])
 
 
 def refuse_pooled(table: Table) -> None:

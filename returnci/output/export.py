@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from returnci.core.command_results import FitReport, Optimized
 from returnci.core.results import Alarm, Columns, Report, document
 from returnci.output import folder, page, sections, text
 from returnci.output.folder import Destination
+
+if TYPE_CHECKING:
+    from returnci.core.compared import Compared
 
 # The files that each command may write, and those that it adds with figures.
 _FILES = {
@@ -29,6 +32,10 @@ _FILES = {
     "fit": (
         "report.json config.yaml fits.csv model-*-seed*[0-9].npz model-*-seed*[0-9].yaml",
         "regret.png coverage.png",
+    ),
+    "compare": (
+        "comparison.json new.yaml old.yaml pairs.csv cases.csv acceptability.csv",
+        "report.html compared.png pairs.png difference.png plane.png acceptability.png",
     ),
     "monitor": ("monitor.json band.csv", "band.png"),
     "sweep": ("sweep.json sweep.csv", "sweep.png"),
@@ -89,6 +96,26 @@ def write_optimum(
             style.save(command_figures.of_optimum(result, config["name"]), into)
             command = " ".join(["returnci optimize config.yaml", *flags])
             page.write(into, page.of_optimum(result, into), config, command, provenance)
+
+
+def write_comparison(
+    found: "Compared", flags: Sequence[str], target: Destination, plots: bool
+) -> None:
+    arms = {"new.yaml": found.new, "old.yaml": found.old}
+    with _folder(target, "comparison.json", found, {}) as into:
+        for file, arm in arms.items():
+            write_yaml(into / file, arm.config)
+        for name, columns in found.tables.items():
+            write_csv(into / f"{name}.csv", columns)
+        if plots:
+            from returnci.output import compared_sections
+            from returnci.output.figures import compared_figures, style
+
+            style.save(compared_figures.of_comparison(found), into)
+            title = f"{found.new.name} against {found.old.name}"
+            sources = {file: (arm.config, arm.provenance) for file, arm in arms.items()}
+            command = " ".join(["returnci compare", *arms, *flags])
+            page.write_of(into, title, compared_sections.parts(found, into), sources, command)
 
 
 def write_fit(report: FitReport, target: Destination, plots: bool) -> None:

@@ -73,7 +73,7 @@ _ABOUT = {
 }
 
 
-def _summary(answer: Mapping[str, str], facts: Mapping[str, str], notes: Sequence[str]) -> str:
+def summary(answer: Mapping[str, str], facts: Mapping[str, str], notes: Sequence[str]) -> str:
     """The findings stand directly under the answer."""
     found, others = findings.among(notes), findings.remarks(notes)
     statuses = {text.status(note): "" for note in found}
@@ -89,7 +89,7 @@ def _report(report: Report) -> str:
     facts, sureness = sections.lead(report) | sections.terms(report), sections.sureness(report)
     if report.thresholds and not report.withheld:
         facts["Chances"] = f"{sureness} {'; '.join(sections.thresholds(report))}".strip()
-    shown = _summary({"Guarantee": sections.answer(report)}, facts, report.notes)
+    shown = summary({"Guarantee": sections.answer(report)}, facts, report.notes)
     if report.quantiles and not report.withheld:
         shown += tag("p", sureness) + table(sections.quantiles(report))
     return shown
@@ -103,19 +103,19 @@ def _interval(interval: Interval) -> str:
         "Promise": " ".join(text.promise(interval)),
         "Assumes": " ".join(interval.assumptions),
     }
-    return _summary({"Interval": ends}, facts, interval.notes)
+    return summary({"Interval": ends}, facts, interval.notes)
 
 
 @display.html_of.register
 def _certificate(certificate: Certificate) -> str:
-    return _summary(
+    return summary(
         {"Verdict": text.verdict(certificate)}, sections.tally(certificate), certificate.notes
     )
 
 
 @display.html_of.register
 def _optimized(result: Optimized) -> str:
-    return _summary(
+    return summary(
         {"Guarantee": optimum_sections.answer(result)}, optimum_sections.terms(result), result.notes
     )
 
@@ -127,7 +127,7 @@ def _overview(law: Overview) -> str:
     facts = {"Mean": mean, "Standard deviation": std, "About": _ABOUT[law.about]}
     facts["Assumes"] = " ".join(law.assumptions)
     rows = sections.quantile_rows(law.quantiles, law.std, law.unit)
-    return _summary(answer, facts, law.notes) + table(rows)
+    return summary(answer, facts, law.notes) + table(rows)
 
 
 @display.figure_of.register(Report)

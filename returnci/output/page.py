@@ -25,6 +25,11 @@ _CAPTIONS = {
     "trajectories": "Simulated runs, within the band that each concentration theorem gives.",
     "features": "The deviations of the features, on which the linear method rests.",
     "frontier": "The best guarantee at each delta, which is the probability of missing it.",
+    "compared": "What is guaranteed for one run of each, with any runs that were made.",
+    "pairs": "The two runs on each seed. One that was cut is not shown.",
+    "difference": "How the difference of the means varies with the parameters.",
+    "plane": "The cost-effectiveness plane: what NEW adds to the mean effect and the mean cost.",
+    "acceptability": "The acceptability curve: how likely NEW is to be worth its cost.",
     "policy": "The action to take, by the step and by what the run has earned so far.",
 }
 _WITHHELD = "Why nothing is guaranteed, and any runs in the order in which they were given."
@@ -35,12 +40,12 @@ def of_run(report: Report, folder: Path) -> list[str]:
     """The parts of the page. The folder must hold the figures already."""
     details, lead = report.details, sections.lead(report)
     parts = [
-        *_opening(sections.answer(report), report.notes),
+        *opening(sections.answer(report), report.notes),
         markup.facts({**lead, "Model": sections.described(details.setting)}),
         tag("p", _CVAR if lead["CVaR"] else "", "aside"),
-        *_figures(folder, "returns", caption=_WITHHELD if report.withheld else ""),
+        *figures(folder, "returns", caption=_WITHHELD if report.withheld else ""),
         section("What it assumes", markup.items(report.best.assumptions)),
-        _notes(report.notes),
+        notes(report.notes),
     ]
     bounds = [
         _causes(details.causes or details.no_causes, details.setting, folder),
@@ -49,7 +54,7 @@ def of_run(report: Report, folder: Path) -> list[str]:
             tag("p", sections.sureness(report)),
             markup.items(sections.thresholds(report)),
             markup.table(sections.quantiles(report) if report.quantiles else []),
-            *_figures(folder, "distribution", "fan"),
+            *figures(folder, "distribution", "fan"),
         ),
         section("From other starts", markup.table(sections.starts(report))),
         section(
@@ -57,7 +62,7 @@ def of_run(report: Report, folder: Path) -> list[str]:
             markup.table(sections.methods(report)),
             markup.facts(sections.workings(report)),
             markup.items(sections.skipped(report)),
-            *_figures(folder, "trajectories", "features"),
+            *figures(folder, "trajectories", "features"),
         ),
     ]
     return parts if report.withheld else parts + bounds
@@ -65,17 +70,17 @@ def of_run(report: Report, folder: Path) -> list[str]:
 
 def of_optimum(result: Optimized, folder: Path) -> list[str]:
     every_note, found = optimum_sections.notes(result), result._comparison
-    parts = _opening(optimum_sections.answer(result), every_note)
+    parts = opening(optimum_sections.answer(result), every_note)
     if found is not None:
         parts += [markup.table(optimum_sections.policies(result, found)), tag("p", _CVAR, "aside")]
     parts += [
-        *_figures(folder, "frontier"),
+        *figures(folder, "frontier"),
         section("What it assumes", markup.facts(optimum_sections.terms(result))),
-        _notes(every_note),
+        notes(every_note),
     ]
     if found is not None and found.departures:
         words, rows = optimum_sections.departures(found)
-        changes = tag("p", words), markup.table(rows), *_figures(folder, "policy")
+        changes = tag("p", words), markup.table(rows), *figures(folder, "policy")
         parts.append(section("What the policy does differently", *changes))
     if found is not None:
         parts.append(_causes(found.causes, result.setting, folder))
@@ -93,19 +98,19 @@ def _causes(found: Causes | str, setting: Setting, folder: Path) -> str:
         "of the guarantee."
     )
     table = markup.table(sections.cause_rows(found, setting, _MOVES))
-    return section(title, tag("p", words), table, *_figures(folder, "causes"))
+    return section(title, tag("p", words), table, *figures(folder, "causes"))
 
 
-def _opening(answer: str, every_note: Iterable[str]) -> list[str]:
+def opening(answer: str, every_note: Iterable[str]) -> list[str]:
     warnings = map(text.labelled, findings.among(every_note))
     return [tag("p", answer, "answer"), *(tag("p", note, "warning") for note in warnings)]
 
 
-def _notes(every_note: Iterable[str]) -> str:
+def notes(every_note: Iterable[str]) -> str:
     return section("Notes", markup.items(findings.remarks(every_note)))
 
 
-def _figures(folder: Path, *names: str, caption: str = "") -> list[str]:
+def figures(folder: Path, *names: str, caption: str = "") -> list[str]:
     """Those of them that were drawn."""
     paths = (folder / f"{name}.png" for name in names)
     return [
@@ -113,17 +118,17 @@ def _figures(folder: Path, *names: str, caption: str = "") -> list[str]:
     ]
 
 
-def _repeating(config: Mapping[str, Any], command: str, provenance: Mapping[str, Any]) -> str:
+def _repeating(file: str, config: Mapping[str, Any], provenance: Mapping[str, Any]) -> list[str]:
     """The page is made to be sent, and an option may be a password under any name."""
     own = plain({key: value for key, value in config.items() if key != "sweep"})
     names = stored.paths_in(config, provenance["inputs"])
     bare = stored.without_options(own, every=True)
     shown = as_yaml(stored.shortened(bare, names))
-    steps = "Save the config below as config.yaml, where its paths lead to the inputs, and run: "
+    steps = f"Save the config below as {file}, where its paths lead to the inputs."
     if len(shown) > _CONFIG:
-        steps, shown = "The config is too long for this page. In the page's folder, run: ", ""
+        steps, shown = f"The config is too long for this page. Use its folder's {file}.", ""
     elif bare != own:
-        steps = "The text of options is hidden on this page. In the page's folder, run: "
+        steps = f"The text of options is hidden on this page. Use its folder's {file}."
     versions = (f"{name} {version}" for name, version in provenance["versions"].items())
     inputs = (f"{names.get(path, path)} ({each})" for path, each in provenance["inputs"].items())
     known = {
@@ -131,9 +136,7 @@ def _repeating(config: Mapping[str, Any], command: str, provenance: Mapping[str,
         "Seed": str(provenance["seed"]),
         "Inputs": "; ".join(inputs),
     }
-    return section(
-        "To repeat it", tag("p", steps + command), tag("pre", shown), markup.facts(known)
-    )
+    return [tag("p", steps), tag("pre", shown), markup.facts(known)]
 
 
 def as_yaml(keys: Mapping[str, Any]) -> str:
@@ -148,7 +151,17 @@ def write(
     provenance: Mapping[str, Any],
 ) -> None:
     """`command` repeats the result from the resolved config."""
-    name, names = config["name"], stored.paths_in(config, provenance["inputs"])
+    write_of(folder, config["name"], parts, {"config.yaml": (config, provenance)}, command)
+
+
+def write_of(
+    folder: Path, name: str, parts: Sequence[str], sources: Mapping[str, Any], command: str
+) -> None:
+    """`sources` has a resolved config and its provenance for each file that `command` names."""
+    names, repeating = dict[str, str](), list[str]()
+    for file, (config, provenance) in sources.items():
+        names |= stored.paths_in(config, provenance["inputs"])
+        repeating += _repeating(file, config, provenance)
     escaped = {html.escape(path): html.escape(short) for path, short in names.items()}
     style = files(__package__).joinpath("page.css").read_text("utf-8")
     lines = [
@@ -159,7 +172,7 @@ def write(
         f"<style>\n{style}</style>\n</head>\n<body>",
         tag("h1", name),
         *stored.shortened(list(filter(None, parts)), escaped),
-        _repeating(config, command, provenance),
+        section("To repeat it", *repeating, tag("p", f"Then run: {command}")),
         "</body>\n</html>\n",
     ]
     (folder / "report.html").write_text("\n".join(lines), "utf-8")

@@ -25,6 +25,7 @@ from returnci.core.command_results import (
     baseline_title,
     grouped,
 )
+from returnci.core.compared import Compared
 from returnci.core.results import About, Alarm, Certificate, Interval, RadiusTable, Range, Report
 from returnci.output import optimum_sections, sections, text
 
@@ -122,6 +123,20 @@ def _certificate(certificate: Certificate) -> None:
     sampled = certificate.confidence is not None
     facts(sections.tally(certificate) if sampled else {"Assumes": certificate.assumptions[0]})
     remarks(certificate.notes)
+
+
+@show.register
+def _compared(found: Compared, folder: Path) -> None:
+    from returnci.output import compared_sections
+
+    headline(compared_sections.answer(found), found.notes)
+    facts(compared_sections.lead(found) | compared_sections.terms(found))
+    line()
+    for words, rows in compared_sections.tables(found):
+        prose(words)
+        table(rows)
+    remarks(found.notes)
+    line(f"Wrote {folder}")
 
 
 @show.register

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from returnci.bounds.subject import UNBOUNDED, Sample, Subject
 from returnci.core import limits, settings
@@ -29,6 +30,7 @@ class Recorded:
     notes: tuple[str, ...] = ()
     cut: Mask | None = None  # the runs that would have gone on, to any return that is possible
     clock: Floats | None = None  # when each run ended, in a monitor file
+    seeds: NDArray[Any] | None = None
 
     @property
     def timed(self) -> bool:
@@ -50,6 +52,7 @@ class Listed(Subject):
     )
     cut: Mask | None = None
     timed: bool = False
+    seeds: NDArray[Any] | None = None
 
     @classmethod
     def of(cls, found: Recorded, title: str, terms: Terms) -> Self:
@@ -59,7 +62,8 @@ class Listed(Subject):
         described = f"{title}, {len(found.returns):,} returns"
         titles = Titles(described, terms.rule.title, "starting as those runs did")
         asked = terms.gamma, terms.horizon or math.inf
-        return cls(found.returns, *asked, titles, found.notes, cut=found.cut, timed=found.timed)
+        listed = cls(found.returns, *asked, titles, found.notes)
+        return replace(listed, cut=found.cut, timed=found.timed, seeds=found.seeds)
 
     def within(self, possible: Range) -> Self:
         """With the user's word on the least and greatest return that a run can have."""
@@ -83,10 +87,9 @@ class Listed(Subject):
                 f"{self.cut.sum():,} of the {len(self.cut):,} runs were cut, and count at their "
                 "worst. `model.return_range` bounds what they might have returned.",
             )
+        terms = self.about, self.assumptions, self.possible, notes
         least, greatest = self._ends(self.possible)
-        return Sample(
-            least, greatest, self.about, self.assumptions, self.possible, notes, self.timed
-        )
+        return Sample(least, greatest, *terms, self.timed, self.seeds)
 
     def _ends(self, possible: Range) -> tuple[Floats, Floats]:
         if self.cut is None or not self.cut.any():
@@ -179,7 +182,8 @@ class EpisodeReturns(Subject):
             "earned"
         )
         notes = cut_notes(self.episodes.cut_short(self.horizon), remedy)
-        return Sample(*ends, self.about, self.assumptions, self.range, notes)
+        seeds = self.episodes.seeds
+        return Sample(*ends, self.about, self.assumptions, self.range, notes, seeds=seeds)
 
     def greatest(self, sign: int, steps: float) -> float:
         """The most that sign times the rewards can add up to in so many steps. A run may end."""

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from returnci.core.errors import NotApplicable, quote
 from returnci.core.results import Range
@@ -50,6 +52,7 @@ class Log:
     uncounted: Mask | None = None  # steps whose reward is known, but not what came of them
     not_markov: str | None = None  # why the methods that need a Markov log do not apply
     ratio: Floats | None = None  # another policy's chance of each action, over the logging one's
+    seed: NDArray[Any] | None = None  # of the step's run
 
     def __post_init__(self) -> None:
         if 4 * (len(self.states) + 2) ** 2 * (len(self.actions) + 2) > np.iinfo(np.int32).max:
@@ -91,6 +94,7 @@ class Log:
             truncated=None if self.truncated is None else self.truncated[rows],
             episode=None if self.episode is None else self.episode[rows],
             ratio=None if self.ratio is None else self.ratio[rows],
+            seed=None if self.seed is None else self.seed[rows],
             uncounted=None if self.uncounted is None else self.uncounted[rows],
         )
 
@@ -200,6 +204,7 @@ class Episodes:
     terminated: Mask
     may_have_ended: Mask  # cut on a step that may also have been the last of the run
     ratio: Floats | None = None  # by step, as in `Log`
+    seeds: NDArray[Any] | None = None
 
     def cut_short(self, horizon: float) -> Mask:
         return ~self.terminated & (np.diff(self.first) < horizon)
@@ -263,4 +268,5 @@ def episodes(log: Log) -> Episodes:
     unsure = np.zeros(len(last), dtype=bool) if log.uncounted is None else log.uncounted[last]
     start = state[first[:-1]].astype(np.intp)
     ratio = None if log.ratio is None else log.ratio[order]
-    return Episodes(first, log.reward[order], start, log.ended[last], unsure, ratio)
+    seeds = None if log.seed is None else log.seed[order][first[:-1]]
+    return Episodes(first, log.reward[order], start, log.ended[last], unsure, ratio, seeds)

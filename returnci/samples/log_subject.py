@@ -145,7 +145,9 @@ class LogSubject(UncertainChain):
             f"The new run: {where}.",
         )
         notes = cut_notes(found.cut_short(self.horizon)[kept])
-        return Sample(least[kept], greatest[kept], self.about, terms, self.range, notes)
+        seeds = None if found.seeds is None else found.seeds[kept]
+        ends = least[kept], greatest[kept]
+        return Sample(*ends, self.about, terms, self.range, notes, seeds=seeds)
 
     def summary(self, question: Question, methods: Collection[str]) -> Summary:
         theorem = self._theorem6(question, methods)

@@ -12,7 +12,7 @@ from fractions import Fraction
 import numpy as np
 
 from returnci.bounds.problem import Problem
-from returnci.bounds.subject import Method, Subject, clipped
+from returnci.bounds.subject import Method, Sample, Subject, clipped
 from returnci.core.allowances import allowance
 from returnci.core.errors import NotApplicable
 from returnci.core.results import Interval, Range
@@ -55,10 +55,13 @@ def check_enough(runs: int, question: Question, confidence: float | None = None)
 
 
 def order_statistics(subject: Subject, question: Question) -> Interval:
-    confidence = question.confidence
     if subject.simulates:  # Refuse before the runs are made.
-        check_enough(question.trajectories, question, confidence)
-    sample = subject.sample(question)
+        check_enough(question.trajectories, question, question.confidence)
+    return of_sample(subject.sample(question), question)
+
+
+def of_sample(sample: Sample, question: Question) -> Interval:
+    confidence = question.confidence
     least, greatest, runs = sample.least, sample.greatest, len(sample.least)
     check_enough(runs, question, confidence)
     k = rank(runs, question, confidence)

@@ -146,12 +146,16 @@ def page_of(
     name: str, setting: Setting, about: About, height: float = 4.4, left: float = LEFT
 ) -> Figure:
     """A page whose heading gives the model and the question."""
-    terms = f"delta {setting.delta:g}"
+    return page(f"{name}: {setting.model}", terms(setting, about), left, height)
+
+
+def terms(setting: Setting, about: About) -> str:
+    words = f"delta {setting.delta:g}"
     if not setting.summed:
-        terms = f"{text.discount_and_span(setting)}, {terms}"
+        words = f"{text.discount_and_span(setting)}, {words}"
     if setting.copies > 1:
-        terms = f"sum of {setting.copies:,} runs; {terms}"
-    return page(f"{name}: {setting.model}", terms + caveat(about), left, height)
+        words = f"sum of {setting.copies:,} runs; {words}"
+    return words + caveat(about)
 
 
 def caveat(about: About) -> str:

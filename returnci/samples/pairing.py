@@ -1,0 +1,141 @@
+"""Two samples side by side: which runs are pairs, how often one wins, and which misses more."""
+
+from bisect import bisect_left
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from returnci.bounds.subject import Sample
+from returnci.core.allowances import allowance
+from returnci.core.errors import InputError, listing
+from returnci.core.results import Range
+from returnci.model.labels import encode, named, repeats
+from returnci.numerics.segments import Floats, Ints, Mask
+from returnci.samples.differences import Counts, upper_difference
+
+_KNOWN = 1e-9  # Stated in the result: a return known to this share is compared as it was computed.
+_MATCHINGS = 101  # Validity needs only an odd number. More of them steady the result.
+_PAIRED = "Runs with the same seed are pairs, and the pairs are independent of each other."
+_APART = "NEW's runs are independent of OLD's: they share no seed or start."
+
+
+def known(sample: Sample) -> Floats:
+    """Each return, or NaN for a run that was cut."""
+    least, greatest = sample.least, sample.greatest
+    sure = np.isfinite(least) & np.isclose(least, greatest, rtol=_KNOWN, atol=0)
+    return np.where(sure, least, np.nan) / 2 + greatest / 2
+
+
+def missed(sample: Sample, sign: int, limit: float) -> tuple[Mask, Mask]:
+    """The runs that are surely beyond the limit, and those that may be."""
+    near, far = (sample.least, sample.greatest)[::sign]
+    return sign * near > sign * limit, sign * far > sign * limit
+
+
+@dataclass(frozen=True, eq=False)
+class Matched:
+    """If `paired`, the two samples have the same seeds in the same order."""
+
+    new: Sample
+    old: Sample
+    paired: bool
+    notes: tuple[str, ...] = ()
+
+    @property
+    def assumption(self) -> str:
+        return _PAIRED if self.paired else _APART
+
+    def swapped(self) -> "Matched":
+        return replace(self, new=self.old, old=self.new)
+
+    def misses(self, sign: int, limit: float) -> Counts:
+        """At their worst for NEW. A pair in which both miss tells nothing apart."""
+        (sure, new), (old, possible) = (missed(each, sign, limit) for each in (self.new, self.old))
+        new, old = allowance("pairing: a cut run's miss", (new, old), unpaid=(sure, possible))
+        if self.paired:
+            new, old = new & ~old, old & ~new
+        return Counts(int(new.sum()), int(old.sum()), len(new), len(old), self.paired)
+
+    def miss_difference(self, sign: int, limit: float, doubt: float) -> Range:
+        """Each bound fails with probability at most `doubt`."""
+        both = (self.swapped(), self)
+        low, high = (upper_difference(each.misses(sign, limit), doubt) for each in both)
+        return Range(min(-low, high), high)  # They can cross at a confidence below a half.
+
+    def higher(self, doubt: float) -> Range:
+        """The chance that NEW's return is the higher, and half that of a tie. Both bounds hold."""
+        doubt /= allowance("pairing: both ends of the chance to win", 2, unpaid=1)
+        low, high = (each._lead(doubt) for each in (self.swapped(), self))
+        return Range((1 - low) / 2, (1 + high) / 2)
+
+    def _lead(self, doubt: float) -> float:
+        """An upper bound on the chance that NEW's return is higher, less that it is lower.
+
+        Separate runs may be paired in any way that is blind to their returns. By Markov's
+        inequality, most of many such bounds fail with at most twice the chance that one does.
+        """
+        new, old = known(self.new), known(self.old)
+        new = np.where(np.isnan(new), self.new.greatest, new)
+        old = np.where(np.isnan(old), self.old.least, old)
+        runs, matchings = min(len(new), len(old)), [(new, old)]
+        if not self.paired:
+            doubt /= allowance("pairing: the median of the matchings", 2, unpaid=1)
+            matchings = _matchings(new, old)
+        wins, losses = np.array([(np.sum(a > b), np.sum(a < b)) for a, b in matchings]).T
+        seen = Counts(0, int(np.median(losses)), runs, runs, True)
+        # The bound rests on a count of losses and on a score, so each must be the median.
+        score = float(np.median(seen.score(doubt, wins, losses)))
+        fewer = range(runs - seen.second)
+        most = bisect_left(fewer, score, key=lambda k: float(seen.score(doubt, k, seen.second)))
+        return upper_difference(replace(seen, first=most), doubt)
+
+
+def _matchings(new: Floats, old: Floats) -> list[tuple[Floats, Floats]]:
+    """Both are shuffled, in case a file is sorted, and the longer is then turned like a dial."""
+    if len(new) > len(old):
+        return [(a, b) for b, a in _matchings(old, new)]
+    rng = np.random.default_rng(0)
+    new, ring = rng.permutation(new), np.tile(rng.permutation(old), 2)
+    turns = np.arange(_MATCHINGS) * len(old) // _MATCHINGS
+    return [(new, ring[turn : turn + len(new)]) for turn in turns]
+
+
+def match(new: Sample, old: Sample) -> Matched:
+    """Only the seeds decide which runs are used, and never the returns."""
+    if new.seeds is None or old.seeds is None:
+        return Matched(new, old, False)
+    seeds, (first, second) = encode(new.seeds, old.seeds)
+    shared, here, there = np.intersect1d(first, second, return_indices=True)
+    if len(shared) == 0:
+        return Matched(new, old, False, ("No seed is in both, so the runs are not paired.",))
+    for name, codes in (("NEW", first), ("OLD", second)):
+        unclear = repeats(codes) | (codes == seeds.index("") if "" in seeds else False)
+        if unclear.any():
+            raise InputError(
+                f"the two share seeds, so their runs may not be independent. But in {name} the "
+                f"seed {listing(named(seeds, codes[unclear][:1]))} is empty or on several runs, so "
+                "the pairs are unknown. Give each run its own seed. If the column is not the seed "
+                "of a run, list it in `model.ignore`."
+            )
+    if 2 * len(shared) >= min(len(first), len(second)):
+        note = (
+            f"Only the {len(shared):,} seeds that both have are compared. Left out: "
+            f"{len(first) - len(shared):,} of NEW's runs and {len(second) - len(shared):,} of "
+            f"OLD's, with the seeds {listing(named(seeds, np.setxor1d(first, second)))}. If a run "
+            "is missing because it crashed, add it with its worst return."
+        )
+        whole = len(first) == len(second) == len(shared)
+        return Matched(_rows(new, here), _rows(old, there), True, () if whole else (note,))
+    note = (
+        f"Only {len(shared):,} seeds are in both, so the runs are not paired. To keep the two "
+        "independent, the runs with those seeds are left out of the larger."
+    )
+    if len(first) > len(second):
+        return Matched(_rows(new, ~np.isin(first, shared)), old, False, (note,))
+    return Matched(new, _rows(old, ~np.isin(second, shared)), False, (note,))
+
+
+def _rows(sample: Sample, rows: Ints | Mask) -> Sample:
+    parts: dict[str, Any] = {key: getattr(sample, key) for key in ("least", "greatest", "seeds")}
+    return replace(sample, **{key: part[rows] for key, part in parts.items()})
