@@ -21,7 +21,7 @@ from returnci.core.settings import Objective, Question, Side, Truncation
 from returnci.model.environments.stepping import step_limit
 from returnci.model.mdp import MDP
 from returnci.optimizer.best import SEARCHES, Goal, optimized
-from returnci.output import bars, compared_sections, markup  # noqa: F401  These give the results their tables.
+from returnci.output import bars, markup  # noqa: F401  markup gives the results their tables.
 from returnci.pipeline import methods
 from returnci.pipeline.certify import certificate
 from returnci.pipeline.compare import limit_of

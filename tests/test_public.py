@@ -67,7 +67,7 @@ def documents(cli):
     Path("small.yaml").write_text(SMALL)
     Path("steps.csv").write_text("state,reward,next_state\n0,0,1\n")
     quick = ("--no-plots", "--set", "budget=0.01")
-    for template in ("linear_mdp", "log"):
+    for template in ("linear_mdp", "log", "returns"):
         cli("init", template)
     runs = [
         cli.json("run", "small.yaml", *quick, "--set", "thresholds=[-1]"),
@@ -80,6 +80,10 @@ def documents(cli):
         "run": runs,
         "bounds": [cli.json("bounds", "small.yaml")],
         "certify": [cli.json("certify", "small.yaml", "--at-least", -99)],
+        "compare": [
+            cli.json("compare", *pair, "--at-least", -99, "--margin", 0.5, "--no-plots")
+            for pair in (["small.yaml"] * 2, ["returns.csv"] * 2)
+        ],
         "monitor": [cli.json("monitor", "small.yaml", "steps.csv", "--no-plots")],
         "fit": [cli.json("fit", "small.yaml", *quick, "--set", fit)],
         "audit": [cli.json("audit", "small.yaml", "small.yaml")],

@@ -2,13 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
-from returnci.core import display
 from returnci.core.compared import Arm, Compared, Plane
 from returnci.core.results import Range
-from returnci.output import markup, page, sections, text
+from returnci.output import sections, text
 
 
 def answer(found: Compared) -> str:
@@ -184,32 +181,3 @@ def tables(found: Compared) -> list[tuple[str, list[Sequence[str]]]]:
     """Each with the sentence that goes above it."""
     both = zip(_captions(found), (_arms(found), _differences(found)), strict=True)
     return [(words, rows) for words, rows in both if rows]
-
-
-def _tables(found: Compared) -> list[str]:
-    return [markup.tag("p", words, "aside") + markup.table(rows) for words, rows in tables(found)]
-
-
-def parts(found: Compared, folder: Path) -> list[str]:
-    """Those of the page. The folder must hold the figures already."""
-    return [
-        *page.opening(answer(found), found.notes),
-        markup.facts(lead(found) | terms(found) | {"Assumes": ""}),
-        *_tables(found),
-        *page.figures(folder, "plane", "acceptability", "difference", "pairs", "compared"),
-        markup.section("What it assumes", markup.items(found.assumptions)),
-        page.notes(found.notes),
-    ]
-
-
-@display.html_of.register
-def _html(found: Compared) -> str:
-    shown = markup.summary({"Answer": answer(found)}, lead(found) | terms(found), found.notes)
-    return shown + "".join(_tables(found))
-
-
-@display.figure_of.register
-def _main_figure(found: Compared) -> Any:
-    from returnci.output.figures import compared_figures  # matplotlib is slow to import.
-
-    return compared_figures.main(found)

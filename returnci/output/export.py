@@ -6,17 +6,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from returnci.core.command_results import FitReport, Optimized
+from returnci.core.compared import Compared
 from returnci.core.results import Alarm, Columns, Report, document
 from returnci.output import folder, page, sections, text
 from returnci.output.folder import Destination
-
-if TYPE_CHECKING:
-    from returnci.core.compared import Compared
 
 # The files that each command may write, and those that it adds with figures.
 _FILES = {
@@ -99,7 +97,7 @@ def write_optimum(
 
 
 def write_comparison(
-    found: "Compared", flags: Sequence[str], target: Destination, plots: bool
+    found: Compared, flags: Sequence[str], target: Destination, plots: bool
 ) -> None:
     arms = {"new.yaml": found.new, "old.yaml": found.old}
     with _folder(target, "comparison.json", found, {}) as into:
@@ -108,14 +106,13 @@ def write_comparison(
         for name, columns in found.tables.items():
             write_csv(into / f"{name}.csv", columns)
         if plots:
-            from returnci.output import compared_sections
             from returnci.output.figures import compared_figures, style
 
             style.save(compared_figures.of_comparison(found), into)
             title = f"{found.new.name} against {found.old.name}"
             sources = {file: (arm.config, arm.provenance) for file, arm in arms.items()}
             command = " ".join(["returnci compare", *arms, *flags])
-            page.write_of(into, title, compared_sections.parts(found, into), sources, command)
+            page.write_of(into, title, page.of_comparison(found, into), sources, command)
 
 
 def write_fit(report: FitReport, target: Destination, plots: bool) -> None:

@@ -11,8 +11,9 @@ from typing import Any
 
 from returnci.core import display, findings
 from returnci.core.command_results import Optimized
+from returnci.core.compared import Compared
 from returnci.core.results import Certificate, Interval, Overview, Report
-from returnci.output import optimum_sections, sections, text
+from returnci.output import compared_sections, optimum_sections, sections, text
 
 
 def tag(name: str, words: str, kind: str = "") -> str:
@@ -73,7 +74,7 @@ _ABOUT = {
 }
 
 
-def summary(answer: Mapping[str, str], facts: Mapping[str, str], notes: Sequence[str]) -> str:
+def _summary(answer: Mapping[str, str], facts: Mapping[str, str], notes: Sequence[str]) -> str:
     """The findings stand directly under the answer."""
     found, others = findings.among(notes), findings.remarks(notes)
     statuses = {text.status(note): "" for note in found}
@@ -89,7 +90,7 @@ def _report(report: Report) -> str:
     facts, sureness = sections.lead(report) | sections.terms(report), sections.sureness(report)
     if report.thresholds and not report.withheld:
         facts["Chances"] = f"{sureness} {'; '.join(sections.thresholds(report))}".strip()
-    shown = summary({"Guarantee": sections.answer(report)}, facts, report.notes)
+    shown = _summary({"Guarantee": sections.answer(report)}, facts, report.notes)
     if report.quantiles and not report.withheld:
         shown += tag("p", sureness) + table(sections.quantiles(report))
     return shown
@@ -103,21 +104,39 @@ def _interval(interval: Interval) -> str:
         "Promise": " ".join(text.promise(interval)),
         "Assumes": " ".join(interval.assumptions),
     }
-    return summary({"Interval": ends}, facts, interval.notes)
+    return _summary({"Interval": ends}, facts, interval.notes)
 
 
 @display.html_of.register
 def _certificate(certificate: Certificate) -> str:
-    return summary(
+    return _summary(
         {"Verdict": text.verdict(certificate)}, sections.tally(certificate), certificate.notes
     )
 
 
 @display.html_of.register
 def _optimized(result: Optimized) -> str:
-    return summary(
+    return _summary(
         {"Guarantee": optimum_sections.answer(result)}, optimum_sections.terms(result), result.notes
     )
+
+
+def compared_tables(found: Compared) -> str:
+    return "".join(tag("p", words) + table(rows) for words, rows in compared_sections.tables(found))
+
+
+@display.html_of.register
+def _compared(found: Compared) -> str:
+    facts = compared_sections.lead(found) | compared_sections.terms(found)
+    shown = _summary({"Answer": compared_sections.answer(found)}, facts, found.notes)
+    return shown + compared_tables(found)
+
+
+@display.figure_of.register
+def _compared_figure(found: Compared) -> Any:
+    from returnci.output.figures import compared_figures  # matplotlib is slow to import.
+
+    return compared_figures.main(found)
 
 
 @display.html_of.register
@@ -127,7 +146,7 @@ def _overview(law: Overview) -> str:
     facts = {"Mean": mean, "Standard deviation": std, "About": _ABOUT[law.about]}
     facts["Assumes"] = " ".join(law.assumptions)
     rows = sections.quantile_rows(law.quantiles, law.std, law.unit)
-    return summary(answer, facts, law.notes) + table(rows)
+    return _summary(answer, facts, law.notes) + table(rows)
 
 
 @display.figure_of.register(Report)

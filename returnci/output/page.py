@@ -10,9 +10,10 @@ import yaml
 
 from returnci.core import findings, stored
 from returnci.core.command_results import Optimized
+from returnci.core.compared import Compared
 from returnci.core.json_data import plain
 from returnci.core.results import Causes, Report, Setting
-from returnci.output import markup, optimum_sections, sections, text
+from returnci.output import compared_sections, markup, optimum_sections, sections, text
 from returnci.output.markup import section, tag
 
 _MOVES, _CONFIG = 8, 4_000  # Looks only: the moves listed, and the characters of a config shown.
@@ -40,12 +41,12 @@ def of_run(report: Report, folder: Path) -> list[str]:
     """The parts of the page. The folder must hold the figures already."""
     details, lead = report.details, sections.lead(report)
     parts = [
-        *opening(sections.answer(report), report.notes),
+        *_opening(sections.answer(report), report.notes),
         markup.facts({**lead, "Model": sections.described(details.setting)}),
         tag("p", _CVAR if lead["CVaR"] else "", "aside"),
-        *figures(folder, "returns", caption=_WITHHELD if report.withheld else ""),
+        *_figures(folder, "returns", caption=_WITHHELD if report.withheld else ""),
         section("What it assumes", markup.items(report.best.assumptions)),
-        notes(report.notes),
+        _notes(report.notes),
     ]
     bounds = [
         _causes(details.causes or details.no_causes, details.setting, folder),
@@ -54,7 +55,7 @@ def of_run(report: Report, folder: Path) -> list[str]:
             tag("p", sections.sureness(report)),
             markup.items(sections.thresholds(report)),
             markup.table(sections.quantiles(report) if report.quantiles else []),
-            *figures(folder, "distribution", "fan"),
+            *_figures(folder, "distribution", "fan"),
         ),
         section("From other starts", markup.table(sections.starts(report))),
         section(
@@ -62,7 +63,7 @@ def of_run(report: Report, folder: Path) -> list[str]:
             markup.table(sections.methods(report)),
             markup.facts(sections.workings(report)),
             markup.items(sections.skipped(report)),
-            *figures(folder, "trajectories", "features"),
+            *_figures(folder, "trajectories", "features"),
         ),
     ]
     return parts if report.withheld else parts + bounds
@@ -70,21 +71,33 @@ def of_run(report: Report, folder: Path) -> list[str]:
 
 def of_optimum(result: Optimized, folder: Path) -> list[str]:
     every_note, found = optimum_sections.notes(result), result._comparison
-    parts = opening(optimum_sections.answer(result), every_note)
+    parts = _opening(optimum_sections.answer(result), every_note)
     if found is not None:
         parts += [markup.table(optimum_sections.policies(result, found)), tag("p", _CVAR, "aside")]
     parts += [
-        *figures(folder, "frontier"),
+        *_figures(folder, "frontier"),
         section("What it assumes", markup.facts(optimum_sections.terms(result))),
-        notes(every_note),
+        _notes(every_note),
     ]
     if found is not None and found.departures:
         words, rows = optimum_sections.departures(found)
-        changes = tag("p", words), markup.table(rows), *figures(folder, "policy")
+        changes = tag("p", words), markup.table(rows), *_figures(folder, "policy")
         parts.append(section("What the policy does differently", *changes))
     if found is not None:
         parts.append(_causes(found.causes, result.setting, folder))
     return parts
+
+
+def of_comparison(found: Compared, folder: Path) -> list[str]:
+    facts = compared_sections.lead(found) | compared_sections.terms(found)
+    return [
+        *_opening(compared_sections.answer(found), found.notes),
+        markup.facts(facts | {"Assumes": ""}),
+        markup.compared_tables(found),
+        *_figures(folder, "plane", "acceptability", "difference", "compared", "pairs"),
+        section("What it assumes", markup.items(found.assumptions)),
+        _notes(found.notes),
+    ]
 
 
 def _causes(found: Causes | str, setting: Setting, folder: Path) -> str:
@@ -98,19 +111,19 @@ def _causes(found: Causes | str, setting: Setting, folder: Path) -> str:
         "of the guarantee."
     )
     table = markup.table(sections.cause_rows(found, setting, _MOVES))
-    return section(title, tag("p", words), table, *figures(folder, "causes"))
+    return section(title, tag("p", words), table, *_figures(folder, "causes"))
 
 
-def opening(answer: str, every_note: Iterable[str]) -> list[str]:
+def _opening(answer: str, every_note: Iterable[str]) -> list[str]:
     warnings = map(text.labelled, findings.among(every_note))
     return [tag("p", answer, "answer"), *(tag("p", note, "warning") for note in warnings)]
 
 
-def notes(every_note: Iterable[str]) -> str:
+def _notes(every_note: Iterable[str]) -> str:
     return section("Notes", markup.items(findings.remarks(every_note)))
 
 
-def figures(folder: Path, *names: str, caption: str = "") -> list[str]:
+def _figures(folder: Path, *names: str, caption: str = "") -> list[str]:
     """Those of them that were drawn."""
     paths = (folder / f"{name}.png" for name in names)
     return [

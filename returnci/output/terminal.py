@@ -27,7 +27,7 @@ from returnci.core.command_results import (
 )
 from returnci.core.compared import Compared
 from returnci.core.results import About, Alarm, Certificate, Interval, RadiusTable, Range, Report
-from returnci.output import optimum_sections, sections, text
+from returnci.output import compared_sections, optimum_sections, sections, text
 
 _LABEL = 13  # Looks only: the width of a fact's name.
 
@@ -127,8 +127,6 @@ def _certificate(certificate: Certificate) -> None:
 
 @show.register
 def _compared(found: Compared, folder: Path) -> None:
-    from returnci.output import compared_sections
-
     headline(compared_sections.answer(found), found.notes)
     facts(compared_sections.lead(found) | compared_sections.terms(found))
     line()

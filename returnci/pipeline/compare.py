@@ -11,7 +11,6 @@ import numpy as np
 
 from returnci.bounds.subject import Sample, Subject
 from returnci.core import findings, settings
-from returnci.core.allowances import allowance
 from returnci.core.compared import Arm, Compared
 from returnci.core.errors import InputError, NotApplicable, listing, quote
 from returnci.core.results import About, Columns, Interval, Range
@@ -276,8 +275,7 @@ def _with_the_columns(found: Compared, gap: Means, new: Candidate, old: Candidat
 
 def _with_the_misses(found: Compared, new: Candidate, old: Candidate, limit: Limit) -> Compared:
     """Each chance is refined once more, against the level at which the verdict would turn."""
-    doubt = 1 - (found.confidence or CONFIDENCE)
-    doubt /= allowance("compare: the draws of both models", 2, unpaid=1)
+    doubt = (1 - (found.confidence or CONFIDENCE)) / 2
     tails = []
     for each in (new, old):
         side: Side = "lower" if limit.sign < 0 else "upper"

@@ -20,7 +20,7 @@ _NUISANCE, _CELLS, _KNOTS, _TRIED = 0.02, 256, 160, 400
 
 
 @dataclass(frozen=True)
-class Counts:
+class Events:
     """How often each of two events happened, and in how many runs.
 
     If `paired`, the runs are the same ones, and no run has both events.
@@ -32,8 +32,8 @@ class Counts:
     second_runs: int
     paired: bool
 
-    def swapped(self) -> "Counts":
-        return Counts(self.second, self.first, self.second_runs, self.first_runs, self.paired)
+    def swapped(self) -> "Events":
+        return Events(self.second, self.first, self.second_runs, self.first_runs, self.paired)
 
     def score(self, doubt: float, first: Ints | int, second: Ints | int) -> Floats:
         """An approximate upper bound at these counts, which only puts the outcomes in order.
@@ -45,7 +45,7 @@ class Counts:
         return np.asarray(p - q + np.hypot(above, q - lower_limit(second, self.second_runs, doubt)))
 
 
-def upper_difference(seen: Counts, doubt: float) -> float:
+def upper_difference(seen: Events, doubt: float) -> float:
     """The first probability less the second is at most this, except with probability `doubt`.
 
     Among pairs, `rates` are chances of the first event given that the second did not happen. The
@@ -71,7 +71,7 @@ def upper_difference(seen: Counts, doubt: float) -> float:
     return float(np.max(rate * (1 - bottoms * seen.paired) - bottoms))
 
 
-def _rates(seen: Counts, least: float, most: float, aside: float) -> Floats:
+def _rates(seen: Events, least: float, most: float, aside: float) -> Floats:
     """Those worth trying. Any would be valid."""
     gap = seen.first / seen.first_runs - seen.second / seen.second_runs
     top = float(upper_limit(seen.first, seen.first_runs, aside)) + most - least
@@ -83,13 +83,13 @@ def _rates(seen: Counts, least: float, most: float, aside: float) -> Floats:
 
 
 def _knots(runs: int, least: float, most: float) -> Ints:
-    """Counts that span those which the second event may well have, and then the greatest."""
+    """Events that span those which the second event may well have, and then the greatest."""
     below, above = (4 * math.sqrt(runs * p * (1 - p)) + 8 for p in (least, most))
     spread = np.linspace(runs * least - below, runs * most + above, _KNOTS)
     return np.unique(np.append(np.clip(spread, 0, runs).astype(np.intp), runs))
 
 
-def _most_firsts(seen: Counts, seconds: Ints, trials: Ints, doubt: float) -> Ints:
+def _most_firsts(seen: Events, seconds: Ints, trials: Ints, doubt: float) -> Ints:
     """With each count of the second event, the most of the first that score no higher, or -1."""
     own = seen.score(doubt, seen.first, seen.second)
     low, high = np.full(len(seconds), -1), trials

@@ -12,7 +12,7 @@ from returnci.core.errors import InputError, listing
 from returnci.core.results import Range
 from returnci.model.labels import encode, named, repeats
 from returnci.numerics.segments import Floats, Ints, Mask
-from returnci.samples.differences import Counts, upper_difference
+from returnci.samples.differences import Events, upper_difference
 
 _KNOWN = 1e-9  # Stated in the result: a return known to this share is compared as it was computed.
 _MATCHINGS = 101  # Validity needs only an odd number. More of them steady the result.
@@ -49,13 +49,13 @@ class Matched:
     def swapped(self) -> "Matched":
         return replace(self, new=self.old, old=self.new)
 
-    def misses(self, sign: int, limit: float) -> Counts:
+    def misses(self, sign: int, limit: float) -> Events:
         """At their worst for NEW. A pair in which both miss tells nothing apart."""
         (sure, new), (old, possible) = (missed(each, sign, limit) for each in (self.new, self.old))
         new, old = allowance("pairing: a cut run's miss", (new, old), unpaid=(sure, possible))
         if self.paired:
             new, old = new & ~old, old & ~new
-        return Counts(int(new.sum()), int(old.sum()), len(new), len(old), self.paired)
+        return Events(int(new.sum()), int(old.sum()), len(new), len(old), self.paired)
 
     def miss_difference(self, sign: int, limit: float, doubt: float) -> Range:
         """Each bound fails with probability at most `doubt`."""
@@ -83,7 +83,7 @@ class Matched:
             doubt /= allowance("pairing: the median of the matchings", 2, unpaid=1)
             matchings = _matchings(new, old)
         wins, losses = np.array([(np.sum(a > b), np.sum(a < b)) for a, b in matchings]).T
-        seen = Counts(0, int(np.median(losses)), runs, runs, True)
+        seen = Events(0, int(np.median(losses)), runs, runs, True)
         # The bound rests on a count of losses and on a score, so each must be the median.
         score = float(np.median(seen.score(doubt, wins, losses)))
         fewer = range(runs - seen.second)
