@@ -136,7 +136,7 @@ def _with_scenarios(
         if name not in drawn and varying.isdisjoint(empty.needs[name])
     }
     fixed = _derived(empty, known, None)
-    named, weights, notes = scenario_table.evaluated(table, fixed)
+    named, weights, notes = scenario_table.evaluated(table, fixed, given)
     with at_key("scenarios"):
         if not _values(named):
             raise InputError("they give no parameter a value. Write [{pd: 0.01}, {pd: 0.05}].")

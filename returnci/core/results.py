@@ -315,6 +315,20 @@ class Details:
     no_causes: str = ""  # why there are none, if a run folder was to have them
 
 
+@dataclass(frozen=True)
+class Driver:
+    name: str
+    share: float  # of the parameters' part of the variance, that this one explains alone
+
+
+@dataclass(frozen=True)
+class Spread:
+    """What comes from the parameters, and not from chance. It is no part of the guarantee."""
+
+    share_of_variance: float
+    drivers: tuple[Driver, ...]  # the greatest first
+
+
 @dataclass(frozen=True, eq=False)
 class Report(Noted, Shown):
     """The result of a run. The attributes are the keys of `report.json`."""
@@ -337,13 +351,14 @@ class Report(Noted, Shown):
     details: Details = field(repr=False)
     quantiles: tuple[Quantile, ...] = ()
     confidence: float | None = optional("confidence")  # of thresholds and quantiles from data
+    parameters: Spread | None = field(default=None, metadata={"group": ["parameters"]})
 
     def _without_guarantee(self) -> Mapping[str, Any]:
         """All that stays is what was asked, and the runs as they were seen."""
         why, details = findings.withholding(self.notes), self.details
         anything = -math.inf, math.inf
         return {
-            **dict.fromkeys(["value", "error_bound", "confidence"]),
+            **dict.fromkeys(["value", "error_bound", "confidence", "parameters"]),
             **dict.fromkeys(["mean", "std"], math.nan),
             "range": Range(*anything),
             "statistics": Statistics(),

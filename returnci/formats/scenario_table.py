@@ -1,5 +1,6 @@
 """Scenarios, from a table with a column for each parameter or from a list in the config."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +22,7 @@ from returnci.numerics.segments import Floats
 
 WEIGHT = "weight"
 _TITLES = ("name", "scenario", "label", "description", "note", "notes", "comment")
+_BEGINS_A_NUMBER = re.compile(r"\W*\d")
 
 
 def read(given: Path | Frame | Sequence[Mapping[str, Any]], defaults: Collection[str]) -> Table:
@@ -72,18 +74,30 @@ def _from_file(path: Path | Frame) -> Table:
     return table
 
 
-def evaluated(table: Table, fixed: Valuation) -> tuple[dict[str, Floats], Floats, tuple[str, ...]]:
-    """Each parameter's values, the weights, and notes. Cells may name the `fixed` parameters."""
+def evaluated(
+    table: Table, fixed: Valuation, named: Collection[str]
+) -> tuple[dict[str, Floats], Floats, tuple[str, ...]]:
+    """Each parameter's values, the weights, and notes. Cells may name the `fixed` parameters.
+
+    A column of words describes the scenarios, unless it is for a parameter that is `named`.
+    """
     table, found = replace(table, source=replace(table.source, valuation=fixed)), {}
     for part, name in table.headers.items():
+        cells = table.columns[part]
         try:
             found[WEIGHT if part == WEIGHT else name] = formulas.values(table, part)[0]
         except InputError:
-            if plain(name) not in _TITLES or name in fixed.named:
+            text = name.lower() in _TITLES or not cells.where(_BEGINS_A_NUMBER.match).any()
+            if part == WEIGHT or name in named or not text:
                 raise
+    for header in table.others():
+        for name in {WEIGHT, *named} - set(found):
+            if plain(name) in (plain(header), plain(header.partition("(")[0])):
+                problem = f"{quote(header)} is no parameter's name. Call the column {quote(name)}"
+                raise InputError(f"{table.source}: {problem}, or delete it.")
     given = found.pop(WEIGHT, None)
     if given is None:
-        if meant := [name for name, _ in table.unread if WEIGHT in name.lower()]:
+        if meant := [name for name in table.others() if WEIGHT in name.lower()]:
             problem = f"column {listing(meant)} is not read. If it has the weights, call it"
             raise InputError(f"{problem} `{WEIGHT}`, and otherwise delete it.", "scenarios")
         return found, np.full(len(table.lines), 1 / len(table.lines)), table.notes

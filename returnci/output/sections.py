@@ -17,11 +17,13 @@ from returnci.core.results import (
     Range,
     Report,
     Setting,
+    Spread,
     Statistics,
 )
 from returnci.output import text
 
 NOTES = 4  # Looks only: the most notes in a summary, besides the findings.
+_DRIVERS = 3  # Looks only: the parameters named in a summary.
 _ROUGH = 3  # Looks only: the causes of bad runs are estimates, and are worth no more digits.
 
 
@@ -32,7 +34,12 @@ def answer(report: Report) -> str:
 
 def lead(report: Report) -> dict[str, str]:
     """The figures that go with the guarantee. One that does not exist is empty."""
-    return {"CVaR": _worst(report), "Mean": _mean(report), "Runs": _runs(report.details.drawn)}
+    return {
+        "CVaR": _worst(report),
+        "Mean": _mean(report),
+        "Spread": spread(report.parameters),
+        "Runs": _runs(report.details.drawn),
+    }
 
 
 def _mean(report: Report) -> str:
@@ -44,6 +51,25 @@ def _mean(report: Report) -> str:
     grid = " on the grid" if details.gridded else ""
     estimate = " (estimates)" if details.estimated else ""
     return f"{mean}{grid}, with a standard deviation of {std}{estimate}"
+
+
+def spread(found: Spread | None) -> str:
+    if found is None or math.isnan(found.share_of_variance):
+        return ""
+    if not found.drivers:
+        return "the mean is the same whatever the parameters are"
+    own, drivers = found.share_of_variance, found.drivers
+    words = f"{portion(own)} of the variance comes from the parameters, and the rest from chance"
+    if len(drivers) > 1:
+        leading = (f"{text.cut(each.name)} {portion(each.share)}" for each in drivers[:_DRIVERS])
+        words += f"; shares of their part: {', '.join(leading)}"
+    return f"{words} (estimates)"
+
+
+def portion(share: float) -> str:
+    """Only all is 100%."""
+    whole = f"{share:.0%}"
+    return {"100%": "over 99%", "0%": "under 1%"}.get(whole, whole) if 0 < share < 1 else whole
 
 
 def terms(report: Report) -> dict[str, str]:

@@ -154,7 +154,7 @@ def test_draws_and_scenarios_together(read):
     "scenarios",
     [
         "weight,p\n0.75,0\n0.25,0.4\n",
-        "Stress test\n\nName;Weight;p\ncalm;75%;0\ncrisis;25%;0,4\n",
+        "Stress test\n\nYear;Weight;p\ncalm;75%;0\ncrisis;25%;0,4\n",
         '"","p","weight"\n"1",0,3\n"2",2*base,1\n"3",9,0\n',
     ],
 )

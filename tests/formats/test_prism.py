@@ -498,3 +498,11 @@ def test_optimize_does_not_take_idling_for_arriving(cli):
     Path("idle.csv").write_text("state,earned,action\nx=0,,try\nx=0,1,wait\n")
     policy = "policy={kind: table, path: idle.csv}"
     assert "for ever at no cost" in cli.error("run", "m.yaml", "--set", policy)
+
+
+@storm
+def test_a_constant_may_be_an_expression_in_fixed_parameters(run):
+    keys = KEYS | {"constants": {"p": "1 / n"}}
+    assert run(RETRY, model=keys, parameters={"n": 4}).mean == pytest.approx(MEAN)
+    with pytest.raises(returnci.InputError, match="scenarios"):
+        run(RETRY, model=keys, scenarios=[{"n": 4}, {"n": 2}])

@@ -13,8 +13,9 @@ from returnci.config.tabular import TableFile, Tabular, header_name
 from returnci.core import limits, settings
 from returnci.core.errors import InputError, quote
 from returnci.examples import built_in
-from returnci.formats import model_table
+from returnci.formats import formulas, model_table
 from returnci.formats.matrix_file import Timing, read_matrix
+from returnci.model.expressions import Valuation
 from returnci.systems.finite.model import Model
 
 
@@ -173,6 +174,9 @@ class TransitionMatrix(Tabular, Finite):
         return read_matrix(source, self.rewards, self.timing, gamma, self.terminal, start)
 
 
+_FRACTION = re.compile(r"-?\d+/[1-9]\d*")
+
+
 def _constant(name: str, value: Any) -> bool | int | float | str:
     """A fraction stays as text, so that Storm gets it exactly."""
     text = str(value).strip().lower()
@@ -180,9 +184,7 @@ def _constant(name: str, value: Any) -> bool | int | float | str:
         return text == "true"
     if re.fullmatch(r"[-+]?\d{1,18}(\.0*)?", text):
         return int(text.partition(".")[0])
-    if re.fullmatch(r"-?\d+/[1-9]\d*", text):
-        return text
-    return settings.real(value, f"constant {quote(name)}")
+    return text if _FRACTION.fullmatch(text) else amount(value, f"constant {quote(name)}")
 
 
 def _constants(value: Any) -> Any:
@@ -207,7 +209,20 @@ class Prism(Finite):
     reward: Text = None
     until: Text = None
 
+    def valued(self) -> dict[str, Any]:
+        """The constants, with a number for each that is an expression."""
+        given = self.constants or {}
+        texts = {
+            n: c for n, c in given.items() if isinstance(c, str) and not _FRACTION.fullmatch(c)
+        }
+        key = ("model", "constants")
+        found = formulas.by_state(texts, self.valuation or Valuation(), *key, random=False).shift
+        if len(found) > 1:
+            problem = "a constant cannot follow scenarios or draws, since Storm builds one model."
+            raise InputError(f"{problem} Sweep it, or give the model as a table.", *key)
+        return given | dict(zip(texts, map(_constant, texts, found[0].tolist()), strict=True))
+
     def build(self, start: Any) -> Model:
         from returnci.formats import model_checker
 
-        return model_checker.load(self.path, self.constants or {}, self.reward, self.until, start)
+        return model_checker.load(self.path, self.valued(), self.reward, self.until, start)

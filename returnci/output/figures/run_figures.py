@@ -19,6 +19,7 @@ from returnci.core.results import (
     Paths,
     Report,
     Setting,
+    Spread,
 )
 from returnci.output import sections, text
 from returnci.output.figures import return_figures, style
@@ -55,6 +56,8 @@ def of_run(report: Report) -> style.Figures:
     yield "returns", _headline(report)
     if details.causes is not None:
         yield "causes", of_causes(name, details.setting, report.best.about, details.causes)
+    if report.parameters is not None and report.parameters.drivers:
+        yield "drivers", _drivers(report, report.parameters)
     drawings: dict[str, tuple[Callable[..., None], Any]] = {
         "distribution": (return_figures.draw_distribution, details.outline),
         "fan": (draw_fan, details.fan),
@@ -123,6 +126,29 @@ def _under(report: Report, lines: list[str], room: float, weight: str) -> tuple[
     words = "\n".join(lines)
     figure.text(style.MARGIN, 1 - 0.56 / height, words, va="top", weight=weight, size=9.5)
     return figure, height
+
+
+def _drivers(report: Report, found: Spread) -> Figure:
+    """The variance by its source, and under it the parameters' part. Heights are in inches."""
+    own, setting = found.share_of_variance, report.details.setting
+    leading = {each.name: each.share for each in found.drivers[: 2 * _BARS]}
+    height = 2.15 + 0.27 * len(leading)
+    figure = style.page_of(report.config["name"], setting, report.best.about, height, style.MARGIN)
+    whole = f"Shares of the variance of the {text.cut(setting.label, 48)} (estimates)"
+    for title, shares, colours, top in (
+        (whole, {"parameters": own, "chance": 1 - own}, [style.BLUE, style.PALE], 0.9),
+        ("Shares of the parameters' part that each explains alone", leading, [style.BLUE], 1.95),
+    ):
+        tall = 0.27 * len(shares)
+        axes = figure.add_axes((0.29, 1 - (top + tall) / height, 0.68, tall / height))
+        axes.barh(range(len(shares)), list(shares.values()), 0.7, color=colours)
+        for row, (name, share) in enumerate(shares.items()):
+            style.row_name(axes, row, text.printable(text.cut(name)), size=8.5)
+            axes.text(share, row, f" {sections.portion(share)}", va="center", size=8.5)
+        axes.set(xticks=[], yticks=[], xlim=(0, 1.16), ylim=(len(shares) - 0.5, -0.5))
+        axes.spines["bottom"].set_visible(False)
+        axes.set_title(text.printable(title), size=9, y=1)
+    return figure
 
 
 def _wrapped(words: str, width: int, lines: int) -> list[str]:

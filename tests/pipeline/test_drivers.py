@@ -1,0 +1,37 @@
+"""The shares of the variance agree with those of cases that can be worked out by hand."""
+
+import math
+
+import numpy as np
+import pytest
+
+from returnci.config.parameters import valuation
+from returnci.pipeline.drivers import spread
+
+
+def shares(found, means, variance):
+    found.used.update(set(found.named) - {"idle"})
+    result = spread(found, means, np.full(found.count, variance))
+    return result.share_of_variance, {each.name: each.share for each in result.drivers}
+
+
+def test_drawn_parameters():
+    given = dict.fromkeys(("a", "b", "c", "idle"), "normal(0, 1)") | {"m": "a + b^2"}
+    found = valuation(given, None, 10_000, "0")
+    whole, each = shares(found, found.named["m"], 1.0)
+    assert whole == pytest.approx(3 / 4, abs=0.02)
+    assert list(each) == ["b", "a", "c"]
+    assert each == pytest.approx({"b": 2 / 3, "a": 1 / 3, "c": 0}, abs=0.03)
+
+
+def test_a_grid_of_scenarios_is_exact():
+    rows = [{"a": a, "b": b, "weight": 1 + 2 * b} for a in (0, 1, 2) for b in (0, 1)]
+    found = valuation({}, rows, 0, "0")
+    whole, each = shares(found, (found.named["a"] == 1) * 3.0 + 4 * found.named["b"], 5.0)
+    assert (whole, each) == (pytest.approx(0.5), pytest.approx({"b": 3 / 5, "a": 2 / 5}))
+
+
+def test_means_that_are_alike_or_have_no_variance():
+    found = valuation({}, [{"a": 0}, {"a": 1}], 0, "0")
+    assert shares(found, np.ones(2), 0.0) == (0, {})
+    assert math.isnan(shares(found, np.arange(2.0), math.inf)[0])
