@@ -12,7 +12,7 @@ import numpy as np
 
 from returnci.core.allowances import allowance
 from returnci.core.results import Range
-from returnci.law import powers, recursion, solves, support
+from returnci.law import jumps, powers, solves, support
 from returnci.law.envelope import Atoms
 from returnci.law.listing import PlainChain, ReturnToGo
 from returnci.law.recursion import ChainTransform, Phase
@@ -209,7 +209,7 @@ class ChainLaw:
         least, most = sorted([sign * schedule.rewards.low, sign * schedule.rewards.high])
         # Taking an offset out of every reward keeps the digits of the rest.
         centre = min(max(0.0, least), most)
-        steps, unfinished = self._length(most - least, accuracy, work)
+        steps, unfinished = self.length(most - least, accuracy, work)
         rest = 0.0
         if unfinished is None and steps < terms:
             rest = gamma**steps * discounted_steps(gamma, terms - steps)
@@ -237,14 +237,14 @@ class ChainLaw:
         whole = Surrogate(transform, shift, greatest, unfinished)
         if math.isinf(accuracy.far):
             return whole
-        rare = recursion.rare_jumps(spans, sign, gamma, self.moments().mean, accuracy, work)
+        rare = jumps.rare_jumps(spans, sign, gamma, self.moments().mean, accuracy, work)
         return (
             whole
             if rare is None
-            else recursion.without_jumps(rare, spans, phases, whole, accuracy, work)
+            else jumps.without_jumps(rare, spans, phases, whole, accuracy, work)
         )
 
-    def _length(self, spread: float, accuracy: Accuracy, work: Work) -> tuple[int, float | None]:
+    def length(self, spread: float, accuracy: Accuracy, work: Work) -> tuple[int, float | None]:
         """The steps to follow, and the chance of a longer run if that is what ends them."""
         schedule, gamma = self.schedule, self.gamma
         chain, steps = schedule.last, schedule.steps(self.horizon)

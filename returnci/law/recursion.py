@@ -11,32 +11,25 @@ Most steps are taken in stretches: several at a time, out of logs and under one 
 states. Every factor is then at most 1, so underflow is far below rounding if no result is tiny. A
 step that fails that check is done again with a scale for each row. R1 to R6 name the steps of the
 error bound, which docs/derivations/sharp.md derives under "Rounding".
-
-A rare, huge jump upward would dominate the transform at every useful tilt, so the runs that take
-one can be left out. Their whole probability is added to the upper bound on the tail. It is added to
-the lower bound too, less a Chernoff bound on those of them that end low all the same.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from returnci.core import progress
 from returnci.core.allowances import allowance
-from returnci.law.transform import Accuracy, Complexes, Surrogate
-from returnci.model.chain import Chain, Step
-from returnci.model.moments import innovations
-from returnci.model.schedule import Span
-from returnci.numerics import segments
-from returnci.numerics.discount import fading_steps
+from returnci.law.transform import Complexes
+from returnci.model.chain import Step
 from returnci.numerics.kernel import EXP_COST
-from returnci.numerics.rounding import UNDERFLOW, dot_error
-from returnci.numerics.segments import EPS, FLOOR, Floats, Mask
-from returnci.numerics.work import STEP_COST, Work
+from returnci.numerics.rounding import dot_error
+from returnci.numerics.segments import EPS, FLOOR, Floats
+from returnci.numerics.work import STEP_COST, OverBudget, Work
 
 _LOG_ERROR = 4_000 * EPS  # Validity (R3): ten roundings, of EPS / 2 each, of logs as large as 745.
 _SAFE = math.exp(60 - FLOOR)  # Validity: beside this, a term raised to exp(-FLOOR) is below 1e-26.
@@ -48,9 +41,20 @@ _OPENING = 12  # steps
 _MOST_STORED, _PLAIN_COST = 1 << 28, STEP_COST / 5
 
 
+class Factors(NamedTuple):
+    """What some steps multiply each channel by, with a column for each tilt or frequency."""
+
+    each: Iterator[NDArray[Any]]  # a fresh array for each step, with nothing above 1 in size
+    peak: Any  # the log of what was taken out of them, in all the steps
+    error: Any = 0.0  # relative, in all the steps, beyond what R1 to R6 pay for
+
+
 @dataclass(frozen=True, eq=False)
 class Phase:
-    """Consecutive steps with one kernel, in which a run earns sign * reward - centre."""
+    """Consecutive steps with one kernel, in which a run earns sign * reward - centre.
+
+    A channel's factor is exp(z discount earned). A subclass may give it another.
+    """
 
     step: Step
     discounts: Floats
@@ -59,6 +63,38 @@ class Phase:
 
     def earned(self, reward: Floats) -> Floats:
         return self.sign * reward - self.centre
+
+    @property
+    def gains(self) -> float:
+        """Its part of G in R1: a bound on the sum of a run's positive terms."""
+        return max(0.0, float(self.earned(self.step.reward).max())) * float(self.discounts.sum())
+
+    def logs(self, discount: float, tilts: Floats, work: Work) -> Floats:
+        """Those of one step's factors, by channel and tilt."""
+        return np.outer(self.earned(self.step.reward), discount * tilts)
+
+    def factors(self, discounts: Floats, tilts: Floats, work: Work) -> Factors:
+        earned = self.earned(self.step.listed[0])
+        exponent = np.outer(earned - earned.max(), tilts)
+        each = _by_channel(self.step, discounts, len(tilts), lambda d: np.exp(d * exponent))
+        return Factors(each, discounts.sum() * earned.max() * tilts)
+
+    def rotations(
+        self, discounts: Floats, tilt: float, spacing: float, orders: range, sized: bool, work: Work
+    ) -> Factors:
+        """Those at these frequencies. Unless `sized`, each is divided by that at the tilt."""
+        earned = self.earned(self.step.listed[0])[:, None]
+        size = tilt * (earned - earned.max()) if sized else 0.0
+
+        def powers(discount: Floats) -> Complexes:
+            """The factors of equally spaced frequencies are powers of one rotation."""
+            angle = 1j * spacing * earned * discount
+            table = np.repeat(np.exp(angle), len(orders), axis=2)
+            table[:, :, :1] = np.exp(size * discount + orders[0] * angle)
+            return np.multiply.accumulate(table, axis=2, out=table)
+
+        each = _by_channel(self.step, discounts, len(orders), powers)
+        return Factors(each, discounts.sum() * earned.max() * tilt)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,11 +123,7 @@ class ChainTransform:
         self._terms = max(phase.step.terms for phase in self.phases)
         self._products = max(phase.step.cost for phase in self.phases)
         self._distinct = max(len(phase.step.distinct[0]) for phase in self.phases)
-        # G of R1: a bound on the sum of a run's positive terms.
-        self._gains = sum(
-            max(0.0, float(phase.earned(phase.step.reward).max())) * float(phase.discounts.sum())
-            for phase in self.phases
-        )
+        self._gains = sum(phase.gains for phase in self.phases)
 
     def cost(self, tilts: int) -> float:
         column = self._products + EXP_COST * self._distinct + 4 * self.channels
@@ -103,22 +135,24 @@ class ChainTransform:
 
     def cumulants(self, tilts: Floats, work: Work) -> tuple[Floats, Floats]:
         blocks = np.array_split(tilts, math.ceil(len(tilts) / max(4, 32 * _BLOCK // self.channels)))
-        values = np.concatenate([self._backward(block, work, None) for block in blocks], -1)
-        return values, self.rounding(tilts, values)
+        found = [self._backward(block, work, None) for block in blocks]
+        values, inexact = (np.concatenate(each, -1) for each in zip(*found, strict=True))
+        return values, self.rounding(tilts, values, inexact)
 
     def tilted(self, tilt: float, work: Work) -> "TiltedChain | None":
         too_large = self.steps * self._states > _MOST_STORED
         if too_large or self.cost(1) + self.forward_cost(_FEWEST) > work.left:
             return None
         stretches: list[Stretch] = []
-        found = self._backward(np.array([tilt]), work, stretches)
-        return TiltedChain(self, tilt, found if self.shape else found.item(), stretches[::-1])
+        found, inexact = self._backward(np.array([tilt]), work, stretches)
+        cumulant = found if self.shape else found.item()
+        return TiltedChain(self, tilt, cumulant, stretches[::-1], inexact.item())
 
     def magnitude(self, tilts: Floats, cumulants: Floats) -> Floats:
         """R1: a bound on the tilted means of tilt * sum |gamma^t r| and of |log m_t(S_t)|."""
         return 3 * tilts * self._gains + np.abs(cumulants)
 
-    def rounding(self, tilts: Floats, cumulants: Floats) -> Floats:
+    def rounding(self, tilts: Floats, cumulants: Floats, inexact: Any = 0.0) -> Floats:
         """The relative error of M, which is the absolute error of its log."""
         sums = 2 * dot_error(self._terms)  # R2: the two kernels of a step
         logs = allowance("recursion: rounding of logs", _LOG_ERROR)  # R3
@@ -126,11 +160,16 @@ class ChainTransform:
         each = sums + logs + allowance("recursion: rounding of exponents", exponents, 0 * tilts)
         steps = allowance("recursion: rounding at every step", self.steps + 1, unpaid=1)
         error = steps * each + 2 * dot_error(len(self.start))  # R5: steps and start
+        error = error + allowance("recursion: inexact factors", inexact)
         first_order = allowance("recursion: an error past first order", 0.1, unpaid=np.inf)
         return np.where(error < first_order, error, np.inf)
 
-    def _backward(self, tilts: Floats, work: Work, kept: list[Stretch] | None) -> Floats:
+    def _backward(
+        self, tilts: Floats, work: Work, kept: list[Stretch] | None
+    ) -> tuple[Floats, Floats]:
+        """log M, and the error of the factors."""
         logs, time, longest = np.zeros((self._states, len(tilts))), self.steps, _LONGEST
+        inexact = np.zeros(len(tilts))
         # A dear step is worth more checks.
         parts = 3 if self._products < STEP_COST / 5 else 7 if self._products < STEP_COST else 24
         with progress.task("transform", self.steps) as advance:
@@ -140,22 +179,26 @@ class ChainTransform:
                     # Frequencies are dropped between stretches, and most die in the first steps.
                     count = min(left, longest, _LONGEST if kept is None else 2 + time // parts)
                     discounts = phase.discounts[left - count : left]
-                    before, safe = _pull_shared(phase, discounts, tilts, logs)
+                    factors = phase.factors(discounts[::-1], tilts, work)
+                    before, safe = _pull_shared(phase.step, factors, logs)
                     work.spend(STEP_COST + count * self.cost(len(tilts)) / self.steps)
                     shared = bool(safe.all())
                     longest = min(2 * longest, _LONGEST) if shared else max(1, count // 4)
                     if not shared and count > 1:
                         continue
                     if not shared:
-                        before[:, ~safe] = _pull(phase, discounts, tilts[~safe], logs[:, ~safe])
+                        own = phase.logs(discounts[0], tilts, work)[:, ~safe]
+                        paid = phase.step.arrive.pull_logs(logs[:, ~safe]) + own
+                        before[:, ~safe] = phase.step.leave.pull_logs(paid)
                         work.spend(2 * STEP_COST + phase.step.careful_cost * np.sum(~safe))
                     if kept is not None:
                         kept.append(Stretch(phase, discounts, before[:, 0], logs[:, 0], shared))
                     logs, left, time = before, left - count, time - count
+                    inexact += factors.error
                     advance(count)
         logs = self.started(logs)
         top = logs.max(axis=-2)
-        return top + np.log(np.exp(logs - top[..., None, :]).sum(axis=-2))
+        return top + np.log(np.exp(logs - top[..., None, :]).sum(axis=-2)), inexact
 
     def started(self, logs: Floats) -> Floats:
         """Columns of log m, each plus the log of the start, by block."""
@@ -182,24 +225,15 @@ def _opened(start: Floats, phases: list[Phase]) -> tuple[Floats, list[Phase]]:
     return start[start > 0], [*early, rest, *later]
 
 
-def _pull_shared(
-    phase: Phase, discounts: Floats, tilts: Floats, logs: Floats
-) -> tuple[Floats, NDArray[np.bool_]]:
+def _pull_shared(step: Step, factors: Factors, logs: Floats) -> tuple[Floats, NDArray[np.bool_]]:
     """log m before these steps, and for each tilt whether that can be trusted."""
-    step, earned, top = phase.step, phase.earned(phase.step.listed[0]), logs.max(axis=0)
-    exponent = np.outer(earned - earned.max(), tilts)
+    top = logs.max(axis=0)
     values = np.exp(np.maximum(logs - top, -FLOOR))
-    for factor in _by_channel(step, discounts[::-1], len(tilts), lambda d: np.exp(d * exponent)):
+    for factor in factors.each:
         factor *= step.arrive.pull(values)
         values = step.leave.pull(factor)
     safe = values.min(axis=0) > allowance("recursion: underflow", _SAFE, unpaid=-1.0)
-    return np.log(np.maximum(values, _SAFE)) + (top + discounts.sum() * earned.max() * tilts), safe
-
-
-def _pull(phase: Phase, discounts: Floats, tilts: Floats, logs: Floats) -> Floats:
-    step = phase.step
-    paid = step.arrive.pull_logs(logs) + np.outer(phase.earned(step.reward), discounts[0] * tilts)
-    return step.leave.pull_logs(paid)
+    return np.log(np.maximum(values, _SAFE)) + (top + factors.peak), safe
 
 
 def _by_channel(
@@ -218,25 +252,25 @@ class TiltedChain:
     tilt: float
     cumulant: Any  # a number, or a column with one for each block
     stretches: list[Stretch]
+    inexact: float = 0.0  # the error of the factors in the backward pass
 
     def characteristic(
         self, spacing: float, orders: range, negligible: float, work: Work
     ) -> tuple[Complexes, Floats]:
         chain = self.chain
         dropped = np.zeros((*chain.shape, len(orders)))
-        values = dropped + 0j
+        values, inexact = dropped + 0j, np.zeros(len(orders))
         fixed, done = chain.forward_cost(0), 0
         most = max(_FEWEST, _BLOCK // chain.channels, min(_WIDE, _WIDE_BLOCK // chain.channels))
-        with progress.task("frequencies", len(orders)) as advance:
+        with progress.task("frequencies", len(orders)) as advance, suppress(OverBudget):
             while done < len(orders):
                 affordable = int((work.left - fixed) / (chain.forward_cost(1) - fixed))
                 count = min(len(orders) - done, affordable, most)
                 if count < 1:
                     break
                 block = ..., slice(done, done + count)
-                self._forward(
-                    spacing, orders[done], negligible, values[block], dropped[block], work
-                )
+                filled = values[block], dropped[block], inexact[block]
+                self._forward(spacing, orders[done], negligible, *filled, work)
                 done += count
                 advance(count)
         tilt, cumulant = np.array(self.tilt), np.array(self.cumulant)
@@ -245,7 +279,8 @@ class TiltedChain:
         angles = spacing * chain.magnitude(tilt, cumulant) / self.tilt
         turns = allowance("recursion: rounding of angles", angles)
         turns += allowance("recursion: rounding of rotations", chain.steps)
-        errors = chain.rounding(tilt, cumulant) + 8 * EPS * order * turns
+        errors = chain.rounding(tilt, cumulant, self.inexact + inexact[:done])
+        errors = errors + 8 * EPS * order * turns
         errors *= allowance("recursion: a backward and a forward pass", 2, unpaid=1)
         errors = errors + allowance("recursion: dropped frequencies", dropped[..., :done])
         return values[..., :done], errors
@@ -257,9 +292,10 @@ class TiltedChain:
         negligible: float,
         values: Complexes,
         dropped: Floats,
+        inexact: Floats,
         work: Work,
     ) -> None:
-        """Fill `values`, or else `dropped`, for the orders from `first` on."""
+        """Fill `values`, or else `dropped`, and the factors' error, for orders from `first` on."""
         chain = self.chain
         weights = np.exp(chain.started(self.stretches[0].before[:, None])[..., 0] - self.cumulant)
         # Complex columns, viewed as real pairs for the products.
@@ -268,34 +304,28 @@ class TiltedChain:
             share = len(stretch.discounts) / chain.steps
             work.spend(2 * STEP_COST + share * chain.forward_cost(mass.shape[1] // 2))
             work.spend(0 if stretch.shared else 8 * STEP_COST + 2 * stretch.phase.step.careful_cost)
-            mass = self._push(stretch, mass, spacing, first)
+            orders = range(first, first + mass.shape[1] // 2)
+            factors = stretch.phase.rotations(
+                stretch.discounts, self.tilt, spacing, orders, stretch.shared, work
+            )
+            mass = self._push(stretch, mass, factors, work)
+            inexact[: len(orders)] += factors.error
             if not (alive := _alive(chain.by_block(mass.view(complex)), negligible, dropped)):
                 return
             mass = np.ascontiguousarray(mass[:, : 2 * alive])
         values[..., : mass.shape[1] // 2] = chain.by_block(mass.view(complex)).sum(axis=-2)
 
-    def _push(self, stretch: Stretch, mass: Floats, spacing: float, first: int) -> Floats:
-        phase, discounts, count = stretch.phase, stretch.discounts, mass.shape[1] // 2
-        step, earned = phase.step, phase.earned(phase.step.listed[0])[:, None]
-        size = self.tilt * (earned - earned.max()) if stretch.shared else 0.0
-
-        def powers(discount: Floats) -> Complexes:
-            """The factors of equally spaced frequencies are powers of one rotation."""
-            angle = 1j * spacing * earned * discount
-            table = np.repeat(np.exp(angle), count, axis=2)
-            table[:, :, :1] = np.exp(size * discount + first * angle)
-            return np.multiply.accumulate(table, axis=2, out=table)
-
-        factors = _by_channel(step, discounts, count, powers)
+    def _push(self, stretch: Stretch, mass: Floats, factors: Factors, work: Work) -> Floats:
+        phase, step = stretch.phase, stretch.phase.step
         if not stretch.shared:
             paid = step.arrive.pull_logs(stretch.after[:, None])[:, 0]
-            unpaid = paid + phase.earned(step.reward) * (discounts[0] * self.tilt)
+            unpaid = paid + phase.logs(stretch.discounts[0], np.array([self.tilt]), work)[:, 0]
             mass = step.leave.push_tilted(mass, stretch.before, unpaid)
-            mass = (mass.view(complex) * next(factors)).view(float)
+            mass = (mass.view(complex) * next(factors.each)).view(float)
             return step.arrive.push_tilted(mass, paid, stretch.after)
         top = stretch.after.max()
-        mass *= np.exp(top + discounts.sum() * earned.max() * self.tilt - stretch.before)[:, None]
-        for factor in factors:
+        mass *= np.exp(top + factors.peak - stretch.before)[:, None]
+        for factor in factors.each:
             factor *= step.leave.push(mass).view(complex)
             mass = step.arrive.push(factor.view(float))
         mass *= np.exp(stretch.after - top)[:, None]
@@ -310,136 +340,3 @@ def _alive(mass: Complexes, negligible: float, dropped: Floats) -> int:
     alive = int(np.nonzero(size > negligible)[-1].max(initial=-1)) + 1
     dropped[..., alive : size.shape[-1]] = size[..., alive:]
     return alive
-
-
-@dataclass(frozen=True, eq=False)
-class Jumps:
-    outcomes: Mapping[Chain, Mask]
-    until: int  # the step by which discounting has made them ordinary
-    expected: float  # a bound on how many a run takes, and so on the chance of one
-
-
-def rare_jumps(
-    spans: Sequence[Span], sign: int, gamma: float, means: Floats, accuracy: Accuracy, work: Work
-) -> Jumps | None:
-    """The outcomes that raise sign times the mean most, while they are rare enough together."""
-    chains, steps = list(dict.fromkeys(span.chain for span in spans)), spans[-1].stop
-    jump = np.concatenate([_gains(chain, sign, gamma, means) for chain in chains])
-    candidates = np.flatnonzero(jump > accuracy.far)
-    if len(candidates) == 0:
-        return None
-    candidates = candidates[np.argsort(-jump[candidates], kind="stable")]
-    if gamma < 1:
-        steps = min(steps, fading_steps(gamma, accuracy.far, jump[candidates[0]]))
-    here, visits = chains[0].start, {chain: np.zeros(chain.size) for chain in chains}
-    for chain, begin, stop in spans:
-        forward = chain.matrix.T
-        for _ in range(begin, min(stop, steps)):
-            visits[chain] += allowance("jumps: the union over steps", here, unpaid=here / steps)
-            here = forward @ here
-    largest = max(len(chain.reward) for chain in chains)
-    work.spend(steps * (STEP_COST / 2 + largest))
-    taken = np.concatenate(
-        [segments.spread_out(visits[chain], chain.first) * chain.probability for chain in chains]
-    )[candidates]
-    rounding = allowance("jumps: rounding of the union", 2 * (steps + 2) * dot_error(len(jump)))
-    union = allowance("jumps: the union over outcomes", np.cumsum(taken), unpaid=taken)
-    expected = union * (1 + rounding) + UNDERFLOW
-    count = int(np.searchsorted(expected, accuracy.rare))
-    if count == 0:
-        return None
-    outcomes = np.zeros(len(jump), dtype=bool)
-    outcomes[candidates[:count]] = True
-    by_chain = np.split(
-        outcomes, np.cumsum([len(chain.reward) for chain in chains[:-1]], dtype=int)
-    )
-    return Jumps(dict(zip(chains, by_chain, strict=True)), steps, float(expected[count - 1]))
-
-
-def _gains(chain: Chain, sign: int, gamma: float, means: Floats) -> Floats:
-    jump = sign * innovations(chain, gamma, means)[1]
-    # Each state keeps its lowest outcome, so that no row is left empty.
-    jump[segments.argmaxima(-jump, chain.first)] = 0
-    return jump
-
-
-def _thinned(chain: Chain, kept: Mask) -> Chain:
-    return replace(
-        chain,
-        first=segments.boundaries(segments.sums(kept.astype(np.intp), chain.first)),
-        probability=chain.probability[kept],
-        reward=chain.reward[kept],
-        next_state=chain.next_state[kept],
-    )
-
-
-def without_jumps(
-    jumps: Jumps,
-    spans: Sequence[Span],
-    original: Sequence[Phase],
-    whole: Surrogate,
-    accuracy: Accuracy,
-    work: Work,
-) -> Surrogate:
-    """`original` holds the phase of each span, of which `whole` is the transform."""
-    start, phases = spans[0].chain.start, []
-    thinned = {chain: _thinned(chain, ~cut) for chain, cut in jumps.outcomes.items()}
-    for span, phase in zip(spans, original, strict=True):
-        early = max(0, jumps.until - span.begin)
-        phases += [
-            replace(phase, step=thinned[span.chain].step, discounts=phase.discounts[:early]),
-            replace(phase, discounts=phase.discounts[early:]),
-        ]
-
-    # E[exp(-t X); a jump is taken] is a difference of two transforms. At t = 0 it is the chance.
-    tilts = np.append(0, np.geomspace(2.0**-10, 8, 14) / accuracy.far)
-    (every, every_error), (rest, rest_error) = (
-        ChainTransform(
-            start, [replace(p, sign=-p.sign, centre=-p.centre) for p in parts]
-        ).cumulants(tilts, work)
-        for parts in (original, phases)
-    )
-    error = allowance("jumps: the error of their chance", rest_error[0])
-    least = -math.expm1(min(0.0, rest[0] + error))
-    most = allowance("jumps: their chance", min(jumps.expected, -math.expm1(rest[0] - error)))
-    top = every + allowance("jumps: the error of the whole transform", every_error)
-    bottom = rest - allowance("jumps: the error of the thinned transform", rest_error)
-    with np.errstate(divide="ignore"):
-        logs = top + np.log(-np.expm1(np.minimum(bottom - top, -EPS)))
-
-    def above(x: Floats) -> Floats:
-        exponent = np.zeros(len(x))
-        for tilt, log in zip(tilts.tolist(), logs.tolist(), strict=True):
-            rounding = 8 * EPS * (abs(log) + tilt * np.abs(x))
-            exponent = np.minimum(exponent, log + tilt * x + rounding)
-        low = allowance("jumps: the runs that end low", np.exp(exponent) * (1 + 1e-12), 0 * x)
-        return np.maximum(least - low, surely[np.searchsorted(floors, x, "right")])
-
-    floors, surely = _first_jumps(jumps, spans, original, thinned)
-    return replace(whole, transform=ChainTransform(start, phases), cut=most, cut_above=above)
-
-
-def _first_jumps(
-    jumps: Jumps, spans: Sequence[Span], phases: Sequence[Phase], thinned: Mapping[Chain, Chain]
-) -> tuple[Floats, Floats]:
-    """Rising floors, and for each the chance of a first jump after which X is at least that.
-
-    It subtracts nothing, so it also serves where jumps are as rare as the transform's rounding.
-    """
-    here, floors, chances = spans[0].chain.start, [], []
-    losses = sum(min(0.0, p.earned(p.step.reward).min()) * p.discounts.sum() for p in phases)
-    losses = allowance("jumps: the losses of the other steps", losses)
-    for (chain, begin, _), phase in zip(spans, phases, strict=True):
-        cut, visits, forward = jumps.outcomes[chain], np.zeros(chain.size), thinned[chain].matrix.T
-        discounts = phase.discounts[: max(0, jumps.until - begin)]
-        for _ in discounts:
-            visits += here
-            here = allowance("jumps: only the first counts", forward @ here, unpaid=here)
-        paid = np.maximum(phase.earned(chain.reward[cut]), 0)
-        floors.append(paid * allowance("jumps: the latest discount", discounts.min(initial=1), 1))
-        chances.append((segments.spread_out(visits, chain.first) * chain.probability)[cut])
-    gains, chance = np.concatenate(floors), np.concatenate(chances)
-    order, terms = np.argsort(gains), sum(len(chain.reward) for chain in thinned)
-    rounding = allowance("jumps: rounding of a floor", 2 * (spans[-1].stop + 2) * dot_error(terms))
-    surely = np.append(np.cumsum(chance[order][::-1])[::-1], 0) * (1 - rounding) - 1e-250
-    return gains[order] * (1 - rounding) + losses * (1 + rounding), np.maximum(surely, 0)

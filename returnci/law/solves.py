@@ -24,7 +24,7 @@ from returnci.law.transform import Complexes, Surrogate
 from returnci.model.chain import Chain
 from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import EPS, Floats, Mask, owners
-from returnci.numerics.work import STEP_COST, Work
+from returnci.numerics.work import STEP_COST, OverBudget, Work
 
 _LARGEST = 1e100  # Validity: between this and its inverse, underflow is far below rounding.
 # Speed and memory only: numbers in a batch, and operations for a state, an entry and an outcome.
@@ -96,11 +96,24 @@ class System:
 
 
 class SolvedTransform:
-    """`reward` is by outcome of the system. `greatest` is by its states, and only sets a scale."""
+    """`reward` is by outcome of the system. `greatest` is by its states, and only sets a scale.
+
+    An outcome's factor is exp(z reward). A subclass may give another, shared by those of a `code`.
+    """
 
     def __init__(self, system: System, reward: Floats, greatest: Floats) -> None:
         self.system, self.reward, self._greatest = system, reward, greatest
         self.distinct, self.code = np.unique(reward, return_inverse=True)
+
+    def exponents(self, tilt: float, gain: Floats) -> tuple[Floats, Floats]:
+        """The log of each outcome's factor, plus tilt times its `gain`, and the error of that."""
+        return tilt * (self.reward + gain), 4 * EPS * tilt * (np.abs(self.reward) + np.abs(gain))
+
+    def rotations(
+        self, tilt: float, spacing: float, orders: range, work: Work
+    ) -> tuple[Complexes, Any]:
+        """By code, the factors at these frequencies over that at the tilt. Also their errors."""
+        return np.exp(1j * np.outer(self.distinct, spacing * np.array(orders))), 0.0
 
     def cost(self, tilts: int) -> float:
         return STEP_COST + tilts * (16 * STEP_COST + 3 * self.system.cost)
@@ -140,7 +153,8 @@ class SolvedTransform:
     def _scaled(self, tilt: float, potential: Floats) -> "TiltedSolve | None":
         system = self.system
         here, there = potential[system.row], potential[system.column]
-        weights = system.probability * np.exp(tilt * (self.reward + (there - here)))
+        exponents, inexact = self.exponents(tilt, there - here)
+        weights = system.probability * np.exp(exponents)
         summed = np.bincount(system.entry, weights, system.entries)[None]
         if not summed.max() < _LARGEST**2:
             return None
@@ -149,7 +163,7 @@ class SolvedTransform:
             return None
         (w,), _ = system.solve(summed, m)
         # The relative error of each weight, and of the sums that it enters.
-        errors = system.rounding + 4 * EPS * tilt * (np.abs(self.reward) + np.abs(there - here))
+        errors = system.rounding + inexact
         pulled = system.by_row(weights * (1 + errors) * np.append(w, 0.0)[system.column])
         if not (w.min() > 0 and errors.max() < 0.01 and (w * (1 - EPS) - pulled >= m / 2).all()):
             return None
@@ -172,7 +186,7 @@ class SolvedTransform:
         if not np.max(error) < 0.1:
             return None
         return TiltedSolve(
-            self, cumulant, error, weights, m, start, total, reach, noise, turn, outer
+            self, tilt, cumulant, error, weights, m, start, total, reach, noise, turn, outer
         )
 
 
@@ -185,6 +199,7 @@ def _from_start(start: Any, by_state: Floats) -> Any:
 @dataclass(frozen=True, eq=False)
 class TiltedSolve:
     transform: SolvedTransform
+    tilt: float
     cumulant: Any  # With blocks, it is a column, as are the others of this type.
     error: Any
     weights: Floats  # by outcome
@@ -211,11 +226,16 @@ class TiltedSolve:
         count = max(1, _BATCH // max(shape))
         for batch in progress.counted("frequencies", math.ceil(len(orders) / count)):
             block = slice(batch * count, (batch + 1) * count)
-            angles = np.outer(transform.distinct, frequencies[block])
-            u, residual = system.solve(np.ascontiguousarray((gather @ np.exp(1j * angles)).T))
+            try:
+                turned, inexact = transform.rotations(self.tilt, spacing, orders[block], work)
+            except OverBudget:
+                values, errors = values[..., : block.start], errors[..., : block.start]
+                break
+            u, residual = system.solve(np.ascontiguousarray((gather @ turned).T))
             size = np.maximum((np.abs(u) / self.m).max(axis=1), 1)
             turning = 8 * EPS * frequencies[block] * self.turn
             noise = size * (self.noise + allowance("solves: rounding of angles", turning))
+            noise += size * allowance("solves: inexact factors", inexact)
             values[..., block] = self.start @ np.vstack([u.T, np.ones(len(u))]) / self.total
             left = (
                 allowance("solves: the complex residual", (residual / self.m).max(axis=1)) + noise

@@ -16,7 +16,7 @@ from returnci.bounds.sharp import sharp
 from returnci.core.errors import NotApplicable
 from returnci.core.results import Range
 from returnci.core.settings import Question
-from returnci.law import recursion
+from returnci.law import jumps
 from returnci.law.inversion import Cumulants, Series
 from returnci.law.recursion import ChainTransform
 from returnci.law.tail import Tail
@@ -124,7 +124,7 @@ def assert_jumps_are_bounded(found):
 def test_the_runs_with_a_rare_jump_are_bounded_from_both_sides(monkeypatch):
     assert_jumps_are_bounded(surrogate(problem(JUMPY), WITHOUT_JUMPS))
     # The rest is about the bounds from the transforms alone.
-    monkeypatch.setattr(recursion, "_first_jumps", lambda *_: (np.zeros(0), np.zeros(1)))
+    monkeypatch.setattr(jumps, "_first_jumps", lambda *_: (np.zeros(0), np.zeros(1)))
     subject = problem(JUMPY)
     found, exact = surrogate(subject, WITHOUT_JUMPS), 1 - (1 - 2**-9) ** 5
     assert_jumps_are_bounded(found)
@@ -132,7 +132,7 @@ def test_the_runs_with_a_rare_jump_are_bounded_from_both_sides(monkeypatch):
     assert error < found.cut - exact < 1e-10
     assert error < exact - found.cut_above(np.array([-1e9]))[0] < 1e-10
     spans = subject.schedule.spans(5)
-    rare = recursion.rare_jumps(spans, 1, 1.0, np.zeros(1), WITHOUT_JUMPS, Work(1e9))
+    rare = jumps.rare_jumps(spans, 1, 1.0, np.zeros(1), WITHOUT_JUMPS, Work(1e9))
     assert is_padded(rare.expected * 2**9, 5, 5 * 2 * (5 + 2) * (4 + 4))
 
 
