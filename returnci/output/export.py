@@ -21,7 +21,8 @@ _FILES = {
     "run": (
         "report.json config.yaml intervals.csv states.csv policy.csv ties.csv returns.csv "
         "envelopes.csv causes.csv",
-        "report.html returns.png causes.png distribution.png fan.png trajectories.png features.png",
+        "report.html returns.png causes.png distribution.png fan.png trajectories.png "
+        "features.png drivers.png",
     ),
     "optimize": (
         "optimized.json config.yaml policy.csv",

@@ -12,7 +12,7 @@ from returnci.core import findings, stored
 from returnci.core.command_results import Optimized
 from returnci.core.compared import Compared
 from returnci.core.json_data import plain
-from returnci.core.results import Causes, Report, Setting
+from returnci.core.results import Causes, Report, Setting, Spread
 from returnci.output import compared_sections, markup, optimum_sections, sections, text
 from returnci.output.markup import section, tag
 
@@ -21,6 +21,7 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _CAPTIONS = {
     "returns": "The guarantee, beside the runs and the other methods' intervals.",
     "causes": "The moves that set the bad runs apart, and how a few such runs went.",
+    "drivers": "How much of the variance comes from the parameters, and from which.",
     "distribution": "The probability of ending below each amount. The scale stretches both tails.",
     "fan": "How the guarantee changes with the number of steps.",
     "trajectories": "Simulated runs, within the band that each concentration theorem gives.",
@@ -49,6 +50,7 @@ def of_run(report: Report, folder: Path) -> list[str]:
         _notes(report.notes),
     ]
     bounds = [
+        _drivers(report.parameters, folder),
         _causes(details.causes or details.no_causes, details.setting, folder),
         section(
             "Other levels and horizons",
@@ -98,6 +100,18 @@ def of_comparison(found: Compared, folder: Path) -> list[str]:
         section("What it assumes", markup.items(found.assumptions)),
         _notes(found.notes),
     ]
+
+
+def _drivers(found: Spread | None, folder: Path) -> str:
+    if found is None or not found.drivers:
+        return ""
+    words = (
+        "More runs average chance away, but only better knowledge narrows the parameters' part of "
+        "the variance. A parameter's share is how much of that part would go, on average, if its "
+        "value were known. The shares overlap where parameters move together, and fall short of "
+        "the whole where they interact. They are estimates, and not part of the guarantee."
+    )
+    return section("Where the spread comes from", tag("p", words), *_figures(folder, "drivers"))
 
 
 def _causes(found: Causes | str, setting: Setting, folder: Path) -> str:
