@@ -23,8 +23,9 @@ from returnci.numerics.segments import Floats
 
 _DRAWS = 1000  # The default. Only the width of the answer rests on it.
 _RESERVED = (formulas.REST, "inf", "infinity", "nan")  # in a cell, these mean something else
-_WEIGHTS = ("weights", "probability", "prob", "p", "w", "wt", "chance", "likelihood", "share")
-_ALIKE = 0.75  # How alike a misspelling must be. A name less alike gets only a note.
+# How alike a misspelling must be, and how near to 1 or 100 the sum of weights under another name.
+# Any other unused column gets only a note.
+_ALIKE, _NEAR_WHOLE = 0.75, 0.02
 
 
 def _name(key: Any) -> str:
@@ -145,7 +146,7 @@ def _with_scenarios(
     kept = np.flatnonzero(weights)
     places = [f"scenario {at + 1}" for at in kept.tolist()]
     named = {name: values[kept] for name, values in named.items()}
-    needs = _needs({name: given[name] for name in given if name not in named})
+    needs = _needs({name: None if name in named else given[name] for name in given})
     # What only the scenarios use is in use all the same.
     used = set(fixed.behind(fixed.used)) - set(named)
     return Valuation(named, weights[kept], 0, places, tuple(named), needs, notes, used)
@@ -157,7 +158,7 @@ def _derived(
     """With the parameters that it lacks. Deriving one from another does not count as a use."""
     named = {**dict.fromkeys(given), **found.named}
     working = replace(found, named=named, used=set())
-    for name in (each for each in found.needs if each in given):
+    for name in (each for each in found.needs if each in given and each not in found.named):
         named[name] = text = given[name]
         if isinstance(text, str):
             with at_key("parameters", name, prefix=f"{quote(text)} "):
@@ -214,16 +215,19 @@ def remarks(found: Valuation) -> tuple[str, ...]:
     """For a model that has been read. A scenario's column that may be misspelt is refused."""
     used = found.behind(found.used)
     unused = [name for name in found.named if name not in used]
-    usual = {name.lower(): name for name in used if name not in found.sources}
+    fixed = [name for name in used if name not in found.sources and not found.needs.get(name)]
+    unweighted = np.ptp(found.weights) == 0
+    meant = {name.lower(): name for name in [*fixed, *["weight"] * bool(unweighted)]}
     for name in (each for each in unused if each not in found.needs):
-        near = [usual[each] for each in get_close_matches(name.lower(), usual, 1, _ALIKE)]
-        if np.ptp(found.weights) == 0:
-            alike = name.lower() in _WEIGHTS or get_close_matches(
-                name.lower(), ["weight"], 1, _ALIKE
-            )
-            near += ["weight"] * bool(alike)
+        near = [meant[each] for each in get_close_matches(name.lower(), meant, 1, _ALIKE)]
+        total = np.sum(found.named[name]) / (found.draws or 1)
+        if unweighted and np.isclose(total, (1, 100), rtol=_NEAR_WHOLE).any():
+            near.append("weight")
         if near:
-            problem = f"the model does not use {quote(name)}. Did you mean {quote(near[0])}?"
-            raise InputError(f"{problem} If not, take it out.", "scenarios")
+            raise InputError(
+                f"the model does not use {quote(name)}. Did you mean {quote(near[0])}? If not, "
+                "take it out, or give it a value under `parameters` too.",
+                "scenarios",
+            )
     note = f"The model does not use the parameter {listing(unused)}. Check the spelling."
     return (*found.notes, *([note] if unused else []))

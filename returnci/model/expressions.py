@@ -71,6 +71,8 @@ class Valuation:
         return replace(self, named=named, weights=np.ones(1), draws=0, places=())
 
     def mentioned(self, *texts: Any) -> list[str]:
+        if not self.named:
+            return []
         tokens = (token for text in texts for token in _TOKEN.findall(str(text)))
         return [token for token in tokens if token in self.named]
 

@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pytest
 from scipy import stats
 
@@ -207,3 +208,23 @@ def test_data_have_no_expressions(cli):
     Path("r.csv").write_text("return\n1\n2*3\n")
     assert "not a finite number" in cli.error("run", "r.csv")
     assert "has no expressions" in cli.error("run", "r.csv", "--set", "parameters.p=1")
+
+
+def test_a_column_for_another_model_gets_a_note(read):
+    given = "scenarios: [{p: 0.1, c_b: 1}, {p: 0.2, c_b: 2}]\nparameters: {c_a: 1, c_b: 0}"
+    notes = read(TABLE + given, f"{HEADER}a,a,1,c_a\n")[1].notes
+    assert "does not use the parameter 'c_b', 'p'" in notes[-1]
+
+
+def test_workbooks_hold_expressions_and_scenarios(read):
+    for name, rows in {
+        "m": [["Model"], [None, "a", "b", "pay"], ["a", "Rest", "p", 1.125], ["b", 0, 1, "10*p"]],
+        "s": [["Stress test"], [], ["name", "weight", "p"], ["calm", 3, 0], ["crisis", 1, 0.4]],
+    }.items():
+        book = openpyxl.Workbook()
+        for row in rows:
+            book.active.append(row)
+        book.save(f"{name}.xlsx")
+    terms, model = read(MATRIX.replace("csv", "xlsx") + "scenarios: s.xlsx")
+    assert model.batch(terms).reward[0].tolist() == [[1.125, 1.125, 0], [1.125, 1.125, 4]]
+    assert model.mdp.probability == pytest.approx([0.9, 0.1, 1])
