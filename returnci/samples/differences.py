@@ -17,6 +17,7 @@ from returnci.samples.sampled_tails import binomial_cdf, lower_limit, strict, up
 # Only width and speed rest on these: the share of the doubt for the second probability's interval,
 # and the points of the grids over that probability, over its count and over the first probability.
 _NUISANCE, _CELLS, _KNOTS, _TRIED = 0.02, 256, 160, 400
+_POISSON = 16  # Width only: in so many times the runs, a binomial count is nearly Poisson.
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,12 @@ class Events:
         """An approximate upper bound at these counts, which only puts the outcomes in order.
 
         Each limit rises with its count, so this rises with the first and falls with the second.
+        Events that exclude each other spread their difference about as Poisson counts do.
         """
-        p, q = first / self.first_runs, second / self.second_runs
-        above = upper_limit(first, self.first_runs, doubt) - p
-        return np.asarray(p - q + np.hypot(above, q - lower_limit(second, self.second_runs, doubt)))
+        n, m, rare = self.first_runs, self.second_runs, _POISSON if self.paired else 1
+        above = rare * upper_limit(first, rare * n, doubt) - first / n
+        below = second / m - rare * lower_limit(second, rare * m, doubt)
+        return np.asarray(first / n - second / m + np.hypot(above, below))
 
 
 def upper_difference(seen: Events, doubt: float) -> float:
@@ -68,7 +71,8 @@ def upper_difference(seen: Events, doubt: float) -> float:
     low_scores = _cdf(_most_firsts(seen, knots, trials, doubt)[:, None], trials[:, None], rates)
     rejected = blocks @ low_scores <= level
     rate = np.where(rejected.any(axis=1), rates[rejected.argmax(axis=1)], 1.0)
-    return float(np.max(rate * (1 - bottoms * seen.paired) - bottoms))
+    # A cell that is rejected even at a rate of 0 is out altogether.
+    return float(np.max(rate * (1 - bottoms * seen.paired) - bottoms, where=rate > 0, initial=-1))
 
 
 def _rates(seen: Events, least: float, most: float, aside: float) -> Floats:

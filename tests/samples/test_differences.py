@@ -12,7 +12,7 @@ from returnci.samples import differences
 from returnci.samples.differences import Events, upper_difference
 from returnci.samples.pairing import Matched
 
-FULL = bool(os.environ.get("RETURNCI_FULL_COMPARISONS"))
+FULL = bool(os.environ.get("COMPARISONS"))
 SIZES = [(12, 12, True), (12, 12, False), (16, 5, False)]
 SIZES += [(60, 60, True), (50, 50, False), (20, 90, False), (90, 20, False)] * FULL
 
@@ -72,6 +72,7 @@ def test_with_many_runs_it_is_near_the_normal_bound(seen, variance):
 def test_it_is_as_tight_as_the_textbook_tests_with_few_events():
     assert upper_difference(Events(0, 0, 100, 100, True), 0.05) < 0.03  # the rule of three
     assert upper_difference(Events(0, 5, 100, 100, True), 0.05) < 0  # the sign test, at 1 in 32
+    assert upper_difference(Events(0, 10, 60, 60, True), 0.05) < -0.07  # Alone, 10 gives 0.093.
     assert upper_difference(Events(0, 0, 1000, 50, False), 0.05) < 0.004
 
 
