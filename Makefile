@@ -22,7 +22,7 @@ soundness: $(VENV)/.dev
 	EXPRESSIONS=300 $(BIN)/pytest --numprocesses auto tests/bounds/test_distribution.py
 	TREES=1000 $(BIN)/pytest --numprocesses auto tests/optimizer/test_whole_tree.py
 	LOGS=500 $(BIN)/pytest -s tests/samples/test_data_coverage.py
-	COMPARISONS=full $(BIN)/pytest --numprocesses auto tests/samples/test_differences.py tests/pipeline/test_compare_runs.py
+	COMPARISONS=full $(BIN)/pytest --numprocesses auto tests/samples/test_differences.py
 
 allowances: $(VENV)/.dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.allowances $(ONLY)

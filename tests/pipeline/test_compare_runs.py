@@ -1,8 +1,6 @@
 """`compare` for files, lists and agents."""
 
 import json
-import os
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +8,7 @@ import pytest
 from scipy.stats import norm
 
 import returnci
-from returnci.samples.differences import upper_difference
 
-FULL = bool(os.environ.get("COMPARISONS"))
 HARD = np.random.default_rng(0).normal(300, 60, 200).round()  # what OLD earns on each seed
 AGENTS = """
 def steady(observation):
@@ -147,28 +143,6 @@ def test_lists_in_python():
         returnci.compare(HARD, HARD[1:], paired=True)
     with pytest.raises(returnci.InputError, match="old: the return at position 0 is nan"):
         returnci.compare(HARD, [np.nan])
-
-
-@pytest.mark.parametrize("paired", [True, False])
-def test_the_verdicts_keep_their_rates_at_the_margin(monkeypatch, paired):
-    """NEW misses with probability 0.15 and OLD with 0.1, so either verdict is on the edge."""
-    monkeypatch.setattr("returnci.samples.pairing.upper_difference", cache(upper_difference))
-    monkeypatch.setattr("returnci.samples.pairing.Matched.higher", lambda *_: None)
-    rng, verdicts, trials = np.random.default_rng(0), [], 4000 if FULL else 60
-    for _ in range(trials):
-        luck, other = rng.random((2, 60 if FULL else 20))
-        old = (luck + 0.97) % 1 if paired else other
-        found = returnci.compare(
-            1.0 * (luck > 0.15),
-            1.0 * (old > 0.1),
-            at_least=1,
-            margin=0.05,
-            paired=paired,
-            confidence=0.8,
-        )
-        verdicts.append(found.verdict)
-    for verdict in ("certified", "refuted"):
-        assert 0 < verdicts.count(verdict) / trials <= 0.2 + 2 * (0.16 / trials) ** 0.5
 
 
 def test_agents_share_their_seeds_and_the_folder_repeats_the_run(cli):

@@ -121,3 +121,16 @@ def test_without_pairs_it_is_about_the_mann_whitney_statistic():
     found = Matched(sample(new), sample(old), False).higher(0.05)
     assert (found.low + found.high) / 2 == pytest.approx((new[:, None] > old).mean(), abs=0.006)
     assert found.high - found.low < 1.5 * 2 * 1.96 / (6 * 400) ** 0.5
+
+
+@pytest.mark.parametrize("paired", [True, False])
+def test_each_bound_on_the_misses_keeps_its_rate_in_seeded_trials(monkeypatch, paired):
+    """NEW misses with probability 0.08 and OLD with 0.03. On one seed they mostly miss together."""
+    monkeypatch.setattr("returnci.samples.pairing.upper_difference", cache(upper_difference))
+    rng, found, (trials, runs) = np.random.default_rng(0), [], (4000, 300) if FULL else (400, 40)
+    for luck, other in rng.random((trials, 2, runs)):
+        old = (luck + 0.005) % 1 if paired else other
+        both = Matched(sample(luck > 0.08), sample(old > 0.03), paired)
+        found.append(both.miss_difference(-1, 1, 0.2))
+    for wrong in ([each.high < 0.05 for each in found], [each.low > 0.05 for each in found]):
+        assert 0.05 < np.mean(wrong) <= 0.2 + 2 * (0.16 / trials) ** 0.5
