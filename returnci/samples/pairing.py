@@ -1,6 +1,8 @@
 """Two samples side by side: which runs are pairs, how often one wins, and which misses more."""
 
+import re
 from bisect import bisect_left
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +18,7 @@ from returnci.samples.differences import Events, upper_difference
 
 _KNOWN = 1e-9  # Stated in the result: a return known to this share is compared as it was computed.
 _MATCHINGS = 101  # Validity needs only an odd number. More of them steady the result.
+_WHOLE, _DECIMALS = re.compile(r"\d{1,99}|\d{1,3}([,.'\s]\d{3}){1,33}"), re.compile(r"\d+\.0+")
 _PAIRED = "Runs with the same seed are pairs, and the pairs are independent of each other."
 _APART = "NEW's runs are independent of OLD's: they share no seed or start."
 
@@ -105,7 +108,7 @@ def match(new: Sample, old: Sample) -> Matched:
     """Only the seeds decide which runs are used, and never the returns."""
     if new.seeds is None or old.seeds is None:
         return Matched(new, old, False)
-    seeds, (first, second) = encode(new.seeds, old.seeds)
+    seeds, (first, second) = encode(_numbered(new.seeds), _numbered(old.seeds))
     shared, here, there = np.intersect1d(first, second, return_indices=True)
     if len(shared) == 0:
         return Matched(new, old, False, ("No seed is in both, so the runs are not paired.",))
@@ -134,6 +137,14 @@ def match(new: Sample, old: Sample) -> Matched:
     if len(first) > len(second):
         return Matched(_rows(new, ~np.isin(first, shared)), old, False, (note,))
     return Matched(new, _rows(old, ~np.isin(second, shared)), False, (note,))
+
+
+def _numbered(seeds: Iterable[Any]) -> list[Any]:
+    """Without separators of thousands or leading zeros. A column such as 7.000 has decimals."""
+    texts = [str(seed).strip() for seed in seeds]
+    if all(_DECIMALS.fullmatch(each) for each in texts):
+        return texts
+    return [int(re.sub(r"\D", "", each)) if _WHOLE.fullmatch(each) else each for each in texts]
 
 
 def _rows(sample: Sample, rows: Ints | Mask) -> Sample:

@@ -65,6 +65,13 @@ def test_shared_seeds_that_name_no_run_are_refused(cli, seeds):
     assert "the pairs are unknown" in cli.error("compare", *files)
 
 
+@pytest.mark.parametrize("spelling", ['"{:,}"', "{:08}", "{:.3f}", "{:.18e}"])
+def test_a_seed_is_the_same_however_it_is_spelled(cli, spelling):
+    seeds = range(0, 20_000, 1_000)
+    files = write("a.csv", HARD[:20], map(spelling.format, seeds)), write("b.csv", HARD[:20], seeds)
+    assert compare(cli, *files)["pairs"] == 20
+
+
 def test_the_episodes_of_two_logs_are_paired(cli):
     for name, seeds, more in (("a.csv", range(60), 1), ("b.csv", range(59, -1, -1), 0)):
         rows = (f"{s},{HARD[s]},0\n{s},{more},1\n" for s in seeds)
