@@ -64,7 +64,7 @@ def at(file: str, **constants: int) -> Case:
 # Storm answers on `nand.pm` only if its reward z/N is exact in binary, so N is a power of 2.
 _BOTH = [
     *(at("coin2.nm", K=2), at("coin2.nm", K=24), at("coin4.nm", K=2)),
-    *(at("firewire.nm", delay=3), at("firewire.nm", delay=48)),
+    *(at("firewire.nm", delay=3), at("firewire.nm", delay=36)),
     *(at("wlan2.nm", COL=0), at("wlan2.nm", COL=16), at("csma3_2.nm")),
 ]
 FOR_RUN = [
