@@ -41,6 +41,20 @@ class KnownLaw(Subject, ABC):
     def step_cost(self) -> float:
         """About how many operations an interval takes for each step of the horizon."""
 
+    def lasts_within(self, question: Question, steps: float) -> bool:
+        """Whether `last_step_shown` is at most so many steps."""
+        return self.last_step_shown(question) <= steps
+
+    @property
+    def large(self) -> bool:
+        """Whether the model has so many states that nothing is done for it beyond the answer."""
+        return False
+
+    @property
+    def finishes(self) -> bool:
+        """Whether every simulated run is known to stop earning in the end."""
+        return False
+
     @property
     def range(self) -> Range:
         return self.law.range
@@ -79,7 +93,7 @@ class KnownLaw(Subject, ABC):
 
     def check_limits(self, question: Question) -> None:
         """Refuse too many simulated steps before any work. Runs that finish early are allowed."""
-        if sampling.too_many(self.gamma, self.horizon, question.trajectories):
+        if sampling.too_many(self.gamma, self.horizon, question.trajectories) and not self.finishes:
             self.check(question, ())
 
     def feature_spread(self) -> FeatureSpread | None:

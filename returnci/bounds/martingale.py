@@ -27,7 +27,7 @@ from returnci.numerics.discount import discounted_steps
 from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import EPS, Floats
 
-_UNFINISHED_SHARE = 0.1  # Width only: the most of alpha for runs that outlast the cut.
+UNFINISHED_SHARE = 0.1  # Width only: the most of alpha for runs that outlast the cut.
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def decompose(problem: Problem, question: Question, values: Floats | None = None
 
 def _cut(problem: Problem, question: Question) -> tuple[int, float]:
     """How many steps of the last phase to count, and the chance of a run that outlasts them."""
-    allowed, entered = _UNFINISHED_SHARE * question.alpha, occupancy.last_phase(problem.schedule)
+    allowed, entered = UNFINISHED_SHARE * question.alpha, occupancy.last_phase(problem.schedule)
     return occupancy.finishing_time(entered, problem.equation.duration, allowed)
 
 

@@ -8,10 +8,12 @@ from typing import Any, Self, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import scipy
 
 from returnci.bounds import radii
 from returnci.bounds.known_law import KnownLaw
 from returnci.bounds.subject import Sample
+from returnci.core import limits
 from returnci.core.allowances import allowance
 from returnci.core.errors import NotApplicable
 from returnci.core.results import About, Range, Titles
@@ -22,7 +24,7 @@ from returnci.model import moments
 from returnci.model.chain import Chain
 from returnci.model.moments import Moments
 from returnci.model.schedule import Schedule
-from returnci.numerics import evaluation
+from returnci.numerics import evaluation, segments
 from returnci.numerics.discount import discounted_steps, fading_steps
 from returnci.numerics.evaluation import Values
 from returnci.numerics.segments import Floats
@@ -32,6 +34,8 @@ from returnci.simulation.processes import ChainProcess, Process, ScheduleProcess
 
 T = TypeVar("T")
 _LARGE = 20_000  # Speed only: with this many outcomes, the range is worked out only if needed.
+# Speed only: a mean length below this share of the limit is brief, and so many long runs are sure.
+_BRIEF, _OUTLASTING = 0.03, 5
 _PASSES, _OUTCOME_COST = 6, 40  # Speed only: an interval's passes, and operations an outcome.
 # Work that does not depend on the horizon. It is filed under all that it does depend on, and not
 # kept in a `Problem`, from which `replace` would carry it over to another chain or discount.
@@ -175,6 +179,32 @@ class Problem(KnownLaw):
         if key not in known:
             known[key] = work(self, *arguments)
         return known[key]
+
+    @property
+    def finishes(self) -> bool:
+        return self.process().finishes
+
+    def outlasts_simulation(self, trajectories: int) -> bool:
+        """Whether some of so many runs are all but sure to pass the limit on their length.
+
+        It is a guess, from the gamma law that has the mean and the variance of that length.
+        """
+        chain, most = self.chain, limits.HORIZON
+        endless = support.effective_horizon(self.gamma, self.horizon) > most
+        if not (endless and self.schedule.stationary and chain.finishes):
+            return False
+        try:
+            own = self.gamma == 1 and math.isinf(self.horizon)
+            if (self.equation if own else chain.equation(1.0)).duration < _BRIEF * most:
+                return False
+            steps = replace(chain, reward=segments.spread_out(~chain.finished, chain.first) * 1.0)
+            mean, std = Problem(steps, 1.0, math.inf).moments.at(chain.start)
+        except NotApplicable:  # Some runs are too long for floating point, but they may be rare.
+            return False
+        if not (std > 0 and mean > 0):
+            return mean > most
+        chance = scipy.special.gammaincc((mean / std) ** 2, most * mean / std**2)
+        return trajectories * chance > _OUTLASTING
 
     def process(self) -> Process:
         """What to simulate."""

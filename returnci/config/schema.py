@@ -242,6 +242,7 @@ class Config(Section):
     quantiles: Annotated[list[float] | None, BeforeValidator(_quantiles)] = None
     label: Annotated[str | None, BeforeValidator(_words)] = None
     unit: Annotated[str | None, BeforeValidator(_words)] = None
+    by_state: bool | None = None
     simulation: SimulationSection = Field(default_factory=SimulationSection)
     fit: Fit | None = None
     sweep: Annotated[dict[str, list[Any]] | None, BeforeValidator(grid)] = None
@@ -278,6 +279,7 @@ class Config(Section):
             objective=self.objective,
             label=self.label or "return",
             unit=self.unit or "",
+            by_state=bool(self.by_state),
         )
 
     def valuation(self, stream: int = 0) -> Valuation:

@@ -1,6 +1,7 @@
 """The largest inputs accepted. docs/reference/limits.md lists them."""
 
 STATES = 50_000_000
+LISTED_STATES = 10_000  # Past these, a run's results by state need `by_state`.
 OUTCOMES = 500_000_000
 CSV_BYTES = 4_000_000_000
 YAML_BYTES = 2_000_000

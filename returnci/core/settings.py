@@ -151,6 +151,7 @@ class Question:
     objective: Objective = "maximize"  # It says which tail is the bad one.
     label: str = "return"
     unit: str = ""
+    by_state: bool = False
 
     @property
     def bad_sign(self) -> int:

@@ -2,15 +2,15 @@
 
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from returnci.core import progress
+from returnci.core import limits, progress
 from returnci.core.errors import EntryError, InputError, at_key, listing, quote, suggestion
 from returnci.formats import storm, umb
 from returnci.formats.prism_language import ALIAS
@@ -22,6 +22,7 @@ from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.systems.finite.model import Model, Targeted
 
 _TERM = re.compile(r"\s*(!?)\s*([^\s=!]+)\s*(?:=\s*(-?\d{1,18}|true|false)\s*)?", re.I)
+_AHEAD = 8  # Speed only: so many times the states that are asked for are named at once.
 _AS_BUILT = (
     "Rewards are taken as the file gives them. If the tool that wrote it replaced a random reward "
     "by its mean or dropped that of a deadlock, as Storm does, the interval is about that other "
@@ -30,8 +31,14 @@ _AS_BUILT = (
 
 
 def load(
-    path: Path, constants: Mapping[str, Any], reward: str | None, until: str | None, start: Any
+    path: Path,
+    constants: Mapping[str, Any],
+    reward: str | None,
+    until: str | None,
+    start: Any,
+    named: bool = True,
 ) -> Model:
+    """Unless `named`, few names of states will be asked for. That changes only the speed."""
     suffixes = [suffix.lower() for suffix in path.suffixes]
     binary, explicit = ".umb" in suffixes[-2:], ".drn" in suffixes[-2:]
     if constants and (binary or explicit):
@@ -39,17 +46,18 @@ def load(
         raise InputError(problem, "model", "constants")
     with tempfile.TemporaryDirectory() as folder, progress.task("Building the model"):
         built = path if binary else Path(folder, "model.umb")
-        label, chain = until and until.strip('"'), False
+        label, chain, again = until and until.strip('"'), False, None
         if explicit:
             storm.export_drn(path, built)
         elif not binary:
-            reward, chain = storm.export(path, constants, reward, until, built)
+            reward, chain, again = storm.export(path, constants, reward, until, built, named)
             label = until and storm.UNTIL
         with umb.opened(built, path.name) as archive:
             paying = [*archive.names("rewards")]
             if binary or explicit:
                 paying = [reward := storm.chosen_reward(paying, reward, path.name)]
-            table = _outcomes(archive, paying, _ends(archive, label, until), chain)
+            states = _states(archive, again)
+            table = _outcomes(archive, states, paying, _ends(archive, label, until), chain)
             with at_key("model", "path", prefix=f"{path.name}: ", only=EntryError):
                 process = mdp.build(table, (), _start(archive, table.states, start))
     process = replace(process, reward_name=reward or "")
@@ -59,11 +67,28 @@ def load(
     return Targeted(process, path.name, notes=notes, until=until)
 
 
-def _outcomes(archive: umb.Archive, paying: list[str], ends: Mask, chain: bool) -> Outcomes:
+def _states(archive: umb.Archive, again: Callable[[int, Path], None] | None) -> Sequence[Label]:
+    size = archive.count["states"]
+    if again:
+        return Valuations(size, [], partial(_first_variables, again, archive.name))
+    return Valuations(size, variables) if (variables := archive.variables()) else range(size)
+
+
+def _first_variables(
+    again: Callable[[int, Path], None], name: str, count: int
+) -> list[umb.Variable]:
+    with tempfile.TemporaryDirectory() as folder, progress.task("Naming the states"):
+        again(count, built := Path(folder, "first.umb"))
+        with umb.opened(built, name) as archive:
+            numbers = umb.Variable("state", np.arange(archive.count["states"]), False)
+            return archive.variables() or [numbers]
+
+
+def _outcomes(
+    archive: umb.Archive, states: Sequence[Label], paying: list[str], ends: Mask, chain: bool
+) -> Outcomes:
     """The rewards `paying` are added up. A `chain` takes each choice of a state equally often."""
     first_choice, first_branch, target, chance = archive.structure()
-    variables = [replace(each, name=each.name.removeprefix(ALIAS)) for each in archive.variables()]
-    states = Valuations(variables) if variables else range(len(ends))
     paid = {part: np.zeros(count) for part, count in archive.count.items()}
     for name in paying:
         for part, values in archive.rewards(name).items():
@@ -156,19 +181,32 @@ def _start(archive: umb.Archive, states: Sequence[Label], start: Any) -> Any:
 class Valuations(Sequence[str]):
     """States named by their variables, as in `x=2 & done=false`.
 
-    A name is written out only when it is asked for, as there may be millions.
+    A name is written out only when it is asked for, as there may be millions. If `variables` are
+    not those of all the states, `first` gives them for at least so many of the first.
     """
 
-    def __init__(self, variables: list[umb.Variable]) -> None:
-        self._variables = {variable.name: variable for variable in variables}
+    def __init__(
+        self,
+        size: int,
+        variables: list[umb.Variable],
+        first: Callable[[int], list[umb.Variable]] | None = None,
+    ) -> None:
+        self._size, self._known, self._first = size, variables, first
 
     def __len__(self) -> int:
-        return len(next(iter(self._variables.values())).values)
+        return self._size
+
+    def _variables(self, count: int) -> list[umb.Variable]:
+        if self._first and (not self._known or len(self._known[0].values) < count):
+            few = self._size <= limits.LISTED_STATES
+            self._known = self._first(self._size + 1 if few else _AHEAD * (count + 1))
+        return self._known
 
     def __getitem__(self, at: Any) -> Any:
         if isinstance(at, slice):
             return self._names[at]
-        return " & ".join(_term(each, int(each.values[at])) for each in self._variables.values())
+        at = range(self._size)[at]
+        return " & ".join(_term(each, int(each.values[at])) for each in self._variables(at + 1))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
@@ -179,7 +217,7 @@ class Valuations(Sequence[str]):
     @cached_property
     def _names(self) -> list[str]:
         columns = []
-        for variable in self._variables.values():
+        for variable in self._variables(self._size):
             values, codes = np.unique(variable.values, return_inverse=True)
             terms = np.array([_term(variable, value) for value in values.tolist()], dtype=object)
             columns.append(terms[codes].tolist())
@@ -188,22 +226,24 @@ class Valuations(Sequence[str]):
     def matching(self, text: str) -> Ints:
         """The states with these values, which may be in any order and leave variables out."""
         found = np.ones(len(self), dtype=bool)
+        known = {each.name.removeprefix(ALIAS): each for each in self._variables(self._size)}
         for term in text.split("&"):
             match = _TERM.fullmatch(term)
             if match is None or (match[1] and match[3]):
                 raise InputError(f"{quote(text)} names no state. Write it as {quote(self[0])}.")
             negated, name, value = match.groups()
-            if name not in self._variables:
+            if name not in known:
                 raise InputError(
-                    f"the model has no variable {quote(name)}. {suggestion(name, self._variables)}"
+                    f"the model has no variable {quote(name)}. {suggestion(name, known)}"
                 )
-            if value is None and not self._variables[name].boolean:
+            if value is None and not known[name].boolean:
                 raise InputError(f"{quote(name)} needs a value. Write it as {quote(self[0])}.")
             value = (value or ("false" if negated else "true")).lower()
             number = value == "true" if value.isalpha() else int(value)
-            found &= self._variables[name].values == number
+            found &= known[name].values == number
         return np.flatnonzero(found)
 
 
 def _term(variable: umb.Variable, value: int) -> str:
-    return f"{variable.name}={str(bool(value)).lower() if variable.boolean else value}"
+    name = variable.name.removeprefix(ALIAS)
+    return f"{name}={str(bool(value)).lower() if variable.boolean else value}"

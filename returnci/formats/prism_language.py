@@ -46,6 +46,16 @@ def model_type(text: str) -> tuple[str, str]:
     return "mdp", text
 
 
+def pays_in_states(text: str) -> bool:
+    """Whether some reward may be for a state, and not for a command.
+
+    >>> pays_in_states('rewards "a" [] true : 1; x=1 : 2; endrewards')
+    True
+    """
+    blocks = re.findall(r'(?s)\brewards\b\s*(?:"[^"\n]*")?(.*?)\bendrewards\b', text)
+    return any(item.strip()[:1] not in "[" for block in blocks for item in block.split(";"))
+
+
 def aliased(text: str) -> str:
     return _RESERVED.sub(lambda found: found[1] or ALIAS + found[2], text)
 

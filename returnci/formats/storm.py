@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -57,12 +58,20 @@ def chosen_reward(names: list[str], wanted: str | None, file: str) -> str:
 
 
 def export(
-    path: Path, constants: Mapping[str, Any], reward: str | None, until: str | None, target: Path
-) -> tuple[str, bool]:
+    path: Path,
+    constants: Mapping[str, Any],
+    reward: str | None,
+    until: str | None,
+    target: Path,
+    named: bool = True,
+) -> tuple[str, bool, Callable[[int, Path], None] | None]:
     """Write a PRISM or JANI model to `target`, with the label UNTIL and rewards that add up.
 
     Returns the name of the reward, and whether the model is a DTMC. A DTMC is written as an MDP,
     for Storm would merge the commands that are enabled at once, and average their rewards.
+
+    The states' variables can take Storm longer than the rest. Unless `named`, those of a PRISM
+    model are left out, and the last result writes at least so many of the first states with them.
     """
     stormpy = _stormpy(path)
     text = read_text(path, "model", "path")
@@ -75,7 +84,7 @@ def export(
             jani.add_parts(tree, reward, path.name)
             text = json.dumps(tree | {"type": "mdp"}, ensure_ascii=False)
             program, _ = stormpy.parse_jani_model_from_string(text, property_filter=[])
-            operators = [f'R{{"{part}"}}' for part in jani.PARTS]
+            operators, named = [f'R{{"{part}"}}' for part in jani.PARTS], True
         else:
             kind, text = prism_language.model_type(text)
             chain = _is_chain(kind, path)
@@ -95,7 +104,7 @@ def export(
         goal = prism_language.for_storm(goal)
         queries = [stormpy.parse_property(f"{each}=? [F ({goal})]", program) for each in operators]
     with _explained(f"{path.name} cannot be built", "path"):
-        model = _built(stormpy, program, queries)
+        model = _built(stormpy, program, queries, named)
     if until is not None:
         with _explained(unclear, "until"):
             if '"deadlock"' in goal and model.choice_labeling.contains_label(STAY):
@@ -106,7 +115,19 @@ def export(
             model.labeling.add_label(UNTIL)
             model.labeling.set_states(UNTIL, met.get_truth_values_vector())
     _write(stormpy, model, path, target)
-    return reward, chain
+    return reward, chain, None if named else partial(_export_first, program, queries, path)
+
+
+def _export_first(program: Any, queries: list[Any], path: Path, count: int, target: Path) -> None:
+    """Storm numbers the states as it finds them, and so alike each time."""
+    stormpy = _stormpy(path)
+    limit = stormpy.developer.ExplicitModelBuilderOptions()
+    limit.exploration_state_limit = count
+    described = stormpy.io.SymbolicModelDescription(program)
+    options = stormpy.BuilderOptions(queries, described)
+    options.set_build_state_valuations()
+    builder = stormpy.developer.make_explicit_model_builder[float](described, options, None, limit)
+    _write(stormpy, builder.build(), path, target)
 
 
 def _prism_program(
@@ -115,6 +136,7 @@ def _prism_program(
     if re.search(r'\bendsystem\b(?!")', text):
         raise RuntimeError("Storm composes modules only in the default way, without `system`")
     stay = f"module {STAY}_module [{STAY}] true -> true; endmodule"
+    stay = stay if prism_language.pays_in_states(text) else ""  # It slows the building.
     copy.write_text(f"mdp {prism_language.for_storm(text)} {stay}", "utf-8")
     program = stormpy.parse_prism_program(copy, prism_compatibility=True, simplify=False)
     # Simplifying turns a variable that is never updated into a constant, whatever its range.
@@ -220,9 +242,9 @@ def _with_constants(stormpy: Any, program: Any, constants: Mapping[str, Any], pa
         return stormpy.instantiate_constants(program, text)[0]
 
 
-def _built(stormpy: Any, program: Any, queries: list[Any]) -> Any:
+def _built(stormpy: Any, program: Any, queries: list[Any], named: bool) -> Any:
     options = stormpy.BuilderOptions(queries, stormpy.io.SymbolicModelDescription(program))
-    options.set_build_state_valuations()
+    options.set_build_state_valuations(named)
     options.set_build_choice_labels()
     # Without these two, Storm wraps variables around and replaces random rewards by their mean.
     options.set_exploration_checks(True)

@@ -18,6 +18,7 @@ from returnci.numerics.segments import Ints, Mask
 
 Label = Hashable
 
+_FEW = 20  # Speed only: under one label in so many are looked up one by one.
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0+)?")
 # The way numpy.savetxt writes every number.
 _SCIENTIFIC = re.compile(r"-?[0-9]\.[0-9]{6,}e\+(0[0-9]|1[0-4])")
@@ -97,6 +98,8 @@ def lookalikes(labels: Sequence[Label], what: str) -> tuple[str, ...]:
 
 def named(labels: Sequence[Label], at: Ints) -> list[Label]:
     """The labels at these positions."""
+    if len(at) * _FEW < len(labels):
+        return [labels[each] for each in at.tolist()]
     return np.fromiter(labels, object, len(labels))[at].tolist()
 
 

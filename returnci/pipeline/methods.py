@@ -31,6 +31,8 @@ _FILES = {
     "samples.order": ("order_statistics",),
 }
 NAMES = tuple(name for names in _FILES.values() for name in names)
+_LOOSER = NAMES[: NAMES.index("sharp")]
+_NO_BETTER = "the model is large, and `sharp` is already exact. To compare, list them in `methods`."
 
 
 def records(names: Collection[str] = NAMES, kind: type = object) -> list[Method]:
@@ -73,8 +75,14 @@ def check_offered(subject: Subject, question: Question) -> None:
 def apply(subject: Subject, question: Question) -> tuple[dict[str, Interval], dict[str, str]]:
     """Run the question's methods, or else the defaults. Also say why any of those do not apply."""
     check_offered(subject, question)
-    table, intervals, skipped = offered(subject, question.methods), {}, {}
-    for name in question.methods or defaults(subject):
+    table, skipped = offered(subject, question.methods), {}
+    intervals: dict[str, Interval] = {}
+    names = question.methods or defaults(subject)
+    sparing = not question.methods and isinstance(subject, KnownLaw) and subject.large
+    for name in sorted(names, key=lambda name: not (sparing and name == "sharp")):
+        if sparing and "sharp" in intervals and _exact(intervals["sharp"]) and name in _LOOSER:
+            skipped[name] = _NO_BETTER
+            continue
         try:
             with progress.task(name):
                 intervals[name] = table[name].bound(subject, question)
@@ -85,7 +93,12 @@ def apply(subject: Subject, question: Question) -> tuple[dict[str, Interval], di
     if not intervals:
         reasons = (f"{name}: {why}" for name, why in reversed(skipped.items()))
         raise NotApplicable("\n".join(["no method applies.", *reasons]))
-    return intervals, skipped
+    return {name: intervals[name] for name in names if name in intervals}, skipped
+
+
+def _exact(sharp: Interval) -> bool:
+    ends = (sharp.low, sharp.inner_low), (sharp.high, sharp.inner_high)
+    return all(inner is None or _same(inner, end) for end, inner in ends)
 
 
 def best_of(subject: Subject, question: Question, intervals: Iterable[Interval]) -> Interval:

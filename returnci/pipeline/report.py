@@ -20,7 +20,7 @@ from returnci.numerics.segments import Floats
 from returnci.pipeline import curves, methods
 from returnci.pipeline.methods import Answer, answer, by_importance, extremes
 from returnci.systems.finite.augmented_subject import AugmentedSubject
-from returnci.systems.finite.chain_subject import ChainSubject
+from returnci.systems.finite.chain_subject import BY_STATE, ChainSubject
 
 # Speed only: the CVaR that nobody asked for is not refined where a pass takes more operations.
 _UNASKED_COST = 3e8
@@ -128,8 +128,7 @@ def _with_the_tails(
         if subject.gridded:  # Those of the grid, and not of the system behind it.
             law = replace(law, _tails=partial(KnownLaw.tails, subject, question))
     try:
-        cost = subject.step_cost * subject.last_step_shown(question)
-        cheap = cost <= _UNASKED_COST * question.budget
+        cheap = subject.lasts_within(question, _UNASKED_COST * question.budget / subject.step_cost)
         worst, table = law.worst(refine=cheap and not question.quantiles), law.envelopes()
     except NotApplicable:  # Nobody asked, and the methods have given the reason.
         return details
@@ -151,6 +150,8 @@ def why_bad(subject: Subject, question: Question, sign: int) -> Causes | str:
         or (isinstance(subject, ChainSubject) and not subject.gridded)
     ):
         return "They are estimated only for one run of a finite model."
+    if subject.large and not question.by_state:
+        return BY_STATE
     if not question.trajectories:
         return "They come from simulated runs, and `simulation.trajectories` is 0."
     mean, std = subject.mean_and_std(question)

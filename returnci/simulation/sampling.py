@@ -83,7 +83,7 @@ def sample(
     """The returns of so many runs, and a trace of the first ones at these ascending times."""
     steps = effective_horizon(gamma, horizon)
     if (steps > limits.HORIZON or too_many(gamma, horizon, trajectories)) and not process.finishes:
-        raise _too_long() if steps > limits.HORIZON else _too_many(steps)
+        raise too_long() if steps > limits.HORIZON else _too_many(steps)
     entropy = rng.integers(2**63, size=4)
     returns = np.zeros(trajectories)
     shape = (len(times), min(trajectories, _TRACED))
@@ -137,7 +137,7 @@ def _run(
         reward, state = process.step(state, rng)
         total += reward * math.pow(gamma, t)
     else:
-        raise _too_long()
+        raise too_long()
     returns[alive] = total
     report(len(returns) - reported)
 
@@ -148,7 +148,7 @@ def _record(trace: Trace, rows: int | slice, runs: Ints, total: Floats, states: 
     trace.states[rows, runs[:kept]] = states[:kept]
 
 
-def _too_long() -> NotApplicable:
+def too_long() -> NotApplicable:
     return NotApplicable(
         f"a run takes more than {limits.HORIZON:,} steps to settle its return, which is the limit "
         "for simulation. Set a finite horizon.",

@@ -13,12 +13,14 @@ import numpy as np
 
 from returnci.model.chain import Chain
 from returnci.numerics import segments
+from returnci.numerics.alias import Sampler
 from returnci.numerics.segments import Floats, Ints
 from returnci.simulation.sampling import pick
 
 # Only the noise of an estimate rests on these: the tilts to try, as multiples of the one that
 # would suit a normal law, and how many of them to mix.
 _TRIED, _MIXED = np.geomspace(1 / 200, 12, 20), 3
+_PRUNE_EVERY = 8  # Speed only.
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,7 @@ class Walk:
     start: Floats
     gamma: float
     rest: Floats
+    steady: bool = False  # whether it has one chain, whose values are `rest`
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +66,26 @@ def draw(walk: Walk, tilts: Floats, each: int, rng: np.random.Generator) -> Tilt
     returns += walk.gamma ** len(walk.chains) * walk.rest[state]
     mixture = np.logaddexp.reduce(np.outer(returns, tilts) - totals, axis=1)
     return TiltedRuns(starts, returns, np.exp(-mixture) / each, outcomes)
+
+
+def draw_steady(walk: Walk, count: int, rng: np.random.Generator) -> TiltedRuns:
+    """Plain runs of a steady walk. One that has finished is left, and repeats its last outcome."""
+    chain = walk.chains[0]
+    sampler = Sampler(chain.probability, chain.first)
+    starts: Ints = rng.choice(chain.size, count, p=walk.start)
+    outcomes, returns = np.empty((len(walk.chains), count), np.int32), np.zeros(count)
+    state, going = starts, np.arange(count)
+    for t in range(len(outcomes)):
+        taken = sampler.outcome.take(sampler.draw(sampler.keys.take(state), rng))
+        outcomes[t] = outcomes[t - 1]
+        outcomes[t, going] = taken
+        if t % _PRUNE_EVERY == 0:
+            kept = ~chain.finished.take(state)
+            going, taken = going[kept], taken[kept]
+        returns[going] += walk.gamma**t * chain.reward.take(taken)
+        state = chain.next_state.take(taken)
+    returns[going] += walk.gamma ** len(outcomes) * walk.rest[state]
+    return TiltedRuns(starts, returns, np.full(count, 1 / count), outcomes)
 
 
 def _terms(chain: Chain, rates: Floats, after: Floats) -> Floats:

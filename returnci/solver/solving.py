@@ -1,8 +1,7 @@
 """The optimal stationary policy of a model, its ties, and what it is not the best of."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -88,23 +87,29 @@ def action_array(mdp: MDP) -> NDArray[Any]:
 
 def solution_of(mdp: MDP, optimum: Solved) -> Solution:
     policy = action_array(mdp)[mdp.row_action[optimum.rows]]
-    ties = partial(tied_actions, mdp, optimum, np.arange(len(mdp.states)))
+
+    def ties() -> dict[Label, list[Label]]:
+        return by_name(mdp, tied_rows(mdp, optimum, np.arange(len(mdp.states))))
+
     return Solution(policy, optimum.values, optimum.error_bound, ties)
 
 
-def tied_actions(mdp: MDP, optimum: Solved, states: Ints) -> dict[Label, list[Label]]:
-    """The optimal actions of those of these states that have several."""
+def tied_rows(mdp: MDP, optimum: Solved, states: Ints) -> Ints:
+    """The optimal rows of those of these states that have several."""
     optimal = optimum.optimal
     if optimum.endless:
         optimal = optimal & ~optimum.endless.never_ending(states)[: len(optimal)]
     return several(mdp, optimal, states)
 
 
-def several(mdp: MDP, optimal: Mask, states: Ints) -> dict[Label, list[Label]]:
-    """The actions of the optimal rows, for those of these states that have more than one."""
+def several(mdp: MDP, optimal: Mask, states: Ints) -> Ints:
+    """The optimal rows of those of these states that have more than one."""
     tied = segments.sums(optimal.astype(np.intp), mdp.first_row) > 1
     rows, _ = segments.select(states[tied[states]], mdp.first_row)
-    rows = rows[optimal[rows]]
+    return rows[optimal[rows]]
+
+
+def by_name(mdp: MDP, rows: Ints) -> dict[Label, list[Label]]:
     ties: dict[Label, list[Label]] = {}
     for state, action in zip(
         mdp.row_state[rows].tolist(), mdp.row_action[rows].tolist(), strict=True
@@ -113,14 +118,18 @@ def several(mdp: MDP, optimal: Mask, states: Ints) -> dict[Label, list[Label]]:
     return ties
 
 
-def tie_notes(mdp: MDP, rows: Ints, ties: Mapping[Label, list[Label]]) -> list[str]:
+def tie_notes(mdp: MDP, rows: Ints, ties: Ints) -> list[str]:
     """`rows` holds the one that is taken in each state."""
-    if not ties:
+    if not len(ties):
         return []
-    state, actions = next(iter(ties.items()))
-    taken = mdp.actions[mdp.row_action[rows[mdp.states.index(state)]]]
+    owners = mdp.row_state[ties]
+    ((state, actions),) = by_name(mdp, ties[owners == owners[0]]).items()
+    taken, count = (
+        mdp.actions[mdp.row_action[rows[owners[0]]]],
+        np.count_nonzero(np.diff(owners)) + 1,
+    )
     return [
-        f"Optimal actions tie in {len(ties):,} reachable state{'s' if len(ties) > 1 else ''}: "
+        f"Optimal actions tie in {count:,} reachable state{'s' if count > 1 else ''}: "
         f"state {quote(state)} has actions {listing(actions)}, and {quote(taken)} is taken. "
         "Equal means can carry different risk; give a policy table to choose another."
     ]

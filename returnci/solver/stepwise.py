@@ -56,7 +56,7 @@ class _Backup:
 @dataclass(frozen=True, eq=False)
 class BestPolicy:
     policy: Policy
-    ties: Callable[[Ints], dict[Label, list[Label]]]  # at the first step, among the given states
+    ties: Callable[[Ints], Ints]  # the rows that tie at the first step, among the given states
     stationary: Solved | None = None  # the infinite-horizon optimum, if the policy is that
 
 
@@ -90,7 +90,7 @@ def best_policy(mdp: MDP, gamma: float, horizon: float, objective: str) -> BestP
 
 def _stationary(mdp: MDP, gamma: float, objective: str) -> BestPolicy:
     found = solving.optimise(mdp, gamma, objective)
-    ties = partial(solving.tied_actions, mdp, found)
+    ties = partial(solving.tied_rows, mdp, found)
     return BestPolicy(policies.deterministic(mdp, found.rows), ties, found)
 
 
@@ -137,13 +137,13 @@ def solve(mdp: MDP, gamma: float, horizon: float, objective: str) -> Solution:
 def _ties(mdp: MDP, gamma: float, horizon: float, objective: str) -> dict[Label, list[Label]]:
     ties: dict[Label, list[Label]] = {}
     for stage in reversed(list(_stages(mdp, gamma, horizon, objective))):
-        tied = _tied(mdp, stage, np.arange(len(mdp.states)))
+        tied = solving.by_name(mdp, _tied(mdp, stage, np.arange(len(mdp.states))))
         for step in range(stage.begin, stage.stop):
             ties |= {(step, state): actions for state, actions in tied.items()}
     return ties
 
 
-def _tied(mdp: MDP, stage: _Stage, states: Ints) -> dict[Label, list[Label]]:
+def _tied(mdp: MDP, stage: _Stage, states: Ints) -> Ints:
     floor = segments.spread_out(stage.values - stage.rise - 2 * stage.error_bound, mdp.first_row)
     return solving.several(mdp, stage.worth >= floor, states)
 

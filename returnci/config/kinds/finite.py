@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from returnci.bounds.subject import Subject
 from returnci.config.fields import File, Names, Positive, Real, Start, amount, checked, labelled
 from returnci.config.kind import Finite
 from returnci.config.tabular import TableFile, Tabular, header_name
@@ -16,6 +17,7 @@ from returnci.examples import built_in
 from returnci.formats import formulas, model_table
 from returnci.formats.matrix_file import Timing, read_matrix
 from returnci.model.expressions import Valuation
+from returnci.solver.rules import Terms
 from returnci.systems.finite.model import Model
 
 
@@ -208,6 +210,12 @@ class Prism(Finite):
     constants: Annotated[dict[str, Any] | None, BeforeValidator(_constants)] = None
     reward: Text = None
     until: Text = None
+    _named: bool = True  # Speed only: whether many states may be asked for by name.
+
+    def subject(self, terms: Terms, delta: float) -> Subject:
+        own = self.model_copy()
+        own._named = not terms.rule.planned or bool(terms.start or terms.final_reward)
+        return Finite.subject(own, terms, delta)
 
     def valued(self) -> dict[str, Any]:
         """The constants, with a number for each that is an expression."""
@@ -225,4 +233,5 @@ class Prism(Finite):
     def build(self, start: Any) -> Model:
         from returnci.formats import model_checker
 
-        return model_checker.load(self.path, self.valued(), self.reward, self.until, start)
+        given = self.path, self.valued(), self.reward, self.until
+        return model_checker.load(*given, start, self._named)

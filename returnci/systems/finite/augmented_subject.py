@@ -132,6 +132,10 @@ class AugmentedSubject(KnownLaw):
             return None
         return counted_causes(self.law.chain, steps, question, sign, level)
 
+    @property
+    def finishes(self) -> bool:
+        return TrackingProcess(self.law.chain).finishes
+
     def check(self, question: Question, methods: Collection[str]) -> Check:
         try:
             returns = self.simulate(question.trajectories, np.random.default_rng(question.seed))

@@ -29,7 +29,7 @@ from returnci.simulation.tilted import TiltedRuns, Walk
 # No guarantee rests on anything in this file. At `budget: 1`: the most steps, steps times outcomes
 # (a sixth as many with tilts), and steps times runs.
 _MOST_STEPS, _MOST_TERMS, _MOST_DRAWS = 4_000, 1.2e7, 1.5e6
-_TILTING_COST = 6
+_TILTING_COST, _STEADY_GAIN = 6, 3
 _RUNS, _ENOUGH = 12_000, 300  # the most to draw, and the bad ones that make tilting needless
 _FAINT = 1e-3  # With no horizon, a run stops when so little of the discount or of `level` is left.
 _LISTED, _TYPICAL = 50, (0.25, 0.5, 0.75)  # the states and moves kept; the runs' places in the tail
@@ -45,13 +45,21 @@ def causes(
     if walk is None or not 1e-9 * abs(problem.law.mean) < std < math.inf:
         return None
     count = int(min(_RUNS, question.budget * _MOST_DRAWS / len(walk.chains)))
+    if walk.steady:  # Its runs are drawn faster, and only for as long as they last.
+        length = min(len(walk.chains), problem.equation.duration)
+        needed = math.ceil(_ENOUGH / level)
+        cheap = needed * length <= _STEADY_GAIN * question.budget * _MOST_DRAWS
+        count = max(count, needed) if cheap and needed <= _RUNS else count
     plain, terms = count * level >= _ENOUGH, sum(len(chain.reward) for chain in walk.chains)
     if count < _ENOUGH or terms * (1 if plain else _TILTING_COST) > question.budget * _MOST_TERMS:
         return None
     with progress.task("Drawing bad runs"):
         tilts = np.zeros(1) if plain else tilted.tilts_for(walk, sign, level, std)
         rng = np.random.default_rng(question.seed)
-        runs = tilted.draw(walk, tilts, count // len(tilts), rng)
+        if plain and walk.steady:
+            runs = tilted.draw_steady(walk, count, rng)
+        else:
+            runs = tilted.draw(walk, tilts, count // len(tilts), rng)
         places = named([*states, None], problem.chain.origin)
         return _explained(walk, runs, places, sign, level)
 
@@ -73,7 +81,8 @@ def _walk(problem: Problem, level: float, budget: float) -> Walk | None:
         return None
     spans = schedule.spans(problem.horizon, steps)
     chains = [span.chain for span in spans for _ in range(span.begin, span.stop)]
-    return Walk(chains, schedule.start, gamma, rest)
+    steady = schedule.stationary and math.isinf(problem.horizon) and schedule.last.finishes
+    return Walk(chains, schedule.start, gamma, rest, steady)
 
 
 def _worst(drawn: TiltedRuns, sign: int, level: float) -> TiltedRuns:
@@ -87,24 +96,35 @@ def _worst(drawn: TiltedRuns, sign: int, level: float) -> TiltedRuns:
 def _explained(
     walk: Walk, runs: TiltedRuns, places: list[Place], sign: int, level: float
 ) -> Causes:
-    bad, means = _worst(runs, sign, level), [walk.rest]
-    for chain in reversed(walk.chains):
+    bad, means, steps = _worst(runs, sign, level), [walk.rest], len(walk.chains)
+    # The steps that share their chain and their means are taken together.
+    spans = [range(steps)] if walk.steady else [range(t, t + 1) for t in range(steps)]
+    for span in reversed(spans):
+        chain = walk.chains[span.start]
         means.append(chain.expect(chain.reward + walk.gamma * means[-1][chain.next_state]))
     means.reverse()
     typical = np.unique(np.searchsorted(np.cumsum(bad.weights), _TYPICAL))
     # By chain and outcome: the effect, the times in a bad run, and the times in any run.
     sums: dict[Chain, Floats] = defaultdict(lambda: np.zeros((3, 1)))
-    here, surprises = walk.start, np.zeros((len(walk.chains), len(typical)))
-    for t, chain in enumerate(walk.chains):
-        worth = chain.reward + walk.gamma * means[t + 1][chain.next_state]
-        surprise = walk.gamma**t * (worth - segments.spread_out(means[t], chain.first))
-        taken = np.bincount(bad.outcomes[t], bad.weights, len(worth))
-        due = chain.probability * segments.spread_out(
-            segments.sums(taken, chain.first), chain.first
+    here, surprises = walk.start, np.zeros((steps, len(typical)))
+    forward = {chain: chain.matrix.T for chain in set(walk.chains)}
+    for span, before, after in zip(spans, means, means[1:], strict=False):
+        chain, outcomes = walk.chains[span.start], bad.outcomes[span.start : span.stop]
+        worth = chain.reward + walk.gamma * after[chain.next_state]
+        surprise = worth - segments.spread_out(before, chain.first)
+        discounts, visits = walk.gamma ** np.array(span)[:, None], np.zeros(chain.size)
+        taken, weighed = (
+            np.bincount(outcomes.ravel(), (each * bad.weights).ravel(), len(worth))
+            for each in (np.ones_like(discounts), discounts)
         )
-        usual = chain.probability * segments.spread_out(here, chain.first)
-        sums[chain] = sums[chain] + [(taken - due) * surprise, taken, usual]
-        here, surprises[t] = chain.matrix.T @ here, surprise[bad.outcomes[t, typical]]
+        due = chain.probability * segments.spread_out(
+            segments.sums(weighed, chain.first), chain.first
+        )
+        for _ in span:
+            visits, here = visits + here, forward[chain] @ here
+        usual = chain.probability * segments.spread_out(visits, chain.first)
+        sums[chain] = sums[chain] + [(weighed - due) * surprise, taken, usual]
+        surprises[span] = discounts * surprise[outcomes[:, typical]]
     moves, by_state = _moves(sums, places, sign)
     mean = float(walk.start @ means[0])
     return Causes(

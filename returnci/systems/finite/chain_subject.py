@@ -8,15 +8,17 @@ from functools import cached_property
 import numpy as np
 
 from returnci.bounds import radii, theorems
-from returnci.bounds.martingale import decompose
+from returnci.bounds.martingale import UNFINISHED_SHARE, decompose
 from returnci.bounds.problem import Problem
 from returnci.bounds.subject import Summary
+from returnci.core import limits
 from returnci.core.errors import NotApplicable
 from returnci.core.results import Causes, Check, Columns, Interval, Statistics
 from returnci.core.settings import Question
 from returnci.law import traps
 from returnci.law.cdf import CdfBounds
-from returnci.model.labels import Label, named
+from returnci.model import occupancy
+from returnci.model.labels import named
 from returnci.model.mdp import MDP
 from returnci.model.policy import Policy
 from returnci.numerics.evaluation import Values
@@ -26,6 +28,10 @@ from returnci.simulation import sampling
 from returnci.simulation.sampling import Runs, chooser, sample_paths
 from returnci.systems.finite.causes import causes
 
+BY_STATE = (
+    f"The model has over {limits.LISTED_STATES:,} states. For the tables by state, the policy and "
+    "why the bad runs are bad, set `by_state: true`."
+)
 _READABLE_STATES = 30  # Tables only: the most that a person would read.
 _SHARE = 0.5  # Speed and width only: of the work budget, for all the start states together.
 
@@ -36,7 +42,7 @@ class ChainSubject(Problem):
 
     mdp: MDP
     policy: Policy
-    ties: Mapping[Label, list[Label]]  # the optimal actions of each state that has several
+    ties: Ints  # the optimal rows of each state that has several
     timed: bool = False  # whether the chains were made for this horizon alone
     # If another horizon may have other chains, this makes its subject.
     again: Callable[[float], "ChainSubject"] | None = None
@@ -44,10 +50,21 @@ class ChainSubject(Problem):
     def anew(self, horizon: float) -> Problem:
         return self.again(horizon) if self.again else super().anew(horizon)
 
+    @property
+    def _endless(self) -> bool:
+        return self.gamma == 1 and math.isinf(self.horizon) and self.schedule.stationary
+
     @cached_property
     def trap(self) -> traps.Trap | None:
-        endless = self.gamma == 1 and math.isinf(self.horizon) and self.schedule.stationary
-        return traps.find(self.chain) if endless and not self.chain.finishes else None
+        return traps.find(self.chain) if self._endless and not self.chain.finishes else None
+
+    @property
+    def large(self) -> bool:
+        return len(self.mdp.states) > limits.LISTED_STATES
+
+    def _has_theorems(self, methods: Collection[str]) -> bool:
+        """Whether their statistics are worked out. Those take a pass for each step of a run."""
+        return not self.large or bool({*methods} - {"chernoff", "sharp", "order_statistics"})
 
     def remarks(self, question: Question, methods: Collection[str]) -> list[str]:
         return [self.trap.note] if self.trap else []
@@ -69,7 +86,9 @@ class ChainSubject(Problem):
     def summary(self, question: Question, methods: Collection[str]) -> Summary:
         if self.trap:
             return Summary(mean=self.law.mean, std=self.law.std)
-        statistics = self.statistics(question, methods)
+        statistics = (
+            self.statistics(question, methods) if self._has_theorems(methods) else Statistics()
+        )
         if (found := self.shown_values) is None:
             return Summary(None, None, self.law.mean, self.law.std, statistics)
         value = float(self.chain.start @ found.values)
@@ -89,7 +108,10 @@ class ChainSubject(Problem):
     def check(self, question: Question, methods: Collection[str]) -> Check:
         if self.trap:
             return Check(notes=("Not simulated: some runs never end.",))
-        times = radii.snapshots(self.last_step_shown(question))
+        if self.outlasts_simulation(question.trajectories):
+            return Check(notes=(f"Not simulated: {sampling.too_long()}",))
+        traced = self._has_theorems(methods)
+        times = radii.snapshots(self.last_step_shown(question)) if traced else np.zeros(0, int)
         rng, count = np.random.default_rng(question.seed), question.trajectories
         try:
             returns, trace = sampling.sample(
@@ -100,7 +122,7 @@ class ChainSubject(Problem):
                 raise
             return Check(notes=(f"Not simulated: {error}",))
         simulated = "the continuous system" if self.gridded else "the model"
-        if self.values is None and self.schedule.stationary:
+        if not traced or (self.values is None and self.schedule.stationary):
             return Check(returns, simulated)
         along = self._values_along(times, trace.states.astype(np.intp))
         known = self.banded(self.statistics(question, methods))
@@ -135,16 +157,24 @@ class ChainSubject(Problem):
         steps = self.horizon if self.horizon < np.inf else self.shared(decompose, question).steps
         return int(steps) if steps < np.inf else super().last_step_shown(question)
 
+    def lasts_within(self, question: Question, steps: float) -> bool:
+        if self.large and self._endless and not self.trap:
+            allowed = UNFINISHED_SHARE * question.alpha
+            return occupancy.still_running(self.chain, allowed, int(steps) + 1)[0] <= steps
+        return super().lasts_within(question, steps)
+
     def tables(
         self, question: Question, intervals: Mapping[str, Interval]
     ) -> tuple[dict[str, Columns], list[str]]:
+        if self.large and not question.by_state:
+            return {}, [BY_STATE]
+        chosen = {} if self.large and not self.mdp.has_choice else {"policy": _policy_table(self)}
         if self.trap:
-            return {"policy": _policy_table(self)}, []
+            return chosen, []
         found, notes = _state_table(self, question, intervals.get("sharp"))
-        tables = {"states": found, "policy": _policy_table(self)}
-        if self.ties:
-            states, actions = zip(*((s, a) for s in self.ties for a in self.ties[s]), strict=True)
-            tables["ties"] = {"state": list(states), "action": list(actions)}
+        tables = {"states": found, **chosen}
+        if len(self.ties):
+            tables["ties"] = _named_rows(self.mdp, self.ties)
         return tables, notes
 
 
@@ -180,10 +210,13 @@ def _policy_table(problem: ChainSubject) -> Columns:
         mdp, problem.chain.visited(mdp)[1], problem.horizon
     )
     found: Columns = {"step": (steps + mdp.first_step).tolist()} if steps.any() else {}
-    return found | {
+    return found | _named_rows(mdp, rows) | {"probability": chances.tolist()}
+
+
+def _named_rows(mdp: MDP, rows: Ints) -> Columns:
+    return {
         "state": named(mdp.states, mdp.row_state[rows]),
         "action": named(mdp.actions, mdp.row_action[rows]),
-        "probability": chances.tolist(),
     }
 
 

@@ -72,7 +72,7 @@ class Model:
             best = best_policy(mdp, terms.gamma, planned_for, terms.objective)
         policy = rule.on(mdp, horizon, lambda: best.policy if best else uniform(mdp))
         schedule = induce(mdp, policy, horizon)
-        notes, ties = [*policy.notes, *_length_notes(policy, horizon)], {}
+        notes, ties = [*policy.notes, *_length_notes(policy, horizon)], mdp.first_row[:0]
         if best:
             ties = best.ties(schedule.first.visited(mdp)[1])
             notes += solving.tie_notes(mdp, np.flatnonzero(best.policy.weights), ties)
