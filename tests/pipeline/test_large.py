@@ -1,0 +1,126 @@
+"""What is left undone for a large model, and that leaving it changes no answer."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import returnci
+from returnci.config import asking
+from returnci.config.loading import load
+from returnci.core import limits
+from returnci.formats import model_checker, storm
+from returnci.simulation import sampling
+
+LOOSER = ["azuma", "freedman", "subgaussian", "chernoff"]
+WALK = """mdp
+module m
+  x : [0..40]; floor : bool;
+  [a] x<40 -> 0.5:(x'=x+1) + 0.5:(floor'=!floor);
+  [b] x<40 -> 0.5:(x'=x+1) + 0.5:true;
+endmodule
+rewards [a] true : 1; [b] true : 1; endrewards
+"""
+
+
+def corridor(actions=("go",), size=30, pay=lambda move: 1, **keys):
+    rows = [["state", "action", "next_state", "probability", "reward"]]
+    rows += [
+        [s, a, s + move, 0.5, pay(move)] for s in range(size) for a in actions for move in (0, 1)
+    ]
+    Path("m.csv").write_text("\n".join(",".join(map(str, row)) for row in rows))
+    return {"model": {"kind": "table", "path": "m.csv", "terminal": [size]}, "gamma": 1, **keys}
+
+
+@pytest.fixture
+def low_limit(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    return lambda: monkeypatch.setattr(limits, "LISTED_STATES", 20)
+
+
+def test_the_looser_methods_are_skipped_once_the_answer_is_exact(low_limit):
+    whole = returnci.run(corridor())
+    low_limit()
+    spared, asked = returnci.run(corridor()), returnci.run(corridor(methods=[*LOOSER, "sharp"]))
+    assert list(spared.skipped) == LOOSER
+    assert "already exact" in spared.skipped["chernoff"]
+    assert (spared.best.low, spared.best.high) == (whole.best.low, whole.best.high)
+    assert (spared.mean, spared.std) == (whole.mean, whole.std)
+    assert spared.simulation.coverage["sharp"] == whole.simulation.coverage["sharp"]
+    assert spared.statistics.K is None
+    assert list(asked.intervals) == list(whole.intervals)
+    assert asked.statistics == whole.statistics
+
+
+def test_they_are_run_while_the_answer_is_not_exact(low_limit):
+    low_limit()
+    found = returnci.run(corridor(pay=lambda move: move, gamma=0.97, horizon=50))
+    assert found.best.low < found.best.inner_low
+    assert list(found.intervals) == [*LOOSER, "sharp"]
+
+
+@pytest.mark.parametrize(
+    ("actions", "by_state", "files"),
+    [
+        ("ab", None, set()),
+        ("ab", True, {"states", "policy", "ties", "causes"}),
+        ("a", True, {"states", "causes"}),
+    ],
+)
+def test_the_files_by_state_are_written_on_request(cli, low_limit, actions, by_state, files):
+    low_limit()
+    Path("c.yaml").write_text(json.dumps(corridor(actions, by_state=by_state)))
+    notes = cli.json("run", "c.yaml", "--no-plots")["notes"]
+    written = {path.stem for path in Path("outputs/c").glob("*.csv")}
+    assert written - {"intervals", "returns", "envelopes"} == files
+    assert any("by_state" in note for note in notes) != bool(by_state)
+
+
+def test_storm_names_only_the_states_that_are_asked_for(low_limit, monkeypatch):
+    pytest.importorskip("stormpy")
+    low_limit()
+    Path("m.nm").write_text(WALK)
+    counts, export = [], storm._export_first
+    monkeypatch.setattr(storm, "_export_first", lambda *a: counts.append(a[3]) or export(*a))
+    model = {"kind": "prism", "path": "m.nm", "until": "x=40"}
+    asking.run(load({"model": model, "gamma": 1}), tables=True)
+    assert 0 < max(counts) < 20
+    named, later = (
+        model_checker.load(Path("m.nm"), {}, None, "x=40", None, at_once).mdp
+        for at_once in (True, False)
+    )
+    assert [later.states[at] for at in range(len(later.states))] == list(named.states)
+    assert np.array_equal(later.next_state, named.next_state)
+
+
+def lingering(leave, enter=1.0):
+    """With the chance `enter`, a run stays until it leaves."""
+    rows = [[0, 0, 1, enter, 1], [0, 0, 2, 1 - enter, 0], [1, 0, 1, 1 - leave, 0]]
+    rows += [[1, 0, 2, leave, 1]]
+    return {"model": {"kind": "table", "rows": rows, "terminal": [2]}, "gamma": 1}
+
+
+def test_runs_that_would_outlast_the_limit_are_not_begun(monkeypatch):
+    assert returnci.run(lingering(1e-8, enter=1e-9)).simulation.trajectories == 1000
+    monkeypatch.setattr(sampling, "sample", None)
+    found = returnci.run(lingering(1e-6))
+    assert found.simulation.trajectories == 0
+    assert any(note.startswith("Not simulated: a run takes more") for note in found.notes)
+
+
+def test_runs_that_finish_early_are_simulated_once(monkeypatch):
+    calls, sample = [], sampling.sample
+    monkeypatch.setattr(limits, "SIMULATED_STEPS", 10_000)
+    monkeypatch.setattr(sampling, "sample", lambda *a: calls.append(a) or sample(*a))
+    assert returnci.run({**lingering(0.5), "horizon": 100}).simulation.trajectories == 1000
+    assert len(calls) == 1
+
+
+def test_the_causes_of_runs_that_finish_add_up_to_their_gap(low_limit):
+    causes = asking.run(load(corridor(size=5, objective="minimize")), tables=True).details.causes
+    # The length is 5 and a negative binomial count, whose top 5% have the mean 18.056.
+    assert causes.bad_mean == pytest.approx(18.056, abs=0.4)
+    assert sum(effect for _, effect in causes.states) == pytest.approx(causes.bad_mean - 10)
+    stays = [move for move in causes.moves if move.state == move.next_state]
+    assert [move.times_usual for move in stays] == pytest.approx([1] * 5, abs=1e-3)
