@@ -20,7 +20,7 @@ from returnci.core.results import Certificate, Interval, Report
 from returnci.core.settings import Objective, Question, Side, Truncation
 from returnci.model.environments.stepping import step_limit
 from returnci.model.mdp import MDP
-from returnci.optimizer.best import SEARCHES, Goal, optimized
+from returnci.optimizer.best import CRITERIA, MEMORIES, Goal, optimized
 from returnci.output import bars, markup  # noqa: F401  markup gives the results their tables.
 from returnci.pipeline import methods
 from returnci.pipeline.certify import certificate
@@ -322,8 +322,8 @@ def compare(
 
 
 def optimize(
-    mdp: MDP | ContinuousSystem,
-    gamma: float,
+    mdp: MDP | ContinuousSystem | str | os.PathLike[str] | Mapping[str, Any],
+    gamma: float | None,
     *,
     horizon: float | None = None,
     delta: float = 0.05,
@@ -338,10 +338,13 @@ def optimize(
     """The policy with the best guarantee, and a bound that no policy can beat.
 
     Args:
-        criterion: "floor" for the delta-quantile, or "cvar" for the mean beyond it.
-        at_least, at_most: Or else a limit, to miss with the least probability.
+        mdp: A finite model, or a config as for `run`, which may name a log. A config has its own
+            baseline, gamma, horizon, delta, objective, tolerance and budget.
+        criterion: "floor" for the delta-quantile, "cvar" for the mean beyond it, or "mean" for the
+            best mean that misses a limit with probability at most delta.
+        at_least, at_most: A limit. By default it is missed with the least probability.
         objective: "minimize" if the rewards are costs, whose floor is then a ceiling.
-        memory: "return" if the policy may look at the return so far, or else "step".
+        memory: "return" if the policy may look at the return so far, or "step" or "state".
         tolerance: How near the two bounds must come, as a share of the width of the mean-optimal
             policy's return. The other arguments are those of `interval`.
 
@@ -355,11 +358,27 @@ def optimize(
     (0.0, 3.0, 'keep')
     """
     goal = Goal(
-        settings.choice(criterion, "criterion", ("floor", "cvar")),
+        settings.choice(criterion, "criterion", CRITERIA),
         None if at_least is None else settings.real(at_least, "at_least"),
         None if at_most is None else settings.real(at_most, "at_most"),
-        settings.choice(memory, "memory", SEARCHES),
+        settings.choice(memory, "memory", MEMORIES),
     )
+    if isinstance(mdp, str | os.PathLike | Mapping):
+        from returnci.config import asking
+
+        if (gamma, horizon, delta, objective, tolerance, budget) != (
+            None,
+            None,
+            0.05,
+            None,
+            0.01,
+            1,
+        ):
+            raise InputError(
+                "a config has its own gamma, horizon, delta, objective, tolerance and budget. Set "
+                "them there."
+            )
+        return asking.optimize_model(_loaded(mdp), goal, compare=False, figures=False)
     terms = _optimal_terms(gamma, horizon, objective)
     if goal.limit is not None and terms.default_objective:
         terms = replace(terms, objective=goal.direction(terms.objective), default_objective=False)
@@ -443,7 +462,7 @@ def _progress(subject: Subject) -> AbstractContextManager[None]:
     return bars.showing() if isinstance(subject, Simulator) else nullcontext()
 
 
-def _optimal_terms(gamma: float, horizon: float | None, objective: Objective | None) -> Terms:
+def _optimal_terms(gamma: Any, horizon: float | None, objective: Objective | None) -> Terms:
     steps, default = None if horizon is None else settings.horizon(horizon), objective is None
     chosen = settings.choice("maximize" if default else objective, "objective", get_args(Objective))
     return Terms(OPTIMAL, settings.gamma(gamma), steps, chosen, default_objective=default)

@@ -29,8 +29,14 @@ from returnci.version import __version__
 if TYPE_CHECKING:
     from returnci.bounds.subject import Subject
 
-_FOR = "floor: the delta-quantile. cvar: the mean of the worst delta of runs."
-_MEMORY = "return: the policy may look at the step and the return so far. step: at the step alone."
+_FOR = (
+    "floor: the delta-quantile. cvar: the mean of the worst delta of runs. "
+    "mean: the best mean that keeps to a limit."
+)
+_MEMORY = (
+    "What the policy may look at. return: the state, the step and the return so far. "
+    "step: the state and the step. state: the state alone."
+)
 _WORKERS = "Points to run at once.  [default: one a core]"
 _SCHEDULER = "Run on the Dask cluster with this scheduler."
 
@@ -227,15 +233,15 @@ def optimize(
     """
     from returnci.config import schema
     from returnci.config.asking import optimize_model
-    from returnci.optimizer.best import SEARCHES, Goal
+    from returnci.optimizer.best import CRITERIA, MEMORIES, Goal
     from returnci.output import export
 
     with working():
         goal = Goal(
-            settings.choice(criterion, "--for", ("floor", "cvar")),
+            settings.choice(criterion, "--for", CRITERIA),
             if_given(at_least, settings.real, "--at-least"),
             if_given(at_most, settings.real, "--at-most"),
-            settings.choice(memory, "--memory", SEARCHES),
+            settings.choice(memory, "--memory", MEMORIES),
         )
         loaded = load_for("optimize", config, overrides)
         bad = "lower" if goal.direction(loaded.config.objective) == "maximize" else "upper"
@@ -244,7 +250,7 @@ def optimize(
         target = folder_for("optimize", loaded, out, plots)
         result = optimize_model(loaded, goal, compare=plots or not as_json, figures=plots)
         given: dict[str, Any] = {
-            "--for": criterion if goal.limit is None else None,
+            "--for": criterion if goal.limit is None or criterion == "mean" else None,
             "--memory": memory,
         }
         given |= {"--at-least": goal.at_least, "--at-most": goal.at_most}

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from returnci.optimizer.best import Goal
 
 _NO_PROOF = (
-    "Data cannot prove that no other policy is better. If you have a model of the system, give it "
-    "as a table."
+    "Returns alone say nothing of other policies. Give a log of states and actions, or a model as "
+    "a table."
 )
 
 
@@ -76,6 +76,16 @@ def optimize_model(loaded: Loaded, goal: "Goal", *, compare: bool, figures: bool
 
     config = loaded.config
     with loaded.origin.locating():
+        if (log := config.model).kind == "log":
+            from returnci.config.kinds.recorded import LogKind
+            from returnci.optimizer import from_log
+
+            assert isinstance(log, LogKind)
+            terms = config.terms()
+            if goal.limit is None:
+                terms.check_objective(log.source(log.path).reward_name)
+            read = log.read(config.horizon), log.path.name
+            return from_log.optimized(*read, config.subject(), terms, config.question, goal)
         remedy = "Put the system on a grid, or compare policies with `returnci sweep`."
         kind = finite_kind(config, "optimize", _NO_PROOF if config.model.recorded else remedy)
         terms = config.terms()

@@ -1,7 +1,8 @@
 """What `fit`, `audit` and `optimize` return: plain frozen data, with the keys of their JSON."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby
 from typing import Any, Literal, Protocol
 
@@ -12,7 +13,7 @@ from returnci.core.findings import Noted
 from returnci.core.results import About, Causes, Columns, Extremes, Interval, Range, Setting
 
 Verdict = Literal["holds", "fails", "undecided"]
-Criterion = Literal["floor", "cvar", "miss"]
+Criterion = Literal["floor", "cvar", "miss", "mean"]
 
 
 @dataclass(frozen=True)
@@ -182,13 +183,14 @@ class Comparison:
 class Optimized(Noted, display.Shown):
     """A policy, what it is proved to achieve, and what no policy of any kind can beat.
 
-    For the criterion "miss", `guaranteed` and `unbeatable` are probabilities. `policy` has
+    With a limit, `guaranteed` and `unbeatable` are probabilities of a miss. No policy that keeps to
+    it has a better mean than `best_mean`. A log gives no `unbeatable`. `policy` has
     `act(state, step, earned)`, and goes wherever a policy does.
     """
 
     criterion: Criterion
     guaranteed: float
-    unbeatable: float
+    unbeatable: float | None
     mean: float
     baseline: Baseline
     at_least: float | None
@@ -202,11 +204,23 @@ class Optimized(Noted, display.Shown):
     _improved: bool = field(repr=False)  # If not, the policy is the baseline.
     _exact: bool = field(repr=False)  # whether only rounding keeps the two numbers apart
     _comparison: Comparison | None = field(default=None, repr=False)
+    best_mean: float | None = None
+    _memory: str = field(default="return", repr=False)  # what the policy was allowed to look at
+    _tradeoff: Callable[[], Columns] = field(default=dict, repr=False)
+
+    @cached_property
+    def tradeoff(self) -> Columns:
+        """The table of `tradeoff.csv`. It takes a search of its own, which is made when asked."""
+        return self._tradeoff()
+
+    @property
+    def limit(self) -> float | None:
+        return self.at_most if self.at_least is None else self.at_least
 
     @property
     def certified(self) -> bool:
         """Whether a limit was given, and the policy is proved to meet it on the model itself."""
-        within = self.criterion == "miss" and self.guaranteed <= self.delta
+        within = self.limit is not None and self.guaranteed <= self.delta
         return within and self.about != "approximation"
 
     def __repr__(self) -> str:

@@ -16,7 +16,7 @@ On a lattice one pass gives a tail. Off it, one rounds the rewards down and anot
 import math
 from functools import cached_property, reduce
 from operator import and_
-from typing import NamedTuple, Protocol
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -48,7 +48,7 @@ _NEGLIGIBLE = 1e-240  # If a greater total is no likelier than this, the law is 
 class Event(NamedTuple):
     """F_k of a run that has ended. Below level 0, it is that of every run."""
 
-    below: float
+    below: float | Floats  # or else by level, up to level -1, and place
     at: float
     above: float
 
@@ -68,10 +68,13 @@ class LevelReducer(Protocol):
         """`window` is flat, and holds the `reach` levels before and then `levels` themselves."""
 
 
-class LevelPass:
+Reducer = TypeVar("Reducer", bound=LevelReducer)
+
+
+class LevelPass(Generic[Reducer]):
     """It goes on from where it stopped."""
 
-    def __init__(self, reducer: LevelReducer, start: Floats, event: Event) -> None:
+    def __init__(self, reducer: Reducer, start: Floats, event: Event) -> None:
         self.reducer, self._event = reducer, event
         states, reach, block = np.flatnonzero(start), reducer.reach, reducer.block
         self._places, self._start = reducer.place[states], start[states]
@@ -80,7 +83,7 @@ class LevelPass:
         self._values[:reach] = event.below
         self._at = self.levels = 0
         self._chances: list[Floats] = [np.zeros(0)]
-        self.last = event.below  # the last of the chances
+        self.last = float(np.max(event.below))  # the last of the chances
         self.most_levels = _MOST_ERROR / reducer.error - block  # that rounding allows
 
     def advance(self, work: Work) -> Floats:
@@ -206,10 +209,10 @@ class _Rounded:
         if math.isinf(self._scale.high):
             live = graph.leading_to(chain.matrix, segments.maxima(cost > 0, chain.first))
         self.posed = _expectation(chain, cost, live, work) if live.any() else None
-        self._passes: dict[Event, LevelPass] = {}
+        self._passes: dict[Event, LevelPass[Expectation]] = {}
         self.full = False  # whether a pass has gone as far as it can
 
-    def of(self, event: Event) -> LevelPass:
+    def of(self, event: Event) -> LevelPass[Expectation]:
         assert self.posed is not None
         if event not in self._passes:
             self._passes[event] = LevelPass(*self.posed, event)

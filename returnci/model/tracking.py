@@ -62,6 +62,7 @@ class TrackingPolicy:
     earned: Floats  # may be -inf
     action: Ints  # positions in `mdp.actions`
     probability: Floats | None = None  # for rows that share a state, a step and `earned`
+    stepless: bool = False  # whether its file has no steps, since all are 0
 
     @staticmethod
     def of(mdp: MDP, entries: Entries) -> "TrackingPolicy":
@@ -102,7 +103,7 @@ class TrackingPolicy:
         return self.mdp.actions[int(self.mdp.row_action[row])]
 
     def rows(
-        self, state: Ints, step: int, earned: Floats, rng: np.random.Generator | None = None
+        self, state: Ints, step: int | Ints, earned: Floats, rng: np.random.Generator | None = None
     ) -> Ints:
         """The model's row for each of many runs, or -1 where the policy gives no action.
 
@@ -131,6 +132,8 @@ class TrackingPolicy:
         }
         if not self.tracks:
             del found["earned"]
+        if self.stepless:
+            del found["step"]
         if self.probability is not None:
             found["probability"] = self.probability.tolist()
         return found

@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
@@ -10,40 +11,43 @@ import numpy as np
 from returnci.bounds.known_law import ROUNDING
 from returnci.bounds.sharp import check_delta
 from returnci.core.command_results import Baseline, Criterion, Optimized
-from returnci.core.errors import InputError
+from returnci.core.errors import InputError, NotApplicable
 from returnci.core.findings import Finding
+from returnci.core.results import Columns
 from returnci.core.settings import Objective, Question
+from returnci.model.tracking import TrackingPolicy
 from returnci.numerics.segments import Ints
-from returnci.numerics.work import OPERATIONS, Work, out_of_budget
-from returnci.optimizer import by_levels, by_step, grading
+from returnci.numerics.work import out_of_budget
+from returnci.optimizer import by_levels, by_state, by_step, grading, pricing, refinement
 from returnci.optimizer.grading import Graded
 from returnci.optimizer.optimization import Bracket, Optimization, Stop, allowed_gap
-from returnci.optimizer.refinement import search
+from returnci.optimizer.pricing import Option
 from returnci.solver import solving
-from returnci.solver.rules import Terms
+from returnci.solver.rules import OPTIMAL, Terms
 from returnci.systems.finite.chain_subject import ChainSubject
 from returnci.systems.finite.model import Model, Targeted
 
-SEARCHES = {"return": search, "step": by_step.search}  # by what the policy may look at
+CRITERIA, MEMORIES = ("floor", "cvar", "mean"), ("return", "step", "state")
 _APPROXIMATE = Finding(
     "approximation",
     "The policy and both bounds are about the approximate model, so they settle nothing about the "
     "real system.",
 )
-_BY_STEP = (
-    "This policy looks only at the step and the state. The bound on what can be guaranteed is "
-    "about every policy, including those that also look at the return so far."
-)
+_BY_STATE = "This policy has one action for each state, and is within the tolerance of the best."
 _ESTIMATE = "The policy's mean is an estimate, since its return takes too many values to list."
-_WORK, _ORDINARY = 2 * OPERATIONS, 50_000  # Speed only: for `budget: 1`, up to so many outcomes.
-_EXACT = 1e-7  # Wording only: results this near, for their size, differ by rounding.
+_UNMIXED = (
+    "The bound on the mean also covers policies that act at random, and they may be needed to come "
+    "nearer to it."
+)
+_EXACT = 1e-7  # Wording and the choice of a policy only: results this near differ by rounding.
+_ROUGH, _BUDGET_SHARE = 0.02, 0.25  # Looks and speed only: of the search for the trade-off.
 
 
 @dataclass(frozen=True)
 class Goal:
-    """With a limit, the goal is the least chance of missing it."""
+    """With a limit, the goal is the least chance of missing it, or the best mean within delta."""
 
-    criterion: Literal["floor", "cvar"] = "floor"
+    criterion: Literal["floor", "cvar", "mean"] = "floor"
     at_least: float | None = None
     at_most: float | None = None
     memory: str = "return"
@@ -53,16 +57,37 @@ class Goal:
             raise InputError("give at most one limit: a floor to reach, or a ceiling to keep to.")
         if self.limit is not None and self.criterion == "cvar":
             raise InputError("a limit asks for the least chance of a miss. Leave out it or cvar.")
+        if self.limit is None and self.criterion == "mean":
+            raise InputError(
+                "the best mean is sought under a limit, such as `--at-least 300` or `--at-most "
+                "300`. With none, it is that of `policy: optimal`."
+            )
 
     @property
     def limit(self) -> float | None:
         return self.at_most if self.at_least is None else self.at_least
+
+    @property
+    def scored(self) -> Criterion:
+        """What `guaranteed` is."""
+        return self.criterion if self.limit is None else "miss"
 
     def direction(self, objective: Objective) -> Objective:
         """A limit says which side is the bad one."""
         if self.limit is None:
             return objective
         return "minimize" if self.at_least is None else "maximize"
+
+    def asked(self, question: Question, objective: Objective) -> Question:
+        """With all of delta on the bad side."""
+        lower = self.direction(objective) == "maximize"
+        side: Literal["lower", "upper"] = "lower" if lower else "upper"
+        return replace(question, side=side, methods=(), thresholds=(), quantiles=())
+
+    def notes(self, objective: Objective) -> list[str]:
+        if self.direction(objective) == objective:
+            return []
+        return [f"The limit is on the good side of `objective: {objective}`. Check it."]
 
 
 def optimized(
@@ -76,73 +101,84 @@ def optimized(
 ) -> Optimized:
     """`terms` name the baseline. `compare` and `figures` add what a summary and figures need."""
     check_delta(question.delta)
-    if goal.memory == "step":
-        terms.rule.refuse_tracking("as its baseline, a search for a policy by step")
+    if goal.memory != "return":
+        terms.rule.refuse_tracking(f"as its baseline, a search for a policy by {goal.memory}")
     if goal.limit is None and model.mdp.has_choice:
         terms.check_objective(model.mdp.reward_name)
     model = model.totalled(terms) if isinstance(model, Targeted) else model
     objective, baseline = goal.direction(terms.objective), model.under(terms)
-    side: Literal["lower", "upper"] = "lower" if objective == "maximize" else "upper"
-    question = replace(question, side=side, methods=(), thresholds=(), quantiles=())
-    sign = 1.0 if objective == "maximize" else -1.0
-    criterion: Criterion = goal.criterion if goal.limit is None else "miss"
+    question = goal.asked(question, terms.objective)
+    sign = solving.sign_of(objective)
     task = Optimization(
-        *(model.posed(terms), terms.gamma, baseline.horizon, objective, criterion),
+        *(model.posed(terms), terms.gamma, baseline.horizon, objective, goal.scored),
         target=sign * (goal.limit or 0.0),
         delta=question.delta,
         tolerance=question.tolerance,
         budget=question.budget,
         width=grading.width(baseline, question),
         planned=terms.rule.optimal and objective == terms.objective,
+        for_mean=goal.criterion == "mean",
     )
-    known = grading.score(baseline, question, task)
-    found = _by_level(model, terms, task, baseline, known) if goal.memory == "return" else None
-    if found is None:
-        _check_searchable(model, task)
-        found = SEARCHES[goal.memory](task, known)
-    if found.policy is not None:
-        found = replace(found, policy=found.policy.with_stand_ins())
-    policy = found.policy or grading.policy_of(baseline)
-    subject = baseline if found.policy is None else grading.under(model, terms, found.policy)
-    mean, estimated = grading.mean(subject, question)
-    gridded = goal.memory == "return" and found.policy is not None and found.stop != "exact"
-    if gridded and not estimated:
+    choice = _Choice(model, terms, question, task, baseline)
+    found, best, most = choice.of_all() if goal.memory == "return" else choice.simple(goal.memory)
+    policy = best.policy or choice.usual_policy
+    subject = choice.subject(best.policy)
+    mean, estimated = (sign * best.mean, False) if best.exact else grading.mean(subject, question)
+    if policy.tracks and not (estimated or best.exact or found.stop == "exact"):
         # Its returns were few enough to list, which gives what it achieves with no grid.
-        found = found.raised_to(grading.score(subject, question, task), task)
-    notes = [*_shortfall(task, found), *baseline.notes]
-    if goal.memory == "step" and found.stop != "exact":
-        notes.append(_BY_STEP)
-    if estimated:
-        notes.append(_ESTIMATE)
-    if objective != terms.objective:
-        notes.append(f"The limit is on the good side of `objective: {terms.objective}`. Check it.")
+        best = best._replace(score=max(best.score, grading.score(subject, question, task)))
+    unbeatable = max(found.unbeatable, best.score)
+    top = found.guaranteed if found.stop == "exact" else unbeatable
+    exact = best.score >= top - _noise(task, top)
+    notes = [*_shortfall(task, found, best.score), *baseline.notes]
+    if goal.memory == "return" and best.policy and by_state.holds(policy) and not exact:
+        notes.append(_BY_STATE)
+    if (
+        most is not None
+        and goal.memory == "return"
+        and most - sign * mean > task.tolerance * task.width
+    ):
+        notes.append(_UNMIXED)
+    notes += [_ESTIMATE] * estimated + goal.notes(terms.objective)
     if model.about == "approximation":
         notes.append(_APPROXIMATE)
-    shown = -1.0 if criterion == "miss" else sign
+    shown = -1.0 if task.criterion == "miss" else sign
     return Optimized(
-        criterion,
-        shown * found.guaranteed + 0.0,
-        shown * found.unbeatable + 0.0,
+        "mean" if task.for_mean else task.criterion,
+        shown * best.score + 0.0,
+        shown * unbeatable + 0.0,
         mean,
-        Baseline(shown * known + 0.0, grading.mean(baseline, question)[0]),
+        Baseline(shown * choice.usual.score + 0.0, sign * choice.usual.mean),
         goal.at_least,
         goal.at_most,
         question.delta,
         model.about,
         (*model.assumptions, ROUNDING),
         tuple(notes),
-        policy,
+        replace(policy, stepless=goal.memory == "state"),
         baseline.setting(question),
-        found.policy is not None,
-        found.stop == "exact",
-        grading.comparison(task, question, baseline, subject, found, figures) if compare else None,
+        best.policy is not None,
+        exact,
+        grading.comparison(task, question, baseline, subject, best, figures) if compare else None,
+        best_mean=None if most is None else sign * most,
+        _memory=goal.memory,
+        _tradeoff=partial(choice.tradeoff, found, best._replace(mean=sign * mean)),
     )
 
 
-def _shortfall(task: Optimization, found: Bracket) -> list[str]:
-    if found.stop in ("exact", "met"):
+def _noise(task: Optimization, score: float) -> float:
+    """A difference from this score that only rounding makes."""
+    size = min(abs(score), math.inf if task.criterion == "miss" else 100 * task.width)
+    return _EXACT * size
+
+
+def _shortfall(task: Optimization, found: Bracket, score: float) -> list[str]:
+    score = max(score, found.guaranteed)
+    gap = found.unbeatable - score
+    if found.stop in ("exact", "met") or gap <= allowed_gap(task, score, found.unbeatable):
         return []
-    gap = found.unbeatable - found.guaranteed
+    if task.for_mean and score >= -task.delta:  # The least chance is then of no interest.
+        return []
     distance = f"{gap * 1.005:.3g} apart" if math.isfinite(gap) else "far apart"
     why = out_of_budget(task.budget)
     if found.stop == "stalled" and task.criterion == "miss":
@@ -154,48 +190,179 @@ def _shortfall(task: Optimization, found: Bracket) -> list[str]:
     return [f"Both bounds hold, but they did not reach the tolerance: they are {distance}. {why}"]
 
 
-def _by_level(
-    model: Model, terms: Terms, task: Optimization, baseline: Graded, known: float
-) -> Bracket | None:
-    """The search level by level. None if it does not apply, or would take too long."""
-    mdp, must_end = task.mdp, isinstance(model, Targeted)
-    if not task.endless or task.criterion == "cvar" or not by_levels.suits(mdp):
-        return None
-    if must_end and (task.sign * mdp.reward).max() > 0:
-        _check_searchable(model, task)  # Never arriving would be the best that a run can do.
-    levels = by_levels.search_of(mdp, task.sign, _usual(terms, task, baseline), must_end)
-    if levels is None:
-        return None
-    work = Work(_WORK * task.budget * max(1.0, len(mdp.reward) / _ORDINARY))
-    if task.criterion == "miss":
-        best, way = levels.miss(task.target, task.delta, work), -1
-    else:
-        best, way = levels.floor(task.delta, work), 1
-    if best is None:
-        return None
-    achieved, unbeatable = way * best.guaranteed, way * best.unbeatable
-    better = achieved > known + _EXACT * abs(achieved)
-    guaranteed = achieved if better else known
-    unbeatable = max(unbeatable, guaranteed)
-    stop: Stop = "stalled"
-    if unbeatable - guaranteed <= _EXACT * abs(guaranteed):
-        stop = "exact"
-    elif unbeatable - guaranteed <= allowed_gap(task, guaranteed, unbeatable):
-        stop = "met"
-    return Bracket(guaranteed, unbeatable, best.policy if better else None, stop)
+@dataclass(frozen=True, eq=False)
+class _Choice:
+    """A search gives the bracket of all policies, its choice and, `for_mean`, the best mean."""
 
+    model: Model
+    terms: Terms
+    question: Question
+    task: Optimization
+    baseline: Graded
 
-def _check_searchable(model: Model, task: Optimization) -> None:
-    """The other searches count a run that goes on for ever at no cost as ended."""
-    if isinstance(model, Targeted) and task.endless:
-        model.refuse_idling(np.ones(len(task.mdp.row_action), dtype=bool), "this optimisation")
+    @cached_property
+    def usual(self) -> Option:
+        mean = self.task.sign * grading.mean(self.baseline, self.question)[0]
+        return Option(grading.score(self.baseline, self.question, self.task), mean, None)
 
+    @cached_property
+    def usual_policy(self) -> TrackingPolicy:
+        return grading.policy_of(self.baseline)
 
-def _usual(terms: Terms, task: Optimization, baseline: Graded) -> Ints:
-    """The rows of the mean-optimal policy, if there is one. They only settle ties."""
-    solved = terms.rule.optimal and terms.objective == task.objective
-    if solved and isinstance(baseline, ChainSubject) and not baseline.policy.later:
-        return np.flatnonzero(baseline.policy.weights)
-    with suppress(InputError):
-        return solving.optimise(task.mdp, 1.0, task.objective).rows
-    return task.mdp.first_row[:-1]
+    @property
+    def _richest(self) -> bool:
+        """Whether the baseline has the best mean."""
+        horizon = self.task.horizon
+        return self.task.planned and self.terms.rule.planning_horizon(horizon) == horizon
+
+    def subject(self, policy: TrackingPolicy | None) -> Graded:
+        return self.baseline if policy is None else grading.under(self.model, self.terms, policy)
+
+    def _graded(self, policy: TrackingPolicy, least_mean: float = -math.inf) -> Option:
+        """Of a policy that does not look at the return so far. With less mean, it is not scored."""
+        with suppress(NotApplicable):  # Such as a policy whose runs never end.
+            subject = self.subject(policy := policy.with_stand_ins())
+            if (mean := self.task.sign * subject.law.mean) >= least_mean:
+                return Option(grading.score(subject, self.question, self.task), mean, policy)
+        return Option(-math.inf, -math.inf, policy)
+
+    def of_all(self) -> tuple[Bracket, Option, float | None]:
+        task, usual = self.task, self.usual
+        found = self._by_level(task, usual.score) or refinement.search(self._checked(), usual.score)
+        least = pricing.least_score(task, found.guaranteed, found.unbeatable)
+        if found.stop in ("budget", "stalled") and not task.for_mean:
+            least = max(least, usual.score)
+        best, most = usual, None
+        settled = self._richest and usual.score >= least
+        if not (settled and (task.for_mean or by_state.holds(self.usual_policy))):
+            best = self._safest(found)
+        if task.for_mean and best.score >= -task.delta:
+            best, most = pricing.within_limit(task, found, best, settled)
+        elif best.policy or not self._richest:
+            # On a lattice the best floor is a whole number of units, and it is kept.
+            whole = task.criterion == "floor" and found.lattice and found.stop == "exact"
+            kept = best.score - _noise(task, best.score) if whole else least
+            options = [usual, best]
+            near = usual.score >= kept or best.mean + pricing.near(task) >= usual.mean
+            if not (self._richest and near):
+                options.append(pricing.raised(task, found, kept, best, max(usual.mean, best.mean)))
+            best = pricing.preferred(task, options, kept)
+        if best.policy:
+            best = best._replace(policy=best.policy.with_stand_ins())
+        return found, self._simplest(best, least), most
+
+    def _safest(self, found: Bracket) -> Option:
+        if found.policy is None:
+            return self.usual
+        mean = self.subject(found.policy.with_stand_ins()).law.mean
+        return Option(found.guaranteed, self.task.sign * mean, found.policy)
+
+    def _simplest(self, best: Option, least: float) -> Option:
+        """A policy by state, if one is found that has this score and nearly this mean."""
+        task, own = self.task, best.policy or self.usual_policy
+        least_mean, tried = best.mean - task.tolerance * task.width, set()
+        if by_state.holds(own):
+            return best
+        for guide in dict.fromkeys((self.usual_policy, own)):
+            if guide is self.usual_policy and by_state.holds(guide):
+                found = self.usual
+            elif (rows := by_state.commonest(task, guide)).tobytes() not in tried:
+                tried.add(rows.tobytes())
+                found = self._graded(by_state.policy_of(task.mdp, rows), least_mean)
+            if found.score >= min(least, best.score) and found.mean >= least_mean:
+                return found
+        return best
+
+    def simple(self, memory: str) -> tuple[Bracket, Option, float | None]:
+        """The best of some policies by step, or by state."""
+        task, usual = self.task, self.usual
+        found = self._by_level(task, usual.score)
+        if memory == "step":
+            options = [usual, *map(self._graded, by_step.candidates(self._checked()))]
+            known = max(each.score for each in options)
+            found = found or by_step.bounded(task, known)
+        else:
+            found = found or by_step.bounded(self._checked(), usual.score)
+            guides = [self.usual_policy, *filter(None, [found.policy])]
+            with suppress(NotApplicable, InputError):
+                guides += by_step.candidates(task)
+            options = [usual] * by_state.holds(self.usual_policy)
+            options += by_state.options(task, guides, self._graded)
+        top = max(each.score for each in options)
+        best, most = pricing.preferred(task, options, pricing.least_score(task, top, top)), None
+        if task.for_mean and best.score >= -task.delta:
+            most = pricing.within_limit(task, found, best, self._richest and not best.policy)[1]
+        return found, best, most
+
+    def tradeoff(self, found: Bracket, best: Option) -> Columns:
+        """Only this table needs the best floor, if the goal was another."""
+        task, richest = replace(self.task, criterion="floor", for_mean=False), self.usual
+        known = [best] if self.task.criterion == "floor" else []
+        floors = means = np.zeros(0)
+        with suppress(NotApplicable, InputError):  # Such as a mean with no finite optimum.
+            if not (known and self._richest):
+                terms = replace(
+                    self.terms, rule=OPTIMAL, objective=task.objective, default_objective=False
+                )
+                subject = self.baseline if self._richest else self.model.under(terms)
+                richest = Option(
+                    grading.score(subject, self.question, task), task.sign * subject.law.mean, None
+                )
+            if not known:
+                rough = replace(
+                    task, tolerance=max(task.tolerance, _ROUGH), budget=task.budget * _BUDGET_SHARE
+                )
+                found = self._by_level(rough, richest.score) or by_step.bounded(
+                    rough, richest.score
+                )
+            floors, means = pricing.tradeoff(task, found, [richest, *known])
+        end = "floor" if task.sign > 0 else "ceiling"
+        return {
+            end: (task.sign * floors + 0.0).tolist(),
+            "mean": (task.sign * means + 0.0).tolist(),
+        }
+
+    def _by_level(self, task: Optimization, known: float) -> Bracket | None:
+        """The search level by level. None if it does not apply, or would take too long."""
+        mdp, must_end = task.mdp, isinstance(self.model, Targeted)
+        if not task.endless or not by_levels.suits(mdp):
+            return None
+        if must_end and (task.sign * mdp.reward).max() > 0:
+            self._checked()  # Never arriving would be the best that a run can do.
+        if (levels := by_levels.search_of(mdp, task.sign, self._usual_rows, must_end)) is None:
+            return None
+        work, way = by_levels.work_for(task), -1 if task.criterion == "miss" else 1
+        if task.criterion == "miss":
+            best = levels.miss(task.target, task.delta, work)
+        else:
+            best = (levels.floor if task.criterion == "floor" else levels.cvar)(task.delta, work)
+        if best is None:
+            return None
+        achieved, unbeatable = way * best.guaranteed, way * best.unbeatable
+        better = achieved > known + _noise(task, achieved)
+        guaranteed = achieved if better else known
+        unbeatable = max(unbeatable, guaranteed)
+        stop: Stop = "stalled"
+        if unbeatable - guaranteed <= _noise(task, guaranteed):
+            stop = "exact"
+        elif unbeatable - guaranteed <= allowed_gap(task, guaranteed, unbeatable):
+            stop = "met"
+        policy = best.policy if better else None
+        return Bracket(guaranteed, unbeatable, policy, stop, True, levels.pricer)
+
+    def _checked(self) -> Optimization:
+        """The searches by step count a run that goes on for ever at no cost as ended."""
+        if isinstance(self.model, Targeted) and self.task.endless:
+            every = np.ones(len(self.task.mdp.row_action), dtype=bool)
+            self.model.refuse_idling(every, "this optimisation")
+        return self.task
+
+    @cached_property
+    def _usual_rows(self) -> Ints:
+        """The rows of the mean-optimal policy, if there is one. They only settle ties."""
+        task, baseline = self.task, self.baseline
+        if task.planned and isinstance(baseline, ChainSubject) and not baseline.policy.later:
+            return np.flatnonzero(baseline.policy.weights)
+        with suppress(InputError):
+            return solving.optimise(task.mdp, 1.0, task.objective).rows
+        return task.mdp.first_row[:-1]

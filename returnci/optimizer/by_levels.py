@@ -1,200 +1,52 @@
-"""The best floor, or the least chance of a miss, where rewards have one sign and lie on a lattice.
+"""The best floor, CVaR or chance of a miss, where rewards have one sign and lie on a lattice.
 
 With no discount and no horizon the target only falls, so the step leaves the state, and one pass up
 the levels stops at the answer. A best policy looks at the state and the return so far.
 
 It is the pass of law/levels.py, with the best action as its reducer. A miss is a cost that exceeds
-a level, or a gain that stays within it.
-
-Outcomes that cost nothing stay within a level, whose states are taken in stages, each after those
-that it leads to. A stage with a loop is iterated, from above or from below.
+a level, or a gain that stays within it. Its risk is its chance or, for the CVaR, its mean size.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count, pairwise
-from typing import Any
+from itertools import count
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from returnci.core.allowances import allowance
-from returnci.law.levels import EXCEEDS, MOST_VALUES, WITHIN, LevelPass
+from returnci.core.allowances import padded
+from returnci.core.errors import InputError
+from returnci.core.results import Range
+from returnci.law.levels import EXCEEDS, MOST_VALUES, WITHIN, Event, LevelPass
 from returnci.model.costs import Rows
 from returnci.model.mdp import MDP
 from returnci.model.tracking import TrackingPolicy
 from returnci.numerics import graph, lattice, segments
-from returnci.numerics.rounding import dot_error
-from returnci.numerics.segments import Floats, Ints, Mask
-from returnci.numerics.work import Work
-from returnci.optimizer.optimization import moves
+from returnci.numerics.segments import EPS, Floats, Ints, Mask
+from returnci.numerics.work import OPERATIONS, Work
+from returnci.optimizer.best_action import BestAction, FreeStages
+from returnci.optimizer.optimization import Optimization, Priced, moves
+from returnci.optimizer.value_bounds import value_error
+from returnci.solver import solving
 
-_TIE = 1e-13  # Rows this near the best count as equal. It is paid for, so only width rests on it.
-_LEAST = 1e-200  # Validity: added on a loop, so that going round it is worse than any way out.
-_CALL_COST = 4_000  # Speed only.
-_NONE = np.zeros(0, dtype=np.intp)  # No change.
 # Validity: with no more levels, the error of a sum of rewards is far below half a unit.
 _MOST_LEVELS = 5_000_000
 _MOST_STAGES, _MOST_CHANGES = 20_000, 20_000_000  # Speed and memory only.
 _ENOUGH = 1e-10  # Width only: of delta, the change at which the iteration of a loop stops.
+_WORK, _ORDINARY = 2 * OPERATIONS, 50_000  # Speed only: for `budget: 1`, up to so many outcomes.
+
+Done = Callable[[int, float], bool]  # from a level and a bound on its risk
+Changes = list[tuple[Ints, Ints]]  # by level, as `RowTracker` gives them
 
 
-@dataclass(frozen=True, eq=False)
-class FreeStages:
-    stage: Ints  # by state
-    looping: Mask  # by stage
+class _Means(NamedTuple):
+    """Those of the usual policy, which are the best, in units and with no sign."""
 
-    @staticmethod
-    def of(rows: Rows, most: float) -> "FreeStages | None":
-        source, target = rows.free()
-        part = rows.components()
-        source, target = part[source], part[target]
-        inside, count = source == target, int(part.max()) + 1
-        stage = graph.stages(count, source[~inside], target[~inside], most)
-        if stage is None:
-            return None
-        return FreeStages(
-            stage[part], np.bincount(stage[source[inside]], minlength=stage.max() + 1) > 0
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class _LevelStage:
-    states: slice
-    matrix: sparse.csr_array  # each state's first row, then the second of those with two, and so on
-    action_values: Floats  # of those rows
-    slots: list[Floats]  # the parts of `action_values`
-    looping: bool
-
-
-class BestAction:
-    """The reducer. Where a stage loops, its values err upward for `way` 1 and downward for -1.
-
-    Upward, they bound the chance under the rows that `tracker` gives, with a run that loops for
-    ever counted as a miss. Downward, they bound that under any policy, with it counted as none.
-    """
-
-    block = 1
-
-    def __init__(self, rows: Rows, stages: FreeStages, way: int, enough: float) -> None:
-        """A loop is iterated until no value moves by more than `enough`."""
-        size, stage = rows.size, stages.stage
-        self._way, self._enough = way, enough
-        count = np.bincount(rows.state, minlength=size)
-        order = _by(stage, count.max() - count)  # the state at each place
-        self.place = place = np.append(graph.inverse(order), size)
-        self._by_state = np.argsort(rows.state, kind="stable")
-        self._first_row = segments.boundaries(count)
-        slot = graph.inverse(self._by_state) - self._first_row[rows.state]
-        listed = self._by_state[segments.select(order, self._first_row)[0]]
-        listed = listed[_by(stage[rows.state[listed]], slot[listed])]
-        self._spot = graph.inverse(listed)  # of each row, in `_action_values`
-        table, width, self.reach = rows.taken(listed), size + 1, int(rows.cost.max())
-        columns = (self.reach - table.cost) * width + place[table.next_state]
-        step_error = dot_error(2.0 * np.diff(rows.first).max()) + _TIE
-        self._action_values, self._stages = np.zeros(len(listed)), []
-        row_cuts = segments.boundaries(np.bincount(stage[rows.state])).tolist()
-        state_cuts = segments.boundaries(np.bincount(stage)).tolist()
-        for (begin, end), states, looping in zip(
-            pairwise(row_cuts), pairwise(state_cuts), stages.looping.tolist(), strict=True
-        ):
-            entries = slice(table.first[begin], table.first[end])
-            raised = allowance("optimize: rounding on a free loop", 2 * looping * step_error)
-            chances = table.probability[entries] * (1 + way * raised)
-            first = table.first[begin : end + 1] - table.first[begin]
-            matrix = segments.as_matrix(chances, columns[entries], first, (self.reach + 1) * width)
-            action_values = self._action_values[begin:end]
-            slots = np.split(action_values, np.cumsum(np.bincount(slot[listed[begin:end]]))[:-1])
-            self._stages.append(_LevelStage(slice(*states), matrix, action_values, slots, looping))
-        self._cost = 2.0 * len(columns) + 6 * len(listed) + _CALL_COST * (3 * len(self._stages) + 8)
-        self.error = 2 * len(self._stages) * step_error  # A run meets each stage at most once.
-
-    def fill(self, window: Floats, levels: Floats, work: Work) -> None:
-        level = levels[0]
-        self._action_values.fill(0)
-        for stage in self._stages:
-            if stage.looping:
-                self._iterate(stage, window, level[stage.states], work)
-            else:
-                graph.pull(stage.matrix, window, stage.action_values)
-                _least(stage.slots, level[stage.states])
-        work.spend(self._cost)
-
-    def _iterate(self, stage: _LevelStage, window: Floats, values: Floats, work: Work) -> None:
-        """Every iterate is a bound, so stopping early costs only width."""
-        values.fill(1.0 if self._way > 0 else 0.0)
-        while True:
-            before = values.copy()
-            stage.action_values.fill(
-                allowance("optimize: idling is no way out", _LEAST) * (self._way > 0)
-            )
-            graph.pull(stage.matrix, window, stage.action_values)
-            _least(stage.slots, values)
-            np.minimum(values, 1.0, out=values)
-            work.spend(4 * stage.matrix.nnz + 6 * _CALL_COST)
-            if np.abs(values - before).max() <= self._enough or work.left < 0:
-                return
-
-    def tracker(self, states: Ints, usual: Ints) -> "RowTracker":
-        return RowTracker(
-            self._action_values, self.place[states], self._spot, usual, *self._rows_of(states)
-        )
-
-    def _rows_of(self, states: Ints) -> tuple[Ints, Ints]:
-        entries, first = segments.select(states, self._first_row)
-        return self._by_state[entries], first
-
-
-class RowTracker:
-    """Follows which row some states take as the levels rise: the usual one wherever it ties."""
-
-    def __init__(
-        self, action_values: Floats, places: Ints, spot: Ints, usual: Ints, rows: Ints, first: Ints
-    ) -> None:
-        self._action_values, self._places, self._spot = action_values, places, spot
-        self._rows, self._first = rows, first
-        self._usual, self._usual_spot = usual, spot[usual]
-        self._taken, self._unusual = usual.copy(), np.zeros(len(usual), dtype=bool)
-        self._any = False  # whether a row that is taken is unusual
-
-    def changes(self, level: Floats) -> tuple[Ints, Ints]:
-        """Which of the states take another row than at the level below, and their rows."""
-        limit = level.take(self._places)
-        limit *= 1 + _TIE
-        unusual = self._action_values.take(self._usual_spot) > limit
-        if not (self._any or unusual.any()):
-            return _NONE, _NONE
-        unusual &= limit < 1
-        back = np.flatnonzero(self._unusual & ~unusual)
-        away = np.flatnonzero(unusual)
-        away = away[
-            self._action_values.take(self._spot.take(self._taken.take(away))) > limit.take(away)
-        ]
-        self._taken[back], self._unusual = self._usual[back], unusual
-        self._any = bool(unusual.any())
-        if len(away):
-            entries, first = segments.select(away, self._first)
-            rows = self._rows[entries]
-            self._taken[away] = rows[
-                segments.argmaxima(-self._action_values[self._spot[rows]], first)
-            ]
-        changed = np.append(back, away)
-        return changed, self._taken[changed]
-
-
-def _least(slots: list[Floats], out: Floats) -> None:
-    begin = 2 if len(slots) > 1 and len(slots[1]) == len(out) else 1
-    np.minimum(slots[0], slots[begin - 1], out=out)
-    for slot in slots[begin:]:
-        part = out[: len(slot)]
-        np.minimum(part, slot, out=part)
-
-
-def _by(major: Ints, minor: Ints) -> Ints:
-    """A stable order. Small keys are sorted by radix."""
-    keys = major * (int(minor.max()) + 1) + minor
-    return np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")
+    values: Floats  # by live state, and last for the end
+    error: float
+    regrets: Floats  # by row: how much worse the mean is for taking it. It may be inf.
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,13 +58,12 @@ class LevelOptimum:
     policy: TrackingPolicy
 
 
-@dataclass(frozen=True, eq=False)
-class _ChancesByLevel:
-    """By level, bounds on the least chance of a miss, and the changes of row behind `high`."""
+class _RisksByLevel(NamedTuple):
+    """By level, bounds on the least risk of a miss, and the changes of row behind `high`."""
 
     low: Floats
     high: Floats
-    changes: list[tuple[Ints, Ints]]
+    changes: Changes
 
 
 class LevelSearch:
@@ -257,85 +108,185 @@ class LevelSearch:
     def _choosing(self) -> Ints:
         return np.flatnonzero(np.bincount(self._rows.state) > 1)
 
+    @cached_property
+    def means(self) -> _Means | None:
+        """None if the best mean is not finite. From now on, the usual rows are those behind it."""
+        mdp, way = self._mdp, -1 if self._costs else 1
+        resting = np.bincount(self._resting, minlength=len(mdp.row_action)) > 0
+        ends = mdp.terminated | segments.spread_out(resting, mdp.first_outcome)
+        counted = replace(mdp, reward=self._all.cost.astype(float), terminated=ends)
+        try:
+            solved = solving.optimise(counted, 1.0, "minimize" if self._costs else "maximize")
+        except InputError:
+            return None
+        self._usual, rows = solved.rows, self._rows
+        values = np.append(solved.values[self._states], 0.0)
+        worth = segments.sums(rows.probability * (rows.cost + values[rows.next_state]), rows.first)
+        regrets = np.nan_to_num(way * (values[rows.state] - worth), nan=np.inf).clip(min=0)
+        regrets[np.searchsorted(self._kept, self._usual[self._states])] = 0
+        values = np.nan_to_num(values)  # No row of finite regret leads to such a state.
+        return _Means(values, value_error(solved, values), regrets)
+
     def floor(self, delta: float, work: Work) -> LevelOptimum | None:
         """None if the work runs out first."""
-
-        def passed(chance: Any) -> Any:
-            return chance <= delta if self._costs else chance > delta
-
-        found = self._solve(lambda _, bound: passed(bound), delta, work)
+        sign = -1 if self._costs else 1
+        found = self._solve(lambda _, bound: (bound <= delta) == self._costs, delta, work)
         if found is None:
             return None
-        sure, possible = int(passed(found.high).argmax()), int(passed(found.low).argmax())
+        sure, possible = (int(((x <= delta) == self._costs).argmax()) for x in found[1::-1])
         low, high = self._scale.ends(np.array([sure, possible]))
-        if self._costs:
-            return LevelOptimum(
-                0.0 - float(high[0]), 0.0 - float(low[1]), self._policy(found, sure)
-            )
-        return LevelOptimum(float(low[0]), float(high[1]), self._policy(found, sure - 1))
+        ends = (high[0], low[1]) if self._costs else (low[0], high[1])
+        policy = self._policy(found.changes, sure - (not self._costs))
+        return LevelOptimum(sign * float(ends[0]) + 0.0, sign * float(ends[1]) + 0.0, policy)
 
     def miss(self, target: float, delta: float, work: Work) -> LevelOptimum | None:
         """The least chance of a return below the target. `delta` only sets the accuracy."""
+        if (levels := self.levels_of(target)) is None:
+            return None
+        found = self._solve(lambda level, _: level >= max(levels), delta, work)
+        if found is None:
+            return None
+        (sure, possible), outside = levels, float(self._costs)
+        most, least = np.append(found.high, outside)[sure], np.append(found.low, outside)[possible]
+        return LevelOptimum(min(float(most), 1.0), float(least), self._policy(found.changes, sure))
+
+    def levels_of(self, target: float) -> tuple[int, int] | None:
+        """The last that is surely, and possibly, within a cost; or possibly, and surely, short."""
         limit = -target if self._costs else target
         if not limit / self._unit < _MOST_LEVELS:
             return None
-        totals = np.arange(int(max(limit, 0) / self._unit) + 3)
-        low, high = self._scale.ends(totals)
-        # The last level that is surely, and possibly, within a cost; possibly, and surely, short.
+        low, high = self._scale.ends(np.arange(int(max(limit, 0) / self._unit) + 3))
         counts = (high <= limit, low <= limit) if self._costs else (low < limit, high < limit)
-        sure, possible = (int(np.count_nonzero(each)) - 1 for each in counts)
-        found = self._solve(lambda level, _: level >= max(sure, possible), delta, work)
-        if found is None:
+        return int(np.count_nonzero(counts[0])) - 1, int(np.count_nonzero(counts[1])) - 1
+
+    def cvar(self, delta: float, work: Work) -> LevelOptimum | None:
+        """The best of the aims less their mean shortfalls over delta."""
+        least = math.inf
+
+        def done(level: int, shortfall: float) -> bool:
+            """A cost's CVaR is at least its level. A gain's shortfall is convex, and 0 at 0."""
+            nonlocal least
+            least = min(least, level + shortfall / delta)
+            return level >= least if self._costs else shortfall >= delta * (level + 1)
+
+        if self._costs and self._rows.size and self.means is None:
             return None
-        outside = float(self._costs)
-        most, least = np.append(found.high, outside)[sure], np.append(found.low, outside)[possible]
-        return LevelOptimum(float(most), float(least), self._policy(found, sure))
+        if (found := self._solve(done, delta, work, shortfall=True)) is None:
+            return None
+        aims, risks = self.in_returns(found.high, 1, delta)
+        achieved = aims - risks / delta
+        aims, risks = self.in_returns(found.low, -1, delta)
+        unbeatable = max(float((aims - risks / delta).max()), aims[-1] if self._costs else 0.0)
+        policy = self._policy(found.changes, int(achieved.argmax()))
+        return LevelOptimum(float(achieved.max()), float(unbeatable), policy)
+
+    def in_returns(self, risks: Floats, way: int, delta: float | None) -> tuple[Floats, Floats]:
+        """The levels' aims and risks, toward a worse (`way` 1) or a better (-1) result.
+
+        With the `delta` of a CVaR, the risks are mean shortfalls.
+        """
+        dear = (way > 0) == self._costs
+        aims = self._scale.ends(np.arange(len(risks)) + (not self._costs))[dear]
+        if delta is not None:
+            risks = risks * (self._scale.high if dear else self._scale.low)
+            error = 4 * EPS * delta * aims * (risks > 0)
+            risks = padded("optimize: rounding of a CVaR by levels", risks, way, 4 * EPS, error)
+        return (0.0 - aims if self._costs else aims), risks
 
     def _solve(
-        self, done: Callable[[int, float], bool], delta: float, work: Work
-    ) -> _ChancesByLevel | None:
+        self, done: Done, delta: float, work: Work, shortfall: bool = False
+    ) -> _RisksByLevel | None:
         if self._rows.size == 0 and self._costs:  # Every run can rest at once, and so never misses.
             levels = next(level for level in count() if done(level, 0.0)) + 1
-            return _ChancesByLevel(np.zeros(levels), np.zeros(levels), [])
-        if self._stages is None:
+            return _RisksByLevel(np.zeros(levels), np.zeros(levels), [])
+        if (upper := self._pass(1, delta, shortfall)) is None:
             return None
-        event, enough = EXCEEDS if self._costs else WITHIN, _ENOUGH * delta
-        best = BestAction(self._rows, self._stages, 1, enough)
+        # The rounded sums of one pass bound the risk from both sides, unless it iterates or starts
+        # from inexact means.
+        both = not (self._looping or (shortfall and self._costs))
+        changes = self._chosen(upper, (1, -1) if both else (1,), done, work)
+        lower = upper if both else self._pass(-1, delta, shortfall)
+        if changes is None or lower is None or not (both or _reached(lower, (-1,), done, work)):
+            return None
+        low, high = lower.bound(lower.chances, -1), upper.bound(upper.chances, 1)
+        return _RisksByLevel(np.maximum(low, 0.0), high, changes)
+
+    def _pass(
+        self, way: int, delta: float, shortfall: bool, price: float = math.inf
+    ) -> LevelPass[BestAction] | None:
+        """For the least risk plus regret over the price, from above (`way` 1) or below (-1)."""
+        rows, stages = self._rows, self._stages
+        kept: Ints = np.arange(len(rows.state))
+        place: Ints = np.arange(rows.size + 1)
+        if way < 0 and self._looping:
+            rows, kept, place = self._collapsed()
+            stages = FreeStages.of(rows, _MOST_STAGES)
+        if stages is None:
+            return None
+        best, event = BestAction(rows, stages, way, _ENOUGH * delta), WITHIN
+        if self._costs:
+            event = EXCEEDS
+        elif shortfall:
+            best.ceiling, best.rises = 0.0, True
+        if (price < math.inf or (shortfall and self._costs)) and (means := self.means):
+            regrets = means.regrets[kept]
+            best.charge(np.where(regrets < np.inf, regrets.clip(max=1e300) / price, np.inf))
+            if shortfall and self._costs:  # Below level 0, it is the mean cost less the level.
+                values = np.zeros(rows.size + 1)
+                values[best.place[place[:-1]]] = (means.values[:-1] + way * means.error).clip(min=0)
+                event = Event(values + np.arange(best.reach, 0, -1)[:, None], 0.0, 0.0)
+                best.ceiling = 2 * (values.max() + best.reach)
+        return LevelPass(best, np.bincount(place, self._start).astype(float), event)
+
+    def _chosen(
+        self,
+        each: LevelPass[BestAction],
+        ways: tuple[int, ...],
+        done: Done,
+        work: Work,
+        follower: LevelPass[BestAction] | None = None,
+    ) -> Changes | None:
+        """Go up the levels, and note the rows that are taken. The follower takes the same."""
         usual = np.searchsorted(self._kept, self._usual[self._states[self._choosing]])
-        tracker, changes = best.tracker(self._choosing, usual), []
+        tracker, changes = each.reducer.tracker(self._choosing, usual), []
+        if follower:
+            follower.reducer.confine(self._choosing, usual)
 
         def record(level: Floats) -> None:
-            changes.append(tracker.changes(level))
-            work.spend(len(changes[-1][0]) * work.left / _MOST_CHANGES)
+            changed, rows = tracker.changes(level, each.reducer.ceiling)
+            changes.append((changed, rows))
+            work.spend(len(changed) * max(work.left, 0) / _MOST_CHANGES)
+            if follower:
+                if len(changed):
+                    follower.reducer.confine(self._choosing[changed], rows)
+                follower.advance(work)
 
-        upper = lower = LevelPass(best, self._start, event)
-        if not _reached(upper, (1,) if self._looping else (1, -1), done, record, work):
-            return None
-        if self._looping:
-            rows, start = self._collapsed()
-            if (stages := FreeStages.of(rows, _MOST_STAGES)) is None:
-                return None
-            lower = LevelPass(BestAction(rows, stages, -1, enough), start, event)
-            if not _reached(lower, (-1,), done, lambda _: None, work):
-                return None
-        low, high = lower.bound(lower.chances, -1), upper.bound(upper.chances, 1)
-        return _ChancesByLevel(np.maximum(low, 0.0), np.minimum(high, 1.0), changes)
+        return changes if _reached(each, ways, done, work, record) else None
 
-    def _collapsed(self) -> tuple[Rows, Floats]:
+    def _collapsed(self) -> tuple[Rows, Ints, Ints]:
         """Staying for ever at no cost is a miss here, so each end component is one state that must
-        be left. No policy does better in the model than the best one does in this."""
+        be left. No policy does better in the model than the best one does in this.
+
+        It also gives the rows that are kept, and each state's new number.
+        """
         rows = self._rows
         idle, part = rows.idle()
         place = np.append(part, part.max() + 1)
         # One that cannot be left keeps its rows, at a cost, so that it always misses.
         closed = np.bincount(part[rows.state], ~idle)[part[rows.state]] == 0
         rows = replace(rows, cost=rows.cost + segments.spread_out(closed, rows.first))
-        kept = rows.taken(np.flatnonzero(~idle | closed))
-        return kept.renamed(place), np.bincount(place, self._start).astype(float)
+        kept = np.flatnonzero(~idle | closed)
+        return rows.taken(kept).renamed(place), kept, place
 
-    def _policy(self, found: _ChancesByLevel, top: int) -> TrackingPolicy:
+    def pricer(self, task: Optimization, sought: Range, _: float) -> "LevelPricer | None":
+        levels = self.levels_of(sought.low if self._costs else sought.high)
+        if levels is None or self._stages is None or self.means is None:
+            return None
+        return LevelPricer(self, self.means, task, max(levels), work_for(task))
+
+    def _policy(self, changes: Changes, top: int) -> TrackingPolicy:
         """That of a run that starts at level `top`. Below level 0 it takes the usual rows."""
-        mdp, changes = self._mdp, found.changes[: top + 1]
+        mdp, changes = self._mdp, changes[: top + 1]
         nothing = np.zeros(0, dtype=np.intp)
         level = np.repeat(np.arange(len(changes)), [len(each[0]) for each in changes])
         row = self._kept[np.concatenate([nothing, *(each[1] for each in changes)])]
@@ -361,6 +312,51 @@ class LevelSearch:
         )
 
 
+@dataclass(eq=False)
+class LevelPricer:
+    """One pass chooses the rows at a price, and another follows it for their risk alone."""
+
+    search: LevelSearch
+    means: _Means
+    task: Optimization
+    top: int  # the last level that is needed
+    work: Work
+    exact = True
+
+    def _done(self, level: int, _: float) -> bool:
+        return level >= self.top
+
+    def priced(self, price: float) -> Priced | None:
+        search, delta, shortfall = self.search, self.task.delta, self.task.criterion == "cvar"
+        price = price if shortfall else price / search._unit
+        each, risk = (search._pass(1, delta, shortfall, x) for x in (price, math.inf))
+        assert each is not None
+        assert risk is not None
+        if (changes := search._chosen(each, (), self._done, self.work, risk)) is None:
+            return None
+        regrets, best = price * (each.chances - risk.chances), search._start @ self.means.values
+        return Priced(
+            *search.in_returns(risk.bound(risk.chances, 1), 1, delta if shortfall else None),
+            search._unit * ((-best if search._costs else best) - regrets),
+            lambda level: search._policy(changes, level),
+        )
+
+    def best_mean(self, price: float) -> float:
+        search, delta, regret = self.search, self.task.delta, 0.0
+        price, levels = price / search._unit, search.levels_of(self.task.target)
+        each = search._pass(-1, delta, False, price) if price else None
+        if each and levels and levels[1] >= 0 and _reached(each, (), self._done, self.work):
+            regret = price * max(each.bound(float(each.chances[levels[1]]), -1) - delta, 0.0)
+        # The means are inexact at the start, and again in the regrets.
+        best, regret = float(search._start @ self.means.values), regret - 2 * self.means.error
+        scale = search._scale
+        return -scale.low * (best + regret) if search._costs else scale.high * (best - regret)
+
+
+def work_for(task: Optimization) -> Work:
+    return Work(_WORK * task.budget * max(1.0, len(task.mdp.reward) / _ORDINARY))
+
+
 def suits(mdp: MDP) -> bool:
     """Whether the model is the same at every step, with rewards of one sign."""
     return mdp.stationary and (mdp.reward.min() < 0) != (mdp.reward.max() > 0)
@@ -373,16 +369,16 @@ def search_of(mdp: MDP, sign: float, usual: Ints, must_end: bool) -> LevelSearch
 
 
 def _reached(
-    each: LevelPass,
+    each: LevelPass[BestAction],
     ways: tuple[int, ...],
-    done: Callable[[int, float], bool],
-    record: Callable[[Floats], None],
+    done: Done,
     work: Work,
+    record: Callable[[Floats], None] = lambda _: None,
 ) -> bool:
-    """Go on until the bounds on these sides of a level's chance are `done`, if the work allows."""
+    """Go on until the bounds on these sides of a level's risk are `done`, if the work allows."""
     while work.left > 0 and each.levels < min(_MOST_LEVELS, each.most_levels):
         record(each.advance(work)[0])
-        level, chance = each.levels - 1, each.last
-        if done(level, chance) and all(done(level, each.bound(chance, way)) for way in ways):
-            return True
+        level, risk = each.levels - 1, each.last
+        if done(level, risk) and all(done(level, each.bound(risk, way)) for way in ways):
+            return work.left > -math.inf
     return False

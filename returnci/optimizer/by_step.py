@@ -12,18 +12,14 @@ import numpy as np
 
 from returnci.core import progress
 from returnci.core.allowances import allowance, padded
-from returnci.core.errors import NotApplicable
-from returnci.core.settings import Question, Side
 from returnci.model.mdp import MDP
 from returnci.model.tracking import TrackingPolicy
 from returnci.numerics import rounding, segments
 from returnci.numerics.segments import Floats, Ints
 from returnci.numerics.work import OPERATIONS, STEP_COST, OverBudget, too_long
-from returnci.optimizer import grading, refinement
+from returnci.optimizer import refinement
 from returnci.optimizer.optimization import Bracket, Optimization, phases
 from returnci.optimizer.value_bounds import Continuation, continuation, summed
-from returnci.solver.rules import OPTIMAL, Terms
-from returnci.systems.finite.model import Model
 
 # Speed, memory and the quality of the policy only. The rates are multiples of the one that is best
 # for a normal law, with the most promising first.
@@ -40,26 +36,26 @@ class _Candidate:
     promise: float  # by Chernoff's bound, to choose which are scored
 
 
-def search(task: Optimization, known: float) -> Bracket:
-    """`known` is what some policy by step is proved to achieve, in the terms of `Bracket`."""
-    best, (steps, rest) = None, continuation(task, 1.0, task.tolerance * task.delta)
-    for policy in _candidates(task, steps, rest):
-        if (value := _score(task, policy.with_stand_ins())) > known:
-            known, best = value, policy
+def bounded(task: Optimization, known: float) -> Bracket:
+    """The search over all policies, for its bound. `known` is what some policy achieves."""
     try:
         found = refinement.search(task, known)
     except OverBudget:
         found = Bracket(known, 0.0 if task.criterion == "miss" else math.inf, None, "budget")
     if found.stop == "budget" and task.criterion != "miss":
+        steps, rest = _followed(task)
         bound = min(found.unbeatable, no_floor_above(task, steps, rest.most))
         found = replace(found, unbeatable=max(known, bound))
-    # That the grid is exact says nothing of a policy which it has beaten.
-    stop = "met" if found.stop == "exact" and found.policy is not None else found.stop
-    return Bracket(known, found.unbeatable, best, stop)
+    return found
 
 
-def _candidates(task: Optimization, steps: int, rest: Continuation) -> list[TrackingPolicy]:
-    """The mean-optimal policy, and as many that leave it for so many steps as can be scored."""
+def _followed(task: Optimization) -> tuple[int, Continuation]:
+    return continuation(task, 1.0, task.tolerance * task.delta)
+
+
+def candidates(task: Optimization) -> list[TrackingPolicy]:
+    """The mean-optimal policy, and as many that leave it for some steps as can be scored."""
+    steps, rest = _followed(task)
     mdp = task.mdp
     outcomes = max(len(phase.reward) for phase in phases(mdp))
     each = steps * (5 * STEP_COST + _OUTCOME_COST * outcomes)
@@ -81,23 +77,12 @@ def _candidates(task: Optimization, steps: int, rest: Continuation) -> list[Trac
     return list(({_key(usual): usual} | chosen).values())
 
 
-def _score(task: Optimization, policy: TrackingPolicy) -> float:
-    side: Side = "lower" if task.sign > 0 else "upper"
-    question = Question(task.delta, side, task.tolerance, task.budget)
-    terms = Terms(OPTIMAL, task.gamma, task.horizon, task.objective)
-    try:
-        return grading.score(grading.under(Model(task.mdp, ""), terms, policy), question, task)
-    except NotApplicable:  # Such as a policy whose runs never end.
-        return -math.inf
-
-
 def _induced(
     task: Optimization, rest: Continuation, steps: int, hold: int, rate: float
 ) -> _Candidate:
     """Backward induction on the certainty equivalent, which at rate 0 is the mean."""
     mdp, rows = task.mdp, rest.rows[:-1]
-    values = rest.guide if steps == task.horizon and rest.guide is not None else None
-    values = _usual_values(task, rows, steps) if values is None else values
+    values = rest.value
     changes: list[tuple[Ints, Ints, Ints]] = []
     for left in progress.counted("policies by step", steps):
         t, model = steps - 1 - left, mdp.at(steps - 1 - left)
@@ -123,14 +108,6 @@ def _induced(
     if task.criterion == "miss" or rate == 0:
         return _Candidate(policy, rate * (sure - task.target))
     return _Candidate(policy, sure + math.log(task.delta) / rate)
-
-
-def _usual_values(task: Optimization, rows: Ints, steps: int) -> Floats:
-    """About the mean of following these rows from a step on, discounted to step 0."""
-    model, values = task.mdp.at(steps), np.zeros(len(rows) + 1)
-    for _ in range(int(min(steps, task.horizon - steps))):
-        values = np.append(_action_values(task, model, rows, task.gamma * values, steps, 0.0), 0.0)
-    return values
 
 
 def _action_values(

@@ -6,6 +6,7 @@ The comparison shows what the better guarantee costs: both policies' risks, and 
 import math
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +22,8 @@ from returnci.numerics.discount import fading_steps
 from returnci.numerics.segments import Floats, Ints
 from returnci.numerics.work import OPERATIONS, OverBudget
 from returnci.optimizer import passes, windows
-from returnci.optimizer.optimization import Bracket, Optimization
+from returnci.optimizer.optimization import Optimization
+from returnci.optimizer.pricing import Option
 from returnci.optimizer.value_bounds import bounds_of
 from returnci.pipeline.report import why_bad
 from returnci.simulation.processes import TrackingProcess
@@ -106,7 +108,7 @@ def comparison(
     question: Question,
     baseline: Graded,
     best: Graded,
-    found: Bracket,
+    found: Option,
     figures: bool,
 ) -> Comparison:
     before = after = Risk(_floor(baseline, question), _cvar(baseline, question))
@@ -122,13 +124,42 @@ def comparison(
     return Comparison(after, before, departures, _RUNS, frontier, causes)
 
 
-def _risk(task: Optimization, question: Question, subject: Graded, found: Bracket) -> Risk:
+def _risk(task: Optimization, question: Question, subject: Graded, found: Option) -> Risk:
     """The number that was optimised is known already. A floor is never worse than the CVaR."""
-    tolerance, proved = max(question.tolerance, _TOLERANCE), task.sign * found.guaranteed
+    tolerance, proved = max(question.tolerance, _TOLERANCE), task.sign * found.score
     rough = replace(question, tolerance=tolerance, budget=question.budget * _BUDGET_SHARE)
     floor = proved if task.criterion == "floor" else _floor(subject, rough)
     cvar = proved if task.criterion == "cvar" else _cvar(subject, rough)
     return Risk(task.sign * max(task.sign * floor, task.sign * cvar), cvar)
+
+
+class Visits(NamedTuple):
+    """The steps of simulated runs."""
+
+    step: Ints
+    run: Ints
+    state: Ints
+    earned: Floats
+    row: Ints
+
+
+def visits(task: Optimization, policy: TrackingPolicy, seed: Any) -> Visits:
+    rng = np.random.default_rng(seed)
+    faded = fading_steps(task.gamma, _FADED) if task.gamma < 1 else _MOST_STEPS
+    process = TrackingProcess(AugmentedChain(policy, task.gamma, task.horizon))
+    runs, seen, ended = process.begin(_RUNS, rng), [], np.append(task.mdp.terminal, True)
+    finished = np.zeros(_RUNS, dtype=bool)
+    for t in range(int(min(task.horizon, _MOST_STEPS, faded))):
+        # A run that will earn no more is seen once, since to earn no more may be the departure.
+        going = np.flatnonzero(~finished & ~ended[process.locate(runs)])
+        finished = process.finished(runs)
+        if t > 0 and len(going) == 0:
+            break
+        state, earned = process.locate(runs)[going], runs[going, 1]
+        rows = policy.rows(state, t, earned, rng)
+        seen.append((np.full(len(going), t), going, state, earned, rows))
+        runs = process.step(runs, rng)[1]
+    return Visits(*map(np.concatenate, zip(*seen, strict=True)))
 
 
 def _departures(
@@ -136,21 +167,11 @@ def _departures(
 ) -> list[Departure]:
     """From simulated runs, since a state matters only as far as runs come to it."""
     mdp, rng = task.mdp, np.random.default_rng(question.seed)
-    faded = fading_steps(task.gamma, _FADED) if task.gamma < 1 else _MOST_STEPS
-    process = TrackingProcess(AugmentedChain(policy, task.gamma, task.horizon))
-    runs, seen, ended = process.begin(_RUNS, rng), [], np.append(mdp.terminal, True)
-    finished, longest = np.zeros(_RUNS, dtype=bool), int(min(task.horizon, _MOST_STEPS))
-    for t in range(min(longest, faded)):
-        # A run that will earn no more is seen once, since to earn no more may be the departure.
-        going = np.flatnonzero(~finished & ~ended[process.locate(runs)])
-        finished = process.finished(runs)
-        if t > 0 and len(going) == 0:
-            break
-        state, earned = process.locate(runs)[going], runs[going, 1]
-        rows = policy.rows(state, t, earned, rng), baseline.rows(state, t, earned, rng)
-        seen.append((np.full(len(going), t), going, state, earned, *rows))
-        runs = process.step(runs, rng)[1]
-    step, run, state, earned, own, usual = map(np.concatenate, zip(*seen, strict=True))
+    step, run, state, earned, own = visits(task, policy, rng)
+    usual = baseline.rows(state, step, earned, rng)
+    steps = int(
+        step.max(initial=0) + 1 if math.isinf(task.horizon) else min(task.horizon, _MOST_STEPS)
+    )
     differs = np.flatnonzero((own != usual) & (usual >= 0))
     counts = np.bincount(np.unique(state[differs] * _RUNS + run[differs]) // _RUNS)
     order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
@@ -160,13 +181,13 @@ def _departures(
             share, empty = counts[each] / _RUNS, np.zeros(0)
             found.append(Departure(mdp.states[each], share, (), (), empty, empty, ()))
             continue
-        there, visits = differs[state[differs] == each], state == each
+        there, here = differs[state[differs] == each], state == each
         actions = (_commonest(mdp.row_action[rows[there]]) for rows in (usual, own))
         before, after = (named(mdp.actions, places) for places in actions)
         if policy.tracks:
-            drawn = _map(policy, each, step[visits], earned[visits])
+            drawn = _map(policy, each, step[here], earned[here])
         else:
-            drawn = _strip(policy, each, len(seen) if math.isinf(task.horizon) else longest)
+            drawn = _strip(policy, each, steps)
         share = counts[each] / _RUNS
         found.append(Departure(mdp.states[each], share, before, after, *drawn, mdp.actions))
     return found
@@ -220,7 +241,8 @@ def _frontier(task: Optimization, question: Question, baseline: Graded) -> Front
         left -= grid.cost
         upper = passes.achieved(grid, passes.Coarsening(grid.drift / 8))[0]
         lower = passes.unbeatable(grid, _TOLERANCE * deltas[0] / (2 * bounds.steps))
-        floors = [windows.floor(grid, upper, delta)[0] for delta in deltas]
+        aims, risks = windows.proved(grid, upper)
+        floors = np.where(risks <= deltas[:, None], aims, -np.inf).max(axis=1)
         limits = [windows.no_floor_above(grid, lower, delta) for delta in deltas]
         achieved, unbeatable = np.maximum(achieved, floors), np.minimum(unbeatable, limits)
         if grid.exact:

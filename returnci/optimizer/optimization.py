@@ -4,14 +4,16 @@ Returns are discounted to step 0 and are to be maximised. Arrays by state end wi
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
 
 from returnci.core.command_results import Criterion
+from returnci.core.results import Range
 from returnci.core.settings import Objective
 from returnci.law.backward import RowLaws
 from returnci.model.mdp import MDP
@@ -28,6 +30,7 @@ _MERGED, _DENSE = 4, 1 / 8
 # Speed and memory only: what an outcome costs in a step, and the most states times steps.
 _OUTCOME_COST, _MOST_ENTRIES = 20, 4e7
 _NEGLIGIBLE = 1e-6  # Width only: the share of delta within which two chances count as equal.
+_SHORTFALL = 0.1  # Speed and width only: a mean shortfall is about its chance times so many widths.
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,6 +167,7 @@ class Optimization:
     budget: float
     width: float  # of the baseline's return, of which `tolerance` is a share
     planned: bool = False  # whether the baseline is a mean-optimal policy
+    for_mean: bool = False  # whether any chance of a miss up to delta will do
 
     @property
     def sign(self) -> float:
@@ -173,6 +177,27 @@ class Optimization:
     def endless(self) -> bool:
         """Whether only the end of a run limits what it can earn."""
         return self.gamma == 1 and math.isinf(self.horizon)
+
+    def scores(self, aims: Floats, risks: Floats) -> Floats:
+        """What is proved by each bound on the chance, or the mean size, of a miss of its aim."""
+        if self.criterion == "cvar":
+            return aims - risks / self.delta
+        if self.criterion == "floor":
+            return np.where(risks <= self.delta, aims, -np.inf)
+        return np.where(aims >= self.target, -np.minimum(risks, 1.0), -np.inf)
+
+    def excess(self, aims: Floats, risks: Floats, score: float) -> Floats:
+        """By how much each risk is too great to prove this score."""
+        if self.criterion == "cvar":
+            return risks - self.delta * (aims - score)
+        least, most = (score, self.delta) if self.criterion == "floor" else (self.target, -score)
+        return np.where(aims >= least, risks - most, np.inf)
+
+    def usual_risk(self, chance: float) -> float:
+        """About the risk that matters. `chance` is that of missing a limit, if there is one."""
+        if self.criterion == "miss":
+            return chance
+        return self.delta * (self.width * _SHORTFALL if self.criterion == "cvar" else 1.0)
 
     @cached_property
     def stages(self) -> dict[MDP, StepModel]:
@@ -193,6 +218,25 @@ class Optimization:
         return int(max(1, self.budget) * min(OPERATIONS / each, _MOST_ENTRIES / len(self.start)))
 
 
+class Priced(NamedTuple):
+    """By aim, the policy with the best mean less a price times its risk of missing that aim."""
+
+    aims: Floats
+    risks: Floats  # proved
+    means: Floats  # estimated, unless the returns lie on the lattice of the pass
+    policy: Callable[[int], TrackingPolicy]  # from the place of an aim
+
+
+class Pricer(Protocol):
+    exact: bool  # whether no reward is rounded
+
+    def priced(self, price: float) -> Priced | None:
+        """None if the work has run out."""
+
+    def best_mean(self, price: float) -> float:
+        """At least the mean of any policy that misses the target with probability at most delta."""
+
+
 @dataclass(frozen=True, eq=False)
 class Bracket:
     """Greater is better in both numbers, so a chance of a miss is negated."""
@@ -201,12 +245,9 @@ class Bracket:
     unbeatable: float
     policy: TrackingPolicy | None  # None if the policy to beat was not beaten
     stop: Stop
-
-    def raised_to(self, proved: float, task: Optimization) -> "Bracket":
-        """With another proof of what the policy achieves."""
-        guaranteed = min(max(self.guaranteed, proved), self.unbeatable)
-        near = self.unbeatable - guaranteed <= allowed_gap(task, guaranteed, self.unbeatable)
-        return replace(self, guaranteed=guaranteed, stop="met" if near else self.stop)
+    lattice: bool = False  # whether the returns lie on one
+    # For a task and the aims that are sought, on a grid so many times as coarse as the search's.
+    pricer: Callable[[Optimization, Range, float], Pricer | None] = lambda *_: None
 
 
 def allowed_gap(task: Optimization, guaranteed: float, unbeatable: float) -> float:

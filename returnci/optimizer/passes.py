@@ -3,11 +3,15 @@
 A table holds the chance of falling short of each target or, for the CVaR, the mean shortfall. With
 rewards rounded up it bounds every policy from below. With rewards rounded down, it bounds from
 above the policy that takes the action of the first cell at or above its exact target.
+
+Either pass can put a price on that risk. An action then also counts with its regret, which is the
+mean that it loses against the mean-optimal one.
 """
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -53,9 +57,10 @@ class ActionValues:
     width: int
     later: Shifted
     screened: bool  # whether it pays to rule rows out by `samples`
+    charge: Floats | None = None  # by row of the model, added at every cell
 
     @staticmethod
-    def of(grid: SearchGrid, step: GridStep) -> "ActionValues":
+    def of(grid: SearchGrid, step: GridStep, charge: Floats | None = None) -> "ActionValues":
         t, width, stage = step.t, grid.widths[step.t], grid.bounds.task.stage(step.t)
         part = stage.part(grid.states[t])
         source, table = stage.source[part.outcomes], step.later
@@ -69,7 +74,7 @@ class ActionValues:
         screened = screened and len(part.rows) * width <= _HELD * _SPACING
         count, reward = width + _SPACING * screened, stage.reward[part.outcomes]
         later = step.read(grid.left[t][part.owner], count, reward, source)
-        return ActionValues(part, width, later, screened)
+        return ActionValues(part, width, later, screened, charge)
 
     def pieces(self, block: int = 1) -> Iterator[tuple[slice, Floats]]:
         """By row and cell, some whole blocks of cells at a time."""
@@ -77,7 +82,10 @@ class ActionValues:
         size = block * max(1, size // block)
         for begin in range(0, self.width, size):
             count = min(size, self.width - begin)
-            yield slice(begin, begin + count), self.later.means(self.part, begin, count)
+            means = self.later.means(self.part, begin, count)
+            if self.charge is not None:
+                means += self.charge[self.part.rows, None]
+            yield slice(begin, begin + count), means
 
     def samples(self) -> Floats:
         """At every _SPACING-th cell, from the first to one past the last."""
@@ -90,14 +98,16 @@ class ActionValues:
         return replace(self, part=part, later=self.later.only(places))
 
 
-def unbeatable(grid: SearchGrid, slack: float = 0.0) -> Floats:
+def unbeatable(grid: SearchGrid, slack: float = 0.0, price: float | None = None) -> Floats:
     """At each cell that is sought, a value that no policy can get below.
 
     A row that seems to gain less than `slack` may be bounded roughly, which costs only width.
     """
 
     def best_action(step: GridStep) -> CellTable:
-        return _table(grid, step.t, _least(grid, step.t, ActionValues.of(grid, step), slack), UP)
+        charge = None if price is None else grid.bounds.least_regrets(step.t) / price
+        each = ActionValues.of(grid, step, charge)
+        return _table(grid, step.t, _least(grid, step.t, each, slack), UP)
 
     return _passed(grid, UP, best_action, "Bounding all policies")
 
@@ -107,41 +117,74 @@ def achieved(grid: SearchGrid, coarsening: Coarsening) -> tuple[Floats, list[Dec
     rules = []
 
     def chosen_action(step: GridStep) -> CellTable:
-        values, rule = _decided(grid, step.t, ActionValues.of(grid, step), coarsening)
+        (values,), rule = _decided(grid, step.t, [ActionValues.of(grid, step)], coarsening)
         rules.append(rule)
         return _table(grid, step.t, _steadied(grid, step.t, values), DOWN)
 
     return _passed(grid, DOWN, chosen_action, "Choosing actions"), rules[::-1]
 
 
+def priced(
+    grid: SearchGrid, coarsening: Coarsening, price: float
+) -> tuple[Floats, Floats, list[DecisionRule]]:
+    """As `achieved`, for the least regret plus the price times the risk. It gives both."""
+    rules = []
+    lost = _extended(grid.left[-1], np.zeros((len(grid.states[-1]), 1)))
+
+    def cheapest_action(step: GridStep) -> CellTable:
+        nonlocal lost
+        regrets = ActionValues.of(
+            grid, replace(step, later=lost), grid.bounds.regrets(step.t) / price
+        )
+        (risk, regret), rule = _decided(
+            grid, step.t, [ActionValues.of(grid, step), regrets], coarsening
+        )
+        rules.append(rule)
+        lost = _extended(grid.left[step.t], regret)
+        return _table(grid, step.t, _steadied(grid, step.t, risk), DOWN)
+
+    risks = _passed(grid, DOWN, cheapest_action, "Raising the mean")
+    return risks, price * _at_start(grid, lost), rules[::-1]
+
+
+def _extended(left: Floats, values: Floats) -> CellTable:
+    return CellTable(values, left, values[:, 0], values[:, -1])
+
+
+def _at_start(grid: SearchGrid, table: CellTable) -> Floats:
+    start = grid.bounds.task.start[None, grid.states[0]]
+    return table.mixed(start, grid.first, grid.count).values[0]
+
+
 def _passed(
     grid: SearchGrid, way: int, reducer: Callable[[GridStep], CellTable], title: str
 ) -> Floats:
     last = _table(grid, grid.steps, _final(grid, way), way)
-    table, start = backward_pass(grid, last, way, reducer, title), grid.bounds.task.start
-    return table.mixed(start[None, grid.states[0]], grid.first, grid.count).values[0]
+    return _at_start(grid, backward_pass(grid, last, way, reducer, title))
 
 
 def _decided(
-    grid: SearchGrid, t: int, each: ActionValues, coarsening: Coarsening
+    grid: SearchGrid, t: int, terms: list[ActionValues], coarsening: Coarsening
 ) -> tuple[Floats, DecisionRule]:
-    """The actions of one step, and by state and cell the value of taking them."""
-    if each.screened:  # Keep the usual rows, and those that would be chosen at some sample.
-        usual, kept = _usual(grid, t, each.part), np.zeros(len(each.part.rows), dtype=bool)
-        sampled = _choose(grid, each.part, each.samples(), usual, 1, coarsening.slack)
-        kept[usual] = kept[sampled] = True
-        each = each.only(kept)
-    part, width, usual = each.part, each.width, _usual(grid, t, each.part)
+    """The actions of one step with the least sum of terms, and each term by state and cell."""
+    if terms[0].screened:  # Keep the usual rows, and those that would be chosen at some sample.
+        part, samples = terms[0].part, reduce(np.add, (each.samples() for each in terms))
+        usual, kept = _usual(grid, t, part), np.zeros(len(part.rows), dtype=bool)
+        kept[usual] = kept[_choose(grid, part, samples, usual, 1, coarsening.slack)] = True
+        terms = [each.only(kept) for each in terms]
+    part, width, usual = terms[0].part, terms[0].width, _usual(grid, t, terms[0].part)
     block = int(min(width, max(1, min(coarsening.block / grid.units[t], _HELD / len(part.rows)))))
-    values, pieces, outer = np.empty((len(part.states), width)), [], []
-    for columns, means in each.pieces(block):
-        pieces.append(_choose(grid, part, means, usual, block, coarsening.slack))
-        values[:, columns] = _taken(means, pieces[-1], block)
-        outer.append(means[:, [0, -1]])
+    values, pieces, outer = np.empty((len(terms), len(part.states), width)), [], []
+    for piece in zip(*(each.pieces(block) for each in terms), strict=True):
+        columns, means = piece[0][0], [each for _, each in piece]
+        pieces.append(_choose(grid, part, reduce(np.add, means), usual, block, coarsening.slack))
+        for own, each in zip(values, means, strict=True):
+            own[:, columns] = _taken(each, pieces[-1], block)
+        outer.append(np.array([each[:, [0, -1]] for each in means]))
     # The first and the last cell stand for all targets beyond them, so they choose alone.
-    means = np.column_stack([outer[0][:, 0], outer[-1][:, 1]])
-    alone = _choose(grid, part, means, usual, 1, coarsening.slack)
-    values[:, [0, -1]] = _taken(means, alone, 1)
+    ends = np.stack([outer[0][..., 0], outer[-1][..., 1]], axis=2)
+    alone = _choose(grid, part, ends.sum(axis=0), usual, 1, coarsening.slack)
+    values[..., [0, -1]] = ends[:, alone, [0, 1]]
     chosen = np.hstack([alone[:, :1], *pieces, alone[:, 1:]])
     last = np.minimum(np.arange(block - 1, width + block - 1, block), width - 2)
     last, distinct = np.unique([0, *np.maximum(last, 0), width - 1], return_index=True)

@@ -1,14 +1,17 @@
 """Rounds of both passes, each on a finer grid and for fewer returns, until their results meet."""
 
 import math
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from returnci.core.allowances import allowance
 from returnci.core.results import Range
 from returnci.numerics.segments import Floats
-from returnci.numerics.work import OPERATIONS
+from returnci.numerics.work import OPERATIONS, Work
 from returnci.optimizer import passes, windows
-from returnci.optimizer.optimization import Bracket, Optimization, Stop, allowed_gap
+from returnci.optimizer.optimization import Bracket, Optimization, Priced, Stop, allowed_gap
 from returnci.optimizer.passes import Coarsening, DecisionRule
 from returnci.optimizer.value_bounds import ValueBounds, bounds_of, induction
 from returnci.optimizer.windows import SearchGrid, grid_of, units_for
@@ -19,7 +22,8 @@ _EXACT_SHARE = 0.15  # of the work that is left, for which a lattice is solved a
 _MOST_ROUNDS, _PATIENCE, _IDLE_SHRINK = 40, 4, 3
 _PILOT, _COARSEST, _MOST_SHRINK, _AIM = 6, 16, 10, 0.8
 _BLOCK, _SLACK = 0.15, 0.04
-_SHORTFALL = 0.1  # A mean shortfall is about its chance times this share of the width.
+_PRICED_WORK = 4 * OPERATIONS  # of all the priced passes on one grid
+_PRICED_PASSES, _REGRET = 4, 0.1  # the fewest that it must allow, and their slack in tolerances
 
 
 def search(task: Optimization, known: float) -> Bracket:
@@ -41,7 +45,13 @@ class _Search:
     def run(self) -> Bracket:
         stop = self._refine()
         policy = None if self.best is None else passes.policy_of(*self.best)
-        return Bracket(self.guaranteed, max(self.unbeatable, self.guaranteed), policy, stop)
+        grid = self.best and self.best[0]
+        drift = (
+            grid.drift if grid and not grid.exact else _AIM * self.task.tolerance * self.task.width
+        )
+        ends = self.guaranteed, max(self.unbeatable, self.guaranteed)
+        pricer = partial(GridPricer.of, self.bounds, drift, self.care)
+        return Bracket(*ends, policy, stop, self.bounds.lattice is not None, pricer)
 
     @property
     def gap(self) -> float:
@@ -107,22 +117,7 @@ class _Search:
         return max(grid.count, *grid.widths) * unit
 
     def _plan(self, drift: float) -> SearchGrid | None:
-        """The lattice if it is cheap. Otherwise this grid, or a coarser one that fits the work."""
-        bounds, exact = self.bounds, None
-        if bounds.lattice is not None:
-            exact = grid_of(bounds, self.sought, None)
-            if exact.cost <= _EXACT_SHARE * self.left:
-                return exact
-        for _ in range(_MOST_ROUNDS):
-            grid = grid_of(bounds, self.sought, units_for(bounds, drift))
-            if exact is not None and exact.cost <= min(2 * grid.cost, self.left):
-                return exact
-            if grid.cost <= self.left:
-                return grid
-            if self.left <= 0 or drift > _COARSEST * self.pilot:
-                break
-            drift *= min(4.0, 1.1 * grid.cost / self.left)
-        return None
+        return _planned(self.bounds, self.sought, drift, self.left, _COARSEST * self.pilot)
 
     def _lattice_is_near(self, grid: SearchGrid) -> bool:
         """Whether one more round would be exact and cheap, now that less is sought."""
@@ -178,8 +173,74 @@ class _Search:
         return Coarsening(_BLOCK * grid.drift / self.care, slack / self.care)
 
     def _level(self) -> float:
-        """About the probability, or the mean shortfall, that matters."""
-        task = self.task
-        if task.criterion != "miss":
-            return task.delta * (task.width * _SHORTFALL if task.criterion == "cvar" else 1.0)
-        return min(max(-self.unbeatable, -self.guaranteed / 1000), 1 + self.unbeatable)
+        chance = min(max(-self.unbeatable, -self.guaranteed / 1000), 1 + self.unbeatable)
+        return self.task.usual_risk(chance)
+
+
+def _planned(
+    bounds: ValueBounds, sought: Range, drift: float, left: float, coarsest: float
+) -> SearchGrid | None:
+    """The lattice if it is cheap. Otherwise this grid, or a coarser one that fits the work left."""
+    exact = None
+    if bounds.lattice is not None:
+        exact = grid_of(bounds, sought, None)
+        if exact.cost <= _EXACT_SHARE * left:
+            return exact
+    for _ in range(_MOST_ROUNDS):
+        grid = grid_of(bounds, sought, units_for(bounds, drift))
+        if exact is not None and exact.cost <= min(2 * grid.cost, left):
+            return exact
+        if grid.cost <= left:
+            return grid
+        if left <= 0 or drift > coarsest:
+            break
+        drift *= min(4.0, 1.1 * grid.cost / left)
+    return None
+
+
+@dataclass(eq=False)
+class GridPricer:
+    grid: SearchGrid
+    block: float
+    work: Work
+    exact: bool
+
+    @staticmethod
+    def of(
+        bounds: ValueBounds,
+        drift: float,
+        care: float,
+        task: Optimization,
+        sought: Range,
+        coarser: float,
+    ) -> "GridPricer | None":
+        work, drift = Work(_PRICED_WORK * task.budget), coarser * drift
+        bounds = bounds if task is bounds.task else replace(bounds, task=task)
+        grid = _planned(bounds, sought, drift, work.left / _PRICED_PASSES, 2 * drift)
+        return GridPricer(grid, _BLOCK * grid.drift / care, work, grid.exact) if grid else None
+
+    def _slack(self, price: float) -> float:
+        task = self.grid.bounds.task
+        return _REGRET * task.tolerance * task.width / (price * self.grid.steps)
+
+    def priced(self, price: float) -> Priced | None:
+        grid, bounds = self.grid, self.grid.bounds
+        if not self.work.affords(grid.cost):
+            return None
+        coarsening = Coarsening(self.block, self._slack(price))
+        upper, regrets, rules = passes.priced(grid, coarsening, price)
+        means = bounds.task.start @ bounds.values[0] - regrets
+        return Priced(
+            *windows.proved(grid, upper),
+            means,
+            lambda place: passes.policy_of(grid, rules, grid.first + place),
+        )
+
+    def best_mean(self, price: float) -> float:
+        """A policy's regret plus the price times its chance of a miss is at least the table's."""
+        grid, most = self.grid, windows.best_mean(self.grid.bounds)
+        if price == 0 or not np.isfinite(grid.bounds.mean).all():
+            return most
+        least = windows.least_miss(grid, passes.unbeatable(grid, self._slack(price), price))
+        missed = allowance("optimize: the misses that a limit allows", grid.bounds.task.delta)
+        return most - price * max(least - missed, 0.0)

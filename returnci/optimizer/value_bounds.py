@@ -26,6 +26,7 @@ from returnci.solver import solving
 # leaves out. That is of the order of rounding, and counts only for runs that outlast the last step.
 _VALUE_ERROR = 1e-6
 _TIE = 1e-12  # Only the size of the policy file rests on it: means this near count as equal.
+_RUINOUS = 1e100  # Only the choice of a policy rests on it: it stands for an infinite mean loss.
 _LEAST_UNIT = 1e-250  # Validity: far above any reward that is moved because it may underflow.
 
 
@@ -37,7 +38,8 @@ class Continuation:
     worst: Floats  # at most what that policy earns
     most: Floats  # at least what any policy earns
     mean: Floats  # at least the mean of any policy
-    guide: Floats | None  # values by which to choose earlier rows; None if `rows` are best always
+    value: Floats  # about the mean of that policy
+    lasting: bool  # whether its rows are the best at every earlier step too
     losses: Floats | None = None  # at least the mean sum of that policy's negative rewards
     gains_only: bool = False  # whether there is no negative reward
 
@@ -79,7 +81,7 @@ def _after(task: Optimization, steps: int) -> Continuation:
         final[:-1] = np.where(mdp.terminal, 0.0, sign * mdp.final_reward)
     if steps == task.horizon:
         low, high = (summed(final, gamma**steps, way, steps) for way in (-1, 1))
-        return Continuation(mdp.first_row, low, high, high, final * gamma**steps)
+        return Continuation(mdp.first_row, low, high, high, final * gamma**steps, False)
     edges = sum(moves(phase) for phase in phases(mdp))
     length, ends = discounted_steps(gamma, task.horizon - steps), {}
     for way in (-1, 1):
@@ -89,8 +91,8 @@ def _after(task: Optimization, steps: int) -> Continuation:
         ends[way] = summed(way * paying * amount, gamma**steps, way, steps)
     optimum = solving.optimise(mdp.at(steps), gamma, task.objective)
     rows = np.append(optimum.rows, mdp.first_row[-1])
-    guide = np.append(sign * gamma**steps * optimum.values, 0.0) if mdp.later else None
-    return Continuation(rows, ends[-1], ends[1], ends[1], guide)
+    value = np.append(sign * gamma**steps * optimum.values, 0.0)
+    return Continuation(rows, ends[-1], ends[1], ends[1], value, not mdp.later)
 
 
 def _endless(mdp: MDP, objective: Objective) -> Continuation:
@@ -107,18 +109,22 @@ def _endless(mdp: MDP, objective: Objective) -> Continuation:
     reached = graph.reachable_from(edges, np.append(mdp.start > 0, False))
     values = np.where(reached, np.append(optimum.sign * optimum.values, 0.0), 0.0)
     if np.isnan(values).any():
-        return Continuation(rows, worst, most, most, None)
+        return Continuation(rows, worst, most, most, np.nan_to_num(values, nan=-_RUINOUS), True)
     # The return so far plus the value of the state cannot rise on average, under any policy.
-    error = 2 * optimum.error_bound + _VALUE_ERROR * np.abs(values).max()
-    error = allowance("optimize: an inexact best mean", error)
-    mean = np.minimum(values - min(values.min(), 0.0) + error, most)
+    mean = np.minimum(values - min(values.min(), 0.0) + value_error(optimum, values), most)
     losses, open_ = np.zeros(len(rows)), losing & reached
     if open_.any():
         each = np.append(loss[optimum.rows], 0.0) * open_
         found = Bellman(own, each, 1.0, ~open_, each.max()).solve(tolerance_for(each.max()))
         error = (1 + _VALUE_ERROR) * found.error_bound
         losses = open_ * padded("optimize: inexact losses", found.values, 1, _VALUE_ERROR, error)
-    return Continuation(rows, worst, most, mean, None, losses, bool(reward.min() >= 0))
+    return Continuation(rows, worst, most, mean, values, True, losses, bool(reward.min() >= 0))
+
+
+def value_error(optimum: solving.Solved, values: Floats) -> float:
+    """How far these of its values may be from its policy's means, or from the best."""
+    error = 2 * optimum.error_bound + _VALUE_ERROR * float(np.abs(values).max())
+    return allowance("optimize: an inexact best mean", error)
 
 
 def _steps_to_finish(mdp: MDP, rows: Ints, chance: float, most: int) -> int:
@@ -157,6 +163,25 @@ class ValueBounds:
     worst: Floats  # at most what that policy earns
     most: Floats  # at least what any policy earns
     mean: Floats  # at least the mean of any policy; inf if no bound is known
+
+    @cached_property
+    def values(self) -> Floats:
+        """About the mean of the mean-optimal policy."""
+        found = np.empty(self.mean.shape)
+        found[-1] = self.rest.value
+        for t in reversed(range(self.steps)):
+            found[t] = _worth(self.task, t, found[t + 1])[self.usual[t]]
+        return found
+
+    def regrets(self, t: int) -> Floats:
+        """By row, about the mean that is lost by taking it at this step in place of the usual."""
+        own = segments.spread_out(self.values[t], self.task.stage(t).first_row)
+        return np.maximum(own - _worth(self.task, t, self.values[t + 1]), 0.0)
+
+    def least_regrets(self, t: int) -> Floats:
+        """The mean of any policy is at most `mean` less the mean sum of these along its runs."""
+        own = segments.spread_out(self.mean[t], self.task.stage(t).first_row)
+        return own - _most_worth(self.task, t, self.steps, self.mean[t + 1])
 
     @cached_property
     def lattice(self) -> ReturnLattice | None:
@@ -223,14 +248,14 @@ def induction(task: Optimization, steps: int, rest: Continuation) -> ValueBounds
     usual = np.empty(shape, dtype=np.int32)
     worst, most, mean = (np.empty(shape) for _ in range(3))
     usual[-1], worst[-1], most[-1], mean[-1] = rest.rows, rest.worst, rest.most, rest.mean
-    guide, bounded = rest.guide, np.isfinite(rest.mean).all()
+    guide, bounded = None if rest.lasting else rest.value, np.isfinite(rest.mean).all()
     for t in reversed(range(steps)):
         stage = task.stage(t)
-        first, rows, paid = stage.first, stage.first_row, stage.reward * task.gamma**t
+        first, rows = stage.first, stage.first_row
         low, high = (summed(stage.reward, task.gamma**t, way, steps) for way in (-1, 1))
         usual[t] = usual[t + 1]
         if guide is not None:
-            worth = segments.sums(stage.probability * (paid + stage.mean_next(guide)), first)
+            worth = _worth(task, t, guide)
             best = segments.argmaxima(worth, rows)
             guide = worth[best]
             better = guide - worth[usual[t]] > _TIE * np.abs(guide)
@@ -241,9 +266,22 @@ def induction(task: Optimization, steps: int, rest: Continuation) -> ValueBounds
         most[t] = segments.maxima(high + stage.most_next(most[t + 1]), first[rows])
         mean[t] = np.inf
         if bounded:
-            size = np.abs(high) + stage.mean_next(np.abs(mean[t + 1]))
-            error = 2 * rounding.dot_error(float(stage.terms)) * size
-            error = allowance("optimize: rounding of the best mean", error)
-            terms = stage.probability * (high + stage.mean_next(mean[t + 1]) + error)
-            mean[t] = segments.maxima(segments.sums(terms, first), rows)
+            mean[t] = segments.maxima(_most_worth(task, t, steps, mean[t + 1]), rows)
     return ValueBounds(task, steps, rest, usual, worst, most, mean)
+
+
+def _worth(task: Optimization, t: int, later: Floats) -> Floats:
+    """By row, the mean of this step's reward and the next state's value."""
+    stage = task.stage(t)
+    amounts = stage.reward * task.gamma**t + stage.mean_next(later)
+    return segments.sums(stage.probability * amounts, stage.first)
+
+
+def _most_worth(task: Optimization, t: int, steps: int, later: Floats) -> Floats:
+    """The same, from above."""
+    stage = task.stage(t)
+    high = summed(stage.reward, task.gamma**t, 1, steps)
+    size = np.abs(high) + stage.mean_next(np.abs(later))
+    error = 2 * rounding.dot_error(float(stage.terms)) * size
+    error = allowance("optimize: rounding of the best mean", error)
+    return segments.sums(stage.probability * (high + stage.mean_next(later) + error), stage.first)

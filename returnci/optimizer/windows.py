@@ -123,10 +123,11 @@ def plain_bound(bounds: ValueBounds) -> float:
     most = float(bounds.most[0, starts].max())
     if task.criterion == "miss":
         return -1.0 if task.target > most else 0.0
-    return min(most, _best_mean(bounds)) if task.criterion == "cvar" else most
+    return min(most, best_mean(bounds)) if task.criterion == "cvar" else most
 
 
-def _best_mean(bounds: ValueBounds) -> float:
+def best_mean(bounds: ValueBounds) -> float:
+    """At least the mean of any policy."""
     starts = bounds.task.start > 0
     chances, means = bounds.task.start[starts], bounds.mean[0, starts]
     error = allowance("optimize: rounding of a mean over the starts", bounds.error)
@@ -144,7 +145,7 @@ def first_sought(bounds: ValueBounds, known: float, unbeatable: float) -> Range:
     if task.criterion == "floor":
         return Range(low, max(low, unbeatable) if math.isfinite(most) else low + 2 * task.width)
     # The mean of a policy is at least delta times its CVaR plus the rest times its floor.
-    reach = (_best_mean(bounds) - low) / (1 - task.delta)
+    reach = (best_mean(bounds) - low) / (1 - task.delta)
     return Range(low, max(low, min(most, low + reach + 1e-9 * (abs(low) + abs(reach)))))
 
 
@@ -158,12 +159,14 @@ def _targets(grid: SearchGrid) -> Floats:
     return (grid.first + np.arange(grid.count)) * grid.units[0]
 
 
-def _target_cell(grid: SearchGrid, way: int) -> int:
-    """The place of a target whose misses hold all of the limit's (`way` -1), or only such (1)."""
+def least_miss(grid: SearchGrid, lower: Floats) -> float:
+    """From the table of a target whose misses are all misses of the limit."""
     target = grid.bounds.task.target
     if grid.exact:
-        return int(np.searchsorted(_targets(grid), target - way * _blur(grid)))
-    return int(grid.cells(np.array([target]), 0, -way)[0] - grid.first)
+        place = int(np.searchsorted(_targets(grid), target - _blur(grid)))
+    else:
+        place = int(grid.cells(np.array([target]), 0, -1)[0] - grid.first)
+    return max(0.0, float(_padded(grid, lower, -1)[place]))
 
 
 def _shortfall_error(grid: SearchGrid, values: Floats) -> Floats:
@@ -178,31 +181,23 @@ def _shortfall_error(grid: SearchGrid, values: Floats) -> Floats:
     return error + _blur(grid) * bounds.task.delta
 
 
+def proved(grid: SearchGrid, upper: Floats) -> tuple[Floats, Floats]:
+    """For the policies of a pass, the returns at which they aim and bounds on their risks."""
+    if grid.bounds.task.criterion == "cvar":
+        return _targets(grid), upper + _shortfall_error(grid, upper)
+    return _targets(grid) - _blur(grid), _padded(grid, upper, 1)
+
+
 def achievement(grid: SearchGrid, upper: Floats) -> tuple[float, float]:
     """What the policy of a pass is proved to achieve, and the cell at which it must aim."""
-    bounds, targets = grid.bounds, _targets(grid)
-    task = bounds.task
-    if task.criterion == "cvar":
-        scores = targets - (upper + _shortfall_error(grid, upper)) / task.delta
-        return float(scores.max()), grid.first + int(scores.argmax())
-    if task.criterion == "floor":
-        return floor(grid, upper, task.delta)
-    place = _target_cell(grid, -1)
-    return -min(1.0, float(_padded(grid, upper, 1)[place])), grid.first + place
+    scores = grid.bounds.task.scores(*proved(grid, upper))
+    return float(scores.max()), grid.first + int(scores.argmax())
 
 
 def _padded(grid: SearchGrid, chances: Floats, way: int) -> Floats:
     return padded(
         "optimize: rounding of chances", chances, way, grid.bounds.error, grid.bounds.underflow
     )
-
-
-def floor(grid: SearchGrid, upper: Floats, delta: float) -> tuple[float, float]:
-    """The greatest target that is missed with probability at most delta, and its cell."""
-    within = np.flatnonzero(_padded(grid, upper, 1) <= delta)
-    if len(within) == 0:
-        return -math.inf, 0.0
-    return float(_targets(grid)[within[-1]]) - _blur(grid), grid.first + int(within[-1])
 
 
 def no_floor_above(grid: SearchGrid, lower: Floats, delta: float) -> float:
@@ -229,7 +224,7 @@ def bound(grid: SearchGrid, lower: Floats, known: float) -> tuple[float, Range]:
         return float(scores.max()), Range(float(open_[0]), float(open_[-1]) + cell)
     if task.criterion == "floor":
         return no_floor_above(grid, lower, task.delta), whole
-    return -max(0.0, float(_padded(grid, lower, -1)[_target_cell(grid, 1)])), whole
+    return -least_miss(grid, lower), whole
 
 
 def rounding_gap(grid: SearchGrid, value: float) -> float:

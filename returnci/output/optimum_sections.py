@@ -21,54 +21,94 @@ def _rounded(result: Optimized, value: float, *, proved: bool = True) -> str:
     """A return that is proved is rounded toward the bad side, and one that is unbeatable away."""
     gain = abs(result.guaranteed - result.baseline.guaranteed)
     way = text.down if (result.setting.side == "lower") == proved else text.up
-    return way(value, 0.0 if result.criterion == "miss" else 1000 * gain)
+    return way(value, 1000 * gain if result.limit is None else 0.0)
 
 
 def baseline(result: Optimized) -> str:
+    if result.setting.policy == "logged policy":
+        return "the logged policy"
     planned = result.setting.planned_for is not None
     return "the mean-optimal policy" if planned else "the config's policy"
 
 
-def sentence(result: Optimized) -> str:
+def _claim(result: Optimized) -> str:
     setting, floors = result.setting, result.setting.side == "lower"
     what = f"the {setting.label}"
-    if result.criterion == "miss":
-        limit = text.exact((result.at_least if floors else result.at_most) or 0.0)
-        own, usual = (text.up(x) for x in (result.guaranteed, result.baseline.guaranteed))
-        beyond = f"{'falls below' if floors else 'rises above'} {text.amount(limit, setting)}"
-        claim = f"keeps the probability that {what} {beyond} to at most {own}"
-        others = f"no policy gets it below {text.down(result.unbeatable)}"
-    else:
-        own, usual = (_rounded(result, x) for x in (result.guaranteed, result.baseline.guaranteed))
-        own = f"{'at least' if floors else 'at most'} {text.amount(own, setting)}"
-        own = own if setting.label == "return" else f"{what} to be {own}"
-        claim = f"guarantees {own} with probability {text.confidence(result.delta)}"
-        if result.criterion == "cvar":
-            worst = f"{text.exact(round(100 * result.delta, 300 if result.delta < 1e-9 else 12))}%"
-            claim = f"guarantees {own} on average over the worst {worst} of runs"
-        limit = _rounded(result, result.unbeatable, proved=False)
-        others = (
-            f"no policy can guarantee {'more' if floors else 'less'} than {text.grouped(limit)}"
-        )
+    if result.limit is not None:
+        limit = text.amount(text.exact(result.limit), setting)
+        beyond = f"{'falls below' if floors else 'rises above'} {limit}"
+        return f"keeps the probability that {what} {beyond} to at most {text.up(result.guaranteed)}"
+    own = text.amount(_rounded(result, result.guaranteed), setting)
+    own = f"{'at least' if floors else 'at most'} {own}"
+    own = own if setting.label == "return" else f"{what} to be {own}"
+    if result.criterion == "cvar":
+        worst = f"{text.exact(round(100 * result.delta, 300 if result.delta < 1e-9 else 12))}%"
+        return f"guarantees {own} on average over the worst {worst} of runs"
+    return f"guarantees {own} with probability {text.confidence(result.delta)}"
+
+
+def _others(result: Optimized) -> str:
+    """What is proved about all policies."""
+    floors = result.setting.side == "lower"
+    if result.unbeatable is None:
+        return ""
+    if result.best_mean is not None:
+        limit = text.grouped(_rounded(result, result.best_mean, proved=False))
+        better = f"has a mean {'above' if floors else 'below'} {limit}"
+        return f"; no policy within delta {better}" if math.isfinite(result.best_mean) else ""
     if result._exact:
-        others = "no policy can do better"
+        return "; no policy can do better"
+    if result.limit is not None:
+        return f"; no policy gets it below {text.down(result.unbeatable)}"
+    limit = text.grouped(_rounded(result, result.unbeatable, proved=False))
+    return f"; no policy can guarantee {'more' if floors else 'less'} than {limit}"
+
+
+def sentence(result: Optimized) -> str:
+    claim, others, known = _claim(result), _others(result), result.baseline.guaranteed
     where = "In the approximate model, t" if result.about == "approximation" else "T"
     before, after = (text.grouped(text.number(x)) for x in (result.baseline.mean, result.mean))
     if not result._improved:
-        return f"{where}{baseline(result)[1:]} was not beaten: it {claim}; {others}."
+        settled = result._exact or result.criterion == "mean" or result._memory != "return"
+        how = "was not beaten" if settled else "is within the tolerance of the best found"
+        return f"{where}{baseline(result)[1:]} {how}: it {claim}{others}."
     change = f"{'falls' if result.mean < result.baseline.mean else 'rises'} from {before} to"
+    change = "is" if math.isnan(result.baseline.mean) else change
     mean = f"the mean {'stays at' if before == after else change} {after}"
-    against = f"against {text.grouped(usual)} for {baseline(result)}"
-    return f"{where}his policy {claim}, {against}; {others}; {mean}."
+    usual = _rounded(result, known) if result.limit is None else text.up(known)
+    usual = text.grouped(usual) if math.isfinite(known) else "no bound"
+    against = f"against {usual} for {baseline(result)}"
+    return f"{where}his policy {claim}, {against}{others}; {mean}."
 
 
 def _verdict(result: Optimized) -> str:
     delta = f"delta = {text.exact(result.delta)}"
     if result.guaranteed <= result.delta:
         return f"That is within {delta}."
-    if result.unbeatable > result.delta:
+    if result.unbeatable is not None and result.unbeatable > result.delta:
         return f"So no policy is within {delta}."
+    if result.unbeatable is not None and result._memory != "return":
+        return f"No policy by {result._memory} was found within {delta}."
     return f"It is undecided whether some policy is within {delta}."
+
+
+def _simplicity(result: Optimized) -> list[str]:
+    """What it costs at most to look at less than the return so far."""
+    if result._memory == "return" or result._exact or result.unbeatable is None:
+        return []
+    cost = text.up(abs(result.unbeatable - result.guaranteed))
+    cost = (
+        f"{text.grouped(cost)} of the guarantee"
+        if result.limit is None
+        else f"{cost} in the chance of a miss"
+    )
+    if result.best_mean is not None:
+        cost = f"{text.grouped(text.up(abs(result.best_mean - result.mean)))} of the mean"
+    sees = "the state" if result._memory == "state" else "the step and the state"
+    return [
+        f"This policy looks only at {sees}. That costs at most {cost}, against any policy that "
+        "also looks at the return so far."
+    ]
 
 
 def _names(actions: Sequence[Any]) -> str:
@@ -77,7 +117,7 @@ def _names(actions: Sequence[Any]) -> str:
 
 
 def answer(result: Optimized) -> str:
-    return sentence(result) + (f" {_verdict(result)}" if result.criterion == "miss" else "")
+    return sentence(result) + (f" {_verdict(result)}" if result.limit is not None else "")
 
 
 def policies(result: Optimized, found: Comparison) -> list[list[str]]:
@@ -104,10 +144,10 @@ def departures(found: Comparison) -> tuple[str, list[list[str]]]:
 
 
 def notes(result: Optimized) -> list[str]:
-    setting, added = result.setting, []
+    setting, added = result.setting, _simplicity(result)
     found, sign = result._comparison, 1 if setting.side == "lower" else -1
     # A smaller fall may be no more than the looseness of the two bounds.
-    blur = abs(result.unbeatable - result.guaranteed) if result.criterion == "floor" else 0.0
+    blur = abs((result.unbeatable or 0) - result.guaranteed) if result.criterion == "floor" else 0.0
     if (
         found
         and result.criterion != "cvar"

@@ -29,6 +29,8 @@ from returnci.samples.sampled_tails import complement
 _ROUNDS = ((1, 3, 5, 7, 10, 14), (-1.2, -0.6, 0.6, 1.2), (-0.3, 0.3))
 _SCALING_ERROR = 4 * EPS  # Validity: twice the error of the operations that discount a reward.
 _MOST_HALVINGS = 30  # Width only.
+# From values by row to those by state. By default it is the mean under the chain's policy.
+Acting = Callable[[Floats], Floats]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -124,8 +126,11 @@ def band(most: Callable[[int, Floats], Floats], sign: int, points: Floats) -> tu
     return complement(short_of), most(sign, sign * points)
 
 
-def worst_tail(chain: UncertainChain, sign: int, grid: TailGrid) -> WorstTail:
+def worst_tail(
+    chain: UncertainChain, sign: int, grid: TailGrid, act: Acting | None = None
+) -> WorstTail:
     sets, start = chain.sets, chain.start
+    act = act or sets.mixed
 
     def table(t: int, values: Floats) -> CellTable:
         """Row `size` is for an ended run, and is 0 from cell 0 on. Later rows are for groups."""
@@ -145,7 +150,8 @@ def worst_tail(chain: UncertainChain, sign: int, grid: TailGrid) -> WorstTail:
             grouped = replace(step, later=table(t + 1, values))
             return grouped.read(grid.left[t], width, reward, row).values(width)
 
-        return with_ending(t, sets.largest(sets.greatest(step.later.values, sign, payoff)))
+        by_row = sets.boxes.largest(sets.greatest(step.later.values, sign, payoff))
+        return with_ending(t, act(by_row))
 
     targets = grid.left[-1] + np.arange(grid.width(-1))
     last = with_ending(grid.steps, np.tile(targets < grid.rest, (sets.size, 1)))
@@ -156,9 +162,11 @@ def worst_tail(chain: UncertainChain, sign: int, grid: TailGrid) -> WorstTail:
     return WorstTail(grid.unit, grid.left[0], np.minimum(chance, 1), greatest)
 
 
-def tail_end(chain: UncertainChain, sign: int, grid: TailGrid, alpha: float) -> float:
+def tail_end(
+    chain: UncertainChain, sign: int, grid: TailGrid, alpha: float, act: Acting | None = None
+) -> float:
     """The least y on the grid that sign * R exceeds with probability at most alpha, or inf."""
-    within = worst_tail(chain, sign, grid).chance <= alpha
+    within = worst_tail(chain, sign, grid, act).chance <= alpha
     return float((grid.left[0] + within.argmax()) * grid.unit) if within.any() else math.inf
 
 

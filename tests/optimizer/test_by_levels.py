@@ -9,7 +9,7 @@ import pytest
 
 import returnci
 from returnci.numerics.work import Work
-from returnci.optimizer import by_levels
+from returnci.optimizer import by_levels, refinement
 
 MODELS = int(os.environ.get("CHAINS", "40"))
 
@@ -95,3 +95,77 @@ def test_optimize_takes_the_sure_way_where_trying_may_be_late():
     best = returnci.optimize(built(rows), 1, objective="minimize", delta=0.01)
     assert (best.baseline.guaranteed, best.guaranteed, best.unbeatable) == (7, 3, 3)
     assert best.policy.act("in", step=0, earned=0.0) == "sure"
+
+
+def ending(seed):
+    """Every action ends a third of the runs, but for one that waits. Amounts are 0 to 3 units."""
+    rng, rows = np.random.default_rng([3, seed]), []
+    states = ["in", *range(rng.integers(0, 3))]
+    for state in states:
+        for action in range(rng.integers(2, 4)):
+            split = rng.uniform(0.05, 0.6)
+            after = ["end", *(states[i] for i in rng.integers(len(states), size=2))]
+            for to, chance in zip(after, (1 / 3, split, 2 / 3 - split), strict=True):
+                rows.append((state, action, to, chance, int(rng.choice([0, 0, 1, 2, 3]))))
+    rows[0] = (*rows[0][:4], 1)
+    return rng, rows + [(states[-1], 9, states[-1], 1.0, 0)] * (seed % 3 == 0)
+
+
+def least_mean(rows, loss, act=None, most=130):
+    """Of `loss(units)`, which has a row for each loss, by value iteration. To wait is to stop."""
+    final = loss(np.arange(most + 3))
+    values = dict.fromkeys({"end", *(row[0] for row in rows)}, final)
+    taken = act and {s: np.array([act(s, x) for x in range(most)]) for s in values if s != "end"}
+    for _ in range(70):
+        worth = {}
+        for state, action, to, chance, units in rows:
+            later = values["end" if action == 9 else to][..., units : units + most]
+            worth[state, action] = worth.get((state, action), 0) + chance * later
+        values = {state: final.copy() for state in values}
+        for state in set(values) - {"end"}:
+            own = [(a, x) for (s, a), x in worth.items() if s == state]
+            own = [np.where(taken[state] == a, x, np.inf) if act else x for a, x in own]
+            values[state][..., :most] = np.min(own, axis=0)
+    return values["in"][..., 0]
+
+
+@pytest.mark.parametrize("seed", range(MODELS // 4))
+def test_by_levels_the_cvar_and_the_best_mean_hold(seed, monkeypatch):
+    monkeypatch.delattr(refinement, "search")
+    rng, rows = ending(seed)
+    unit, sign, way = rng.choice([1, 0.25, 0.1]), rng.choice([-1, 1]), rng.choice([-1, 1])
+    mdp, delta = built(rows, sign * unit), rng.choice([0.05, 0.3, 0.6])
+    terms = {"delta": delta, "objective": "maximize" if sign * way > 0 else "minimize"}
+    aims, scale = way * np.arange(30)[:, None], sign * way * unit
+
+    def cvar(act=None):
+        return (
+            aims[:, 0] - least_mean(rows, lambda x: (aims - way * x).clip(0.0), act) / delta
+        ).max()
+
+    found = returnci.optimize(mdp, 1, criterion="cvar", **terms)
+
+    def act(state, units):
+        return found.policy.act(state, 0, sign * unit * units)
+
+    if seed % 3 or way > 0:  # Otherwise the baseline ends the run, where waiting would be cheaper.
+        assert found.mean / scale == pytest.approx(-least_mean(rows, lambda x: -way * 1.0 * x, act))
+    assert found.guaranteed / scale <= cvar(act) + 1e-8
+    assert cvar() - 1e-8 <= found.unbeatable / scale <= cvar() + 1e-3
+    limit = returnci.optimize(mdp, 1, **terms).unbeatable / scale - 0.5
+    goal = {"at_least" if scale > 0 else "at_most": scale * limit}
+    found = returnci.optimize(mdp, 1, criterion="mean", **terms, **goal)
+    assert least_mean(rows, lambda x: 1.0 * (way * x < limit), act) <= found.guaranteed + 1e-10
+    prices = np.append(0, np.geomspace(1e-2, 1e4, 300))[:, None]
+    most = -least_mean(rows, lambda x: prices * ((way * x < limit) - delta) - way * x).max()
+    assert found.certified
+    assert found.mean / scale <= most + 1e-6
+    assert most - 0.02 <= found.best_mean / scale
+    assert found.best_mean / scale <= most + 0.3 or most == 0  # All runs can wait at once.
+
+
+@pytest.mark.pays("optimize: rounding of a CVaR by levels")
+def test_by_levels_a_cvar_pays_for_its_own_rounding():
+    search, shortfall = search_of(WAITING, 1, costs=True), 2.0**-70
+    aims, risks = search.in_returns(np.full(6, shortfall), 1, 0.5)
+    assert Fraction(aims[5] - risks[5] / 0.5) <= -5 - 2 * Fraction(shortfall)

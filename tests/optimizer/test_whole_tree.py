@@ -4,6 +4,7 @@ import math
 import os
 from dataclasses import replace
 from fractions import Fraction
+from functools import cache
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ MODELS = int(os.environ.get("TREES", "18"))
 SLIP = 1e-14  # The oracle sums the best mean shortfall in floats.
 
 
+@cache
 def case(seed):
     """A model, a goal, and the best score of any policy and that of a law. More is better."""
     rng = np.random.default_rng(seed)
@@ -35,21 +37,21 @@ def case(seed):
     return rng, model, criterion, delta, limit, best, lambda law, _: -tree.miss_of(law, limit)
 
 
+@cache
+def optimized(seed, **goal):
+    _, model, criterion, delta, limit, *_ = case(seed)
+    if criterion == "miss":
+        goal["at_least" if model.sign > 0 else "at_most"] = model.sign * limit
+    else:
+        goal["criterion"] = criterion
+    terms = {"horizon": model.horizon, "objective": "maximize" if model.sign > 0 else "minimize"}
+    return returnci.optimize(as_mdp(model), model.gamma, delta=delta, **terms, **goal)
+
+
 @pytest.mark.parametrize("seed", range(MODELS))
 def test_optimize_brackets_the_best_of_the_whole_tree(seed, tmp_path):
     _, model, criterion, delta, limit, best, score = case(seed)
-    goal = {"criterion": criterion}
-    if criterion == "miss":
-        goal = {"at_least" if model.sign > 0 else "at_most": model.sign * limit}
-    found = returnci.optimize(
-        as_mdp(model),
-        model.gamma,
-        horizon=model.horizon,
-        delta=delta,
-        objective="maximize" if model.sign > 0 else "minimize",
-        **goal,
-    )
-    sign = -1 if criterion == "miss" else model.sign
+    found, sign = optimized(seed), -1 if criterion == "miss" else model.sign
     law = tree.law_of_file(model, written(found.policy, tmp_path))
     assert sign * found.baseline.guaranteed <= sign * found.guaranteed <= score(law, delta)
     assert best <= sign * found.unbeatable + SLIP * (criterion == "cvar")
@@ -64,6 +66,61 @@ def test_optimize_brackets_the_best_of_the_whole_tree(seed, tmp_path):
         assert min(abs(x - Fraction(limit)) for x in tree.Tree(model).returns()) < 1e-12
 
 
+def test_a_policy_with_as_good_a_guarantee_seldom_has_a_much_better_mean():
+    beaten = []
+    for seed in range(MODELS):
+        _, model, criterion, delta, limit, *_ = case(seed)
+        whole, found = tree.Tree(model), optimized(seed)
+        span = float(whole.returns()[-1] - whole.returns()[0]) or 1.0
+        score = (-1 if criterion == "miss" else model.sign) * found.guaranteed
+        richest = whole.richest(criterion, score, delta, limit, span / 4000)
+        beaten += [seed] * bool(richest > model.sign * found.mean + 0.02 * span)
+    print(f"beaten in {len(beaten)} of {MODELS}: {beaten}")
+    assert len(beaten) < 0.05 * MODELS
+
+
+@pytest.mark.pays("optimize: the misses that a limit allows")
+def test_no_mixture_of_policies_within_the_limit_beats_the_best_mean(tmp_path):
+    beaten = []
+    for seed in range(MODELS):
+        _, model, _, delta, *_ = case(seed)
+        whole, rng = tree.Tree(model), np.random.default_rng(seed)
+        returns, top = whole.returns(), whole.floor(delta)
+        span = float(returns[-1] - returns[0]) or 1.0
+        limit = float(top) - span * float(rng.choice([-0.01, 0.001, 0.03, 0.1]))
+        terms = {
+            "horizon": model.horizon,
+            "at_least" if model.sign > 0 else "at_most": model.sign * limit,
+        }
+        found = returnci.optimize(
+            as_mdp(model), model.gamma, delta=delta, criterion="mean", **terms
+        )
+        law = tree.law_of_file(model, written(found.policy, tmp_path))
+        risk, mean = whole.front(lambda x, limit=limit: x < limit, span / 4000).T
+        assert found.unbeatable <= risk[0] <= tree.miss_of(law, limit) <= found.guaranteed, seed
+        assert found.certified == (found.best_mean is not None), seed
+        if found.certified:
+            safe, risky = risk <= delta, risk > delta
+            share = (delta - risk[safe, None]) / (risk[risky] - risk[safe, None])
+            mixed = mean[safe, None] + share * (mean[risky] - mean[safe, None])
+            most = max(mean[safe].max(), mixed.max(initial=-math.inf))
+            assert most - 1e-12 <= model.sign * found.best_mean <= most + 0.05 * span + 1e-9, seed
+            beaten += [seed] * bool(mean[safe].max() > model.sign * found.mean + 0.02 * span)
+    print(f"beaten in {len(beaten)} of {MODELS}: {beaten}")
+    assert len(beaten) < 0.06 * MODELS
+
+
+@pytest.mark.parametrize("seed", range(MODELS // 4))
+def test_a_policy_by_state_has_its_own_guarantee(seed, tmp_path):
+    _, model, criterion, delta, _, best, score = case(seed)
+    found, sign = optimized(seed, memory="state"), -1 if criterion == "miss" else model.sign
+    lines = written(found.policy, tmp_path)
+    assert list(lines[0]) == ["state", "action"]
+    assert len({line["state"] for line in lines}) == len(lines)
+    assert sign * found.guaranteed <= score(tree.law_of_file(model, lines), delta)
+    assert best <= sign * found.unbeatable + SLIP * (criterion == "cvar")
+
+
 @pytest.mark.pays(
     "optimize: a CVaR's floor anywhere in its cell",
     "optimize: left of a window",
@@ -76,7 +133,7 @@ def test_any_grid_window_and_coarsening_give_true_bounds(tmp_path, monkeypatch):
         monkeypatch.setattr(
             optimization, "_MERGED", 1 if seed % 2 else 100
         )  # A dense step, or not.
-        rng, model, criterion, delta, limit, best, score = case(seed)
+        rng, model, criterion, delta, limit, best, score = case.__wrapped__(seed)
         objective = "maximize" if model.sign > 0 else "minimize"
         goal = objective, criterion, limit, delta, 0.01, 1.0, float(rng.choice([1, 300]))
         bounds = bounds_of(Optimization(as_mdp(model), model.gamma, model.horizon, *goal))
@@ -96,6 +153,8 @@ def test_any_grid_window_and_coarsening_give_true_bounds(tmp_path, monkeypatch):
             assert best <= bound + SLIP * (criterion == "cvar"), seed
             coarsening = passes.Coarsening(rng.choice([0, 0.5, 3]), rng.choice([0, 0.05, 0.3]))
             upper, runs = passes.achieved(grid, coarsening)
+            if seed % 4 == 0:
+                upper, _, runs = passes.priced(grid, coarsening, 10.0)
             value, aim = windows.achievement(grid, upper)
             law = tree.law_of_file(model, written(passes.policy_of(grid, runs, aim), tmp_path))
             assert value <= score(law, delta), seed

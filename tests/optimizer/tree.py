@@ -6,6 +6,8 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
+
 
 class Tiny(NamedTuple):
     """`phases[t][state][action]` lists (probability, reward, next state or None)."""
@@ -103,6 +105,56 @@ class Tree:
             return known[id(node)]
 
         return value([self.roots()])
+
+    def front(self, loss, blur):
+        """The (mean loss, mean return) of deterministic policies that no other beats in both.
+
+        Of those whose means are within `blur`, one is kept at each node.
+        """
+        known = {}
+
+        def thinned(points):
+            points = points[np.lexsort((-points[:, 1], points[:, 0]))]
+            record = np.maximum.accumulate(np.floor(points[:, 1] / blur))
+            return points[np.append(True, np.diff(record) > 0)]
+
+        def of_row(row):
+            points = np.zeros((1, 2))
+            for p, child in row:
+                points = thinned((points[:, None] + p * value(child)).reshape(-1, 2))
+            return points
+
+        def value(node):
+            if id(node) not in known:
+                known[id(node)] = (
+                    np.array([[loss(node), node]], dtype=float)
+                    if isinstance(node, Fraction)
+                    else thinned(np.vstack([of_row(row) for row in node]))
+                )
+            return known[id(node)]
+
+        return value([self.roots()])
+
+    def richest(self, criterion, score, delta, limit, blur):
+        """About the best mean of the deterministic policies that have at least this score."""
+        if criterion != "cvar":
+            aim, most = (score, delta) if criterion == "floor" else (limit, -score)
+            risk, mean = self.front(lambda x: x < aim, blur).T
+            return mean[risk <= most].max(initial=-math.inf)
+        best, tried = -math.inf, -math.inf
+        for aim in (float(x) for x in self.returns() if x >= score):
+            if aim < tried:
+                continue
+
+            def loss(x, aim=aim):
+                return max(aim - float(x), 0.0)
+
+            lack = self.least(loss) / delta - (aim - score)
+            tried = aim + lack  # The least shortfall rises with the aim.
+            if lack <= 0:
+                risk, mean = self.front(loss, blur).T
+                best = max(best, mean[risk <= delta * (aim - score)].max(initial=-math.inf))
+        return best
 
     def miss(self, limit):
         return self.least(lambda x: x < limit)

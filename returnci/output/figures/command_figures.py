@@ -1,7 +1,7 @@
 """The figures of `optimize` and `fit`.
 
-The first has the best floor against delta, and a map of the policy. The second has regret, and the
-true coverage of each model's interval, by rank.
+The first has the best floor against delta, the best mean against the floor, and a map of the
+policy. The second has regret, and the true coverage of each model's interval, by rank.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,6 +16,7 @@ from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
 from returnci.core.command_results import (
+    Comparison,
     Departure,
     FitReport,
     Frontier,
@@ -51,6 +52,10 @@ def of_optimum(result: Optimized, name: str) -> style.Figures:
         floor = result.guaranteed if result.criterion == "floor" else found.risk.floor
         _draw_frontier(figure.add_axes(style.PLOT), result, found.frontier, floor)
         yield "frontier", figure
+    if len(result.tradeoff.get("mean", ())):
+        figure = style.page_of(*heading)
+        _draw_tradeoff(figure.add_axes(style.PLOT), result, found)
+        yield "tradeoff", figure
     if found.departures:
         figure = style.page_of(*heading, left=_LEFT)
         _draw_policy(figure, result, found.departures)
@@ -77,6 +82,21 @@ def _draw_frontier(axes: Axes, result: Optimized, frontier: Frontier, floor: flo
     band = None if exact else "no policy gets past this band"
     axes.fill_between(deltas, frontier.achieved, limit, color=style.PALE, lw=0, label=band)
     axes.set_ylabel(style.named(setting, end + " of the {}"))
+    style.thousands(axes.yaxis)
+    style.legend_below(axes)
+
+
+def _draw_tradeoff(axes: Axes, result: Optimized, found: Comparison) -> None:
+    (end, floors), (_, means) = result.tradeoff.items()
+    best = f"the best mean found at each {end}"
+    axes.plot(floors, means, ".-", color=style.BLUE, drawstyle="steps-pre", label=best)
+    baseline = f"baseline: {optimum_sections.baseline(result)}"
+    axes.plot(found.baseline.floor, result.baseline.mean, "s", color=style.RED, label=baseline)
+    axes.plot(found.risk.floor, result.mean, "o", color="black", label="this policy")
+    sure = f", with probability {text.confidence(result.delta)}"
+    axes.set_xlabel(style.named(result.setting, end + " of the {}") + sure)
+    axes.set_ylabel(style.named(result.setting, "mean {}"))
+    style.thousands(axes.xaxis)
     style.thousands(axes.yaxis)
     style.legend_below(axes)
 

@@ -1,0 +1,266 @@
+"""The policy with the best floor, or the least chance of a miss, that a log can prove.
+
+The confidence sets have a row for each state and action that was tried, and their shares of delta
+depend on no policy. So they hold for all policies at once, and one may be chosen on the same log.
+The best action against the worst law suggests policies by state, which `robust` then bounds.
+"""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from returnci.bounds.subject import Subject
+from returnci.core import findings
+from returnci.core.command_results import Baseline, Optimized
+from returnci.core.errors import InputError, NotApplicable, quote
+from returnci.core.results import Range
+from returnci.core.settings import SIGNS, Question
+from returnci.model.mdp import MDP
+from returnci.model.tracking import TrackingPolicy
+from returnci.numerics import segments
+from returnci.numerics.segments import Floats, Ints
+from returnci.optimizer.best import Goal
+from returnci.pipeline.methods import answer
+from returnci.samples import drift, log_policy, robust, worst_case
+from returnci.samples.log import Log
+from returnci.samples.log_subject import LogSubject, log_subject
+from returnci.samples.sampled_tails import CONFIDENCE
+from returnci.solver.rules import UNIFORM, Terms
+from returnci.solver.stepwise import best_policy
+
+# Only the choice of candidates and the notes rest on these: the chances of a miss up to which a
+# target counts, as multiples of the one that is allowed, and the pairs that are named.
+_LEVELS, _NAMED = np.array([1, 4, 16]), 5
+_NO_BOUND = (
+    "Data cannot prove that no other policy is better. The means are estimates from the log's "
+    "frequencies. The policy has an action only for the states in which the log shows one."
+)
+
+
+class _Proved(NamedTuple):
+    score: float  # greater is better
+    mean: float  # times the same sign
+    weight: Floats
+    assumptions: tuple[str, ...] = ()
+
+
+def optimized(
+    log: Log, title: str, baseline: Subject, terms: Terms, question: Question, goal: Goal
+) -> Optimized:
+    """`baseline` is the return under the config's policy. Its bound plays no part in the choice."""
+    if goal.criterion != "floor":
+        raise NotApplicable(
+            f"from a log, the best {'CVaR' if goal.criterion == 'cvar' else 'mean'} is not sought. "
+            "Ask for the best floor, or for the least chance of missing a limit."
+        )
+    if log.action is None:
+        problem = "the log has no `action` column, so it shows only the logged policy. Add one."
+        raise InputError(problem, "model", "path")
+    question, sure = goal.asked(question, terms.objective), question.confidence
+    sure = sure if goal.limit is None else sure or CONFIDENCE
+    own = replace(terms, rule=UNIFORM, objective=goal.direction(terms.objective))
+    search = _LogSearch(
+        log_subject(log, title, own, question.delta, None, sure), question, goal.limit
+    )
+    search.base.check_markov()
+    notes = [*search.base.notes, *drift.of(search.base, question)]
+    findings.refuse(notes)
+    best, tracking = search.best()
+    chosen, sign = search.under(best.weight), -search.bad
+    if best.score <= (-1.0 if goal.limit is not None else -chosen.greatest(-sign, chosen.horizon)):
+        raise NotApplicable(search.too_little(), "model", "path")
+    if goal.limit is None and tracking > best.score + question.tolerance * abs(
+        best.mean - best.score
+    ):
+        notes.append(
+            f"The log could prove about {sign * tracking:.4g} for a policy that also looks at the "
+            "step and the return so far. `run` and `certify` take no such policy on a log."
+        )
+    notes += [*chosen.remarks(question, ["robust"]), _NO_BOUND, *goal.notes(terms.objective)]
+    usual = search.logged
+    if terms.rule.kind not in ("logged", "target"):
+        usual = log_policy.weigh(terms, log.counted, search.sets)[0]
+    mean = math.nan if terms.rule.kind == "target" else search.mean(usual)
+    known, shown = search.as_run(baseline), sign if goal.limit is None else -1
+    return Optimized(
+        goal.scored,
+        shown * best.score + 0.0,
+        None,
+        sign * best.mean,
+        Baseline(shown * known + 0.0, mean),
+        goal.at_least,
+        goal.at_most,
+        question.delta,
+        chosen.about,
+        best.assumptions,
+        tuple(notes),
+        search.policy(best.weight),
+        baseline.setting(question),
+        True,
+        False,
+    )
+
+
+@dataclass(eq=False)
+class _LogSearch:
+    base: LogSubject  # under any policy
+    question: Question
+    limit: float | None
+
+    def __post_init__(self) -> None:
+        self.sets, (self.bad,) = self.base.all_sets, SIGNS[self.question.side]
+        total = segments.spread_out(
+            segments.sums(self.sets.samples, self.sets.first_row), self.sets.first_row
+        )
+        # The log's own frequencies. Where it has none, the blank row.
+        self.logged = np.where(total > 0, self.sets.samples / np.maximum(total, 1), 1.0)
+
+    def under(self, weight: Floats) -> LogSubject:
+        """The sets were built with the question's confidence."""
+        subject = replace(self.base, sets=self.sets.under(weight))
+        return replace(subject, rebuilt=lambda _: subject)
+
+    def _taking(self, merit: Floats) -> Floats:
+        """The weights of the tried row with the most merit in each state."""
+        rows = segments.argmaxima(
+            np.where(self.sets.samples > 0, merit, -np.inf), self.sets.first_row
+        )
+        return np.bincount(rows, minlength=len(merit)).astype(float)
+
+    @cached_property
+    def _counted(self) -> MDP:
+        base, worst = self.base, self.sets.going.low if self.bad < 0 else self.sets.going.high
+        start = np.bincount(base.start.states, base.start.estimate, len(base.log.states)).astype(
+            float
+        )
+        for_ever = worst / (1 - base.gamma) if base.gamma < 1 else worst
+        return log_policy.counted_model(base.log.counted, start, for_ever, once=True)[0]
+
+    @cached_property
+    def _richest(self) -> Floats:
+        """The first actions of the counted model's optimum or, if it has none, the commonest."""
+        base, mdp, merit = self.base, self._counted, self.logged.copy()
+        with suppress(InputError):
+            found = best_policy(mdp, base.gamma, base.horizon, base.terms.objective).policy
+            merit[self.sets.rows(mdp.row_state, mdp.row_action)] += 2 * found.weights
+        return self._taking(merit)
+
+    @cached_property
+    def _rewards(self) -> Floats:
+        log, samples = self.base.log.counted, self.sets.samples
+        assert log.action is not None
+        rows = self.sets.rows(log.state, log.action)
+        return np.bincount(rows, log.reward, len(samples)) / np.maximum(samples, 1)
+
+    def mean(self, weight: Floats) -> float:
+        by_state = segments.sums(weight * self._rewards, self.sets.first_row)
+        return float(self.under(weight)._gaps.visits @ by_state)
+
+    def _proved(self, weight: Floats) -> _Proved:
+        subject, mean = self.under(weight), -self.bad * self.mean(weight)
+        if self.limit is not None:
+            tails = subject.tails(self.question)
+            chance = tails.against(self.bad, self.limit, self.question.delta).bounds.high
+            return _Proved(-chance, mean, weight, (*tails.assumptions, _sure(tails.confidence)))
+        with suppress(NotApplicable):  # A run may pay for ever.
+            ends = robust.robust(subject, self.question)
+            return _Proved(ends.low if self.bad < 0 else -ends.high, mean, weight, ends.assumptions)
+        return _Proved(-math.inf, mean, weight)
+
+    def as_run(self, subject: Subject) -> float:
+        """What `run` or `certify` proves of another policy."""
+        with suppress(NotApplicable):
+            if self.limit is not None:
+                findings.refuse([*subject.notes, *drift.of(subject, self.question)])
+                tails = subject.tails(self.question)
+                return -tails.against(self.bad, self.limit, self.question.delta).bounds.high
+            ends = answer(subject, self.question).best
+            return ends.low if self.bad < 0 else -ends.high
+        return -math.inf if self.limit is None else -1.0
+
+    def best(self) -> tuple[_Proved, float]:
+        """And the floor of the best action against the worst law, by step and return so far."""
+        first = self._proved(self._richest)
+        suggested, tracking = self._suggested(first)
+        weights = {
+            each.tobytes(): each for each in (*suggested, self._taking(self.logged), self.logged)
+        }
+        weights.pop(first.weight.tobytes(), None)
+        found = [first, *map(self._proved, weights.values())]
+        return max(found, key=lambda each: (each.score, each.mean)), tracking
+
+    def _suggested(self, known: _Proved) -> tuple[list[Floats], float]:
+        """Each state takes the row with the least risk over the targets that are within reach."""
+        question, bad, first = self.question, self.bad, self.sets.first_row
+        chain = replace(self.base, sets=self.sets).for_tails
+        both = self._richest, self.logged
+        steps = max(robust.steps_that_matter(self.under(each), question) for each in both)
+        floor = known.score if self.limit is None else -bad * self.limit
+        sought = Range(-math.inf if self.limit is None else -floor, -floor)
+        grid = robust.grid_for(
+            chain, question, bad, steps, Range(0, 2 * abs(known.mean - floor)), sought
+        )
+        if grid is None:
+            return [], -math.inf
+        alpha = (
+            question.delta
+            if question.confidence or self.limit is not None
+            else chain.alpha(question)
+        )
+        levels = np.append((alpha * _LEVELS).clip(max=0.5), 1.0)
+        risks = np.zeros((len(levels), len(self.logged)))
+
+        def best_action(by_row: Floats) -> Floats:
+            least = -segments.maxima(-by_row, first)
+            for total, level in zip(risks, levels, strict=True):
+                total += (by_row * segments.spread_out(least <= level, first)).sum(axis=1)
+            return least
+
+        end = worst_case.tail_end(chain, bad, grid, alpha, best_action)
+        # A state with no target within one level is left to the next.
+        for lower, higher in zip(risks[-2::-1], risks[:0:-1], strict=True):
+            lower[:] = np.where(
+                segments.spread_out(segments.maxima(lower, first), first), lower, higher
+            )
+        return [self._taking(-each * (1 - 1e-9 * self._richest)) for each in risks], -end
+
+    def policy(self, weight: Floats) -> TrackingPolicy:
+        sets = self.sets
+        rows: Ints = np.flatnonzero((weight > 0) & (sets.samples > 0))
+        state, chances = sets.row_state[rows], None if (weight[rows] == 1).all() else weight[rows]
+        earned = np.full(len(rows), -np.inf)
+        return TrackingPolicy(
+            self._counted, state, 0 * state, earned, sets.row_action[rows], chances, True
+        )
+
+    def too_little(self) -> str:
+        """It names the pairs whose sets are widest along the runs of the counted optimum."""
+        sets, chosen = self.sets, self.under(self._richest)
+        doubt = (1 - segments.sums(sets.boxes.lower, sets.boxes.first)) * self._richest
+        doubt *= chosen._gaps.visits[sets.row_state]
+        named = [
+            f"state {quote(sets.states[sets.row_state[row]])} with "
+            + (
+                f"action {quote(sets.actions[sets.row_action[row]])}"
+                if sets.samples[row]
+                else "any action"
+            )
+            + f" ({sets.samples[row]:,} samples)"
+            for row in np.argsort(-doubt, kind="stable")[: min(_NAMED, np.count_nonzero(doubt))]
+        ]
+        what = (
+            "a better return than the worst possible"
+            if self.limit is None
+            else "any chance of keeping to the limit"
+        )
+        needs = f"More data are needed most for {', '.join(named)}."
+        advice = chosen.remarks(self.question, ["robust"])[1:]
+        return " ".join([f"the log proves for no policy {what}.", needs, *advice])
+
+
+def _sure(confidence: float | None) -> str:
+    return f"The bound holds with confidence {100 * (confidence or CONFIDENCE):g}%, over the log."
