@@ -40,7 +40,7 @@ def test_the_betting_game_gives_the_published_answers():
     best = returnci.optimize(betting_game(), **terms)
     assert (best.guaranteed, best.unbeatable) == (91, 91)
     assert best.baseline.mean == pytest.approx(61.921383316, abs=1e-9)
-    best = returnci.optimize(betting_game(), criterion="cvar", delta=0.2, **terms)
+    best = returnci.optimize(betting_game(), criterion="cvar", delta=0.2, tolerance=1e-6, **terms)
     assert [best.guaranteed, best.unbeatable] == pytest.approx([92.189159985] * 2, abs=2e-9)
 
 

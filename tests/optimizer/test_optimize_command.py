@@ -65,7 +65,7 @@ def test_refusals_name_their_cause(cli, bet, configs):
     assert "at most one limit" in cli.error("optimize", bet, "--at-least", 1, "--at-most", 2)
     assert "least chance" in cli.error("optimize", bet, "--at-least", 1, "--for", "cvar")
     assert "Did you mean 'cvar'" in cli.error("optimize", bet, "--for", "cvr")
-    assert "Data cannot prove" in cli.error("optimize", configs / "data/machine_log.yaml")
+    assert "no `action` column" in cli.error("optimize", configs / "data/machine_log.yaml")
     assert "needs a finite model" in cli.error("optimize", configs / "lqr.yaml")
     assert not OUT.exists()
 
@@ -85,7 +85,15 @@ def test_a_mean_that_rises_is_explained_and_a_policy_by_step_does_not_gamble(cli
 
 
 def test_a_run_that_is_far_ahead_takes_the_action_with_the_best_mean(cli, configs):
-    cli("optimize", configs / "machine.yaml", "--for", "cvar", "--no-plots")
+    cli(
+        "optimize",
+        configs / "machine.yaml",
+        "--for",
+        "cvar",
+        "--no-plots",
+        "--set",
+        "tolerance=1e-4",
+    )
     last = Path("outputs/machine-optimized/policy.csv").read_text().splitlines()[-1]
     assert last.startswith("worn,103,")
     assert last.endswith(",run")
