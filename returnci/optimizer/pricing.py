@@ -16,7 +16,7 @@ from returnci.numerics.segments import Floats
 from returnci.optimizer.optimization import Bracket, Optimization, Pricer, allowed_gap
 
 # Only the mean, the width of its bound and speed rest on these.
-# Two means count as equal within this share of the tolerance, or the second if the mean is the goal.
+# Two means count as equal within this share of the tolerance, or the second if they are the goal.
 _NEAR, _NEAR_GOAL = 0.5, 0.02
 _MOST_PRICES, _STRIDE, _RAREST = 12, 8, 1e-6
 _FINER = (1, 1 / 4, 1 / 16)  # the grids on which a best mean is sought
