@@ -7,7 +7,7 @@ All is written for the upper tail of sign times the return, whose probability is
 import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
 
@@ -19,6 +19,7 @@ from returnci.core.results import Range
 from returnci.law.cdf import check_order
 from returnci.law.envelope import Envelope
 from returnci.law.sums import signed
+from returnci.numerics.rounding import sum_up
 from returnci.numerics.segments import EPS, Floats, Mask
 
 # Speed and width only: these steer the search, and every envelope holds.
@@ -27,6 +28,9 @@ _AIM = 0.5  # the share of the tolerance that each bound is refined to
 _PADDING = 1e-9  # A gap this small beside the bounds themselves is padding.
 _MOST_ROUNDS, _MOST_IDLE = 24, 5  # rounds in all, and rounds at one level that gain nothing
 _DEPTHS = 0.7 ** np.arange(100)  # the levels at which a CVaR is refined, as shares of its mass
+# For a heavy tail: the caps as multiples of the law's width, the tolerance for that width, and the
+# share of the tolerance for each capped law.
+_CAPS, _ROUGH, _EACH_SIDE = np.array([1.5, 6.0, 24.0]), 0.2, 0.9
 
 
 @dataclass(frozen=True)
@@ -60,8 +64,48 @@ def cvar(tails: Tails, sign: int, mass: float, tolerance: float, *, refine: bool
         top, met = direct
         check_order(top)
         return Bounded(signed(top, sign), met, not met and tails.starved)
-    read = partial(Envelope.mean_of_top, mass=mass, overshoot=partial(tails.overshoot, sign))
-    return _refined(tails, sign, tolerance, read, mass * _DEPTHS if refine else np.zeros(0))
+    if (excess := tails.capped(sign, 0.0, False)[1]) == math.inf:
+        return Bounded(Range(sign * excess, sign * excess), True, False)
+
+    def read(envelope: Envelope) -> Range:
+        found = envelope.mean_of_top(mass, partial(tails.overshoot, sign))
+        known = tails.tops.get((sign, mass), found)
+        return Range(max(found.low, known.low), min(found.high, known.high))
+
+    def bounded(levels: Floats) -> Bounded:
+        return _refined(tails, sign, tolerance, read, levels)
+
+    if not (excess and refine):
+        return bounded(mass * _DEPTHS if refine else np.zeros(0))
+    rough = _refined(tails, sign, _ROUGH, lambda known: known.quantile(mass), np.array([mass]))
+    width = signed(rough.bounds, sign).high + tails.envelope(-sign).quantile(_BULK).high
+    starved = rough.starved
+    for cap in _CAPS * max(width, 0.0) if width < math.inf else ():
+        if starved or bounded(np.zeros(0)).met:
+            break
+        found, starved = _by_capping(tails, sign, mass, tolerance, cap)
+        known = read(tails.envelope(sign))
+        tails.tops[sign, mass] = Range(max(found.low, known.low), min(found.high, known.high))
+    best = bounded(np.zeros(0))
+    return replace(best, starved=starved and not best.met)
+
+
+def _by_capping(
+    tails: Tails, sign: int, mass: float, tolerance: float, cap: float
+) -> tuple[Range, bool]:
+    """Bounds on the CVaR of sign times a heavy-tailed return, and whether the work ran out.
+
+    Capping the rewards lowers it by at most their mean excess over `mass`. Giving each larger draw
+    the mean of such draws cannot raise it, by Jensen's inequality.
+    """
+    light, excess = tails.capped(sign, cap, False)
+    found = cvar(light, sign, mass, _EACH_SIDE * tolerance)
+    own, more = signed(found.bounds, sign), allowance("cvar: the mean excess", excess / mass)
+    high, low, starved = float(sum_up(own.high, more)), own.low, found.starved
+    if more > own.high - own.low:
+        found = cvar(tails.capped(sign, cap, True)[0], sign, mass, _EACH_SIDE * tolerance)
+        low = max(low, signed(found.bounds, sign).low)
+    return Range(low, high), starved or found.starved
 
 
 def _refined(

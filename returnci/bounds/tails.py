@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 import numpy as np
@@ -18,6 +18,7 @@ from returnci.core.errors import NotApplicable
 from returnci.core.results import About, Range
 from returnci.law.cdf import CdfBounds, Probability
 from returnci.law.envelope import Envelope
+from returnci.law.heavy_tails import capped
 from returnci.law.mixtures import averaged, mapped, rounded
 from returnci.law.tail import DEPTH, chernoff_envelope, overshoot
 from returnci.law.traps import InfiniteMean
@@ -42,6 +43,8 @@ class Tails(ABC):
     about: About
     assumptions: tuple[str, ...]
     _last: dict[int, tuple[list[Envelope], Envelope]] = field(default_factory=dict, init=False)
+    # By sign and mass, the bounds on a CVaR that heavy tails have been found to give.
+    tops: dict[tuple[int, float], Range] = field(default_factory=dict, init=False)
 
     @abstractmethod
     def probabilities(self, sign: int, points: Sequence[float]) -> list[Probability]:
@@ -78,6 +81,10 @@ class Tails(ABC):
     def mean_of_top(self, sign: int, mass: float, tolerance: float) -> tuple[Range, bool] | None:
         """A CVaR of sign times the return, and whether it is near enough, if found directly."""
         return None
+
+    def capped(self, sign: int, cap: float, collapse: bool) -> tuple["Tails", float]:
+        """As `heavy_tails.capped`. They get the work that these have been allowed."""
+        return self, 0.0
 
     def refine(self, sign: int, level: float, resolution: float, gap: float) -> bool:
         """Bring the envelopes nearer where the tail is `level`. False if no more can be done."""
@@ -129,7 +136,17 @@ class LawTails(Tails):
         """On the side away from a trap, the runs beyond x are those of a law that stops at it."""
         law = self.distribution.law
         away = isinstance(law, InfiniteMean) and sign != law.trap.sign
-        return overshoot(self.distribution.guide if away else law, sign, x, chance)
+        # To cap the other side only raises sign R, and may give it a variance.
+        law = self.distribution.guide if away else capped(law, -sign, 0.0)[0]
+        if math.isinf(law.std):
+            return super().overshoot(sign, x, chance)
+        return overshoot(law, sign, x, chance)
+
+    def capped(self, sign: int, cap: float, collapse: bool) -> tuple[Tails, float]:
+        law, excess = capped(self.distribution.law, sign, cap, collapse)
+        if not 0 < excess < math.inf:
+            return self, excess
+        return LawTails(self.about, self.assumptions, self.distribution.alike(law)), excess
 
     def refine(self, sign: int, level: float, resolution: float, gap: float) -> bool:
         distribution, resolution = self.distribution, min(resolution, gap / 2)
@@ -218,6 +235,10 @@ class AffineTails(Tails):
             return None
         return mapped(found[0], abs(self.factor), sign * self.offset), found[1]
 
+    def capped(self, sign: int, cap: float, collapse: bool) -> tuple[Tails, float]:
+        part, excess = self.part.capped(self._own(sign), cap / abs(self.factor), collapse)
+        return replace(self, part=part), abs(self.factor) * excess
+
     def refine(self, sign: int, level: float, resolution: float, gap: float) -> bool:
         scale = abs(self.factor)
         return self.part.refine(self._own(sign), level, resolution / scale, gap / scale)
@@ -295,6 +316,10 @@ class MixedTails(Tails):
             row[own > 0] = part.overshoot(sign, x[own > 0], own[own > 0])
         found[tried] = self.weights @ excess * (1 + dot_error(len(self.parts)))
         return found
+
+    def capped(self, sign: int, cap: float, collapse: bool) -> tuple[Tails, float]:
+        parts, excess = zip(*(each.capped(sign, cap, collapse) for each in self.parts), strict=True)
+        return replace(self, parts=parts), float(self.weights @ excess)
 
     def refine(self, sign: int, level: float, resolution: float, gap: float) -> bool:
         """Give rounds to the parts that leave most in doubt there, until the gap has halved."""

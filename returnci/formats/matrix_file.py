@@ -123,6 +123,12 @@ def _check_rewards(
         if state not in states:
             problem = f"state {quote(state)} is not in the matrix. Use one of {listing(states)}."
             raise InputError(problem, *key)
+        if np.isnan(amount) and timing == "half" and state not in terminal:
+            raise InputError(
+                f"state {quote(state)} has a random reward, and `timing: half` would pay it in two "
+                "halves, each drawn afresh, which hides some of its spread. Use `start` or `end`.",
+                *("model", "timing"),
+            )
         if amount and state in terminal and timing != "end":
             reward = "a random reward" if np.isnan(amount) else f"the reward {amount:g}"
             raise InputError(

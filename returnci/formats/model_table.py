@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from returnci.core.errors import InputError, listing
+from returnci.core.errors import EntryError, InputError, listing
 from returnci.formats import formulas
 from returnci.formats.source import MODEL, Cells, Frame, Readable, Source
 from returnci.formats.table import Table, percent_notes, read_table
@@ -110,22 +110,21 @@ def _stray_notes(mdp: MDP) -> tuple[str, ...]:
 
 
 def final_reward(given: Readable | Mapping[Any, Any], valuation: Valuation) -> FinalReward:
+    def fault(row: int, problem: str) -> InputError:
+        return table.fault(row, None, problem) if table else InputError(problem, "final_reward")
+
+    states: Sequence[Any]
     if isinstance(given, Mapping):
-        cases = formulas.by_state(given, valuation, "final_reward", random=False).shift
-        return FinalReward(
-            list(given),
-            averaged(cases, valuation.weights),
-            lambda _, problem: InputError(problem, "final_reward"),
-            cases=cases,
-        )
-    aliases = {"finalreward": "reward"}
-    source = replace(Source.of(given, "final_reward"), valuation=valuation)
-    table = read_table(source, ("state", "reward"), aliases=aliases)
-    cases = formulas.values(table, "reward")
+        table, states, paid = None, list(given), formulas.by_state(given, valuation, "final_reward")
+    else:
+        source = replace(Source.of(given, "final_reward"), valuation=valuation)
+        table = read_table(source, ("state", "reward"), aliases={"finalreward": "reward"})
+        states, paid = table.labels("state"), formulas.amounts(table, "reward")
+    try:
+        cases, drawn = paid.means(valuation.count), paid if (paid.law >= 0).any() else None
+    except EntryError as error:
+        raise fault(error.index, error.problem) from None
+    mean, notes = averaged(cases, valuation.weights), table.notes if table else ()
     return FinalReward(
-        table.labels("state"),
-        averaged(cases, valuation.weights),
-        lambda row, problem: table.fault(row, None, problem),
-        table.notes,
-        cases,
+        states, mean, fault, notes, cases if valuation.varies or not drawn else None, drawn
     )

@@ -12,6 +12,7 @@ from returnci.core.results import Range
 from returnci.core.settings import SIGNS, Side
 from returnci.law.choice import Selector
 from returnci.law.envelope import Atoms, complement
+from returnci.law.heavy_tails import guided
 from returnci.law.tail import Aim, Engine, Tail
 from returnci.law.transform import Law
 from returnci.law.traps import InfiniteMean
@@ -69,10 +70,12 @@ class CdfBounds:
         self.law, self.alpha = law, alpha
         if isinstance(law, InfiniteMean):
             law = law.guide
+        law = guided(law)
         self._law, self._alpha, self._tolerance, self._budget = law, alpha, tolerance, budget
         self._selector = Selector(law, alpha, tolerance, effort * budget, list_atoms, engines)
         self._tails = self._selector.tails
         self._chernoff: dict[int, float] = {}
+        self._effort = self._share = effort  # The last is what the last question was allowed.
         self._answered = False  # whether quantiles were found, so that no atoms are needed
 
     @property
@@ -96,6 +99,10 @@ class CdfBounds:
     def operations(self) -> float:
         """Those spent on the last question."""
         return self._selector.spent
+
+    def alike(self, law: Law) -> "CdfBounds":
+        """Those of another law, with the work that the last question was allowed."""
+        return CdfBounds(law, self.alpha, self._tolerance, self._budget, effort=self._share)
 
     def adopt(self, other: "CdfBounds") -> None:
         """Start from what is known of the same law, with no need to list its atoms again."""
@@ -196,6 +203,7 @@ class CdfBounds:
     def allow(self, share: float) -> None:
         """Give each tail this share of its budget afresh, for a new question."""
         self._selector.refill(share)
+        self._share = share * self._effort
         for tail in self._tails.values():
             tail.relax()
 

@@ -14,6 +14,7 @@ from returnci.core.allowances import allowance, padded
 from returnci.core.results import Range
 from returnci.law import sums
 from returnci.law.envelope import Atoms
+from returnci.law.heavy_tails import capped
 from returnci.law.mixtures import Constant, mapped, shift_only
 from returnci.law.transform import Accuracy, Complexes, Law, Surrogate, Tilted, Transform
 from returnci.numerics.rounding import dot_error, sum_up
@@ -72,6 +73,10 @@ class PoissonLaw:
         if own > 0:
             return 0.0
         return math.exp(-self.rate * (1 - (self.law.chance_of_extreme(sign) if own == 0 else 0)))
+
+    def capped(self, sign: int, cap: float, collapse: bool) -> tuple[Law, float]:
+        law, excess = capped(self.law, sign, cap, collapse)
+        return replace(self, law=law) if excess else self, self.rate * excess
 
     def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
         """A run may be capped if none can lose, since the sum then passes the cap too."""

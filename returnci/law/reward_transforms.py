@@ -7,6 +7,7 @@ docs/derivations/random-rewards.md has the derivation.
 
 import math
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from returnci.numerics.work import OverBudget, Work
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(20)
 _RHO, _REACH, _WIDEST = 3.5, (3.5 + 1 / 3.5) / 2, 1.5
 _RULE = 32 / 15 * _RHO ** (2 - 2 * len(_NODES)) / (_RHO**2 - 1)  # per unit of width and of size
-PHANTOM = 1e-280  # Validity: a chance of 0 that a cut reward gains, so that its log is finite.
+PHANTOM = 1e-280  # Validity: the chance of a low draw that is added, so that no log is -inf.
 # Speed and width only: the most bins, their most parts in a round, and the nodes taken at once.
 _MOST_BINS, _MOST_PARTS, _BLOCK = 20_000, 16, 4_096
 _CALL_COST, _TERM_COST = 300_000, 60  # The same: operations for a variate, and for a term of it.
@@ -40,7 +41,7 @@ def transform(
     A variate with no closed form loses draws of probability at most `tiny`, whatever the tilt.
     Raises OverBudget if many orders are asked for, and the work has run out.
     """
-    z = tilts[:, None] + 1j * np.outer(spacings, orders)
+    z: Any = tilts[:, None] + 1j * np.outer(spacings, orders)
     with np.errstate(all="ignore"):
         shifted = rewards.shift[:, None, None] * z
         logs, values = shifted.real[:, :, 0].copy(), np.exp(1j * shifted.imag)
@@ -105,12 +106,12 @@ def _integrated(
     low, high, width = _kept(density, tiny)
     if not high < 600:
         nothing = np.zeros((len(tilts), len(orders)))
-        return np.zeros(len(tilts)), nothing + 0j, nothing + np.inf
-    atom, chance = 0.0, PHANTOM  # A law with bins alone gains this one, as a cut one needs to.
+        return np.zeros(len(tilts)), nothing.astype(complex), nothing + np.inf
+    atom, chance = density.value(np.array(low)).item(), PHANTOM
     if isinstance(variate, Cut | Capped) and variate.cap < math.exp(high):
         high = math.log(max(variate.cap, math.exp(low), PHANTOM))
         if isinstance(variate, Capped):
-            atom, chance = variate.high, float(density.above(np.array(variate.cap)))
+            atom, chance = variate.high, max(float(density.above(np.array(variate.cap))), PHANTOM)
     edges = np.linspace(low, max(low, high), max(1, math.ceil((high - low) / width)) + 1)
     sizes = np.hypot(tilts, spacings * orders[-1])
     left, right, missed = _bins(density, edges, tilts, sizes, tiny)

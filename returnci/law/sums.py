@@ -13,6 +13,7 @@ import numpy as np
 from returnci.core.allowances import allowance
 from returnci.core.results import Range
 from returnci.law.envelope import Atoms
+from returnci.law.heavy_tails import capped, guided
 from returnci.law.tail import chernoff_envelope
 from returnci.law.transform import Accuracy, Complexes, Law, Surrogate, Tilted, Transform
 from returnci.numerics.rounding import dot_error, sum_up
@@ -36,7 +37,8 @@ class SumLaw:
 
     @cached_property
     def mean(self) -> float:
-        return math.fsum(count * law.mean for law, count in self.parts)
+        means = [count * law.mean for law, count in self.parts]
+        return math.fsum(means) if np.isfinite(means).all() else sum(means)
 
     @cached_property
     def std(self) -> float:
@@ -61,6 +63,11 @@ class SumLaw:
 
     def chance_of_extreme(self, sign: int) -> float:
         return math.prod(law.chance_of_extreme(sign) ** count for law, count in self.parts)
+
+    def capped(self, sign: int, cap: float, collapse: bool) -> tuple[Law, float]:
+        found = [(*capped(law, sign, cap, collapse), count) for law, count in self.parts]
+        excess = _total_up((own, count) for _, own, count in found)
+        return SumLaw([(law, count) for law, _, count in found]) if excess else self, excess
 
     def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
         """Each run gets its share of the accuracy. One that has no spread is only a shift.
@@ -117,7 +124,7 @@ def likely_least(law: Law, sign: int, shift: float, work: Work) -> float:
     least = signed(law.range, sign).low
     if law.std > 0 and work.left > 0:
         with suppress(OverBudget):
-            ends = chernoff_envelope(law, -sign, BAD_LUCK / 2, shift, work)
+            ends = chernoff_envelope(guided(law), -sign, BAD_LUCK / 2, shift, work)
             least = max(least, -ends.quantile(BAD_LUCK).high)
     return least
 

@@ -5,7 +5,7 @@ An array here has a row for each case of a `Valuation`, or one row that serves t
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -19,6 +19,9 @@ from returnci.model.labelled import located
 from returnci.model.mdp import MDP
 from returnci.model.probability import invalid, misses_one, rescaling_notes, without_residue
 from returnci.numerics.segments import Floats, Ints, Mask
+
+if TYPE_CHECKING:
+    from returnci.model.rewards import RandomRewards
 
 
 class Amounts(NamedTuple):
@@ -47,6 +50,27 @@ class Amounts(NamedTuple):
     def take(self, entries: Ints) -> "Amounts":
         check_cells(max(len(self.shift), len(self.scale)), len(entries))
         return Amounts(self.shift[:, entries], self.scale[:, entries], self.law[entries], self.laws)
+
+    def case(self, index: int) -> "Amounts":
+        shift, scale = (each[index % len(each)][None] for each in (self.shift, self.scale))
+        laws = (
+            (name, tuple(np.take(x, index, mode="wrap") for x in given))
+            for name, given in self.laws
+        )
+        return Amounts(shift, scale, self.law, tuple(laws))
+
+    def drawn(self, case: int = 0) -> "RandomRewards":
+        from returnci.model.rewards import RandomRewards
+
+        own = self.case(case)
+        return RandomRewards.of(own.shift[0], own.scale[0], own.law, own.laws)
+
+    def means(self, cases: int) -> Floats:
+        """As `shift`, with the mean of each draw. Some value stands in for an infinite one."""
+        if (self.law < 0).all():
+            return self.shift
+        check_cells(cases, len(self.law))
+        return np.array([self.drawn(case).usual for case in range(cases)])
 
     def times(self, factor: Any) -> "Amounts":
         """`factor` is a number, or has the shape of `shift` in one axis or both."""
@@ -163,9 +187,16 @@ def built(
             problem = f"{error.problem} This is so{where}." if where else error.problem
             raise type(error)(problem, error.index) from None
 
-    EntryError.check(reward.law >= 0, "a reward cannot be a distribution. Give a number.")
+    given, reward = reward, reward._replace(shift=reward.means(valuation.count))
     if not valuation.varies:
-        return one(0), None
+        mdp = one(0)  # If the rewards are random, this one only words the errors.
+        if (reward.law >= 0).any():
+            from returnci.model.sealed import sealed
+
+            mdp = sealed(
+                given.drawn(), lambda rows: MDP.from_outcomes(*labels, chance[0], rows, **keys)
+            )
+        return mdp, None
     check_cells(valuation.count, chance.shape[1])
     table = outcomes.from_columns(*labels, chance[0], reward.shift[0], None)
     over = ends.terminal_mask(keys["terminal"], table.states)[table.state]

@@ -186,6 +186,11 @@ class MDP:
         return not self.later and self.final_reward is None
 
     @property
+    def random(self) -> bool:
+        """Whether some rewards are distributions. They are then no array, but `Sealed`."""
+        return not all(isinstance(x, np.ndarray | None) for x in (self.reward, self.final_reward))
+
+    @property
     def has_choice(self) -> bool:
         """Whether some state has more than one action."""
         return len(self.row_action) > len(self.states)

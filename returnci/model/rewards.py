@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from returnci.core import limits
-from returnci.core.errors import InputError
+from returnci.core.errors import EntryError, InputError
 from returnci.model.variates import Capped, Cut, Density, Gamma, Heavy, Variate, standard
 from returnci.numerics.rounding import affine_up
 from returnci.numerics.segments import Floats, Ints, Mask
@@ -25,13 +25,20 @@ class RandomRewards:
     @staticmethod
     def of(shift: Any, scale: Any, law: Any, laws: Sequence[tuple[str, Any]]) -> "RandomRewards":
         """From `laws` that are each a family with its canonical arguments."""
-        found = [standard(name, tuple(np.ravel(given).tolist())) for name, given in laws]
+        found = []
+        for at, (name, given) in enumerate(laws):
+            try:
+                found.append(standard(name, tuple(np.ravel(given).tolist())))
+            except InputError as error:
+                raise EntryError(str(error), int(np.argmax(law == at))) from None
         variates = {each[2]: None for each in found}
         places = {variate: place for place, variate in enumerate(variates)}
         own = np.array([*((at, size, places[each]) for at, size, each in found), (0, 0, -1)])[law]
         shift, scale = shift + scale * own[:, 0], scale * own[:, 1]
-        if not (np.maximum(np.abs(shift), np.abs(scale)) <= limits.REWARD).all():
-            raise InputError(f"a reward's mean or scale is larger than {limits.REWARD:g} in size.")
+        EntryError.check(
+            ~(np.maximum(np.abs(shift), np.abs(scale)) <= limits.REWARD),
+            f"the reward is larger than {limits.REWARD:g} in size. Use another unit.",
+        )
         law = np.where(scale == 0, -1, own[:, 2]).astype(np.intp)
         return RandomRewards(shift, scale, law, tuple(variates))
 
@@ -46,7 +53,8 @@ class RandomRewards:
         return RandomRewards(self.shift[rows], self.scale[rows], self.law[rows], self.variates)
 
     def times(self, factor: Floats | float) -> "RandomRewards":
-        return replace(self, shift=self.shift * factor, scale=self.scale * factor)
+        law = np.where(factor == 0, -1, self.law)
+        return RandomRewards(self.shift * factor, self.scale * factor, law, self.variates)
 
     def groups(self) -> Iterator[tuple[Variate, Ints]]:
         """Each variate that some reward draws, with those rewards."""
@@ -63,6 +71,16 @@ class RandomRewards:
     @cached_property
     def mean(self) -> Floats:
         return self.shift + self.scale * self._each(lambda variate: variate.moments)[0]
+
+    @cached_property
+    def usual(self) -> Floats:
+        """The mean, or where that is infinite, some value that the reward can take."""
+        return np.where(np.isinf(self.mean), self.shift + self.scale, self.mean)
+
+    @cached_property
+    def binned(self) -> bool:
+        """Whether some transform has no closed form."""
+        return any(variate.log_transform(np.zeros(1)) is None for variate, _ in self.groups())
 
     @cached_property
     def std(self) -> Floats:
@@ -116,7 +134,7 @@ class RandomRewards:
             whole, scale = self.variates[self.law[row]], float(self.scale[row])
             if isinstance(whole, Density) and (whole.heavy or isinstance(whole, Gamma)):
                 changed[row] = Cut(whole, float(cap - self.shift[row]) / scale)
-        return self.times(1.0 - gone)._with(changed)
+        return self.times(np.where(gone, 0.0, 1.0))._with(changed)
 
     def _with(self, changed: dict[int, Any]) -> "RandomRewards":
         places = {each: len(self.variates) + i for i, each in enumerate(set(changed.values()))}

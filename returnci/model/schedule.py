@@ -181,12 +181,12 @@ def induce(mdp: MDP, policy: Policy, horizon: float = math.inf) -> Schedule:
     if any(each[kept].any() for each in undecided.values()):
         possible = first.start > 0
         for step, stop in stops.items():
-            acting, possible = _visited(whole[pairs[step]], possible, stop - step)
+            acting, possible = visited(whole[pairs[step]], possible, stop - step)
             chains.check_decided(mdp, first.origin[acting & undecided[pairs[step][1]][kept]])
     return Schedule(first, tuple(later), final)
 
 
-def _visited(chain: Chain, possible: Mask, steps: float) -> tuple[Mask, Mask]:
+def visited(chain: Chain, possible: Mask, steps: float) -> tuple[Mask, Mask]:
     """The states in which a run can take one of so many steps, and those possible after them."""
     if math.isinf(steps):
         return graph.reachable_from(chain.matrix, possible), possible

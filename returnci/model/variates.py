@@ -73,7 +73,7 @@ class Flat(Variate):
 
     def log_transform(self, z: Any) -> tuple[Any, Any]:
         left = np.where(z.real > 0, -z, z)
-        ratio = np.where(np.abs(z) < EPS, 1, np.expm1(left) / left)
+        ratio = np.divide(np.expm1(left), left, np.ones_like(z), where=np.abs(z) >= EPS)
         return np.log(ratio) + np.where(z.real > 0, z, 0), 1.0
 
 

@@ -42,7 +42,7 @@ def sum_up(one: Floats | float, other: Floats | float) -> Floats:
     return np.where(allowance("rounding: a sum", short, False), np.nextafter(sums, np.inf), sums)
 
 
-def affine_up(x: Floats | float, factor: float, offset: float) -> Floats:
+def affine_up(x: Floats | float, factor: Floats | float, offset: Floats | float) -> Floats:
     """factor * x + offset, rounded up. It is exact for a power of two, and for short numbers."""
     products, digits = np.multiply(x, factor), np.frexp(factor)[0]
     scaled = np.frexp(x)[0] * 2**26, digits * 2**26  # Two of 26 bits have a product of 52.

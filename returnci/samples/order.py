@@ -23,6 +23,7 @@ from returnci.samples.log_subject import LogSubject
 from returnci.samples.sampled_tails import INDEPENDENT
 from returnci.samples.simulator import Simulator
 from returnci.systems.finite.augmented_subject import AugmentedSubject
+from returnci.systems.random_rewards.random_subject import RandomSubject
 
 
 def rank(runs: int, question: Question, confidence: float | None = None) -> int:
@@ -77,7 +78,15 @@ def of_sample(sample: Sample, question: Question) -> Interval:
     return replace(found, confidence=confidence, notes=sample.notes)
 
 
-_SUBJECTS = (AugmentedSubject, Problem, LogSubject, Listed, EpisodeReturns, Simulator)
+_SUBJECTS = (
+    AugmentedSubject,
+    Problem,
+    RandomSubject,
+    LogSubject,
+    Listed,
+    EpisodeReturns,
+    Simulator,
+)
 METHODS = [
     Method("order_statistics", order_statistics, _SUBJECTS, "independent runs", sampled=True)
 ]

@@ -5,11 +5,13 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal, get_args
 
 from returnci.core.errors import EntryError, InputError, NotApplicable, quote
 from returnci.core.settings import Objective
 from returnci.model import policy, policyforms
+from returnci.model.amounts import Amounts
 from returnci.model.expressions import Valuation
 from returnci.model.mdp import MDP, paying
 from returnci.model.policy import Entries, Policy
@@ -170,10 +172,15 @@ class FinalReward:
     fault: Callable[[int, str], InputError]
     notes: tuple[str, ...] = ()
     cases: Floats | None = None  # (cases, states), of which `amounts` is the mean
+    drawn: Amounts | None = None  # if some are distributions, of which those hold the means
 
     def on(self, mdp: MDP) -> MDP:
         with _placing(self.fault):
             found = paying(mdp, self.states, self.amounts)
+            if self.drawn and self.cases is None:
+                from returnci.model.sealed import sealed
+
+                found = sealed(self.drawn.drawn(), partial(paying, mdp, self.states), final=True)
         return replace(found, notes=found.notes + self.notes)
 
 
@@ -198,7 +205,8 @@ class Terms:
         if self.starts is not None and isinstance(start, Mapping):
             start = dict(zip(start, self.starts[index % len(self.starts)], strict=True))
         if paid and paid.cases is not None:
-            paid = replace(paid, amounts=paid.cases[index % len(paid.cases)], cases=None)
+            amounts, drawn = paid.cases[index % len(paid.cases)], paid.drawn
+            paid = replace(paid, amounts=amounts, cases=None, drawn=drawn and drawn.case(index))
         own = self.valuation.case(index)
         return replace(self, start=start, final_reward=paid, valuation=own, starts=None)
 

@@ -1,0 +1,84 @@
+"""Returns made of rewards whose tails are too heavy for a transform, or even for a mean.
+
+A law with such rewards, or with parts that may have them, has a method like the function `capped`.
+docs/derivations/random-rewards.md has the derivations.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from returnci.core.allowances import allowance
+from returnci.law.transform import Accuracy, Law, Surrogate
+from returnci.numerics.segments import EPS
+from returnci.numerics.work import Work
+
+# Width only: a guide's cap in its own deviations, and the most tries at that and at a cut.
+_DEVIATIONS, _GUIDE_TRIES, _CUT_TRIES = 30, 10, 40
+UNLUCKY = 1e-3  # Width only: the chance allowed for a run that is cut to end low all the same.
+_GUIDES: WeakKeyDictionary[Law, tuple[float, float]] = WeakKeyDictionary()
+
+
+def capped(law: Law, sign: int, cap: float, collapse: bool = False) -> tuple[Law, float]:
+    """The law if no heavy-tailed reward could add more than about `cap` to sign times the return.
+
+    Also a bound on the mean of what that takes away, which is 0 if there is no such reward. To
+    `collapse` the larger draws is to give them their mean instead.
+    """
+    own = getattr(law, "capped", None)
+    return own(sign, cap, collapse) if own else (law, 0.0)
+
+
+class Guided:
+    """A law with a finite mean and deviation in place of its own. They only guide a search."""
+
+    def __init__(self, law: Law, mean: float, std: float) -> None:
+        self.whole, self.mean, self.std = law, mean, std
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.whole, name)
+
+
+def guided(law: Law) -> Law:
+    """The law itself, unless heavy tails make its variance infinite."""
+    if not hasattr(law, "capped") or law.std < math.inf:
+        return law
+    cap = 0.0
+    for _ in range(0 if law in _GUIDES else _GUIDE_TRIES):
+        light = capped(capped(law, 1, cap)[0], -1, cap)[0]
+        _GUIDES[law], before, cap = (light.mean, light.std), cap, _DEVIATIONS * light.std
+        if not 2 * before < cap < math.inf:
+            break
+    return Guided(law, *_GUIDES[law])
+
+
+def without_far(
+    make: Callable[[float], Surrogate], losses: float, accuracy: Accuracy, work: Work
+) -> Surrogate | None:
+    """A surrogate without the runs that have a huge reward. None if rounding hides their chance.
+
+    `make(cap)` leaves out runs with a discounted reward above the cap. Such a run's X is at least
+    the cap less `losses`, except with probability `UNLUCKY`.
+    """
+    cap, allowed = accuracy.far + losses, min(accuracy.rare, 1.0) / 2
+    for _ in range(_CUT_TRIES):
+        found = make(cap)
+        (kept,), (error,) = found.transform.cumulants(np.zeros(1), work)
+        error = allowance("heavy: the error of the chance of a cut", error + 4 * EPS)
+        if not (2 * error + found.unfinished < allowed / 2 and work.left > 0):
+            return None
+        if (most := -math.expm1(kept - error)) <= allowed:
+            break
+        cap *= max(1.5, (most / allowed) ** 0.4)
+    else:
+        return None
+    other = allowance("heavy: runs left out for another reason", found.unfinished)
+    least = max(0.0, -math.expm1(kept + error) - other)
+    least *= 1 - allowance("heavy: a cut run's bad luck", UNLUCKY)
+    floor = cap * (1 - 1e-9) - allowance("heavy: the losses of a cut run", losses * (1 + 1e-9))
+    cut = allowance("heavy: the runs that are cut", most)
+    return replace(found, cut=cut, cut_above=lambda x: np.where(x < floor, least, 0.0))

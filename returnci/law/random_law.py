@@ -1,0 +1,268 @@
+"""The return of a chain whose rewards are drawn afresh, as a `Law`.
+
+It is no `ChainLaw`, so that of the engines of `sharp` only the transform works on it.
+"""
+
+import math
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from returnci.core.allowances import allowance, padded
+from returnci.core.results import Range
+from returnci.law import support
+from returnci.law.chainlaw import ChainLaw
+from returnci.law.heavy_tails import UNLUCKY, without_far
+from returnci.law.recursion import ChainTransform
+from returnci.law.reward_factors import RandomPhase, RandomSolves
+from returnci.law.reward_transforms import Found
+from returnci.law.transform import Accuracy, Surrogate, Transform
+from returnci.model import moments
+from returnci.model.chain import Chain
+from returnci.model.rewards import RandomRewards
+from returnci.model.schedule import Schedule, visited
+from returnci.model.variates import Count
+from returnci.numerics import lattice, segments
+from returnci.numerics.discount import discounted_steps, fading_steps
+from returnci.numerics.segments import Floats
+from returnci.numerics.work import OverBudget, Work
+
+_MEAN_ERROR = 1e-6  # Validity: more than the relative error of a mean of positive rewards.
+_BLOCKS = 8  # Validity: the discount after so many doubling blocks, 2^-255, outweighs any reward.
+_CAPS, _CUTS = 10, 60  # Width only: so many halvings of the discount each get a cap of their own.
+
+ByRow = Callable[[RandomRewards], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class RandomLaw:
+    schedule: Schedule  # with no final reward. Its rewards are rows of the tables.
+    tables: tuple[RandomRewards, ...]  # one for each phase, whose row 0 pays nothing
+    gamma: float
+    horizon: float
+    trimmed: bool = False  # whether it is `capped`, so that no reward needs to be cut
+
+    @staticmethod
+    def of(schedule: Schedule, table: RandomRewards, gamma: float, horizon: float) -> "RandomLaw":
+        """A final reward becomes one more step."""
+        later = tuple(phase for phase in schedule.later if phase[0] < horizon)
+        later += ((int(horizon), schedule.closing),) if schedule.closing else ()
+        tables = (table,) * (len(later) + 1)
+        return RandomLaw(Schedule(schedule.first, later), tables, gamma, schedule.steps(horizon))
+
+    def remade(self, make: Callable[[Chain, RandomRewards], Chain]) -> Schedule:
+        pairs = list(zip(self.schedule.chains, self.tables, strict=True))
+        made = {pair: make(*pair) for pair in dict.fromkeys(pairs)}
+        (_, first), *later = zip(self.schedule.begins, map(made.__getitem__, pairs), strict=True)
+        return Schedule(first, tuple(later))
+
+    def _paying(self, amounts: ByRow) -> Schedule:
+        """With a fixed amount for each row. One that is not finite pays nothing."""
+        own = {table: np.nan_to_num(amounts(table), posinf=0, neginf=0) for table in {*self.tables}}
+        return self.remade(lambda c, table: replace(c, reward=own[table][c.reward.astype(np.intp)]))
+
+    @cached_property
+    def _paid(self) -> dict[RandomRewards, segments.Mask]:
+        """The rows of each table that a run can be paid."""
+        found = {table: np.zeros(len(table), bool) for table in self.tables}
+        possible, stops = self.schedule.start > 0, [*self.schedule.begins[1:], self.horizon]
+        for at, (chain, table) in enumerate(zip(self.schedule.chains, self.tables, strict=True)):
+            acting, possible = visited(chain, possible, stops[at] - self.schedule.begins[at])
+            rows = chain.reward[segments.spread_out(acting, chain.first)]
+            found[table][rows.astype(np.intp)] = True
+        return found
+
+    def of_paid(self, amounts: ByRow) -> Floats:
+        return np.concatenate([amounts(table)[rows] for table, rows in self._paid.items()])
+
+    def _total(self, amounts: ByRow, gamma: float) -> tuple[float, float]:
+        """The mean and the standard deviation of the return, if each row paid its amount."""
+        paid = self.of_paid(amounts)
+        if np.isinf(paid).any() or not paid.any():
+            return sum(paid[np.isinf(paid)].tolist(), 0.0), math.inf if paid.any() else 0.0
+        schedule, last = self._paying(amounts), None
+        if math.isinf(self.horizon):
+            equation = schedule.last.equation(gamma)
+            values = equation.polish(equation.solve(0.0)).values
+            last = moments.infinite_moments(schedule.last, gamma, values)
+        return moments.walked_moments(schedule, gamma, self.horizon, last).at(schedule.start)
+
+    @cached_property
+    def _of_means(self) -> tuple[float, float]:
+        return self._total(lambda table: table.mean, self.gamma)
+
+    @property
+    def mean(self) -> float:
+        """NaN if rewards of both signs have infinite means."""
+        return self._of_means[0]
+
+    @cached_property
+    def std(self) -> float:
+        """By the law of total variance, given the outcomes."""
+        unit = float(self.of_paid(lambda table: table.std).max())
+        if unit in (0, math.inf):
+            return max(unit, self._of_means[1])
+        within = self._total(lambda table: (table.std / unit) ** 2, self.gamma**2)[0]
+        return math.hypot(self._of_means[1], unit * math.sqrt(max(within, 0)))
+
+    @cached_property
+    def range(self) -> Range:
+        low, high = (self._greatest(sign, partial(_end, sign)) for sign in (-1, 1))
+        return Range(0.0 - low, high)
+
+    def _greatest(self, sign: int, amounts: ByRow) -> float:
+        if np.isinf(self.of_paid(amounts)).any():
+            return math.inf
+        best = support.greatest_return(self._paying(amounts), sign, self.gamma, self.horizon)
+        return float(best[self.schedule.start > 0].max())
+
+    @cached_property
+    def unit(self) -> float | None:
+        counts = (isinstance(each, Count) for table in self._paid for each, _ in table.groups())
+        if self.gamma < 1 or not all(counts):
+            return None
+        return lattice.binary_unit(np.hstack([(x.shift, x.scale) for x in self._paid]).ravel())
+
+    def atoms(self, negligible: float, work: Work) -> None:
+        return None
+
+    def chance_of_extreme(self, sign: int) -> float:
+        """That of the runs with fixed rewards alone, if they attain it."""
+        schedule = self._paying(lambda table: table.usual)
+        best = support.greatest_return(schedule, sign, self.gamma, self.horizon)
+        end = self.range.high if sign > 0 else -self.range.low
+        if not math.isclose(best[schedule.start > 0].max(), end, rel_tol=1e-11):
+            return 0.0
+        return support.chance_of_greatest(schedule, sign, self.gamma, self.horizon, best)
+
+    def _staged(
+        self, count: int, change: Callable[[RandomRewards, float], RandomRewards]
+    ) -> "RandomLaw":
+        """The tables change whenever the discount has halved, up to `count` times.
+
+        `change` is given the least discount at which its table holds, which may be 0.
+        """
+        old, length = self.schedule, fading_steps(self.gamma, 0.5) if self.gamma < 1 else 0
+        marks = sorted({length * k for k in range(count + 1) if length * k < self.horizon})
+        stops = [*marks[1:], self.horizon]
+        begins = sorted({*marks, *old.begins})
+        keys = [
+            (self.tables[bisect_right(old.begins, t) - 1], stops[bisect_right(marks, t) - 1])
+            for t in begins
+        ]
+        made = {key: change(key[0], self.gamma ** (key[1] - 1)) for key in dict.fromkeys(keys)}
+        schedule = Schedule(old.first, tuple((t, old.at(t)) for t in begins[1:]))
+        return replace(self, schedule=schedule, tables=tuple(made[key] for key in keys))
+
+    def capped(self, sign: int, cap: float, collapse: bool) -> tuple["RandomLaw", float]:
+        if not self.of_paid(lambda table: table.times(sign).heavy).any():
+            return self, 0.0
+        excess: dict[RandomRewards, Floats] = {}
+
+        def change(table: RandomRewards, discount: float) -> RandomRewards:
+            made, own = table.capped(sign, cap / max(discount, 2.0 ** -(_CAPS + 1)), collapse)
+            excess[made] = own
+            return made
+
+        law = replace(self._staged(_CAPS, change), trimmed=True)
+        mean = law._total(excess.__getitem__, self.gamma)[0]
+        return law, padded("rewards: the error of the mean excess", mean, 1, _MEAN_ERROR, 1e-300)
+
+    @cached_property
+    def _rows(self) -> ChainLaw:
+        """That of the row numbers, which tells how long runs are and what equations they make."""
+        schedule, none = self.schedule, np.zeros(0)
+        blank = moments.Moments(none, none)
+        return ChainLaw(
+            schedule.first, self.gamma, self.horizon, lambda: blank, none, none, schedule.later
+        )
+
+    @cached_property
+    def _negated(self) -> "RandomLaw":
+        tables = {table: table.times(-1.0) for table in {*self.tables}}
+        return replace(self, tables=tuple(tables[table] for table in self.tables))
+
+    def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
+        """Long runs or late rewards, and what the bins leave out, each get half of the mass."""
+        each = replace(accuracy, mass=accuracy.mass / 2)
+        law = self if sign > 0 else self._negated
+        cutting = accuracy.far < math.inf and not self.trimmed
+        loses = bool((law.of_paid(partial(_end, -1)) < 0).any())
+        rest = law._rest(each.mass) if self.gamma < 1 else Range(0.0, 0.0)
+        steps, unfinished = self._length(rest, each, cutting and loses, work)
+        shift, lost = Range(-1e-200, 1e-200), unfinished or 0.0
+        if unfinished is None and steps < self.horizon:
+            fade = allowance("rewards: the rest of a cut horizon", self.gamma**steps)
+            shift = Range(fade * rest.low - 1e-200, fade * rest.high + 1e-200)
+            lost = allowance("rewards: large rewards after the cut", each.mass)
+        top = self.range.high if sign > 0 else -self.range.low
+        greatest = math.inf if unfinished and loses else top - shift.low + 1e-9 * abs(top)
+        timeless = self._rows.timeless
+        draws = timeless.equation(1.0).duration if timeless and math.isinf(steps) else steps
+        tiny = each.mass / max(draws, 1)
+
+        def of(run: RandomLaw) -> Surrogate:
+            binned = any(table.binned for table in {*run.tables})
+            left_out = allowance("rewards: the draws that bins leave out", each.mass * binned)
+            found = run._transform(self._rows, steps, tiny)
+            return Surrogate(found, shift, greatest, (lost + left_out) * (1 + 1e-9))
+
+        if not cutting or (loses and math.isinf(steps)):
+            return of(law)
+
+        def without(cap: float) -> Surrogate:
+            def change(table: RandomRewards, discount: float) -> RandomRewards:
+                return table.cut(cap / discount, UNLUCKY / 2) if discount > 1e-100 else table
+
+            return of(law._staged(_CUTS, change))
+
+        losses = 0.0
+        if loses:  # Whatever the outcomes, no reward of a run is lower than this.
+            lowest = law.of_paid(lambda table: table.likely(UNLUCKY / 2 / steps)[0]).min()
+            losses = max(0.0, -float(lowest)) * discounted_steps(self.gamma, steps)
+        return without_far(without, losses, accuracy, work) or of(law)
+
+    def _rest(self, mass: float) -> Range:
+        """The discounted rewards from any step on lie here, except with this probability.
+
+        Block j has the steps of 2^j halvings of the discount, and a share 2^-(j + 1) of the mass.
+        """
+        length, low, high = fading_steps(self.gamma, 0.5), 0.0, 0.0
+        for j in range(_BLOCKS):
+            level = mass / 2 / allowance("rewards: a union over late steps", length * 4**j * 2, 1)
+            least, most = np.hstack([table.likely(level) for table in self._paid])
+            weight = 2.0 ** (1 - 2**j) / (1 - self.gamma) * (1 + 1e-9)
+            low, high = low + weight * min(least.min(), 0), high + weight * max(most.max(), 0)
+        return Range(float(low), float(high))
+
+    def _length(
+        self, rest: Range, accuracy: Accuracy, stepping: bool, work: Work
+    ) -> tuple[float, float | None]:
+        """As `ChainLaw.length`, but infinite if solves do better. `stepping` is worth more work."""
+        rows, spread = self._rows, min((rest.high - rest.low) * (1 - self.gamma), 1e290)
+        if not (rows.timeless and rows.solvable(work)):
+            return rows.length(spread, accuracy, work)
+        try:
+            return rows.length(
+                0, accuracy, Work(max(4 * rows.system.cost, stepping * work.left / 100))
+            )
+        except OverBudget:
+            return math.inf, None
+
+    def _transform(self, rows: ChainLaw, steps: float, tiny: float) -> Transform:
+        if math.isinf(steps):
+            return RandomSolves(rows.system, self.tables[0], tiny)
+        known: dict[object, Found] = {}
+        spans, phases = self.schedule.spans(self.horizon, steps), []
+        for (chain, begin, stop), table in zip(spans, self.tables, strict=False):
+            discounts = self.gamma ** np.arange(begin, stop, dtype=float)
+            phases.append(RandomPhase(chain.step, discounts, 1, 0, table, tiny, int(steps), known))
+        return ChainTransform(self.schedule.start, phases)
+
+
+def _end(sign: int, table: RandomRewards) -> Floats:
+    return table.ends[sign > 0]

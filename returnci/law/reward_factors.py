@@ -1,0 +1,101 @@
+"""The recursion and the solves for a chain whose rewards are rows of a table of random ones."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from returnci.core.allowances import allowance
+from returnci.law.recursion import Factors, Phase
+from returnci.law.reward_transforms import Found, transform
+from returnci.law.solves import SolvedTransform, System
+from returnci.law.transform import Complexes
+from returnci.model.rewards import RandomRewards
+from returnci.numerics.segments import EPS, Floats
+from returnci.numerics.work import Work
+
+_REMEMBERED = 16  # Speed and memory only: results that are kept for later steps.
+_REAL = range(1)
+
+
+@dataclass(frozen=True, eq=False)
+class RandomPhase(Phase):
+    """Its table has its sign already, and it has no centre."""
+
+    rewards: RandomRewards
+    tiny: float  # as in `transform`
+    steps: int  # of the whole run
+    known: dict[Any, Found]  # shared by the phases of a run, whose steps often ask the same
+
+    @property
+    def gains(self) -> float:
+        """`_factors` pays for them, since they are not in proportion to the tilt."""
+        return 0.0
+
+    @cached_property
+    def _paid(self) -> RandomRewards:
+        return self.rewards.take(self.step.distinct[0].astype(np.intp))
+
+    def _found(self, tilts: Floats, spacings: Floats, orders: range, work: Work) -> Found:
+        key = (
+            self.rewards,
+            orders[0],
+            *(x.tobytes() for x in (self.step.distinct[0], tilts, spacings)),
+        )
+        if key not in self.known or self.known[key][1].shape[2] < len(orders):
+            if len(self.known) >= _REMEMBERED:
+                self.known.clear()
+            self.known[key] = transform(self._paid, tilts, spacings, orders, self.tiny, work)
+        logs, values, errors = self.known[key]
+        return logs, values[:, :, : len(orders)], errors[:, :, : len(orders)]
+
+    def logs(self, discount: float, tilts: Floats, work: Work) -> Floats:
+        return self._found(discount * tilts, 0 * tilts, _REAL, work)[0][self.step.distinct[1]]
+
+    def factors(self, discounts: Floats, tilts: Floats, work: Work) -> Factors:
+        distinct, place = np.unique(discounts, return_inverse=True)
+        rates = np.outer(distinct, tilts).ravel()
+        logs, _, errors = self._found(rates, 0 * rates, _REAL, work)
+        shape = len(logs), len(distinct), len(tilts)
+        return self._factors(logs.reshape(shape), 1.0, errors.reshape(shape), place)
+
+    def rotations(
+        self, discounts: Floats, tilt: float, spacing: float, orders: range, sized: bool, work: Work
+    ) -> Factors:
+        distinct, place = np.unique(discounts, return_inverse=True)
+        logs, values, errors = self._found(tilt * distinct, spacing * distinct, orders, work)
+        return self._factors(logs[:, :, None] * sized, values, errors, place)
+
+    def _factors(self, logs: Floats, values: Any, errors: Floats, place: Any) -> Factors:
+        """The arrays are by reward, discount and column. `place` gives each step's discount."""
+        peak, channels = logs.max(axis=0), self.step.distinct[1]
+        table = np.exp(logs - peak) * values
+        # A factor is the product of two inexact numbers. R4 pays for each gain at every step.
+        gains = allowance("rewards: rounding of the gains", 24 * EPS * (self.steps + 1))
+        error = (3 * errors.max(axis=0) + gains * np.maximum(peak, 0))[place].sum(axis=0)
+        each = (table[:, at].take(channels, axis=0) for at in place.tolist())
+        return Factors(each, peak[place].sum(axis=0), error)
+
+
+class RandomSolves(SolvedTransform):
+    """The table has its sign already."""
+
+    def __init__(self, system: System, rewards: RandomRewards, tiny: float) -> None:
+        rows = system.reward.astype(np.intp)
+        super().__init__(system, rewards.usual[rows], np.full(system.size, np.inf))
+        self.distinct, self.code = np.unique(rows, return_inverse=True)
+        self._paid, self._tiny = rewards.take(np.unique(rows)), tiny
+
+    def exponents(self, tilt: float, gain: Floats) -> tuple[Floats, Floats]:
+        at = np.array([tilt]), np.zeros(1), _REAL, self._tiny, Work(math.inf)
+        logs, _, errors = (each.real.ravel()[self.code] for each in transform(self._paid, *at))
+        return logs + tilt * gain, errors + 4 * EPS * (np.abs(logs) + tilt * np.abs(gain))
+
+    def rotations(
+        self, tilt: float, spacing: float, orders: range, work: Work
+    ) -> tuple[Complexes, Floats]:
+        at = np.array([tilt]), np.array([spacing]), orders, self._tiny, work
+        _, values, errors = transform(self._paid, *at)
+        return values[:, 0], 2 * errors[:, 0].max(axis=0)

@@ -1,0 +1,1 @@
+"""Finite models whose rewards are distributions."""
