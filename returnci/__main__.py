@@ -1,6 +1,8 @@
 """The entry point of the `returnci` command."""
 
+import ctypes
 import gc
+import importlib.util
 import io
 import os
 import sys
@@ -15,6 +17,25 @@ def _open_closed_streams() -> None:
             setattr(sys, name, os.fdopen(descriptor, mode, errors="backslashreplace"))
 
 
+def _defer_numpy_tools() -> None:
+    """scipy imports every part of numpy. These are never used, and take a tenth of a short run."""
+    import numpy
+
+    for name in ("f2py", "testing"):
+        if (spec := importlib.util.find_spec(f"numpy.{name}")) and spec.loader:
+            spec.loader = importlib.util.LazyLoader(spec.loader)
+            sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+            setattr(numpy, name, module)
+
+
+def _keep_freed_memory() -> None:
+    """glibc gives back each large array, and fetching its pages again takes a fifth of a run."""
+    if mallopt := sys.platform == "linux" and getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(-3, 2**25)  # M_MMAP_THRESHOLD, in bytes: smaller arrays are on the heap.
+        mallopt(-1, 2**28)  # M_TRIM_THRESHOLD: so much of the heap may lie free.
+
+
 def main() -> None:
     _open_closed_streams()
     # Imports make many objects and no garbage. Collecting while they run, and once more on the
@@ -25,7 +46,14 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A label may not fit the terminal.
+    _keep_freed_memory()
     try:
+        if (
+            sys.argv[1:]
+            and not {"--help", "--version"} & {*sys.argv}
+            and "numpy" not in sys.modules
+        ):
+            _defer_numpy_tools()
         from returnci.cli.main import app
 
         app(prog_name="returnci")

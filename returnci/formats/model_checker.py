@@ -94,7 +94,7 @@ def _outcomes(
         for part, values in archive.rewards(name).items():
             paid[part] += values
     names, codes = archive.actions()
-    choice, owner = segments.owners(first_branch), segments.owners(first_choice)
+    owner = segments.owners(first_choice)
     own = np.array([name != storm.STAY for name in names])[codes]
     count = np.bincount(owner[own], minlength=len(states))
     # As in PRISM, a run stays in a state that has no choice, and is paid that state's reward.
@@ -108,20 +108,19 @@ def _outcomes(
         np.append(owner[own], stuck),
         np.append(position * (not chain), np.zeros_like(stuck)),
     )
-    branch = np.flatnonzero(own[choice])
-    state, choice = owner[choice[branch]], choice[branch]
-    moves = (
-        state,
-        action[np.cumsum(own)[choice] - 1],
-        target[branch],
-        chance[branch] / (count[state] if chain else 1),
-        paid["states"][state] + paid["choices"][choice] + paid["branches"][branch],
-    )
-    stays = (stuck, action[len(codes) :], stuck, np.ones(len(stuck)), paid["states"][stuck])
-    columns: list[Any] = [*map(np.concatenate, zip(moves, stays, strict=True))]
+    branch = np.flatnonzero(segments.spread_out(own & ~ends[owner], first_branch))
+    choice = segments.owners(first_branch)[branch]
+    state, taken = owner[choice], np.zeros(len(own), dtype=np.intp)
+    taken[own] = action[: len(codes)]
+    amount = (paid["states"][owner] + paid["choices"])[choice] + paid["branches"][branch]
+    shared = chance[branch] / count[state] if chain else chance[branch]
+    columns: list[Any] = [state, taken[choice], target[branch], shared, amount]
+    if len(idle := stuck[~ends[stuck]]):
+        staying = action[len(codes) :][~ends[stuck]]
+        stays = (idle, staying, idle, np.ones(len(idle)), paid["states"][idle])
+        columns = [*map(np.concatenate, zip(columns, stays, strict=True))]
     state, action, target, chance, amount = columns
-    table = Outcomes(states, actions, state, action, target, chance, amount, ends[target])
-    return table.take(~ends[state])
+    return Outcomes(states, actions, state, action, target, chance, amount, ends[target])
 
 
 def _ends(archive: umb.Archive, label: str | None, until: str | None) -> Mask:
@@ -146,9 +145,11 @@ def _actions(
     labels, (place, code) = encode(range(int(position.max()) + 1), names)
     usable = np.array([isinstance(name, str) and name != "" for name in labels])
     code = code[codes]
-    keys = state * len(labels) + code
+    chosen, named = place[position], np.flatnonzero(usable[code])
+    keys = state[named] * len(labels) + code[named]
     _, pair, count = np.unique(keys, return_inverse=True, return_counts=True)
-    chosen = np.where(usable[code] & (count[pair] == 1), code, place[position])
+    alone = named[count[pair] == 1]
+    chosen[alone] = code[alone]
     used = np.bincount(chosen) > 0
     return [labels[at] for at in np.flatnonzero(used)], (np.cumsum(used) - 1)[chosen]
 

@@ -72,8 +72,15 @@ def steps_to(matrix: sparse.csr_array, targets: Mask) -> Floats:
     return _shortest(matrix, np.ones(matrix.nnz), targets)
 
 
+def onward(matrix: sparse.csr_array) -> bool:
+    """Whether no edge leads to an earlier state, as in a model that is listed step by step."""
+    return bool((matrix.indices >= segments.owners(matrix.indptr)).all())
+
+
 def components(matrix: sparse.csr_array) -> Ints:
     """Each state's component, numbered so that no edge leads to a higher number."""
+    if matrix.nnz > _LARGE and onward(matrix):
+        return np.arange(matrix.shape[0], dtype=np.int32)[::-1].copy()
     from scipy.sparse.csgraph import connected_components
 
     # The search does not end if an entry is repeated.
@@ -195,6 +202,15 @@ def _in_one_pass(
     """Every state leads to a finished one. None if a loop has an edge that loses as others gain."""
     if gain.max() <= 0:
         return 0.0 - _shortest(matrix, -gain, finished)
+    last = finished.take(matrix.indices)
+    if not gain[~last].any():  # Only the last edge gains, so its rank will do for a length.
+        ranked, length = (
+            np.unique(-gain[last & segments.spread_out(~finished, matrix.indptr)]),
+            np.zeros(len(gain)),
+        )
+        length[last] = np.searchsorted(ranked, -gain[last])
+        best = 0.0 - ranked[_shortest(matrix, length, finished).astype(np.intp)]
+        return np.where(finished, 0.0, best)
     part = components(matrix)
     source, target = segments.spread_out(part, matrix.indptr), part.take(matrix.indices)
     inside, count = source == target, int(part.max()) + 1

@@ -7,7 +7,7 @@ what is left. The caller checks the true residual.
 
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 
@@ -28,6 +28,7 @@ Solver = Callable[[Floats], Floats]
 # Speed only: the order is not used if one component has this share of the states, or if its stages
 # have fewer states than this on average.
 _DOMINANT, _STAGE_STATES = 0.9, 200
+_FEW_CYCLIC = 8  # Speed only: so few components with cycles are not worth sorting into stages.
 
 
 def solvers(matrix: sparse.csr_array, gamma: float, finished: Mask) -> Iterator[Solver]:
@@ -35,10 +36,10 @@ def solvers(matrix: sparse.csr_array, gamma: float, finished: Mask) -> Iterator[
     size = len(finished)
     dense = size <= _DENSE_STATES or matrix.nnz > size * size / 16
     if size > _DENSE_STATES:
-        if not at_hand(matrix):
+        if not at_hand(matrix) and not (matrix.nnz <= _LARGE and graph.onward(matrix)):
             yield partial(_sweep, matrix, gamma, finished)
         if not dense and (found := blocks_of(matrix)):
-            yield found.solver(gamma, finished, _of_block)
+            yield found.plain_solver(gamma, finished)
     live = sparse.diags_array(np.where(finished, 0.0, 1.0))
     if dense:
         system = np.eye(size) - gamma * matrix.toarray() * np.outer(~finished, ~finished)
@@ -121,6 +122,14 @@ class Blocks:
     matrix: sparse.csr_array  # in that order
     first: list[int]  # of each block
     cyclic: list[bool]
+    _last: dict[tuple[float, bytes], Solver] = field(default_factory=dict)
+
+    def plain_solver(self, gamma: float, finished: Mask) -> Solver:
+        """The last one is kept: the length, the mean and the variance of a run may all use it."""
+        if (key := (gamma, finished.tobytes())) not in self._last:
+            self._last.clear()
+            self._last[key] = self.solver(gamma, finished, _of_block)
+        return self._last[key]
 
     def solver(
         self, gamma: float, finished: Mask, inner: Callable[[sparse.csr_array], Solver]
@@ -182,9 +191,11 @@ def _blocks(matrix: sparse.csr_array) -> Blocks | None:
     elif sizes.max() > _DOMINANT * size:
         return None
     else:
-        source, target = segments.spread_out(part, matrix.indptr), part[matrix.indices]
-        between = source != target
-        stage = graph.stages(len(sizes), source[between], target[between], size / 8)
+        stage: Ints | None = np.arange(len(sizes))
+        if np.count_nonzero(sizes > 1) > _FEW_CYCLIC:
+            source, target = segments.spread_out(part, matrix.indptr), part[matrix.indices]
+            between = source != target
+            stage = graph.stages(len(sizes), source[between], target[between], size / 8)
         if stage is None:
             return None
         order = np.lexsort((part, sizes[part] > 1, stage[part]))

@@ -21,7 +21,9 @@ from returnci.numerics.evaluation import Bellman, Values
 from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.solver.choices import Choices, Optimum
 
-_LOOK_AHEAD = 256  # Speed only: the most sweeps between two evaluations.
+_LOOK_AHEAD, _CHECK_EVERY = 256, 4  # Speed only: sweeps between two evaluations, and two checks.
+# Speed only: on a large model the sweeps cost about as much as an evaluation, and no more.
+_SWEPT_ENTRIES, _FEWEST_SWEEPS = 3_000_000, 32
 _SEARCH_COST, _MOST_WORK = 20_000, 2e7  # Speed only: a search's fixed cost, and the most to spend.
 
 
@@ -82,14 +84,15 @@ def _looking_ahead(
     choices: Choices, allowed: Mask, rows: Ints, values: Floats, finished: Mask
 ) -> Ints:
     """The greedy rows after some value iteration, where they gain and can still end the run."""
-    noise, barred = choices.noise(rows, values), np.flatnonzero(~allowed)
-    for _ in range(min(len(rows), _LOOK_AHEAD)):
-        worth = choices.worth(values, 1.0)
-        worth[barred] = -np.inf
-        best, greedy = choices.greedy(worth)
-        before, values = values, np.where(finished, 0.0, best)
-        if (values - before).max() <= noise:
+    noise, reward = choices.noise(rows, values), np.where(allowed, choices.reward, -np.inf)
+    affordable = max(_FEWEST_SWEEPS, _SWEPT_ENTRIES // choices.matrix.nnz)
+    for sweep in range(min(len(rows), affordable, _LOOK_AHEAD)):
+        worth = choices.operator.backup(reward, values)
+        before, values = values, choices.best(worth)
+        values[finished] = 0.0
+        if sweep % _CHECK_EVERY == 0 and (values - before).max() <= noise:
             break
+    best, greedy = choices.greedy(worth)
     trial = np.where(~finished & (best > worth[rows] + noise), greedy, rows)
     return np.where(graph.leading_to(choices.matrix[trial], finished), trial, rows)
 
