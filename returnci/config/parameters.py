@@ -213,6 +213,7 @@ def refuse_cases(found: Valuation) -> None:
 
 def remarks(found: Valuation) -> tuple[str, ...]:
     """For a model that has been read. A scenario's column that may be misspelt is refused."""
+    found = found.whole or found
     used = found.behind(found.used)
     unused = [name for name in found.named if name not in used]
     fixed = [name for name in used if name not in found.sources and not found.needs.get(name)]
@@ -220,8 +221,9 @@ def remarks(found: Valuation) -> tuple[str, ...]:
     meant = {name.lower(): name for name in [*fixed, *["weight"] * bool(unweighted)]}
     for name in (each for each in unused if each not in found.needs):
         near = [meant[each] for each in get_close_matches(name.lower(), meant, 1, _ALIKE)]
-        total = np.sum(found.named[name]) / (found.draws or 1)
-        if unweighted and np.isclose(total, (1, 100), rtol=_NEAR_WHOLE).any():
+        values = found.named[name][: len(found.places)]
+        shares = len(values) > 1 and values.min() > 0 and unweighted
+        if shares and np.isclose(values.sum(), (1, 100), rtol=_NEAR_WHOLE).any():
             near.append("weight")
         if near:
             raise InputError(

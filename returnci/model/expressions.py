@@ -57,6 +57,7 @@ class Valuation:
     notes: tuple[str, ...] = ()
     used: set[str] = field(default_factory=set)  # It grows as expressions are evaluated.
     tables: dict[Any, Any] | None = None  # those read so far, if several cases share them
+    whole: "Valuation | None" = None  # that of which it is one case
 
     @property
     def count(self) -> int:
@@ -68,7 +69,7 @@ class Valuation:
 
     def case(self, index: int) -> "Valuation":
         named = {name: each[index] if np.ndim(each) else each for name, each in self.named.items()}
-        return replace(self, named=named, weights=np.ones(1), draws=0, places=())
+        return replace(self, named=named, weights=np.ones(1), draws=0, places=(), whole=self)
 
     def mentioned(self, *texts: Any) -> list[str]:
         if not self.named:

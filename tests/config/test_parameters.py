@@ -212,8 +212,11 @@ def test_data_have_no_expressions(cli):
 
 def test_a_column_for_another_model_gets_a_note(read):
     given = "scenarios: [{p: 0.1, c_b: 1}, {p: 0.2, c_b: 2}]\nparameters: {c_a: 1, c_b: 0}"
-    notes = read(TABLE + given, f"{HEADER}a,a,1,c_a\n")[1].notes
-    assert "does not use the parameter 'c_b', 'p'" in notes[-1]
+    terms, model = read(TABLE + given, f"{HEADER}a,a,1,c_a\n")
+    assert "does not use the parameter 'c_b', 'p'" in model.notes[-1]
+    given = "scenarios: [{number: 1, p: 0.1}, {number: 2, p: 0.2}]"
+    terms, model = read(TABLE + given, f"{HEADER}a,a,1,p\n")
+    assert model.notes[-1] in load("c.yaml").config.model.subject(terms.case(0), 0.05).notes
 
 
 def test_workbooks_hold_expressions_and_scenarios(read):
