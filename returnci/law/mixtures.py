@@ -219,7 +219,7 @@ class MixtureLaw:
 
     @cached_property
     def range(self) -> Range:
-        return _hull([law.range for law in self.parts])
+        return hull([law.range for law in self.parts])
 
     @cached_property
     def unit(self) -> float | None:
@@ -282,7 +282,7 @@ class MixtureLaw:
         unfinished, cut = allowance("mixture: runs left out", left_out.tolist(), unpaid=(0.0, 0.0))
         return Surrogate(
             Mixed(weights, moves, [part.transform for part in parts]),
-            allowance("mixture: every part's shift", _hull(shifts), shifts[weights.argmax()]),
+            allowance("mixture: every part's shift", hull(shifts), shifts[weights.argmax()]),
             float(sum_up(np.array([part.greatest for part in parts]), moves).max()),
             unfinished,
             cut,
@@ -311,7 +311,7 @@ def mixed_moments(weights: Floats, parts: Sequence[tuple[float, float]]) -> tupl
     return mean, math.hypot(*(np.sqrt(weights) * np.hypot(stds, means - mean)))
 
 
-def _hull(ranges: Sequence[Range]) -> Range:
+def hull(ranges: Sequence[Range]) -> Range:
     return Range(min(each.low for each in ranges), max(each.high for each in ranges))
 
 

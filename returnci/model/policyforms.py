@@ -41,6 +41,10 @@ def as_tracking(mdp: MDP, given: Any) -> TrackingPolicy:
 
 def as_policy(mdp: MDP, given: Any, horizon: float = math.inf) -> Policy:
     """Read any stationary form, (T, S) actions, (T, S, A) probabilities or a table with steps."""
+    if isinstance(given, Policy):  # It was made for a model with the same rows.
+        if len(given.weights) != len(mdp.row_action):
+            raise InputError("one policy cannot serve models whose actions differ.", "policy")
+        return given
     if isinstance(given, Entries | TrackingPolicy) or "step" in _headers(given):
         return _table(mdp, given).on(mdp)
     if (array := _by_step(mdp, given)) is None:
