@@ -23,6 +23,7 @@ from returnci.numerics.work import OverBudget, out_of_budget
 _MOST_ROUNDS, _OUTLINE_ROUNDS = 60, 6
 _PADDING = 1e-11  # A gap this small beside the ends themselves is padding.
 LOOSE = 0.3  # A side that was not asked for only sets the scale, and may be this loose.
+_FAR = 1e-3  # the share of alpha down to which a tail is followed for its mean
 _FIRST_TURNS = 16  # Of many points, each at first gets the work that one of this many would.
 
 
@@ -127,6 +128,13 @@ class CdfBounds:
         if (whole := self._selector.whole_law) is not None:
             return sign * whole.chernoff(sign, self._alpha)
         return self._first_end(sign)
+
+    def follow(self, sign: int) -> None:
+        """In place of `chernoff`, learn of a far tail by whatever is cheaper than the transform."""
+        far = self._tails[sign].envelope.quantile(level := _FAR * self._alpha)
+        unknown = self._selector.atoms is None and far.high - far.low > _PADDING * abs(far.low)
+        if unknown and self._selector.whole_law is None:
+            self._selector.open({sign: level})
 
     def _first_end(self, sign: int) -> float:
         if sign not in self._chernoff:

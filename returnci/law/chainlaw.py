@@ -12,7 +12,7 @@ import numpy as np
 
 from returnci.core.allowances import allowance
 from returnci.core.results import Range
-from returnci.law import jumps, powers, solves, support
+from returnci.law import jumps, paid_once, powers, solves, support
 from returnci.law.envelope import Atoms
 from returnci.law.listing import PlainChain, ReturnToGo
 from returnci.law.recursion import ChainTransform, Phase
@@ -33,6 +33,7 @@ _UNDERFLOW = 1e-200
 # Speed and width only.
 _SHORT_RUN, _LONG_RUN = 1_500, 10_000  # steps, past which solves and powers are considered
 _MOST_UNROLLED = 500_000  # outcomes
+_ONE_PASS = 20_000  # outcomes, past which a reward that is paid once is not listed step by step
 _TILTS = 20  # about those of a pass
 
 
@@ -96,6 +97,9 @@ class ChainLaw:
         schedule, possible = self.schedule, self.range
         if self._agree(np.array(possible.low), np.array(possible.high)):
             return Atoms.one(possible)
+        large = self.timeless and len(self.timeless.reward) > _ONE_PASS
+        if self.timeless and large and (found := paid_once.law_of(self.timeless)):
+            return found
         future = None
         if math.isinf(self.horizon):
             future = ReturnToGo(*self.last_range, self._agree(*self.last_range))

@@ -117,9 +117,9 @@ def without_free_loops(moves: Transitions, free: Mask, work: Work) -> Transition
     error e in the chances of m states changes it by 2 m e.
     """
     size, rng = moves.size, np.random.default_rng(0)
-    payments, payment = np.unique(
-        np.column_stack([moves.amount, moves.next_state])[~free], axis=0, return_inverse=True
-    )
+    # Complex numbers sort as pairs do, and far faster than rows.
+    pairs, payment = np.unique((moves.amount + 1j * moves.next_state)[~free], return_inverse=True)
+    payments = np.column_stack([pairs.real, pairs.imag]).astype(moves.amount.dtype)
     # A column of the table is a state that is reached for free, or else a payment.
     column = moves.next_state.astype(np.intp)
     column[~free] = size + payment.ravel()
