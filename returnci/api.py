@@ -20,6 +20,8 @@ from returnci.core.results import Certificate, Interval, Report
 from returnci.core.settings import Objective, Question, Side, Truncation
 from returnci.model.environments.stepping import step_limit
 from returnci.model.mdp import MDP
+from returnci.model.sealed import at_means
+from returnci.optimizer import outward
 from returnci.optimizer.best import CRITERIA, MEMORIES, Goal, optimized
 from returnci.output import bars, markup  # noqa: F401  markup gives the results their tables.
 from returnci.pipeline import methods
@@ -37,6 +39,7 @@ from returnci.systems.features import SampledRadius, sampled_radius
 from returnci.systems.finite.model import Model
 from returnci.systems.grid.continuous import on_grid
 from returnci.systems.grid.system import ContinuousSystem
+from returnci.systems.random_rewards.random_subject import subject_of
 
 __all__ = [
     "MDP",
@@ -129,6 +132,8 @@ def solve(
     """
     finite, terms = _model(mdp).mdp, _optimal_terms(gamma, horizon, objective)
     gamma, steps, objective = terms.gamma, terms.horizon or math.inf, terms.objective
+    if finite.random:
+        finite = at_means(finite, choosing=True)
     if finite.has_choice:
         terms.check_objective(finite.reward_name)
     if math.isfinite(steps) or not finite.stationary:
@@ -382,7 +387,9 @@ def optimize(
     terms = _optimal_terms(gamma, horizon, objective)
     if goal.limit is not None and terms.default_objective:
         terms = replace(terms, objective=goal.direction(terms.objective), default_objective=False)
-    return optimized(_model(mdp), terms, _question(delta, tolerance, budget), goal)
+    model = _model(mdp)
+    search = outward.optimized if model.random(terms) else optimized
+    return search(model, terms, _question(delta, tolerance, budget), goal)
 
 
 def simulate(
@@ -491,7 +498,8 @@ def _subject(
         return listed.from_python(mdp, policy, gamma, horizon)
     gamma, steps = settings.gamma(gamma), None if horizon is None else settings.horizon(horizon)
     if isinstance(mdp, MDP | ContinuousSystem):
-        return _model(mdp).under(Terms(Rule("array", "your policy", given=policy), gamma, steps))
+        model, terms = _model(mdp), Terms(Rule("array", "your policy", given=policy), gamma, steps)
+        return subject_of(model, terms) if model.random(terms) else model.under(terms)
     return Simulator(
         mdp, policy, gamma, steps or settings.horizon(step_limit(mdp)), truncation=truncation
     )

@@ -90,4 +90,8 @@ def optimize_model(loaded: Loaded, goal: "Goal", *, compare: bool, figures: bool
         kind = finite_kind(config, "optimize", _NO_PROOF if config.model.recorded else remedy)
         terms = config.terms()
         model = kind.model(terms.start, terms.gamma, terms.valuation)
+        if model.random(terms):
+            from returnci.optimizer import outward
+
+            return outward.optimized(model, terms, config.question, goal)
         return optimized(model, terms, config.question, goal, compare=compare, figures=figures)

@@ -34,7 +34,7 @@ _APPROXIMATE = Finding(
     "real system.",
 )
 _BY_STATE = "This policy has one action for each state, and is within the tolerance of the best."
-_ESTIMATE = "The policy's mean is an estimate, since its return takes too many values to list."
+ESTIMATE = "The policy's mean is an estimate, since its return takes too many values to list."
 _UNMIXED = (
     "The bound on the mean also covers policies that act at random, and they may be needed to come "
     "nearer to it."
@@ -98,8 +98,12 @@ def optimized(
     *,
     compare: bool = False,
     figures: bool = False,
+    rounded: bool = False,
 ) -> Optimized:
-    """`terms` name the baseline. `compare` and `figures` add what a summary and figures need."""
+    """`terms` name the baseline. `compare` and `figures` add what a summary and figures need.
+
+    If the rewards are `rounded` to the bad side, the guarantee holds for any better ones too.
+    """
     check_delta(question.delta)
     if goal.memory != "return":
         terms.rule.refuse_tracking(f"as its baseline, a search for a policy by {goal.memory}")
@@ -118,13 +122,14 @@ def optimized(
         width=grading.width(baseline, question),
         planned=terms.rule.optimal and objective == terms.objective,
         for_mean=goal.criterion == "mean",
+        rounded=rounded,
     )
     choice = _Choice(model, terms, question, task, baseline)
     found, best, most = choice.of_all() if goal.memory == "return" else choice.simple(goal.memory)
     policy = best.policy or choice.usual_policy
     subject = choice.subject(best.policy)
     mean, estimated = (sign * best.mean, False) if best.exact else grading.mean(subject, question)
-    if policy.tracks and not (estimated or best.exact or found.stop == "exact"):
+    if policy.tracks and not (rounded or estimated or best.exact or found.stop == "exact"):
         # Its returns were few enough to list, which gives what it achieves with no grid.
         best = best._replace(score=max(best.score, grading.score(subject, question, task)))
     unbeatable = max(found.unbeatable, best.score)
@@ -139,7 +144,7 @@ def optimized(
         and most - sign * mean > task.tolerance * task.width
     ):
         notes.append(_UNMIXED)
-    notes += [_ESTIMATE] * estimated + goal.notes(terms.objective)
+    notes += [ESTIMATE] * estimated + goal.notes(terms.objective)
     if model.about == "approximation":
         notes.append(_APPROXIMATE)
     shown = -1.0 if task.criterion == "miss" else sign
@@ -325,7 +330,7 @@ class _Choice:
     def _by_level(self, task: Optimization, known: float) -> Bracket | None:
         """The search level by level. None if it does not apply, or would take too long."""
         mdp, must_end = task.mdp, isinstance(self.model, Targeted)
-        if not task.endless or not by_levels.suits(mdp):
+        if task.rounded or not task.endless or not by_levels.suits(mdp):
             return None
         if must_end and (task.sign * mdp.reward).max() > 0:
             self._checked()  # Never arriving would be the best that a run can do.

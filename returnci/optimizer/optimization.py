@@ -168,6 +168,8 @@ class Optimization:
     width: float  # of the baseline's return, of which `tolerance` is a share
     planned: bool = False  # whether the baseline is a mean-optimal policy
     for_mean: bool = False  # whether any chance of a miss up to delta will do
+    # Whether true rewards may be better. Only a grid off any lattice proves a policy for those.
+    rounded: bool = False
 
     @property
     def sign(self) -> float:

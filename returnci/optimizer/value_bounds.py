@@ -186,7 +186,7 @@ class ValueBounds:
     @cached_property
     def lattice(self) -> ReturnLattice | None:
         task = self.task
-        if task.gamma < 1:
+        if task.gamma < 1 or task.rounded:
             return None
         final = [] if task.mdp.final_reward is None else [task.mdp.final_reward]
         rewards = np.concatenate([*(stage.reward for stage in task.stages.values()), *final])

@@ -24,6 +24,7 @@ _FILES = {
     "bounds.sharp": ("chernoff", "sharp"),
     "systems.finite.augmented_subject": (),
     "systems.gaussian.gaussian_problem": (),
+    "systems.random_rewards.random_subject": (),
     "systems.grid.continuous": ("continuous",),
     "samples.epistemic": ("epistemic_azuma", "epistemic_freedman"),
     "samples.robust": ("robust",),

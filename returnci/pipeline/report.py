@@ -149,7 +149,7 @@ def why_bad(subject: Subject, question: Question, sign: int) -> Causes | str:
         isinstance(subject, AugmentedSubject)
         or (isinstance(subject, ChainSubject) and not subject.gridded)
     ):
-        return "They are estimated only for one run of a finite model."
+        return "They are estimated only for one run of a finite model with fixed rewards."
     if subject.large and not question.by_state:
         return BY_STATE
     if not question.trajectories:

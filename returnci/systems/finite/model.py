@@ -36,9 +36,14 @@ class Model:
     notes: tuple[str, ...] = ()  # caveats that belong in every summary of this model
     cases: Batch | None = None  # if its cells depend on scenarios or draws, and `mdp` is their mean
 
+    def random(self, terms: Terms) -> bool:
+        """Whether some reward is a distribution. `under` is then not the way to its return."""
+        final = terms.final_reward and terms.final_reward.drawn
+        return bool(self.mdp.random or final or (self.cases and self.cases.random))
+
     def batch(self, terms: Terms) -> Batch | None:
         """The model in every scenario or draw, unless its rewards are random too."""
-        if self.cases and self.cases.random:
+        if self.random(terms):
             return None
         mdp, paid = self.posed(terms), terms.final_reward
         start = None if terms.starts is None else (list(terms.start), terms.starts)

@@ -1,0 +1,206 @@
+"""`optimize` for random rewards, on two ordinary models that round each reward to a bin's ends.
+
+The one that rounds to the bad side gives the policy and what it guarantees. The other gives what no
+policy can beat. docs/derivations/random-rewards.md has the derivation.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from returnci.bounds import quantiles
+from returnci.bounds.known_law import ROUNDING
+from returnci.core.allowances import allowance
+from returnci.core.command_results import Baseline, Optimized
+from returnci.core.errors import InputError, NotApplicable
+from returnci.core.results import Columns
+from returnci.core.settings import Question
+from returnci.model.mdp import MDP
+from returnci.model.reward_bins import lotteries, split
+from returnci.model.rewards import RandomRewards
+from returnci.model.sealed import opened, paying_amounts
+from returnci.model.tracking import TrackingPolicy
+from returnci.numerics.discount import discounted_steps
+from returnci.numerics.segments import Floats
+from returnci.optimizer import best, by_state, grading
+from returnci.optimizer.best import Goal
+from returnci.optimizer.optimization import Optimization, allowed_gap
+from returnci.solver import solving
+from returnci.solver.rules import Rule, Terms
+from returnci.systems.finite.model import Model
+from returnci.systems.random_rewards.random_subject import subject_of
+
+# Width and speed only: the shares of the tolerance for the draws beyond the bins, in the return and
+# in delta, and the share of delta that a reward's best draws may have, which all count alike.
+_SHIFT_SHARE, _RISK_SHARE, _LUCKY = 0.05, 0.1, 1e-3
+_FEWEST, _MOST, _WORK = 16, 4000, 1e9  # The same: bins, and the operations that they may cause.
+
+
+@dataclass(frozen=True, eq=False)
+class _Rounding:
+    """`way` is -1 for the bad side, and 1 for the good."""
+
+    model: Model
+    numbered: MDP
+    table: RandomRewards
+    task: Optimization
+
+    def most(self, amounts: Floats) -> float:
+        """A bound on the mean return of any policy, if each row paid an amount of at least 0."""
+        task = self.task
+        if not task.endless:
+            return float(amounts.max()) * (discounted_steps(task.gamma, task.horizon) + 1)
+        try:
+            found = solving.optimise(paying_amounts(self.numbered, amounts), 1.0, "maximize")
+        except InputError:
+            raise NotApplicable(
+                "with random rewards, `optimize` needs a limit on how many a run can be paid. Set "
+                "a horizon, or a gamma below 1.",
+                "horizon",
+            ) from None
+        return float(found.values.max()) + found.error_bound
+
+    @cached_property
+    def draws(self) -> float:
+        return max(1.0, self.most(np.where(self.table.law < 0, 0.0, 1.0)))
+
+    @cached_property
+    def count(self) -> int:
+        """The grids' cells grow with the bins and the steps, and their work with all three."""
+        outcomes = np.count_nonzero(self.table.law[self.numbered.reward.astype(np.intp)] >= 0)
+        affordable = math.sqrt(_WORK * self.task.budget / max(outcomes, 1)) / self.draws
+        wanted = 4 * math.sqrt(self.draws) / self.task.tolerance
+        return int(np.clip(min(wanted, affordable), _FEWEST, _MOST))
+
+    @property
+    def shift(self) -> float:
+        return _SHIFT_SHARE * self.task.tolerance * self.task.width
+
+    def bounding(self, way: int) -> tuple[Model, float]:
+        """A rounded model, and the mean cost of the draws that lie beyond its bins."""
+        task, table, steps, fine = self.task, self.table, self.draws, 0.0
+        if way < 0:  # Such a draw may lead a policy that looks at the return to do anything.
+            fine = self.shift
+            if task.criterion == "cvar":
+                sizes = np.abs(table.shift) + np.abs(table.mean - table.shift) + np.abs(table.scale)
+                fine += 4 * (self.most(sizes) + task.width) / min(task.delta, 1 - task.delta)
+            steps = steps if task.endless else max(steps, min(task.horizon, task.most_steps))
+        allowed = self.shift * _RISK_SHARE * task.tolerance * min(task.delta, 1 - task.delta)
+        up = int(way * task.sign)
+        parts, beyond = lotteries(table, up, self.count, fine, allowed / steps)
+        if not beyond * steps <= allowed:
+            raise NotApplicable("the rewards' tails are too heavy to optimise.", "model")
+        if way < 0:  # Luck beyond use would only widen the grids.
+            ends, limit = (
+                table.likely(_LUCKY * task.delta)[up < 0],
+                (np.maximum, np.minimum)[up < 0],
+            )
+            parts = [(p, limit(paid, end)) for (p, paid), end in zip(parts, ends, strict=True)]
+        cost = allowance("outward: the draws beyond the bins", beyond * steps)
+        return replace(self.model, mdp=split(self.numbered, parts)), cost
+
+    def searched(
+        self, way: int, terms: Terms, question: Question, goal: Goal
+    ) -> tuple[Optimized, float]:
+        """The result of a rounded model, and its bound as a score of the true one."""
+        (model, cost), sign = self.bounding(way), self.task.sign
+        # By Markov's inequality, the cost passes `shift` with at most this probability.
+        risk, cvar = cost / self.shift, goal.criterion == "cvar"
+        question = replace(question, delta=question.delta + (0 if cvar else way * risk))
+        if goal.limit is not None:
+            limit = goal.limit - way * sign * self.shift
+            goal = replace(goal, at_least=limit) if sign > 0 else replace(goal, at_most=limit)
+        found = best.optimized(model, terms, question, goal, rounded=way < 0)
+        bound = found.guaranteed if way < 0 else found.unbeatable
+        assert bound is not None
+        if found.best_mean is not None:
+            found = replace(found, best_mean=found.best_mean + sign * cost)
+        if goal.limit is not None:
+            return found, min(0.0, max(-1.0, way * risk - bound))
+        return found, sign * bound + way * (cost / question.delta if cvar else self.shift)
+
+    def mean_under(self, policy: TrackingPolicy, terms: Terms, question: Question) -> float:
+        """An estimate, from bins that are moved together so that each reward keeps its mean."""
+        parts = lotteries(self.table, -1, self.count, 0.0, self.shift / self.draws)[0]
+        kept = [(p, x + m - p @ x) for (p, x), m in zip(parts, self.table.mean, strict=True)]
+        near = Model(split(self.numbered, kept), "")
+        return grading.mean(grading.under(near, terms, policy), question)[0]
+
+
+def _rounding(model: Model, baseline: Any, question: Question, goal: Goal) -> _Rounding:
+    numbered, table = opened(baseline.mdp)
+    final = numbered.final_reward
+    if final is not None and (table.law[final.astype(np.intp)] >= 0).any():
+        problem = "`optimize` cannot count a final reward that is random. Give a number."
+        raise NotApplicable(problem, "final_reward")
+    if np.isinf(table.mean).any():
+        raise NotApplicable("`optimize` needs rewards whose means are finite.", "model")
+    tails, sign = baseline.tails(question), 1 if question.side == "lower" else -1
+    low, high = (quantiles.quantile(tails, level, 0.03).bounds for level in (0.05, 0.95))
+    scales = high.low - low.high, baseline.law.std, abs(baseline.law.mean), table.std.max()
+    task = Optimization(
+        *(numbered, baseline.gamma, baseline.horizon, "maximize" if sign > 0 else "minimize"),
+        *(goal.scored, sign * (goal.limit or 0.0), question.delta, question.tolerance),
+        *(question.budget, next((float(x) for x in scales if 0 < x < math.inf), 1.0)),
+    )
+    return _Rounding(model, numbered, table, task)
+
+
+def optimized(model: Model, terms: Terms, question: Question, goal: Goal) -> Optimized:
+    """As `best.optimized`, with no comparison: that would be about a rounded model."""
+    if goal.limit is None and model.mdp.has_choice:
+        terms.check_objective(model.mdp.reward_name)
+    baseline: Any = subject_of(model, terms)
+    asked, plain = goal.asked(question, terms.objective), replace(terms, final_reward=None)
+    rounding = _rounding(model, baseline, asked, goal)
+    task, sign, delta = rounding.task, rounding.task.sign, question.delta
+    (worse, score), (better, top) = (rounding.searched(w, plain, question, goal) for w in (-1, 1))
+    assert isinstance(worse.policy, TrackingPolicy)
+    policy = replace(worse.policy, mdp=baseline.mdp)
+    if policy.tracks:
+        mean = rounding.mean_under(policy, plain, asked)
+    else:
+        own: Any = subject_of(model, replace(terms, rule=Rule("array", "", given=policy)))
+        score, mean = max(score, grading.score(own, asked, task)), own.law.mean
+    usual, known = grading.policy_of(baseline), grading.score(baseline, asked, task)
+    improved = score > known
+    if goal.criterion == "mean" and known >= -delta:
+        improved = score >= -delta and sign * mean > sign * baseline.law.mean
+    improved |= goal.memory == "state" and not by_state.holds(usual)
+    if not improved:
+        score, mean, policy = known, baseline.law.mean, replace(usual, stepless=policy.stepless)
+
+    def tradeoff() -> Columns:
+        (end, floors), means = worse.tradeoff.items()
+        return dict([(end, [each - sign * rounding.shift for each in floors]), means])
+
+    notes = [*baseline.notes, *[best.ESTIMATE] * policy.tracks, *goal.notes(terms.objective)]
+    top, shown = max(top, score), sign if goal.limit is None else -1.0
+    loose = top - score > allowed_gap(task, score, top)
+    if loose and goal.memory == "return" and (goal.criterion != "mean" or score < -delta):
+        notes.append(
+            f"Both bounds hold, but they did not reach the tolerance: they are "
+            f"{(top - score) * 1.005:.3g} apart. Each random reward was rounded to "
+            f"{rounding.count:,} bins, and a larger `budget` allows more."
+        )
+    return replace(
+        worse,
+        guaranteed=shown * score + 0.0,
+        unbeatable=shown * top + 0.0,
+        mean=mean,
+        baseline=Baseline(shown * known + 0.0, baseline.law.mean),
+        at_least=goal.at_least,
+        at_most=goal.at_most,
+        delta=delta,
+        assumptions=(*baseline.assumptions, ROUNDING),
+        notes=tuple(notes),
+        policy=policy,
+        setting=baseline.setting(asked),
+        best_mean=better.best_mean if score >= -delta else None,
+        _improved=improved,
+        _exact=False,
+        _tradeoff=tradeoff,
+    )
