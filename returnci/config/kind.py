@@ -60,7 +60,12 @@ class Finite(Kind):
 
     def subject(self, terms: Terms, delta: float) -> Subject:
         parameters.refuse_cases(terms.valuation)
-        return self.model(terms.start, terms.gamma, terms.valuation).under(terms)
+        model = self.model(terms.start, terms.gamma, terms.valuation)
+        if model.random(terms):
+            from returnci.systems.random_rewards.random_subject import subject_of
+
+            return subject_of(model, terms)
+        return model.under(terms)
 
 
 def read_copies(value: Any) -> int | dict[Any, int]:

@@ -15,6 +15,7 @@ import numpy as np
 from returnci.core.allowances import allowance, padded
 from returnci.core.results import Range
 from returnci.law.envelope import Atoms
+from returnci.law.heavy_tails import capped, guided
 from returnci.law.sums import BAD_LUCK, characteristics, common_unit, likely_least, signed
 from returnci.law.transform import Accuracy, Complexes, Law, Surrogate, Tilted, Transform
 from returnci.numerics.rounding import affine_up, dot_error, sum_up
@@ -116,6 +117,10 @@ class AffineLaw:
 
     def chance_of_extreme(self, sign: int) -> float:
         return self.law.chance_of_extreme(sign * self._sign)
+
+    def capped(self, sign: int, cap: float, collapse: bool) -> tuple[Law, float]:
+        law, excess = capped(self.law, sign * self._sign, cap / abs(self.factor), collapse)
+        return replace(self, law=law) if excess else self, abs(self.factor) * excess
 
     def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
         scale = abs(self.factor)
@@ -241,9 +246,13 @@ class MixtureLaw:
         reach = [signed(law.range, sign).high == extreme for law in self.parts]
         return float((self.weights * reach) @ [law.chance_of_extreme(sign) for law in self.parts])
 
+    def capped(self, sign: int, cap: float, collapse: bool) -> tuple[Law, float]:
+        laws, each = zip(*(capped(law, sign, cap, collapse) for law in self.parts), strict=True)
+        return replace(self, parts=laws) if any(each) else self, float(self.weights @ each)
+
     def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
         """Rare parts that lie far above the likeliest are cut out, as a chain's rare jumps are."""
-        means = sign * np.array([law.mean for law in self.parts])
+        means = sign * np.array([guided(law).mean for law in self.parts])
         far = means - means[self.weights.argmax()] > accuracy.far
         if not 0 < self.weights[far].sum() < accuracy.rare:
             return self._of_every_part(sign, accuracy, work)
