@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, get_args
@@ -16,7 +16,7 @@ from returnci.core import findings, limits, settings
 from returnci.core.command_results import Optimized
 from returnci.core.compared import Compared
 from returnci.core.errors import InputError, NotApplicable, quote
-from returnci.core.results import Certificate, Interval, Report
+from returnci.core.results import Certificate, Interval, Range, Report
 from returnci.core.settings import Objective, Question, Side, Truncation
 from returnci.model.environments.stepping import step_limit
 from returnci.model.mdp import MDP
@@ -25,7 +25,7 @@ from returnci.optimizer import outward
 from returnci.optimizer.best import CRITERIA, MEMORIES, Goal, optimized
 from returnci.output import bars, markup  # noqa: F401  markup gives the results their tables.
 from returnci.pipeline import methods
-from returnci.pipeline.certify import certificate
+from returnci.pipeline.certify import Gate, by_group, certificate
 from returnci.pipeline.compare import limit_of
 from returnci.pipeline.methods import answer
 from returnci.samples import listed
@@ -260,6 +260,10 @@ def certify(
     rng: int | np.random.Generator | None = 0,
     confidence: float = CONFIDENCE,
     truncation: Truncation | None = None,
+    sequential: bool = False,
+    by: Any = None,
+    criterion: str = "floor",
+    return_range: Sequence[float] | None = None,
 ) -> Certificate:
     """Decide whether one run meets a limit with probability at least 1 - delta.
 
@@ -267,7 +271,13 @@ def certify(
         at_least: The floor to certify. A return equal to it is not a miss.
         at_most: Or else the ceiling.
         confidence: For returns or an environment, the probability over the runs with which each
-            bound holds. The other arguments are those of `interval`.
+            bound holds.
+        sequential: Whether the verdict must hold whenever one stops. An agent is then run until
+            there is one, at most `trajectories` times. Returns must be in the order they began.
+        by: Each return's group, or with a DataFrame the name of that column. All must pass.
+        criterion: "cvar" puts the limit on the mean of the worst delta of runs.
+        return_range: The least and greatest return that is possible, which the CVaR of runs needs.
+            The other arguments are those of `interval`.
 
     Returns:
         A `Certificate`, whose `verdict` is "certified", "refuted" or "undecided", and whose
@@ -285,9 +295,41 @@ def certify(
     ceiling = None if at_most is None else settings.real(at_most, "at_most")
     sure = settings.confidence(confidence)
     question = _question(delta, tolerance, budget, trajectories, rng, sure)
-    subject = _subject(mdp, policy, gamma, horizon, truncation)
+    goal = settings.choice(criterion, "criterion", ("floor", "cvar"))
+    gate = Gate(floor, ceiling, goal, bool(sequential))
+    if by is not None:
+        groups = _groups(mdp, by, truncation)
+        subjects = {
+            name: _within(_subject(each, policy, gamma, horizon), return_range)
+            for name, each in groups.items()
+        }
+        return by_group(subjects, "your returns, by group", question, gate)
+    subject = _within(_subject(mdp, policy, gamma, horizon, truncation), return_range)
     with _progress(subject):
-        return certificate(subject, question, floor, ceiling)
+        return certificate(subject, question, gate)
+
+
+def _groups(returns: Any, by: Any, truncation: Truncation | None) -> dict[str, listed.Recorded]:
+    from returnci.config.tabular import python_source
+    from returnci.formats.returns_file import read_groups
+
+    if not listed.holds_returns(returns) and not isinstance(returns, Mapping):
+        raise InputError("by groups returns. Give a list of them, or certify each group by itself.")
+    if not isinstance(by, str):
+        count = len(listed.from_python(returns, None, None, None).returns)
+        returns, by = {"return": returns, "by": by, "episode": range(count)}, "by"
+    return read_groups(python_source(returns, None, None), by, truncation)
+
+
+def _within(subject: Subject, ends: Sequence[float] | None) -> Subject:
+    if ends is None:
+        return subject
+    possible = Range(*settings.span(ends, "return_range"))
+    if isinstance(subject, Simulator):
+        return replace(subject, possible=possible)
+    if not isinstance(subject, listed.Listed):
+        raise InputError("a model has its own range. Leave out return_range.")
+    return subject.within(possible)
 
 
 def compare(
@@ -494,7 +536,7 @@ def _subject(
         truncation = settings.choice(truncation, "truncation", get_args(Truncation))
         if not hasattr(mdp, "reset"):
             raise InputError("truncation is for a Gymnasium environment. Leave it out.")
-    if listed.holds_returns(mdp):
+    if listed.holds_returns(mdp) or isinstance(mdp, listed.Recorded):
         return listed.from_python(mdp, policy, gamma, horizon)
     gamma, steps = settings.gamma(gamma), None if horizon is None else settings.horizon(horizon)
     if isinstance(mdp, MDP | ContinuousSystem):

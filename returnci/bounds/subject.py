@@ -59,6 +59,7 @@ class Sample:
     timed: bool = False  # whether a clock shows that nobody has sorted them
     seeds: NDArray[Any] | None = None  # what each run was reset with, or a file's word for it
     earned: Floats | None = None  # what each run of an agent was paid, up to its end or its cut
+    pending: int = 0  # the most runs that began before the last of these, and have not yet ended
 
 
 class Subject:

@@ -37,6 +37,11 @@ _MEMORY = (
     "What the policy may look at. return: the state, the step and the return so far. "
     "step: the state and the step. state: the state alone."
 )
+_GATED = "floor: the limit is on all but delta of runs. cvar: on the mean of the worst delta."
+_SEQUENTIAL = "Give a verdict that holds whenever one stops. An agent is run until it has one."
+_BY = "Certify only if the runs with each value in this column pass."
+_REPLAY = "Only make the agent's run with this seed again, and print its return."
+_KEEP = "Write the certificate, a page and an agent's runs to this folder."
 _WORKERS = "Points to run at once.  [default: one a core]"
 _SCHEDULER = "Run on the Dask cluster with this scheduler."
 
@@ -83,28 +88,28 @@ def run(
 
 @app.command()
 def certify(
-    config: ConfigFile,
+    config: Annotated[
+        Path, typer.Argument(metavar="CONFIG", help="A YAML config, a data file or a saved agent.")
+    ],
     at_least: Annotated[str | None, number("--at-least", "The floor to certify.")] = None,
     at_most: Annotated[str | None, number("--at-most", "The ceiling to certify.")] = None,
+    criterion: Annotated[str, typer.Option("--for", metavar="GOAL", help=_GATED)] = "floor",
+    sequential: Annotated[bool, typer.Option("--sequential", help=_SEQUENTIAL)] = False,
+    by: Annotated[str | None, typer.Option(metavar="COLUMN", help=_BY)] = None,
+    replay: Annotated[str | None, typer.Option(metavar="SEED", help=_REPLAY)] = None,
     overrides: Overrides = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help=_KEEP)] = None,
     as_json: AsJson = False,
 ) -> None:
     """Decide whether a floor or a ceiling holds at your delta.
 
     The exit code is 0 if it is certified, and 3 if it is refuted or undecided.
     """
-    from returnci.config import asking
+    from returnci.cli import gate
 
-    with working():
-        if (at_least is None) == (at_most is None):
-            raise InputError("give exactly one of --at-least and --at-most, as in --at-least -300.")
-        floor = if_given(at_least, settings.real, "--at-least")
-        ceiling = if_given(at_most, settings.real, "--at-most")
-        loaded = load_for("certify", config, overrides)
-        check_side(loaded, "upper" if floor is None else "lower")
-        certificate = asking.certify(loaded, floor, ceiling)
-    present(certificate, as_json, inputs=loaded.files)
-    raise typer.Exit(0 if certificate else 3)
+    if replay is not None:
+        gate.replay(config, overrides, replay, as_json)
+    gate.decide(config, overrides, at_least, at_most, criterion, sequential, by, out, as_json)
 
 
 @app.command()

@@ -10,7 +10,7 @@ from returnci.config.loading import Loaded
 from returnci.config.schema import Config
 from returnci.core.command_results import Optimized
 from returnci.core.errors import NotApplicable
-from returnci.core.results import Certificate, RadiusTable, Report
+from returnci.core.results import RadiusTable, Report
 from returnci.pipeline import radius_table
 from returnci.pipeline.report import report
 from returnci.simulation import sampling
@@ -44,13 +44,6 @@ def _check_simulation(config: Config) -> None:
         terms = config._terms()
         model = config.model.model(terms.start, terms.gamma, terms.valuation)
         sampling.check_endless(model.mdp, *size)
-
-
-def certify(loaded: Loaded, at_least: float | None, at_most: float | None) -> Certificate:
-    from returnci.pipeline.certify import certificate
-
-    with loaded.origin.locating():
-        return certificate(loaded.config.subject(), loaded.config.question, at_least, at_most)
 
 
 def radii(loaded: Loaded, horizons: Sequence[float]) -> RadiusTable:

@@ -18,6 +18,7 @@ DIMENSIONS = 500
 PEAK_LIMIT = 1_000_000
 SWEEP_POINTS = 10_000
 WORKERS = 1_000
+GROUPS = 1_000  # of `certify --by`
 FRAMES = 1_000  # in an agent's stack of observations
 THRESHOLDS = 1_000
 QUANTILES = 200

@@ -407,9 +407,23 @@ class Certificate(Noted, Shown):
     misses: int | None = optional("confidence")
     runs_needed: int | None = optional("confidence")
     drawn: Drawn | None = field(default=None, repr=False, compare=False)
+    criterion: Literal["floor", "cvar"] = "floor"
+    sequential: bool = False
+    cvar: Range | None = field(default=None, metadata={"group": ("cvar",)})  # if that is gated
+    groups: "Mapping[str, Certificate] | None" = field(
+        default=None, metadata={"group": ("groups",)}
+    )
+    missed_seeds: tuple[int, ...] | None = optional("missed_seeds")  # an agent's, the worst first
+    provenance: Mapping[str, Any] | None = optional("provenance")  # if it came from a config
+    _runs: Columns = field(default_factory=dict, repr=False, compare=False)  # those of an agent
 
     def _without_guarantee(self) -> Mapping[str, Any]:
-        return {"verdict": "undecided", "miss_probability": Range(0.0, 1.0), "runs_needed": None}
+        return {
+            "verdict": "undecided",
+            "miss_probability": Range(0.0, 1.0),
+            "cvar": self.cvar and Range(-math.inf, math.inf),
+            "runs_needed": None,
+        }
 
     def __bool__(self) -> bool:
         return self.verdict == "certified"
@@ -417,7 +431,8 @@ class Certificate(Noted, Shown):
     def __repr__(self) -> str:
         limit = f"at_most={self.at_most}" if self.at_least is None else f"at_least={self.at_least}"
         limit += f", withheld={self.findings[0].kind!r}" if self.withheld else ""
-        return f"Certificate({self.verdict!r}, {limit}, miss_probability={self.miss_probability})"
+        bounds = f"cvar={self.cvar}" if self.cvar else f"miss_probability={self.miss_probability}"
+        return f"Certificate({self.verdict!r}, {limit}, {bounds})"
 
 
 @dataclass(frozen=True, eq=False)

@@ -56,6 +56,16 @@ def positive(value: Any, name: str) -> float:
     return number
 
 
+def span(value: Any, name: str) -> list[float]:
+    what = name.removesuffix("_range")
+    if not isinstance(value, list | tuple) or len(value) != 2:
+        raise InputError(f"give the least and greatest {what}, as [-1, 1], not {quote(value)}.")
+    low, high = (real(end, f"an end of {name}") for end in value)
+    if low > high:
+        raise InputError(f"the least {what} comes first. Write [{high:g}, {low:g}].")
+    return [low, high]
+
+
 def whole(value: Any, name: str, low: int, high: int) -> int:
     number = to_float(value)
     if not (low <= number <= high and number.is_integer()):

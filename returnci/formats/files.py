@@ -77,6 +77,12 @@ def read_bytes(path: Path, *key: str, most: int | None = None) -> bytes:
         raise InputError(f"{path}: the gzip file is damaged ({error}). Write it again.") from None
 
 
+def whole_lines(data: bytes) -> bytes:
+    """Text up to its last line end. In UTF-16, a zero byte follows that."""
+    end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+    return data[: end + data.startswith(b"\xff\xfe")] if end else data
+
+
 def format_of(data: bytes) -> str | None:
     """What a file is, by its first bytes. None for text."""
     if data.startswith(b"PK\x03\x04"):

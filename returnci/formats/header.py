@@ -29,7 +29,11 @@ def sheets_of(source: Source) -> Iterator[Sheet]:
     if found == files.PARQUET:
         return frames.sheets(frames.from_parquet(path, data))
     if found is None:
-        return csv_file.sheets(source, data, *files.encoding_of(path, data))
+        whole = files.whole_lines(data) if source.growing else data
+        encoding, notes = files.encoding_of(path, whole)
+        if data[len(whole) :].strip():
+            notes += (f"The last line of {path.name} has no end yet, and was left unread.",)
+        return csv_file.sheets(source, whole, encoding, notes)
     arrays = ", or read a model's arrays with `kind: arrays`" if found == files.NPZ else ""
     raise InputError(
         f"{path} is {found}, which returnci does not read as a table. Save the table as CSV "

@@ -15,13 +15,13 @@ from pathlib import Path
 import numpy as np
 
 from returnci.core import limits
-from returnci.core.errors import InputError, listing, quote
+from returnci.core.errors import InputError, listing, quote, suggestion
 from returnci.core.findings import Finding
 from returnci.core.settings import Truncation
 from returnci.formats import array_files, files, runs
 from returnci.formats.asides import Naming, naming
 from returnci.formats.files import monitor_files
-from returnci.formats.header import header_names, sheets_of
+from returnci.formats.header import header_names, positions, sheets_of
 from returnci.formats.source import MODEL, Cells, Readable, Source
 from returnci.formats.table import Table, read_table
 from returnci.model.labels import plain
@@ -64,8 +64,11 @@ def read_returns(path: Readable, truncation: Truncation | None = None) -> Record
         found = _read(source, truncation)
         if found.clock is None or found.timed or not isinstance(source.path, Path):
             return found
-        return _side_by_side(found, files.read_bytes(source.path, *MODEL))
+        merged = _side_by_side(found, files.read_bytes(source.path, *MODEL))
+        return replace(merged, at_once=found.at_once)
     texts = {part: files.read_bytes(part, *MODEL) for part in parts}
+    if source.growing:
+        texts = {part: files.whole_lines(text) for part, text in texts.items()}
     _check_one_task(source, b"".join(texts.values()))
     # A worker that finished no episode leaves only its opening.
     parts = [part for part in parts if not _MONITOR_OPENING.fullmatch(texts[part])] or parts
@@ -77,7 +80,27 @@ def read_returns(path: Readable, truncation: Truncation | None = None) -> Record
     clocks = [each.clock for each in read if each.clock is not None]
     clock = np.concatenate(clocks) if len(clocks) == len(read) else None
     found = Recorded(returns, (*notes,), np.concatenate(cut), clock)
-    return _side_by_side(found, b"".join(texts[part] for part in parts))
+    found = _side_by_side(found, b"".join(texts[part] for part in parts))
+    return replace(found, at_once=len(texts) if all(each.at_once for each in read) else None)
+
+
+def read_groups(source: Source, column: str, truncation: Truncation | None) -> dict[str, Recorded]:
+    """The runs with each value in this column."""
+    table = _table(Source.of(source, *MODEL))
+    names = [name for name, _ in table.unread]
+    if len(found := positions(names, column)) != 1:
+        remedy = "Keep one." if found else suggestion(column, names) if names else "Add one."
+        problem = f"{'two columns' if found else 'no spare column'} {quote(column)} to group by"
+        raise InputError(f"{source} has {problem}. {remedy}")
+    unread = list(table.unread)
+    header, cells = unread.pop(found[0])
+    table, counted = _of_runs(
+        replace(table, columns={**table.columns, "group": cells}, unread=unread)
+    )
+    groups = runs.grouped(table, header)
+    if not counted:  # A sum or a mean of all the runs would not look like one of its group's.
+        _check_the_rest(table, table.numbers("return"))
+    return {name: _recorded(rows, counted, truncation) for name, rows in groups.items()}
 
 
 def _side_by_side(found: Recorded, data: bytes) -> Recorded:
@@ -107,19 +130,27 @@ def _read(source: Source, truncation: Truncation | None) -> Recorded:
     if isinstance(source.path, Path) and set(source.stated) <= {"columns"}:
         data = files.read_bytes(source.path, *MODEL)
         _check_one_task(source, data)
-        if (quick := _bare_monitor(source, data)) is not None:
+        if not source.growing and (quick := _bare_monitor(source, data)) is not None:
             return quick
-        table = _bare_list(source, data)
-    table = table or _table(source)
+        table = None if source.growing else _bare_list(source, data)
+    return _recorded(*_of_runs(table or _table(source)), truncation)
+
+
+def _of_runs(table: Table) -> tuple[Table, bool]:
+    """Without the rows that are no runs, and whether a column shows each to be one."""
     _check_single_runs(table)
     if not (counted := _all_counted(table)):
         table = table.without_summaries(_named_for_an_id(table))
-    if monitor := {"l", "t"} <= table.columns.keys():
+    if {"l", "t"} <= table.columns.keys():
         _check_whole_rows(table)
     table = _without_other_metrics(table)
     if not counted:
         table = table.without_summaries(_named_at_an_end(table, table.numbers("return")))
-    returns = table.numbers("return")
+    return table, counted
+
+
+def _recorded(table: Table, counted: bool, truncation: Truncation | None) -> Recorded:
+    returns, monitor = table.numbers("return"), {"l", "t"} <= table.columns.keys()
     too_large = f"the number is larger than {limits.REWARD:g} in size. Rescale the returns."
     table.refuse(np.abs(returns) > limits.REWARD, "return", too_large)
     runs.refuse_pooled(table)
@@ -136,7 +167,9 @@ def _read(source: Source, truncation: Truncation | None) -> Recorded:
     names = re.compile(f"n|{runs.COUNT.pattern}") if tallied else runs.COUNT
     runs.refuse_counts(table, names, "name it in `model.columns.count`")
     notes += () if counted else _check_the_rest(table, returns)
-    return Recorded(returns, notes, cut, table.steps("t") if monitor else None, runs.seeds(table))
+    at_once = None if table.source.growing and runs.side_by_side(table, monitor) else 1
+    clock = table.steps("t") if monitor else None
+    return Recorded(returns, notes, cut, clock, runs.seeds(table), at_once)
 
 
 def _table(source: Source) -> Table:

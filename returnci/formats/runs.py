@@ -11,10 +11,12 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
+from returnci.core import limits
 from returnci.core.errors import InputError, listing, quote
 from returnci.core.findings import Finding
+from returnci.formats.asides import Naming, naming
 from returnci.formats.source import Cells
-from returnci.formats.table import Table
+from returnci.formats.table import Table, unguarded
 from returnci.model.labels import encode
 from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.samples.endings import SURE
@@ -35,6 +37,9 @@ EPISODE = re.compile(r"(episode|ep)(id|idx|index|no|num|number)?")
 SEED = re.compile(r"(env|eval|episode|reset|random)?seed")
 COUNT = re.compile(r"counts?|weights?|freq|frequency")
 _POLICY = re.compile(r"(policy|agent|checkpoint|ckpt|algorithm|algo|model)(id|name)?")
+_WORKER = "envidx|envindex|worker|workerid"
+# Only what is refused: the share of the usual pace that is too fast, and how many runs may be.
+_HASTY, _OFTEN = 0.2, 0.02
 
 
 def codes(cells: Cells) -> Ints:
@@ -116,6 +121,39 @@ def _too_many(same: int, again: int, returns: Floats) -> bool:
         return True
     commonest = np.unique(returns, return_counts=True)[1].max() / len(returns)
     return bool(scipy.special.bdtrc(same - 1, again, commonest) < SURE)
+
+
+def side_by_side(table: Table, monitor: bool) -> bool:
+    """Whether the rows show that several runs were made at once, and are listed as they ended."""
+    if any(codes(cells).any() for cells in table.others(_WORKER).values()):
+        return True
+    for cells in table.others(EPISODE).values():
+        with suppress(ValueError):
+            steps = np.diff(cells.pool.astype(float))
+            if len(cells.pool) == len(cells) and (steps < 0).any():
+                return True
+    if not monitor:
+        return False
+    # Runs that overlap end sooner after one another than their steps can have taken.
+    waits, lengths = np.diff(table.steps("t")), table.steps("l")[1:]
+    hasty = waits * lengths.sum() < _HASTY * lengths * np.abs(waits).sum()
+    return bool(hasty.sum() > _OFTEN * len(waits))
+
+
+def grouped(table: Table, column: str) -> dict[str, Table]:
+    """The rows with each value in the column `group`. Values that are spelled apart stay apart."""
+    cells = table.columns["group"]
+    table.refuse(cells.blank, column, "the run has no group. Fill it in on every row.")
+    with table.locating(column):
+        cells.check_formulas()
+    names = Cells.of(unguarded(cell.strip()) for cell in cells.pool)
+    code = names.codes[cells.codes]
+    if len(names.pool) > limits.GROUPS:
+        problem = f"column {quote(column)} has more than {limits.GROUPS:,} groups. Choose another."
+        raise InputError(f"{table.source}: {problem}")
+    summary = (np.bincount(code) == 1) & [naming(name) == Naming.CLEAR for name in names.pool]
+    table.refuse(summary[code], column, "this may be a summary and not a run. Delete or rename it.")
+    return {name: table.take(code == at) for at, name in enumerate(names.pool)}
 
 
 def flag_columns(table: Table) -> tuple[dict[str, Mask], tuple[str, ...]]:

@@ -171,6 +171,7 @@ class Source:
     where: Mapping[str, Any] = field(default_factory=dict)
     key: tuple[str, ...] = ()  # where the config gave the table, if it did
     valuation: Valuation | None = None  # the parameters, if its cells may be expressions
+    growing: bool = False  # whether a program may be in the middle of writing a row
 
     @property
     def is_model(self) -> bool:

@@ -1,11 +1,12 @@
 """The code that a config names: loading it, seeding it, and reporting its faults as its own."""
 
+import os
 import random
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import reduce
+from functools import cache, reduce
 from importlib import import_module, util
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from returnci.core.errors import InputError, quote, suggestion
 _KEY = ("policy", "function")
 _PACKAGE = Path(__file__).parents[1]
 _LOADED: set[str] = set()  # the modules that came from beside a config, and may be replaced
+_WATCHERS: list[list[str]] = []  # each gets the name of every file that is opened to be read
+_SYSTEM = (Path(os.__file__).parent, _PACKAGE, "/dev", "/etc", "/proc", "/sys", "/usr/share")
 
 
 def load(function: str, file: Path | None) -> Any:
@@ -53,6 +56,45 @@ def _module(name: str, file: Path | None) -> Any:
         _LOADED.add(name)
     spec.loader.exec_module(module)
     return module
+
+
+@contextmanager
+def reading(wanted: bool) -> Iterator[list[Path]]:
+    """Give a list that, at the end, has the user's own files that Python read meanwhile."""
+    if wanted:
+        _watch()
+    found: list[Path] = []
+    _WATCHERS.append(names := list[str]())
+    try:
+        yield found
+    finally:
+        _WATCHERS.pop()
+    for name in dict.fromkeys(names):
+        path = Path(name).absolute()
+        if path.parent.name == "__pycache__":
+            path = path.parents[1] / f"{path.name.partition('.')[0]}.py"
+        if path.is_file() and _is_own(path):
+            found.append(path.resolve())
+
+
+@cache
+def _watch() -> None:
+    """Python cannot remove such a hook, so there is only ever one."""
+
+    def hook(event: str, given: tuple[Any, ...]) -> None:
+        if _WATCHERS and event == "open":
+            name, _, flags = given
+            if not (isinstance(name, int) or flags & (os.O_WRONLY | os.O_RDWR)):
+                _WATCHERS[-1].append(os.fsdecode(name))
+
+    sys.addaudithook(hook)
+
+
+def _is_own(path: Path) -> bool:
+    """As opposed to a library's, the system's, or a setting, which may be secret."""
+    settings = path.name.startswith(".") or str(path).startswith(f"{Path.home()}{os.sep}.")
+    library = {"site-packages", "dist-packages"} & set(path.parts)
+    return not (settings or library or any(path.is_relative_to(str(each)) for each in _SYSTEM))
 
 
 @contextmanager

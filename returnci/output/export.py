@@ -12,7 +12,7 @@ import numpy as np
 
 from returnci.core.command_results import FitReport, Optimized
 from returnci.core.compared import Compared
-from returnci.core.results import Alarm, Columns, Report, document
+from returnci.core.results import Alarm, Certificate, Columns, Report, document
 from returnci.output import folder, page, sections, text
 from returnci.output.folder import Destination
 
@@ -24,6 +24,7 @@ _FILES = {
         "report.html returns.png causes.png distribution.png fan.png trajectories.png "
         "features.png drivers.png",
     ),
+    "certify": ("certificate.json config.yaml report.html returns.csv", ""),
     "optimize": (
         "optimized.json config.yaml policy.csv",
         "report.html frontier.png policy.png causes.png",
@@ -55,7 +56,8 @@ def names(command: str, plots: bool) -> list[str]:
 
 def writes_again(command: str, folder: Path, source: Path) -> bool:
     """Whether the source is the config that this command wrote there, and so would write again."""
-    own = {"run": "intervals.csv", "optimize": "optimized.json", "fit": "fits.csv"}.get(command)
+    marks = {"run": "intervals.csv", "certify": "certificate.json", "optimize": "optimized.json"}
+    own = {**marks, "fit": "fits.csv"}.get(command)
     return (
         own is not None and source == folder.resolve() / "config.yaml" and (folder / own).exists()
     )
@@ -76,6 +78,15 @@ def write_run(report: Report, target: Destination, plots: bool) -> None:
             style.save(run_figures.of_run(report), into)
             parts = page.of_run(report, into)
             page.write(into, parts, report.config, "returnci run config.yaml", report.provenance)
+
+
+def write_certificate(
+    found: Certificate, config: Mapping[str, Any], command: str, target: Destination
+) -> None:
+    with _folder(target, "certificate.json", found, config) as into:
+        if found._runs:
+            write_csv(into / "returns.csv", found._runs)
+        page.write(into, page.of_certificate(found), config, command, found.provenance or {})
 
 
 def write_optimum(

@@ -13,7 +13,13 @@ from returnci.core import display, findings
 from returnci.core.command_results import Optimized
 from returnci.core.compared import Compared
 from returnci.core.results import Certificate, Interval, Overview, Report
-from returnci.output import compared_sections, optimum_sections, sections, text
+from returnci.output import (
+    certificate_sections,
+    compared_sections,
+    optimum_sections,
+    sections,
+    text,
+)
 
 
 def tag(name: str, words: str, kind: str = "") -> str:
@@ -108,10 +114,10 @@ def _interval(interval: Interval) -> str:
 
 
 @display.html_of.register
-def _certificate(certificate: Certificate) -> str:
-    return _summary(
-        {"Verdict": text.verdict(certificate)}, sections.tally(certificate), certificate.notes
-    )
+def _certificate(found: Certificate) -> str:
+    answer = {"Verdict": certificate_sections.answer(found)}
+    shown = _summary(answer, certificate_sections.facts(found), found.notes)
+    return shown + table(certificate_sections.groups(found))
 
 
 @display.html_of.register

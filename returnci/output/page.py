@@ -12,8 +12,15 @@ from returnci.core import findings, stored
 from returnci.core.command_results import Optimized
 from returnci.core.compared import Compared
 from returnci.core.json_data import plain
-from returnci.core.results import Causes, Report, Setting, Spread
-from returnci.output import compared_sections, markup, optimum_sections, sections, text
+from returnci.core.results import Causes, Certificate, Report, Setting, Spread
+from returnci.output import (
+    certificate_sections,
+    compared_sections,
+    markup,
+    optimum_sections,
+    sections,
+    text,
+)
 from returnci.output.markup import section, tag
 
 _MOVES, _CONFIG = 8, 4_000  # Looks only: the moves listed, and the characters of a config shown.
@@ -69,6 +76,18 @@ def of_run(report: Report, folder: Path) -> list[str]:
         ),
     ]
     return parts if report.withheld else parts + bounds
+
+
+def of_certificate(found: Certificate) -> list[str]:
+    assumed = () if found.withheld else found.assumptions
+    return [
+        *_opening(certificate_sections.answer(found), found.notes),
+        markup.table(certificate_sections.groups(found)),
+        markup.facts(certificate_sections.facts(found) | {"Assumes": "", "Seeds": ""}),
+        section("The worst runs that missed", markup.table(certificate_sections.runs(found))),
+        section("What it assumes", markup.items(assumed)),
+        _notes(found.notes),
+    ]
 
 
 def of_optimum(result: Optimized, folder: Path) -> list[str]:

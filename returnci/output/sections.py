@@ -7,7 +7,6 @@ from typing import Any
 
 from returnci.core.results import (
     Causes,
-    Certificate,
     Columns,
     Drawn,
     Interval,
@@ -38,7 +37,7 @@ def lead(report: Report) -> dict[str, str]:
         "CVaR": _worst(report),
         "Mean": _mean(report),
         "Spread": spread(report.parameters),
-        "Runs": _runs(report.details.drawn),
+        "Runs": runs(report.details.drawn),
     }
 
 
@@ -115,8 +114,8 @@ def workings(report: Report) -> dict[str, str]:
         facts["Value"] = f"{value} over an infinite horizon{grid}"
     if known := statistics(report.statistics):
         facts["Statistics"] = known + grid
-    if runs := report.simulation.trajectories:
-        facts["Coverage"] = f"share of {runs:,} simulated runs of {details.check.simulated}"
+    if count := report.simulation.trajectories:
+        facts["Coverage"] = f"share of {count:,} simulated runs of {details.check.simulated}"
     return facts
 
 
@@ -241,7 +240,7 @@ def _worst(report: Report) -> str:
     return f"the mean of the {tail} of outcomes{grid} is {bounds}{more}"
 
 
-def _runs(drawn: Drawn | None) -> str:
+def runs(drawn: Drawn | None) -> str:
     if drawn is None:
         return ""
     returns, count = drawn.returns, f"{drawn.runs:,}"
@@ -255,22 +254,6 @@ def _runs(drawn: Drawn | None) -> str:
         for name, x in figures.items()
     )
     return f"{count}; {', '.join(shown)}"
-
-
-def tally(certificate: Certificate) -> dict[str, str]:
-    """The facts under the verdict of a certificate from data."""
-    facts = {"Runs": _runs(certificate.drawn)}
-    if certificate.runs is not None:
-        facts["Misses"] = f"{certificate.misses:,} of {certificate.runs:,}"
-    if certificate.withheld:
-        return facts
-    if certificate.runs is not None and certificate.verdict == "undecided":
-        facts["Needed"] = (
-            "no number of runs would certify at this rate of misses"
-            if certificate.runs_needed is None
-            else f"{certificate.runs_needed:,} runs in all would certify at this rate of misses"
-        )
-    return facts | {"Assumes": " ".join(certificate.assumptions)}
 
 
 def rough(value: float) -> str:

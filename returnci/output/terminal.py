@@ -27,7 +27,13 @@ from returnci.core.command_results import (
 )
 from returnci.core.compared import Compared
 from returnci.core.results import About, Alarm, Certificate, Interval, RadiusTable, Range, Report
-from returnci.output import compared_sections, optimum_sections, sections, text
+from returnci.output import (
+    certificate_sections,
+    compared_sections,
+    optimum_sections,
+    sections,
+    text,
+)
 
 _LABEL = 13  # Looks only: the width of a fact's name.
 
@@ -117,12 +123,14 @@ def _report(report: Report, folder: Path) -> None:
 
 
 @show.register
-def _certificate(certificate: Certificate) -> None:
-    headline(text.verdict(certificate), certificate.notes)
-    facts({"Model": sections.described(certificate.setting)})
-    sampled = certificate.confidence is not None
-    facts(sections.tally(certificate) if sampled else {"Assumes": certificate.assumptions[0]})
+def _certificate(certificate: Certificate, *folder: Path) -> None:
+    headline(certificate_sections.answer(certificate), certificate.notes)
+    if rows := certificate_sections.groups(certificate):
+        table(rows)
+    facts(certificate_sections.facts(certificate))
     remarks(certificate.notes)
+    for each in folder:
+        line(f"Wrote {each}")
 
 
 @show.register

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from returnci.core.allowances import allowance
 from returnci.core.findings import Finding
-from returnci.core.results import About, Certificate, Extremes, Interval, Range, Report, Setting
+from returnci.core.results import About, Extremes, Interval, Range, Report, Setting
 
 T = TypeVar("T")
 # Only looks rest on the numbers in this file: an end is rounded outward at any number of digits.
@@ -207,30 +207,6 @@ def exact_ends(interval: Interval, among: Among = ()) -> str:
             width = _width_at(low if name == "floor" else high, [interval, *among])
             places.append(f"the {name} is {between(down(low, width), up(high, width))}")
     return "; ".join(places)
-
-
-def verdict(certificate: Certificate) -> str:
-    setting, miss = certificate.setting, certificate.miss_probability
-    limit = certificate.at_most if certificate.at_least is None else certificate.at_least
-    beyond = "rises above" if certificate.at_least is None else "falls below"
-    passes = (
-        f"{subject(setting, certificate.about)} {beyond} {amount(exact(limit or 0.0), setting)}"
-    )
-    if certificate.withheld:
-        return f"Undecided: nothing is established about the probability that {passes}. {AGAINST}"
-    comparison = {
-        "certified": "That is within",
-        "refuted": "That is more than",
-        "undecided": "The limit is",
-    }[certificate.verdict]
-    sure = ""
-    if certificate.confidence is not None:
-        each = " for each bound" if miss.low > 0 else ""
-        sure = f"with {percent(certificate.confidence)} confidence over the data{each}, "
-    return (
-        f"{certificate.verdict.capitalize()}: {sure}the probability that {passes} "
-        f"{chance(miss.low, miss.high)}. {comparison} delta = {exact(setting.delta)}."
-    )
 
 
 def headline(setting: Setting, best: Interval, extremes: Extremes, among: Among = ()) -> str:

@@ -1,57 +1,103 @@
-"""`certify`: does a floor or a ceiling hold with probability 1 - delta?"""
+"""`certify`: does a floor or a ceiling hold with probability 1 - delta, or for the CVaR?"""
 
-from dataclasses import replace
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
+
+from returnci.bounds.quantiles import cvar
 from returnci.bounds.sharp import check_delta, tie_at_a_limit, tied
-from returnci.bounds.subject import Subject
+from returnci.bounds.subject import Sample, Subject
 from returnci.bounds.tails import Tails
 from returnci.core import findings
-from returnci.core.results import Certificate, Range
-from returnci.core.settings import SIGNS, Question
+from returnci.core.allowances import allowance
+from returnci.core.errors import NotApplicable, quote
+from returnci.core.results import Certificate, Columns, Range
+from returnci.core.settings import Question
 from returnci.pipeline import methods
 from returnci.samples import drift
-from returnci.samples.sampled_tails import SampledTails
+from returnci.samples.listed import Listed
+from returnci.samples.sampled_tails import CONFIDENCE, EmpiricalTails, SampledTails
+from returnci.samples.sequential import ANY_TIME, SequentialTails, StoppingRule
+from returnci.samples.simulator import Simulator
 
+_Verdict = Literal["certified", "refuted", "undecided"]
+# Width only: the shares of the tolerance to which a CVaR is refined, until the limit is clear.
+_FINER = (1, 0.1, 0.01, 0.001)
 _APPROXIMATE = findings.Finding(
     "approximation",
     "These bounds are about an approximate model, so they settle nothing about the real system.",
 )
+_NO_RUNS = "The verdict on a model rests on no runs, so asking for it sequentially changes nothing."
+_NOT_COUNTED = (
+    "a sequential gate counts whole runs as they come, and these bounds rest on something else. "
+    "Give an agent, or a table with the return of each finished run, or fix the data beforehand."
+)
+_FIXED_CVAR = (
+    "the bounds on a CVaR hold for a number of runs that is fixed beforehand, so that gate cannot "
+    "be sequential. Choose one of the two."
+)
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Exactly one limit is given. All of delta goes to its side, whatever the question's is."""
+
+    at_least: float | None
+    at_most: float | None
+    criterion: Literal["floor", "cvar"] = "floor"
+    sequential: bool = False
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.at_least is None else -1
+
+    @property
+    def limit(self) -> float:
+        (limit,) = (each for each in (self.at_least, self.at_most) if each is not None)
+        return limit
 
 
 def certificate(
-    subject: Subject, question: Question, at_least: float | None, at_most: float | None
+    subject: Subject, question: Question, gate: Gate, *, keep: bool = False, shares: int = 1
 ) -> Certificate:
-    """Exactly one limit is given. All of delta goes to its side, whatever the question's is."""
-    (limit,) = (limit for limit in (at_least, at_most) if limit is not None)
-    side: Literal["lower", "upper"] = "upper" if at_least is None else "lower"
-    question = replace(question, side=side, thresholds=())
+    """With `keep`, Ctrl-C ends an agent's runs. A refutation gets one of the doubt's `shares`."""
+    question = replace(question, side="upper" if gate.sign > 0 else "lower", thresholds=())
     methods.check_offered(subject, question)
-    tails = subject.distribution(question).tails
-    miss, notes = _miss(subject, tails, question, limit)
-    verdict: Literal["certified", "refuted", "undecided"] = "undecided"
+    check_delta(question.delta)
+    tails = _tails(subject, question, gate, keep)
+    chance = tails.against(gate.sign, gate.limit, question.delta)
+    miss, refuting = chance.bounds, tails
+    if shares > 1 and isinstance(tails, SampledTails):
+        refuting = replace(tails, confidence=1 - (1 - tails.confidence) / shares)
+        miss = replace(miss, low=refuting.against(gate.sign, gate.limit, question.delta).bounds.low)
+    worst = None
+    if gate.criterion == "cvar":
+        worst, verdict, notes = _on_cvar(tails, refuting, question, gate)
+    else:
+        miss, verdict, notes = _on_misses(subject, tails, question, gate, miss, chance.starved)
     if tails.about == "approximation":
-        notes = [_APPROXIMATE, *notes]
-    elif miss.high <= question.delta:
-        verdict = "certified"
-    elif miss.low > question.delta:
-        verdict = "refuted"
+        verdict, notes = "undecided", [_APPROXIMATE, *notes]
     found = Certificate(
-        verdict,
-        miss,
-        at_least,
-        at_most,
-        question.delta,
-        tails.about,
-        tails.assumptions,
-        (*notes, *subject.remarks(question, ()), *subject.notes),
+        *(verdict, miss, gate.at_least, gate.at_most, question.delta),
+        *(tails.about, tails.assumptions),
+        (*notes, *[_NO_RUNS] * gate.sequential, *subject.remarks(question, ()), *subject.notes),
         subject.setting(question),
+        criterion=gate.criterion,
+        sequential=gate.sequential,
+        cvar=worst,
     )
     if not isinstance(tails, SampledTails):
         return found
-    (sign,) = SIGNS[side]
-    tally = tails.tally(sign, limit, question.delta)
-    notes = [*notes, *tally.notes, *drift.of(subject, question), *tails.notes]
+    tally = tails.tally(gate.sign, gate.limit, question.delta)
+    if counted := isinstance(tails, EmpiricalTails) and isinstance(subject, Simulator | Listed):
+        sample = tails.sample
+        notes += drift.in_sample(sample, shares)
+        found = replace(found, missed_seeds=_missed(sample, gate), _runs=_table(sample))
+    notes += [*tally.notes * (worst is None), *(() if counted else drift.of(subject, question))]
+    notes += tails.notes
     # Where nothing is guaranteed, the notes on bounds have nothing to explain.
     why = findings.withholding([*notes, *subject.notes])
     return replace(
@@ -60,28 +106,139 @@ def certificate(
         confidence=tails.confidence,
         runs=tally.runs,
         misses=tally.misses,
-        runs_needed=tally.runs_needed,
+        runs_needed=tally.runs_needed if worst is None else None,
         drawn=tally.drawn,
     )
 
 
-def _miss(
-    subject: Subject, tails: Tails, question: Question, limit: float
-) -> tuple[Range, list[str]]:
+def _tails(subject: Subject, question: Question, gate: Gate, keep: bool) -> Tails:
+    if not isinstance(subject, Simulator | Listed):
+        tails = subject.distribution(question).tails
+        if gate.sequential and isinstance(tails, SampledTails):
+            raise NotApplicable(_NOT_COUNTED)
+        return tails
+    if gate.sequential and gate.criterion == "cvar":
+        raise NotApplicable(_FIXED_CVAR)
+    confidence = question.confidence or CONFIDENCE
+    if isinstance(subject, Listed):
+        sample = subject.sample(question)
+    else:
+        rule = StoppingRule(gate.sign, gate.limit, question.delta, 1 - confidence)
+        sample = subject.runs(question, rule if gate.sequential else None, keep)
+    if not gate.sequential:
+        return EmpiricalTails.of(sample, question)
+    terms = (ANY_TIME, *sample.assumptions)
+    return SequentialTails(sample.about, terms, confidence, sample.notes, sample)
+
+
+def _on_misses(
+    subject: Subject, tails: Tails, question: Question, gate: Gate, miss: Range, starved: bool
+) -> tuple[Range, _Verdict, list[str]]:
     """Bounds on the chance of passing the limit, and why if delta still lies between them."""
-    check_delta(question.delta)
-    (sign,), delta = SIGNS[question.side], question.delta
-    found = tails.against(sign, limit, delta)
-    bounds = found.bounds
-    if not bounds.low <= delta < bounds.high:
-        return bounds, []
-    if isinstance(tails, SampledTails):  # A second method would be a second try at the same data.
-        return bounds, [f"The bounds lie on both sides of delta. {tails.shortfall(found.starved)}"]
-    # An interval can also draw on the paper's ends. If it clears the limit, the miss is in delta.
-    own = methods.offered(subject)[methods.defaults(subject)[-1]].bound(subject, question)
-    if own.low >= limit if sign < 0 else own.high <= limit:
-        return replace(bounds, high=delta), []
+    delta, limit = question.delta, gate.limit
+    if not miss.low <= delta < miss.high:
+        return miss, "certified" if miss.high <= delta else "refuted", []
+    why = tails.shortfall(starved)
+    if not isinstance(tails, SampledTails):  # For data, that would be a second try at them.
+        # An interval can also draw on the paper's ends. If it clears the limit, so does the miss.
+        own = methods.offered(subject)[methods.defaults(subject)[-1]].bound(subject, question)
+        if own.low >= limit if gate.sign < 0 else own.high <= limit:
+            return replace(miss, high=delta), "certified", []
+        if tie := tie_at_a_limit(miss, delta):
+            why = tie if tied(miss, delta) else f"{tie} {why}"
+    return miss, "undecided", [f"The bounds lie on both sides of delta. {why}"]
+
+
+def _on_cvar(
+    tails: Tails, refuting: Tails, question: Question, gate: Gate
+) -> tuple[Range, _Verdict, list[str]]:
+    """Bounds on the mean of the worst delta of runs, and why if the limit lies between them."""
+    sign, limit = gate.sign, gate.limit
+    for share in _FINER:
+        tails.allow(1)
+        try:
+            found = cvar(tails, sign, question.delta, share * question.tolerance)
+        except NotApplicable:
+            problem = "a CVaR cannot be bounded from this kind of input. Certify a floor instead."
+            raise NotApplicable(problem) from None
+        other = found if refuting is tails else cvar(refuting, sign, question.delta, 1)
+        below, above = (found, other)[::-sign]
+        bounds = Range(below.bounds.low, above.bounds.high)
+        worst, best = (bounds.low, bounds.high)[::-sign]
+        if sign * worst <= sign * limit or sign * best > sign * limit:
+            return bounds, "certified" if sign * worst <= sign * limit else "refuted", []
+        if not found.met:
+            break
     why = tails.shortfall(found.starved)
-    if tie := tie_at_a_limit(bounds, delta):
-        why = tie if tied(bounds, delta) else f"{tie} {why}"
-    return bounds, [f"The bounds lie on both sides of delta. {why}"]
+    if math.isinf(worst) and isinstance(tails, SampledTails):
+        why = (
+            "A run too rare to have been seen could be as bad as you like, so no number of runs "
+            "certifies a CVaR until you give `return_range`, or for a log `reward_range`."
+        )
+    return bounds, "undecided", [f"The bounds lie on both sides of the limit. {why}"]
+
+
+def _missed(sample: Sample, gate: Gate) -> tuple[int, ...] | None:
+    """The seeds of an agent's runs that may have missed, the worst first."""
+    if sample.seeds is None or sample.earned is None:
+        return None
+    excess = gate.sign * ((sample.greatest if gate.sign > 0 else sample.least) - gate.limit)
+    order = np.argsort(-excess, kind="stable")
+    return tuple(sample.seeds[order[excess[order] > 0]].tolist())
+
+
+def _table(sample: Sample) -> Columns:
+    """An agent's runs, as a file of returns that gives them back."""
+    if sample.earned is None:
+        return {}
+    columns: Columns = {"episode": range(1, len(sample.earned) + 1)}
+    columns |= {} if sample.seeds is None else {"seed": sample.seeds.tolist()}
+    columns |= {"return": sample.earned.tolist()}
+    cut = (sample.least == sample.possible.low) & (sample.greatest == sample.possible.high)
+    return columns | ({"truncated": cut.tolist()} if cut.any() else {})
+
+
+def by_group(
+    subjects: Mapping[str, Subject], title: str, question: Question, gate: Gate
+) -> Certificate:
+    """Certified if every group is. Its bounds are those on the worst group.
+
+    A false certificate needs the one that is truly worst to pass, so that takes no correction. Any
+    group can cause a false refutation. In a growing file the j-th to appear is only ever tested
+    among at least j, so it takes at most 1 / (j (j + 1)) of the doubt, and those sum to 1.
+    """
+    count = len(subjects)
+    shares = count * allowance(
+        "groups: those still to come", count + 1 if gate.sequential else 1, 1
+    )
+    shares = allowance("groups: the union over refutations", shares, unpaid=1)
+    groups = {
+        name: certificate(subject, question, gate, shares=shares)
+        for name, subject in subjects.items()
+    }
+    each, verdicts = list(groups.values()), {group.verdict for group in groups.values()}
+    shared = set.intersection(*(set(group.notes) for group in each))
+    notes = [
+        note if note in shared else findings.reworded(note, f"In {quote(name)}: {note}")
+        for name, group in groups.items()
+        for note in group.notes
+        if note in shared or isinstance(note, findings.Finding)
+    ]
+    first, pick = each[0], max if gate.sign > 0 else min
+    misses = [group.miss_probability for group in each]
+    means = [group.cvar for group in each if group.cvar is not None]
+    covered = f"Only the {count:,} groups that have runs are covered, each by its own."
+    return replace(
+        first,
+        verdict=next(v for v in ("refuted", "undecided", "certified") if v in verdicts),
+        miss_probability=Range(max(x.low for x in misses), max(x.high for x in misses)),
+        cvar=Range(pick(x.low for x in means), pick(x.high for x in means)) if means else None,
+        assumptions=(*first.assumptions, covered),
+        notes=tuple(dict.fromkeys(notes)),
+        setting=replace(first.setting, model=title),
+        runs=sum(group.runs or 0 for group in each),
+        misses=sum(group.misses or 0 for group in each),
+        runs_needed=None,
+        drawn=None,
+        groups=groups,
+    )

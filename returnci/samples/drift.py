@@ -9,7 +9,7 @@ import math
 import numpy as np
 import scipy
 
-from returnci.bounds.subject import Subject
+from returnci.bounds.subject import Sample, Subject
 from returnci.core.errors import NotApplicable
 from returnci.core.findings import Finding, among
 from returnci.core.settings import Question
@@ -44,12 +44,18 @@ def of(subject: Subject, question: Question) -> tuple[str, ...]:
         sample = subject.sample(question)
     except NotApplicable:
         return ()
-    # A known cause says more than its symptom.
-    ordered = subject.simulates or sample.timed
-    return among(sample.notes) or notes(sample.least, sample.greatest, ordered=ordered)
+    return in_sample(sample)
 
 
-def notes(least: Floats, greatest: Floats, *, ordered: bool = False) -> tuple[str, ...]:
+def in_sample(sample: Sample, shares: int = 1) -> tuple[str, ...]:
+    """With one of the level's `shares`. A known cause says more than its symptom."""
+    ends = sample.least, sample.greatest
+    return among(sample.notes) or notes(*ends, ordered=sample.timed, level=LEVEL / shares)
+
+
+def notes(
+    least: Floats, greatest: Floats, *, ordered: bool = False, level: float = LEVEL
+) -> tuple[str, ...]:
     """A finding if the order of the runs is too unlikely. The arguments bound each return.
 
     Returns that only rise or only fall cannot be told from a sorted file, and are taken for one
@@ -66,7 +72,7 @@ def notes(least: Floats, greatest: Floats, *, ordered: bool = False) -> tuple[st
         (early - math.log(_FIRST), "first", first),
         (_halves(code, counts) - math.log(_HALVES), "last", runs // 2),
     )
-    if chance > math.log(LEVEL):
+    if chance > math.log(level):
         return ()
     steps, rounding = np.diff(returns), 1e-12 * np.abs(returns).max()
     if not ordered and ((steps >= -rounding).all() or (steps <= rounding).all()):

@@ -31,6 +31,7 @@ class Recorded:
     cut: Mask | None = None  # the runs that would have gone on, to any return that is possible
     clock: Floats | None = None  # when each run ended, in a monitor file
     seeds: NDArray[Any] | None = None
+    at_once: int | None = 1  # the runs that were made side by side; None for an unknown number
 
     @property
     def timed(self) -> bool:
@@ -53,6 +54,7 @@ class Listed(Subject):
     cut: Mask | None = None
     timed: bool = False
     seeds: NDArray[Any] | None = None
+    pending: int = 0  # as in `Sample`
 
     @classmethod
     def of(cls, found: Recorded, title: str, terms: Terms) -> Self:
@@ -69,6 +71,17 @@ class Listed(Subject):
         """With the user's word on the least and greatest return that a run can have."""
         term = checked_range(*self._ends(possible), possible)
         return replace(self, possible=possible, assumptions=(*self.assumptions, term))
+
+    def growing(self, at_once: int) -> Self:
+        """Runs are listed as they end, so some that began earlier may be missing."""
+        if at_once == 1:
+            term = "The runs were made one at a time; if not, set `model.num_envs`."
+            return replace(self, assumptions=(*self.assumptions, term))
+        term = (
+            f"At most {at_once:,} runs were made at once. The {at_once - 1:,} that may still be "
+            "under way count at their worst."
+        )
+        return replace(self, assumptions=(*self.assumptions, term), pending=at_once - 1)
 
     @property
     def range(self) -> Range:
@@ -89,7 +102,7 @@ class Listed(Subject):
             )
         terms = self.about, self.assumptions, self.possible, notes
         least, greatest = self._ends(self.possible)
-        return Sample(least, greatest, *terms, self.timed, self.seeds)
+        return Sample(least, greatest, *terms, self.timed, self.seeds, pending=self.pending)
 
     def _ends(self, possible: Range) -> tuple[Floats, Floats]:
         if self.cut is None or not self.cut.any():
@@ -103,12 +116,18 @@ def holds_returns(thing: Any) -> bool:
 
 
 def from_python(given: Any, policy: Any, gamma: float | None, horizon: float | None) -> Listed:
-    """From a list, an array or a Series."""
+    """From a list, an array, a Series, or what was read from a table."""
     if policy is not None:
         raise InputError(
             "a list or an array is read as returns, which take no policy. Leave it out, or give an "
             "MDP or a Gymnasium environment."
         )
+    steps = None if horizon is None else settings.horizon(horizon)
+    terms = Terms(LOGGED, settings.gamma(1 if gamma is None else gamma), steps)
+    return Listed.of(given if isinstance(given, Recorded) else _numbers(given), "your list", terms)
+
+
+def _numbers(given: Any) -> Recorded:
     check_unmasked(given, "the returns")
     try:
         returns = np.asarray(given)
@@ -127,9 +146,7 @@ def from_python(given: Any, policy: Any, gamma: float | None, horizon: float | N
             f"the return at position {wrong.argmax():,} is {returns[wrong][0]}. Give each run's "
             f"return as a number of at most {limits.REWARD:g} in size, and leave no run out."
         )
-    steps = None if horizon is None else settings.horizon(horizon)
-    terms = Terms(LOGGED, settings.gamma(1 if gamma is None else gamma), steps)
-    return Listed.of(Recorded(returns), "your list", terms)
+    return Recorded(returns)
 
 
 # Validity: far more than the relative rounding of a sum of up to a billion rewards.

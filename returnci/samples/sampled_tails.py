@@ -7,10 +7,9 @@ Pearson.
 
 import math
 from abc import abstractmethod
-from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -38,8 +37,10 @@ _SLACK = 1e-9
 # The band's share of the doubt for its middle, and the growth of the counts at which it bounds
 # each tail. Only width rests on them.
 _MIDDLE, _GROWTH = 0.5, 1.3
-# `runs_needed` looks no further than this many misses, so many at a time. Only advice rests on it.
-_MOST_MISSES, _BLOCK = 10**12, 4096
+# Only advice rests on these: the chance of passing that `runs_needed` gives, the numbers of misses
+# that it tries, a row at a time, and more expected misses than any confidence needs.
+POWER, _AMPLE = 0.9, 400
+_MISSES = np.r_[np.arange(256), np.geomspace(256, 1e9, 768).round()].reshape(-1, 32)
 
 
 @dataclass(frozen=True)
@@ -94,10 +95,24 @@ class EmpiricalTails(SampledTails):
     def against(self, sign: int, x: float, level: float) -> Probability:
         (sure,), (possible,) = self._beyond(sign, np.array([x]))
         possible = allowance("gates: a cut run may have missed", possible, unpaid=sure)
+        found = self.limits(int(sure), int(possible))
+        # Only a confidence below a half lets the bounds cross, and lowering one is safe.
+        return Probability(Range(min(found.low, found.high), found.high), True, False)
+
+    def limits(self, sure: int, possible: int) -> Range:
+        """On the chance of a miss, from how many runs surely missed and how many may have."""
         runs, doubt = len(self.sample.least), 1 - self.confidence
         low, high = lower_limit(sure, runs, doubt), upper_limit(possible, runs, doubt)
-        # Only a confidence below a half lets the bounds cross, and lowering one is safe.
-        return Probability(Range(float(min(low, high)), float(high)), True, False)
+        return Range(float(low), float(high))
+
+    def certifies(self, misses: Floats, runs: Floats, delta: float) -> Mask:
+        return binomial_cdf(misses, runs, delta) <= strict(1 - self.confidence)
+
+    def advice(self) -> str:
+        return (
+            "Fix the number of runs first, and make them afresh. Adding runs until the gate "
+            "passes voids the confidence, unless it is sequential from the start."
+        )
 
     def tally(self, sign: int, x: float, delta: float) -> Tally:
         sure, possible = (int(count[0]) for count in self._beyond(sign, np.array([x])))
@@ -109,11 +124,8 @@ class EmpiricalTails(SampledTails):
             )
         bounds = self.against(sign, x, delta).bounds
         if bounds.low <= delta < bounds.high:
-            notes.append(
-                "Fix the number of runs first, and make them afresh. Adding runs until the gate "
-                "passes voids the confidence."
-            )
-        needed = runs_needed(possible, runs, delta, 1 - self.confidence)
+            notes.append(self.advice())
+        needed = runs_needed(possible / runs, delta, partial(self.certifies, delta=delta))
         none = np.zeros(0)  # A certificate has no figure, so it needs no band.
         shown = Drawn(runs, _finished(self.sample), self.confidence, none, none, none)
         return Tally(runs, possible, needed, tuple(notes), shown)
@@ -193,7 +205,7 @@ def strict(doubt: float) -> float:
     return padded("binomial: rounding of a risk", doubt, -1, _SLACK)
 
 
-def binomial_cdf(misses: Ints | int, runs: Floats | int, delta: float) -> Floats:
+def binomial_cdf(misses: Floats | int, runs: Floats | int, delta: float) -> Floats:
     """The chance of so few misses at a rate of delta."""
     return scipy.special.betaincc(misses + 1, runs - misses, delta)
 
@@ -214,27 +226,21 @@ def lower_limit(misses: Ints | int, runs: int, doubt: float) -> Floats:
     return np.where(misses > 0, bound, 0.0)
 
 
-def runs_needed(misses: int, runs: int, delta: float, doubt: float) -> int | None:
-    """The fewest runs that certify if they miss at the same rate, with the misses rounded up."""
-    if misses == 0:
-        return math.ceil(math.log(strict(doubt)) / math.log1p(-delta))
-    if misses >= delta * runs:
-        return None
+def runs_needed(
+    rate: float, delta: float, certifies: Callable[[Floats, Floats], Mask]
+) -> int | None:
+    """The fewest runs that are likely to be certified, if each misses with this chance.
 
-    def passes(count: Ints | int) -> Mask:
-        """In the most runs that have so many misses."""
-        return binomial_cdf(count, np.floor(count * float(runs) / misses), delta) < doubt
-
-    # Whole runs make the risk uneven, so bisection only finds the block in which to look.
-    high = bisect_left(range(_MOST_MISSES), True, lo=1, key=lambda k: bool(passes(k)))
-    counts = np.arange(max(1, high - _BLOCK), high + 1)
-    if not (passing := passes(counts)).any():
-        return None
-    count = int(counts[passing.argmax()])
-    low, high = max(count, (count - 1) * runs // misses), count * runs // misses
-    sizes = range(min(low + 1, high), high)
-    at = bisect_left(sizes, True, key=lambda n: bool(upper_limit(count, n, doubt) <= delta))
-    return sizes.start + at
+    More runs let more misses pass, so it is the fewest that `certifies` some number of misses.
+    """
+    for misses in _MISSES if rate < delta else ():
+        few, many = misses, np.ceil((4 * misses + _AMPLE) / delta)
+        while ((few < (middle := (few + many) // 2)) & (middle < many)).any():
+            passes = certifies(misses, middle) & (few < middle)
+            few, many = np.where(passes, few, middle), np.where(passes, middle, many)
+        if (likely := binomial_cdf(misses, many, rate) >= POWER).any():
+            return int(many[likely.argmax()])
+    return None
 
 
 def confidence_band(runs: int, doubt: float) -> Floats:

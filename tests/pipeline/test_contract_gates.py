@@ -9,8 +9,9 @@ import pytest
 from scipy import stats
 
 import returnci
-from returnci.config import asking
+from returnci.config import certifying
 from returnci.config.loading import load
+from returnci.pipeline.certify import Gate
 from returnci.samples import sampled_tails
 
 DELTA, DOUBT = 0.05, 0.05
@@ -31,7 +32,7 @@ class Replay:
 
 def gate(columns, model=None, at_least=1, at_most=None, **keys):
     model = {"kind": "log", "path": columns, **(model or {})}
-    return asking.certify(load({"model": model, "gamma": 1, **keys}), at_least, at_most)
+    return certifying.certify(load({"model": model, "gamma": 1, **keys}), Gate(at_least, at_most))
 
 
 def steps(rewards, **more):

@@ -8,13 +8,14 @@ import pytest
 import returnci
 from returnci.bounds import quantiles
 from returnci.checks.monitor import Run, monitor
-from returnci.config import asking
+from returnci.config import certifying
 from returnci.config.loading import load
 from returnci.core.errors import InputError
 from returnci.core.settings import Question
 from returnci.law import augmented_law
 from returnci.model.tracking import TrackingPolicy
 from returnci.output.export import write_csv
+from returnci.pipeline.certify import Gate
 from returnci.solver.rules import Rule, Terms
 from returnci.systems.finite.model import Model
 from tests.tracked import Case, beyond, mean_of_lowest, quantile, random_case
@@ -91,7 +92,7 @@ def test_thresholds_survive_the_file(tmp_path):
     write_csv(tmp_path / "policy.csv", policy.columns())
     assert load(keys).config.subject().policy.earned.tolist() == earned.tolist()
     assert [policy.act("in", 4, x) for x in (0.3, 0.1 + 0.2)] == ["bet", "safe"]
-    assert asking.certify(load(keys), -3, None).verdict == "certified"
+    assert certifying.certify(load(keys), Gate(-3, None)).verdict == "certified"
 
 
 @pytest.mark.parametrize("seed", [2, 14, 23])

@@ -1,41 +1,38 @@
 """The kinds of `model` that are samples of a system, with no law given."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import BeforeValidator, ValidationInfo, field_validator, model_validator
+from pydantic import field_validator, model_validator
 
 from returnci.bounds.subject import UNBOUNDED, Subject
 from returnci.config.fields import Names, checked
 from returnci.config.kind import Kind
 from returnci.config.tabular import TableFile, Tabular
-from returnci.core import settings
-from returnci.core.errors import InputError, NotApplicable, quote
+from returnci.core import limits, settings
+from returnci.core.errors import InputError, NotApplicable
 from returnci.core.results import Range
 from returnci.core.settings import ResetRows, Rewards
+from returnci.formats.source import Source
 from returnci.solver.rules import Terms
 
 if TYPE_CHECKING:
     from returnci.formats.log_file import Reading
+    from returnci.samples.listed import Recorded
     from returnci.samples.log import Log
 
 
-def _range(value: Any, info: ValidationInfo) -> list[float]:
-    what = str(info.field_name).removesuffix("_range")
-    if not isinstance(value, list | tuple) or len(value) != 2:
-        raise InputError(f"give the least and greatest {what}, as [-1, 1], not {quote(value)}.")
-    low, high = (settings.real(end, f"an end of {what}_range") for end in value)
-    if low > high:
-        raise InputError(f"the least {what} comes first. Write [{high:g}, {low:g}].")
-    return [low, high]
-
-
-Span = Annotated[list[float] | None, BeforeValidator(_range)]
+Span = Annotated[list[float] | None, checked(settings.span)]
 Truncation = Annotated[
     settings.Truncation | None, checked(settings.choice, get_args(settings.Truncation))
 ]
 _ARRAYS = "the file holds arrays, and is not a table"
+_AT_ONCE = (
+    "the runs seem to have been made side by side, so the file lacks those under way, which are "
+    "the long ones. Say how many were made at once, as with --set model.num_envs=8, or 1."
+)
 _RANGE_KEY = ("model", "reward_range")
 _NO_RANGE = (
     "this key is required for anything but the sums of whole episodes. Give the least and greatest "
@@ -164,24 +161,53 @@ class Returns(Tabular, Kind):
     return_range: Span = None
     truncation: Truncation = None
     checkpoint: Annotated[int | None, checked(settings.whole, 0, 2**63)] = None
+    num_envs: Annotated[int | None, checked(settings.whole, 1, limits.COUNTED_RUNS)] = None
 
     def subject(self, terms: Terms, delta: float) -> Subject:
+        return self.listed(terms)
+
+    def listed(self, terms: Terms, growing: bool = False) -> Subject:
+        """A file that is `growing` may be in the middle of a row, and of several runs."""
         from returnci.formats import array_files
         from returnci.formats.returns_file import read_checkpoint, read_returns
-        from returnci.samples.listed import Listed
 
-        if isinstance(self.path, Path) and array_files.is_archive(self.path):
-            self.refuse_layout(_ARRAYS, "model")
-            if self.truncation == "cut":
-                problem = (
-                    "an evaluations.npz does not mark the runs that were cut. Remove this key."
-                )
-                raise InputError(problem, "model", "truncation")
-            found, title = read_checkpoint(self.path, self.checkpoint)
-        elif self.checkpoint is not None:
+        if not (isinstance(self.path, Path) and array_files.is_archive(self.path)):
+            found = read_returns(self._table(growing), self.truncation)
+            return self._listed(found, self.path.name, terms, growing)
+        self.refuse_layout(_ARRAYS, "model")
+        if self.truncation == "cut":
+            problem = "an evaluations.npz does not mark the runs that were cut. Remove this key."
+            raise InputError(problem, "model", "truncation")
+        if growing:
+            raise NotApplicable(
+                "an evaluations.npz grows by checkpoints, each of which is another policy, so it "
+                "cannot be checked sequentially. Certify the saved agent, or leave the flag out."
+            )
+        return self._listed(*read_checkpoint(self.path, self.checkpoint), terms, growing)
+
+    def groups(self, terms: Terms, column: str, growing: bool) -> dict[str, Subject]:
+        from returnci.formats.returns_file import read_groups
+
+        return {
+            name: self._listed(found, f"{self.path.name}, {column} {name}", terms, growing)
+            for name, found in read_groups(self._table(growing), column, self.truncation).items()
+        }
+
+    def _table(self, growing: bool) -> Source:
+        if self.checkpoint is not None:
             problem = "only an evaluations.npz has checkpoints. Choose rows with `model.where`."
             raise InputError(problem, "model", "checkpoint")
-        else:
-            found, title = read_returns(self.source(self.path), self.truncation), self.path.name
+        return replace(self.source(self.path), growing=growing)
+
+    def _listed(self, found: "Recorded", title: str, terms: Terms, growing: bool) -> Subject:
+        from returnci.samples.listed import Listed
+
         listed = Listed.of(found, title, terms)
+        if growing:
+            if not (at_once := self.num_envs or found.at_once):
+                raise InputError(_AT_ONCE, "model", "num_envs")
+            listed = listed.growing(at_once)
+        elif self.num_envs is not None:
+            problem = "only `certify --sequential` allows for runs under way. Remove this key."
+            raise InputError(problem, "model", "num_envs")
         return listed.within(Range(*self.return_range)) if self.return_range else listed
