@@ -134,9 +134,10 @@ def test_naming_robust_chooses_the_sets():
 
 
 @pytest.mark.parametrize(("missed", "count"), [(0, 5), (1, 60), (2, 100), (8, 200), (3, 70)])
-def test_runs_needed_is_the_least_that_certifies(missed, count):
+def test_runs_needed_is_the_least_that_passes_nine_times_in_ten(missed, count):
     n = np.arange(1, 20_000)
-    passes = stats.binom.cdf(-(-missed * n // count), n, DELTA) <= DOUBT
+    allowed = stats.binom.ppf(DOUBT, n, DELTA) - 1
+    passes = stats.binom.cdf(allowed, n, missed / count) >= 0.9
     assert returnci.certify(runs(missed, count), at_least=1).runs_needed == n[passes][0]
     assert returnci.certify(runs(count // 10 + 1, count), at_least=1).runs_needed is None
 
