@@ -40,7 +40,7 @@ _MIDDLE, _GROWTH = 0.5, 1.3
 # Only advice rests on these: the chance of passing that `runs_needed` gives, the numbers of misses
 # that it tries, a row at a time, and more expected misses than any confidence needs.
 POWER, _AMPLE = 0.9, 400
-_MISSES = np.r_[np.arange(256), np.geomspace(256, 1e9, 768).round()].reshape(-1, 32)
+_MISSES = np.r_[np.arange(1024), np.geomspace(1024, 1e9, 1024).round()].reshape(-1, 32)
 
 
 @dataclass(frozen=True)
