@@ -9,8 +9,9 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import islice
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -236,18 +237,20 @@ class Simulator(Subject):
         """One run's return, its rounding, its length, and whether it was cut too soon."""
         observation = stepping.reset(self.env, seed)
         self._agent.begin()
+        env, act, step, rewards = self.env, self._agent.action, stepping.step, []
         # Rewards have no known bound, so no step is late enough to leave out.
-        total, steps = 0.0, int(min(self.horizon, limits.HORIZON))
-        size, whole = 0.0, self.gamma == 1
-        for t in range(steps):
-            action = self._agent.act(observation)
-            observation, reward, terminated, truncated = stepping.step(self.env, action)
-            term = self.gamma**t * reward
-            total, size, whole = total + term, size + abs(term), whole and term % 1 == 0
-            finished = terminated or t + 1 == self.horizon
-            if finished or truncated:
-                return total, _rounding(t, size, whole), t + 1, not finished
-        raise NotApplicable(_ENDLESS)
+        for _ in range(int(min(self.horizon, limits.HORIZON))):
+            observation, reward, terminated, truncated = step(env, act(observation))
+            rewards.append(reward)
+            if terminated or truncated:
+                break
+        finished = terminated or len(rewards) == self.horizon
+        if not (finished or truncated):
+            raise NotApplicable(_ENDLESS)
+        terms = rewards if self.gamma == 1 else [self.gamma**t * r for t, r in enumerate(rewards)]
+        whole = self.gamma == 1 and all(map(float.is_integer, terms))
+        error = _rounding(len(terms) - 1, sum(map(abs, terms)), whole)
+        return reduce(add, terms, 0.0), error, len(terms), not finished
 
     def _advice(self, cut_at: int, longest: int) -> str:
         """A horizon helps only if every cut comes at one step. Else the next would come sooner."""

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -182,6 +182,11 @@ class Agent:
         if self.remembers:
             self._given.reset()
 
+    @property
+    def action(self) -> Callable[[Any], Any]:
+        """`act`, without the cost of a call that adds nothing."""
+        return self.act if self.predicts else self._given
+
     def act(self, observation: Any) -> Any:
         if not self.predicts:
             return self._given(observation)
@@ -189,7 +194,7 @@ class Agent:
         action = self._given.predict(
             observation, **{name: offered[name] for name in offered if name in self._takes}
         )
-        self._starts = np.zeros_like(self._starts)
+        self._starts = np.zeros(len(self._starts), dtype=bool)
         paired = isinstance(action, tuple) and len(action) == 2
         if paired and (self.batched or action[1] is None):
             action, self._state = action
