@@ -14,9 +14,10 @@ from pathlib import Path
 
 import numpy as np
 
-from returnci.config.asking import certify
+from returnci.config.certifying import certify
 from returnci.config.loading import load
 from returnci.core.errors import InputError
+from returnci.pipeline.certify import Gate
 
 FILES, MOST = 2_000, 6
 LAWS = (
@@ -41,7 +42,7 @@ def outcome(path, header, rows):
     with path.open("w", newline="") as file:
         csv.writer(file).writerows([header, *rows])
     try:
-        found = certify(load(path), 0, None)
+        found = certify(load(path), Gate(0, None))
     except InputError:
         return "refused"
     if found.withheld:
