@@ -112,7 +112,8 @@ class Problem(KnownLaw):
     def moments(self) -> Moments:
         schedule, last = self.schedule, None
         if math.isinf(self.horizon):
-            last = moments.infinite_moments(schedule.last, self.gamma, self.last_values.values)
+            values, length = self.last_values.values, self.equation.duration
+            last = moments.infinite_moments(schedule.last, self.gamma, values, length)
             if schedule.stationary:
                 return last
         return moments.walked_moments(schedule, self.gamma, self.horizon, last)

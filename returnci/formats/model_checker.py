@@ -108,13 +108,14 @@ def _outcomes(
         np.append(owner[own], stuck),
         np.append(position * (not chain), np.zeros_like(stuck)),
     )
-    branch = np.flatnonzero(segments.spread_out(own & ~ends[owner], first_branch))
-    choice = segments.owners(first_branch)[branch]
-    state, taken = owner[choice], np.zeros(len(own), dtype=np.intp)
-    taken[own] = action[: len(codes)]
-    amount = (paid["states"][owner] + paid["choices"])[choice] + paid["branches"][branch]
-    shared = chance[branch] / count[state] if chain else chance[branch]
-    columns: list[Any] = [state, taken[choice], target[branch], shared, amount]
+    choice = segments.owners(first_branch)
+    kept = (own & ~ends.take(owner)).take(choice)
+    choice, taken = choice[kept], np.zeros(len(own), dtype=np.intp)
+    state, taken[own] = owner.take(choice), action[: len(codes)]
+    amount = (paid["states"].take(owner) + paid["choices"]).take(choice)
+    amount += paid["branches"][kept]
+    shared = chance[kept] / count.take(state) if chain and count.max() > 1 else chance[kept]
+    columns: list[Any] = [state, taken.take(choice), target[kept], shared, amount]
     if len(idle := stuck[~ends[stuck]]):
         staying = action[len(codes) :][~ends[stuck]]
         stays = (idle, staying, idle, np.ones(len(idle)), paid["states"][idle])

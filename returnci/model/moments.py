@@ -86,11 +86,14 @@ def means_by_step(
         yield t, means
 
 
-def infinite_moments(chain: Chain, gamma: float, values: Floats) -> Moments:
+def infinite_moments(
+    chain: Chain, gamma: float, values: Floats, length: float | None = None
+) -> Moments:
+    """`length` is the `duration` of the values' equation, which at gamma = 1 serves again."""
     _, surprise = innovations(chain, gamma, values)
     unit = float(np.abs(surprise).max()) or 1.0
     local = chain.expect((surprise / unit) ** 2)
     size = float(local.max())
-    equation = Bellman(chain.matrix, local, gamma**2, chain.finished, size, local)
+    equation = Bellman(chain.matrix, local, gamma**2, chain.finished, size, local, length)
     variance = equation.polish(equation.solve(0.0)).values
     return Moments(values, unit * np.sqrt(np.maximum(variance, 0)))

@@ -72,6 +72,7 @@ class Bellman:
     # By state, a bound on the mean absolute reward. It bounds the error of elimination, so without
     # it a run must be short enough for the residual to bound the error.
     gross: Floats | None = None
+    length: float | None = None  # `duration`, if it is known for this matrix and these states
 
     @cached_property
     def pinned(self) -> bool:
@@ -134,6 +135,8 @@ class Bellman:
         """A bound on the expected discounted length of a run, from any state."""
         if self.gamma < 1:
             return 1 / (1 - self.gamma)
+        if self.length is not None:
+            return self.length
         steps = Bellman(self.matrix, np.where(self.finished, 0.0, 1.0), 1.0, self.finished, 1.0)
         estimate = steps.refine(np.zeros(len(self.finished)), 1e-3)
         shortfall = spread(steps.residual(estimate), pinned=True) + steps.noise(estimate)
@@ -181,6 +184,7 @@ class Bellman:
             residual[np.abs(residual) <= relative * size] = 0
             if not residual.any():
                 break
-            rest = replace(self, reward=residual, reward_size=float(np.abs(residual).max()))
+            most = float(np.abs(residual).max())
+            rest = replace(self, reward=residual, reward_size=most, length=self.duration)
             values = values + rest._by_residual(0.0).values
         return Values(values, found.error_bound + float(np.abs(values - found.values).max()))

@@ -4,6 +4,7 @@ An entry (i, j) of a matrix is an edge from i to j.
 """
 
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
@@ -157,7 +158,8 @@ def longest(
     to a finished one.
     """
     if finishes and len(gain) > _MANY:
-        found = _in_one_pass(matrix, gain, finished, exact)
+        found = _by_layers(matrix, gain, finished, exact)
+        found = _in_one_pass(matrix, gain, finished, exact) if found is None else found
         if found is not None:
             return found
     return _bellman_ford(matrix, gain, finished, exact)
@@ -196,21 +198,34 @@ def _far_ancestor(parent: Ints) -> Ints:
     return parent
 
 
+def _by_layers(
+    matrix: sparse.csr_array, gain: Floats, finished: Mask, exact: bool
+) -> Floats | None:
+    """None unless the states fall into long stretches, each of which leads only past itself."""
+    size, first = len(finished), matrix.indptr
+    if len(gain) < _LARGE:
+        return None
+    nearest = np.where(finished, size, np.minimum.reduceat(matrix.indices, first[:-1]))
+    nearest, cuts = np.minimum.accumulate(nearest[::-1])[::-1].copy(), [size]
+    while cuts[-1] > 0:
+        cuts.append(int(nearest.searchsorted(nearest.dtype.type(cuts[-1]))))
+        if cuts[-1] >= cuts[-2] or len(cuts) * _MANY > len(gain):
+            return None
+    best = np.zeros(size)
+    for end, begin in pairwise(cuts):
+        edges = slice(first[begin], first[end])
+        total = _gained(gain[edges], best.take(matrix.indices[edges]), exact)
+        most = segments.maxima(total, first[begin : end + 1] - first[begin])
+        best[begin:end] = np.where(finished[begin:end], 0.0, most)
+    return best
+
+
 def _in_one_pass(
     matrix: sparse.csr_array, gain: Floats, finished: Mask, exact: bool
 ) -> Floats | None:
     """Every state leads to a finished one. None if a loop has an edge that loses as others gain."""
     if gain.max() <= 0:
         return 0.0 - _shortest(matrix, -gain, finished)
-    last = finished.take(matrix.indices)
-    if not gain[~last].any():  # Only the last edge gains, so its rank will do for a length.
-        ranked, length = (
-            np.unique(-gain[last & segments.spread_out(~finished, matrix.indptr)]),
-            np.zeros(len(gain)),
-        )
-        length[last] = np.searchsorted(ranked, -gain[last])
-        best = 0.0 - ranked[_shortest(matrix, length, finished).astype(np.intp)]
-        return np.where(finished, 0.0, best)
     part = components(matrix)
     source, target = segments.spread_out(part, matrix.indptr), part.take(matrix.indices)
     inside, count = source == target, int(part.max()) + 1

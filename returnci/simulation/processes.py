@@ -5,6 +5,7 @@ state. They lie side by side, so that one read of memory fetches both.
 """
 
 import math
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -22,6 +23,10 @@ from returnci.numerics.segments import Floats, Ints, Mask
 _TABLE_BITS, _MOST_BITS = 15, 12  # Speed only: a table of 2^15 cells stays in the cache.
 _SECOND_DRAWS = 1 / 64  # Speed only: the most of a state's cells that may need a second draw.
 _TABLES = 8  # Speed and memory only: more chains than this get no table of half a megabyte each.
+_STATES_A_RUN, _SHORT = (
+    200,
+    4,
+)  # Speed only: the states for each run, and the outcomes, of `ByScan`.
 
 State = NDArray[Any]
 
@@ -97,6 +102,24 @@ class ByTable:
         return keys >> self._bits
 
 
+class ByScan:
+    """For a few runs of a huge chain with short rows, where tables cost more than the runs."""
+
+    def __init__(self, chain: Chain) -> None:
+        self._chain, self.keys = chain, np.arange(chain.size, dtype=np.int64)
+
+    def draw(self, keys: Ints, rng: np.random.Generator) -> Ints:
+        chain, left = self._chain, rng.random(len(keys))
+        at, last = chain.first.take(keys), chain.first.take(keys + 1) - 1
+        for _ in range(chain.most_outcomes - 1):
+            left -= chain.probability.take(at)
+            at += (left >= 0) & (at < last)
+        return np.column_stack([chain.reward.take(at).view(np.int64), chain.next_state.take(at)])
+
+    def state(self, keys: Ints) -> Ints:
+        return keys
+
+
 def draws_of(chain: Chain) -> ByAlias | ByTable:
     bits = min(_MOST_BITS, _TABLE_BITS - (chain.size - 1).bit_length())
     if chain.most_outcomes <= _SECOND_DRAWS * 2.0**bits:
@@ -108,8 +131,13 @@ class ChainProcess:
     """A run's state is the key under which that state's outcomes are drawn."""
 
     def __init__(self, chain: Chain) -> None:
-        self._chain = chain
-        self._draws = draws_of(chain)
+        self._chain, self.runs = chain, math.inf  # How many will be drawn decides only the speed.
+
+    @cached_property
+    def _draws(self) -> ByAlias | ByTable | ByScan:
+        chain = self._chain
+        few = chain.size > _STATES_A_RUN * max(self.runs, 1_000) and chain.most_outcomes <= _SHORT
+        return ByScan(chain) if few else draws_of(chain)
 
     @property
     def finishes(self) -> bool:

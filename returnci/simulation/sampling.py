@@ -84,6 +84,8 @@ def sample(
     steps = effective_horizon(gamma, horizon)
     if (steps > limits.HORIZON or too_many(gamma, horizon, trajectories)) and not process.finishes:
         raise too_long() if steps > limits.HORIZON else _too_many(steps)
+    if isinstance(process, ChainProcess):
+        process.runs = trajectories
     entropy = rng.integers(2**63, size=4)
     returns = np.zeros(trajectories)
     shape = (len(times), min(trajectories, _TRACED))

@@ -11,7 +11,8 @@ from returnci.config import asking
 from returnci.config.loading import load
 from returnci.core import limits
 from returnci.formats import model_checker, storm
-from returnci.simulation import sampling
+from returnci.numerics import graph, segments
+from returnci.simulation import processes, sampling
 
 LOOSER = ["azuma", "freedman", "subgaussian", "chernoff"]
 WALK = """mdp
@@ -124,3 +125,30 @@ def test_the_causes_of_runs_that_finish_add_up_to_their_gap(low_limit):
     assert sum(effect for _, effect in causes.states) == pytest.approx(causes.bad_mean - 10)
     stays = [move for move in causes.moves if move.state == move.next_state]
     assert [move.times_usual for move in stays] == pytest.approx([1] * 5, abs=1e-3)
+
+
+def test_a_scan_draws_each_outcome_as_often_as_its_chance(monkeypatch):
+    monkeypatch.setattr(processes, "_STATES_A_RUN", 0)
+    monkeypatch.setattr(processes, "draws_of", None)
+    chances = [0.1, 0.6, 0.3, 0.25, 0.75]
+    mdp = returnci.MDP.from_outcomes([0, 0, 0, 1, 1], None, [1] * 5, chances, [0, 1, 2, 0, 3])
+    returns = returnci.simulate(mdp, "uniform", 1, horizon=2, trajectories=100_000).returns
+    shares = np.bincount(returns.astype(int)) / len(returns)
+    assert shares == pytest.approx(np.outer(chances[3:], chances[:3]).ravel(), abs=0.006)
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_longest_paths_by_layers_are_those_of_bellman_and_ford(exact):
+    rng, width, depth = np.random.default_rng(0), 300, 10
+    size = width * depth
+    layer = np.repeat(np.arange(size) // width, 2)
+    target = np.minimum((layer + rng.integers(1, 3, 2 * size)) * width, size - width)
+    target += rng.integers(0, width, 2 * size)
+    finished = np.arange(size) >= size - width
+    gain = (rng.integers(-5, 5, 2 * size) if exact else rng.normal(size=2 * size)) * 1.0
+    gain[np.repeat(finished, 2)] = 0
+    edges = segments.as_matrix(np.ones(2 * size), target, np.arange(0, 2 * size + 1, 2), size)
+    found = graph._by_layers(edges, gain, finished, exact)
+    assert np.array_equal(found, graph._bellman_ford(edges, gain, finished, exact))
+    edges.indices[width * 5] = 0
+    assert graph._by_layers(edges, gain, finished, exact) is None
