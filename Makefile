@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 CONFIG ?= configs/example1.yaml
 FIGURES := figure1 figure2 figure3
 
-.PHONY: run test soundness allowances lint figures $(FIGURES) figure-ranks bench sample-sizes
+.PHONY: run test test-sb3 soundness allowances lint figures $(FIGURES) figure-ranks bench sample-sizes
 
 run: $(VENV)/.installed
 	$(BIN)/returnci run $(CONFIG)
@@ -14,6 +14,10 @@ test: $(VENV)/.dev
 	$(BIN)/python -m compileall -q returnci
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
+# Stable-Baselines3 brings torch, which is large, so it gets an environment of its own.
+test-sb3: .venv-sb3/.installed
+	OMP_NUM_THREADS=1 .venv-sb3/bin/pytest tests/formats/test_sb3.py
+
 soundness: $(VENV)/.dev
 	CHAINS=2500 $(BIN)/pytest --numprocesses auto tests/law/test_enumeration.py tests/law/test_engines.py tests/law/test_levels.py tests/law/test_schedules.py
 	CHAINS=2500 $(BIN)/pytest --numprocesses auto tests/optimizer/test_by_levels.py
@@ -21,6 +25,7 @@ soundness: $(VENV)/.dev
 	CHAINS=1000 $(BIN)/pytest --numprocesses auto tests/pipeline/test_contract_risk.py
 	EXPRESSIONS=300 $(BIN)/pytest --numprocesses auto tests/bounds/test_distribution.py
 	TREES=1000 $(BIN)/pytest --numprocesses auto tests/optimizer/test_whole_tree.py
+	GATES=1 $(BIN)/pytest -s tests/pipeline/test_contract_sequential.py
 	LOGS=500 $(BIN)/pytest -s tests/samples/test_data_coverage.py
 	COMPARISONS=full $(BIN)/pytest --numprocesses auto tests/samples/test_differences.py
 
@@ -54,6 +59,11 @@ $(VENV)/.installed: pyproject.toml
 
 $(VENV)/.dev: $(VENV)/.installed
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv-sb3/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv-sb3
+	.venv-sb3/bin/pip install --quiet --editable ".[sb3]" hypothesis pytest
 	touch $@
 
 .venv-bench/.installed: pyproject.toml benchmarks/requirements.txt

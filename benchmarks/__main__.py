@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import (
+    agents,
     backward,
     commands,
     continuous,
@@ -49,6 +50,7 @@ SUITES = {
     "portfolios": portfolios.run,
     "policies": policies.run,
     "gates": gates.run,
+    "agents": agents.run,
     "optimize": optimize.run,
     "commands": commands.run,
     "storm_commands": commands.against_storm,

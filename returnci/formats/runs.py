@@ -37,7 +37,6 @@ EPISODE = re.compile(r"(episode|ep)(id|idx|index|no|num|number)?")
 SEED = re.compile(r"(env|eval|episode|reset|random)?seed")
 COUNT = re.compile(r"counts?|weights?|freq|frequency")
 _POLICY = re.compile(r"(policy|agent|checkpoint|ckpt|algorithm|algo|model)(id|name)?")
-_WORKER = "envidx|envindex|worker|workerid"
 # Only what is refused: the share of the usual pace that is too fast, and how many runs may be.
 _HASTY, _OFTEN = 0.2, 0.02
 
@@ -125,12 +124,13 @@ def _too_many(same: int, again: int, returns: Floats) -> bool:
 
 def side_by_side(table: Table, monitor: bool) -> bool:
     """Whether the rows show that several runs were made at once, and are listed as they ended."""
-    if any(codes(cells).any() for cells in table.others(_WORKER).values()):
+    if any(codes(cells).any() for cells in table.others("|".join(ENVIRONMENT)).values()):
         return True
+    chosen = table.source.where or "group" in table.columns  # The rows between are others'.
     for cells in table.others(EPISODE).values():
         with suppress(ValueError):
             steps = np.diff(cells.pool.astype(float))
-            if len(cells.pool) == len(cells) and (steps < 0).any():
+            if len(cells.pool) == len(cells) and (steps < 0 if chosen else steps != 1).any():
                 return True
     if not monitor:
         return False

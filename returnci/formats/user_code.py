@@ -117,7 +117,7 @@ def blamed(file: Path | None) -> Iterator[None]:
         raise InputError(
             f"your code raised {type(error).__name__}{place}: {str(error).rstrip('.')}. "
             "Fix it, and run again.",
-            *_KEY,
+            *(("policy",) if file and file.suffix == ".zip" else _KEY),
         ) from error
 
 

@@ -167,7 +167,7 @@ def test_a_file_of_runs_made_side_by_side_must_say_how_many(cli):
     order = np.argsort(ends := lengths.cumsum(axis=0).ravel())
     monitor("monitor.csv", lengths.ravel()[order], ends[order] / 1000)
     Path("workers.csv").write_text("worker,return\n0,1\n1,1\n")
-    Path("overtaken.csv").write_text("episode,return\n2,1\n4,1\n1,1\n")
+    Path("overtaken.csv").write_text("episode,return\n1,1\n2,1\n4,1\n")
     gate = "--at-least", -100, "--sequential"
     for name in ("monitor.csv", "workers.csv", "overtaken.csv"):
         assert "model.num_envs" in cli.error("certify", name, *gate)
@@ -185,7 +185,7 @@ def test_a_growing_file_is_still_tested_for_drift(cli):
 
 
 def test_groups_keep_their_names_as_text(cli):
-    names = ["1.1", "1.10", "max", "<b>[red]\x1b[2J"]
+    names = ["1.1", "1.10", "max", "# 2", "=A1", "<b>[red]\x1b[2J"]
     body = "".join(f"{name},{int(name != 'max')}\n" for _ in range(60) for name in names)
     Path("runs.csv").write_text(f"Policy,return\n{body}")
     arguments = "certify", "runs.csv", *GATE, "--by", "policy", "--out", "gate"

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from copy import deepcopy
 from pathlib import Path
 
 import gymnasium
@@ -23,7 +24,7 @@ class Sights(gymnasium.Env):
     action_space = spaces.Box(-1, 1, (1,))
 
     def __init__(self, space):
-        self.observation_space = space
+        self.observation_space = deepcopy(space)
 
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)

@@ -87,7 +87,8 @@ class Gymnasium(Finite):
                 [*stepping.copies(env), env][0], self.id, self.options
             )
             if isinstance(policy, Sb3):
-                agent = _saved(policy, env)
+                with user_code.blamed(policy.path):
+                    agent = _saved(policy, env)
         remake = partial(registered_env.remade, self.id, self.options, self.num_envs)
 
         @contextmanager

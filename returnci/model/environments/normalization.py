@@ -41,9 +41,8 @@ def evidence(model: Any, env: Any) -> str | None:
         return trained
     if all(box.dtype != np.float32 for box, _ in pairs):
         return None
-    inside = all(((box.low <= seen) & (seen <= box.high)).all() for box, seen in pairs)
     single = [*stepping.copies(env), env][0]
-    if inside and not stepping.is_vector(single) and _look_raw(before, last, single):
+    if not stepping.is_vector(single) and _look_raw(before, last, single):
         return None
     return "the agent's last observations in training look like those of a VecNormalize"
 
@@ -58,6 +57,7 @@ def _boxes(space: Any, observation: Any) -> list[Any]:
 def _look_raw(before: Any, last: Any, env: Any) -> bool:
     """Whether each copy's last observation is a start or a step on, as under random actions."""
     space = env.observation_space
+    floats = [box for box in _boxes(space, space) if box.dtype == np.float32]
 
     def rows(observation: Any) -> Floats:
         """One for each copy, with the newest frame of a stack."""
@@ -80,7 +80,9 @@ def _look_raw(before: Any, last: Any, env: Any) -> bool:
     margin, now = _START * np.ptp(starts, axis=0), rows(last)
     is_start = (starts.min(axis=0) - margin <= now) & (now <= starts.max(axis=0) + margin)
     is_step = np.abs(now - rows(before)) <= _STEP * np.abs(targets - sources).max(axis=0)
-    plausible = (is_start.all(axis=1) | is_step.all(axis=1)).all()
+    low, high = np.hstack([[box.low.ravel(), box.high.ravel()] for box in floats])
+    inside = (low <= now) & (now <= high)
+    plausible = inside.all() and (is_start.all(axis=1) | is_step.all(axis=1)).all()
     return bool(plausible) and _keep_identities(now, np.vstack([starts, targets]))
 
 
