@@ -19,7 +19,7 @@ EXIT_CODES = {
     "": 0,
 }
 # Figures take most of a command's time, and change nothing that is printed.
-DRAWING = ("run", "optimize", "monitor", "sweep", "fit")
+DRAWING = ("run", "compare", "optimize", "monitor", "sweep", "fit")
 
 
 def words_and_numbers(text):

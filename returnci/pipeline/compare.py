@@ -85,6 +85,13 @@ def comparison(new: Candidate, old: Candidate, limit: Limit | None) -> Compared:
     modelled = [each.subject.about != "environment" for each in (new, old)]
     if modelled[0] != modelled[1]:
         raise NotApplicable(_NO_MIX)
+    sure = new.question.confidence or old.question.confidence  # One that is set serves both.
+    new, old = (
+        each
+        if each.question.confidence
+        else replace(each, question=replace(each.question, confidence=sure))
+        for each in (new, old)
+    )
     _check_alike(new, old)
     found = (_of_models if modelled[0] else _of_runs)(new, old, limit)
     found = replace(found, notes=methods.by_importance(found.notes, ()))
