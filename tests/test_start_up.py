@@ -19,7 +19,7 @@ LIBRARIES = {"numpy", "pydantic", "rich", "scipy", "typer", "yaml"}
 HEAVY = {"matplotlib", "pandas", "pyarrow", "stormpy", "gymnasium", "h5py", "rich.console"}
 OURS = {
     *("api", "checks", "optimizer", "sweep", "output.figures", "pipeline.certify"),
-    "pipeline.compare",
+    *("pipeline.compare", "model.rates", "law.rate_law", "formats.rate_file"),
     *("systems.features", "systems.gaussian", "systems.grid", "learning.lowrank"),
     *("samples.log", "samples.listed", "samples.sampled_tails", "samples.simulator"),
     *("formats.array_files", "formats.log_file", "formats.model_checker", "formats.returns_file"),

@@ -131,6 +131,7 @@ class Subject:
             question.delta,
             question.side,
             planned_for=self.titles.planned_for,
+            continuous=self.titles.continuous,
             label=question.label,
             unit=question.unit,
         )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from returnci.config import schema
-from returnci.config.kind import Finite
+from returnci.config.kind import Finite, needs_steps
 from returnci.config.loading import Loaded
 from returnci.config.schema import Config
 from returnci.core.command_results import Optimized
@@ -40,7 +40,8 @@ def _check_simulation(config: Config) -> None:
     """The subject checks this limit too, but its best policy for a long horizon is slow to find."""
     size = config.gamma, config.horizon or 0, config.simulation.trajectories
     one_run = config.copies is None and not config.policy.is_agent
-    if one_run and isinstance(config.model, Finite) and sampling.too_many(*size):
+    many = one_run and sampling.too_many(*size) and not config.model.continuous
+    if many and isinstance(config.model, Finite):
         terms = config._terms()
         model = config.model.model(terms.start, terms.gamma, terms.valuation)
         sampling.check_endless(model.mdp, *size)
@@ -50,6 +51,8 @@ def radii(loaded: Loaded, horizons: Sequence[float]) -> RadiusTable:
     """The config's own horizon plays no part, so the subject is built at the first of these."""
     config = loaded.config
     with loaded.origin.locating():
+        if config.model.continuous:
+            raise needs_steps()
         terms = config.terms()
         terms = replace(terms, rule=terms.rule.stationary(), horizon=horizons[0])
         subject = config.model.subject(terms, config.delta)

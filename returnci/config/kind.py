@@ -5,7 +5,7 @@ import os
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import ValidationInfo
 
@@ -22,15 +22,31 @@ from returnci.solver.rules import FinalReward, Terms
 from returnci.systems.copies import copies
 from returnci.systems.finite.model import Model
 
+if TYPE_CHECKING:
+    from returnci.systems.finite.rate_subject import RateModel
+
 
 class Kind(Valued):
     kind: str  # Each subclass narrows this to its own name.
     recorded: ClassVar[bool] = False  # whether it holds data, which bring their own policy
     parametric: ClassVar[bool] = False  # whether it can take parameters
 
+    @property
+    def continuous(self) -> bool:
+        """Whether the model runs in continuous time."""
+        return False
+
     @abstractmethod
     def subject(self, terms: Terms, delta: float) -> Subject:
         """Only confidence sets need `delta` before the question is asked."""
+
+
+def needs_steps() -> NotApplicable:
+    return NotApplicable(
+        "this command needs a model in steps, and this one runs in continuous time. Use `returnci "
+        "run`, `certify`, `compare` or `sweep`.",
+        "model",
+    )
 
 
 class Finite(Kind):
@@ -57,6 +73,15 @@ class Finite(Kind):
         if self.first_step is None:
             return found
         return replace(found, mdp=replace(found.mdp, first_step=self.first_step))
+
+    def in_time(self, model: "RateModel", terms: Terms) -> Subject:
+        """The subject of a model in continuous time, which has been read for these terms."""
+        parameters.refuse_cases(terms.valuation)
+        if self.first_step is not None:
+            problem = "continuous time has no steps. A table of rates takes `first_time`."
+            raise InputError(problem, "model", "first_step")
+        notes = (*model.notes, *parameters.remarks(terms.valuation))
+        return replace(model, notes=notes).under(terms)
 
     def subject(self, terms: Terms, delta: float) -> Subject:
         parameters.refuse_cases(terms.valuation)

@@ -198,6 +198,16 @@ def _quantiles(value: Any) -> list[float] | None:
     return [settings.level(level) for level in levels] or None
 
 
+def _horizon(value: Any, info: ValidationInfo) -> float:
+    """Only a model in continuous time can have a horizon that is no count of steps."""
+    try:
+        return settings.horizon(value)
+    except InputError:
+        if "model" in info.data and not info.data["model"].continuous:
+            raise
+    return settings.horizon(value, continuous=True)
+
+
 def _default_policy(earlier: Mapping[str, Any]) -> PolicySpec:
     """`earlier` holds the keys above `policy` that were valid."""
     if isinstance(model := earlier.get("model"), LogKind):
@@ -230,7 +240,7 @@ class Config(Section):
     copies: Annotated[Any, BeforeValidator(kind.read_copies)] = None
     gamma: Annotated[float, BeforeValidator(settings.gamma)]
     discount_rate: float | None = None
-    horizon: Annotated[Any, BeforeValidator(settings.horizon)] = None
+    horizon: Annotated[Any, BeforeValidator(_horizon)] = None
     final_reward: Annotated[Any, BeforeValidator(kind.read_final_reward)] = None
     delta: Annotated[float, BeforeValidator(settings.delta)] = 0.05
     confidence: Annotated[float | None, BeforeValidator(settings.confidence)] = None

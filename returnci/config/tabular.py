@@ -12,13 +12,14 @@ from returnci.config.fields import Valued, amount, as_list, file_path
 from returnci.core.errors import InputError, quote
 from returnci.formats import frames
 from returnci.formats.header import header_names, sheets_of
-from returnci.formats.matrix_file import resembles_matrix, square_header
+from returnci.formats.matrix_file import is_generator, resembles_matrix, square_header
 from returnci.formats.source import MODEL, Frame, Source
 
 _TABLES = (".csv", ".tsv", ".gz", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".parquet")
 _MODEL_CHECKERS = (".prism", ".pm", ".nm", ".sm", ".jani", ".drn", ".umb")
 # What people call the parts of a model. These choose only the reader, which asks for `columns`.
 _CHANCES = {"probability", "prob", "p", "chance", "likelihood"}
+_RATES = {"rate", "transitionrate", "intensity", "hazard"}
 _STATES = {
     "state",
     "idstatefrom",
@@ -169,9 +170,11 @@ def model_of(path: Path, given: Mapping[str, Any]) -> dict[str, Any]:
     matrix = square_header(source, sheets)
     for each in sheets:
         if matrix and each.line == matrix.line:
-            return {"kind": "matrix", **given}
+            return {"kind": "rates" if is_generator(source) else "matrix", **given}
         if model := _of_columns({*header_names(source, each), *parts}):
             return {**model, **given}
+    if is_generator(source):
+        return {"kind": "rates", **given}
     if {"rewards", "timing"} & set(given) or resembles_matrix(sheets):
         return {"kind": "matrix", **given}
     raise InputError(
@@ -179,8 +182,8 @@ def model_of(path: Path, given: Mapping[str, Any]) -> dict[str, Any]:
         "returns with --set model.columns.return=NAME. For one step a row, it needs `reward` with "
         "`terminated` or `truncated`, or with `state` and `next_state`; --set "
         "model.columns.reward=NAME and the like say which is which. A model needs `state`, "
-        "`next_state` and `probability`, or the same states in its header row and first column. "
-        "--set model.kind=KIND gives the kind outright."
+        "`next_state` and `probability` or `rate`, or the same states in its header row and first "
+        "column. --set model.kind=KIND gives the kind outright."
     )
 
 
@@ -191,6 +194,8 @@ def _of_columns(names: set[str]) -> dict[str, Any] | None:
     moves = {"state", "nextstate"} <= names or {"idstatefrom", "idstateto"} <= names
     if names & _STATES and names & _NEXT_STATES and names & _CHANCES:
         return {"kind": "table"}
+    if names & _STATES and names & _NEXT_STATES and names & _RATES and not names & set(runs.FLAGS):
+        return {"kind": "rates"}
     if "reward" in names and (moves or names & set(runs.FLAGS)):
         return {"kind": "log"}
     if "return" in names:

@@ -33,6 +33,9 @@ DRAWS = 100_000
 CASE_OUTCOMES = 20_000_000  # the scenarios or draws, times the entries of the table
 SCENARIOS = 100_000  # and the draws of all scenarios together
 PARAMETERS = 1_000
+RATE = 1e30  # and its inverse, for a rate that is not 0 and for a length of time
+JUMPS = 1_000_000  # of one simulated run, while one set of rates holds
+RATE_WORK = 2e11  # operations for the mean over a horizon in continuous time
 BUDGET = 1_000_000
 # Squares of sums of rewards this large still fit in a float.
 REWARD = 1e100

@@ -251,6 +251,7 @@ class Titles(NamedTuple):
     policy: str = ""
     start: str = ""
     planned_for: float | None = None  # the horizon over which the policy is mean-optimal, if it is
+    continuous: bool = False  # whether the horizon is a length of time, and not a count of steps
 
 
 @dataclass(frozen=True)
@@ -265,6 +266,7 @@ class Setting:
     delta: float
     side: Side
     planned_for: float | None = field(default=None, kw_only=True)  # as in `Titles`
+    continuous: bool = field(default=False, kw_only=True)  # as in `Titles`
     summed: bool = field(default=False, kw_only=True)  # whether the data came as returns
     copies: int = field(default=1, kw_only=True)  # the independent runs whose returns are summed
     label: str = "return"  # what the user calls the return

@@ -111,11 +111,16 @@ def budget(value: Any) -> float:
     return real(value, "budget", 1e-6, limits.BUDGET)
 
 
-def horizon(value: Any) -> float:
-    """A whole number of steps, or inf."""
+def horizon(value: Any, continuous: bool = False) -> float:
+    """A whole number of steps, or in `continuous` time any length of time. Or inf."""
     number = to_float(re.sub(r"(?i)^\.inf$", "inf", value) if isinstance(value, str) else value)
     if number == math.inf:
         return number
+    if continuous:
+        if not 1 / limits.RATE <= number <= limits.RATE:
+            within = f"from {1 / limits.RATE:g} to {limits.RATE:g}"
+            raise _refuse(value, "horizon", f"a length of time {within}, or inf")
+        return int(number) if number.is_integer() and number < 2**53 else number
     if not (1 <= number <= limits.HORIZON and number.is_integer()):
         raise _refuse(value, "horizon", f"a whole number from 1 to {limits.HORIZON:,}, or inf")
     return int(number)

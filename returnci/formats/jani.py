@@ -74,6 +74,14 @@ def transient(model: Node, boolean: bool) -> list[str]:
     return [each["name"] for each in found if (each["type"] == "bool") == boolean]
 
 
+def fold_rates(model: Node) -> None:
+    """Multiply each destination's probability by its edge's rate, as in the PRISM language."""
+    for edge in (each for automaton in model["automata"] for each in automaton["edges"]):
+        for each in edge["destinations"] if (rate := edge.pop("rate", None)) else ():
+            chance = each.get("probability", {"exp": 1})["exp"]
+            each["probability"] = {"exp": _operation("*", rate["exp"], chance)}
+
+
 def add_parts(model: Node, reward: str, file: str) -> None:
     """Add the variables PARTS. The reward's own variable stays, as others may read it."""
     initial = next(each["initial-value"] for each in model["variables"] if each["name"] == reward)
@@ -87,12 +95,16 @@ def add_parts(model: Node, reward: str, file: str) -> None:
         for moment, key in (("exit", "transient-values"), ("steps", "assignments"))
     }
     used = {moment for moment in assigned if assigned[moment]} or {"steps"}
-    # `time` accumulates nothing, as a model in discrete time has no delays.
-    stated = {
-        frozenset(node["accumulate"]) & (used if initial == 0 else set(assigned))
-        for node in _nodes(model.get("properties"))
-        if node.get("exp") == reward and node.get("accumulate")
-    }
+    properties = _nodes(model.get("properties"))
+    ways = [
+        set(x["accumulate"]) for x in properties if x.get("exp") == reward and "accumulate" in x
+    ]
+    # With no delays, `time` accumulates nothing. With them, a location pays for each unit of time.
+    if model["type"] == "ctmc":
+        if initial != 0 or any("exit" in each for each in ways):
+            raise ValueError("in a CTMC, a reward must start at 0 and accumulate `time` or `steps`")
+        ways = [{"exit" if way == "time" else way for way in each} for each in ways]
+    stated = {frozenset(each) & (used if initial == 0 else set(assigned)) for each in ways if each}
     if len(stated) > 1:
         problem = f"the properties of {file} accumulate {quote(reward)} in different ways."
         raise InputError(f"{problem} Keep those with the `accumulate` that you mean.", "model")

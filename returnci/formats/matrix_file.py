@@ -54,7 +54,7 @@ def read_matrix(
     valuation = source.valuation or Valuation()
     source = replace(source, key=MODEL, valuation=valuation)
     read = {} if valuation.tables is None else valuation.tables
-    table, headers = read[MODEL] = read.get(MODEL) or _table(source, key)
+    table, headers = read[MODEL] = read.get(MODEL) or square_table(source, key)
     table = replace(table, source=source)
     rows = list(map(label, table.labels("state")))
     repeated = np.array([rows.index(state) != at for at, state in enumerate(rows)])
@@ -170,13 +170,13 @@ def _chances(table: Table, headers: list[str], further: list[str]) -> tuple[Tabl
     """
     valuation = table.source.valuation or Valuation()
     name, cells = table.source.name, [table.columns[term("probability", h)] for h in headers]
-    rest = np.column_stack([each.where(lambda cell: cell.strip() in _REST) for each in cells])
+    rest = np.column_stack([each.where(is_rest) for each in cells])
     table.refuse(rest.sum(axis=1) > 1, None, "two cells stand for the rest of the row. Keep one.")
     if "C" in valuation.named:
         problem = "C may be the parameter or the rest of the row. Rename the parameter."
         table.refuse(np.any([c.where(lambda x: x.strip() == "C") for c in cells], 0), None, problem)
-    zeroed = {n: _zeroed(c) for n, c in table.columns.items() if n.startswith("probability")}
-    numeric, open_ended = replace(table, columns={**table.columns, **zeroed}), rest.sum(axis=1) > 0
+    blank = {n: zeroed(c) for n, c in table.columns.items() if n.startswith("probability")}
+    numeric, open_ended = replace(table, columns={**table.columns, **blank}), rest.sum(axis=1) > 0
     found = [formulas.values(numeric, term("probability", each)) for each in headers]
     check_cells(max(map(len, found)), rest.size)
     given = np.stack(np.broadcast_arrays(*found), axis=-1)
@@ -204,7 +204,7 @@ def _chances(table: Table, headers: list[str], further: list[str]) -> tuple[Tabl
     # The model itself rescales the rows that are right to four decimals.
     missing = misses_one(total, np.count_nonzero(chances[0], axis=1)) & ~worked
     for row in np.flatnonzero(missing).tolist():
-        allowed = _rounding([each[row] for each in cells], 1 / whole)
+        allowed = rounding([each[row] for each in cells], 1 / whole)
         missing[row] = abs(total[row] - 1) <= min(allowed, _ROUNDING_AT_MOST) + FLOAT_ROUNDING
     if missing.any():
         chances[:, missing] /= total[missing, None]
@@ -221,12 +221,21 @@ def _chances(table: Table, headers: list[str], further: list[str]) -> tuple[Tabl
     return replace(table, remarks=table.remarks + notes), chances, drawn
 
 
-def _zeroed(cells: Cells) -> Cells:
+def is_rest(cell: str) -> bool:
+    return cell.strip() in _REST
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell says anything. The others stand for 0, or for the rest of the row."""
+    return cell.strip() not in _NO_NUMBER
+
+
+def zeroed(cells: Cells) -> Cells:
     pool = ["0" if cell.strip() in _NO_NUMBER else cell for cell in cells.pool]
     return replace(cells, pool=np.array(pool, dtype=object))
 
 
-def _rounding(row: Sequence[str], unit: float) -> float:
+def rounding(row: Sequence[str], unit: float) -> float:
     """How far rounding can have moved a row's sum. A fraction, a dash and a bare 0 are exact.
 
     Spreadsheets drop trailing zeros, so every cell counts as having the digits of the longest.
@@ -360,6 +369,22 @@ def square_header(source: Source, sheets: Sequence[Sheet]) -> Sheet | None:
     return found.sheet if 2 * found.count >= min(names, TITLE_LINES // 2) else None
 
 
+def has_layout(source: Source, sheets: Sequence[Sheet]) -> bool:
+    return _layout(source, sheets) is not None
+
+
+def is_generator(source: Source) -> bool:
+    """Whether a square table has a negative number on its diagonal, and no positive one there."""
+    try:
+        table, headers = square_table(Source.of(source, *MODEL), MODEL)
+        rows = list(map(label, table.labels("state")))
+    except InputError:
+        return False
+    own = [(at, term("probability", headers[s])) for at, s in enumerate(rows) if s in headers]
+    diagonal = np.array([_number(table.columns[name][at]) for at, name in own])
+    return bool((diagonal < 0).any() and not (diagonal > 0).any())
+
+
 def resembles_matrix(sheets: Sequence[Sheet]) -> bool:
     """Whether a table is about square, and most rows begin with numbers that sum to 1 or 100.
 
@@ -376,7 +401,7 @@ def resembles_matrix(sheets: Sequence[Sheet]) -> bool:
     return False
 
 
-def _table(source: Source, key: tuple[str, ...]) -> tuple[Table, dict[Label, str]]:
+def square_table(source: Source, key: tuple[str, ...]) -> tuple[Table, dict[Label, str]]:
     """The table, and the header of each column that may be a state, by that state."""
     sheets = list(sheets_of(source))
     # Where no row names another, the one with the most words is the header.

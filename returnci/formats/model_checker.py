@@ -1,25 +1,34 @@
 """A model from a model checker's file: the PRISM language, JANI, DRN or UMB."""
 
+import gzip
+import json
+import lzma
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from returnci.core import limits, progress
 from returnci.core.errors import EntryError, InputError, at_key, listing, quote, suggestion
 from returnci.formats import storm, umb
-from returnci.formats.prism_language import ALIAS
+from returnci.formats.files import read_text
+from returnci.formats.prism_language import ALIAS, model_type
 from returnci.model import mdp
+from returnci.model.ends import start_distribution
 from returnci.model.labels import Label, encode
 from returnci.model.outcomes import Outcomes
 from returnci.numerics import segments
 from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.systems.finite.model import Model, Targeted
+
+if TYPE_CHECKING:
+    from returnci.systems.finite.rate_subject import RateModel
 
 _TERM = re.compile(r"\s*(!?)\s*([^\s=!]+)\s*(?:=\s*(-?\d{1,18}|true|false)\s*)?", re.I)
 _AHEAD = 8  # Speed only: so many times the states that are asked for are named at once.
@@ -30,17 +39,41 @@ _AS_BUILT = (
 )
 
 
-def load(
-    path: Path,
-    constants: Mapping[str, Any],
-    reward: str | None,
-    until: str | None,
-    start: Any,
-    named: bool = True,
-) -> Model:
-    """Unless `named`, few names of states will be asked for. That changes only the speed."""
-    suffixes = [suffix.lower() for suffix in path.suffixes]
-    binary, explicit = ".umb" in suffixes[-2:], ".drn" in suffixes[-2:]
+class _Built(NamedTuple):
+    archive: umb.Archive
+    states: Sequence[Label]
+    paid: dict[str, Floats]  # by state, choice and branch
+    ends: Mask
+    chain: bool  # whether each choice of a state is taken equally often
+    reward: str
+    notes: tuple[str, ...]
+
+
+def _format(path: Path) -> str:
+    suffixes = [suffix.lower() for suffix in path.suffixes[-2:]]
+    return next((each for each in (".umb", ".drn") if each in suffixes), path.suffix.lower())
+
+
+def is_continuous(path: Path) -> bool:
+    """Whether the file says that it holds a CTMC. Any fault is left for the reader to name."""
+    with suppress(InputError, *umb.DAMAGED):
+        if (suffix := _format(path)) == ".umb":
+            with umb.opened(path, path.name) as archive:
+                return archive.continuous
+        if suffix == ".drn":
+            opener: Any = {".gz": gzip.open, ".xz": lzma.open}.get(path.suffix.lower(), open)
+            with opener(path, "rb") as file:
+                return bool(re.search(rb"(?im)^@type:\s*ctmc\b", file.read(limits.YAML_BYTES)))
+        text = read_text(path, "model", "path")
+        return (json.loads(text)["type"] if suffix == ".jani" else model_type(text)[0]) == "ctmc"
+    return False
+
+
+@contextmanager
+def _built(
+    path: Path, constants: Mapping[str, Any], reward: str | None, until: str | None, named: bool
+) -> Iterator[_Built]:
+    binary, explicit = _format(path) == ".umb", _format(path) == ".drn"
     if constants and (binary or explicit):
         problem = f"{path.name} is already built, and has no constants. Remove `constants`."
         raise InputError(problem, "model", "constants")
@@ -55,16 +88,82 @@ def load(
         with umb.opened(built, path.name) as archive:
             paying = [*archive.names("rewards")]
             if binary or explicit:
-                paying = [reward := storm.chosen_reward(paying, reward, path.name)]
-            states = _states(archive, again)
-            table = _outcomes(archive, states, paying, _ends(archive, label, until), chain)
+                reward = storm.chosen_reward(paying, reward, path.name)
+                paying = [reward] * (reward in paying)
+            paid = {part: np.zeros(count) for part, count in archive.count.items()}
+            paid["states"] += not paying  # The reward is then the time.
+            for name in paying:
+                for part, values in archive.rewards(name).items():
+                    paid[part] += values
+            states, ends = _states(archive, again), _ends(archive, label, until)
+            notes = (_AS_BUILT,) if paying and (binary or explicit) else ()
             with at_key("model", "path", prefix=f"{path.name}: ", only=EntryError):
-                process = mdp.build(table, (), _start(archive, table.states, start))
-    process = replace(process, reward_name=reward or "")
-    notes = (_AS_BUILT,) if binary or explicit else ()
+                yield _Built(archive, states, paid, ends, chain, reward or "", notes)
+
+
+def load(
+    path: Path,
+    constants: Mapping[str, Any],
+    reward: str | None,
+    until: str | None,
+    start: Any,
+    named: bool = True,
+) -> Model:
+    """Unless `named`, few names of states will be asked for. That changes only the speed."""
+    with _built(path, constants, reward, until, named) as built:
+        process = mdp.build(_outcomes(*built[:5]), (), _start(built.archive, built.states, start))
+    process = replace(process, reward_name=built.reward)
     if until is None:
-        return Model(process, path.name, notes=notes)
-    return Targeted(process, path.name, notes=notes, until=until)
+        return Model(process, path.name, notes=built.notes)
+    return Targeted(process, path.name, notes=built.notes, until=until)
+
+
+def load_rates(
+    path: Path,
+    constants: Mapping[str, Any],
+    reward: str | None,
+    until: str | None,
+    start: Any,
+    named: bool = True,
+) -> "RateModel":
+    """As `load`, for a CTMC. A state pays for each unit of time, and a command at each jump."""
+    from returnci.model import rates
+    from returnci.model.rewards import RandomRewards
+    from returnci.systems.finite.rate_subject import RateModel
+
+    with _built(path, constants, reward, until, named) as (
+        archive,
+        states,
+        paid,
+        over,
+        _,
+        _,
+        notes,
+    ):
+        first_choice, first_branch, target, rate = archive.structure()
+        choice, (names, codes) = segments.owners(first_branch), archive.actions()
+        source = segments.owners(first_choice)[choice]
+        rate = rate * archive.exit_rates()[source] if archive.continuous else rate
+        own = np.array([name != storm.STAY for name in names])[codes][choice] & ~over[source]
+        try:
+            rates.check_rates(rate := np.where(own, rate, 0.0))
+        except EntryError as error:
+            raise EntryError(
+                f"in state {quote(states[source[error.index]])}, {error.problem}", 0
+            ) from None
+        amounts, income = (
+            np.where(own, paid["choices"][choice] + paid["branches"], 0),
+            paid["states"] * ~over,
+        )
+        EntryError.check(
+            ~(np.abs(np.append(amounts, income)) <= limits.REWARD),
+            f"a reward is not a number up to {limits.REWARD:g} in size. Correct it.",
+        )
+        chances, said = start_distribution(_start(archive, states, start), states)
+    found = rates.chain(
+        source, target, rate, RandomRewards.fixed(amounts), income, chances, 0 * rate
+    )
+    return RateModel(found, states, over, path.name, notes + said, until=until)
 
 
 def _states(archive: umb.Archive, again: Callable[[int, Path], None] | None) -> Sequence[Label]:
@@ -85,14 +184,9 @@ def _first_variables(
 
 
 def _outcomes(
-    archive: umb.Archive, states: Sequence[Label], paying: list[str], ends: Mask, chain: bool
+    archive: umb.Archive, states: Sequence[Label], paid: dict[str, Floats], ends: Mask, chain: bool
 ) -> Outcomes:
-    """The rewards `paying` are added up. A `chain` takes each choice of a state equally often."""
     first_choice, first_branch, target, chance = archive.structure()
-    paid = {part: np.zeros(count) for part, count in archive.count.items()}
-    for name in paying:
-        for part, values in archive.rewards(name).items():
-            paid[part] += values
     names, codes = archive.actions()
     owner = segments.owners(first_choice)
     own = np.array([name != storm.STAY for name in names])[codes]

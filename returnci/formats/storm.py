@@ -17,12 +17,12 @@ from returnci.formats.files import read_text, unreadable
 UNTIL = "returnci_until"  # the label that is given to the states that meet `until`
 # Storm drops the reward of a state that enables no command, so each state gets one with this name.
 STAY = "returnci_stay"
+ELAPSED = "elapsed"  # the reward that is the time, unless a structure has this name
 UNNAMED = "default"  # what UMB calls a reward structure with no name
 _OUTSIDE = "out_of_bounds"  # Storm's label for a state with a variable out of its range
 _TYPES = {
-    "ctmc": "a continuous-time Markov chain (CTMC)",
-    "ctmdp": "a continuous-time MDP (CTMDP)",
-    "ma": "a Markov automaton, which runs in continuous time",
+    "ctmdp": "a continuous-time MDP (CTMDP), which has actions",
+    "ma": "a Markov automaton, which has actions in continuous time",
     "pomdp": "partially observable (a POMDP)",
     "smg": "a stochastic game (SMG)",
     "pta": "a probabilistic timed automaton (PTA)",
@@ -42,8 +42,12 @@ _REWORDED = {
 
 
 def chosen_reward(names: list[str], wanted: str | None, file: str) -> str:
+    if wanted == ELAPSED and wanted not in names:
+        return ELAPSED
     if not names:
-        problem = f"{file} has no reward structure. Add one, as in `rewards true : 1; endrewards`."
+        problem = (
+            f"{file} has no reward structure. Add one, or set `reward: {ELAPSED}` for the time."
+        )
         raise InputError(problem, "model", "path")
     if names.count(name := wanted or names[0]) > 1:
         problem = f"{file} has several reward structures that go by {quote(name)}. Name each one."
@@ -67,8 +71,9 @@ def export(
 ) -> tuple[str, bool, Callable[[int, Path], None] | None]:
     """Write a PRISM or JANI model to `target`, with the label UNTIL and rewards that add up.
 
-    Returns the name of the reward, and whether the model is a DTMC. A DTMC is written as an MDP,
-    for Storm would merge the commands that are enabled at once, and average their rewards.
+    Returns the name of the reward, and whether the model is a DTMC. A DTMC or a CTMC is written as
+    an MDP, for Storm would merge the commands that are enabled at once, and average their rewards.
+    A CTMC's rates then stand where the probabilities would.
 
     The states' variables can take Storm longer than the rest. Unless `named`, those of a PRISM
     model are left out, and the last result writes at least so many of the first states with them.
@@ -78,10 +83,12 @@ def export(
     with _explained(f"{path.name} cannot be read", "path"):
         if path.suffix.lower() == ".jani":
             tree = jani.parsed(text)
-            chain = _is_chain(tree["type"], path)
-            reward = chosen_reward(jani.transient(tree, boolean=False), reward, path.name)
+            chain = _is_chain(kind := tree["type"], path)
+            reward = chosen_reward(names := jani.transient(tree, boolean=False), reward, path.name)
             labels = jani.transient(tree, boolean=True)
-            jani.add_parts(tree, reward, path.name)
+            if reward in names:
+                jani.add_parts(tree, reward, path.name)
+            jani.fold_rates(tree)
             text = json.dumps(tree | {"type": "mdp"}, ensure_ascii=False)
             program, _ = stormpy.parse_jani_model_from_string(text, property_filter=[])
             operators, named = [f'R{{"{part}"}}' for part in jani.PARTS], True
@@ -93,6 +100,7 @@ def export(
             reward = chosen_reward(names, reward, path.name)
             labels = [each.name for each in program.labels]
             operators = [f'R{{"{reward}"}}' if program.has_reward_model(reward) else "R"]
+    operators = operators if reward in names else ["P"]
     program = _with_constants(stormpy, program, constants, path)
     goal = f'"{until}"' if until in [*labels, "deadlock"] else until or "false"
     unclear = f"`until` is no label or Boolean expression of {path.name}"
@@ -104,7 +112,7 @@ def export(
         goal = prism_language.for_storm(goal)
         queries = [stormpy.parse_property(f"{each}=? [F ({goal})]", program) for each in operators]
     with _explained(f"{path.name} cannot be built", "path"):
-        model = _built(stormpy, program, queries, named)
+        model = _built(stormpy, program, queries, named, rates=kind == "ctmc")
     if until is not None:
         with _explained(unclear, "until"):
             if '"deadlock"' in goal and model.choice_labeling.contains_label(STAY):
@@ -219,7 +227,7 @@ def _explained(what: str, key: str) -> Iterator[None]:
 
 
 def _is_chain(kind: str, path: Path) -> bool:
-    if kind not in ("dtmc", "mdp"):
+    if kind not in ("dtmc", "mdp", "ctmc"):
         raise umb.unsupported(path.name, _TYPES.get(kind, f"a model of type {quote(kind)}"))
     return kind == "dtmc"
 
@@ -242,7 +250,7 @@ def _with_constants(stormpy: Any, program: Any, constants: Mapping[str, Any], pa
         return stormpy.instantiate_constants(program, text)[0]
 
 
-def _built(stormpy: Any, program: Any, queries: list[Any], named: bool) -> Any:
+def _built(stormpy: Any, program: Any, queries: list[Any], named: bool, rates: bool) -> Any:
     options = stormpy.BuilderOptions(queries, stormpy.io.SymbolicModelDescription(program))
     options.set_build_state_valuations(named)
     options.set_build_choice_labels()
@@ -250,11 +258,13 @@ def _built(stormpy: Any, program: Any, queries: list[Any], named: bool) -> Any:
     options.set_exploration_checks(True)
     options.set_scale_and_lift_transition_rewards(False)
     try:
-        return stormpy.build_model(program, options=options)
+        if not rates:
+            return stormpy.build_model(program, options=options)
     except RuntimeError as error:
         if not re.search(r"actually sum to 1\)", str(error)):
             raise
-    # Storm's check on sums fails on rounding, as with 1/3. Ours follows; this keeps the other.
+    # Storm's check on sums fails on rates, and on rounding as with 1/3. Ours follows.
+    # This keeps its other check.
     options.set_exploration_checks(False)
     options.set_add_out_of_bounds_state(True)
     model = stormpy.build_model(program, options=options)

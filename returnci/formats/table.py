@@ -30,7 +30,7 @@ _FLAGS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0", ""), False),
 }
-_NUMERIC = ("probability", "reward", "return", "value", "weight", "exposure")
+_NUMERIC = ("probability", "rate", "reward", "return", "value", "weight", "exposure")
 _LABELS = ("state", "action", "next_state")
 # The mark that keeps a spreadsheet from running a label of ours as a formula.
 _GUARD = re.compile(r"^'(?='*[-=+@\t\r])")

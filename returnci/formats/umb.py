@@ -20,13 +20,13 @@ from returnci.formats.files import unreadable
 from returnci.model.outcomes import check_size
 from returnci.numerics.segments import Floats, Ints, Mask
 
-_DAMAGED = (
+DAMAGED = (
     *(OSError, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError),
     *(ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError),
 )
 _SIZES = {"bool": 1, "rational": 128}  # in bits; the other types of a variable have 64
 _STORM_OWN = "_OutOfBoundsBit"  # a variable that Storm adds to those of the model
-_UNSUPPORTED = "returnci reads discrete-time Markov chains and MDPs (`dtmc` and `mdp`)."
+_UNSUPPORTED = "returnci reads Markov chains (`dtmc` and `ctmc`) and MDPs in steps (`mdp`)."
 
 
 def unsupported(name: str, what: str) -> InputError:
@@ -41,7 +41,7 @@ def opened(path: Path, name: str) -> Iterator["Archive"]:
             yield Archive(tar, name)
     except InputError:
         raise
-    except _DAMAGED as error:
+    except DAMAGED as error:
         if isinstance(error, OSError) and error.strerror:
             raise unreadable(path, error, ("model", "path")) from None
         cause = "it is no tar archive" if type(error) is tarfile.ReadError else quote(str(error))
@@ -57,7 +57,7 @@ class Variable:
 
 
 class Archive:
-    """A discrete-time model with at most one player. Every array is checked against the index."""
+    """A model with at most one player. Every array is checked against the index."""
 
     def __init__(self, tar: tarfile.TarFile, name: str) -> None:
         self._tar, self.name = tar, name
@@ -69,8 +69,9 @@ class Archive:
         if self._index["format-version"] != 1:
             raise ValueError(f"it has version {self._index['format-version']}")
         system = self._system = self._index["transition-system"]
-        if system["time"] != "discrete":
-            raise unsupported(name, "a continuous-time model (a CTMC or a Markov automaton)")
+        self.continuous = system["time"] != "discrete"
+        if self.continuous and (system["time"] != "stochastic" or system["#players"]):
+            raise unsupported(name, "a continuous-time model with actions")
         if system.get("#observations"):
             raise unsupported(name, "partially observable (a POMDP)")
         if system["#players"] > 1:
@@ -132,6 +133,11 @@ class Archive:
             raise ValueError("a choice has no branch")
         chance = self._optional("branch-to-probability.bin", "<f8", branches, default=1)
         return first_choice, first_branch, target, chance
+
+    def exit_rates(self) -> Floats:
+        """By state. A CTMC's chances are those of its jumps, given that it makes one."""
+        self._check_double(self._system["exit-rate-type"], "rates")
+        return self._array("state-to-exit-rate.bin", "<f8", self.count["states"])
 
     def initial(self) -> Mask:
         return self._bits("state-is-initial.bin")

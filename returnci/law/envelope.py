@@ -54,6 +54,21 @@ class Envelope:
         at_high, at_low = np.floor(self.at_high / unit) * unit, np.ceil(self.at_low / unit) * unit
         return Envelope.of(at_high, self.high, at_low, self.low)
 
+    def with_atom(self, atom: "Atoms", sign: int, way: int) -> "Envelope":
+        """With one atom of sign times the return added (way 1) or taken out (-1)."""
+        if (mass := way * float(atom.mass[0])) == 0:
+            return self
+        low, high = (atom.low, atom.high) if sign > 0 else (-atom.high, -atom.low)
+        at_high, at_low = np.append(self.at_high, high), np.append(self.at_low, low)
+        most = np.append(self.high, self.tail(high, strict=True)[1])
+        least = np.append(self.low, self.tail(low, strict=False)[0])
+        above, reached = (
+            (at_high < high, at_low <= low) if way > 0 else (at_high < low, at_low <= high)
+        )
+        rounding = allowance("envelope: rounding of an atom", 2 * EPS)
+        most, least = most + (mass + rounding) * above, least + (mass - rounding) * reached
+        return Envelope.of(at_high, most, at_low, least)
+
     @cached_property
     def thinned(self) -> "Envelope":
         """Without the steps that are far closer together than the two bounds are."""

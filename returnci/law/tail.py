@@ -69,11 +69,16 @@ class Engine(Protocol):
 class Tail:
     """The upper tail of sign times the return."""
 
-    def __init__(self, law: Law, sign: int, tolerance: float, work: Work) -> None:
-        self._law, self._sign, self.work = law, sign, work
+    def __init__(
+        self, law: Law, sign: int, tolerance: float, work: Work, atom: Atoms | None = None
+    ) -> None:
+        """`atom` is one that the law is known to have, with a lower bound on its mass."""
+        self._law, self._sign, self.work, self._atom = law, sign, work, atom
         ends = sorted([sign * law.range.low, sign * law.range.high])
         self._possible = Range(*ends)
         self.envelope = Envelope.within(self._possible)
+        if atom is not None:
+            self.learn(self.envelope)
         self._share = min(tolerance, 0.03)  # of the level, that each source of error may take
         self._first_share = self._share
         self._state: tuple[Accuracy, Surrogate, Cumulants] | None = None
@@ -90,6 +95,9 @@ class Tail:
     def learn(self, envelope: Envelope) -> None:
         unit = self._law.unit
         self.envelope &= envelope if unit is None else envelope.on_lattice(unit)
+        if (atom := self._atom) is not None and atom.mass[0] > 0:  # The rest of the tail falls too.
+            rest = self.envelope.with_atom(atom, self._sign, -1)
+            self.envelope &= rest.with_atom(atom, self._sign, 1)
 
     def chernoff(self, alpha: float) -> float:
         """Add the best Chernoff end at this level. Raises OverBudget if runs are too long."""
@@ -154,6 +162,13 @@ class Tail:
         """That of the last round, if it was aimed at x."""
         aimed = self._last is not None and self._last.x == x
         return self._series.resolution if aimed and self._series else None
+
+    @property
+    def tilt_cost(self) -> float:
+        """About the operations of one more real argument of the transform."""
+        if self._state is None:
+            return math.inf
+        return self._state[1].transform.cost(2) - self._state[1].transform.cost(1)
 
     def price(self, aim: Aim) -> float:
         """About the operations of the next round."""

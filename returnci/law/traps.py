@@ -6,6 +6,7 @@ the mean, but a quantile is finite if the trap is rarer than its level.
 """
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -18,7 +19,7 @@ from returnci.law import solves, support
 from returnci.law.chainlaw import ChainLaw
 from returnci.law.envelope import Atoms
 from returnci.law.listing import PlainChain, ReturnToGo
-from returnci.law.transform import Accuracy, Surrogate
+from returnci.law.transform import Accuracy, Law, Surrogate
 from returnci.model import moments, occupancy
 from returnci.model.chain import Chain
 from returnci.model.schedule import Schedule
@@ -105,8 +106,10 @@ class TrappedLaw(ChainLaw):
         return self.trap.chance.low if sign == self.trap.sign else 0.0
 
 
-class InfiniteMean(TrappedLaw):
-    """The same law with its true moments."""
+class InfiniteMean(ABC):
+    """A law with a trap, and its true moments. Those of its `guide` are finite."""
+
+    trap: Trap
 
     @cached_property
     def mean(self) -> float:
@@ -116,6 +119,12 @@ class InfiniteMean(TrappedLaw):
     def std(self) -> float:
         return math.inf
 
+    @property
+    @abstractmethod
+    def guide(self) -> Law: ...
+
+
+class EndlessChain(InfiniteMean, TrappedLaw):
     @property
     def guide(self) -> TrappedLaw:
         fields = self.chain, self.gamma, self.horizon, self.moments, self.least, self.greatest
@@ -132,7 +141,7 @@ def settling_time(chain: Chain, trap: Trap) -> int:
     return 2 * occupancy.still_running(_stopped(chain, trap), _UNSETTLED, _LONGEST)[0]
 
 
-def law(chain: Chain, trap: Trap) -> InfiniteMean:
+def law(chain: Chain, trap: Trap) -> EndlessChain:
     stopped = _stopped(chain, trap)
     ends = {
         sign: support.greatest_return(Schedule(stopped), sign, 1.0, math.inf) for sign in (-1, 1)
@@ -140,4 +149,4 @@ def law(chain: Chain, trap: Trap) -> InfiniteMean:
     ends[trap.sign] = np.where(graph.leading_to(chain.matrix, trap.states), np.inf, ends[trap.sign])
     ends[-trap.sign] = np.where(trap.states, -np.inf, ends[-trap.sign])
     guide = moments.infinite_moments(stopped, 1.0, stopped.equation(1.0).solve(0.0).values)
-    return InfiniteMean(chain, 1.0, math.inf, lambda: guide, 0.0 - ends[-1], ends[1], trap=trap)
+    return EndlessChain(chain, 1.0, math.inf, lambda: guide, 0.0 - ends[-1], ends[1], trap=trap)

@@ -30,7 +30,7 @@ _CAPTIONS = {
     "causes": "The moves that set the bad runs apart, and how a few such runs went.",
     "drivers": "How much of the variance comes from the parameters, and from which.",
     "distribution": "The probability of ending below each amount. The scale stretches both tails.",
-    "fan": "How the guarantee changes with the number of steps.",
+    "fan": "How the guarantee changes with the horizon.",
     "trajectories": "Simulated runs, within the band that each concentration theorem gives.",
     "features": "The deviations of the features, on which the linear method rests.",
     "frontier": "The best guarantee at each delta, which is the probability of missing it.",

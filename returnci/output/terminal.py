@@ -308,7 +308,7 @@ def _fit(report: FitReport, target: Path) -> None:
         {
             "Model": f"{setting.model}; {setting.start}; gamma {setting.gamma:.15g}",
             "Fitted to": report.source,
-            "Intervals": f"for the {setting.policy}, {text.span(setting.horizon)}",
+            "Intervals": f"for the {setting.policy}, {text.span(setting)}",
             "Seeds": f"medians of {len(groups[0])}" if len(groups[0]) > 1 else "",
             "Assumes": " ".join(report.assumptions),
         }

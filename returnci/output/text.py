@@ -143,12 +143,15 @@ def discount(gamma: float) -> str:
     return f"gamma {gamma:.{min(digits, 16)}g}"
 
 
-def span(horizon: float) -> str:
+def span(setting: Setting) -> str:
+    horizon = setting.horizon
+    if setting.continuous:
+        return "with no time limit" if math.isinf(horizon) else f"over a time of {horizon:,.12g}"
     return "with no step limit" if math.isinf(horizon) else f"over {plural(horizon, 'step')}"
 
 
 def discount_and_span(setting: Setting) -> str:
-    return f"{discount(setting.gamma)}, {span(setting.horizon)}"
+    return f"{discount(setting.gamma)}, {span(setting)}"
 
 
 def plural(count: float, noun: str) -> str:
@@ -178,7 +181,7 @@ def subject(setting: Setting, about: About) -> str:
     if setting.summed and math.isinf(setting.horizon):
         return f"the {setting.label} of one run"
     model = " of the approximate model" if about == "approximation" else ""
-    return f"the {setting.label} {runs(setting.copies)}{model} {span(setting.horizon)}"
+    return f"the {setting.label} {runs(setting.copies)}{model} {span(setting)}"
 
 
 def runs(copies: int) -> str:

@@ -17,6 +17,7 @@ from returnci.systems.copies import Copies
 
 _POINTS, _HORIZONS = 400, 10  # Figures only: points of the outline, and horizons of the fan.
 _SHARE, _TOLERANCE = 0.25, 0.02  # Figures only: each one's share of the budget, and its tolerance.
+_FADED = 4.0  # Figures only: in continuous time, the fan ends at a discount of exp(-_FADED).
 _GOING_ON = 0.01  # Figures only: the fan ends when this share of a tail is all that still runs.
 
 
@@ -50,9 +51,8 @@ def _all_ended(problem: KnownLaw, question: Question, most: int) -> float:
     return latest
 
 
-def fan(problem: KnownLaw, question: Question, found: Answer) -> Fan:
-    """Intervals against the horizon: the best method's and Theorem 2's, as the budget allows."""
-    intervals, best, table = found.intervals, found.best, methods.offered(problem)
+def _steps(problem: KnownLaw, question: Question) -> list[float]:
+    """The horizons to show."""
     last, finite = problem.last_step_shown(question), math.isfinite(problem.horizon)
     steps = _SHARE * question.budget * OPERATIONS / problem.step_cost
     ended = _all_ended(problem, question, int(min(last, steps)))
@@ -65,7 +65,23 @@ def fan(problem: KnownLaw, question: Question, found: Answer) -> Fan:
     if finite:
         horizons = horizons[:-1]
     horizons = np.unique(np.ceil(horizons * min(1.0, steps / max(1, horizons.sum()))).astype(int))
+    return [*horizons.tolist(), *([problem.horizon] if finite else [])]
 
+
+def _times(problem: KnownLaw, question: Question) -> list[float]:
+    """The same in continuous time. With no horizon, only a discount sets a scale."""
+    last, cost = problem.horizon, problem.step_cost * problem.last_step_shown(question)
+    if math.isinf(last) and problem.gamma < 1:
+        last = _FADED / -math.log(problem.gamma)
+    count = int(min(_SHARE * question.budget * OPERATIONS / cost, _HORIZONS // 2))
+    return (last * (np.arange(1, count + 1) / count) ** 1.5).tolist() * (last < math.inf)
+
+
+def fan(problem: KnownLaw, question: Question, found: Answer) -> Fan | None:
+    """Intervals against the horizon: the best method's and Theorem 2's, as the budget allows."""
+    intervals, best, table = found.intervals, found.best, methods.offered(problem)
+    if not (shown := (_times if problem.titles.continuous else _steps)(problem, question)):
+        return None
     names = [name for name in intervals if name in ("freedman", best.method)]
     rough = replace(
         question,
@@ -73,7 +89,6 @@ def fan(problem: KnownLaw, question: Question, found: Answer) -> Fan:
         budget=_SHARE * question.budget / _HORIZONS,
     )
     means, ends = [0.0], {name: [Range(0, 0)] for name in names}
-    shown = [*horizons.tolist(), *([problem.horizon] if finite else [])]
     for horizon in shown:
         own = horizon == problem.horizon
         earlier = problem if own else problem.at(horizon)

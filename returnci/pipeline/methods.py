@@ -70,6 +70,8 @@ def check_offered(subject: Subject, question: Question) -> None:
             why, table = f"it needs {named(name).needs}", offered(subject, NAMES)
             if subject.setting(question).copies > 1:
                 why = "it is for one run, and `copies` makes the return a sum of runs"
+            elif subject.titles.continuous and named(name).theorem:
+                why = "the paper's theorems count steps, and this model runs in continuous time"
             raise NotApplicable(f"{name} does not apply: {why}. Use {', '.join(table)}.", "methods")
 
 

@@ -19,7 +19,7 @@ from returnci.model.tracking import TrackingPolicy
 from returnci.numerics.segments import Floats
 
 Optimal = Literal["optimal", "finite_horizon", "infinite_horizon"]
-_COSTS = re.compile(r"(?<![a-z])(costs?|loss|losses|time)(?![a-z])")
+_COSTS = re.compile(r"(?<![a-z])(costs?|loss|losses|time|elapsed)(?![a-z])")
 NEEDS_ENVIRONMENT = (
     "a Python policy is only run in a Gymnasium environment, by `run` and `certify`. Give a table "
     "of its actions instead."

@@ -99,7 +99,7 @@ def test_umb_needs_no_extra_and_keeps_random_rewards(run, monkeypatch):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (archive({"time": "stochastic"}), "CTMC"),
+        (archive({"time": "urgent-stochastic"}), "continuous-time model with actions"),
         (archive({"#observations": 2}), "POMDP"),
         (archive({"#players": 2}), "game of 2"),
         (archive({"#states": 10**12}), "the limit is"),
@@ -218,7 +218,7 @@ POMDP = "pomdp\nobservables x endobservables"
         (module("[] true -> 0.5:(x'=1) + 0.4:(x'=2);"), {}, "sum to"),
         (module(f"[] x=0 -> {TENTHS}; [] x>0 -> (x'=x+1);"), {}, "out-of-bounds value"),
         (module(f"[] x=0 -> {TENTHS}; [] x>0 -> 0.9:true;"), {}, "sum to 0.9"),
-        (module(GO, "ctmc"), {}, "CTMC"),
+        (module(GO, "ctmdp"), {}, "CTMDP.*has actions"),
         (module(GO, POMDP), {}, "POMDP"),
         (module(GO, "smg\nplayer one m endplayer"), {}, "game"),
         (module(GO, more="init x<2 endinit"), {}, "2 initial states.*Set `start`"),

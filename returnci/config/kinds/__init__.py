@@ -7,6 +7,7 @@ from returnci.config.kind import Kind
 _CLASSES = (
     "finite:TableKind",
     "finite:TransitionMatrix",
+    "continuous_time:Rates",
     "finite:Arrays",
     "environment:Gymnasium",
     "finite:PeakControl",

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from returnci.bounds.subject import Subject
 from returnci.config.fields import File, Names, Positive, Real, Start, amount, checked, labelled
-from returnci.config.kind import Finite
+from returnci.config.kind import Finite, needs_steps
 from returnci.config.tabular import TableFile, Tabular, header_name
 from returnci.core import limits, settings
 from returnci.core.errors import InputError, quote
@@ -31,10 +31,13 @@ def _cell(value: Any) -> Any:
     return value.item() if hasattr(value, "item") else value
 
 
+Rows = list[list[Annotated[Any, BeforeValidator(_cell)]]] | None
+
+
 class TableKind(Tabular, Finite):
     kind: Literal["table"]
     path: TableFile | None = None
-    rows: list[list[Annotated[Any, BeforeValidator(_cell)]]] | None = None
+    rows: Rows = None
     terminal: Names = Field(default_factory=list)
 
     @model_validator(mode="after")
@@ -139,7 +142,7 @@ class Fitted(Finite):
         return fitted.load(self.path, start)
 
 
-def _rewards(value: Any) -> Any:
+def state_rewards(value: Any) -> Any:
     if isinstance(value, str | int):
         return header_name(value)
     return labelled(value, lambda paid: amount(paid, "a state's reward"))
@@ -150,7 +153,7 @@ class TransitionMatrix(Tabular, Finite):
 
     kind: Literal["matrix"]
     path: TableFile
-    rewards: Annotated[Any, BeforeValidator(_rewards)] = None
+    rewards: Annotated[Any, BeforeValidator(state_rewards)] = None
     timing: Annotated[Timing, checked(settings.choice, get_args(Timing))] = "start"
     terminal: Names = Field(default_factory=list)
 
@@ -215,7 +218,19 @@ class Prism(Finite):
     def subject(self, terms: Terms, delta: float) -> Subject:
         own = self.model_copy()
         own._named = not terms.rule.planned or bool(terms.start or terms.final_reward)
-        return Finite.subject(own, terms, delta)
+        if not self.continuous:
+            return Finite.subject(own, terms, delta)
+        from returnci.formats import model_checker
+
+        given = self.path, self.at(terms.valuation).valued(), self.reward, self.until
+        found = model_checker.load_rates(*given, terms.start, own._named)
+        return self.in_time(found, terms)
+
+    @property
+    def continuous(self) -> bool:
+        from returnci.formats import model_checker
+
+        return model_checker.is_continuous(self.path)
 
     def valued(self) -> dict[str, Any]:
         """The constants, with a number for each that is an expression."""
@@ -233,5 +248,7 @@ class Prism(Finite):
     def build(self, start: Any) -> Model:
         from returnci.formats import model_checker
 
+        if self.continuous:
+            raise needs_steps()
         given = self.path, self.valued(), self.reward, self.until
         return model_checker.load(*given, start, self._named)

@@ -1,0 +1,155 @@
+"""An engine for a law whose rare runs lie far from its bulk, on either side.
+
+A tilt weighs far returns so heavily that a series must span them. With no tilt they can be left to
+wrap around, since they only add to the chance of an interval: P(x <= R <= y) is at most the mean of
+a periodic function above the interval's indicator, whatever the period. That carries a bound on the
+tail from y to x. Each round so carries the last one's bounds inward, with a shorter period.
+Vaaler's polynomials lie above and below the sawtooth of which such indicators are made.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping
+from contextlib import suppress
+
+import numpy as np
+
+from returnci.core.allowances import allowance
+from returnci.law.envelope import Atoms, Envelope
+from returnci.law.tail import Aim, Engine, Found, Tail, chernoff_envelope
+from returnci.law.transform import Accuracy, Complexes, Law, Surrogate
+from returnci.numerics.segments import EPS, Floats
+from returnci.numerics.work import OverBudget, Work
+
+# Speed and width only: the first and the greatest count of frequencies, the points of the grid for
+# each and what one costs, and the share of the tolerance that a round may lose at first.
+_FEWEST, _MOST, _POINTS, _POINT_COST, _LOSS = 1_024, 1 << 18, 4, 500, 0.2
+_REACHES = np.geomspace(1 / 4096, 0.49, 40)  # The same: where to carry from, in periods.
+
+
+class Foldable(Law):
+    """A law that brings engines of its own, and may have a large atom among its other returns."""
+
+    @property
+    @abstractmethod
+    def outcomes(self) -> int:
+        """The budget grows with them."""
+
+    @property
+    @abstractmethod
+    def atom(self) -> Atoms:
+        """One atom, with a lower bound on its mass."""
+
+    @abstractmethod
+    def atom_within(self, surrogate: Surrogate) -> Atoms:
+        """The part of it at which the surrogate lies too."""
+
+    def engines(self, tails: Mapping[int, Tail], tolerance: float) -> list[Engine]:
+        return [Folding(self, tails, tolerance)]
+
+
+class Folding:
+    blind = False
+
+    def __init__(self, law: Foldable, tails: Mapping[int, Tail], tolerance: float) -> None:
+        self._law, self._tails, self._tolerance = law, tails, tolerance
+        self._count, self._loss, self._rounds = _FEWEST, _LOSS, 0
+        self._period, self._level = math.inf, math.inf  # those of the last round
+        self._failed = False
+
+    def price(self, sign: int, aim: Aim) -> float:
+        done = self._failed or self._count > _MOST
+        each = min(tail.tilt_cost for tail in self._tails.values()) + _POINTS * _POINT_COST
+        return math.inf if done else 1e7 + self._count * each
+
+    def refine(self, sign: int, aim: Aim, work: Work) -> Found | None:
+        law = self._law
+        wanted = self._loss * aim.level * min(self._tolerance, aim.precision)
+        with suppress(OverBudget):
+            if wanted < self._level / 2:  # Chernoff's ends are the first bounds to be carried.
+                for side, tail in self._tails.items():
+                    tail.learn(chernoff_envelope(law, side, wanted / 4, law.std / 100, work))
+                self._level = wanted
+            own = self._tails[sign].envelope & self._tails[-sign].envelope.mirrored()
+            period = self._next_period(own.with_atom(law.atom, sign, -1), aim, wanted)
+            count = int(np.clip(2 * period / aim.resolution, _FEWEST, self._count))
+            accuracy = Accuracy(max(aim.resolution, period / count) / 32, wanted / 8)
+            surrogate = law.surrogate(sign, accuracy, work)
+            if math.isfinite(period) and (line := surrogate.transform.tilted(0.0, work)):
+                spacing, scale = 2 * math.pi / period, math.exp(line.cumulant)
+                values, errors = line.characteristic(spacing, range(count), wanted / 8, work)
+                if len(values) > 1:
+                    atom = law.atom_within(surrogate)
+                    rest = _without(atom, sign, spacing, scale * values, scale * errors)
+                    known = own.with_atom(atom, sign, -1)
+                    found = _carried(known, surrogate, aim.x, period, *rest, work)
+                    found = found.with_atom(atom, sign, 1)
+                    return {sign: found, -sign: found.mirrored()}
+        self._failed = True
+        return None
+
+    def _next_period(self, known: Envelope, aim: Aim, wanted: float) -> float:
+        """The shortest at which little is lost, to far returns and to the doubt where it starts."""
+        periods = 32 * aim.resolution * 1.5 ** np.arange(120)
+        high, low = known.high[-1], known.low[0]  # Some runs may never end.
+        far = known.tail(aim.x + periods / 2, strict=True)[1] - high
+        far += low - known.tail(aim.x - periods / 2, strict=True)[0]
+        loss = np.zeros(len(periods))
+        for side in (-1, 1):
+            least, most = known.tail(aim.x + side * np.outer(periods, _REACHES), strict=True)
+            loss += (most - least + np.outer(far, _REACHES)).min(axis=1)
+        self._rounds += 1
+        period = float(periods[np.argmax(loss <= loss.min() + wanted)])
+        if period / self._count < aim.resolution / 4 and self._rounds > 2:
+            # Enough frequencies have not helped, so the rounds begin again and lose less.
+            self._loss, self._rounds = self._loss / 4, 0
+            period = float(periods[np.argmax(loss <= loss.min() + wanted / 4)])
+        if period > self._period / 3:
+            self._count *= 4
+        self._period = period
+        return period * (1 + 0.1 * math.sin(self._count + self._rounds))  # to miss a far atom
+
+
+def _without(
+    atom: Atoms, sign: int, spacing: float, values: Complexes, errors: Floats
+) -> tuple[Complexes, Floats]:
+    """The transform of what is left of the law, which is still a measure."""
+    low, high, mass = float(atom.low[0]), float(atom.high[0]), float(atom.mass[0])
+    frequencies = spacing * np.arange(len(values))
+    blur = allowance("folding: the place of the atom", high - low + 8 * EPS * abs(low))
+    values = values - mass * np.exp(1j * frequencies * (sign * low))
+    return values, errors + 8 * EPS + mass * frequencies * blur
+
+
+def _carried(
+    known: Envelope,
+    surrogate: Surrogate,
+    near: float,
+    period: float,
+    values: Complexes,
+    errors: Floats,
+    work: Work,
+) -> Envelope:
+    """The bounds within half a period of a point, from those that are known there."""
+    count, shift = len(values), surrogate.shift
+    points = 1 << (_POINTS * count - 1).bit_length()
+    work.spend(points * _POINT_COST)
+    origin, reach, share = near - period / 2, abs(near) + period, np.arange(points) / points
+    k, x = np.arange(count), origin + period * share
+    terms, t = values * np.exp(-2j * np.pi * k * (origin / period)), k[1:] / count
+    sawtooth = np.append(0, ((1 - t) / np.tan(np.pi * t) + 1 / np.pi) / count)
+    fejer = np.append(0.5, 1 - t) / count
+    # The folded distribution function, up to a constant, and how far the polynomial may be from it.
+    folded = values[0].real * share - np.fft.fft(sawtooth * terms, points).imag
+    doubt = allowance("folding: the edges of an interval", np.fft.fft(fejer * terms, points).real)
+    rounding = 64 * EPS * (64 + k * (reach / period)) * (np.abs(values) + errors)
+    errors = allowance("folding: the errors of the transform", errors + rounding)
+    doubt = doubt + (np.abs(sawtooth) + fejer + (k == 0)) @ errors
+    slack = 16 * EPS * (reach + max(-shift.low, shift.high))
+    below, above = x + shift.low - slack, x + shift.high + slack
+    lost = allowance("folding: unfinished runs", surrogate.unfinished)
+    high = known.tail(below, strict=True)[1] + folded + doubt
+    high = np.minimum.accumulate((high + 8 * EPS * np.abs(high))[::-1])[::-1] - folded + doubt
+    low = known.tail(above, strict=False)[0] + folded - doubt
+    low = np.maximum.accumulate(low - 8 * EPS * np.abs(low)) - folded - doubt
+    return Envelope.of(above, high + lost, below, low - lost)

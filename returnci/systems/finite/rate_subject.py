@@ -1,0 +1,165 @@
+"""A model in continuous time as a source gives it, and its return as a subject."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from returnci.bounds.known_law import KnownLaw
+from returnci.bounds.problem import AS_GIVEN
+from returnci.bounds.subject import Summary
+from returnci.core import limits
+from returnci.core.errors import EntryError, InputError, NotApplicable, quote
+from returnci.core.results import About, Check, Titles
+from returnci.core.settings import Question
+from returnci.law import rate_law
+from returnci.law.rate_law import RateLaw
+from returnci.model import ends, labelled
+from returnci.model.labels import Label
+from returnci.model.rates import RateChain
+from returnci.numerics import graph
+from returnci.numerics.segments import Floats, Mask
+from returnci.simulation import jumping
+from returnci.solver.rules import Terms
+
+# Speed only: the check by simulation takes at most so many jumps in a run, and in all.
+_RUN_JUMPS, _ALL_JUMPS = 5_000, 20_000_000
+_INTERVAL_COST = 3e4  # The same: about the operations of an interval, for each jump of a chain.
+
+
+@dataclass(frozen=True, eq=False)
+class RateSubject(KnownLaw):
+    chain: RateChain
+    gamma: float
+    horizon: float
+    about: About
+    assumptions: tuple[str, ...]
+    titles: Titles
+    notes: tuple[str, ...]
+
+    @cached_property
+    def law(self) -> RateLaw:
+        return rate_law.law(self.chain, 0.0 - math.log(self.gamma), self.horizon)
+
+    def at(self, horizon: float) -> Self:
+        return replace(self, horizon=horizon)
+
+    def last_step_shown(self, question: Question) -> int:
+        """Here a step is a jump."""
+        return math.ceil(min(1 + self.law.jumps, limits.SIMULATED_STEPS))
+
+    @property
+    def step_cost(self) -> float:
+        pieces = len(self.law.chain.regimes) + (100 if self.gamma < 1 else 0)
+        return _INTERVAL_COST * self.law.outcomes * (100 + pieces) / (1 + self.law.jumps)
+
+    @property
+    def large(self) -> bool:
+        return self.chain.size > limits.LISTED_STATES
+
+    def check_limits(self, question: Question) -> None:
+        """The check by simulation keeps to a limit of its own."""
+
+    def summary(self, question: Question, methods: Collection[str]) -> Summary:
+        return Summary(mean=self.law.mean, std=self.law.std)
+
+    def remarks(self, question: Question, methods: Collection[str]) -> list[str]:
+        return [self.law.trap.note] if self.law.trap else []
+
+    def check(self, question: Question, methods: Collection[str]) -> Check:
+        law = self.law
+        if law.trap:
+            return Check(notes=("Not simulated: some runs never end.",))
+        end = min(self.horizon, jumping.FADED / law.decay if law.decay else math.inf)
+        jumps = law.jumps * max(1.0, end * law.decay * (not law.chain.last.finished.any()))
+        if jumps > _RUN_JUMPS or jumps * question.trajectories > _ALL_JUMPS * question.budget:
+            return Check(notes=(f"Not simulated: a run takes about {jumps:,.0f} jumps.",))
+        try:
+            returns = self.simulate(question.trajectories, np.random.default_rng(question.seed))
+        except NotApplicable as error:
+            return Check(notes=(f"Not simulated: {error}",))
+        return Check(returns, "the model")
+
+    def simulate(self, trajectories: int, rng: np.random.Generator) -> Floats:
+        return jumping.returns(self.law.chain, self.law.decay, self.horizon, trajectories, rng)
+
+
+@dataclass(frozen=True, eq=False)
+class RateModel:
+    chain: RateChain  # A terminal state has no jump and no income.
+    states: Sequence[Label]
+    terminal: Mask
+    title: str
+    notes: tuple[str, ...] = ()
+    default_start: bool = False  # whether it is only the first state of a table
+    until: str | None = None  # PRISM's target, which the terminal states meet
+
+    def under(self, terms: Terms) -> RateSubject:
+        if not terms.rule.planned:
+            raise InputError(
+                "a model in continuous time has no actions. Remove `policy`.", "policy"
+            )
+        horizon, notes = terms.horizon or math.inf, self.notes
+        chain = replace(self.chain, final=self._final(terms, horizon))
+        if self.until is not None and terms.gamma == 1 and math.isinf(horizon):
+            chain = self._totalled(chain)
+        if self.default_start:
+            self._check_start(chain, horizon)
+        starts, count = np.flatnonzero(chain.start), len(self.states)
+        model = f"{self.title}, {count:,} state{'s' * (count > 1)} in continuous time"
+        titles = Titles(
+            model + ", varying with time" * (len(chain.regimes) > 1),
+            "no actions",
+            f"{len(starts):,} start states"
+            if len(starts) > 1
+            else f"start {quote(self.states[starts[0]])}",
+            continuous=True,
+        )
+        notes += terms.final_reward.notes if terms.final_reward else ()
+        return RateSubject(chain, terms.gamma, horizon, "model", (AS_GIVEN,), titles, notes)
+
+    def _final(self, terms: Terms, horizon: float) -> Floats:
+        if (paid := terms.final_reward) is None:
+            return self.chain.final
+        if math.isinf(horizon):
+            problem = "a final reward is paid at the horizon, and there is none. Set `horizon`."
+            raise NotApplicable(problem, "final_reward")
+        if paid.drawn:
+            problem = (
+                "in continuous time only a jump's reward can be a distribution. Give a number."
+            )
+            raise InputError(problem, "final_reward")
+        try:
+            places = labelled.located(paid.states, self.states)
+            return ends.final_rewards(places, paid.amounts, self.states, self.terminal)
+        except EntryError as error:
+            raise paid.fault(error.index, error.problem) from None
+
+    def _check_start(self, chain: RateChain, horizon: float) -> None:
+        """The order of the rows does not prove a start from which nothing can be earned."""
+        pays, own = np.any([e.pays for e in chain.regimes], axis=0), chain.reduced(horizon)
+        if pays.any() and not (own.final.any() or any(e.pays.any() for e in own.regimes)):
+            raise InputError(
+                f"no `start` is given, and nothing can be earned from the first state, "
+                f"{quote(self.states[int(chain.start.argmax())])}. Set `start`, such as "
+                f"{quote(self.states[int(pays.argmax())])}.",
+                "start",
+            )
+
+    def _totalled(self, chain: RateChain) -> RateChain:
+        """As in PRISM, a run that never reaches the target costs infinitely much."""
+        regime = chain.last
+        lost = ~graph.leading_to(regime.edges, self.terminal)
+        if not (lost & graph.reachable_from(regime.edges, chain.start > 0)).any():
+            return chain
+        if min(regime.income.min(), chain.rewards.shift.min()) < 0:
+            raise InputError(
+                f"a run may never reach {quote(self.until)}, and with negative rewards its total "
+                "has no meaning in PRISM. Set a horizon or a gamma below 1, or widen `until`.",
+                *("model", "until"),
+            )
+        income = np.where(lost, regime.income.max() or 1.0, regime.income)
+        return replace(chain, regimes=(replace(regime, income=income),))
