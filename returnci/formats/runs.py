@@ -57,10 +57,14 @@ def seeds(table: Table) -> NDArray[Any] | None:
     return np.where(cells.blank, "", cells.pool.astype(object)[cells.codes])
 
 
+def _loosely(name: str) -> str:
+    return normalize("NFKC", name).casefold().strip(" .")
+
+
 def refuse_pooled(table: Table) -> None:
     """A guarantee for a mix of policies holds for none of them."""
     for name, cells in table.others(_POLICY).items():
-        spelled = [normalize("NFKC", cell).casefold().strip(" .") for cell in cells.pool]
+        spelled = list(map(_loosely, cells.pool))
         code, named = encode(spelled)[1][0][cells.codes], ~cells.blank
         first = int(named.argmax())
         table.refuse(
@@ -141,16 +145,20 @@ def side_by_side(table: Table, monitor: bool) -> bool:
 
 
 def grouped(table: Table, column: str) -> dict[str, Table]:
-    """The rows with each value in the column `group`. Values that are spelled apart stay apart."""
+    """The rows with each value in the column `group`. They are text, so 1.10 is not 1.1."""
     cells = table.columns["group"]
     table.refuse(cells.blank, column, "the run has no group. Fill it in on every row.")
     with table.locating(column):
         cells.check_formulas()
-    names = Cells.of(unguarded(cell.strip()) for cell in cells.pool)
+    names = Cells.of(normalize("NFC", unguarded(cell.strip())) for cell in cells.pool)
     code = names.codes[cells.codes]
     if len(names.pool) > limits.GROUPS:
         problem = f"column {quote(column)} has more than {limits.GROUPS:,} groups. Choose another."
         raise InputError(f"{table.source}: {problem}")
+    loose = Cells.of(map(_loosely, names.pool)).codes
+    respelled = np.unique(loose, return_index=True)[1][loose] != np.arange(len(loose))
+    problem = "an earlier row spells this group in another way. Use one spelling, or two names."
+    table.refuse(respelled[code], column, problem)
     summary = (np.bincount(code) == 1) & [naming(name) == Naming.CLEAR for name in names.pool]
     table.refuse(summary[code], column, "this may be a summary and not a run. Delete or rename it.")
     return {name: table.take(code == at) for at, name in enumerate(names.pool)}

@@ -121,7 +121,7 @@ def test_copies_make_the_same_runs_in_the_same_order(cli, agent):
 
 
 def test_copies_that_all_make_one_run_do_not_stop_a_gate_early(cli, agent):
-    keys = "model.num_envs=100", "model.options.own=true", "simulation.trajectories=400"
+    keys = "model.num_envs=90", "model.options.own=true", "simulation.trajectories=270"
     assert "made the same run" in cli.error(*agent("sure", *keys), "--sequential")
 
 
@@ -209,6 +209,8 @@ def test_what_cannot_be_done_is_refused_with_the_reason(cli):
     np.savez("evaluations.npz", timesteps=[1], results=[[1, 2]])
     assert "line 3, column task: the run has no group" in error("runs.csv", "--by", "task")
     assert "line 4, column task: this may be a summary" in error("total.csv", "--by", "task")
+    Path("cases.csv").write_text("task,return\na,1\nA,2\n")
+    assert "line 3, column task: an earlier row spells" in error("cases.csv", "--by", "task")
     assert "Did you mean" in error("runs.csv", "--by", "tsak")
     assert "a row for each run" in error("model.yaml", "--by", "task")
     assert "counts whole runs" in error("log.csv", "--sequential", "--set", "gamma=1")

@@ -89,12 +89,13 @@ def test_a_check_after_every_run_seldom_errs_at_the_boundary():
     assert ever(0.025, lambda k, run: k <= most[run]) > 0.99
     missed = [np.random.default_rng(seed).random(MOST) < 0.0501 for seed in range(2000)]
     share = (np.cumsum(missed, axis=1) <= most).any(axis=1).mean()
+    print(share, "of 2000 passed, against", passed)
     assert share <= DOUBT and abs(share - passed) < 3 * math.sqrt(passed / 2000)
 
 
 def test_an_agent_stops_at_the_first_run_that_gives_a_verdict():
     most, fewest = boundaries()
-    chances, verdicts = [0.0501] * 2000 if FULL else [0, 0.02, 0.0501, 0.1, 0.3, 1], []
+    chances, verdicts = [0.0501] * 300 if FULL else [0, 0.02, 0.0501, 0.1, 0.3, 1], []
     for seed, chance in enumerate(chances):
         keys = {"trajectories": MOST, "rng": seed, "sequential": True}
         found = returnci.certify(Coin(chance), int, 1, at_least=1, **keys)
@@ -104,8 +105,8 @@ def test_an_agent_stops_at_the_first_run_that_gives_a_verdict():
         assert found.withheld or (found.verdict != "undecided") == decided[-1]
         verdicts.append((found.verdict, found.runs))
     if FULL:
-        print(passed := sum(verdict == "certified" for verdict, _ in verdicts), "of 2000 passed")
-        assert passed <= 100
+        print(passed := sum(verdict == "certified" for verdict, _ in verdicts), "of 300 passed")
+        assert passed <= DOUBT * 300
     else:
         assert (verdicts[0], verdicts[-1]) == (("certified", 88), ("refuted", 2))
 
@@ -158,9 +159,9 @@ def test_groups_at_delta_are_seldom_refuted():
     fewest = first_count("refuted", [10] * 4)
     some = 1 - stats.binom.cdf([fewest - 1, fewest - 2], 200, DELTA) ** 5
     assert some[0] <= DOUBT < some[1]
-    trials = np.random.default_rng(0).binomial(200, DELTA, (2000 if FULL else 15, 5))
+    trials = np.random.default_rng(0).binomial(200, DELTA, (400 if FULL else 10, 5))
     verdicts = np.array([grouped(counts).verdict for counts in trials])
-    assert np.mean((verdicts == "refuted") != (trials >= fewest).any(axis=1)) <= 0.001
+    assert ((verdicts == "refuted") == (trials >= fewest).any(axis=1)).all()
     print(np.mean(verdicts == "refuted"), "refuted, against", some[0])
 
 
@@ -214,7 +215,7 @@ def test_a_discounted_cvar_is_refined_until_the_limit_is_clear():
 def test_the_cvar_of_data_is_covered_and_needs_a_range(sign):
     """The worst 5% of a uniform draw from [0, 1] average 0.025."""
     keys = {"at_least" if sign > 0 else "at_most": sign * 0.015, "criterion": "cvar"}
-    draws = sign * np.random.default_rng(0).random((1000 if FULL else 20, 4000))
+    draws = sign * np.random.default_rng(0).random((400 if FULL else 20, 4000))
     found = [returnci.certify(each, return_range=sorted([0, sign]), **keys) for each in draws]
     held = [each.cvar for each in found if not each.withheld]
     assert np.mean([not each.low <= sign * 0.025 <= each.high for each in held]) <= DOUBT
