@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,17 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import ValidationInfo
 
-from returnci.bounds.distribution import FROM_SAMPLES
-from returnci.bounds.known_law import KnownLaw
 from returnci.bounds.subject import Subject
 from returnci.config import parameters
 from returnci.config.fields import Valued, amount, checked, file_path, labelled
 from returnci.core import limits, settings
-from returnci.core.errors import InputError, NotApplicable, quote
+from returnci.core.errors import InputError, NotApplicable
 from returnci.formats import frames, model_table
 from returnci.model.expressions import Valuation
 from returnci.solver.rules import FinalReward, Terms
-from returnci.systems.copies import copies
 from returnci.systems.finite.model import Model
 
 if TYPE_CHECKING:
@@ -93,8 +91,16 @@ class Finite(Kind):
         return model.under(terms)
 
 
-def read_copies(value: Any) -> int | dict[Any, int]:
-    """A count of independent runs, or a count for each start state."""
+def read_copies(value: Any, info: ValidationInfo) -> Any:
+    """A count of runs, a count for each start state, the text of poisson(...), or a table."""
+    if hasattr(value, "columns"):
+        return frames.as_frame(value)
+    if isinstance(value, str) and re.fullmatch(r"[^/\\]*\(.*\)[^a-zA-Z]*", value):
+        return amount(value, "copies")
+    if isinstance(value, os.PathLike) or (
+        isinstance(value, str) and re.search(r"\.[a-zA-Z]|/\D", value)
+    ):
+        return file_path(value, info)
     if not isinstance(value, Mapping):
         return settings.whole(value, "copies", 1, limits.COPIES)
     counts = labelled(value, lambda n: settings.whole(n, "a count of copies", 0, limits.COPIES))
@@ -116,35 +122,6 @@ def refuse_copies(counts: Any) -> None:
             "Remove `copies`, or use `returnci run`, `certify` or `sweep`.",
             "copies",
         )
-
-
-def summed(kind: Kind, terms: Terms, delta: float, counts: int | Mapping[Any, int]) -> Subject:
-    if not isinstance(counts, Mapping):
-        return copies([(_one(kind, terms, delta), counts)])
-    if terms.start is not None:
-        raise InputError("counts by state take the place of `start`. Remove `start`.", "copies")
-    if not (isinstance(kind, Finite) or kind.recorded):
-        raise InputError(
-            f"kind {kind.kind} has no named states. Give one count, as in `copies: 500`.", "copies"
-        )
-    parts = []
-    for state, count in counts.items():
-        try:
-            parts.append((_one(kind, replace(terms, start=state), delta), count))
-        except InputError as error:
-            if error.key[:1] != ("start",):
-                raise
-            raise InputError(f"no run can start in {quote(state)}: {error}", "copies") from None
-    return copies([(part, count) for part, count in parts if count])
-
-
-def _one(kind: Kind, terms: Terms, delta: float) -> KnownLaw:
-    terms.rule.refuse_tracking("`copies`")
-    found = None if kind.recorded else kind.subject(terms, delta)
-    if isinstance(found, KnownLaw) and not found.no_sum:
-        return found
-    why = found.no_sum if isinstance(found, KnownLaw) else FROM_SAMPLES
-    raise NotApplicable(f"`copies` cannot add up this return: {why} Remove `copies`.", "copies")
 
 
 def read_final_reward(value: Any, info: ValidationInfo) -> Any:

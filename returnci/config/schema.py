@@ -32,7 +32,7 @@ from returnci.learning import target
 from returnci.learning.losses import LOSSES
 from returnci.model.expressions import Valuation
 from returnci.pipeline.methods import NAMES
-from returnci.solver.rules import NEEDS_ENVIRONMENT, Terms
+from returnci.solver.rules import NEEDS_ENVIRONMENT, Rule, Terms
 from returnci.version import __version__
 
 # Each of these keys stands in place of the other.
@@ -323,12 +323,16 @@ class Config(Section):
             terms.check_objective(self.model.source(Path()).reward_name)
         return terms
 
-    def subject(self) -> Subject:
+    def subject(self, rule: Rule | None = None) -> Subject:
+        """`rule` takes the place of the config's own policy."""
         if self.policy.is_agent:
             refuse_copies(self.copies)
-        if self.copies is not None:
-            return kind.summed(self.model, self._terms(), self.delta, self.copies)
-        return self.model.subject(self.terms(), self.delta)
+        terms = replace(self._terms(), rule=rule) if rule else self._terms()
+        if self.copies is None and not terms.valuation.varies:
+            return self.model.subject(terms, self.delta)
+        from returnci.config.totals import total
+
+        return total(self.model, terms, self.delta, self.copies)
 
 
 def resolved_config(config: Config, horizon: float) -> dict[str, Any]:

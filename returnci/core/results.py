@@ -56,6 +56,7 @@ class Interval(Noted, Shown):
     _possible: "Range | None" = field(default=None, repr=False, compare=False)
     # The ends that `sharp` has shown to be a return likelier than the tail may be.
     _on_atoms: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    _draws: int = field(default=0, repr=False, compare=False)  # of parameters, that it rests on
 
     def _without_guarantee(self) -> Mapping[str, Any]:
         unset = [each.name for each in fields(self) if each.default is None]
@@ -268,7 +269,9 @@ class Setting:
     planned_for: float | None = field(default=None, kw_only=True)  # as in `Titles`
     continuous: bool = field(default=False, kw_only=True)  # as in `Titles`
     summed: bool = field(default=False, kw_only=True)  # whether the data came as returns
-    copies: int = field(default=1, kw_only=True)  # the independent runs whose returns are summed
+    copies: int = field(default=1, kw_only=True)  # the runs that are summed; 0 for a Poisson number
+    scenarios: int = field(default=0, kw_only=True)  # of which all runs share one, as for the draws
+    draws: int = field(default=0, kw_only=True)
     label: str = "return"  # what the user calls the return
     unit: str = ""
 
@@ -312,6 +315,7 @@ class Details:
     fan: Fan | None = None
     features: FeatureSpread | None = None
     worst: Worst | None = None
+    sureness: float = 1.0  # the confidence of the outline, if parameters are drawn
     drawn: Drawn | None = None
     causes: Causes | None = None
     no_causes: str = ""  # why there are none, if a run folder was to have them

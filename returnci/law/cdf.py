@@ -339,7 +339,8 @@ class CdfBounds:
             low, high = self.beyond(-1, points)
             # A gap no wider than a few points is as good as the drawing can show.
             excess = np.where(tried, 0, high[:-4] - low[4:])
-            worst = int(excess.argmax()) if round_ else len(points) // 2
+            middle = round_ == 0 and excess[len(points) // 2] > self._tolerance
+            worst = len(points) // 2 if middle else int(excess.argmax())
             if excess[worst] <= self._tolerance:
                 break
             tried[max(0, worst - 20) : worst + 20] = True

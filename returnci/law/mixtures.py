@@ -295,7 +295,7 @@ class MixtureLaw:
             float(sum_up(np.array([part.greatest for part in parts]), moves).max()),
             unfinished,
             cut,
-            cut_above,
+            cut_above if cut else np.zeros_like,
         )
 
 

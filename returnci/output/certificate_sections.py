@@ -34,7 +34,8 @@ def answer(found: Certificate) -> str:
     sure = ""
     if found.confidence is not None:
         each, when = " for each bound" * two_sided, ", whenever one stops" * found.sequential
-        sure = f"with {text.percent(found.confidence)} confidence over the data{each}{when}, "
+        over = text.evidence(found.setting.draws)
+        sure = f"with {text.percent(found.confidence)} confidence over {over}{each}{when}, "
     where = f"in the worst of {text.plural(len(found.groups), 'group')}, " if found.groups else ""
     comparison = words[_ORDER.index(found.verdict)]
     return f"{found.verdict.capitalize()}: {sure}{where}{asked} {known}. {comparison} {shown}."

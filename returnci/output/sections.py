@@ -91,7 +91,8 @@ def sureness(report: Report) -> str:
     """The heading of thresholds and quantiles that come from data."""
     if report.confidence is None:
         return ""
-    return f"With {text.percent(report.confidence)} confidence over the data, all at once:"
+    over = text.evidence(report.details.setting.draws)
+    return f"With {text.percent(report.confidence)} confidence over {over}, all at once:"
 
 
 def starts(report: Report) -> list[Sequence[str]]:

@@ -181,11 +181,35 @@ def subject(setting: Setting, about: About) -> str:
     if setting.summed and math.isinf(setting.horizon):
         return f"the {setting.label} of one run"
     model = " of the approximate model" if about == "approximation" else ""
-    return f"the {setting.label} {runs(setting.copies)}{model} {span(setting)}"
+    summed = runs(setting.copies, shared=bool(cases(setting)))
+    return f"the {setting.label} {summed}{model} {span(setting)}"
 
 
-def runs(copies: int) -> str:
-    return "of one run" if copies == 1 else f"summed across {copies:,} independent runs"
+def runs(copies: int, shared: bool = False) -> str:
+    """Runs that share a scenario or their parameters are not independent."""
+    summed = f"summed across {how_many(copies)} {'' if shared else 'independent '}runs"
+    return "of one run" if copies == 1 else summed
+
+
+def how_many(copies: int) -> str:
+    return f"{copies:,}" if copies else "a Poisson number of"
+
+
+def cases(setting: Setting) -> str:
+    counts = {"scenario": setting.scenarios, "draw": setting.draws}
+    return ", ".join(plural(count, noun) for noun, count in counts.items() if count)
+
+
+def covered(setting: Setting) -> list[str]:
+    """What the probability covers besides chance, if anything."""
+    unknown = [f"which of the {setting.scenarios:,} scenarios holds"] * bool(setting.scenarios)
+    unknown += ["the uncertainty in the parameters"] * bool(setting.draws)
+    return [f"That covers {', '.join(unknown)}, and chance."] if unknown else []
+
+
+def evidence(draws: int) -> str:
+    """What a confidence is over."""
+    return f"the {draws:,} draws" if draws else "the data"
 
 
 def method(interval: Interval, best: Interval) -> str:
@@ -226,7 +250,8 @@ def headline(setting: Setting, best: Interval, extremes: Extremes, among: Among 
     claims = {"floor": f"is at least {amount(low, setting)}", "ceiling": f"is at most {high}"}
     claim = f"lies between {grouped(low)} and {high}" if len(kept) == 2 else claims[kept[0]]
     opening = f"With probability at least {confidence(setting.delta)}, {what} {claim}."
-    return " ".join([opening, *promise(best), *on_extremes(setting, best, extremes, among)])
+    remarks = *covered(setting), *promise(best), *on_extremes(setting, best, extremes, among)
+    return " ".join([opening, *remarks])
 
 
 def promise(best: Interval) -> list[str]:
@@ -234,7 +259,11 @@ def promise(best: Interval) -> list[str]:
     if best.withheld:
         return []
     if best.confidence is not None:
-        return [f"That holds with {percent(best.confidence)} confidence over the data."]
+        return [
+            f"That holds with {percent(best.confidence)} confidence over {evidence(best._draws)}."
+        ]
+    if best._draws:
+        return [f"The probability is over {evidence(best._draws)} and the next run together."]
     if best.about == "environment" or best.method == "order_statistics":
         return ["That probability is over the data and the next run together."]
     return []
@@ -265,6 +294,8 @@ def _reason(names: Sequence[str], interval: Interval, among: Among) -> str:
 def why_empty(names: Sequence[str], interval: Interval) -> str:
     if interval.about == "environment":
         return f"The data cannot rule out that returns so extreme are common, by {interval.method}."
+    if interval._draws:
+        return "The draws cannot rule out that returns so extreme are common."
     if interval.method != "sharp":
         return f"{interval.method} can prove no more here."
     width, low, high = interval.high - interval.low, interval.inner_low, interval.inner_high

@@ -175,6 +175,7 @@ def _on_cvar(
             "A run too rare to have been seen could be as bad as you like, so no number of runs "
             "certifies a CVaR until you give `return_range`, or for a log `reward_range`."
         )
+        why = tails.no_worst if tails.about == "model" else why
     return bounds, "undecided", [f"The bounds lie on both sides of the limit. {why}"]
 
 

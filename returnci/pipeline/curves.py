@@ -13,7 +13,6 @@ from returnci.model import occupancy
 from returnci.numerics.work import OPERATIONS
 from returnci.pipeline import methods
 from returnci.pipeline.methods import Answer
-from returnci.systems.copies import Copies
 
 _POINTS, _HORIZONS = 400, 10  # Figures only: points of the outline, and horizons of the fan.
 _SHARE, _TOLERANCE = 0.25, 0.02  # Figures only: each one's share of the budget, and its tolerance.
@@ -24,6 +23,7 @@ _GOING_ON = 0.01  # Figures only: the fan ends when this share of a tail is all 
 def outline(problem: KnownLaw, question: Question) -> Outline:
     """Over the bulk of the law and the ends that were asked for."""
     rough = Question(0.1, "lower", _TOLERANCE / 10, _SHARE * question.budget)
+    rough = replace(rough, confidence=question.confidence)
     cdf = problem.cdf(rough)
     bulk = problem.cdf(question).quantiles(question.side)
     ends = [bulk.lower.low, bulk.upper.high, problem.law.mean]
@@ -32,13 +32,15 @@ def outline(problem: KnownLaw, question: Question) -> Outline:
     points = np.linspace(low - margin, high + margin, _POINTS)
     cdf.adopt(problem.cdf(question))
     least, most = cdf.outline(points)
+    if problem.setting(question).draws:  # Those are about the draws, and the tails pay for that.
+        return Outline(points, *problem.tails(rough).envelope(-1).tail(-points, strict=True))
     known = problem.cdf(question).beyond(-1, points)
     return Outline(points, np.maximum(least, known[0]), np.minimum(most, known[1]))
 
 
 def _all_ended(problem: KnownLaw, question: Question, most: int) -> float:
     """The step by which hardly a run goes on, or infinity if that is not within `most`."""
-    parts = problem.parts if isinstance(problem, Copies) else [(problem, 1)]
+    parts = getattr(problem, "parts", [(problem, 1)])
     allowance = _GOING_ON * question.alpha / sum(count for _, count in parts)
     latest = 1
     for part, _ in parts:

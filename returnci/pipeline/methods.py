@@ -29,6 +29,7 @@ _FILES = {
     "samples.epistemic": ("epistemic_azuma", "epistemic_freedman"),
     "samples.robust": ("robust",),
     "samples.importance": ("importance",),
+    "samples.draws": (),
     "samples.order": ("order_statistics",),
 }
 NAMES = tuple(name for names in _FILES.values() for name in names)
@@ -68,7 +69,9 @@ def check_offered(subject: Subject, question: Question) -> None:
     for name in question.methods:
         if name not in offered(subject, [name]):
             why, table = f"it needs {named(name).needs}", offered(subject, NAMES)
-            if subject.setting(question).copies > 1:
+            if (setting := subject.setting(question)).scenarios or setting.draws:
+                why = "it is for one fixed model, and the scenarios or draws give many"
+            if setting.copies != 1:
                 why = "it is for one run, and `copies` makes the return a sum of runs"
             elif subject.titles.continuous and named(name).theorem:
                 why = "the paper's theorems count steps, and this model runs in continuous time"

@@ -25,10 +25,6 @@ from returnci.systems.finite.chain_subject import BY_STATE, ChainSubject
 # Speed only: the CVaR that nobody asked for is not refined where a pass takes more operations.
 _UNASKED_COST = 3e8
 _NO_SPREAD = 1e-9  # Wording only: a deviation below this share of the mean is rounding.
-_NO_WORST = (
-    "CVaR needs a bound on the worst return, which no sample can show. Give one with "
-    "`model.return_range`, or for a log with `model.reward_range` and a horizon."
-)
 
 
 def report(
@@ -51,7 +47,9 @@ def report(
     found = answer(subject, question)
     chances, loose = law.thresholds(question.thresholds) if tails else ((), [])
     levels, wide = law.quantiles(question.quantiles) if tails else ((), [])
-    if not isinstance(subject, KnownLaw):  # The data set the width, and no tolerance does.
+    setting = subject.setting(question)
+    sampled = setting.draws or not isinstance(subject, KnownLaw)
+    if sampled:  # The data or the draws set the width, and no tolerance does.
         wide = []
     summary = subject.summary(question, found.intervals)
     listed, remarks = subject.tables(question, found.intervals) if tables else ({}, [])
@@ -60,7 +58,7 @@ def report(
     # The range of a grid is not that of the system behind it.
     possible = subject.range if found.best.about == subject.about else None
     ends = extremes(found.best, question.side, possible)
-    details = Details(subject.setting(question), looks, listed, ends)
+    details = Details(setting, looks, listed, ends)
     details = replace(details, estimated=bool(summary.estimates))
     if isinstance(subject, KnownLaw):
         details = _with_the_law(details, subject, question, found, figures)
@@ -91,18 +89,29 @@ def report(
         provenance=provenance,
         details=details,
         quantiles=levels,
+        parameters=_spread(subject),
     )
-    if not isinstance(subject, KnownLaw):
+    if sampled:
         result = _with_the_data(result, subject, question, tails)
     # Where nothing is guaranteed, the notes on bounds have nothing to explain.
     told = [*findings.among(result.notes), *subject.notes] if result.withheld else result.notes
     return replace(result, notes=by_importance(told, found.asides))
 
 
+def _spread(subject: Any) -> Any:
+    """What comes from the parameters, if they vary."""
+    if (cases := getattr(subject, "by_case", None)) is None:
+        return None
+    from returnci.pipeline.drivers import spread
+
+    return spread(subject.valuation, cases.means, cases.variances)
+
+
 def _with_the_law(
     details: Details, subject: KnownLaw, question: Question, found: Answer, figures: bool
 ) -> Details:
     names, fixed = found.intervals, not methods.named(found.best.method).sampled
+    drawn = details.setting.draws
     return replace(
         details,
         known_law=True,
@@ -110,6 +119,7 @@ def _with_the_law(
         check=subject.check(question, names) if question.trajectories else Check(),
         outline=curves.outline(subject, question) if figures and "sharp" in names else None,
         fan=curves.fan(subject, question, found) if figures and fixed else None,
+        sureness=getattr(subject.tails(question), "confidence", 1.0) if drawn else 1.0,
         features=subject.feature_spread() if "linear" in names else None,
     )
 
@@ -128,6 +138,8 @@ def _with_the_tails(
         if subject.gridded:  # Those of the grid, and not of the system behind it.
             law = replace(law, _tails=partial(KnownLaw.tails, subject, question))
     try:
+        if details.setting.draws:  # So far out, draws bound a CVaR by little more than the range.
+            return replace(details, tables={**details.tables, "envelopes": law.envelopes()})
         cheap = subject.lasts_within(question, _UNASKED_COST * question.budget / subject.step_cost)
         worst, table = law.worst(refine=cheap and not question.quantiles), law.envelopes()
     except NotApplicable:  # Nobody asked, and the methods have given the reason.
@@ -177,11 +189,12 @@ def _with_the_data(
     if not isinstance(tails, SampledTails):
         return report
     notes = [*report.notes, *tails.notes]
+    seen = "draws" if report.details.setting.draws else "data"
     if far := [each.level for each in report.quantiles if math.isinf(each.high - each.low)]:
         notes.append(
-            f"The data leave the quantile at level {listing(far)} open on one side. "
+            f"The {seen} leave the quantile at level {listing(far)} open on one side. "
             f"{tails.shortfall(starved=False)}"
         )
     if any(math.isinf(each.cvar.high - each.cvar.low) for each in report.quantiles):
-        notes.append(_NO_WORST)
+        notes.append(tails.no_worst)
     return replace(report, confidence=tails.confidence, notes=tuple(dict.fromkeys(notes)))

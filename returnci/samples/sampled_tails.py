@@ -10,7 +10,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import scipy
@@ -63,6 +63,10 @@ class SampledTails(Tails):
 
     confidence: float
     notes: tuple[str, ...]
+    no_worst: ClassVar[str] = (
+        "CVaR needs a bound on the worst return, which no sample can show. Give one with "
+        "`model.return_range`, or for a log with `model.reward_range` and a horizon."
+    )
 
     @abstractmethod
     def band(self, sign: int, points: Floats) -> tuple[Floats, Floats]:

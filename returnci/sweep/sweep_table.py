@@ -144,17 +144,31 @@ def _claim(done: Sequence[Row]) -> str:
     only = "unbounded, or only the end of the possible range"
     if all(n == (2 if row.side == "both" else 1) for n, row in zip(empty, done, strict=True)):
         return f"Nothing was established at any point: each end is {only}."
-    counts = {_copies(row) for row in done}
-    runs = text.runs(counts.pop()) if len(counts) == 1 else "summed across its independent copies"
+    configs = [row.report["config"] for row in done]
+    drawn = any(
+        "draws" in config and "parameters" in row.report
+        for config, row in zip(configs, done, strict=True)
+    )
+    shared = drawn or any("scenarios" in config for config in configs)
+    counts = {_copies(config) for config in configs}
+    runs = f"summed across its {'' if shared else 'independent '}copies"
+    if len(counts) == 1 and (count := counts.pop()):
+        runs = text.runs(count, shared)
     what = text.quantity(*wording(done))
     said = f"At each point, with probability at least {chance}, the {what} {runs}{of} {holds}."
+    if drawn and any("confidence" in config for config in configs):
+        said += " Where `confidence` is set, that holds with it over the draws of the parameters."
+    if drawn and not all("confidence" in config for config in configs):
+        said += " That probability is over the draws of the parameters and the next run together."
     if failed := [row for n, row in zip(empty, done, strict=True) if n]:
         return f"{said} Nothing was established about an end at {_points(failed)}: it is {only}."
     return said
 
 
-def _copies(row: Row) -> int:
-    copies = row.report["config"].get("copies", 1)
+def _copies(config: Mapping[str, Any]) -> int:
+    """It is 0 where the config holds no count."""
+    if isinstance(copies := config.get("copies", 1), str):
+        return 0
     return int(sum(copies.values()) if isinstance(copies, Mapping) else copies)
 
 

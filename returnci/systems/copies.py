@@ -1,28 +1,61 @@
-"""The sum of the returns of independent runs, as a subject."""
+"""The sum of the returns of runs, as a subject. They are independent, or share one case.
+
+A case is a scenario or a draw of the parameters, and holds for all the steps of all the runs.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from returnci.bounds.distribution import about_a_part, independent
+from returnci.bounds.by_parts import ByParts
+from returnci.bounds.distribution import about_a_part
 from returnci.bounds.known_law import KnownLaw
-from returnci.bounds.subject import Summary
+from returnci.bounds.subject import Subject, Summary
+from returnci.core.errors import NotApplicable
 from returnci.core.results import About, Check, Columns, Interval, Setting, Titles
 from returnci.core.settings import Question
-from returnci.law.sums import SumLaw
-from returnci.numerics.segments import EPS
+from returnci.law.cdf import CdfBounds
+from returnci.law.mixtures import MixtureLaw
+from returnci.law.portfolio import Exposures, Holding, PortfolioLaw
+from returnci.law.transform import Law
+from returnci.model.expressions import Valuation
+from returnci.model.policy import Policy
+from returnci.numerics.segments import EPS, Floats, Ints
+from returnci.solver.rules import Rule
+from returnci.systems.finite.batch_subject import BatchSubject
 
 # Speed only: the check by simulation takes at most so many steps, counts a run's own cost as some
 # steps more, and is left out if it would give fewer sums than the last number.
 _SIMULATED_STEPS, _RUN_STEPS, _FEWEST_SUMS = 4e6, 5, 100
+FEW_CASES = 16  # Speed and width only: so few cases each get their own law and their own notes.
+# Speed and width only: the outcomes of a batch that one budget is for, and the most budgets; the
+# groups that the runs from one start are likely to merge into; and the single laws for a budget.
+_ORDINARY, _MOST_EFFORT, _GROUPS, _LAWS = 10_000, 20, 100, 10
+_SHARED = (
+    "its scenario or its parameters hold for all runs alike, and a sum would draw them afresh for "
+    "each. Set `copies` in its config."
+)
+
+
+class ByCase(NamedTuple):
+    """The exact mean and variance of the whole return, in each case."""
+
+    weights: Floats
+    means: Floats
+    variances: Floats
+    draws: int  # 0 if the weights are exact
 
 
 @dataclass(frozen=True, eq=False)
 class Copies(KnownLaw):
-    parts: Sequence[tuple[KnownLaw, int]]  # one model and policy from each start, and a count
+    # For each start: one run in each case, or a single batch of them, and the runs' exposures.
+    held: Sequence[tuple[Sequence[KnownLaw], Exposures]]
+    valuation: Valuation
+    rates: Floats | None  # by case, if there is a Poisson number of runs
+    policy: Policy | None
     gamma: float
     horizon: float
     about: About
@@ -30,38 +63,84 @@ class Copies(KnownLaw):
     titles: Titles
     notes: tuple[str, ...]
 
+    @cached_property
+    def parts(self) -> list[tuple[KnownLaw, int]]:
+        """The runs of the first few cases, each with its count."""
+        return [
+            (run, int(rows.counts.sum())) for runs, rows in self.held for run in runs[:FEW_CASES]
+        ]
+
     @property
     def count(self) -> int:
-        return sum(count for _, count in self.parts)
+        """Of the runs. It is 0 if it is random."""
+        return sum(int(rows.counts.sum()) for _, rows in self.held) if self.rates is None else 0
 
     @cached_property
-    def law(self) -> SumLaw:
-        return SumLaw([(part.law, count) for part, count in self.parts])
+    def _portfolio(self) -> PortfolioLaw:
+        holdings = [Holding([run.law for run in runs], rows) for runs, rows in self.held]
+        return PortfolioLaw(self.valuation.weights, holdings, self.rates)
+
+    @cached_property
+    def law(self) -> Law:
+        return self._portfolio if self._portfolio.in_batches else self._portfolio.one_by_one()
+
+    @property
+    def by_case(self) -> ByCase | None:
+        cases = self.valuation
+        return (
+            ByCase(cases.weights, *self._portfolio.moments, cases.draws) if cases.varies else None
+        )
+
+    @property
+    def no_sum(self) -> str:
+        return _SHARED if self.valuation.varies else ""
+
+    def cdf(self, question: Question) -> CdfBounds:
+        return self.shared(Copies._cdf, question)
+
+    def _cdf(self, question: Question) -> CdfBounds:
+        """The budget grows with the number of laws, as it does with the size of one model."""
+        law, cases = self.law, self.valuation.count
+        engines = [ByParts(law, question)] if isinstance(law, MixtureLaw) else []
+        effort = max(min(cases, 4), cases / _LAWS)
+        if isinstance(law, PortfolioLaw):
+            outcomes = sum(
+                min(len(x.rows.counts), _GROUPS)
+                * (len(x.batch.chain.reward) if x.batch else np.inf)
+                for x in law.holdings
+            )
+            effort = float(np.clip(outcomes / _ORDINARY, 1, _MOST_EFFORT))
+        asked = question.alpha, question.tolerance, question.budget
+        return CdfBounds(law, *asked, engines=engines, effort=effort)
 
     def at(self, horizon: float) -> Self:
-        parts = [(part.at(horizon), count) for part, count in self.parts]
-        return replace(self, parts=parts, horizon=horizon)
+        held = [([run.at(horizon) for run in runs], rows) for runs, rows in self.held]
+        return replace(self, held=held, horizon=horizon)
 
     def last_step_shown(self, question: Question) -> int:
         return max(part.last_step_shown(question) for part, _ in self.parts)
 
     @property
     def step_cost(self) -> float:
-        return sum(part.step_cost for part, _ in self.parts)
+        return sum(run.step_cost * len(rows.counts) for runs, rows in self.held for run in runs)
 
     def setting(self, question: Question) -> Setting:
-        return replace(super().setting(question), copies=self.count)
+        found, cases = super().setting(question), self.valuation
+        return replace(found, copies=self.count, scenarios=len(cases.places), draws=cases.draws)
 
     def summary(self, question: Question, methods: Collection[str]) -> Summary:
         """The paper's statistics are those of one run, and are left out."""
-        value = error = 0.0
-        for part, count in self.parts:
-            own = part.summary(question, ())
+        moments, value, error = Summary(mean=self.law.mean, std=self.law.std), 0.0, 0.0
+        if self.valuation.varies or self.rates is not None:
+            return moments
+        for (run,), rows in self.held:
+            own, times = run.summary(question, ()), float(rows.counts @ rows.exposures)
             if own.value is None or own.error_bound is None:
-                return Summary(mean=self.law.mean, std=self.law.std)
-            value += count * own.value
-            error += count * own.error_bound + EPS * (abs(value) + count * abs(own.value))
-        return Summary(value, error, self.law.mean, self.law.std)
+                return moments
+            value += times * own.value
+            rounding = EPS * (abs(value) + len(rows.counts) * times * abs(own.value))
+            error += times * own.error_bound + rounding
+        return replace(moments, value=value, error_bound=error)
 
     def remarks(self, question: Question, methods: Collection[str]) -> list[str]:
         notes = [note for part, _ in self.parts for note in part.remarks(question, ())]
@@ -79,38 +158,49 @@ class Copies(KnownLaw):
         return {"policy": dict(zip(first, columns, strict=False))}, []
 
     def check(self, question: Question, methods: Collection[str]) -> Check:
-        steps = self.count * (self.last_step_shown(question) + _RUN_STEPS)
+        weights = self.valuation.weights
+        count = self.count if self.rates is None else int(weights @ self.rates) + 1
+        steps = count * (self.last_step_shown(question) + _RUN_STEPS)
         sums = min(question.trajectories, int(_SIMULATED_STEPS / steps))
         if sums < min(question.trajectories, _FEWEST_SUMS):
-            return Check(notes=(f"Not simulated: each sum would take {self.count:,} runs.",))
-        returns = np.zeros(sums)
-        streams = np.random.default_rng(question.seed).spawn(len(self.parts))
-        for (part, count), stream in zip(self.parts, streams, strict=True):
-            runs = part.check(replace(question, trajectories=sums * count, seed=stream), ())
-            if len(runs.returns) == 0:
-                return Check(notes=runs.notes)
-            returns += runs.returns.reshape(sums, count).sum(axis=1)
-        fewer = f"Only {sums:,} sums were simulated, since each takes {self.count:,} runs."
-        notes = (fewer,) if sums < question.trajectories else ()
-        return Check(returns, f"all {self.count:,} copies", notes=notes)
+            return Check(notes=(f"Not simulated: each sum would take {count:,} runs.",))
+        rng, returns = np.random.default_rng(question.seed), np.zeros(sums)
+        cases = rng.choice(len(weights), sums, p=weights)
+        for (runs, rows), stream in zip(self.held, rng.spawn(len(self.held)), strict=True):
+            each = np.repeat(rows.exposures, rows.counts.astype(np.intp))
+            counts = len(each) if self.rates is None else rng.poisson(self.rates[cases])
+            owners = np.repeat(np.arange(sums), counts)
+            try:
+                found = _simulated(runs, cases[owners], replace(question, seed=stream))
+            except NotApplicable as error:
+                return Check(notes=(str(error),))
+            returns += np.bincount(owners, found * np.resize(each, len(owners)), sums)
+        fewer = f"Only {sums:,} sums were simulated, since each takes {count:,} runs."
+        what = {0: "the whole sum", 1: "the model"}.get(self.count, f"all {count:,} copies")
+        return Check(returns, what, notes=(fewer,) if sums < question.trajectories else ())
 
 
-def copies(parts: Sequence[tuple[KnownLaw, int]]) -> KnownLaw:
-    """The parts differ only in their starts."""
-    first, total = parts[0][0], sum(count for _, count in parts)
-    if total == 1:
-        return first
-    starts = [f"{count:,} from {part.titles.start}" for part, count in parts]
-    start = f"{total:,} copies, each with {first.titles.start}"
-    if len(parts) > 1:
-        start = f"{total:,} copies: {', '.join(starts)}" if len(parts) <= 6 else f"{total:,} copies"
-    return Copies(
-        parts,
-        first.gamma,
-        first.horizon,
-        first.about,
-        # A summary prints the first assumption.
-        (f"{independent(f'The {total:,} runs')} {first.assumptions[0]}", *first.assumptions[1:]),
-        first.titles._replace(start=start),
-        about_a_part([note for part, _ in parts for note in part.notes]),
+def _simulated(runs: Sequence[KnownLaw], cases: Ints, question: Question) -> Floats:
+    """One return in each of these cases. An error gives the note on why there is none."""
+    if isinstance(runs[0], BatchSubject):
+        try:
+            return runs[0].runs_in(cases, question.seed)
+        except NotApplicable as error:
+            raise NotApplicable(f"Not simulated: {error}") from None
+    returns, order = np.zeros(len(cases)), np.argsort(cases, kind="stable")
+    places = np.split(order, np.cumsum(np.bincount(cases, minlength=len(runs)))[:-1])
+    for run, own in zip(runs, places, strict=True):
+        if len(own):
+            found = run.check(replace(question, trajectories=len(own)), ())
+            if len(found.returns) == 0:
+                raise NotApplicable(" ".join(found.notes) or "Not simulated.")
+            returns[own] = found.returns
+    return returns
+
+
+def fixed_rule(subject: Subject) -> Rule | None:
+    """The subject's very policy, for another model with the same states and actions."""
+    policy = getattr(subject, "policy", None)
+    return (
+        Rule("array", subject.titles.policy, given=policy) if isinstance(policy, Policy) else None
     )

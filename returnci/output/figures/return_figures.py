@@ -156,6 +156,7 @@ def draw_distribution(axes: Axes, report: Report, outline: Outline) -> None:
     setting, alpha = details.setting, details.setting.alpha
     least = float(np.clip(alpha / 10, _RAREST, 1e-3))
     of = " for the grid" if details.gridded else ""
+    of += f", with {text.percent(details.sureness)} confidence" if setting.draws else ""
     draw_envelopes(axes, outline, least, setting.label, setting.unit, of)
     if count := len(details.check.returns):
         grid = np.linspace(points[0], points[-1], _STEPS)

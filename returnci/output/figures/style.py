@@ -153,8 +153,10 @@ def terms(setting: Setting, about: About) -> str:
     words = f"delta {setting.delta:g}"
     if not setting.summed:
         words = f"{text.discount_and_span(setting)}, {words}"
-    if setting.copies > 1:
-        words = f"sum of {setting.copies:,} runs; {words}"
+    if setting.scenarios or setting.draws:
+        words = f"{text.cases(setting)}; {words}"
+    if setting.copies != 1:
+        words = f"sum of {text.how_many(setting.copies)} runs; {words}"
     return words + caveat(about)
 
 

@@ -1,0 +1,48 @@
+"""An engine of `sharp` for a mixture, which averages the bounds on its parts.
+
+Each part so keeps the engines that suit it, where no one transform suits them all.
+"""
+
+import math
+from functools import cached_property
+
+from returnci.bounds.tails import LawTails, MixedTails
+from returnci.core.settings import Question
+from returnci.law.cdf import CdfBounds
+from returnci.law.mixtures import MixtureLaw
+from returnci.law.tail import Aim, Found
+from returnci.numerics.work import Work
+
+ROUND_COST = 3e7  # Speed and width only: about the operations of one part's round.
+
+
+class ByParts:
+    blind = False
+
+    def __init__(self, law: MixtureLaw, question: Question) -> None:
+        self._law, self._question = law, question
+        self._done: set[tuple[int, float]] = set()  # the aims at which no part can do more
+
+    @cached_property
+    def _parts(self) -> list[CdfBounds]:
+        asked = self._question
+        return [CdfBounds(x, asked.alpha, asked.tolerance, asked.budget) for x in self._law.parts]
+
+    @cached_property
+    def _tails(self) -> MixedTails:
+        parts = [LawTails("model", (), each) for each in self._parts]
+        return MixedTails("model", (), self._law.weights, parts, self._law.std)
+
+    def price(self, sign: int, aim: Aim) -> float:
+        return math.inf if (sign, aim.x) in self._done else ROUND_COST * len(self._law.parts)
+
+    def refine(self, sign: int, aim: Aim, work: Work) -> Found:
+        tails = self._tails
+        tails.allow(1.0)
+        known = tails.envelope(sign).quantile(aim.level)
+        if not tails.refine(
+            sign, aim.level, aim.resolution, min(known.high - known.low, aim.width)
+        ):
+            self._done.add((sign, aim.x))
+        work.spend(sum(max(each.operations, ROUND_COST) for each in self._parts))
+        return {side: tails.envelope(side) for side in (-1, 1)}

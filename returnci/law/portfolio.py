@@ -1,0 +1,275 @@
+"""The law of a sum of runs, each times its exposure, which are independent within a case.
+
+A case is a scenario or a draw, and one of them holds for all the runs. Many distinct exposures are
+merged into few, which is paid for. docs/derivations/scenarios.md has the derivation.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from returnci.core.allowances import allowance, padded
+from returnci.core.results import Range
+from returnci.law import poisson
+from returnci.law.batch import FewValues, OverCases, Stacked, exposed
+from returnci.law.chainlaw import ChainLaw
+from returnci.law.envelope import Atoms
+from returnci.law.mixtures import AffineLaw, Constant, MixtureLaw, hull, mixed_moments, shift_only
+from returnci.law.sums import NEGLECTED, SumLaw, common_unit, signed
+from returnci.law.transform import Accuracy, Law, Surrogate
+from returnci.numerics import lattice
+from returnci.numerics.rounding import affine_up, dot_error, sum_up
+from returnci.numerics.segments import EPS, Floats
+from returnci.numerics.work import Work
+
+# Validity: margins on a computed standard deviation, as a factor and as a share of the range.
+_STD_MARGIN, _RANGE_MARGIN = 1.01, 1e-6
+# Speed and width only: so few distinct exposures are never merged; merging may blur the sum by so
+# many times the shift that is asked for; and each try makes the bins narrower by this factor.
+FEW_ROWS, _BLUR, _NARROWER = 200, 12, 0.85
+_LISTING = 4e8  # Speed only: the operations that listing a batch's few values may take.
+
+
+class Exposures(NamedTuple):
+    """Distinct exposures, above 0 and ascending, and how many runs have each."""
+
+    exposures: Floats
+    counts: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Holding:
+    """The runs from one start."""
+
+    laws: Sequence[Law]  # of one run: one for each case, or a single batch of them all
+    rows: Exposures
+
+    @cached_property
+    def batch(self) -> ChainLaw | None:
+        law = self.laws[0]
+        return law if isinstance(law, ChainLaw) and law.blocks else None
+
+    @cached_property
+    def few(self) -> FewValues | None:
+        return FewValues.of(self.batch, Work(_LISTING)) if self.batch else None
+
+    @cached_property
+    def moments(self) -> tuple[Floats, Floats]:
+        """A run's mean and variance, by case."""
+        if not (law := self.batch):
+            means, stds = np.array([(each.mean, each.std) for each in self.laws]).T
+            return means, stds**2
+        by_state = law.chain.start, law.moments().mean, law.moments().std
+        start, means, stds = (each.reshape(law.blocks, -1) for each in by_state)
+        mean = (start * means).sum(axis=1)
+        return mean, (start * (stds**2 + (means - mean[:, None]) ** 2)).sum(axis=1)
+
+    @cached_property
+    def range(self) -> Range:
+        """That of one run, in any case."""
+        return hull([law.range for law in self.laws])
+
+    def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
+        """One run's, as a batch. What it leaves out is bounded for every case alike."""
+        if self.range.low == self.range.high:
+            return shift_only(self.laws[0], sign)
+        if self.few:
+            return self.few.surrogate(sign)
+        if self.batch:
+            return self.batch.surrogate(sign, accuracy, work)
+        parts = [
+            law.surrogate(sign, accuracy, work) if law.std > 0 else shift_only(law, sign)
+            for law in self.laws
+        ]
+        return Surrogate(
+            Stacked([part.transform for part in parts]),
+            hull([part.shift for part in parts]),
+            max(part.greatest for part in parts),
+            max(part.unfinished + part.cut for part in parts),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class PortfolioLaw:
+    weights: Floats  # of the cases, all above 0
+    holdings: Sequence[Holding]
+    rates: Floats | None = None  # by case, if there is a Poisson number of the one holding's run
+
+    @cached_property
+    def moments(self) -> tuple[Floats, Floats]:
+        """The sum's mean and variance, by case."""
+        if self.rates is not None:
+            means, variances = self.holdings[0].moments
+            return self.rates * means, self.rates * (variances + means**2)
+        means, variances = (
+            np.sum(
+                [
+                    x.moments[k] * (x.rows.counts @ x.rows.exposures ** (k + 1))
+                    for x in self.holdings
+                ],
+                0,
+            )
+            for k in (0, 1)
+        )
+        return means, variances
+
+    @cached_property
+    def _overall(self) -> tuple[float, float]:
+        means, variances = self.moments
+        return mixed_moments(self.weights, list(zip(means, np.sqrt(variances), strict=True)))
+
+    @property
+    def mean(self) -> float:
+        return self._overall[0]
+
+    @property
+    def std(self) -> float:
+        return self._overall[1]
+
+    @cached_property
+    def range(self) -> Range:
+        if self.rates is not None:
+            return poisson.any_number(self.holdings[0].range)
+        return _summed([(each.range, each.rows) for each in self.holdings])
+
+    @cached_property
+    def unit(self) -> float | None:
+        runs = common_unit(law.unit for each in self.holdings for law in each.laws)
+        exposures = common_unit(lattice.binary_unit(each.rows.exposures) for each in self.holdings)
+        return runs * exposures if runs and exposures else None
+
+    @property
+    def in_batches(self) -> bool:
+        """Whether this class should compute it, and not `one_by_one`."""
+        rows = sum(len(each.rows.counts) for each in self.holdings)
+        bounded = math.isfinite(self.range.high - self.range.low)
+        return any(each.batch for each in self.holdings) or (rows > FEW_ROWS and bounded)
+
+    def case(self, index: int) -> Law:
+        """The law in one case, made of the laws of its runs. No holding may be a batch."""
+        if self.rates is not None:
+            rate = float(self.rates[index])
+            return poisson.PoissonLaw(self.holdings[0].laws[index], rate) if rate else Constant(0.0)
+        parts = [
+            (law if exposure == 1 else AffineLaw(law, exposure, 0.0), int(count))
+            for each in self.holdings
+            for law in [each.laws[index]]
+            for exposure, count in np.column_stack(each.rows).tolist()
+        ]
+        return parts[0][0] if [count for _, count in parts] == [1] else SumLaw(parts)
+
+    def one_by_one(self) -> Law:
+        """The same law, for which each case keeps its own atoms and cuts its own rare jumps."""
+        cases = [self.case(index) for index in range(len(self.weights))]
+        return MixtureLaw(self.weights, cases) if len(cases) > 1 else cases[0]
+
+    def atoms(self, negligible: float, work: Work) -> Atoms | None:
+        """Only those of a single run are listed."""
+        (only, *others) = self.holdings
+        single = not others and self.rates is None and np.array_equal(only.rows, [[1], [1]])
+        if not (single and only.batch and (few := FewValues.of(only.batch, work, self.weights))):
+            return None
+        low, high = -sum_up(-few.values, few.blur), sum_up(few.values, few.blur)
+        return Atoms(low, high, few.chances[0], few.error)
+
+    def chance_of_extreme(self, sign: int) -> float:
+        """It is 0 where it is unknown."""
+        chances = np.ones(len(self.weights))
+        for each in self.holdings:
+            if not each.few or self.rates is not None:
+                return 0.0
+            chances *= each.few.chances[:, -1 if sign > 0 else 0] ** each.rows.counts.sum()
+        return float(self.weights @ chances)
+
+    def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
+        """Each run gets its share of the accuracy, as in any sum."""
+        merged, blur, failing = self._merged(_BLUR * accuracy.shift, accuracy.mass)
+        runs, exposure = (math.fsum(r.counts @ r.exposures**k for r in merged) for k in (0, 1))
+        each = Accuracy(accuracy.shift / exposure, accuracy.mass / runs)
+        if self.rates is None:
+            parts = [holding.surrogate(sign, each, work) for holding in self.holdings]
+        else:
+            each = poisson.for_each_run(each, max(float(self.rates.max()), 1.0))
+            run = self.holdings[0].surrogate(sign, each, work)
+            parts = [poisson.compounded(run, self.rates[:, None], accuracy.mass / 2)]
+        pairs = list(zip(parts, merged, strict=True))
+        groups = [
+            (exposed(part.transform, exposure), int(count))
+            for part, rows in pairs
+            for exposure, count in np.column_stack(rows).tolist()
+        ]
+        shifts = [(part.shift, rows) for part, rows in pairs]
+        shifts.append((Range(-blur, blur), Exposures(np.ones(1), np.ones(1))))
+        unfinished = sum((part.unfinished + NEGLECTED) * r.counts.sum() for part, r in pairs)
+        unfinished = allowance("portfolio: unfinished runs", unfinished)
+        unfinished += allowance("portfolio: the chance that merging errs by more", failing)
+        return Surrogate(
+            OverCases(self.weights, sorted(groups, key=lambda group: -group[1])),
+            _summed(shifts),
+            _summed([(Range(0.0, part.greatest), rows) for part, rows in pairs]).high,
+            unfinished * (1 + dot_error(len(pairs))),
+        )
+
+    def _merged(self, blur: float, chance: float) -> tuple[list[Exposures], float, float]:
+        """Few rows, by how much their sum may differ from the true one, and but for what chance.
+
+        Each run takes the mean exposure of its bin. The difference is then a sum of independent
+        terms whose mean is 0 in every case, and Bernstein's inequality bounds it.
+        """
+        exact = [each.rows for each in self.holdings]
+        count = sum(len(rows.counts) for rows in exact)
+        spans = np.array([each.range.high - each.range.low for each in self.holdings])
+        if count <= FEW_ROWS or not np.isfinite(spans).all() or not 0 < blur < math.inf:
+            return exact, 0.0, 0.0
+        stds = np.sqrt([each.moments[1] for each in self.holdings])
+        stds = _STD_MARGIN * stds + _RANGE_MARGIN * spans[:, None]
+        scales = np.sqrt(stds**2 @ self.weights) + 1e-300
+        width = 2 * blur / math.sqrt(sum(rows.counts.sum() for rows in exact))
+        while True:
+            bins = [_binned(rows, width / scale) for rows, scale in zip(exact, scales, strict=True)]
+            merged, squares, largest, drifts = zip(*bins, strict=True)
+            if sum(len(rows.counts) for rows in merged) > _NARROWER * count:
+                return exact, 0.0, 0.0
+            variances, term = np.array(squares) @ stds**2, float((spans * largest).max())
+            term = allowance("portfolio: the largest term of the difference", term)
+            with np.errstate(divide="ignore"):
+                failing = (
+                    2 * self.weights @ np.exp(-(blur**2) / (2 * variances + term * blur * 0.67))
+                )
+            if failing <= chance:
+                sizes = [max(-each.range.low, each.range.high) for each in self.holdings]
+                drift = allowance("portfolio: rounding of a mean exposure", np.dot(drifts, sizes))
+                return list(merged), allowance("portfolio: merging", blur) + drift, failing
+            width *= _NARROWER
+
+
+def _binned(rows: Exposures, width: float) -> tuple[Exposures, float, float, float]:
+    """The merged rows. Of the changes: the sum of their squares, the largest, and their sum."""
+    exposures, counts = rows
+    with np.errstate(over="ignore", invalid="ignore"):
+        apart = ~(np.diff(np.floor(exposures / width)) == 0)
+    place = np.append(0, np.cumsum(apart))
+    totals = np.bincount(place, counts).astype(float)
+    means = np.bincount(place, counts * exposures) / totals
+    changes = exposures - means[place]
+    drift = abs(counts @ changes) + dot_error(len(counts)) * (counts @ np.abs(changes))
+    return Exposures(means, totals), counts @ changes**2, np.abs(changes).max(), drift
+
+
+def _summed(parts: Sequence[tuple[Range, Exposures]]) -> Range:
+    """Each range times every exposure and its count, all added up and rounded outward."""
+
+    def above(sign: int) -> float:
+        each = [affine_up(signed(ends, sign).high, rows.exposures, 0.0) for ends, rows in parts]
+        counts = [rows.counts for _, rows in parts]
+        terms = affine_up(np.hstack(each), np.hstack(counts), 0.0).tolist()
+        if math.isinf(total := math.fsum(terms)):
+            return total
+        short = math.fsum([*terms, -total]) > 0
+        return padded("portfolio: rounding of a total", total, 1, EPS * short)
+
+    return Range(0.0 - above(-1), above(1))

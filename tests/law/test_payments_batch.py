@@ -1,0 +1,117 @@
+"""Each payment for a batch of cases and for merged exposures, against exact numbers."""
+
+import cmath
+import itertools
+import math
+from decimal import Decimal
+from fractions import Fraction
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from returnci.config.loading import load
+from returnci.core.results import Range
+from returnci.law import batch, portfolio
+from returnci.law.portfolio import Exposures, PortfolioLaw
+from returnci.law.transform import Accuracy, Surrogate
+from returnci.numerics.work import Work
+
+ONE = np.ones(1)
+
+
+def group(value, error=0.0, cumulant=0.0):
+    """A batch of one case, and its own tilted line, that always gives this value and error."""
+
+    def pair(*_):
+        return np.array([[value]]), np.array([[error]])
+
+    made = SimpleNamespace(cumulant=cumulant, characteristic=pair, cumulants=pair)
+    made.cost, made.tilted = lambda tilts: tilts, lambda *_: made
+    return made
+
+
+def at_a_frequency(groups, negligible=0.0, **changes):
+    line = batch.OverCases(ONE, groups).tilted(1.0, Work(1e9))
+    line.__dict__.update(changes)
+    return (each.item() for each in line.characteristic(1.0, range(1), negligible, Work(1e9)))
+
+
+@pytest.mark.pays(
+    "batch: each run's error",
+    "batch: rounding of a power",
+    "batch: the errors of a product",
+    "batch: dropped frequencies",
+    "batch: rounding of shares",
+)
+def test_the_errors_at_a_frequency_add_up():
+    value, error = at_a_frequency([(group(0.999 + 0j, 1e-6), 1000)])
+    assert (0.999 + 1e-6) ** 1000 - value.real <= error < 1e-3
+    turn = cmath.exp(0.1j)
+    value, error = at_a_frequency([(group(turn), 10**9)])
+    size = (Decimal(turn.real) ** 2 + Decimal(turn.imag) ** 2) ** (10**9 // 2)
+    assert abs(Decimal(abs(value)) - size) <= error < 1e-4
+    value, error = at_a_frequency([(group(1e-3 + 0j), 2), (group(1 + 0j), 1)], negligible=1e-5)
+    assert value == 0 and 1e-6 <= error < 2e-6
+    assert next(reversed([*at_a_frequency([(group(1 + 0j), 1)], share_error=1e-3)])) >= 1e-3
+
+
+@pytest.mark.pays("batch: a group's error in a cumulant", "batch: rounding of a case's log")
+def test_the_errors_of_a_cumulant_add_up():
+    for given in (0.0, 1e-9):
+        groups = [(group(0.1, given), 10**6), (group(-1e5), 1)]
+        found = sum(batch.OverCases(ONE, groups).cumulants(ONE, Work(1))).item()
+        assert found >= 10**6 * (Fraction(0.1) + Fraction(given)) - 10**5
+
+
+@pytest.mark.pays("batch: rounding of a listed return", "batch: rounding of a listed term")
+def test_listed_values_are_rounded_outward():
+    model = {"kind": "table", "rows": [[0, 0, "p", 0.1], [0, 0, "rest", 0.1]]}
+    config = {"model": model, "scenarios": [{"p": 0.5}] * 20, "gamma": 1, "horizon": 10}
+    atoms = load(config).config.subject().law.atoms(0, Work(1e9))
+    assert atoms.low.item() <= 10 * Fraction(0.1) <= atoms.high.item() < 1 + 1e-12
+    line = batch.FewValues(np.array([1e9 + 0.5]), np.ones((1, 1)), 0.0, 0.0).tilted(0.0, Work(1))
+    value, error = (each.item() for each in line.characteristic(0.1, range(1, 2), 0, Work(1)))
+    tau = 2 * Decimal("3.141592653589793238462643383279")
+    angle = float(Decimal.from_float(1e9 + 0.5) * Decimal.from_float(0.1) % tau)
+    assert abs(value - cmath.exp(1j * angle)) <= error
+
+
+def holding(exposures, chance, unfinished=0.0):
+    """Loans that each pay 1 with this chance."""
+    own = Surrogate(group(1.0), Range(0.0, 0.0), 1.0, unfinished)
+    rows = Exposures(np.array(exposures), np.ones(len(exposures)))
+    moments = np.array([chance]), np.array([chance * (1 - chance)])
+    return SimpleNamespace(
+        rows=rows, range=Range(0.0, 1.0), moments=moments, surrogate=lambda *_: own
+    )
+
+
+@pytest.mark.pays(
+    "portfolio: merging",
+    "portfolio: the chance that merging errs by more",
+    "portfolio: the largest term of the difference",
+    "portfolio: rounding of a mean exposure",
+)
+@pytest.mark.parametrize("chance", [1e-4, 0.5])
+def test_merged_exposures_differ_from_the_true_ones_by_the_shift(chance, monkeypatch):
+    """Every set of defaults among twelve loans is listed."""
+    monkeypatch.setattr(portfolio, "FEW_ROWS", 0)
+    exposures = np.repeat([1.0, 3.0, 9.0], 4) + np.tile([0, 0.001, 0.002, 0.004], 3)
+    law = PortfolioLaw(ONE, [holding(exposures, chance)])
+    found = law.surrogate(1, Accuracy(0.2 / portfolio._BLUR, 1e-6), Work(1))
+    (merged,), _, failing = law._merged(0.2, 1e-6)
+    changes = exposures - np.repeat(merged.exposures, merged.counts.astype(int))
+    defaults = np.array(list(itertools.product([0, 1], repeat=12)))
+    mass = np.where(defaults, chance, 1 - chance).prod(axis=1)
+    assert len(merged.counts) < 12 and 0.2 < found.shift.high == -found.shift.low < 0.21
+    assert mass @ (np.abs(defaults @ changes) > found.shift.high) <= failing <= found.unfinished
+    assert failing > 1e-200
+
+
+@pytest.mark.pays("portfolio: unfinished runs", "portfolio: rounding of a total")
+def test_what_runs_leave_out_adds_up():
+    law = PortfolioLaw(ONE, [holding([0.1, 0.7], 0.5, 1e-6)])
+    assert law.surrogate(1, Accuracy(1, 1), Work(1)).unfinished >= 2e-6
+    assert Fraction(0.1) + Fraction(0.7) <= law.range.high < 0.8 + 1e-15
+    assert math.copysign(1, law.range.low) == 1 and law.range.low == 0
