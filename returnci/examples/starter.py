@@ -59,6 +59,7 @@ TEMPLATES: dict[str, tuple[str, dict[str, Callable[[], bytes]]]] = {
     "fleet": ("optimize", {"fleet.csv": lambda: _template("fleet.csv")}),
     "inventory": ("run", {"inventory.csv": lambda: _template("inventory.csv")}),
     "cohort": ("run", {"cohort.csv": lambda: _template("cohort.csv")}),
+    "downtime": ("run", {"downtime.csv": lambda: _template("downtime.csv")}),
     "prism": ("run", {"upload.nm": lambda: _template("upload.nm")}),
     "arrays": ("run", {"arrays.npz": _arrays}),
     "gymnasium": ("run", {}),

@@ -15,7 +15,7 @@ from returnci.law import levels
 from returnci.law.binning import Binning
 from returnci.law.chainlaw import ChainLaw
 from returnci.law.envelope import Atoms
-from returnci.law.folding import Foldable
+from returnci.law.folding import foldable
 from returnci.law.tail import Aim, Engine, Found, Tail
 from returnci.law.transform import Law
 from returnci.model.chain import Chain
@@ -83,8 +83,8 @@ def operations(law: Law, budget: float) -> float:
 
 
 def _outcomes(law: Law) -> int:
-    if isinstance(law, Foldable):
-        return law.outcomes
+    if own := foldable(law):
+        return own.outcomes
     return len(law.chain.reward) if isinstance(law, ChainLaw) else 0
 
 
@@ -102,7 +102,7 @@ class Selector:
     ) -> None:
         self._law, self._alpha, self._tolerance, self._own = law, alpha, tolerance, own
         self._whole = whole = operations(law, budget)
-        atom = law.atom if isinstance(law, Foldable) else None
+        atom = whole_law.atom if (whole_law := foldable(law)) else None
         self.tails = {s: Tail(law, s, tolerance, Work(_EACH_TAIL * whole), atom) for s in (-1, 1)}
         self._work = Work(_OTHERS * whole)
         self.atoms: Atoms | None = None
@@ -115,7 +115,7 @@ class Selector:
     @cached_property
     def _engines(self) -> list[Engine]:
         law, tolerance = self._law, self._tolerance
-        own = law.engines(self.tails, tolerance) if isinstance(law, Foldable) else self._own
+        own = whole.engines(self.tails, tolerance) if (whole := foldable(law)) else self._own
         return [self._listing, *own, *engines(law, tolerance, self._whole)]
 
     @cached_property

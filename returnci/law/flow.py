@@ -204,7 +204,7 @@ class Flow:
         terms, rest = _degree(norm, _LEFT_OUT * math.exp(-float(shift.real.max()) * tick))
         self._spend(terms * (STEP_COST / 2 + len(self) * motion.product_cost))
         weights, diagonal = (np.ascontiguousarray(x.T) for x in (weights * each, diagonal))
-        term = np.ascontiguousarray(self.mass.T, dtype=diagonal.dtype)
+        term = np.array(self.mass.T, dtype=diagonal.dtype, order="C")
         total = term.copy()
         for k in range(1, terms + 1):
             later = (motion.free @ term.view(float)).view(term.dtype)

@@ -11,11 +11,13 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import cast
 
 import numpy as np
 
 from returnci.core.allowances import allowance
 from returnci.law.envelope import Atoms, Envelope
+from returnci.law.heavy_tails import Guided, guided
 from returnci.law.tail import Aim, Engine, Found, Tail, chernoff_envelope
 from returnci.law.transform import Accuracy, Complexes, Law, Surrogate
 from returnci.numerics.segments import EPS, Floats
@@ -45,7 +47,12 @@ class Foldable(Law):
         """The part of it at which the surrogate lies too."""
 
     def engines(self, tails: Mapping[int, Tail], tolerance: float) -> list[Engine]:
-        return [Folding(self, tails, tolerance)]
+        return [Folding(cast(Foldable, guided(self)), tails, tolerance)]
+
+
+def foldable(law: Law) -> Foldable | None:
+    whole = law.whole if isinstance(law, Guided) else law
+    return whole if isinstance(whole, Foldable) else None
 
 
 class Folding:

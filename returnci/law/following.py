@@ -81,6 +81,8 @@ def plan(
     if math.isinf(time) or decay or size > _FEW_STATES:
         time, running, lost = _ended(chain, time, trapped, mass, work)
         unfinished += allowance("following: the runs that are cut short", running)
+    if math.isinf(time):
+        raise OverBudget("a reward has no finite mean, so late ones still count. Set a horizon.")
     kept, spans = np.ones(size, dtype=bool), list(chain.spans(time))
     cost = sum(
         (e.exit.max() * (stop - e.begin) + 20) * (1e4 + 3 * len(e.rate)) for e, stop in spans
@@ -115,13 +117,14 @@ def _faded(
     chain: RateChain, decay: float, horizon: float, allowed: float, mass: float
 ) -> tuple[float, float, float]:
     """A time after which the discount leaves little, a bound on that, and the risk of the bound."""
+    if decay == 0:
+        return horizon, 0.0, 0.0
     rewards, (low, high) = chain.rewards, chain.rewards.ends
-    sizes = np.fmin.reduce([rewards.std, rewards.mean - low, high - rewards.mean])
+    with np.errstate(invalid="ignore"):
+        sizes = np.fmin.reduce([rewards.std, rewards.mean - low, high - rewards.mean])
     sizes = np.abs(rewards.mean) + 2 * sizes  # at least the mean size of each reward
     jumps = max(each.by_state(each.rate * sizes[each.paid]).max() for each in chain.regimes)
     income = max(np.abs(each.income).max() for each in chain.regimes)
-    if decay == 0:
-        return horizon, 0.0, 0.0
     # By Markov's inequality for the jumps. The factor 2 covers all rounding.
     size = 2 * ((income + jumps / mass) / decay + np.abs(chain.final).max())
     time = math.log(max(size / allowed, 2)) / decay

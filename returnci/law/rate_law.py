@@ -20,14 +20,15 @@ from returnci.law.timed import TimedTransform
 from returnci.law.transform import Accuracy, Surrogate
 from returnci.model import rate_moments
 from returnci.model.rates import RateChain
+from returnci.model.rewards import RandomRewards
 from returnci.numerics import graph, lattice, segments
 from returnci.numerics.rounding import affine_up, outward, sum_error, sum_up
-from returnci.numerics.segments import EPS, Floats
+from returnci.numerics.segments import EPS, Floats, Ints
 from returnci.numerics.work import OPERATIONS, OverBudget, Work
 
 _DISCOUNT_ERROR = 1e3 * EPS  # Validity: the relative error of a discount, or of its integral.
 _ONE_VALUE = 8e3 * EPS  # Width only: ends this near, for their size, are one return.
-_DRAWS_MARGIN = 2.0  # Validity: on the computed mean number of jumps, which has many more digits.
+_MARGIN = 1.0001  # Validity: on a computed mean of positive amounts, which has many more digits.
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +60,31 @@ class RateLaw(Foldable):
 
     @cached_property
     def _moments(self) -> tuple[float, float]:
-        return rate_moments.moments(self.stopped, self.decay, self.horizon)
+        chain, paid = self.stopped, self._paid
+        if np.isfinite(chain.rewards.std[paid]).all():
+            return rate_moments.moments(chain, self.decay, self.horizon)
+        if endless := set(chain.rewards.mean[paid].tolist()) & {-math.inf, math.inf}:
+            return sum(endless), math.inf  # NaN if there are both
+        chain = replace(chain, rewards=RandomRewards.fixed(chain.rewards.mean))
+        return rate_moments.moments(chain, self.decay, self.horizon)[0], math.inf
+
+    @cached_property
+    def _paid(self) -> Ints:
+        """The rows of the rewards that some jump pays."""
+        return np.unique(np.hstack([each.paid for each in self.stopped.regimes]))
+
+    def capped(self, sign: int, cap: float, collapse: bool) -> tuple["RateLaw", float]:
+        """See law/heavy_tails.py."""
+        chain = self.stopped
+        if not chain.rewards.times(sign).heavy[self._paid].any():
+            return self, 0.0
+        rewards, excess = chain.rewards.capped(sign, cap, collapse)
+        regimes = tuple(replace(each, income=0 * each.income) for each in chain.regimes)
+        taken = RateChain(regimes, RandomRewards.fixed(excess), chain.start, 0 * chain.final)
+        mean = math.inf
+        if np.isfinite(excess[self._paid]).all():
+            mean = _MARGIN * rate_moments.moments(taken, self.decay, self.horizon)[0]
+        return replace(self, chain=replace(self.chain, rewards=rewards)), mean
 
     @cached_property
     def mean(self) -> float:
@@ -209,7 +234,7 @@ class RateLaw(Foldable):
             if 8 * self._stays.system.cost > work.left:
                 raise OverBudget("solving this chain is past the work budget. Raise `budget`.")
             left_out = max(accuracy.mass, 1e-240) / 2 * bool(chain.rewards.scale.any())
-            tiny = left_out and max(left_out / (1 + _DRAWS_MARGIN * self.jumps), 1e-260)
+            tiny = left_out and max(left_out / (1 + _MARGIN * self.jumps), 1e-260)
             transform = StayTransform(self._stays, chain.rewards, sign, tiny)
             found = Surrogate(transform, Range(0.0, 0.0), top, left_out)
             lost = self.trap.chance if self.trap else Range(0.0, 0.0)

@@ -9,7 +9,6 @@ from typing import Self
 import numpy as np
 
 from returnci.bounds.known_law import KnownLaw
-from returnci.bounds.problem import AS_GIVEN
 from returnci.bounds.subject import Summary
 from returnci.core import limits
 from returnci.core.errors import EntryError, InputError, NotApplicable, quote
@@ -25,6 +24,7 @@ from returnci.numerics.segments import Floats, Mask
 from returnci.simulation import jumping
 from returnci.solver.rules import Terms
 
+_AS_GIVEN = "The rates, rewards and start are exactly those of the model."
 # Speed only: the check by simulation takes at most so many jumps in a run, and in all.
 _RUN_JUMPS, _ALL_JUMPS = 5_000, 20_000_000
 _INTERVAL_COST = 3e4  # The same: about the operations of an interval, for each jump of a chain.
@@ -119,7 +119,7 @@ class RateModel:
             continuous=True,
         )
         notes += terms.final_reward.notes if terms.final_reward else ()
-        return RateSubject(chain, terms.gamma, horizon, "model", (AS_GIVEN,), titles, notes)
+        return RateSubject(chain, terms.gamma, horizon, "model", (_AS_GIVEN,), titles, notes)
 
     def _final(self, terms: Terms, horizon: float) -> Floats:
         if (paid := terms.final_reward) is None:
