@@ -26,6 +26,8 @@ _FEWEST, _MOST = 10, 40  # tilts in a pass
 _DEAREST = 8  # how many times its usual cost a pass may take
 # Where a tilt takes more operations than this, the first pass is these multiples of the guess.
 _DEAR, _SPARING = 1e6, np.array([0.62, 0.76, 0.91, 1.09, 1.3, 1.9, 2.6])
+# Where it takes more than this, the outer ones wait until more than Chernoff's end is asked for.
+_HUGE, _OUTER = 1e8, (_SPARING < 0.7) | (_SPARING > 1.5)
 _MOST_TILT = 1e190
 _HEADROOM = math.log(10)  # how far a series' scale may pass the bound at x, or the level
 # Speed and width only. The grid is this much finer than P / N, within a limit on its points.
@@ -42,6 +44,7 @@ class Cumulants:
         self._greatest, self._top, self._work = surrogate.greatest, top, work
         self.tilts: Floats = np.zeros(0)
         self.values: Floats = np.zeros(0)
+        self._put_off: Floats = np.zeros(0)
         # Tilts are nearly free until they cost as much as the steps themselves.
         fixed = transform.cost(0)
         self._count = int(np.clip(2 * fixed / (transform.cost(1) - fixed), _FEWEST, _MOST))
@@ -51,7 +54,9 @@ class Cumulants:
             self._add(guess * np.array([0.6, 1.05]))
         count = self._affordable(self._count)
         if count >= len(_SPARING) and transform.cost(1) - fixed > _DEAR:
-            self._add(guess * _SPARING)
+            later = _OUTER & (transform.cost(1) - fixed > _HUGE)
+            self._add(guess * _SPARING[~later])
+            self._put_off = guess * _SPARING[later]
         elif count > 1 or len(self.tilts) == 0:
             reach = min(max(1.5, count / 4.8), 5)
             self._add(guess * np.geomspace(0.7 / reach, reach, max(count, 2)))
@@ -72,11 +77,18 @@ class Cumulants:
         values = values + allowance("chernoff: the error of the transform", errors)
         self.values = np.append(self.values, values)[order]
 
+    def _catch_up(self) -> None:
+        if len(tilts := self._put_off):
+            self._put_off = tilts[:0]
+            self._add(tilts)
+
     def _least(self, score: Callable[[], Floats], fine: float, margin: float = 1.0) -> int:
         """The position of the tilt with the least score, once its neighbours are near enough.
 
         The table goes on for `margin` times that tilt, unless larger ones can tell nothing new.
         """
+        if margin > 1 or int(score().argmin()) in (0, len(self.tilts) - 1):
+            self._catch_up()
         for stride in _STRIDES:
             tilts, best = self.tilts, int(score().argmin())
             count = self._count
@@ -111,14 +123,16 @@ class Cumulants:
 
     def end(self, level: float) -> float:
         """An x with P(X >= x) <= level, from the tilts already in the table."""
+        self._catch_up()
         return float(self._ends(level).min())
 
     def best_end(self, level: float) -> float:
         self._least(lambda: self._ends(level), fine=1.2)
-        return self.end(level)
+        return float(self._ends(level).min())
 
     def log_bound(self, x: float) -> float:
         """The log of Chernoff's bound at x, to guide a search."""
+        self._catch_up()
         return min(0.0, float((self.values - self.tilts * x).min()))
 
     def periods(self, x: float, level: float, leak: float) -> Floats:

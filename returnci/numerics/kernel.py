@@ -25,7 +25,8 @@ from returnci.numerics.work import Work
 _DENSE_SPEED = 16  # Speed only: the multiply-adds of a dense product in one operation.
 EXP_COST = 8  # Speed only: the operations in an exp or a log.
 _TINY, _BLOCK = 4_096, 1 << 22  # Speed and memory only.
-_BAND, _WIDE = 1 << 14, 8  # Speed only: the columns in a band, and the vectors that need bands.
+# Speed only: the fewest columns in a band, the most bands, and the numbers that need none.
+_BAND, _MOST_BANDS, _CACHED = 1 << 14, 16, 1 << 18
 _SHORT_ROW, _THREAD_ROWS = 64, 200_000  # Speed only.
 _SHARED_CELLS, _SHARED = 50_000, 0.8  # Speed only.
 _CELL_COST, _COUNT_COST, _SORT_COST = 6, 40, 150  # Speed only: in moving a table of masses.
@@ -216,13 +217,19 @@ class Kernel:
         return found if len(found.distinct) < _SHARED * len(found.which) else None
 
     def _outgrows_cache(self, vectors: Floats) -> bool:
-        return self._large and vectors.size >= _WIDE * len(vectors)
+        return self._large and vectors.size >= _CACHED and self._scattered
+
+    @cached_property
+    def _scattered(self) -> bool:
+        """Whether most entries lie far from the one before, so that bands would help."""
+        return bool(np.median(np.abs(np.diff(self._matrix.indices[-_CACHED:]))) > _BAND / 2)
 
     @cached_property
     def _banded(self) -> sparse.coo_array:
         """The entries by bands of columns, so that a product jumps about in one band at a time."""
         entries = self._matrix.tocoo()
-        order = np.argsort(entries.col // _BAND, kind="stable")
+        band = max(_BAND, entries.shape[1] // _MOST_BANDS)
+        order = np.argsort((entries.col // band).astype(np.uint8), kind="stable")
         places = entries.row[order], entries.col[order]
         return sparse.coo_array((entries.data[order], places), entries.shape)
 

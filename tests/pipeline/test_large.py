@@ -11,6 +11,7 @@ from returnci.config import asking
 from returnci.config.loading import load
 from returnci.core import limits
 from returnci.formats import model_checker, storm
+from returnci.law import inversion
 from returnci.numerics import graph, segments
 from returnci.simulation import processes, sampling
 
@@ -152,3 +153,17 @@ def test_longest_paths_by_layers_are_those_of_bellman_and_ford(exact):
     assert np.array_equal(found, graph._bellman_ford(edges, gain, finished, exact))
     edges.indices[width * 5] = 0
     assert graph._by_layers(edges, gain, finished, exact) is None
+
+
+def test_chernoffs_end_is_the_same_when_the_outer_tilts_wait(monkeypatch):
+    mdp = returnci.MDP.from_outcomes([0] * 3, None, [0] * 3, [0.6, 0.399, 0.001], [0, 1, 9])
+    monkeypatch.setattr(inversion, "_DEAR", 0)
+    asked = [(name, steps) for name in ("chernoff", "sharp") for steps in (3, 3000)]
+
+    def ends():
+        found = (returnci.interval(mdp, "uniform", 0.999, horizon=h, method=m) for m, h in asked)
+        return [(each.low, each.high) for each in found]
+
+    at_once = ends()
+    monkeypatch.setattr(inversion, "_HUGE", 0)
+    assert np.array(ends()) == pytest.approx(np.array(at_once), rel=1e-9)
