@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from returnci.core.allowances import allowance
+from returnci.core.allowances import allowance, padded
 from returnci.law.transform import Accuracy, Law, Surrogate
 from returnci.numerics.segments import EPS
 from returnci.numerics.work import Work
@@ -20,6 +20,7 @@ from returnci.numerics.work import Work
 # Width only: a guide's cap in its own deviations, and the most tries at that and at a cut.
 _DEVIATIONS, _GUIDE_TRIES, _CUT_TRIES = 30, 10, 40
 UNLUCKY = 1e-3  # Width only: the chance allowed for a run that is cut to end low all the same.
+_CAP_ERROR = 1e-9  # Validity: more than the relative error of a cap, and of the losses within it.
 _GUIDES: WeakKeyDictionary[Law, tuple[float, float]] = WeakKeyDictionary()
 
 
@@ -79,6 +80,7 @@ def without_far(
     other = allowance("heavy: runs left out for another reason", found.unfinished)
     least = max(0.0, -math.expm1(kept + error) - other)
     least *= 1 - allowance("heavy: a cut run's bad luck", UNLUCKY)
-    floor = cap * (1 - 1e-9) - allowance("heavy: the losses of a cut run", losses * (1 + 1e-9))
+    lost = allowance("heavy: the losses of a cut run", losses)
+    floor = padded("heavy: rounding of the cap", cap - lost, -1, absolute=_CAP_ERROR * cap)
     cut = allowance("heavy: the runs that are cut", most)
     return replace(found, cut=cut, cut_above=lambda x: np.where(x < floor, least, 0.0))

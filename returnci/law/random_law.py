@@ -28,11 +28,14 @@ from returnci.model.schedule import Schedule, visited
 from returnci.model.variates import Count
 from returnci.numerics import lattice, segments
 from returnci.numerics.discount import discounted_steps, fading_steps
+from returnci.numerics.rounding import sum_up
 from returnci.numerics.segments import Floats
 from returnci.numerics.work import OverBudget, Work
 
 _MEAN_ERROR = 1e-6  # Validity: more than the relative error of a mean of positive rewards.
 _BLOCKS = 8  # Validity: the discount after so many doubling blocks, 2^-255, outweighs any reward.
+_MARGIN = 1.001  # Validity: it covers the blocks after those, and the rounding of their sum.
+_FAINT = 1e-200  # Validity: a discount that underflows, times any likely reward, is less.
 _CAPS, _CUTS = 10, 60  # Width only: so many halvings of the discount each get a cap of their own.
 
 ByRow = Callable[[RandomRewards], Any]
@@ -194,13 +197,16 @@ class RandomLaw:
         loses = bool((law.of_paid(partial(_end, -1)) < 0).any())
         rest = law._rest(each.mass) if self.gamma < 1 else Range(0.0, 0.0)
         steps, unfinished = self._length(rest, each, cutting and loses, work)
-        shift, lost = Range(-1e-200, 1e-200), unfinished or 0.0
+        fade, lost = 0.0, allowance("rewards: the runs that are cut short", unfinished or 0.0)
         if unfinished is None and steps < self.horizon:
             fade = allowance("rewards: the rest of a cut horizon", self.gamma**steps)
-            shift = Range(fade * rest.low - 1e-200, fade * rest.high + 1e-200)
             lost = allowance("rewards: large rewards after the cut", each.mass)
-        top = self.range.high if sign > 0 else -self.range.low
-        greatest = math.inf if unfinished and loses else top - shift.low + 1e-9 * abs(top)
+        faint = allowance("rewards: a discount that underflows", _FAINT)
+        low, high = (fade * end if fade else 0.0 for end in (rest.low, rest.high))
+        shift = Range(low - faint, high + faint)
+        greatest = float(sum_up(law.range.high, -shift.low))
+        if unfinished and loses:  # A run that is cut short may have had losses still to come.
+            greatest = math.inf
         timeless = self._rows.timeless
         draws = timeless.equation(1.0).duration if timeless and math.isinf(steps) else steps
         tiny = each.mass / max(draws, 1)
@@ -209,7 +215,7 @@ class RandomLaw:
             binned = any(table.binned for table in {*run.tables})
             left_out = allowance("rewards: the draws that bins leave out", each.mass * binned)
             found = run._transform(self._rows, steps, tiny)
-            return Surrogate(found, shift, greatest, (lost + left_out) * (1 + 1e-9))
+            return Surrogate(found, shift, greatest, float(sum_up(lost, left_out)))
 
         if not cutting or (loses and math.isinf(steps)):
             return of(law)
@@ -235,7 +241,7 @@ class RandomLaw:
         for j in range(_BLOCKS):
             level = mass / 2 / allowance("rewards: a union over late steps", length * 4**j * 2, 1)
             least, most = np.hstack([table.likely(level) for table in self._paid])
-            weight = 2.0 ** (1 - 2**j) / (1 - self.gamma) * (1 + 1e-9)
+            weight = 2.0 ** (1 - 2**j) / (1 - self.gamma) * _MARGIN
             low, high = low + weight * min(least.min(), 0), high + weight * max(most.max(), 0)
         return Range(float(low), float(high))
 

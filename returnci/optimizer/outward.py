@@ -70,7 +70,7 @@ class _Rounding:
     @cached_property
     def count(self) -> int:
         """The grids' cells grow with the bins and the steps, and their work with all three."""
-        outcomes = np.count_nonzero(self.table.law[self.numbered.reward.astype(np.intp)] >= 0)
+        outcomes = int((self.table.law[self.numbered.reward.astype(np.intp)] >= 0).sum())
         affordable = math.sqrt(_WORK * self.task.budget / max(outcomes, 1)) / self.draws
         wanted = 4 * math.sqrt(self.draws) / self.task.tolerance
         return int(np.clip(min(wanted, affordable), _FEWEST, _MOST))
