@@ -19,7 +19,8 @@ from returnci.numerics.work import Work
 
 # Width only: a guide's cap in its own deviations, and the most tries at that and at a cut.
 _DEVIATIONS, _GUIDE_TRIES, _CUT_TRIES = 30, 10, 40
-UNLUCKY = 1e-3  # Width only: the chance allowed for a run that is cut to end low all the same.
+# Width only: chances for a run that is cut to end low, by that reward itself and by the others.
+UNLUCKY, _LUCK = 1e-5, np.geomspace(1e-5, 0.5, 8)
 _CAP_ERROR = 1e-9  # Validity: more than the relative error of a cap, and of the losses within it.
 _GUIDES: WeakKeyDictionary[Law, tuple[float, float]] = WeakKeyDictionary()
 
@@ -58,14 +59,17 @@ def guided(law: Law) -> Law:
 
 
 def without_far(
-    make: Callable[[float], Surrogate], losses: float, accuracy: Accuracy, work: Work
+    make: Callable[[float], Surrogate],
+    losses: Callable[[float], float],
+    accuracy: Accuracy,
+    work: Work,
 ) -> Surrogate | None:
     """A surrogate without the runs that have a huge reward. None if rounding hides their chance.
 
-    `make(cap)` leaves out runs with a discounted reward above the cap. Such a run's X is at least
-    the cap less `losses`, except with probability `UNLUCKY`.
+    `make(cap)` leaves out runs with a discounted reward above the cap. Except with probability
+    u + `UNLUCKY`, such a run's X is at least the cap less `losses(u)`.
     """
-    cap, allowed = accuracy.far + losses, min(accuracy.rare, 1.0) / 2
+    cap, allowed = accuracy.far, min(accuracy.rare, 1.0) / 2
     for _ in range(_CUT_TRIES):
         found = make(cap)
         (kept,), (error,) = found.transform.cumulants(np.zeros(1), work)
@@ -79,8 +83,8 @@ def without_far(
         return None
     other = allowance("heavy: runs left out for another reason", found.unfinished)
     least = max(0.0, -math.expm1(kept + error) - other)
-    least *= 1 - allowance("heavy: a cut run's bad luck", UNLUCKY)
-    lost = allowance("heavy: the losses of a cut run", losses)
-    floor = padded("heavy: rounding of the cap", cap - lost, -1, absolute=_CAP_ERROR * cap)
+    chances = least * (1 - allowance("heavy: a cut run's bad luck", _LUCK + UNLUCKY, 0 * _LUCK))
+    lost = allowance("heavy: the losses of a cut run", np.array(list(map(losses, _LUCK))), 0 * _LUCK)
+    floors = padded("heavy: rounding of the cap", cap - lost, -1, absolute=_CAP_ERROR * cap)
     cut = allowance("heavy: the runs that are cut", most)
-    return replace(found, cut=cut, cut_above=lambda x: np.where(x < floor, least, 0.0))
+    return replace(found, cut=cut, cut_above=lambda x: (chances * (x[:, None] < floors)).max(axis=1))

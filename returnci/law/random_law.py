@@ -217,20 +217,34 @@ class RandomLaw:
             found = run._transform(self._rows, steps, tiny)
             return Surrogate(found, shift, greatest, float(sum_up(lost, left_out)))
 
-        if not cutting or (loses and math.isinf(steps)):
+        if not cutting:
             return of(law)
 
         def without(cap: float) -> Surrogate:
             def change(table: RandomRewards, discount: float) -> RandomRewards:
-                return table.cut(cap / discount, UNLUCKY / 2) if discount > 1e-100 else table
+                return table.cut(cap / discount, UNLUCKY) if discount > 1e-100 else table
 
             return of(law._staged(_CUTS, change))
 
-        losses = 0.0
-        if loses:  # Whatever the outcomes, no reward of a run is lower than this.
-            lowest = law.of_paid(lambda table: table.likely(UNLUCKY / 2 / steps)[0]).min()
-            losses = max(0.0, -float(lowest)) * discounted_steps(self.gamma, steps)
+        losses = partial(law._losses, steps) if loses else lambda _: 0.0
         return without_far(without, losses, accuracy, work) or of(law)
+
+    def _losses(self, steps: float, chance: float) -> float:
+        """Whatever its outcomes, a run's rewards lose more only with this probability.
+
+        With half of it no loss passes `most`, and Chernoff's bound holds for the sum of such losses.
+        """
+        if math.isinf(steps):
+            return math.inf
+        level = chance / 2 / allowance("rewards: a union over losses", steps, 1)
+        levels = np.append(0.25 ** np.arange(1, -math.log(level, 4)), level)
+        lows = (self.of_paid(lambda table, at=at: table.likely(at)[0]).min() for at in levels)
+        sizes, length = np.maximum(-np.fromiter(lows, float), 0), discounted_steps(self.gamma, steps)
+        most, mean = sizes[-1], length * (sizes @ np.append(1, levels[:-1]))
+        found = max(most, math.e * mean)
+        while found < length * most and found * math.log(found / mean / math.e) < most * math.log(2 / chance):
+            found *= 1.1
+        return float(min(found, length * most))
 
     def _rest(self, mass: float) -> Range:
         """The discounted rewards from any step on lie here, except with this probability.

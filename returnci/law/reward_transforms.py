@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from scipy import fft
 
 from returnci.core.allowances import allowance
 from returnci.law.transform import Complexes
@@ -25,8 +26,8 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(20)
 _RHO, _REACH, _WIDEST = 3.5, (3.5 + 1 / 3.5) / 2, 1.5
 _RULE = 32 / 15 * _RHO ** (2 - 2 * len(_NODES)) / (_RHO**2 - 1)  # per unit of width and of size
 PHANTOM = 1e-280  # Validity: the chance of a low draw that is added, so that no log is -inf.
-# Speed and width only: the most bins, their most parts in a round, and the nodes taken at once.
-_MOST_BINS, _MOST_PARTS, _BLOCK = 20_000, 16, 4_096
+_TERMS = 16  # Validity: of the series of exp(i x), for x up to pi / 4. The rest is below 5 EPS.
+_MOST_BINS, _MOST_PARTS = 100_000, 16  # Speed and width only: in all, and of a bin in a round.
 _CALL_COST, _TERM_COST = 300_000, 60  # The same: operations for a variate, and for a term of it.
 
 Found = tuple[Floats, Complexes, Floats]
@@ -92,7 +93,7 @@ def _kept(density: Density, tiny: float) -> tuple[float, float, float]:
         y = mode + np.outer([-1, 1], np.arange(1, count) * width / 16)
         logs, slope, _ = density.log_density(y)
         rare = logs - np.log(np.abs(slope)) < math.log(tiny / 2.01)
-        if rare[:, -1].all() or count > 16 * _MOST_BINS:
+        if rare[:, -1].all() or count > _MOST_BINS:
             low, high = np.where(rare[:, -1], y[[0, 1], rare.argmax(axis=1)], np.nan).tolist()
             return low, high, width
         count *= 2
@@ -115,14 +116,19 @@ def _integrated(
     edges = np.linspace(low, max(low, high), max(1, math.ceil((high - low) / width)) + 1)
     sizes = np.hypot(tilts, spacings * orders[-1])
     left, right, missed = _bins(density, edges, tilts, sizes, tiny)
+    if len(tilts) > 1 and len(tilts) * len(left) * _MOST_PARTS > _MOST_BINS:
+        halves = zip(np.array_split(tilts, 2), np.array_split(spacings, 2), strict=True)
+        parts = [_integrated(variate, *each, orders, tiny, work) for each in halves]
+        found, values, errors = map(np.concatenate, zip(*parts, strict=True))
+        return found, values, errors
 
     half = (right - left)[:, None] / 2
     y = ((left + right)[:, None] / 2 + half * _NODES).ravel()
     logs, slope, constant = density.log_density(y)
     x = np.append(density.value(y), atom)
     masses = np.append(logs + np.log(half * _WEIGHTS).ravel(), math.log(chance))
-    cost = len(tilts) * len(x) * (15 + (len(orders) > 1) * (len(orders) / 2 + 200))
-    if len(orders) > 1 and cost > work.left:
+    cost = _TERM_COST * (len(x) + len(tilts) * (len(x) / 4 + (orders[-1] > 0) * (2 * len(x) + 12 * orders[-1])))
+    if orders[-1] and cost > work.left:
         raise OverBudget("the work has run out.")
     work.spend(_CALL_COST + cost)
     terms = masses + np.outer(tilts, x)
@@ -138,9 +144,7 @@ def _integrated(
     rounding = 32 * EPS * (weights @ own + sizes * moved + np.abs(found) + len(x) + len(orders))
     error = allowance("rewards: the error of the bins", np.exp(missed - found), 0 * found)
     error = 3 * (error + allowance("rewards: rounding of the bins", rounding, 0 * found))
-    values = np.ones((len(tilts), len(orders)), dtype=complex)
-    for row, spacing in enumerate(spacings.tolist() if orders[-1] else ()):
-        values[row] = _turned(weights[row], spacing * x, orders)
+    values = _turned(weights, np.outer(spacings, x), orders) if orders[-1] else np.ones((len(tilts), 1), complex)
     return found, values, np.repeat(error[:, None], len(orders), axis=1)
 
 
@@ -168,7 +172,7 @@ def _bins(
         parts = np.where(need > _MOST_PARTS, need / (0.75 * _MOST_PARTS), need)[kept]
         count = np.ceil(np.clip(np.nan_to_num(parts), 1, _MOST_PARTS)).astype(np.intp)
         count[half[kept] < 1e-10] = 1
-        if count.max() == 1 or count.sum() > _MOST_BINS:
+        if count.max() == 1 or count.sum() * len(tilts) > _MOST_BINS:
             rule = middle + np.outer(tilts, density.value(y)) + growth + math.log(_RULE)
             errors = np.minimum(rule, most + math.log(2))[:, kept]
             missed = np.logaddexp.reduce(np.column_stack([missed, errors]), axis=1)
@@ -181,12 +185,16 @@ def _bins(
 
 
 def _turned(weights: Floats, angles: Floats, orders: range) -> Complexes:
-    """The sums of weights * exp(i k angles). With k = a side + b, they are one matrix product."""
-    side = math.isqrt(len(orders) - 1) + 1
-    found = np.zeros((side, side), dtype=complex)
-    for begin in range(0, len(angles), _BLOCK):
-        angle = 1j * angles[begin : begin + _BLOCK]
-        fine, coarse = (np.tile(np.exp(k * angle), (side, 1)) for k in (1, side))
-        fine[0], coarse[0] = 1, weights[begin : begin + _BLOCK] * np.exp(orders[0] * angle)
-        found += np.multiply.accumulate(coarse) @ np.multiply.accumulate(fine).T
-    return found.ravel()[: len(orders)]
+    """Each row's sums of weights * exp(i k angles), by FFTs on a grid and a series for the rest."""
+    rows, size = len(weights), fft.next_fast_len(4 * orders.stop, real=True)
+    places = np.where(np.isfinite(angles), angles, 0) * (size / (2 * math.pi))
+    nearest = np.rint(places)
+    cells = (np.mod(nearest, size).astype(np.intp) + size * np.arange(rows)[:, None]).ravel()
+    offsets, terms = (places - nearest).ravel(), weights.flatten()
+    found, factor = np.zeros((rows, len(orders)), complex), np.ones(len(orders), complex)
+    for power in range(1, _TERMS + 1):
+        grid = np.bincount(cells, terms, rows * size).reshape(rows, size)
+        found += factor * fft.rfft(grid)[:, orders.start : orders.stop]
+        factor *= np.arange(orders.start, orders.stop) * (-2j * math.pi / size / power)
+        terms *= offsets
+    return found.conj()

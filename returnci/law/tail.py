@@ -6,13 +6,15 @@ choices affect only tightness. The last two functions bound a tail beyond its en
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
 from returnci.core.allowances import allowance
 from returnci.core.results import Range
+from returnci.law import heavy_tails
 from returnci.law.envelope import Atoms, Envelope
 from returnci.law.inversion import Cumulants, Series
 from returnci.law.transform import Accuracy, Law, Surrogate
@@ -26,6 +28,7 @@ _FEWEST, _FIRST_MOST, _MOST_FREQUENCIES = 32, 512, 1 << 19
 _MOST_GROWTH = 8
 _LEAST_SHARE = 1e-13
 _RECUT = 1 / 8  # the share of the level that cut jumps may have, once a round has not helped
+_FEWER_CUTS = 5  # how often a heavy tail is cut further out, in one round
 _LONG = 6  # A period this many times the width is a sign of rare, huge jumps.
 DEPTH = 1e-6  # Width only: `chernoff_envelope` is to be tight down to this share of its level.
 _LEVELS = 1.5 ** -np.arange(120)  # Width only: its levels, as shares of the first.
@@ -234,18 +237,38 @@ class Tail:
         # If many jumps are cut, some may end below x. If few are, rounding swamps the tail.
         rare = aim.level * (_RECUT if stalled else 0.9)
         recut = stalled and far < math.inf and not rare / 2 <= had.rare <= 2 * rare
-        if coarse or capped or far < had.far or surrogate.cut >= aim.level or recut:
+        unsure = self._unsure(surrogate, aim)
+        if coarse or capped or far < had.far or surrogate.cut >= aim.level or recut or unsure:
             if surrogate.transform.cost(64) > self.work.left:
                 self.starved = True
                 return
             shift = min(had.shift, aim.resolution / 32)
             mass = min(had.mass, self._share * aim.level / 20)
             cap = 1.2 * aim.bulk.high if aim.bulk and far < math.inf else math.inf
-            accuracy = Accuracy(shift, mass, far, rare, cap)
-            if _alike(surrogate, closer := self._made(accuracy)):
+            accuracy = Accuracy(shift, mass, far, surrogate.cut / 2 if unsure else rare, cap)
+            closer = self._made(accuracy)
+            for _ in range(_FEWER_CUTS):
+                if not self._unsure(closer, aim):
+                    break
+                closer = self._made(replace(accuracy, rare=closer.cut / 2))
+            accuracy = replace(accuracy, rare=rare)
+            if _alike(surrogate, closer):
                 self._state = accuracy, surrogate, table
             else:
                 self._prepare(accuracy, closer, aim.level, min(self._law.std, aim.width / 3))
+
+    def _unsure(self, surrogate: Surrogate, aim: Aim) -> bool:
+        """Whether too many of the runs that are cut for a heavy tail may end below x.
+
+        Such a tail can be cut anywhere, so fewer cuts cost only a longer period.
+        """
+        x = np.array([aim.x + aim.resolution - surrogate.shift.low])
+        doubt = surrogate.cut - float(surrogate.cut_above(x)[0])
+        return doubt > max(self._share, aim.resolution / aim.width) * aim.level / 2 and self._heavy
+
+    @cached_property
+    def _heavy(self) -> bool:
+        return heavy_tails.capped(self._law, self._sign, 0.0)[1] > 0
 
 
 def _alike(old: Surrogate, new: Surrogate) -> bool:
