@@ -84,7 +84,11 @@ def without_far(
     other = allowance("heavy: runs left out for another reason", found.unfinished)
     least = max(0.0, -math.expm1(kept + error) - other)
     chances = least * (1 - allowance("heavy: a cut run's bad luck", _LUCK + UNLUCKY, 0 * _LUCK))
-    lost = allowance("heavy: the losses of a cut run", np.array(list(map(losses, _LUCK))), 0 * _LUCK)
+    lost = allowance(
+        "heavy: the losses of a cut run", np.array(list(map(losses, _LUCK))), 0 * _LUCK
+    )
     floors = padded("heavy: rounding of the cap", cap - lost, -1, absolute=_CAP_ERROR * cap)
     cut = allowance("heavy: the runs that are cut", most)
-    return replace(found, cut=cut, cut_above=lambda x: (chances * (x[:, None] < floors)).max(axis=1))
+    return replace(
+        found, cut=cut, cut_above=lambda x: (chances * (x[:, None] < floors)).max(axis=1)
+    )

@@ -232,17 +232,22 @@ class RandomLaw:
     def _losses(self, steps: float, chance: float) -> float:
         """Whatever its outcomes, a run's rewards lose more only with this probability.
 
-        With half of it no loss passes `most`, and Chernoff's bound holds for the sum of such losses.
+        Half of it is for a loss above `most`, and half for Chernoff's bound on the sum of the rest.
         """
         if math.isinf(steps):
             return math.inf
         level = chance / 2 / allowance("rewards: a union over losses", steps, 1)
         levels = np.append(0.25 ** np.arange(1, -math.log(level, 4)), level)
-        lows = (self.of_paid(lambda table, at=at: table.likely(at)[0]).min() for at in levels)
-        sizes, length = np.maximum(-np.fromiter(lows, float), 0), discounted_steps(self.gamma, steps)
+        lows = (self.of_paid(partial(_likely_low, at)).min() for at in levels)
+        sizes, length = (
+            np.maximum(-np.fromiter(lows, float), 0),
+            discounted_steps(self.gamma, steps),
+        )
         most, mean = sizes[-1], length * (sizes @ np.append(1, levels[:-1]))
         found = max(most, math.e * mean)
-        while found < length * most and found * math.log(found / mean / math.e) < most * math.log(2 / chance):
+        while found < length * most and found * math.log(found / mean / math.e) < most * math.log(
+            2 / chance
+        ):
             found *= 1.1
         return float(min(found, length * most))
 
@@ -286,3 +291,7 @@ class RandomLaw:
 
 def _end(sign: int, table: RandomRewards) -> Floats:
     return table.ends[sign > 0]
+
+
+def _likely_low(level: float, table: RandomRewards) -> Floats:
+    return table.likely(level)[0]

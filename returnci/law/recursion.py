@@ -69,6 +69,11 @@ class Phase:
         """Its part of G in R1: a bound on the sum of a run's positive terms."""
         return max(0.0, float(self.earned(self.step.reward).max())) * float(self.discounts.sum())
 
+    @property
+    def cost(self) -> float:
+        """The operations for one step's factors at one tilt."""
+        return EXP_COST * len(self.step.distinct[0])
+
     def logs(self, discount: float, tilts: Floats, work: Work) -> Floats:
         """Those of one step's factors, by channel and tilt."""
         return np.outer(self.earned(self.step.reward), discount * tilts)
@@ -123,10 +128,11 @@ class ChainTransform:
         self._terms = max(phase.step.terms for phase in self.phases)
         self._products = max(phase.step.cost for phase in self.phases)
         self._distinct = max(len(phase.step.distinct[0]) for phase in self.phases)
+        self._factors = max(phase.cost for phase in self.phases)
         self._gains = sum(phase.gains for phase in self.phases)
 
     def cost(self, tilts: int) -> float:
-        column = self._products + EXP_COST * self._distinct + 4 * self.channels
+        column = self._products + self._factors + 4 * self.channels
         return self.steps * (_PLAIN_COST + tilts * column)
 
     def forward_cost(self, frequencies: int) -> float:

@@ -17,6 +17,7 @@ from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import Work
 
 _REMEMBERED = 16  # Speed and memory only: results that are kept for later steps.
+_BINS_COST = 2_000  # Speed only: about the operations of one tilt, which `transform` then counts.
 _REAL = range(1)
 
 
@@ -33,6 +34,11 @@ class RandomPhase(Phase):
     def gains(self) -> float:
         """`_factors` pays for them, since they are not in proportion to the tilt."""
         return 0.0
+
+    @property
+    def cost(self) -> float:
+        anew = self._paid.binned and self.discounts[0] > self.discounts[-1]
+        return super().cost + anew * _BINS_COST
 
     @cached_property
     def _paid(self) -> RandomRewards:

@@ -127,7 +127,9 @@ def _integrated(
     logs, slope, constant = density.log_density(y)
     x = np.append(density.value(y), atom)
     masses = np.append(logs + np.log(half * _WEIGHTS).ravel(), math.log(chance))
-    cost = _TERM_COST * (len(x) + len(tilts) * (len(x) / 4 + (orders[-1] > 0) * (2 * len(x) + 12 * orders[-1])))
+    cost = _TERM_COST * (
+        len(x) + len(tilts) * (len(x) / 4 + (orders[-1] > 0) * (2 * len(x) + 12 * orders[-1]))
+    )
     if orders[-1] and cost > work.left:
         raise OverBudget("the work has run out.")
     work.spend(_CALL_COST + cost)
@@ -144,7 +146,11 @@ def _integrated(
     rounding = 32 * EPS * (weights @ own + sizes * moved + np.abs(found) + len(x) + len(orders))
     error = allowance("rewards: the error of the bins", np.exp(missed - found), 0 * found)
     error = 3 * (error + allowance("rewards: rounding of the bins", rounding, 0 * found))
-    values = _turned(weights, np.outer(spacings, x), orders) if orders[-1] else np.ones((len(tilts), 1), complex)
+    values = (
+        _turned(weights, np.outer(spacings, x), orders)
+        if orders[-1]
+        else np.ones((len(tilts), 1), complex)
+    )
     return found, values, np.repeat(error[:, None], len(orders), axis=1)
 
 

@@ -28,6 +28,7 @@ _FEWEST, _FIRST_MOST, _MOST_FREQUENCIES = 32, 512, 1 << 19
 _MOST_GROWTH = 8
 _LEAST_SHARE = 1e-13
 _RECUT = 1 / 8  # the share of the level that cut jumps may have, once a round has not helped
+FLAT = 0.2  # of the usual share of the level: a heavy tail falls slowly, so errors move x far
 _FEWER_CUTS = 5  # how often a heavy tail is cut further out, in one round
 _LONG = 6  # A period this many times the width is a sign of rare, huge jumps.
 DEPTH = 1e-6  # Width only: `chernoff_envelope` is to be tight down to this share of its level.
@@ -188,6 +189,8 @@ class Tail:
             return False
         before, last, resolution = self._series, self._last, aim.resolution
         share = min(self._share, aim.precision / 4)
+        if self._heavy and self._last is None:
+            share = self._share = min(share, self._first_share * FLAT)
         if before and last and not self._cut_short and (last.x == aim.x or last.level == aim.level):
             # If more frequencies did not help, another source of error may be in the way.
             share /= 10 if aim.gap > 0.85 * last.gap else 1

@@ -37,6 +37,10 @@ from returnci.systems.random_rewards.random_subject import subject_of
 # in delta, and the share of delta that a reward's best draws may have, which all count alike.
 _SHIFT_SHARE, _RISK_SHARE, _LUCKY = 0.05, 0.1, 1e-3
 _FEWEST, _MOST, _WORK = 16, 4000, 1e9  # The same: bins, and the operations that they may cause.
+_APART = (
+    "The bound on the mean rounds each reward to its good side, and covers policies that act at "
+    "random, so it may be out of reach."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,6 +190,13 @@ def optimized(model: Model, terms: Terms, question: Question, goal: Goal) -> Opt
             f"{(top - score) * 1.005:.3g} apart. Each random reward was rounded to "
             f"{rounding.count:,} bins, and a larger `budget` allows more."
         )
+    most = better.best_mean if score >= -delta else None
+    if (
+        most is not None
+        and goal.memory == "return"
+        and sign * (most - mean) > task.tolerance * task.width
+    ):
+        notes.append(_APART)
     return replace(
         worse,
         guaranteed=shown * score + 0.0,
@@ -199,7 +210,7 @@ def optimized(model: Model, terms: Terms, question: Question, goal: Goal) -> Opt
         notes=tuple(notes),
         policy=policy,
         setting=baseline.setting(asked),
-        best_mean=better.best_mean if score >= -delta else None,
+        best_mean=most,
         _improved=improved,
         _exact=False,
         _tradeoff=tradeoff,

@@ -21,7 +21,7 @@ _WORK = 2 * OPERATIONS  # for `budget: 1`
 _EXACT_SHARE = 0.15  # of the work that is left, for which a lattice is solved at once
 _MOST_ROUNDS, _PATIENCE, _IDLE_SHRINK = 40, 4, 3
 _PILOT, _COARSEST, _MOST_SHRINK, _AIM = 6, 16, 10, 0.8
-_BLOCK, _SLACK = 0.15, 0.04
+_BLOCK, _SLACK, _FINER = 0.15, 0.04, 2
 _PRICED_WORK = 4 * OPERATIONS  # of all the priced passes on one grid
 _PRICED_PASSES, _REGRET = 4, 0.1  # the fewest that it must allow, and their slack in tolerances
 
@@ -46,9 +46,9 @@ class _Search:
         stop = self._refine()
         policy = None if self.best is None else passes.policy_of(*self.best)
         grid = self.best and self.best[0]
-        drift = (
-            grid.drift if grid and not grid.exact else _AIM * self.task.tolerance * self.task.width
-        )
+        drift = _AIM * self.task.tolerance * self.task.width
+        if grid and not grid.exact:  # A tiny chance of a miss takes a finer grid than a mean does.
+            drift = max(grid.drift, drift / _FINER * self.task.for_mean)
         ends = self.guaranteed, max(self.unbeatable, self.guaranteed)
         pricer = partial(GridPricer.of, self.bounds, drift, self.care)
         return Bracket(*ends, policy, stop, self.bounds.lattice is not None, pricer)
