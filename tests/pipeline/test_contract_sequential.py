@@ -106,7 +106,9 @@ def test_an_agent_stops_at_the_first_run_that_gives_a_verdict():
         verdicts.append((found.verdict, found.runs))
     if FULL:
         print(passed := sum(verdict == "certified" for verdict, _ in verdicts), "of 300 passed")
-        assert passed <= DOUBT * 300
+        assert (
+            stats.binomtest(passed, 300, ever(0.0501, lambda k, run: k <= most[run])).pvalue > 0.01
+        )
     else:
         assert (verdicts[0], verdicts[-1]) == (("certified", 88), ("refuted", 2))
 
