@@ -71,7 +71,7 @@ def test_listed_values_are_rounded_outward():
     atoms = load(config).config.subject().law.atoms(0, Work(1e9))
     assert atoms.low.item() <= 10 * Fraction(0.1) <= atoms.high.item() < 1 + 1e-12
     line = batch.FewValues(np.array([1e9 + 0.5]), np.ones((1, 1)), 0.0, 0.0).tilted(0.0, Work(1))
-    value, error = (each.item() for each in line.characteristic(0.1, range(1, 2), 0, Work(1)))
+    value, error = (np.sum(each) for each in line.characteristic(0.1, range(1, 2), 0, Work(1)))
     tau = 2 * Decimal("3.141592653589793238462643383279")
     angle = float(Decimal.from_float(1e9 + 0.5) * Decimal.from_float(0.1) % tau)
     assert abs(value - cmath.exp(1j * angle)) <= error
@@ -111,7 +111,7 @@ def test_merged_exposures_differ_from_the_true_ones_by_the_shift(chance, monkeyp
 
 @pytest.mark.pays("portfolio: unfinished runs", "portfolio: rounding of a total")
 def test_what_runs_leave_out_adds_up():
-    law = PortfolioLaw(ONE, [holding([0.1, 0.7], 0.5, 1e-6)])
+    law = PortfolioLaw(ONE, [holding([2.0**-60, 1.0], 0.5, 1e-6)])
     assert law.surrogate(1, Accuracy(1, 1), Work(1)).unfinished >= 2e-6
-    assert Fraction(0.1) + Fraction(0.7) <= law.range.high < 0.8 + 1e-15
+    assert 1 < law.range.high < 1 + 1e-15
     assert math.copysign(1, law.range.low) == 1 and law.range.low == 0

@@ -1,0 +1,91 @@
+"""Scenarios, drawn parameters and portfolios: against a loop of runs, in size, and against
+vectorised simulation."""
+
+import math
+import tempfile
+import tracemalloc
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from scipy import stats
+
+import returnci
+from benchmarks.timing import duration, once, race, require, table
+from returnci.config.loading import load
+from tests import shared_cases as cases
+
+LOOPED, CLASSES, SCENARIOS, LEVEL = 20, 20, 200, 0.999
+SIMULATED = 2e8  # loans, in all the sums that are timed
+
+
+def against_a_loop() -> str:
+    config = cases.sick_sicker()
+    whole = race({"batch": partial(returnci.run, config)}, repeats=1)["batch"]
+    values = load(config).config.valuation()
+    fixed = [{name: float(x) for name, x in values.case(i).named.items()} for i in range(LOOPED)]
+    loop = once(lambda: [returnci.run(config | {"parameters": each}) for each in fixed])
+    each = loop.seconds / LOOPED
+    require(abs(whole.result.best.high / 90.46e6 - 1) < 0.02, "the ceiling is not near the truth")
+    row = [duration(whole.seconds), duration(each), f"{1000 * each / whole.seconds:.0f}"]
+    header = ["Sick-Sicker, 500 patients, 1,000 draws", "`run` for one draw", "loop / batch"]
+    return table(header, [row])
+
+
+def book(folder: Path, size: int) -> tuple[dict, np.ndarray, np.ndarray, np.ndarray]:
+    """The config; each scenario's weight, and its chance for each loan; and the exposures."""
+    rng, chances = np.random.default_rng(size), np.geomspace(0.001, 0.1, CLASSES)
+    grade, exposure = np.arange(size) % CLASSES, rng.lognormal(11, 0.8, size).round(2)
+    rows = [f"g{each},{amount}" for each, amount in zip(grade, exposure, strict=True)]
+    (path := folder / f"{size}.csv").write_text("\n".join(["start,exposure", *rows]))
+    scenarios = cases.normal_scenarios(SCENARIOS)
+    weights, z = np.array([[each["weight"], each["z"]] for each in scenarios["scenarios"]]).T
+    by_class = stats.norm.cdf((stats.norm.ppf(chances) - 0.2**0.5 * z[:, None]) / 0.8**0.5)
+    typed = {f"g{at}": cases.FACTOR.format(chance) for at, chance in enumerate(chances.tolist())}
+    config = cases.loans(typed, copies=str(path), delta=round(1 - LEVEL, 9), **scenarios)
+    return config, weights, by_class[:, grade].astype(np.float32), exposure.astype(np.float32)
+
+
+def simulated(weights: np.ndarray, chances: np.ndarray, exposure: np.ndarray) -> np.ndarray:
+    rng, sums = np.random.default_rng(0), []
+    size = max(1, 200_000 // len(exposure)), len(exposure)
+    for drawn in rng.choice(len(weights), (int(SIMULATED / math.prod(size)), size[0]), p=weights):
+        sums.append((rng.random(size, np.float32) < chances[drawn]) @ exposure)
+    return np.concatenate(sums)
+
+
+def sums_needed(config: dict, low: float, high: float) -> float:
+    """For an order statistic's 95% interval to be as narrow as these bounds on the quantile."""
+    law = returnci.distribution(config, tolerance=0.01)
+    near, far = (law.quantile(1 - (1 - LEVEL) * factor) for factor in (1.5, 1 / 1.5))
+    density = (1 - LEVEL) * math.log(1.5**2) / ((far.low + far.high - near.low - near.high) / 2)
+    return LEVEL * (1 - LEVEL) * (2 * 1.96 / (density * (high - low))) ** 2
+
+
+def portfolios() -> str:
+    rows, first = [], None
+    with tempfile.TemporaryDirectory() as folder:
+        for size in (1_000, 10_000):
+            config, *arrays = book(Path(folder), size)
+            tracemalloc.start()
+            returnci.run(config)
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+            ours, theirs = once(partial(returnci.run, config)), once(partial(simulated, *arrays))
+            best, sums, first = ours.result.best, theirs.result, first or ours.seconds
+            require(not ours.result.notes, f"{size} loans: {ours.result.notes}")
+            tails = (sums > best.high).sum(), (sums >= best.inner_high).sum()
+            least, most = stats.binom.interval(0.999, len(sums), 1 - LEVEL)
+            require(tails[0] <= most and least <= tails[1], "the simulation disagrees")
+            needed = sums_needed(config, best.inner_high, best.high)
+            seconds = theirs.seconds * needed / len(sums)
+            times = duration(ours.seconds), f"{ours.seconds / first:.1f}", f"{peak / 1e6:.0f} MB"
+            gap = f"{1 - best.inner_high / best.high:.2%}"
+            rivals = f"{needed:,.0f}", duration(seconds), f"{seconds / ours.seconds:.0f}"
+            rows.append([f"{size:,}", *times, gap, *rivals])
+    header = ["loans", "time", "x 1,000 loans", "peak memory", "gap"]
+    return table([*header, "sums to match it", "their time, scaled", "numpy / returnci"], rows)
+
+
+def run() -> str:
+    return f"{against_a_loop()}\n\n{portfolios()}"
