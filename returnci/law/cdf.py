@@ -13,7 +13,7 @@ from returnci.core.settings import SIGNS, Side
 from returnci.law.choice import Selector
 from returnci.law.envelope import Atoms, complement
 from returnci.law.heavy_tails import guided
-from returnci.law.tail import Aim, Engine, Tail
+from returnci.law.tail import FLAT, Aim, Engine, Tail
 from returnci.law.transform import Law
 from returnci.law.traps import InfiniteMean
 from returnci.numerics.segments import Floats
@@ -102,8 +102,8 @@ class CdfBounds:
         return self._selector.spent
 
     def alike(self, law: Law) -> "CdfBounds":
-        """Those of another law, with the work that the last question was allowed."""
-        return CdfBounds(law, self.alpha, self._tolerance, self._budget, effort=self._share)
+        """Those of a capped law, with the work that the last question was allowed."""
+        return CdfBounds(law, self.alpha, FLAT * self._tolerance, self._budget, effort=self._share)
 
     def adopt(self, other: "CdfBounds") -> None:
         """Start from what is known of the same law, with no need to list its atoms again."""

@@ -102,7 +102,7 @@ class Selector:
     ) -> None:
         self._law, self._alpha, self._tolerance, self._own = law, alpha, tolerance, own
         self._whole = whole = operations(law, budget)
-        atom = whole_law.atom if (whole_law := foldable(law)) else None
+        atom = getattr(law, "atom", None)  # A law that cannot list its atoms may know of one.
         self.tails = {s: Tail(law, s, tolerance, Work(_EACH_TAIL * whole), atom) for s in (-1, 1)}
         self._work = Work(_OTHERS * whole)
         self.atoms: Atoms | None = None

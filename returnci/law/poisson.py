@@ -68,6 +68,15 @@ class PoissonLaw:
         piece = Atoms(low, high, mass, powers[-1].error + 4 * dot_error(len(mass)))
         return sums.convolved([(piece, pieces)], negligible * pieces, exact, work)
 
+    @cached_property
+    def atom(self) -> Atoms | None:
+        """The sums that are 0 because each run is, or because there is none, if they are most."""
+        own, paying = getattr(self.law, "atom", None), 1.0
+        if own and own.low[0] == own.high[0] == 0:
+            paying -= float(own.mass[0])
+        mass = padded("poisson: the chance of nothing", math.exp(-self.rate * paying), -1, 8 * EPS)
+        return replace(Atoms.one(Range(0.0, 0.0)), mass=np.array([mass])) if mass > 0.5 else None
+
     def chance_of_extreme(self, sign: int) -> float:
         own = sums.signed(self.law.range, sign).high
         if own > 0:

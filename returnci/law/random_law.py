@@ -16,6 +16,7 @@ from returnci.core.allowances import allowance, padded
 from returnci.core.results import Range
 from returnci.law import support
 from returnci.law.chainlaw import ChainLaw
+from returnci.law.envelope import Atoms
 from returnci.law.heavy_tails import UNLUCKY, without_far
 from returnci.law.recursion import ChainTransform
 from returnci.law.reward_factors import RandomPhase, RandomSolves
@@ -29,13 +30,14 @@ from returnci.model.variates import Count
 from returnci.numerics import lattice, segments
 from returnci.numerics.discount import discounted_steps, fading_steps
 from returnci.numerics.rounding import sum_up
-from returnci.numerics.segments import Floats
+from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import OverBudget, Work
 
 _MEAN_ERROR = 1e-6  # Validity: more than the relative error of a mean of positive rewards.
 _BLOCKS = 8  # Validity: the discount after so many doubling blocks, 2^-255, outweighs any reward.
 _MARGIN = 1.001  # Validity: it covers the blocks after those, and the rounding of their sum.
 _FAINT = 1e-200  # Validity: a discount that underflows, times any likely reward, is less.
+_SHUNNED = 1e4  # Width only: a multiple of the greatest fixed reward.
 _CAPS, _CUTS = 10, 60  # Width only: so many halvings of the discount each get a cap of their own.
 
 ByRow = Callable[[RandomRewards], Any]
@@ -132,6 +134,18 @@ class RandomLaw:
 
     def atoms(self, negligible: float, work: Work) -> None:
         return None
+
+    @cached_property
+    def atom(self) -> Atoms | None:
+        """The runs that draw nothing, if they are most. They are at least 1 less the mean draws."""
+        if math.isinf(self.horizon) and not self.schedule.last.finishes:
+            return None
+        draws = self._total(lambda table: (table.law >= 0) * 1.0, 1.0)[0]
+        draws = padded("rewards: the error of the mean draws", draws, 1, _MEAN_ERROR, EPS)
+        if not draws < 0.5:
+            return None
+        low, high = (self._greatest(sign, partial(_undrawn, sign)) for sign in (-1, 1))
+        return Atoms(np.array([0.0 - low]), np.array([high]), np.array([1 - draws]), 0.0)
 
     def chance_of_extreme(self, sign: int) -> float:
         """That of the runs with fixed rewards alone, if they attain it."""
@@ -295,3 +309,8 @@ def _end(sign: int, table: RandomRewards) -> Floats:
 
 def _likely_low(level: float, table: RandomRewards) -> Floats:
     return table.likely(level)[0]
+
+
+def _undrawn(sign: int, table: RandomRewards) -> Floats:
+    """Any amount would do for a random reward. This one keeps its runs from setting the end."""
+    return np.where(table.law < 0, table.shift, -sign * _SHUNNED * np.abs(table.shift).max())

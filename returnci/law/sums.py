@@ -61,6 +61,17 @@ class SumLaw:
             listed.append((atoms, count))
         return convolved(listed, negligible, self.unit is not None, work)
 
+    @cached_property
+    def atom(self) -> Atoms | None:
+        """The sums in which each run is at the atom that its law knows of."""
+        known = [(getattr(law, "atom", None), count) for law, count in self.parts]
+        atoms = [(each, count) for each, count in known if each]
+        if len(atoms) < len(known):
+            return None
+        place = _total((Range(each.low.item(), each.high.item()), n) for each, n in atoms)
+        missed = _any([(np.minimum(1 - each.mass + EPS, 0.5), n) for each, n in atoms], 1)
+        return replace(Atoms.one(place), mass=1 - missed - EPS) if missed < 0.4 else None
+
     def chance_of_extreme(self, sign: int) -> float:
         return math.prod(law.chance_of_extreme(sign) ** count for law, count in self.parts)
 

@@ -108,6 +108,8 @@ class Tail:
         if not (self._law.std > 0 and self._possible.low < self._possible.high):
             return self._possible.high
         accuracy = Accuracy(self._share * self._law.std / 20, self._share * alpha / 10)
+        if self._heavy:  # Its transform is that of the runs that are left, so it pays to cut many.
+            accuracy = replace(accuracy, far=self._law.std, rare=alpha)
         return self._prepare(accuracy, self._made(accuracy), alpha, self._law.std)
 
     def _made(self, accuracy: Accuracy) -> Surrogate:

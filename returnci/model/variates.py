@@ -294,6 +294,11 @@ class Cut(Variate):
     whole: Density | None = None
     cap: float = 0.0
 
+    @property
+    def moments(self) -> tuple[float, float]:
+        """Those before the cut. They only set a scale."""
+        return self.whole.moments if self.whole else (0.0, 0.0)
+
 
 @dataclass(frozen=True)
 class Capped(Variate):

@@ -149,3 +149,14 @@ def test_a_rounded_reward_lies_strictly_to_one_side(way):
     assert (way * (edges - 1 - np.cumsum(chance)[:-1]) > 1e-13).all()
     assert way * (paid[-1] - 2 if way > 0 else paid[0] - 1) > 0
     assert beyond == 0
+
+
+@pytest.mark.pays("rewards: the error of the mean draws", "poisson: the chance of nothing")
+def test_a_quantile_among_the_runs_that_draw_nothing_is_exact():
+    rows = [["s", "s", 2**-7, "normal(0, 1)"], ["s", "s", 1 - 2**-7, 5]]
+    one, some = law(rows, horizon=1), once("normal(0, 1)", copies="poisson(0.01)")
+    assert 1 - 2**-7 - 1e-6 < one.law.atom.mass[0] < 1 - 2**-7
+    assert 0.99 < some.law.atom.mass[0] < math.exp(-0.01)
+    for found, exact in [(one, 5), (one.copies(3), 15), (some, 0)]:
+        ends = found.quantile(0.05), found.quantile(0.95)
+        assert [(each.low, each.high) for each in ends] == [(exact, exact)] * 2

@@ -29,6 +29,21 @@ def assert_holds(found, exact, width, slack=0.0):
     assert found.notes == ()
 
 
+@pytest.mark.parametrize(
+    ("claim", "count", "mean", "level", "quantile", "cvar", "slack"),
+    [
+        ("gamma(shape=2, scale=500)", 10, 10_000, 0.995, 21_764.00397, 23_567.8907, 0),
+        ("lognormal(meanlog=0, sdlog=2)", 100, 738.9056, 0.999, 5_853.06, 9_471, 0.5),
+        ("lomax(shape=2.5, scale=1500)", 10, 10_000, 0.995, 41_805.3, 62_399, 0.5),
+    ],
+)
+def test_a_poisson_number_of_claims(claim, count, mean, level, quantile, cvar, slack):
+    found = once(claim, copies=f"poisson({count})")
+    assert found.mean == pytest.approx(mean, rel=1e-7)
+    assert_holds(found.quantile(level), quantile, quantile, slack)
+    assert_holds(found.cvar(level), cvar, cvar, slack)
+
+
 def test_a_stay_of_geometric_length_costs_an_exponential_amount():
     cost = "exponential(mean=1000)"
     found = law([["in", "in", 0.8, cost], ["in", "out", 0.2, cost]], terminal=["out"])
