@@ -392,7 +392,7 @@ def init(
     """Write a commented starter config, with sample data.
 
     The templates are table, fleet, inventory, cohort, downtime, prism, arrays, gymnasium,
-    linear_gaussian, linear_mdp, log, returns, evaluation, gate, fit and sweep.
+    linear_gaussian, linear_mdp, log, returns, evaluation, gate, strategies, fit and sweep.
     """
     from returnci.config.jsonschema import json_schema
     from returnci.examples import starter
@@ -402,7 +402,8 @@ def init(
         name = settings.choice(template, "template", starter.TEMPLATES)
         written = starter.write(name, out, json_schema())
     typer.echo(text.printable(f"Wrote {', '.join(map(str, written))}"))
-    command = shlex.join(["returnci", starter.TEMPLATES[name][0], str(written[0])])
+    configs = (str(path) for path in written if path.suffix == ".yaml")
+    command = shlex.join(["returnci", starter.TEMPLATES[name][0], *configs])
     if name in starter.LIMITS:
         command += f" --at-least {starter.LIMITS[name]}"
     typer.echo(text.printable(f"Next: {command}"))

@@ -1,28 +1,41 @@
 """What `compare` asks of two configs."""
 
+import ast
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
 
+from returnci.bounds.subject import Subject
 from returnci.config import schema
 from returnci.config.loading import Loaded, by_position, load
 from returnci.config.schema import Config
 from returnci.core import settings
 from returnci.core.compared import Arm, Compared
-from returnci.core.errors import InputError, at_key
+from returnci.core.errors import InputError, at_key, quote
 from returnci.core.settings import Objective, Question
-from returnci.pipeline.compare import Candidate, Limit, comparison
+from returnci.model.expressions import Valuation, parse
+from returnci.numerics.segments import Floats
+from returnci.pipeline.compare import Candidate, comparison
 from returnci.samples import listed
+from returnci.samples.pairing import Limit
 from returnci.solver.rules import LOGGED, Terms
+from returnci.systems.copies import fixed_rule
+
+_SAME = 1e-12  # Two values of a parameter that agree to this share are one, but for rounding.
 
 
 def compare(new: Loaded | Candidate, old: Loaded | Candidate, limit: Limit | None) -> Compared:
     """A list of returns has no config, and comes as a `Candidate`."""
     both = [_directed(each, limit) if isinstance(each, Loaded) else each for each in (new, old)]
+    notes: list[str] = []
+    if isinstance(both[0], Loaded) and isinstance(both[1], Loaded):
+        both[1] = _drawing_alike(both[0], both[1])
+        notes = _shared_parameters(both[0], both[1])
     first, second = (_candidate(each) if isinstance(each, Loaded) else each for each in both)
-    found = comparison(first, second, limit)
+    found = comparison(first, second, limit, notes)
     return replace(found, new=_recorded(found.new, both[0]), old=_recorded(found.old, both[1]))
 
 
@@ -76,11 +89,90 @@ def _reward_name(config: Config) -> str:
     return next((name for name in (*names, config.label) if isinstance(name, str)), "")
 
 
+def _drawing_alike(new: Loaded, old: Loaded) -> Loaded:
+    """OLD, with NEW's seed."""
+    simulation = old.config.simulation.model_copy(update={"seed": new.config.simulation.seed})
+    return replace(old, config=old.config.model_copy(update={"simulation": simulation}))
+
+
+def _shared_parameters(new: Loaded, old: Loaded) -> list[str]:
+    """Refuse two configs whose cases are not the same worlds, and name what sets them apart."""
+    first, second = _valuation(new), _valuation(old)
+    if first.draws and second.draws and first.draws != second.draws:
+        raise InputError(
+            f"the two must share their draws, and `draws` is {first.draws:,} for NEW and "
+            f"{second.draws:,} for OLD. Make it the same, as with --set draws=VALUE."
+        )
+    given = [each.config.parameters or {} for each in (new, old)]
+    tabled = [{name for name in each.sources if name not in each.needs} for each in (first, second)]
+    weights = [_by_draw(each, each.weights).sum(axis=0) for each in (first, second)]
+
+    def same(name: str) -> bool:
+        one, other = (_by_draw(each, each.named[name]) for each in (first, second))
+        return bool(np.allclose(one, other, rtol=_SAME, atol=0))
+
+    if first.places and second.places:
+        alike = len(weights[0]) == len(weights[1]) and np.allclose(
+            weights[0], weights[1], rtol=_SAME, atol=0
+        )
+        if not (alike and (columns := tabled[0] & tabled[1]) and all(map(same, columns))):
+            raise InputError(
+                "the two have different `scenarios`, so it is not known which of them hold "
+                "together. Give both the same rows and weights, in the same order. A parameter "
+                "that differs between the two needs a column for each."
+            )
+    notes = []
+    for name in (name for name in first.named if name in second.named and not same(name)):
+        texts = [
+            None if name in own else each[name] for each, own in zip(given, tabled, strict=True)
+        ]
+        laws = [parse(each).random if isinstance(each, str) else () for each in texts]
+        written = [list(map(ast.unparse, each)) for each in laws]
+        if all(laws) and not (
+            written[0] == written[1] and all(map(same, first.mentioned(*written[0])))
+        ):
+            raise InputError(
+                f"a parameter has the same value in both, but {quote(name)} is drawn from "
+                f"different laws: {quote(texts[0])} for NEW, and {quote(texts[1])} for OLD. If "
+                "these are two quantities, give them two names."
+            )
+        if texts[0] != texts[1]:
+            shown = ["the scenarios'" if x is None else str(x).removesuffix(".0") for x in texts]
+            notes.append(f"{name} ({shown[0]} against {shown[1]})")
+    return [f"The two differ in the parameter {', '.join(notes)}."] if notes else []
+
+
+def _valuation(loaded: Loaded) -> Valuation:
+    with loaded.origin.locating():
+        return loaded.config.valuation()
+
+
+def _by_draw(valuation: Valuation, values: Any) -> Floats:
+    """Shaped (draws, scenarios), with length 1 along an axis that it lacks."""
+    return np.broadcast_to(values, valuation.count).reshape(max(valuation.draws, 1), -1)
+
+
 def _candidate(loaded: Loaded) -> Candidate:
     config = loaded.config
     with loaded.origin.locating():
         subject = config.subject()
-    return Candidate(config.name, subject, config.question, loaded.origin.locating)
+    copies = (config.copies or 1) if isinstance(config.copies, int | None) else None
+    found = Candidate(config.name, subject, config.question, loaded.origin.locating, copies)
+    layout = getattr(config.model, "columns", None) or {}
+    if not isinstance(summed := layout.get("reward"), Mapping) or config.model.recorded:
+        return found
+    values = _valuation(loaded)
+    weights = {name: parse(str(each)).value(values) for name, each in summed.items()}
+
+    def column(name: str) -> Subject:
+        alone = {**layout, "reward": {each: float(each == name) for each in summed}}
+        model = config.model.model_copy(update={"columns": alone, "rewards": None})
+        own = config.model_copy(update={"model": model, "final_reward": None})
+        return own.subject(rule=fixed_rule(subject))
+
+    # A weight that varies is no price.
+    prices = {name: math.nan if np.ndim(each) else float(each) for name, each in weights.items()}
+    return replace(found, weights=prices, column=column)
 
 
 def _recorded(arm: Arm, given: Loaded | Candidate) -> Arm:

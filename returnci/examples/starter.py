@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Callable
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -69,6 +70,10 @@ TEMPLATES: dict[str, tuple[str, dict[str, Callable[[], bytes]]]] = {
     "returns": ("run", {"returns.csv": _returns}),
     "evaluation": ("certify", {"monitor.csv": lambda: _template("monitor.csv")}),
     "gate": ("certify", {"agent.py": lambda: _template("agent.py.txt")}),
+    "strategies": (
+        "compare",
+        {name: partial(_template, name) for name in ("usual.yaml", "strategies.csv")},
+    ),
     "fit": ("fit", {}),
     "sweep": ("sweep", {}),
 }

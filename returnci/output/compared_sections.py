@@ -23,10 +23,16 @@ def lead(found: Compared) -> dict[str, str]:
     }
 
 
+def _subject(found: Compared) -> str:
+    setting = found.new.setting
+    alike = setting.copies == found.old.setting.copies
+    return text.subject(setting, found.about) if alike else f"the total {setting.label}"
+
+
 def _sure(found: Compared, each: str = "") -> str:
     if found.confidence is None:
         return ""
-    over = f"the {found.draws:,} draws" if found.draws else "the data"
+    over = text.evidence(found.draws or 0)
     return f"with {text.percent(found.confidence)} confidence over {over}{each}, "
 
 
@@ -43,7 +49,7 @@ def _verdict(found: Compared) -> str:
     setting = found.new.setting
     limit = text.exact(found.at_least if found.at_most is None else found.at_most)  # type: ignore[arg-type]
     beyond = "falls below" if found.at_most is None else "rises above"
-    miss = f"{text.subject(setting, found.about)} {beyond} {text.amount(limit, setting)}"
+    miss = f"{_subject(found)} {beyond} {text.amount(limit, setting)}"
     if found.withheld:
         return f"Undecided: nothing is established about how often {miss}. {text.AGAINST}"
     against = {"certified": "That is within", "refuted": "That is more than"}
@@ -77,7 +83,7 @@ def _standing(found: Compared) -> str:
         words = "not to be compared with OLD's, since neither is finite"
     elif not varies and gap.low <= 0 <= gap.high and not about:
         words = "the same as OLD's, up to rounding"
-    opening = f"NEW's mean of {text.subject(setting, found.about)} is {words}"
+    opening = f"NEW's mean of {_subject(found)} is {words}"
     if not varies:
         return f"{opening}."
     return f"{opening}, on average over the parameters. " + _capital(
@@ -149,10 +155,10 @@ def _differences(found: Compared) -> list[Sequence[str]]:
 
 def _captions(found: Compared) -> tuple[str, str]:
     """What the ends of the two tables promise."""
-    setting, level = found.new.setting, text.confidence(found.delta)
+    level = text.confidence(found.delta)
     if found.withheld:
         return "The runs as they were seen:", ""
-    each = f"For each, {text.subject(setting, found.about)} lies within these ends"
+    each = f"For each, {_subject(found)} lies within these ends"
     promise = dict.fromkeys([*text.promise(found.new.best), *text.promise(found.old.best)])
     own = " ".join([f"{each} with probability at least {level}.", *promise])
     if "cases" not in found.tables:

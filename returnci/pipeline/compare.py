@@ -4,21 +4,23 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from fractions import Fraction
 from typing import Any, Literal
 
 import numpy as np
 
 from returnci.bounds.subject import Sample, Subject
+from returnci.bounds.tails import Tails
 from returnci.core import findings, settings
+from returnci.core.allowances import allowance
 from returnci.core.compared import Arm, Compared
 from returnci.core.errors import InputError, NotApplicable, listing, quote
-from returnci.core.results import About, Columns, Interval, Range
-from returnci.core.settings import Objective, Question, Side
+from returnci.core.results import About, Columns, Interval
+from returnci.core.settings import Question, Side
 from returnci.model.environments import stepping
-from returnci.pipeline import mean_differences, methods
+from returnci.pipeline import mean_differences, methods, miss_differences
 from returnci.pipeline.mean_differences import Means
 from returnci.samples import drift, order, pairing
+from returnci.samples.pairing import Limit
 from returnci.samples.sampled_tails import CONFIDENCE, INDEPENDENT
 from returnci.samples.simulator import Simulator
 
@@ -29,24 +31,14 @@ _APPROXIMATE = findings.Finding(
 _AS_COMPUTED = "Returns are compared as they were computed, so rounding may break a tie."
 _ESTIMATED = "Its mean is only an estimate, so nothing bounds the difference of the means."
 _NO_RATIO = "So no one price sets a cost against an effect, and there is no ratio."
+_SIMULATED = (
+    "Misses are counted in simulated runs of each draw, and the confidence covers that too."
+)
 _NO_MIX = (
     "one is a model and the other is data, so a difference could be the model's error as well as "
     "the policy's doing. Compare two models or two sets of runs. To check a model against data, "
     "use `returnci audit`."
 )
-
-
-@dataclass(frozen=True)
-class Limit:
-    """A run misses if it is beyond `value`: below it if the sign is -1, and above it if 1."""
-
-    sign: int
-    value: float
-    margin: float
-
-    @property
-    def objective(self) -> Objective:
-        return "maximize" if self.sign < 0 else "minimize"
 
 
 def limit_of(at_least: Any, at_most: Any, margin: Any, names: Sequence[str]) -> Limit | None:
@@ -76,12 +68,15 @@ class Candidate:
     question: Question
     # Gives an error the place of its key.
     locating: Callable[[], AbstractContextManager[None]] = nullcontext
+    copies: int | None = 1  # None for a portfolio, whose size may be part of a strategy
     # Where the reward is a weighted sum: the weights, and the same policy's return in one column.
     weights: Mapping[str, float] = field(default_factory=dict)
     column: Callable[[str], Subject] | None = None
 
 
-def comparison(new: Candidate, old: Candidate, limit: Limit | None) -> Compared:
+def comparison(
+    new: Candidate, old: Candidate, limit: Limit | None, notes: Sequence[str]
+) -> Compared:
     modelled = [each.subject.about != "environment" for each in (new, old)]
     if modelled[0] != modelled[1]:
         raise NotApplicable(_NO_MIX)
@@ -94,7 +89,7 @@ def comparison(new: Candidate, old: Candidate, limit: Limit | None) -> Compared:
     )
     _check_alike(new, old)
     found = (_of_models if modelled[0] else _of_runs)(new, old, limit)
-    found = replace(found, notes=methods.by_importance(found.notes, ()))
+    found = replace(found, notes=methods.by_importance([*notes, *found.notes], ()))
     return found if limit is None else _judged(found, limit)
 
 
@@ -103,6 +98,7 @@ def _check_alike(new: Candidate, old: Candidate) -> None:
     first, second = (each.subject.setting(each.question) for each in (new, old))
     unsaid = any(each.summed and math.isinf(each.horizon) for each in (first, second))
     asked = {key: (getattr(first, key), getattr(second, key)) for key in ("gamma", "delta")}
+    asked |= {"copies": (new.copies, old.copies)} if new.copies and old.copies else {}
     asked |= {} if unsaid else {"horizon": (first.horizon, second.horizon)}
     asked |= {"unit": (first.unit, second.unit)} if first.unit and second.unit else {}
     for key in ("objective", "confidence"):
@@ -113,11 +109,6 @@ def _check_alike(new: Candidate, old: Candidate) -> None:
                 f"the two ask different questions: `{key}` is {quote(one)} for {new.name} and "
                 f"{quote(other)} for {old.name}. Make it the same, as with --set {key}=VALUE."
             )
-    if first.copies != second.copies:
-        raise InputError(
-            f"the two ask different questions: `copies` adds up {first.copies:,} runs for "
-            f"{new.name} and {second.copies:,} for {old.name}. Make it the same."
-        )
 
 
 def _told(new: Sequence[str], old: Sequence[str]) -> tuple[str, ...]:
@@ -148,9 +139,11 @@ def _judged(found: Compared, limit: Limit) -> Compared:
             "if they are equally good. Decide beforehand how much more often it may miss, as "
             "with --margin 0.03."
         )
-    if verdict == "undecided" and found.run_better and not found.withheld:
+    if verdict == "undecided" and found.confidence and not found.withheld:
         notes.append(
-            "More runs would narrow the bounds. Fix their number first, and make them afresh: "
+            "More `draws` would narrow the bounds."
+            if found.draws
+            else "More runs would narrow the bounds. Fix their number first, and make them afresh: "
             "adding runs until the gate passes voids the confidence."
         )
     side: dict[str, Any] = {"at_least" if limit.sign < 0 else "at_most": limit.value}
@@ -267,13 +260,16 @@ def _with_the_columns(found: Compared, gap: Means, new: Candidate, old: Candidat
         notes.insert(0, f"The two weigh column {listing(unlike)} differently. {_NO_RATIO}")
         plane = ratio = None
     elif weights and abs(parts - gap.average()) > slack + gap.average(gap.errors):
-        notes.insert(0, f"The columns leave out the final reward. {_NO_RATIO}")
+        notes.insert(0, f"Part of the reward, such as a final one, is in no column. {_NO_RATIO}")
         plane = ratio = None
     tables: dict[str, Columns] = {}
     if gap.values.size > 1:
         named = {"weight": gap.weights, "difference": gap.values}
         named |= {f"difference in {name}": each.values for name, each in columns.items()}
         tables["cases"] = {name: each.ravel().tolist() for name, each in named.items()}
+    if plane and tables:
+        curve = plane.prices.tolist(), plane.acceptable.tolist()
+        tables["acceptability"] = dict(zip(("price", "probability"), curve, strict=True))
     differences = {name: each.central(question) for name, each in columns.items()} or None
     return replace(
         found, notes=tuple(notes), columns=differences, ratio=ratio, plane=plane, tables=tables
@@ -281,29 +277,20 @@ def _with_the_columns(found: Compared, gap: Means, new: Candidate, old: Candidat
 
 
 def _with_the_misses(found: Compared, new: Candidate, old: Candidate, limit: Limit) -> Compared:
-    """Each chance is refined once more, against the level at which the verdict would turn."""
-    doubt = (1 - (found.confidence or CONFIDENCE)) / 2
-    tails = []
-    for each in (new, old):
+    doubt = 1 - (found.confidence or CONFIDENCE)
+    if gap := miss_differences.by_draw(new.subject, old.subject, new.question, limit, doubt):
+        return replace(found, miss_difference=gap, assumptions=(*found.assumptions, _SIMULATED))
+    if found.new.setting.draws and found.old.setting.draws:
+        doubt /= allowance("compare: the draws of both models", 2, unpaid=1)
+
+    def tails(each: Candidate) -> Tails:
         side: Side = "lower" if limit.sign < 0 else "upper"
-        asked = replace(each.question, side=side, confidence=found.confidence and 1 - doubt)
         with each.locating():
-            tails.append(each.subject.distribution(asked).tails)
-    first, second = (each.against(limit.sign, limit.value, 1.0).bounds for each in tails)
-    if first.low - second.high <= limit.margin < first.high - second.low and not found.draws:
-        level = (second.low + second.high) / 2 + limit.margin
-        first = tails[0].against(limit.sign, limit.value, level).bounds
-        level = (first.low + first.high) / 2 - limit.margin
-        second = tails[1].against(limit.sign, limit.value, level).bounds
-    return replace(
-        found,
-        new=replace(found.new, miss_probability=first),
-        old=replace(found.old, miss_probability=second),
-        miss_difference=Range(0.0 - _less(second.high, first.low), _less(first.high, second.low)),
+            asked = replace(each.question, side=side, confidence=1 - doubt)
+            return each.subject.distribution(asked).tails
+
+    own, other, gap = miss_differences.by_subtraction(
+        tails(new), tails(old), limit, not found.draws
     )
-
-
-def _less(one: float, other: float) -> float:
-    """Their difference, rounded up."""
-    exact = Fraction(one) - Fraction(other)
-    return float(exact) if float(exact) >= exact else math.nextafter(float(exact), math.inf)
+    arms = replace(found.new, miss_probability=own), replace(found.old, miss_probability=other)
+    return replace(found, new=arms[0], old=arms[1], miss_difference=gap)

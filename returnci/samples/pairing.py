@@ -12,6 +12,7 @@ from returnci.bounds.subject import Sample
 from returnci.core.allowances import allowance
 from returnci.core.errors import InputError, listing
 from returnci.core.results import Range
+from returnci.core.settings import Objective
 from returnci.model.labels import encode, named, repeats
 from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.samples.differences import Events, upper_difference
@@ -21,6 +22,19 @@ _MATCHINGS = 101  # Validity needs only an odd number. More of them steady the r
 _WHOLE, _DECIMALS = re.compile(r"\d{1,99}|\d{1,3}([,.'\s]\d{3}){1,33}"), re.compile(r"\d+\.0+")
 _PAIRED = "Runs with the same seed are pairs, and the pairs are independent of each other."
 _APART = "NEW's runs are independent of OLD's: they share no seed or start."
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A run misses if it is beyond `value`: below it if the sign is -1, and above it if 1."""
+
+    sign: int
+    value: float
+    margin: float
+
+    @property
+    def objective(self) -> Objective:
+        return "maximize" if self.sign < 0 else "minimize"
 
 
 def known(sample: Sample) -> Floats:

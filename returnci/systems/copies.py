@@ -157,24 +157,37 @@ class Copies(KnownLaw):
         columns = zip(*dict.fromkeys(rows), strict=True)
         return {"policy": dict(zip(first, columns, strict=False))}, []
 
-    def check(self, question: Question, methods: Collection[str]) -> Check:
-        weights = self.valuation.weights
-        count = self.count if self.rates is None else int(weights @ self.rates) + 1
-        steps = count * (self.last_step_shown(question) + _RUN_STEPS)
-        sums = min(question.trajectories, int(_SIMULATED_STEPS / steps))
-        if sums < min(question.trajectories, _FEWEST_SUMS):
-            return Check(notes=(f"Not simulated: each sum would take {count:,} runs.",))
-        rng, returns = np.random.default_rng(question.seed), np.zeros(sums)
-        cases = rng.choice(len(weights), sums, p=weights)
+    @property
+    def _usual_count(self) -> int:
+        return self.count if self.rates is None else int(self.valuation.weights @ self.rates) + 1
+
+    def steps_of_a_sum(self, question: Question) -> float:
+        """About how many it takes to simulate one."""
+        return self._usual_count * (self.last_step_shown(question) + _RUN_STEPS)
+
+    def sums_in(self, cases: Ints, question: Question) -> Floats:
+        """One simulated sum in each of these cases. An error says why there is none."""
+        rng, returns = np.random.default_rng(question.seed), np.zeros(len(cases))
         for (runs, rows), stream in zip(self.held, rng.spawn(len(self.held)), strict=True):
             each = np.repeat(rows.exposures, rows.counts.astype(np.intp))
             counts = len(each) if self.rates is None else rng.poisson(self.rates[cases])
-            owners = np.repeat(np.arange(sums), counts)
-            try:
-                found = _simulated(runs, cases[owners], replace(question, seed=stream))
-            except NotApplicable as error:
-                return Check(notes=(str(error),))
-            returns += np.bincount(owners, found * np.resize(each, len(owners)), sums)
+            owners = np.repeat(np.arange(len(cases)), counts)
+            found = _simulated(runs, cases[owners], replace(question, seed=stream))
+            returns += np.bincount(owners, found * np.resize(each, len(owners)), len(cases))
+        return returns
+
+    def check(self, question: Question, methods: Collection[str]) -> Check:
+        weights = self.valuation.weights
+        count = self._usual_count
+        sums = min(question.trajectories, int(_SIMULATED_STEPS / self.steps_of_a_sum(question)))
+        if sums < min(question.trajectories, _FEWEST_SUMS):
+            return Check(notes=(f"Not simulated: each sum would take {count:,} runs.",))
+        rng = np.random.default_rng(question.seed)
+        cases = rng.choice(len(weights), sums, p=weights)
+        try:
+            returns = self.sums_in(cases, replace(question, seed=rng))
+        except NotApplicable as error:
+            return Check(notes=(str(error),))
         fewer = f"Only {sums:,} sums were simulated, since each takes {count:,} runs."
         what = {0: "the whole sum", 1: "the model"}.get(self.count, f"all {count:,} copies")
         return Check(returns, what, notes=(fewer,) if sums < question.trajectories else ())

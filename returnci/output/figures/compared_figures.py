@@ -40,7 +40,7 @@ def of_comparison(found: Compared) -> style.Figures:
             draw(axes, found, part)
             style.returns_across(axes)
             style.thousands(axes.yaxis)
-            style.legend_below(axes)
+            style.legend_below(axes, 3)
             yield name, figure
 
 
@@ -135,7 +135,7 @@ def _draw_difference(axes: Axes, found: Compared, cases: Any) -> None:
 
 
 def _cases(found: Compared) -> str:
-    return "draws of the parameters" if found.draws else "scenarios"
+    return "draws" if found.draws else "scenarios"
 
 
 def _draw_plane(axes: Axes, found: Compared, plane: Plane) -> None:
@@ -148,7 +148,7 @@ def _draw_plane(axes: Axes, found: Compared, plane: Plane) -> None:
     axes.autoscale_view()
     effect, cost = (text.printable(text.cut(name, 40)) for name in plane.names)
     price = text.grouped(text.number(plane.price))
-    _line(axes, 0, plane.price, f"{price} for each {effect}; below it NEW is better")
+    _line(axes, 0, plane.price, f"{price} for each {effect}; NEW is better below it")
     axes.set(xlabel=f"NEW's {effect}, less OLD's", ylabel=f"NEW's {cost}, less OLD's")
 
 
@@ -157,5 +157,5 @@ def _draw_acceptability(axes: Axes, found: Compared, plane: Plane) -> None:
     label = f"share of the {_cases(found)}{' (an estimate)' * bool(found.draws)}"
     axes.plot(plane.prices, plane.acceptable, color=style.BLUE, label=label)
     axes.axvline(plane.price, color=style.GREY, linewidth=0.8, label="the reward's weights")
-    axes.set(xlabel=f"willingness to pay: {cost} for each {effect}", xlim=plane.prices[[0, -1]])
+    axes.set(xlabel=f"willingness to pay: {cost} for each {effect}", xlim=(0, None))
     axes.set(ylabel="probability that NEW is cost-effective", ylim=(-0.02, 1.02))
