@@ -57,7 +57,7 @@ def read_scenarios(given: Any, info: ValidationInfo) -> Any:
     """A list is checked where it is read as a table."""
     if isinstance(given, str | os.PathLike):
         return file_path(given, info)
-    if info.context is None and hasattr(given, "columns"):
+    if info.context is None and frames.is_table(given):
         return frames.as_frame(given)
     if not isinstance(given, list | tuple) or not given:
         raise InputError("give a table's path, or a list such as [{pd: 0.01}, {pd: 0.05}].")

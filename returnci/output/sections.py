@@ -58,7 +58,8 @@ def spread(found: Spread | None) -> str:
     if not found.drivers:
         return "the mean is the same whatever the parameters are"
     own, drivers = found.share_of_variance, found.drivers
-    words = f"{portion(own)} of the variance comes from the parameters, and the rest from chance"
+    source = "the parameters" if len(drivers) > 1 else f"the parameter {text.cut(drivers[0].name)}"
+    words = f"{portion(own)} of the variance comes from {source}, and the rest from chance"
     if len(drivers) > 1:
         leading = (f"{text.cut(each.name)} {portion(each.share)}" for each in drivers[:_DRIVERS])
         words += f"; shares of their part: {', '.join(leading)}"

@@ -1,6 +1,7 @@
 """The shares of the variance agree with those of cases that can be worked out by hand."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -35,3 +36,20 @@ def test_means_that_are_alike_or_have_no_variance():
     found = valuation({}, [{"a": 0}, {"a": 1}], 0, "0")
     assert shares(found, np.ones(2), 0.0) == (0, {})
     assert math.isnan(shares(found, np.arange(2.0), math.inf)[0])
+
+
+def test_the_command_reports_the_shares_and_repeats_from_its_folder(cli):
+    """Ten loans default with probability 0.1 or 0.5: the means vary by 4, and chance by 1.7."""
+    Path("s.csv").write_text("pd\n0.1\n0.5\n")
+    Path("c.yaml").write_text(
+        "model: {kind: table, rows: [[a, a, pd, 1], [a, a, rest, 0]]}\n"
+        "scenarios: s.csv\ncopies: 10\ngamma: 1\nhorizon: 1\nmethods: sharp\n"
+    )
+    said = "70% of the variance comes from the parameter pd, and the rest from chance"
+    assert said in cli("run", "c.yaml", "--out", "o").stdout
+    assert said in Path("o/report.html").read_text("utf-8")
+    assert Path("o/drivers.png").exists()
+    again = cli.json("run", "o/config.yaml", "--no-plots")
+    drivers = [{"name": "pd", "share": 1}]
+    assert again["parameters"] == {"share_of_variance": pytest.approx(4 / 5.7), "drivers": drivers}
+    assert list(again["provenance"]["inputs"]) == ["s.csv"]
