@@ -141,6 +141,8 @@ def _with_the_tails(
         if details.setting.draws:  # So far out, draws bound a CVaR by little more than the range.
             return replace(details, tables={**details.tables, "envelopes": law.envelopes()})
         cheap = subject.lasts_within(question, _UNASKED_COST * question.budget / subject.step_cost)
+        if subject.large and not cheap and "chernoff" not in names:
+            subject.cdf(question).follow(question.bad_sign)
         worst, table = law.worst(refine=cheap and not question.quantiles), law.envelopes()
     except NotApplicable:  # Nobody asked, and the methods have given the reason.
         return details

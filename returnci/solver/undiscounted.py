@@ -23,7 +23,7 @@ from returnci.solver.choices import Choices, Optimum
 
 _LOOK_AHEAD, _CHECK_EVERY = 256, 4  # Speed only: sweeps between two evaluations, and two checks.
 # Speed only: on a large model the sweeps cost about as much as an evaluation, and no more.
-_SWEPT_ENTRIES, _FEWEST_SWEEPS = 3_000_000, 32
+_SWEPT_ENTRIES, _FEWEST_SWEEPS = 3_000_000, 48
 _SEARCH_COST, _MOST_WORK = 20_000, 2e7  # Speed only: a search's fixed cost, and the most to spend.
 
 

@@ -167,3 +167,13 @@ def test_chernoffs_end_is_the_same_when_the_outer_tilts_wait(monkeypatch):
     at_once = ends()
     monkeypatch.setattr(inversion, "_HUGE", 0)
     assert np.array(ends()) == pytest.approx(np.array(at_once), rel=1e-9)
+
+
+def test_the_cvar_of_a_large_model_loses_nothing_with_chernoff(low_limit, monkeypatch):
+    monkeypatch.setattr("returnci.pipeline.report._UNASKED_COST", 0)
+    low_limit()
+    spared, asked = (
+        asking.run(load(corridor(objective="minimize", methods=names)), tables=True).details.worst
+        for names in (None, ["chernoff", "sharp"])
+    )
+    assert asked.cvar.low <= spared.cvar.low <= spared.cvar.high <= asked.cvar.high
