@@ -183,7 +183,10 @@ def built(
         try:
             return MDP.from_outcomes(*labels, *own, **keys)
         except EntryError as error:
-            where = valuation.where(case, valuation.mentioned(*cells(error.index)))
+            names = valuation.mentioned(*cells(error.index))
+            if np.ptp(reward.shift[:, error.index]) > 0:  # The reward may be at fault.
+                names += valuation.sources
+            where = valuation.where(case, names)
             problem = f"{error.problem} This is so{where}." if where else error.problem
             raise type(error)(problem, error.index) from None
 

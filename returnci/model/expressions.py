@@ -58,6 +58,7 @@ class Valuation:
     used: set[str] = field(default_factory=set)  # It grows as expressions are evaluated.
     tables: dict[Any, Any] | None = None  # those read so far, if several cases share them
     whole: "Valuation | None" = None  # that of which it is one case
+    number: int = 0  # of that case
 
     @property
     def count(self) -> int:
@@ -69,7 +70,9 @@ class Valuation:
 
     def case(self, index: int) -> "Valuation":
         named = {name: each[index] if np.ndim(each) else each for name, each in self.named.items()}
-        return replace(self, named=named, weights=np.ones(1), draws=0, places=(), whole=self)
+        return replace(
+            self, named=named, weights=np.ones(1), draws=0, places=(), whole=self, number=index
+        )
 
     def mentioned(self, *texts: Any) -> list[str]:
         if not self.named:
@@ -87,6 +90,8 @@ class Valuation:
 
     def where(self, index: int, names: Iterable[str]) -> str:
         """Words such as " in draw 7, where p = 1.2", or none if no parameter is named."""
+        if self.whole:
+            return self.whole.where(self.number, names)
         values, names = self.case(index).named, self.behind(names)
         if not (shown := ", ".join(f"{name} = {values[name]:.8g}" for name in names[:_SHOWN])):
             return ""

@@ -231,3 +231,15 @@ def test_workbooks_hold_expressions_and_scenarios(read):
     terms, model = read(MATRIX.replace("csv", "xlsx") + "scenarios: s.xlsx")
     assert model.batch(terms).reward[0].tolist() == [[1.125, 1.125, 0], [1.125, 1.125, 4]]
     assert model.mdp.probability == pytest.approx([0.9, 0.1, 1])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "{kind: rates, rows: [[a, a, 2 - m, 1]]}",
+        "{kind: table, terminal: [b], rows: [[a, b, 1, 1], [b, b, 1, m - 1]]}",
+    ],
+)
+def test_any_invalid_scenario_is_named(cli, model):
+    Path("c.yaml").write_text(f"model: {model}\ngamma: 0.5\nscenarios: [{{m: 1}}, {{m: 3}}]")
+    assert "in scenario 2, where m = 3" in cli.error("run", "c.yaml")
