@@ -11,17 +11,18 @@ import numpy as np
 from scipy import stats
 
 import returnci
-from benchmarks.timing import duration, once, race, require, table
+from benchmarks.timing import duration, once, require, table
 from returnci.config.loading import load
 from tests import shared_cases as cases
 
-LOOPED, CLASSES, SCENARIOS, LEVEL = 20, 20, 200, 0.999
+LOOPED, CLASSES, SCENARIOS, LEVEL = 10, 20, 200, 0.999
 SIMULATED = 2e8  # loans, in all the sums that are timed
 
 
 def against_a_loop() -> str:
     config = cases.sick_sicker()
-    whole = race({"batch": partial(returnci.run, config)}, repeats=1)["batch"]
+    returnci.run(config | {"draws": 50})  # for the imports
+    whole = once(partial(returnci.run, config))
     values = load(config).config.valuation()
     fixed = [{name: float(x) for name, x in values.case(i).named.items()} for i in range(LOOPED)]
     loop = once(lambda: [returnci.run(config | {"parameters": each}) for each in fixed])
@@ -54,12 +55,19 @@ def simulated(weights: np.ndarray, chances: np.ndarray, exposure: np.ndarray) ->
     return np.concatenate(sums)
 
 
-def sums_needed(config: dict, low: float, high: float) -> float:
-    """For an order statistic's 95% interval to be as narrow as these bounds on the quantile."""
-    law = returnci.distribution(config, tolerance=0.01)
-    near, far = (law.quantile(1 - (1 - LEVEL) * factor) for factor in (1.5, 1 / 1.5))
-    density = (1 - LEVEL) * math.log(1.5**2) / ((far.low + far.high - near.low - near.high) / 2)
-    return LEVEL * (1 - LEVEL) * (2 * 1.96 / (density * (high - low))) ** 2
+def sums_needed(
+    gap: float, weights: np.ndarray, chances: np.ndarray, exposure: np.ndarray
+) -> float:
+    """For an order statistic's 95% interval to be as narrow as this gap.
+
+    The density near the quantile is that of a normal law in each scenario.
+    """
+    means, stds = chances @ exposure, np.sqrt(chances * (1 - chances) @ exposure**2) + 1
+    x = np.linspace(0, exposure.sum(), 5000)
+    tail = weights @ stats.norm.sf(x, means[:, None], stds[:, None])
+    near, far = np.interp([-1.5 * (1 - LEVEL), -(1 - LEVEL) / 1.5], -tail, x)
+    density = (1 - LEVEL) * math.log(1.5**2) / (far - near)
+    return LEVEL * (1 - LEVEL) * (2 * 1.96 / (density * gap)) ** 2
 
 
 def portfolios() -> str:
@@ -77,7 +85,7 @@ def portfolios() -> str:
             tails = (sums > best.high).sum(), (sums >= best.inner_high).sum()
             least, most = stats.binom.interval(0.999, len(sums), 1 - LEVEL)
             require(tails[0] <= most and least <= tails[1], "the simulation disagrees")
-            needed = sums_needed(config, best.inner_high, best.high)
+            needed = sums_needed(best.high - best.inner_high, *arrays)
             seconds = theirs.seconds * needed / len(sums)
             times = duration(ours.seconds), f"{ours.seconds / first:.1f}", f"{peak / 1e6:.0f} MB"
             gap = f"{1 - best.inner_high / best.high:.2%}"
