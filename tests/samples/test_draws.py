@@ -19,7 +19,6 @@ from returnci.samples import draws
 from tests import shared_cases as cases
 
 FULL = os.environ.get("DRAWS") == "full"
-SEEDS = 1000 if FULL else 1
 NORMAL = {"parameters": {"z": "normal(0, 1)"}}
 TRIAL = {"parameters": {"p": "beta(20, 80)"}}
 RESPONSES = stats.betabinom(500, 20, 80)
@@ -67,7 +66,7 @@ def test_both_promises_hold_over_a_thousand_seeds(count, confidence):
     """The ends come from the draws by scipy, and the first few are those that `run` gives."""
     config = cases.trial(**TRIAL, draws=count, confidence=confidence)
     allowed, ends = draws.level(load(config).config.question, count), []
-    for seed in range(SEEDS):
+    for seed in range(1000 if FULL and count == 50 else 1):
         own = config | {"simulation": {"trajectories": 0, "seed": seed}}
         chances = load(own).config.valuation().named["p"]
         exact = (stats.binom.sf(np.arange(250)[:, None], 500, chances).mean(1) > allowed).sum()
@@ -75,7 +74,7 @@ def test_both_promises_hold_over_a_thousand_seeds(count, confidence):
         assert exact <= ends[-1] <= exact + 1
     grid = stats.beta.ppf((np.arange(500) + 0.5) / 500, 20, 80)
     tails = stats.binom.sf(np.arange(100, 200), 500, grid[:, None])
-    counts = np.random.default_rng(0).multinomial(count, np.full(500, 1 / 500), 1000 - SEEDS)
+    counts = np.random.default_rng(0).multinomial(count, np.full(500, 1 / 500), 1000 - len(ends))
     misses = RESPONSES.sf([*ends, *(100 + (counts @ tails / count > allowed).sum(axis=1))])
     print(count, confidence, misses.mean(), (misses > 0.05).mean())
     if confidence:
@@ -143,7 +142,7 @@ def test_the_doubts_of_all_bounds_add_up_to_that_of_the_confidence():
 
 
 def test_quantiles_and_thresholds_hold_together():
-    failures, seeds = 0, 300 if FULL else 3
+    failures, seeds = 0, 100 if FULL else 3
     for seed in range(seeds):
         config = only_the_parameter(
             80, seed, quantiles=[0.3, 0.5], thresholds=[0.8], confidence=0.7

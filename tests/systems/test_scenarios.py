@@ -217,6 +217,35 @@ def test_a_discounted_run_with_no_horizon():
     assert best.high - best.low <= 1.01 * (high - low)
 
 
+def test_a_batch_of_a_matrix_agrees_with_its_scenarios_one_by_one(cli):
+    Path("m.csv").write_text(",well,ill,dead\nwell,rest,p,0.01\nill,0.3,rest,2 * p\ndead,0,0,1")
+    rewards = {"well": 1, "ill": "c"}
+    model = {"kind": "matrix", "path": "m.csv", "rewards": rewards, "timing": "half"}
+    config = {"model": model, "discount_rate": "3%", "horizon": 8, "copies": 20, **QUIET}
+    scenarios = [{"p": 0.1, "c": 4}, {"p": 0.2, "c": 7}]
+    alone, together = (returnci.run(config | {"scenarios": scenarios * n}) for n in (1, 10))
+    means = [returnci.run(config | {"parameters": each}).mean for each in scenarios]
+    assert together.mean == pytest.approx(np.mean(means)) == alone.mean
+    for one, other in (alone.best, together.best), (together.best, alone.best):
+        assert one.low <= other.inner_low and other.inner_high <= one.high
+        assert one.high - one.low <= 1.01 * (one.inner_high - one.inner_low)
+
+
+@pytest.mark.parametrize("rows", [1, 300])
+def test_random_rewards_take_scenarios_and_exposures(rows, cli):
+    """A sum of normal claims is normal in each scenario, and one of uniform claims nearly so."""
+    exposures = np.linspace(1, 2, rows)
+    Path("b.csv").write_text("\n".join(["start,exposure", *(f"a,{e}" for e in exposures)]))
+    reward = "normal(m, 1)" if rows == 1 else "uniform(m - sqrt(3), m + sqrt(3))"
+    model = {"kind": "table", "rows": [["a", "over", 1, reward]], "terminal": ["over"]}
+    config = cases.loans({}, copies="b.csv", scenarios=[{"m": 1}, {"m": 1.1}]) | {"model": model}
+    means, std = np.array([1, 1.1]) * exposures.sum(), np.linalg.norm(exposures)
+    exact = quantile_of(lambda x: stats.norm.cdf(x, means, std), 0.95, 1000)
+    best = returnci.run(config).best
+    assert best.inner_high - 1e-3 * std <= exact <= best.high + 1e-3 * std
+    assert best.high - best.inner_high < 0.04 * std
+
+
 def test_a_few_scenarios_keep_the_engines_that_suit_each():
     """Rare long stays make the transform useless, and the levels are exact."""
     rows = [["in", "in", "rest", 0], ["in", "in", "q", "c"], ["in", "out", 1e-3, 0]]
