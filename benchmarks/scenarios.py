@@ -20,17 +20,20 @@ SIMULATED = 2e8  # loans, in all the sums that are timed
 
 
 def against_a_loop() -> str:
-    config = cases.sick_sicker()
+    config, rows = cases.sick_sicker(), []
     returnci.run(config | {"draws": 50})  # for the imports
-    whole = once(partial(returnci.run, config))
     values = load(config).config.valuation()
     fixed = [{name: float(x) for name, x in values.case(i).named.items()} for i in range(LOOPED)]
-    loop = once(lambda: [returnci.run(config | {"parameters": each}) for each in fixed])
-    each = loop.seconds / LOOPED
-    require(abs(whole.result.best.high / 90.46e6 - 1) < 0.02, "the ceiling is not near the truth")
-    row = [duration(whole.seconds), duration(each), f"{1000 * each / whole.seconds:.0f}"]
-    header = ["Sick-Sicker, 500 patients, 1,000 draws", "`run` for one draw", "loop / batch"]
-    return table(header, [row])
+    for name, runs in ("the default check by simulation", 1000), ("no simulation", 0):
+        own = config | {"simulation": {"trajectories": runs}}
+        whole = once(partial(returnci.run, own))
+        loop = [once(partial(returnci.run, own | {"parameters": x})).seconds for x in fixed]
+        each = sum(loop) / LOOPED
+        require(abs(whole.result.best.high / 90.46e6 - 1) < 0.02, "the ceiling is far from true")
+        ratio = f"{1000 * each / whole.seconds:.0f}"
+        rows.append([name, duration(whole.seconds), duration(each), ratio])
+    header = ["Sick-Sicker, 500 patients", "1,000 draws", "`run` for one draw", "loop / batch"]
+    return table(header, rows)
 
 
 def book(folder: Path, size: int) -> tuple[dict, np.ndarray, np.ndarray, np.ndarray]:

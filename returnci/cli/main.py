@@ -391,8 +391,9 @@ def init(
 ) -> None:
     """Write a commented starter config, with sample data.
 
-    The templates are table, fleet, inventory, cohort, downtime, prism, arrays, gymnasium,
-    linear_gaussian, linear_mdp, log, returns, evaluation, gate, strategies, fit and sweep.
+    The templates are table, fleet, inventory, cohort, portfolio, downtime, prism, arrays,
+    gymnasium, linear_gaussian, linear_mdp, log, returns, evaluation, gate, strategies, fit and
+    sweep.
     """
     from returnci.config.jsonschema import json_schema
     from returnci.examples import starter

@@ -9,6 +9,7 @@ import numpy as np
 
 from returnci.bounds.distribution import FROM_SAMPLES, about_a_part, independent
 from returnci.bounds.known_law import KnownLaw
+from returnci.config import parameters
 from returnci.config.kind import Finite, Kind
 from returnci.core import findings, limits, progress
 from returnci.core.errors import InputError, NotApplicable, at_key, quote
@@ -57,7 +58,8 @@ def total(kind: Kind, terms: Terms, delta: float, copies: Any) -> KnownLaw:
     if count > 1 or exposed or rates is not None:
         named = [(runs[0].titles.start, rows) for runs, (_, rows) in zip(shown, held, strict=True)]
         titles = titles._replace(start=_title(named, copies, exposed))
-        said = list(about_a_part(said))
+        whole = parameters.remarks(cases)
+        said = [*whole, *about_a_part([note for note in said if note not in whole])]
     summed = "" if count == 1 else f"{count:,} runs"
     shared = _assumption(cases, summed if rates is None else "runs and their number")
     made = Copies

@@ -54,6 +54,13 @@ def _returns() -> bytes:
     return "\n".join(["return", *(f"{each:.2f}" for each in returns), ""]).encode()
 
 
+def _loans() -> bytes:
+    rng = np.random.default_rng(0)
+    grades, sizes = rng.choice([*"ABC"], 150, p=[0.4, 0.4, 0.2]), rng.lognormal(11, 0.7, 150)
+    rows = (f"{grade},{size:.0f}" for grade, size in zip(grades, sizes, strict=True))
+    return "\n".join(["start,exposure", *rows, ""]).encode()
+
+
 # Each template's command, and its sample files.
 TEMPLATES: dict[str, tuple[str, dict[str, Callable[[], bytes]]]] = {
     "table": ("run", {"table.csv": lambda: _template("table.csv")}),
@@ -61,6 +68,7 @@ TEMPLATES: dict[str, tuple[str, dict[str, Callable[[], bytes]]]] = {
     "inventory": ("run", {"inventory.csv": lambda: _template("inventory.csv")}),
     "cohort": ("run", {"cohort.csv": lambda: _template("cohort.csv")}),
     "downtime": ("run", {"downtime.csv": lambda: _template("downtime.csv")}),
+    "portfolio": ("run", {"grades.csv": lambda: _template("grades.csv"), "loans.csv": _loans}),
     "prism": ("run", {"upload.nm": lambda: _template("upload.nm")}),
     "arrays": ("run", {"arrays.npz": _arrays}),
     "gymnasium": ("run", {}),

@@ -69,6 +69,7 @@ class CdfBounds:
         effort: float = 1.0,
     ) -> None:
         self.law, self.alpha = law, alpha
+        self.noise = 0.0  # A chance p need not be known to better than this times its root.
         if isinstance(law, InfiniteMean):
             law = law.guide
         law = guided(law)
@@ -318,7 +319,8 @@ class CdfBounds:
         """`beyond` at one point, the gap wanted between the bounds, and if they are so near."""
         low, high = (float(bound[0]) for bound in self.beyond(sign, np.array([x])))
         check_order(Range(low, high))
-        wanted = self._tolerance * min(high, 1 - low)
+        smaller = max(min(high, 1 - low), 0.0)
+        wanted = max(self._tolerance * smaller, self.noise * math.sqrt(smaller))
         return low, high, wanted, high - low <= max(wanted, 1e-18 if high < 0.5 else 1e-9)
 
     def _width(self) -> float:

@@ -35,6 +35,7 @@ _SLACK = 1e-9  # Validity: a relative margin, far above the rounding of a diverg
 # Width only: the band's share of the doubt, its levels for each root of a draw, and the halvings
 # of a search.
 _BAND, _LEVELS, _HALVINGS = 0.5, 12, 64
+_NOISE = 0.25  # Width only: a chance is refined to this share of its standard error.
 _NO_WORST = (
     "CVaR needs a bound on the worst return, which no number of draws can show. There is one if "
     "the model is finite, its rewards depend on no parameter that varies, and its runs are bounded."
@@ -221,7 +222,9 @@ class DrawnSubject(Copies):
     def cdf(self, question: Question) -> CdfBounds:
         """Its tail of most interest is the one that gives the ends, if there can be any."""
         own = level(question, self.valuation.draws)
-        return super().cdf(replace(question, delta=own, side="lower") if own > 0 else question)
+        found = super().cdf(replace(question, delta=own, side="lower") if own > 0 else question)
+        found.noise = _NOISE / math.sqrt(self.valuation.draws)
+        return found
 
     def tails(self, question: Question) -> Tails:
         seen, sure = super().tails(question), question.confidence or CONFIDENCE
