@@ -159,7 +159,7 @@ def _recorded(table: Table, counted: bool, truncation: Truncation | None) -> Rec
     if cut.any() and truncation == "end":
         notes += (f"{cut.sum():,} runs that stop at a time limit count as finished.",)
         cut[:] = False
-    notes += (*[_MONITOR_NOTE] * monitor, *runs.repeated(table, returns))
+    notes += (*[_MONITOR_NOTE] * monitor, *runs.repeated(table, returns), *runs.interrupted(table))
     if "count" in table.columns:
         return _expanded(table, Recorded(returns, notes, cut))
     # R's `count` writes a column `n`, which elsewhere numbers the runs.

@@ -126,6 +126,16 @@ def _too_many(same: int, again: int, returns: Floats) -> bool:
     return bool(scipy.special.bdtrc(same - 1, again, commonest) < SURE)
 
 
+def interrupted(table: Table) -> tuple[Finding, ...]:
+    """A finding if these are the runs that a gate kept at Ctrl-C, and their number matters."""
+    marked = any(cells.equal("gate").any() for cells in table.others("interrupted").values())
+    sentence = (
+        "These runs come from a gate that was interrupted, so their number may depend on what they "
+        "showed. Check them with `certify --sequential`, or run the gate again to its end."
+    )
+    return (Finding("interrupted", sentence),) if marked and not table.source.growing else ()
+
+
 def side_by_side(table: Table, monitor: bool) -> bool:
     """Whether the rows show that several runs were made at once, and are listed as they ended."""
     if any(codes(cells).any() for cells in table.others("|".join(ENVIRONMENT)).values()):

@@ -195,6 +195,8 @@ def _table(sample: Sample) -> Columns:
     columns: Columns = {"episode": range(1, len(sample.earned) + 1)}
     columns |= {} if sample.seeds is None else {"seed": sample.seeds.tolist()}
     columns |= {"return": sample.earned.tolist()}
+    if any(each.kind == "interrupted" for each in findings.among(sample.notes)):
+        columns |= {"interrupted": ["gate"] * len(sample.earned)}
     cut = (sample.least == sample.possible.low) & (sample.greatest == sample.possible.high)
     return columns | ({"truncated": cut.tolist()} if cut.any() else {})
 

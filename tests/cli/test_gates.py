@@ -133,6 +133,8 @@ def test_ctrl_c_keeps_the_runs_and_gives_no_verdict(cli, agent, flags):
     found = cli.json(*stopped, "--out", "gate", code=130)
     assert (found["verdict"], found["findings"][0]["kind"]) == ("undecided", "interrupted")
     assert len(rows()) == found["runs"] == 80 and found["miss_probability"]["high"] == 1
+    assert "Withheld" in cli("certify", "gate/returns.csv", *GATE, code=3).stdout
+    assert cli.json("certify", "gate/returns.csv", *GATE, "--sequential", "--set", "delta=0.1")
 
 
 @pytest.mark.parametrize("rest", ["1", "12.", "-", '"1', "120,5", "120,500,"])
