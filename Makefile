@@ -26,6 +26,7 @@ soundness: $(VENV)/.dev
 	EXPRESSIONS=300 $(BIN)/pytest --numprocesses auto tests/bounds/test_distribution.py
 	TREES=1000 $(BIN)/pytest --numprocesses auto tests/optimizer/test_whole_tree.py
 	GATES=1 $(BIN)/pytest -s tests/pipeline/test_contract_sequential.py
+	LOGS=500 $(BIN)/pytest tests/optimizer/test_from_log.py
 	LOGS=500 $(BIN)/pytest -s tests/samples/test_data_coverage.py
 	COMPARISONS=full $(BIN)/pytest --numprocesses auto tests/samples/test_differences.py
 

@@ -4,6 +4,7 @@ The models of "Entropic Risk Optimization in Discounted MDPs" are not part of th
 DOMAINS to a folder with their CSV files to include them.
 """
 
+import math
 import os
 import time
 from dataclasses import replace
@@ -50,6 +51,19 @@ def inventory() -> MDP:
         for sold, chance in ((0, 0.25), (min(1, held), 0.5), (min(2, held), 0.25))
     ]
     return _model(rows, 0, lambda stock: stock)
+
+
+def shop() -> MDP:
+    """A stock of up to 20, with a Poisson demand of 5 that is cut at 15, and a charge an order."""
+    demand = [math.exp(-5) * 5**count / math.factorial(count) for count in range(15)]
+    rows = [
+        (stock, order, left, chance, 10 * (held - left) - 15 * (order > 0) - 4 * order - left)
+        for stock in range(21)
+        for order, held in enumerate(range(stock, 21))
+        for count, chance in enumerate([*demand, 1 - sum(demand)])
+        for left in [max(held - count, 0)]
+    ]
+    return _model(rows, 0, np.zeros_like)
 
 
 def betting_game() -> MDP:

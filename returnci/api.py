@@ -370,7 +370,7 @@ def compare(
 
 def optimize(
     mdp: MDP | ContinuousSystem | str | os.PathLike[str] | Mapping[str, Any],
-    gamma: float | None,
+    gamma: float | None = None,
     *,
     horizon: float | None = None,
     delta: float = 0.05,

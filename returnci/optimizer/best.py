@@ -21,7 +21,7 @@ from returnci.numerics.work import out_of_budget
 from returnci.optimizer import by_levels, by_state, by_step, grading, pricing, refinement
 from returnci.optimizer.grading import Graded
 from returnci.optimizer.optimization import Bracket, Optimization, Stop, allowed_gap
-from returnci.optimizer.pricing import Option
+from returnci.optimizer.pricing import Option, noise
 from returnci.solver import solving
 from returnci.solver.rules import OPTIMAL, Terms
 from returnci.systems.finite.chain_subject import ChainSubject
@@ -39,7 +39,6 @@ _UNMIXED = (
     "The bound on the mean also covers policies that act at random, and they may be needed to come "
     "nearer to it."
 )
-_EXACT = 1e-7  # Wording and the choice of a policy only: results this near differ by rounding.
 _ROUGH, _BUDGET_SHARE = 0.02, 0.25  # Looks and speed only: of the search for the trade-off.
 
 
@@ -129,12 +128,13 @@ def optimized(
     policy = best.policy or choice.usual_policy
     subject = choice.subject(best.policy)
     mean, estimated = (sign * best.mean, False) if best.exact else grading.mean(subject, question)
-    if policy.tracks and not (rounded or estimated or best.exact or found.stop == "exact"):
+    settled = found.stop == "exact" and best.score >= found.guaranteed
+    if best.policy and not (rounded or estimated or best.exact or settled):
         # Its returns were few enough to list, which gives what it achieves with no grid.
         best = best._replace(score=max(best.score, grading.score(subject, question, task)))
     unbeatable = max(found.unbeatable, best.score)
     top = found.guaranteed if found.stop == "exact" else unbeatable
-    exact = best.score >= top - _noise(task, top)
+    exact = best.score >= top - noise(task, top)
     notes = [*_shortfall(task, found, best.score), *baseline.notes]
     if goal.memory == "return" and best.policy and by_state.holds(policy) and not exact:
         notes.append(_BY_STATE)
@@ -169,12 +169,6 @@ def optimized(
         _memory=goal.memory,
         _tradeoff=partial(choice.tradeoff, found, best._replace(mean=sign * mean)),
     )
-
-
-def _noise(task: Optimization, score: float) -> float:
-    """A difference from this score that only rounding makes."""
-    size = min(abs(score), math.inf if task.criterion == "miss" else 100 * task.width)
-    return _EXACT * size
 
 
 def _shortfall(task: Optimization, found: Bracket, score: float) -> list[str]:
@@ -228,7 +222,7 @@ class _Choice:
         with suppress(NotApplicable):  # Such as a policy whose runs never end.
             subject = self.subject(policy := policy.with_stand_ins())
             if (mean := self.task.sign * subject.law.mean) >= least_mean:
-                return Option(grading.score(subject, self.question, self.task), mean, policy)
+                return Option(grading.score(subject, self.question, self.task), mean, policy, True)
         return Option(-math.inf, -math.inf, policy)
 
     def of_all(self) -> tuple[Bracket, Option, float | None]:
@@ -242,13 +236,13 @@ class _Choice:
         if not (settled and (task.for_mean or by_state.holds(self.usual_policy))):
             best = self._safest(found)
         if task.for_mean and best.score >= -task.delta:
-            best, most = pricing.within_limit(task, found, best, settled)
+            best, most = pricing.within_limit(task, found, best, usual.mean, settled)
         elif best.policy or not self._richest:
             # On a lattice the best floor is a whole number of units, and it is kept.
             whole = task.criterion == "floor" and found.lattice and found.stop == "exact"
-            kept = best.score - _noise(task, best.score) if whole else least
+            kept = best.score - noise(task, best.score) if whole else least
             options = [usual, best]
-            near = usual.score >= kept or best.mean + pricing.near(task) >= usual.mean
+            near = usual.score >= kept or best.mean + pricing.near(task, whole) >= usual.mean
             if not (self._richest and near):
                 options.append(pricing.raised(task, found, kept, best, max(usual.mean, best.mean)))
             best = pricing.preferred(task, options, kept)
@@ -296,7 +290,9 @@ class _Choice:
         top = max(each.score for each in options)
         best, most = pricing.preferred(task, options, pricing.least_score(task, top, top)), None
         if task.for_mean and best.score >= -task.delta:
-            most = pricing.within_limit(task, found, best, self._richest and not best.policy)[1]
+            most = pricing.within_limit(
+                task, found, best, usual.mean, self._richest and not best.policy
+            )[1]
         return found, best, most
 
     def tradeoff(self, found: Bracket, best: Option) -> Columns:
@@ -320,6 +316,8 @@ class _Choice:
                 found = self._by_level(rough, richest.score) or by_step.bounded(
                     rough, richest.score
                 )
+            if self.task.criterion == "miss" and best.score >= -task.delta:
+                known = [best._replace(score=task.target)]
             floors, means = pricing.tradeoff(task, found, [richest, *known])
         end = "floor" if task.sign > 0 else "ceiling"
         return {
@@ -344,11 +342,11 @@ class _Choice:
         if best is None:
             return None
         achieved, unbeatable = way * best.guaranteed, way * best.unbeatable
-        better = achieved > known + _noise(task, achieved)
+        better = achieved > known + noise(task, achieved)
         guaranteed = achieved if better else known
         unbeatable = max(unbeatable, guaranteed)
         stop: Stop = "stalled"
-        if unbeatable - guaranteed <= _noise(task, guaranteed):
+        if unbeatable - guaranteed <= noise(task, guaranteed):
             stop = "exact"
         elif unbeatable - guaranteed <= allowed_gap(task, guaranteed, unbeatable):
             stop = "met"

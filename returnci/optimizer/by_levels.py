@@ -326,7 +326,7 @@ class LevelPricer:
     def _done(self, level: int, _: float) -> bool:
         return level >= self.top
 
-    def priced(self, price: float) -> Priced | None:
+    def priced(self, price: float, care: float = 1.0) -> Priced | None:
         search, delta, shortfall = self.search, self.task.delta, self.task.criterion == "cvar"
         price = price if shortfall else price / search._unit
         each, risk = (search._pass(1, delta, shortfall, x) for x in (price, math.inf))

@@ -158,7 +158,7 @@ class _LogSearch:
 
     def mean(self, weight: Floats) -> float:
         by_state = segments.sums(weight * self._rewards, self.sets.first_row)
-        return float(self.under(weight)._gaps.visits @ by_state)
+        return float(self.under(weight).gaps.visits @ by_state)
 
     def _proved(self, weight: Floats) -> _Proved:
         subject, mean = self.under(weight), -self.bad * self.mean(weight)
@@ -241,7 +241,7 @@ class _LogSearch:
         """It names the pairs whose sets are widest along the runs of the counted optimum."""
         sets, chosen = self.sets, self.under(self._richest)
         doubt = (1 - segments.sums(sets.boxes.lower, sets.boxes.first)) * self._richest
-        doubt *= chosen._gaps.visits[sets.row_state]
+        doubt *= chosen.gaps.visits[sets.row_state]
         named = [
             f"state {quote(sets.states[sets.row_state[row]])} with "
             + (

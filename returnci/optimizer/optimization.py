@@ -232,8 +232,8 @@ class Priced(NamedTuple):
 class Pricer(Protocol):
     exact: bool  # whether no reward is rounded
 
-    def priced(self, price: float) -> Priced | None:
-        """None if the work has run out."""
+    def priced(self, price: float, care: float = 1.0) -> Priced | None:
+        """None if the work has run out. With more care, fewer targets share an action."""
 
     def best_mean(self, price: float) -> float:
         """At least the mean of any policy that misses the target with probability at most delta."""

@@ -6,6 +6,7 @@ The pass proves that risk, so no guarantee rests on how the prices are chosen.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +17,16 @@ from returnci.numerics.segments import Floats
 from returnci.optimizer.optimization import Bracket, Optimization, Pricer, allowed_gap
 
 # Only the mean, the width of its bound and speed rest on these.
-# Two means count as equal within this share of the tolerance, or the second if they are the goal.
-_NEAR, _NEAR_GOAL = 0.5, 0.02
-_MOST_PRICES, _STRIDE, _RAREST = 12, 8, 1e-6
+# Two means count as equal within this share of the tolerance. The second is for a lattice, whose
+# passes are cheap, for equal scores, and for where the mean is the goal.
+_NEAR, _CLOSE = 0.5, 0.03
+_MOST_PRICES, _STRIDE, _NARROW, _RAREST, _CARE = 12, 8, 1.15, 1e-6, 16
 _FINER = (1, 1 / 4, 1 / 16)  # the grids on which a best mean is sought
-# Looks and speed only: the prices of the trade-off, in widths for each delta, and its rows.
-_PRICES, _ROWS = (2.0**20, *2.0 ** np.arange(2, -9, -1)), 41
+_EXACT = 1e-7  # Wording and the choice of a policy only: scores this near differ by rounding.
+# Looks and speed only: the prices of the trade-off, in widths for each delta and with the most
+# telling first; its rows, its finest tolerance and its share of the budget.
+_PRICES = 2.0 ** np.array([-2, -5, 1, -4, 20, -3, -7, -1, -6, 0, -8, 3])
+_ROWS, _FINEST, _BUDGET_SHARE = 41, 0.01, 0.125
 
 
 class Option(NamedTuple):
@@ -30,12 +35,19 @@ class Option(NamedTuple):
     score: float
     mean: float
     policy: TrackingPolicy | None
-    exact: bool = False  # whether a pass found the mean with nothing rounded
+    exact: bool = False  # whether both are as good as grading the policy would give
 
 
 class _Point(NamedTuple):
+    price: float
     excess: float  # of the risk, over what the guarantee allows
     mean: float
+
+
+def noise(task: Optimization, score: float) -> float:
+    """A difference from this score that only rounding makes."""
+    size = min(abs(score), math.inf if task.criterion == "miss" else 100 * task.width)
+    return _EXACT * size
 
 
 def least_score(task: Optimization, guaranteed: float, unbeatable: float) -> float:
@@ -53,48 +65,66 @@ def preferred(task: Optimization, options: Sequence[Option], least: float) -> Op
     safest = max(options, key=lambda each: each.score)
     kept = [each for each in options if each.score >= least]
     richest = max(kept, key=lambda each: each.mean, default=safest)
-    return richest if richest.mean > safest.mean + near(task) else safest
+    free = richest.score >= safest.score - noise(task, safest.score)
+    return richest if richest.mean > safest.mean + near(task, free) else safest
 
 
-def near(task: Optimization) -> float:
-    return (_NEAR_GOAL if task.for_mean else _NEAR) * task.tolerance * task.width
+def near(task: Optimization, close: bool) -> float:
+    return (_CLOSE if close or task.for_mean else _NEAR) * task.tolerance * task.width
 
 
 def cheapest(
-    task: Optimization, pricer: Pricer, least: float, known: Option
+    task: Optimization, pricer: Pricer, least: float, known: Option, top: float
 ) -> tuple[Option, float]:
-    """The best mean found with at least this score, and the price that bounds such means best.
+    """The best mean found with at least this score, and the price at which the search ended.
 
-    `known` has the score. Each price is the slope between the nearest policies on either side.
+    `known` has the score, and `top` is a good mean. Each price is the slope between the nearest
+    policies on either side.
     """
-    safe, risky, best = _Point(0.0, known.mean), None, None
-    price = task.width / task.usual_risk(max(-least, _RAREST * task.delta))
-    most, telling = math.inf, 0.0
+    equal, care, best = near(task, pricer.exact), 1, None
+    safe, risky, slope = _Point(math.inf, 0.0, known.mean), _Point(0.0, math.inf, math.inf), None
+    stake = _STRIDE * (top - known.mean) if equal < top - known.mean < math.inf else task.width
+    price = stake / task.usual_risk(max(-least, _RAREST * task.delta))
     for _ in range(_MOST_PRICES):
-        if (found := pricer.priced(price)) is None:
+        if (found := pricer.priced(price, care)) is None:
             break
-        excess = task.excess(found.aims, found.risks, least)
-        gains = found.means - price * excess
-        most, telling = min((most, telling), (float(gains.max()), price))
         scores = task.scores(found.aims, found.risks)
         means = np.where(scores >= least, found.means, -np.inf)
         place = int(np.lexsort((scores, means))[-1])
         if means[place] > known.mean:
-            known = Option(float(scores[place]), float(means[place]), None, pricer.exact)
+            final = pricer.exact and task.endless  # Such runs are slow to list.
+            known = Option(float(scores[place]), float(means[place]), None, final)
             best = found.policy, place
-        if most <= known.mean + near(task):
-            break
-        point = _Point(float(excess[gains.argmax()]), float(found.means[gains.argmax()]))
-        if point in (safe, risky) or math.isinf(point.excess):
-            break
+        excess = task.excess(found.aims, found.risks, least)
+        place = int((found.means - price * excess).argmax())
+        point = _Point(price, float(excess[place]), float(found.means[place]))
+        if (
+            point.mean - price * point.excess < known.mean - equal
+            and care == 1
+            and not pricer.exact
+        ):
+            care = _CARE  # The known policy does better at this price, so the pass was too rough.
+            continue
+        # If a slope finds one of its own two ends, no policy between them stands out at any price.
+        stuck = price == slope and min(abs(point.mean - x.mean) for x in (safe, risky)) < equal / 4
         safe, risky = (point, risky) if point.excess <= 0 else (safe, point)
-        if risky is None:
-            price /= _STRIDE
-        elif -math.inf < safe.mean < risky.mean:
-            price = (risky.mean - safe.mean) / (risky.excess - safe.excess)
-        else:
-            price *= _STRIDE
-    return (known._replace(policy=best[0](best[1])) if best else known), telling
+        most = min(
+            risky.mean, safe.mean - safe.price * safe.excess if safe.price < math.inf else math.inf
+        )
+        if (
+            stuck
+            or most <= known.mean + equal
+            or safe.price < _NARROW * risky.price
+            or math.isinf(point.excess)
+        ):
+            break
+        if risky.price == 0:
+            price /= np.clip(-price * point.excess / equal, _STRIDE, _STRIDE**2)
+            continue
+        price = slope = (risky.mean - safe.mean) / (risky.excess - safe.excess)
+        if not _NARROW**0.5 * risky.price < price < safe.price:  # A pass is not exactly the best.
+            price = min(math.sqrt(risky.price * safe.price), _STRIDE * risky.price)
+    return (known._replace(policy=best[0](best[1])) if best else known), price
 
 
 def raised(task: Optimization, found: Bracket, least: float, known: Option, top: float) -> Option:
@@ -105,11 +135,11 @@ def raised(task: Optimization, found: Bracket, least: float, known: Option, top:
         reach = max(top - least, 0.0) / (1 - task.delta)
         sought = Range(least, least + reach if math.isfinite(reach) else least + task.width)
     pricer = found.pricer(task, sought, 1.0) if math.isfinite(least) else None
-    return cheapest(task, pricer, least, known)[0] if pricer else known
+    return cheapest(task, pricer, least, known, top)[0] if pricer else known
 
 
 def within_limit(
-    task: Optimization, found: Bracket, known: Option, settled: bool
+    task: Optimization, found: Bracket, known: Option, top: float, settled: bool
 ) -> tuple[Option, float]:
     """The best mean found with a chance of a miss of at most delta, and one that none can beat.
 
@@ -119,7 +149,7 @@ def within_limit(
     for coarser in _FINER:
         if (pricer := found.pricer(task, Range(task.target, task.target), coarser)) is None:
             break
-        known, price = (known, 0.0) if settled else cheapest(task, pricer, -task.delta, known)
+        known, price = (known, 0.0) if settled else cheapest(task, pricer, -task.delta, known, top)
         most = min(most, pricer.best_mean(price))
         if pricer.exact or settled or most - known.mean <= task.tolerance * task.width:
             break
@@ -131,14 +161,13 @@ def tradeoff(task: Optimization, found: Bracket, known: Sequence[Option]) -> tup
     floors, means = [np.array([each.score for each in known])], [[each.mean for each in known]]
     low, high = known[0].score, found.guaranteed
     apart = math.isfinite(low) and high > low + task.tolerance * task.width
-    pricer = found.pricer(task, Range(low, high), 1.0) if apart else None
+    task, coarser = replace(task, budget=task.budget * _BUDGET_SHARE), _FINEST / task.tolerance
+    pricer = found.pricer(task, Range(low, high), max(1.0, coarser)) if apart else None
     for price in _PRICES if pricer else ():
         if not (pricer and (each := pricer.priced(price * task.width / task.delta))):
             break
         floors.append(task.scores(each.aims, each.risks))
         means.append(each.means.clip(max=known[0].mean).tolist())
-        if floors[-1].max() <= low:
-            break
     floor, mean = np.concatenate(floors), np.concatenate(means)
     order = np.lexsort((-mean, -floor))
     order = order[floor[order] >= low]

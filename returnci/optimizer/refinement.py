@@ -223,11 +223,11 @@ class GridPricer:
         task = self.grid.bounds.task
         return _REGRET * task.tolerance * task.width / (price * self.grid.steps)
 
-    def priced(self, price: float) -> Priced | None:
+    def priced(self, price: float, care: float = 1.0) -> Priced | None:
         grid, bounds = self.grid, self.grid.bounds
         if not self.work.affords(grid.cost):
             return None
-        coarsening = Coarsening(self.block, self._slack(price))
+        coarsening = Coarsening(self.block / care, self._slack(price))
         upper, regrets, rules = passes.priced(grid, coarsening, price)
         means = bounds.task.start @ bounds.values[0] - regrets
         return Priced(

@@ -26,8 +26,8 @@ _FILES = {
     ),
     "certify": ("certificate.json config.yaml report.html returns.csv", ""),
     "optimize": (
-        "optimized.json config.yaml policy.csv",
-        "report.html frontier.png policy.png causes.png",
+        "optimized.json config.yaml policy.csv tradeoff.csv",
+        "report.html frontier.png tradeoff.png policy.png causes.png",
     ),
     "fit": (
         "report.json config.yaml fits.csv model-*-seed*[0-9].npz model-*-seed*[0-9].yaml",
@@ -100,6 +100,8 @@ def write_optimum(
     """The resolved config and the command's flags repeat the search."""
     with _folder(target, "optimized.json", result, config) as into:
         write_csv(into / "policy.csv", result.policy.columns())
+        if result.tradeoff:
+            write_csv(into / "tradeoff.csv", result.tradeoff)
         if plots:
             from returnci.output.figures import command_figures, style
 

@@ -158,12 +158,12 @@ class LogSubject(UncertainChain):
             return [f"Each stop was taken as the end of its run. But {self.not_markov}"]
         if set(methods) <= {"order_statistics"}:
             return []
-        return _advice(self, self._gaps, self.log.known, question.alpha)
+        return _advice(self, self.gaps, self.log.known, question.alpha)
 
     def tables(
         self, question: Question, intervals: Mapping[str, Interval]
     ) -> tuple[dict[str, Columns], list[str]]:
-        sets, gaps = self.sets, self._gaps
+        sets, gaps = self.sets, self.gaps
         columns = {
             "samples": gaps.samples,
             "visits": gaps.visits,
@@ -184,7 +184,7 @@ class LogSubject(UncertainChain):
         return found, []
 
     @cached_property
-    def _gaps(self) -> Gaps:
+    def gaps(self) -> Gaps:
         return _gaps(self)
 
     def _theorem6(self, question: Question, methods: Collection[str]) -> Theorem6 | None:

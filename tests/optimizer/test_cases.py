@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import returnci
-from benchmarks.optimize import betting_game, inventory
+from benchmarks.optimize import betting_game, inventory, shop
 from returnci import MDP
 from returnci.examples.built_in import peak_control
 from returnci.optimizer import refinement, value_bounds
@@ -32,6 +32,38 @@ def test_the_inventory_reaches_a_limit_as_often_as_it_can(limit, reached):
     best = returnci.optimize(inventory(), 1, horizon=12, at_least=limit)
     assert best.guaranteed == pytest.approx(best.unbeatable, rel=1e-9)
     assert 1 - best.guaranteed == pytest.approx(reached, abs=5e-6)
+
+
+@pytest.mark.parametrize(("gamma", "horizon"), [(1, 1), (1, None), (0.9, None)])
+@pytest.mark.parametrize("scale", [1, -math.pi])
+def test_of_two_actions_with_the_best_floor_the_richer_is_taken(gamma, horizon, scale):
+    laws = {"A": {10: 1}, "B": {0: 0.001, 10: 0.499, 100: 0.5}, "C": {0: 0.1, 100: 0.9}}
+    rows = [("s", a, "e", p, scale * x) for a, law in laws.items() for x, p in law.items()]
+    mdp, costs = table(*rows, terminal=["e"]), scale < 0
+    terms = {"horizon": horizon, "objective": "minimize" if costs else "maximize"}
+    limit = {"at_most" if costs else "at_least": 9.5 * scale}
+    floor = returnci.optimize(mdp, gamma, **terms)
+    mean = returnci.optimize(mdp, gamma, criterion="mean", **terms, **limit)
+    for best in (floor, mean):
+        assert (best.policy.act("s"), best.mean / scale) == ("B", pytest.approx(54.99))
+    assert floor.guaranteed / scale == pytest.approx(10)
+    assert mean.guaranteed == pytest.approx(0.001)
+    assert 54.99 + 35.01 * 49 / 99 <= mean.best_mean / scale < 72.4  # B mixed with C
+
+
+@pytest.mark.parametrize(
+    ("goal", "least", "attainable"),
+    [
+        ({}, 372, 440.94),
+        ({"criterion": "cvar"}, 338.3, 445.92),
+        ({"criterion": "mean", "at_least": 370}, -0.05, 448.27),
+    ],
+)
+def test_a_larger_inventory_keeps_its_mean(goal, least, attainable):
+    best = returnci.optimize(shop(), 1, horizon=26, **goal)
+    assert (-1 if best.limit else 1) * best.guaranteed >= least
+    assert best.mean >= 0.99 * attainable
+    assert not best.limit or attainable <= best.best_mean < 1.001 * attainable
 
 
 def test_the_betting_game_gives_the_published_answers():

@@ -1,8 +1,12 @@
 """`returnci optimize`: its files, its words and its refusals."""
 
+import csv
+import json
 from pathlib import Path
 
 import pytest
+
+import returnci
 
 BET = """
 model: {kind: table, rows: [[s, keep, s, 1, 1], [s, bet, s, 0.5, 0], [s, bet, s, 0.5, 3]]}
@@ -85,17 +89,9 @@ def test_a_mean_that_rises_is_explained_and_a_policy_by_step_does_not_gamble(cli
 
 
 def test_a_run_that_is_far_ahead_takes_the_action_with_the_best_mean(cli, configs):
-    cli(
-        "optimize",
-        configs / "machine.yaml",
-        "--for",
-        "cvar",
-        "--no-plots",
-        "--set",
-        "tolerance=1e-4",
-    )
+    cli("optimize", configs / "machine.yaml", "--no-plots", "--set", "horizon=30")
     last = Path("outputs/machine-optimized/policy.csv").read_text().splitlines()[-1]
-    assert last.startswith("worn,103,")
+    assert last.startswith("worn,29,2")
     assert last.endswith(",run")
 
 
@@ -122,3 +118,56 @@ def test_a_cost_is_not_maximised_unasked(cli):
     model = "model: {kind: table, path: m.csv, columns: {reward: cost}}"
     Path("c.yaml").write_text(f"{model}\npolicy: uniform\ngamma: 0.5")
     assert "objective: minimize" in cli.error("optimize", "c.yaml")
+
+
+def rows_of(name):
+    with (OUT / name).open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_best_mean_under_a_limit_is_proved_by_certify(cli, bet):
+    flags = "--for", "mean", "--at-least", 7, "--no-plots"
+    found = cli.json("optimize", bet, *flags)
+    assert (found["criterion"], found["unbeatable"]) == ("mean", 0)
+    assert 0 < found["guaranteed"] <= 0.05
+    assert 10 < found["mean"] <= found["best_mean"] < 12
+    own = f"policy={{kind: table, path: {OUT / 'policy.csv'}}}"
+    chance = cli.json("certify", bet, "--at-least", 7, "--set", own)["miss_probability"]
+    assert chance["low"] <= found["guaranteed"] == pytest.approx(chance["high"])
+    assert "no policy within delta has a mean above 11." in cli("optimize", bet, *flags).stdout
+    assert returnci.optimize(bet, criterion="mean", at_least=7).mean == found["mean"]
+
+
+def test_a_limit_that_no_policy_keeps_has_no_best_mean(cli, bet):
+    flags = "optimize", bet, "--for", "mean", "--at-least", 14, "--no-plots"
+    assert "So no policy is within delta" in cli(*flags, code=3).stdout
+    assert json.loads((OUT / "optimized.json").read_text())["best_mean"] is None
+    assert "under a limit" in cli.error("optimize", bet, "--for", "mean")
+
+
+@pytest.mark.parametrize(("sign", "end"), [(1, "floor"), (-1, "ceiling")])
+@pytest.mark.parametrize("goal", ["floor", "cvar"])
+def test_the_trade_off_runs_from_the_best_mean_to_the_best_floor(cli, bet, sign, end, goal):
+    if sign < 0:
+        costs = BET.replace(" 1]", " -1]").replace(" 3]", " -3]")
+        Path(bet).write_text(f"{costs}objective: minimize")
+    cli("optimize", bet, "--for", goal, "--no-plots")
+    rows = rows_of("tradeoff.csv")
+    floors, means = ([sign * float(row[name]) for row in rows] for name in (end, "mean"))
+    assert (floors, means[0]) == ([6, 7, 8], 12)
+    assert 12 > means[1] > means[2] == 8
+
+
+def test_a_policy_by_state_says_what_it_costs(cli):
+    cli("init", "fleet")
+    shown = cli("optimize", "fleet.yaml", "--memory", "state", "--no-plots").stdout
+    assert "looks only at the state. That costs at most 37 of the guarantee" in shown
+    own = "policy={kind: table, path: outputs/fleet-optimized/policy.csv}"
+    assert cli.json("run", "fleet.yaml", "--no-plots", "--set", own)["best"]["low"] == 304
+
+
+def test_a_policy_by_state_is_the_default_where_it_is_as_good(cli, bet):
+    """A bet risks 100 for next to nothing, so only runs that are far ahead could afford one."""
+    rows = "[[s, keep, s, 1, 1], [s, bet, s, 0.1, -100], [s, bet, s, 0.9, 12.23]]"
+    cli("optimize", bet, "--no-plots", "--set", f"model.rows={rows}")
+    assert [row["action"] for row in rows_of("policy.csv")] == ["keep"]
