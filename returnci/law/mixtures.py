@@ -241,6 +241,13 @@ class MixtureLaw:
         given = allowance("mixture: the atoms' errors", max(atoms.error for atoms in found))
         return Atoms(low, high, mass, given + 2 * dot_error(len(mass)))
 
+    @cached_property
+    def atom(self) -> Atoms | None:
+        """That at 0, from those that the parts know of."""
+        atoms = [getattr(law, "atom", None) for law in self.parts]
+        masses = [[x.mass[0] if x and x.low[0] == x.high[0] == 0 else 0.0] for x in atoms]
+        return at_zero(self.weights, np.array(masses))
+
     def chance_of_extreme(self, sign: int) -> float:
         extreme = signed(self.range, sign).high
         reach = [signed(law.range, sign).high == extreme for law in self.parts]
@@ -297,6 +304,12 @@ class MixtureLaw:
             cut,
             cut_above if cut else np.zeros_like,
         )
+
+
+def at_zero(weights: Floats, masses: Floats) -> Atoms | None:
+    """The atom at 0, if it holds most runs, from a column of lower bounds on each part's."""
+    mass = averaged(weights, masses, -1)
+    return replace(Atoms.one(Range(0.0, 0.0)), mass=mass) if mass[0] > 0.5 else None
 
 
 def averaged(weights: Floats, chances: Floats, sign: int) -> Floats:

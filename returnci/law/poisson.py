@@ -66,7 +66,8 @@ class PoissonLaw:
         low = np.hstack([*(each.low for each in powers), -np.inf])
         high = np.hstack([*(each.high for each in powers), np.inf])
         piece = Atoms(low, high, mass, powers[-1].error + 4 * dot_error(len(mass)))
-        return sums.convolved([(piece, pieces)], negligible * pieces, exact, work)
+        merged = sums.convolved([(piece, 1), (powers[0], 1)], negligible, exact, work)  # Plus 0.
+        return merged and sums.convolved([(merged, pieces)], negligible * pieces, exact, work)
 
     @cached_property
     def atom(self) -> Atoms | None:

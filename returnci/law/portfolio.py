@@ -18,8 +18,17 @@ from returnci.law import poisson
 from returnci.law.batch import FewValues, OverCases, Stacked, exposed
 from returnci.law.chainlaw import ChainLaw
 from returnci.law.envelope import Atoms
-from returnci.law.mixtures import AffineLaw, Constant, MixtureLaw, hull, mixed_moments, shift_only
+from returnci.law.mixtures import (
+    AffineLaw,
+    Constant,
+    MixtureLaw,
+    at_zero,
+    hull,
+    mixed_moments,
+    shift_only,
+)
 from returnci.law.sums import NEGLECTED, SumLaw, common_unit, signed
+from returnci.law.support import FAINT
 from returnci.law.transform import Accuracy, Law, Surrogate
 from returnci.numerics import lattice
 from returnci.numerics.rounding import affine_up, dot_error, sum_up
@@ -31,7 +40,8 @@ _STD_MARGIN, _RANGE_MARGIN = 1.01, 1e-6
 # Speed and width only: so few distinct exposures are never merged; merging may blur the sum by so
 # many times the shift that is asked for; and each try makes the bins narrower by this factor.
 FEW_ROWS, _BLUR, _NARROWER = 200, 12, 0.85
-_LISTING = 4e8  # Speed only: the operations that listing a batch's few values may take.
+# The operations for listing a batch's values. Validity: they must buy fewer steps than the second.
+_LISTING, _MOST_STEPS = 4e8, 250
 
 
 class Exposures(NamedTuple):
@@ -72,6 +82,19 @@ class Holding:
     def range(self) -> Range:
         """That of one run, in any case."""
         return hull([law.range for law in self.laws])
+
+    @property
+    def nothing(self) -> Floats | float:
+        """By case, a lower bound on the chance that a run is paid nothing."""
+        if not (self.batch and self.few):
+            return 0.0
+        rewards, paid = self.batch.schedule.rewards, np.abs(self.few.values)
+        # A listed 0 is a true one if no rewards can cancel, and no discount comes near underflow.
+        sure = (
+            rewards.low >= 0 or rewards.high <= 0
+        ) and self.batch.gamma**_MOST_STEPS > FAINT**0.5
+        chance = self.few.chances @ (paid == 0) * (sure or self.few.blur == 0)
+        return padded("portfolio: the chance of nothing", chance, -1, self.few.error + 8 * EPS)
 
     def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
         """One run's, as a batch. What it leaves out is bounded for every case alike."""
@@ -175,6 +198,15 @@ class PortfolioLaw:
             return None
         low, high = -sum_up(-few.values, few.blur), sum_up(few.values, few.blur)
         return Atoms(low, high, few.chances[0], few.error)
+
+    @cached_property
+    def atom(self) -> Atoms | None:
+        """The sums in which no run is paid anything."""
+        if self.rates is None:
+            masses = math.prod(each.nothing ** each.rows.counts.sum() for each in self.holdings)
+        else:
+            masses = np.exp(-self.rates * (1 + 8 * EPS - self.holdings[0].nothing))
+        return at_zero(self.weights, np.broadcast_to(masses, self.weights.shape)[:, None])
 
     def chance_of_extreme(self, sign: int) -> float:
         """It is 0 where it is unknown."""

@@ -13,7 +13,7 @@ from scipy import optimize, stats
 
 import returnci
 from returnci.config.loading import load
-from returnci.law import batch
+from returnci.law import batch, portfolio
 from returnci.sweep import sweep_table
 from tests import shared_cases as cases
 
@@ -232,9 +232,10 @@ def test_a_batch_of_a_matrix_agrees_with_its_scenarios_one_by_one(cli):
 
 
 @pytest.mark.parametrize("rows", [1, 300])
-def test_random_rewards_take_scenarios_and_exposures(rows, cli):
+def test_random_rewards_take_scenarios_and_exposures(rows, cli, monkeypatch):
     """A sum of normal claims is normal in each scenario, and one of uniform claims nearly so."""
-    exposures = np.linspace(1, 2, rows)
+    monkeypatch.setattr(portfolio, "FEW_ROWS", 2)
+    exposures = np.linspace(1, 2, rows).round(1)
     Path("b.csv").write_text("\n".join(["start,exposure", *(f"a,{e}" for e in exposures)]))
     reward = "normal(m, 1)" if rows == 1 else "uniform(m - sqrt(3), m + sqrt(3))"
     model = {"kind": "table", "rows": [["a", "over", 1, reward]], "terminal": ["over"]}
@@ -244,6 +245,18 @@ def test_random_rewards_take_scenarios_and_exposures(rows, cli):
     best = returnci.run(config).best
     assert best.inner_high - 1e-3 * std <= exact <= best.high + 1e-3 * std
     assert best.high - best.inner_high < 0.04 * std
+
+
+@pytest.mark.pays("portfolio: the chance of nothing")
+@pytest.mark.parametrize("copies", [30, "poisson(30)"])
+def test_a_sum_that_is_nearly_always_zero_has_that_ceiling(copies):
+    scenarios = [{"pd": pd} for pd in [1e-4, 1e-3] * 10]
+    config = cases.crisis(scenarios=scenarios, copies=copies)
+    config["model"]["rows"][0][3] = 0.45
+    report = returnci.run(config)
+    assert report.best.high == 0 and report.notes == ()
+    law = load(config).config.subject().law
+    assert 0.9998 < law.holdings[0].nothing[0] < 1 - 1e-4 - 1e-15
 
 
 def test_a_few_scenarios_keep_the_engines_that_suit_each():
