@@ -69,11 +69,13 @@ def documents(cli):
     quick = ("--no-plots", "--set", "budget=0.01")
     for template in ("linear_mdp", "log", "returns"):
         cli("init", template)
+    scenarios = "scenarios=[{x: 0}, {x: 1}]"
     runs = [
         cli.json("run", "small.yaml", *quick, "--set", "thresholds=[-1]"),
         cli.json("run", "small.yaml", *quick, "--set", "quantiles=[0.1]"),
         cli.json("run", "linear_mdp.yaml", *quick, "--set", "methods=linear"),
         cli.json("run", "log.yaml", *quick),
+        cli.json("run", "small.yaml", *quick, "--set", "final_reward={0: x}", "--set", scenarios),
     ]
     fit = "fit={losses: mle, ranks: 1, seeds: 1}"
     return {
