@@ -50,6 +50,8 @@ def _row(given: Statistics, gamma: float, alpha: float, horizon: float) -> Radiu
 def of_subject(subject: Subject, question: Question, horizons: Sequence[float]) -> RadiusTable:
     if isinstance(subject, Problem):
         return _of_chain(subject, question, horizons)
+    if bounded := getattr(subject, "as_bounded_chain", None):  # Its rewards are random.
+        return _of_chain(bounded(), question, horizons)
     if not isinstance(subject, KnownLaw):
         raise NotApplicable(
             "this command needs a model, and samples are not one. Use `returnci run`.",

@@ -74,12 +74,14 @@ def test_every_command_allows_for_the_spread_or_refuses(cli, in_a_thread):
     assert cli.json("certify", file, "--at-least", 9, code=3)["verdict"] == "refuted"
     assert_floor(cli.json("compare", file, plain, "--no-plots")["new"]["best"]["low"])
     cli("sweep", file, "--set", "sweep={gamma: [1]}", "--out", "swept", "--no-plots")
-    points = csv.DictReader(Path("swept/results.csv").read_text().splitlines())
+    points = csv.DictReader(Path("swept/sweep.csv").read_text().splitlines())
     assert_floor(max(float(each["low"]) for each in points))
     best = cli.json("optimize", file, "--no-plots", "--set", "tolerance=0.05")
     assert EXACT.ppf(0.05) - 1 <= best["guaranteed"] <= best["unbeatable"] < 11
     assert "return so far" in cli.error("run", file, *tracking)
-    print(cli.error("bounds", file), cli.error("bounds", saved("u.yaml", reward="uniform(0, 20)")))
+    assert "bounded rewards" in cli.error("bounds", file)
+    radii = cli.json("bounds", saved("even.yaml", reward="uniform(0, 20)", gamma=0.5))
+    assert radii["statistics"]["K"] == pytest.approx(20)
     assert FIXED in cli.error("audit", file, plain)
     assert FIXED in cli.error("audit", plain, file)
     assert FIXED in cli.error("monitor", file, "run.csv")

@@ -19,7 +19,7 @@ from returnci.core.settings import Question
 from returnci.law.random_law import RandomLaw
 from returnci.model import occupancy
 from returnci.model.chain import Chain
-from returnci.model.mdp import MDP
+from returnci.model.mdp import MDP, check_stationary
 from returnci.model.policy import Policy
 from returnci.model.rewards import RandomRewards
 from returnci.model.schedule import Schedule, induce
@@ -28,7 +28,7 @@ from returnci.numerics.discount import fading_steps
 from returnci.numerics.segments import Floats
 from returnci.simulation import sampling
 from returnci.simulation.processes import ChainProcess, Process, ScheduleProcess, State
-from returnci.solver.rules import Terms
+from returnci.solver.rules import Terms, needs_stationary
 from returnci.systems.finite.chain_subject import ChainSubject
 from returnci.systems.finite.model import Model
 
@@ -158,6 +158,13 @@ class RandomSubject(KnownLaw):
     def two_points(self) -> Problem:
         """Each reward keeps its ends and its mean, which can only raise its transform."""
         return self._on_points(math.inf)
+
+    def as_bounded_chain(self) -> Problem:
+        """One whose K, sigma and nu are at least this model's, at every horizon."""
+        check_stationary(self.mdp, "with random rewards, this question")
+        if self.policy.later:
+            raise needs_stationary("with random rewards, this question")
+        return replace(self.two_points, notes=self.notes)
 
     def _on_points(self, spread: float) -> Problem:
         (low, high), mean, std = self.table.ends, self.table.mean, self.table.std
