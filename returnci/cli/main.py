@@ -391,7 +391,7 @@ def init(
 ) -> None:
     """Write a commented starter config, with sample data.
 
-    The templates are table, fleet, inventory, cohort, portfolio, downtime, prism, arrays,
+    The templates are table, fleet, inventory, cohort, portfolio, downtime, claims, prism, arrays,
     gymnasium, linear_gaussian, linear_mdp, log, returns, evaluation, gate, strategies, fit and
     sweep.
     """

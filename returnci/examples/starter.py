@@ -68,6 +68,7 @@ TEMPLATES: dict[str, tuple[str, dict[str, Callable[[], bytes]]]] = {
     "inventory": ("run", {"inventory.csv": lambda: _template("inventory.csv")}),
     "cohort": ("run", {"cohort.csv": lambda: _template("cohort.csv")}),
     "downtime": ("run", {"downtime.csv": lambda: _template("downtime.csv")}),
+    "claims": ("run", {"claims.csv": lambda: _template("claims.csv")}),
     "portfolio": ("run", {"grades.csv": lambda: _template("grades.csv"), "loans.csv": _loans}),
     "prism": ("run", {"upload.nm": lambda: _template("upload.nm")}),
     "arrays": ("run", {"arrays.npz": _arrays}),

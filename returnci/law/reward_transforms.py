@@ -143,7 +143,7 @@ def _integrated(
     # A node's place, its value and its density are rounded, and so is each turn and each addition.
     own = np.append(np.abs(logs) + constant + np.abs(y * slope), -math.log(chance))
     moved = weights @ (x * np.append(1 + np.abs(y), 1))
-    rounding = 32 * EPS * (weights @ own + sizes * moved + np.abs(found) + len(x) + len(orders))
+    rounding = 32 * EPS * (weights @ own + sizes * moved + np.abs(found) + _TERMS + len(x) / 16)
     error = allowance("rewards: the error of the bins", np.exp(missed - found), 0 * found)
     error = 3 * (error + allowance("rewards: rounding of the bins", rounding, 0 * found))
     values = (

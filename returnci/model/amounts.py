@@ -192,14 +192,16 @@ def built(
 
     given, reward = reward, reward._replace(shift=reward.means(valuation.count))
     if not valuation.varies:
-        mdp = one(0)  # If the rewards are random, this one only words the errors.
         if (reward.law >= 0).any():
+            # This model only words the errors. In it, no random reward may look like none.
+            reward = reward._replace(shift=np.where(reward.shift, reward.shift, reward.scale))
+            one(0)
             from returnci.model.sealed import sealed
 
-            mdp = sealed(
+            return sealed(
                 given.drawn(), lambda rows: MDP.from_outcomes(*labels, chance[0], rows, **keys)
-            )
-        return mdp, None
+            ), None
+        return one(0), None
     check_cells(valuation.count, chance.shape[1])
     table = outcomes.from_columns(*labels, chance[0], reward.shift[0], None)
     over = ends.terminal_mask(keys["terminal"], table.states)[table.state]
