@@ -70,7 +70,7 @@ def test_every_command_allows_for_the_spread_or_refuses(cli, in_a_thread):
     assert_floor(report["best"]["low"])
     assert (report["mean"], report["std"]) == pytest.approx((20, 50**0.5))
     assert "std" not in Path("out/states.csv").read_text()
-    assert_floor(cli.json("run", "out/config.yaml", "--no-plots")["best"]["low"])
+    assert_floor(cli.json("run", "out/config.yaml", "--out", "again", "--no-plots")["best"]["low"])
     assert cli.json("certify", file, "--at-least", 9, code=3)["verdict"] == "refuted"
     assert_floor(cli.json("compare", file, plain, "--no-plots")["new"]["best"]["low"])
     cli("sweep", file, "--set", "sweep={gamma: [1]}", "--out", "swept", "--no-plots")
