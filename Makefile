@@ -21,6 +21,7 @@ test-sb3: .venv-sb3/.installed
 soundness: $(VENV)/.dev
 	CHAINS=2500 $(BIN)/pytest --numprocesses auto tests/law/test_enumeration.py tests/law/test_engines.py tests/law/test_levels.py tests/law/test_schedules.py
 	CHAINS=2500 $(BIN)/pytest --numprocesses auto tests/optimizer/test_by_levels.py
+	REWARDS=200 $(BIN)/pytest -s tests/law/test_random_rewards.py
 	SCHEDULES=1500 $(BIN)/pytest --numprocesses auto tests/pipeline/test_contract_time.py
 	CHAINS=1000 $(BIN)/pytest --numprocesses auto tests/pipeline/test_contract_risk.py
 	EXPRESSIONS=300 $(BIN)/pytest --numprocesses auto tests/bounds/test_distribution.py
