@@ -36,6 +36,7 @@ _SLACK = 1e-9  # Validity: a relative margin, far above the rounding of a diverg
 # of a search.
 _BAND, _LEVELS, _HALVINGS = 0.5, 12, 64
 _NOISE = 0.25  # Width only: a chance is refined to this share of its standard error.
+_FINE = 0.05  # The same, for a quantile: a share of the distance between its bounds.
 _NO_WORST = (
     "CVaR needs a bound on the worst return, which no number of draws can show. There is one if "
     "the model is finite, its rewards depend on no parameter that varies, and its runs are bounded."
@@ -177,7 +178,7 @@ class DrawnTails(SampledTails):
 
     def refine(self, sign: int, level: float, resolution: float, gap: float) -> bool:
         """At the two levels of the average that give the bounds at this one."""
-        worked = False
+        worked, resolution = False, max(resolution, _FINE * min(gap, self.spread))
         for side, own in (sign, level), (-sign, 1 - level):
             truth, seen = self._levels[side]
             if (aim := float(seen[truth <= own].max(initial=0))) > 0:
