@@ -213,6 +213,10 @@ class Optimized(Noted, display.Shown):
         """The table of `tradeoff.csv`. It takes a search of its own, which is made when asked."""
         return self._tradeoff()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The search cannot be pickled, so its table is."""
+        return {**vars(self), "tradeoff": self.tradeoff, "_tradeoff": dict}
+
     @property
     def limit(self) -> float | None:
         return self.at_most if self.at_least is None else self.at_least

@@ -3,7 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Literal
 
 import numpy as np
@@ -124,18 +124,20 @@ def optimized(
         rounded=rounded,
     )
     choice = _Choice(model, terms, question, task, baseline)
+    setting, caveats = baseline.setting(question), baseline.notes
+    del baseline  # The search may let go of it.
     found, best, most = choice.of_all() if goal.memory == "return" else choice.simple(goal.memory)
     policy = best.policy or choice.usual_policy
-    subject = choice.subject(best.policy)
-    mean, estimated = (sign * best.mean, False) if best.exact else grading.mean(subject, question)
+    subject = cache(partial(choice.subject, best.policy))
+    mean, estimated = (sign * best.mean, False) if best.exact else grading.mean(subject(), question)
     settled = found.stop == "exact" and best.score >= found.guaranteed
     if best.policy and not (rounded or estimated or best.exact or settled):
         # Its returns were few enough to list, which gives what it achieves with no grid.
-        best = best._replace(score=max(best.score, grading.score(subject, question, task)))
+        best = best._replace(score=max(best.score, grading.score(subject(), question, task)))
     unbeatable = max(found.unbeatable, best.score)
     top = found.guaranteed if found.stop == "exact" else unbeatable
     exact = best.score >= top - noise(task, top)
-    notes = [*_shortfall(task, found, best.score), *baseline.notes]
+    notes = [*_shortfall(task, found, best.score), *caveats]
     if goal.memory == "return" and best.policy and by_state.holds(policy) and not exact:
         notes.append(_BY_STATE)
     if (
@@ -147,6 +149,9 @@ def optimized(
     notes += [ESTIMATE] * estimated + goal.notes(terms.objective)
     if model.about == "approximation":
         notes.append(_APPROXIMATE)
+    comparison = None
+    if compare:
+        comparison = grading.comparison(task, question, choice.baseline, subject(), best, figures)
     shown = -1.0 if task.criterion == "miss" else sign
     return Optimized(
         "mean" if task.for_mean else task.criterion,
@@ -161,10 +166,10 @@ def optimized(
         (*model.assumptions, ROUNDING),
         tuple(notes),
         replace(policy, stepless=goal.memory == "state"),
-        baseline.setting(question),
+        setting,
         best.policy is not None,
         exact,
-        grading.comparison(task, question, baseline, subject, best, figures) if compare else None,
+        comparison,
         best_mean=None if most is None else sign * most,
         _memory=goal.memory,
         _tradeoff=partial(choice.tradeoff, found, best._replace(mean=sign * mean)),
@@ -189,7 +194,7 @@ def _shortfall(task: Optimization, found: Bracket, score: float) -> list[str]:
     return [f"Both bounds hold, but they did not reach the tolerance: they are {distance}. {why}"]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _Choice:
     """A search gives the bracket of all policies, its choice and, `for_mean`, the best mean."""
 
@@ -197,7 +202,17 @@ class _Choice:
     terms: Terms
     question: Question
     task: Optimization
-    baseline: Graded
+    _baseline: Graded | None
+
+    @property
+    def baseline(self) -> Graded:
+        self._baseline = self._baseline or self.model.under(self.terms)
+        return self._baseline
+
+    def _make_room(self) -> None:
+        """A policy by step has a chain for each step, and in a large model those take gigabytes."""
+        if isinstance(held := self._baseline, ChainSubject) and held.large and held.policy.later:
+            self._baseline = None
 
     @cached_property
     def usual(self) -> Option:
@@ -219,6 +234,7 @@ class _Choice:
 
     def _graded(self, policy: TrackingPolicy, least_mean: float = -math.inf) -> Option:
         """Of a policy that does not look at the return so far. With less mean, it is not scored."""
+        self._make_room()
         with suppress(NotApplicable):  # Such as a policy whose runs never end.
             subject = self.subject(policy := policy.with_stand_ins())
             if (mean := self.task.sign * subject.law.mean) >= least_mean:

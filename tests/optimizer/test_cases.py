@@ -1,6 +1,7 @@
 """Cases whose answers are published, or can be worked out by hand."""
 
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -146,7 +147,8 @@ def test_a_small_budget_leaves_true_bounds_and_a_note():
 
 def test_the_policy_goes_wherever_a_policy_does():
     mdp = inventory()
-    best = returnci.optimize(mdp, 1, horizon=12)
+    best = pickle.loads(pickle.dumps(returnci.optimize(mdp, 1, horizon=12)))
+    assert best.tradeoff["floor"][-1] == 12
     assert returnci.certify(mdp, best.policy, 1, horizon=12, at_least=12).verdict == "certified"
     returns = returnci.simulate(mdp, best.policy, 1, horizon=12, trajectories=4000).returns
     assert np.mean(returns) == pytest.approx(best.mean, abs=0.5)
