@@ -36,6 +36,15 @@ def _keep_freed_memory() -> None:
         mallopt(-1, 2**28)  # M_TRIM_THRESHOLD: so much of the heap may lie free.
 
 
+def _start_painter(words: list[str]) -> None:
+    """Forking is safe on Linux, and pays with a second core."""
+    draws = words[0] == "run" and "--no-plots" not in words
+    if draws and sys.platform == "linux" and len(os.sched_getaffinity(0)) > 1:
+        from returnci.output import painter
+
+        painter.start()
+
+
 def main() -> None:
     _open_closed_streams()
     # Imports make many objects and no garbage. Collecting while they run, and once more on the
@@ -48,12 +57,10 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # A label may not fit the terminal.
     _keep_freed_memory()
     try:
-        if (
-            sys.argv[1:]
-            and not {"--help", "--version"} & {*sys.argv}
-            and "numpy" not in sys.modules
-        ):
+        words = sys.argv[1:]
+        if words and not {"--help", "--version"} & {*words} and "numpy" not in sys.modules:
             _defer_numpy_tools()
+            _start_painter(words)
         from returnci.cli.main import app
 
         app(prog_name="returnci")

@@ -1,6 +1,5 @@
 """The folders that the commands write. Figures are imported late, since matplotlib is slow."""
 
-import csv
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ import numpy as np
 from returnci.core.command_results import FitReport, Optimized
 from returnci.core.compared import Compared
 from returnci.core.results import Alarm, Certificate, Columns, Report, document
-from returnci.output import folder, page, sections, text
+from returnci.output import folder, page, painter, sections, text
 from returnci.output.folder import Destination
 
 # The files that each command may write, and those that it adds with figures.
@@ -40,6 +39,7 @@ _FILES = {
     "monitor": ("monitor.json band.csv", "band.png"),
     "sweep": ("sweep.json sweep.csv", "sweep.png"),
 }
+_QUOTED = ',"\r\n'
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 _SCORES = {  # the columns of fits.csv, and the part of a score that each holds
     **{name: name for name in ("loss", "rank", "seed", "regret", "value_error")},
@@ -73,9 +73,10 @@ def write_run(report: Report, target: Destination, plots: bool) -> None:
         if len(details.check.returns):
             write_csv(into / "returns.csv", {"return": map(float, details.check.returns)})
         if plots:
-            from returnci.output.figures import run_figures, style
+            if not painter.drew(report, into):
+                from returnci.output.figures import run_figures, style
 
-            style.save(run_figures.of_run(report), into)
+                style.save(run_figures.of_run(report), into)
             parts = page.of_run(report, into)
             page.write(into, parts, report.config, "returnci run config.yaml", report.provenance)
 
@@ -181,18 +182,36 @@ def _intervals(report: Report) -> Columns:
 
 
 def write_csv(path: Path, columns: Mapping[str, Iterable[Any]]) -> None:
+    """The cells are joined a row at a time. The csv module looks at every character."""
+    rows = zip(*([_quoted(str(name)), *_cells(columns[name])] for name in columns), strict=True)
     with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(columns)
-        writer.writerows(zip(*(map(_cell, column) for column in columns.values()), strict=True))
+        file.writelines((line or '""') + "\n" for line in map(",".join, rows))
 
 
-def _cell(value: Any) -> Any:
+def _cells(column: Iterable[Any]) -> Iterable[str]:
+    """Most columns are plain numbers or plain words throughout, which one look at them shows."""
+    values = list(column)
+    kinds = set(map(type, values))
+    if kinds == {int} or (kinds == {float} and not np.isnan(values).any()):
+        return map(repr, (np.array(values) + 0.0).tolist() if float in kinds else values)
+    if kinds == {str}:
+        whole, firsts = "".join(values), {value[:1] for value in values}
+        if not any(mark in whole for mark in _QUOTED) and not firsts & {"'", *_FORMULA}:
+            return values
+    return (_quoted(_cell(value)) for value in values)
+
+
+def _quoted(cell: str) -> str:
+    needed = any(mark in cell for mark in _QUOTED)
+    return '"' + cell.replace('"', '""') + '"' if needed else cell
+
+
+def _cell(value: Any) -> str:
     """Keep a spreadsheet from running a label as a formula."""
     if isinstance(value, float):
-        return "" if math.isnan(value) else value + 0.0
+        return "" if math.isnan(value) else str(value + 0.0)
     if isinstance(value, str) and value.lstrip("'").startswith(_FORMULA):
         # The reader takes one ' off, so a label that has its own before the sign gets another.
         number = value[0] != "'" and value[1:].replace(".", "", 1).isdecimal()
         return value if number else f"'{value}"
-    return value
+    return "" if value is None else str(value)
