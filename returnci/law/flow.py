@@ -173,7 +173,7 @@ class Flow:
         flat += (cells @ (weights * each).reshape(len(flat), -1).T).T
         flat[:, :: size + 1] += diagonal.reshape(-1, size)
         matrices *= (tick * whole[:, None])[..., None]
-        matrices, rest = series(matrices, pace / steps)
+        matrices, rest = _series(matrices, pace / steps)
         matrices[:, self._upper] += 2 * rest
         matrices *= np.exp(shift * tick)[..., None]
         matrices, exponent = self._scaled(matrices, 1)
@@ -240,7 +240,7 @@ def _degree(norm: float, allowed: float) -> tuple[int, float]:
     return degree, allowance("flow: the rest of the series", 5 * term)
 
 
-def series(matrices: Array, norm: float) -> tuple[Array, float]:
+def _series(matrices: Array, norm: float) -> tuple[Array, float]:
     """Taylor's polynomial for exp, by the scheme of Paterson and Stockmeyer, and the rest."""
     degree, rest = _degree(norm, _LEFT_OUT)
     powers = np.empty((4, *matrices.shape), dtype=matrices.dtype)

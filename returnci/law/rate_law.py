@@ -28,6 +28,7 @@ from returnci.numerics.work import OPERATIONS, OverBudget, Work
 
 _DISCOUNT_ERROR = 1e3 * EPS  # Validity: the relative error of a discount, or of its integral.
 _ONE_VALUE = 8e3 * EPS  # Width only: ends this near, for their size, are one return.
+_JUMP_OUTCOMES = 4  # Speed and width only: a jump is about as dear as so many outcomes of a step.
 _MARGIN = 1.0001  # Validity: on a computed mean of positive amounts, which has many more digits.
 
 
@@ -48,7 +49,7 @@ class RateLaw(Foldable):
 
     @property
     def outcomes(self) -> int:
-        return max(len(each.rate) for each in self.chain.regimes)
+        return _JUMP_OUTCOMES * max(len(each.rate) for each in self.chain.regimes)
 
     @cached_property
     def stopped(self) -> RateChain:
@@ -212,7 +213,8 @@ class RateLaw(Foldable):
     def engines(self, tails: Mapping[int, Tail], tolerance: float) -> list[Engine]:
         found = super().engines(tails, tolerance)
         if self.total and passage.suits(self.chain):
-            found.append(passage.Passage(self.chain, self.trap.chance.high if self.trap else 0.0))
+            trapped = self.trap.chance.high if self.trap else 0.0
+            found.append(passage.Passage(self.chain, trapped, lambda: self.mean))
         return found
 
     @cached_property

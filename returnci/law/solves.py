@@ -23,7 +23,7 @@ from returnci.core.results import Range
 from returnci.law.transform import Complexes, Surrogate
 from returnci.model.chain import Chain
 from returnci.numerics.rounding import dot_error
-from returnci.numerics.segments import EPS, Floats, Mask, owners
+from returnci.numerics.segments import EPS, Floats, Ints, Mask, owners
 from returnci.numerics.work import STEP_COST, OverBudget, Work
 
 _LARGEST = 1e100  # Validity: between this and its inverse, underflow is far below rounding.
@@ -38,11 +38,9 @@ class System:
     """
 
     def __init__(self, chain: Chain, trapped: Mask, blocks: int = 0) -> None:
-        from scipy.sparse.csgraph import reverse_cuthill_mckee
-
         live = np.flatnonzero(~chain.finished & ~trapped)
         within = sparse.csr_array(chain.matrix[live][:, live])
-        self.states = live[reverse_cuthill_mckee(sparse.csr_array(within + within.T), True)]
+        self.states = live[self._order(within)]
         self.size = size = len(live)
         place = np.full(chain.size, size)  # The finished states share the last place.
         place[self.states] = np.arange(size)
@@ -66,16 +64,33 @@ class System:
         first = every.copy()
         np.minimum.at(first, *np.sort([self._rows, self._columns], axis=0)[::-1])
         front = np.cumsum(np.bincount(first, minlength=size) - 1).astype(float)
-        self.cost = _STATE_COST * size + _ENTRY_COST * len(cells) + float(front @ front)
+        self.cost = _STATE_COST * size + _ENTRY_COST * len(cells) + self._fill(front)
         self.cost += _OUTCOME_COST * len(self.row)
+
+    def _order(self, within: sparse.csr_array) -> Ints:
+        from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+        return reverse_cuthill_mckee(sparse.csr_array(within + within.T), True)
+
+    def _fill(self, front: Floats) -> float:
+        """The operations of a factorisation, from how many rows each pivot may touch."""
+        return float(front @ front)
+
+    def _solved(self, matrix: sparse.csc_array, right: NDArray[Any]) -> NDArray[Any]:
+        from scipy.sparse.linalg import splu
+
+        try:
+            return splu(matrix, "NATURAL", diag_pivot_thresh=0.0, relax=1, panel_size=4).solve(
+                right
+            )
+        except RuntimeError:  # It is singular, or holds an overflow.
+            return np.full_like(right, np.nan)
 
     def solve(self, weights: NDArray[Any], target: Floats | None = None) -> tuple[Any, Floats]:
         """For each row of weights by entry, u and the size of its computed residual.
 
         The systems are the blocks of one matrix. `target` takes the place of b.
         """
-        from scipy.sparse.linalg import splu
-
         count, size = len(weights), self.size
         values = -weights[:, :-size]
         values[:, self.diagonal] += 1
@@ -83,12 +98,7 @@ class System:
         first = np.append(0, np.cumsum(np.tile(np.bincount(self._columns), count)))
         matrix = sparse.csc_array((values.ravel(), rows, first), shape=(count * size,) * 2)
         right = weights[:, -size:].ravel() if target is None else target
-        try:
-            found = splu(matrix, "NATURAL", diag_pivot_thresh=0.0, relax=1, panel_size=4).solve(
-                right
-            )
-        except RuntimeError:  # It is singular, or holds an overflow.
-            found = np.full_like(right, np.nan)
+        found = self._solved(matrix, right)
         return found.reshape(count, size), np.abs(right - matrix @ found).reshape(count, size)
 
     def by_row(self, amounts: Floats) -> Floats:

@@ -4,9 +4,14 @@ It is that of the chain of the jumps, with a factor 1 / (1 - z c / q) for each s
 income c and exit rate q. How stiff the chain is plays no part in the cost.
 """
 
+import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import scipy
+from numpy.typing import NDArray
+from scipy import sparse
 
 from returnci.core.allowances import allowance
 from returnci.law import reward_transforms
@@ -15,10 +20,18 @@ from returnci.law.transform import Complexes
 from returnci.model.chain import Chain
 from returnci.model.rates import Regime
 from returnci.model.rewards import RandomRewards
-from returnci.numerics import segments
+from returnci.numerics import graph, segments
 from returnci.numerics.rounding import dot_error
-from returnci.numerics.segments import EPS, Floats
+from returnci.numerics.segments import EPS, Floats, Ints
 from returnci.numerics.work import Work
+
+# Speed and width only. Iteration is tried if a band would take so many operations for each entry,
+# and a sparse order if it would take fewer than the second number in all.
+_WIDE, _MOST_FILL, _MOST_SWEEPS, _RESIDUAL = 3_000, 2e10, 100, 1e-11
+_SWEEP_COST, _FACTOR_COST = (
+    12,
+    60,
+)  # The same: operations for an entry of a matrix, and of a factor.
 
 
 def jump_chain(regime: Regime, start: Floats, reward: Any, resting: Any) -> Chain:
@@ -35,6 +48,56 @@ def jump_chain(regime: Regime, start: Floats, reward: Any, resting: Any) -> Chai
     )
 
 
+class Equations(System):
+    """Solved the cheaper way: by factors in an order that keeps them sparse, or by iteration.
+
+    Either is checked by its residual.
+    """
+
+    _sweeps, _operations = 0, math.inf
+
+    def _order(self, within: sparse.csr_array) -> Ints:
+        order, size = super()._order(within), within.shape[0]
+        place = graph.inverse(order)
+        band = np.abs(place[within.indices] - segments.spread_out(place, within.indptr)).max(
+            initial=0
+        )
+        matrix = sparse.csc_array(sparse.eye_array(size) - within)
+        if size * float(band) ** 2 > _WIDE * matrix.nnz:
+            steps: list[int] = []
+            _, failed = scipy.sparse.linalg.bicgstab(
+                matrix,
+                np.ones(size),
+                rtol=_RESIDUAL,
+                maxiter=_MOST_SWEEPS,
+                callback=lambda _: steps.append(1),
+            )
+            if not failed:
+                self._sweeps, self._operations = (
+                    3 * len(steps) + 10,
+                    _SWEEP_COST * len(steps) * matrix.nnz,
+                )
+                return order
+        if size * float(band) ** 2 < _MOST_FILL and band > 2:
+            with suppress(RuntimeError):
+                found = scipy.sparse.linalg.splu(matrix, "COLAMD", diag_pivot_thresh=0.0)
+                products = np.diff(found.L.indptr) @ np.bincount(found.U.indices).astype(float)
+                self._operations = _FACTOR_COST * found.nnz + 2 * products
+                return graph.inverse(found.perm_c)
+        return order
+
+    def _fill(self, front: Floats) -> float:
+        return self._operations if self._operations < math.inf else super()._fill(front)
+
+    def _solved(self, matrix: sparse.csc_array, right: NDArray[Any]) -> NDArray[Any]:
+        if not self._sweeps:
+            return super()._solved(matrix, right)
+        with np.errstate(all="ignore"):
+            # From 0, a right-hand side with few entries can make the method break down.
+            terms = {"x0": np.ones_like(right), "rtol": _RESIDUAL, "maxiter": self._sweeps}
+            return scipy.sparse.linalg.bicgstab(matrix, right, **terms)[0]
+
+
 class Stays:
     """A regime's system, whose rewards number the pairs of a mean stay and a jump's reward."""
 
@@ -46,7 +109,10 @@ class Stays:
         self.stay, self.paid = np.append(0.0, means[pairs // rows]), np.append(0, pairs % rows)
         numbers = np.where((stay != 0) | (regime.paid > 0), pair + 1.0, 0.0)
         chain = jump_chain(regime, start, numbers, regime.income)
-        self.system, self.rounding = System(chain, regime.trapped), dot_error(chain.most_outcomes)
+        self.system, self.rounding = (
+            Equations(chain, regime.trapped),
+            dot_error(chain.most_outcomes),
+        )
 
 
 class StayTransform(SolvedTransform):

@@ -199,23 +199,20 @@ def test_taking_an_atom_out_rounds_up():
     assert Fraction(lower) <= 1 - Fraction(1e-17)
 
 
-def passage(rows):
-    engine = Passage(law(rows, [1, 1, 0], math.inf).chain, 0.0)
-    return engine.refine(1, Aim.blind(0.05), Work(1e9))[1]
-
-
-@pytest.mark.pays("passage: rounding")
-def test_a_stiff_passage_pays_for_its_steps():
+@pytest.mark.pays("passage: rounding", "passage: the ticks between")
+def test_a_stiff_passage_pays_for_its_grid_and_its_steps():
     """Both states end at the same rate, so the time is exponential."""
-    found = passage([(0, 1, 1e4, 0), (1, 0, 3e4, 0), (0, 2, 1e-4, 0), (1, 2, 1e-4, 0)])
-    assert (found.high[1:-1] >= np.exp(-1e-4 * found.at_high[1:-1]) * (1 + 1e-14)).all()
-    assert (found.low[1:-1] <= np.exp(-1e-4 * found.at_low[1:-1]) * (1 - 1e-14)).all()
+    rows = [(0, 1, 1e4, 0), (1, 0, 3e4, 0), (0, 2, 1e-4, 0), (1, 2, 1e-4, 0)]
+    engine = Passage(law(rows, [1, 1, 0], math.inf).chain, 0.0, float)
+    found = engine.refine(1, Aim.blind(0.05), Work(1e9))[1]
+    assert (found.high[1:] >= np.exp(-1e-4 * found.at_high[1:])).all()
+    assert (found.low[:-1] <= np.exp(-1e-4 * found.at_low[:-1]) * (1 - 1e-9)).all()
 
 
-@pytest.mark.pays("passage: what the steps leave out")
+@pytest.mark.pays("passage: what is left out")
 def test_a_passage_never_shows_a_tail_to_be_empty():
-    engine = Passage(law([(0, 1, 1.0, 0)], [1, 0], math.inf).chain, 0.0)
-    assert engine.refine(1, Aim.blind(1e-320), Work(1e9))[1].high.min() > 1e-150
+    engine = Passage(law([(0, 1, 1.0, 0)], [1, 0], math.inf).chain, 0.0, float)
+    assert engine.refine(1, Aim(900, 1e-9, 1, 1, 1), Work(1e9))[1].high.min() > 0
 
 
 @pytest.mark.pays("stays: rounding")

@@ -27,7 +27,7 @@ from returnci.solver.rules import Terms
 _AS_GIVEN = "The rates, rewards and start are exactly those of the model."
 # Speed only: the check by simulation takes at most so many jumps in a run, and in all.
 _RUN_JUMPS, _ALL_JUMPS = 5_000, 20_000_000
-_INTERVAL_COST = 3e4  # The same: about the operations of an interval, for each jump of a chain.
+_INTERVAL_COST = 1e4  # The same: about the operations of an interval, for an outcome and a piece.
 
 
 @dataclass(frozen=True, eq=False)
