@@ -119,7 +119,8 @@ def scaling() -> str:
         rows.append([f"{size:,}", seconds, f"{width:.2%}", f"{memory:.2f} GB"])
     ratio = rows[1][1] / rows[0][1]
     rows = [[size, duration(seconds), *rest] for size, seconds, *rest in rows]
-    return f"{table(['states', 'time', 'bracket', 'memory'], rows)}\n\nRatio of the times: {ratio:.1f}."
+    header = ["states", "time", "bracket", "memory"]
+    return f"{table(header, rows)}\n\nRatio of the times: {ratio:.1f}."
 
 
 def run() -> str:

@@ -215,8 +215,10 @@ def _overlaps(
     def jump(row: int) -> str:
         return f"from {quote(states[source[row]])} to {quote(states[target[row]])}"
 
-    keys = np.column_stack([source, target, time, paid.shift, paid.scale, paid.law]) + 0.0
-    again, notes = repeats(np.unique(keys, axis=0, return_inverse=True)[1].ravel()), []
+    pair = np.unique(source.astype(np.int64) * len(states) + target, return_inverse=True)[1]
+    keys = np.array([time, paid.shift, paid.scale, paid.law, pair])
+    order, again, notes = np.lexsort(keys), np.zeros(len(pair), dtype=bool), []
+    again[order[1:]] = ~np.diff(keys[:, order]).any(axis=0)
     if again.any() and table.others():
         raise table.fault(
             int(again.argmax()),
@@ -227,7 +229,6 @@ def _overlaps(
         )
     if again.any():
         notes.append(f"Several rows lead {jump(int(again.argmax()))}, and their rates were added.")
-    pair = np.unique(keys[:, :2], axis=0, return_inverse=True)[1].ravel()
     latest = np.full((2, len(source) + len(states)), -np.inf)
     np.maximum.at(latest[0], pair, time)
     np.maximum.at(latest[1], source, time)

@@ -46,8 +46,8 @@ class Guided:
 
 
 def guided(law: Law) -> Law:
-    """The law itself, unless heavy tails make its variance infinite."""
-    if not hasattr(law, "capped") or law.std < math.inf:
+    """The law itself, unless heavy tails make its variance infinite. A `light` one has none."""
+    if not hasattr(law, "capped") or getattr(law, "light", False) or law.std < math.inf:
         return law
     cap = 0.0
     for _ in range(0 if law in _GUIDES else _GUIDE_TRIES):

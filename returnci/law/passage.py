@@ -8,7 +8,6 @@ grid bound that mean. Squaring reaches far along the grid, however stiff the cha
 
 import math
 from collections import deque
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,17 +19,20 @@ from returnci.law.envelope import Envelope
 from returnci.law.motion import MOST_DENSE
 from returnci.law.tail import Aim, Found
 from returnci.model.rates import RateChain
+from returnci.numerics import segments
 from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import Work
 
 # Validity. Smaller entries, which would slow a product, are dropped; a Poisson law has less than
-# the second number beyond `_spread`; and scipy's distribution function errs by less than the third.
+# the second number beyond `_spread`; and its computed chances err by less than the third.
 _FAINT, _OUTSIDE, _POISSON_ERROR = 1e-150, 1e-17, 1e-8
-# Speed and width only: the products between two squarings; the least and the most powers that fill
-# in the grid; the points of a first round, twice, and of any; and the operations of a call.
-_STRIDES, _BITS, _MOST_BITS, _FIRST_POINTS, _MOST_POINTS, _CALL_COST = 16, 5, 13, 24, 2_048, 10_000
-_MOST_TICKS = 1e12
+# Speed and width only: the least and the most powers that fill in the grid; the points of a first
+# round, twice, and of any; and the operations of a call.
+_BITS, _MOST_BITS, _FIRST_POINTS, _MOST_POINTS, _CALL_COST = 5, 13, 20, 2_048, 10_000
+# The same: the states of a matrix that is dense from the start, the ticks whose chances are summed,
+# the most in all, and the share of the work after which a slow chain is given up.
+_FEW_STATES, _FEW_TICKS, _MOST_TICKS, _TRIAL = 100, 2_000, 1e12, 0.05
 
 
 def suits(chain: RateChain) -> bool:
@@ -42,14 +44,32 @@ def suits(chain: RateChain) -> bool:
 
 
 def _spread(mean: Any) -> Any:
-    return 9 * np.sqrt(mean) + 30
+    return 9 * mean**0.5 + 30
+
+
+def _counted(counts: Floats, mean: Floats) -> tuple[Floats, Floats]:
+    """A lower bound on P(N <= count) and an upper one on P(N < count), but for rounding.
+
+    A normal tail lies between the two ("Improved Inequalities for the Poisson and Binomial
+    Distribution and Upper Tail Quantile Functions"). Where one tick matters, they are summed.
+    """
+    mean, first = mean + 1e-280, counts[:, :1]
+    if counts.max() > _FEW_TICKS:
+        excess = counts - mean
+        divergence = scipy.special.xlog1py(counts, excess / mean) - excess
+        return (scipy.special.ndtr(np.sign(excess) * np.sqrt(2 * np.abs(divergence))),) * 2
+    place = (counts - first).astype(np.intp)
+    every = first.astype(np.intp) + np.arange(place.max() + 1)
+    factorials = scipy.special.gammaln(np.arange(every.max() + 1) + 1)
+    sums = np.cumsum(np.exp(every * np.log(mean) - mean - factorials[every]), axis=1)
+    fewer = np.take_along_axis(sums, np.maximum(place - 1, 0), axis=1)
+    return np.take_along_axis(sums, place, axis=1), fewer * (place > 0)
 
 
 class Passage:
     blind = True
 
-    def __init__(self, chain: RateChain, trapped: float, mean: Callable[[], float]) -> None:
-        """The mean only tells whether a chain that is too large to square is worth following."""
+    def __init__(self, chain: RateChain, trapped: float) -> None:
         regime, live = chain.last, ~chain.last.finished
         size, place, income = int(live.sum()), np.cumsum(live) - 1, regime.income[live]
         exits = regime.exit[live] / np.abs(income)
@@ -57,19 +77,21 @@ class Passage:
         inside, every = live[regime.target], np.arange(size)
         source, target = place[regime.source[inside]], place[regime.target[inside]]
         moves = np.append(regime.rate[inside] / np.abs(income)[source], exits.max() - exits)
-        cells = np.append(source, every), np.append(target, every)
-        self._step = sparse.csr_array((moves * self._tick, cells), shape=(size, size))
+        rows, columns = np.append(target, every), np.append(source, every)
+        order, first = np.argsort(rows, kind="stable"), segments.boundaries(np.bincount(rows))
+        self._step = segments.as_matrix(moves[order] * self._tick, columns[order], first, size)
+        self._step = self._step.toarray() if size <= _FEW_STATES else self._step
         self._start, self._trapped, self._small = chain.start[live], trapped, size <= MOST_DENSE
         crowd = size if self._small else np.bincount(target).max()
         self._error = 5 * dot_error(float(np.diff(regime.first).max() + crowd))
-        self._each = _CALL_COST + 2 * self._step.nnz + size
-        self._usual = 0.0 if self._small else 2 * abs(mean()) / self._tick
+        self._strides = size / 2 + 16  # so many products with a vector cost about two squarings
+        self._each = _CALL_COST + 2 * len(moves) + size
         self._ticks, self._going, self._spacing = np.zeros(1), np.ones(1), math.inf  # the grid of s
         self._opened: set[int] = set()
 
     def price(self, sign: int, aim: Aim) -> float:
         if math.isnan(aim.x):  # A first round is cheaper than the transform, or gives up at once.
-            return math.inf if sign in self._opened else 0.0
+            return math.inf if sign in self._opened else float(sign != self._way)
         span, spacing = self._needs(aim)
         if self._covers(span, spacing):
             return 3e7
@@ -96,7 +118,7 @@ class Passage:
             found &= self._envelope(np.linspace(low, high, _FIRST_POINTS))
         else:
             span, spacing = self._needs(aim)
-            bits = int(np.clip(math.log2(4 * span / spacing / _STRIDES), _BITS, _MOST_BITS))
+            bits = int(np.clip(math.log2(4 * span / spacing / self._strides), _BITS, _MOST_BITS))
             if not self._covers(span, spacing) and not self._follow(1.5 * span, -1.0, bits, work):
                 return None
             step, centre = aim.resolution / self._tick / 2, abs(aim.x) / self._tick
@@ -108,32 +130,36 @@ class Passage:
 
     def _follow(self, span: float, enough: float, bits: int, work: Work) -> bool:
         """Make the grid, up to a span or until s is below `enough`. False if that is too dear."""
-        matrix, here, stride = self._step, self._start, 1
+        matrix, here, stride, allowed = self._step, self._start, 1, max(work.left, 1.0)
         ticks, found, powers = [0.0], [here if self._small else here.sum()], deque[Any](maxlen=bits)
-        while ticks[-1] < min(span + _spread(span), _MOST_TICKS):
-            if self._small and len(ticks) % _STRIDES == 0:
-                if sparse.issparse(matrix) and matrix.nnz > len(here) ** 2 / 40 - 100:
+        size, going = len(here), 1.0
+        while ticks[-1] < (end := min(span + _spread(span), _MOST_TICKS)):
+            if math.isinf(span):  # A guess, from how fast s has fallen so far.
+                end = ticks[-1] * math.log(enough) / math.log(min(going, 1 - EPS))
+            if self._small and ticks[-1] >= 2 * stride and end - ticks[-1] > stride * self._strides:
+                if sparse.issparse(matrix) and 25 * matrix.nnz > size**2:
                     matrix = matrix.toarray()
                 entries = matrix.data if sparse.issparse(matrix) else matrix
                 entries[entries < _FAINT] = 0
                 powers.append(matrix)
                 matrix, stride = matrix @ matrix, 2 * stride
-                work.spend(len(here) ** 3 / 10)
+                work.spend(size**3 / 10)
             work.spend(self._each)
-            if max(self._usual - ticks[-1], 0) * self._each > work.left:
-                return False
-            here = here @ matrix
+            here = matrix @ here
             ticks.append(ticks[-1] + stride)
             found.append(here if self._small else here.sum())
-            if math.isinf(span) and here.sum() < enough:
+            if math.isinf(span) and (going := float(here.sum())) < enough:
                 span = ticks[-1]
+            trial = not self._small and work.left < (1 - _TRIAL) * allowed
+            if trial and (end - ticks[-1]) * self._each > work.left:
+                return False
         # The shorter powers act on the end of a run, and fill in the grid.
-        late, self._spacing = np.ones((len(here), 1)), stride / 2 ** len(powers)
+        late, self._spacing = np.ones((1, len(here))), stride / 2 ** len(powers)
         for power in powers:
-            late = np.hstack([late, power @ late])
-        every = np.add.outer(ticks, self._spacing * np.arange(late.shape[1]))
+            late = np.vstack([late, late @ power])
+        every = np.add.outer(ticks, self._spacing * np.arange(len(late)))
         self._ticks, first = np.unique(every, return_index=True)
-        going = np.array(found) @ late if self._small else np.array(found)
+        going = np.array(found) @ late.T if self._small else np.array(found)
         self._going = np.minimum.accumulate(going.ravel()[first])
         return True
 
@@ -144,17 +170,12 @@ class Passage:
         width = int((np.searchsorted(ticks, x + spread) - first).max()) + 1
         window = np.minimum(first[:, None] + np.arange(width + 1), len(ticks) - 1)
         counts, going = ticks[window], self._going[window]
-        within, falls = scipy.special.pdtr(counts, x[:, None]), -np.diff(going, append=0.0)
-        short = within[:, :-1]  # the chance of fewer ticks than the next on the grid
-        if self._spacing > 1:
-            short = allowance(
-                "passage: the ticks between",
-                scipy.special.pdtr(counts[:, 1:] - 1, x[:, None]),
-                short,
-            )
+        (within, fewer), falls = _counted(counts, x[:, None]), -np.diff(going, append=0.0)
+        short = allowance("passage: the ticks between", fewer[:, 1:], unpaid=within[:, :-1])
         low, high = (falls * within).sum(axis=1), (falls[:, :-1] * short).sum(axis=1) + going[:, -1]
         slack = allowance(
-            "passage: rounding", self._error * (counts[:, -1] + width) + _POISSON_ERROR
+            "passage: rounding",
+            (self._error + 200 * EPS) * (counts[:, -1] + width) + _POISSON_ERROR,
         )
         high += allowance("passage: what is left out", 2 * _OUTSIDE)
         x, grown = x * self._tick, np.exp(np.minimum(slack, 100))

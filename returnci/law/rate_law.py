@@ -74,6 +74,10 @@ class RateLaw(Foldable):
         """The rows of the rewards that some jump pays."""
         return np.unique(np.hstack([each.paid for each in self.stopped.regimes]))
 
+    @property
+    def light(self) -> bool:
+        return bool(np.isfinite(self.chain.rewards.std).all())
+
     def capped(self, sign: int, cap: float, collapse: bool) -> tuple["RateLaw", float]:
         """See law/heavy_tails.py."""
         chain = self.stopped
@@ -214,7 +218,7 @@ class RateLaw(Foldable):
         found = super().engines(tails, tolerance)
         if self.total and passage.suits(self.chain):
             trapped = self.trap.chance.high if self.trap else 0.0
-            found.append(passage.Passage(self.chain, trapped, lambda: self.mean))
+            found.append(passage.Passage(self.chain, trapped))
         return found
 
     @cached_property

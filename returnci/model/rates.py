@@ -139,8 +139,12 @@ def chain(
     time: Floats,
 ) -> RateChain:
     """The rows of two states hold from their time until that pair's next. Time 0 is the start."""
+    which = np.arange(len(rate))
+    if not rewards.variates:  # Numbers alone are much faster to sort.
+        amounts, which = np.unique(rewards.shift, return_inverse=True)
+        rewards = RandomRewards.fixed(amounts)
     table, (rows,) = joined([rewards])
-    paid = rows.astype(np.intp)
+    paid = rows.astype(np.intp)[which]
     begins, step = np.unique(np.append(0.0, time), return_inverse=True)
     step = step[1:] - np.searchsorted(begins, 0.0)
     pairs, found, stored = source.astype(np.int64) * len(income) + target, [], 0

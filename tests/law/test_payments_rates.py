@@ -203,7 +203,7 @@ def test_taking_an_atom_out_rounds_up():
 def test_a_stiff_passage_pays_for_its_grid_and_its_steps():
     """Both states end at the same rate, so the time is exponential."""
     rows = [(0, 1, 1e4, 0), (1, 0, 3e4, 0), (0, 2, 1e-4, 0), (1, 2, 1e-4, 0)]
-    engine = Passage(law(rows, [1, 1, 0], math.inf).chain, 0.0, float)
+    engine = Passage(law(rows, [1, 1, 0], math.inf).chain, 0.0)
     found = engine.refine(1, Aim.blind(0.05), Work(1e9))[1]
     assert (found.high[1:] >= np.exp(-1e-4 * found.at_high[1:])).all()
     assert (found.low[:-1] <= np.exp(-1e-4 * found.at_low[:-1]) * (1 - 1e-9)).all()
@@ -211,7 +211,7 @@ def test_a_stiff_passage_pays_for_its_grid_and_its_steps():
 
 @pytest.mark.pays("passage: what is left out")
 def test_a_passage_never_shows_a_tail_to_be_empty():
-    engine = Passage(law([(0, 1, 1.0, 0)], [1, 0], math.inf).chain, 0.0, float)
+    engine = Passage(law([(0, 1, 1.0, 0)], [1, 0], math.inf).chain, 0.0)
     assert engine.refine(1, Aim(900, 1e-9, 1, 1, 1), Work(1e9))[1].high.min() > 0
 
 

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import returnci
+from returnci.law.transform import Accuracy
+from returnci.numerics.work import Work
 from tests import rate_oracle
 
 FULL = "RETURNCI_RATE_MODELS" in os.environ
@@ -93,3 +95,124 @@ def test_the_oracle_refutes_an_interval_that_is_a_little_too_short():
     model = rate_oracle.Rates([(0, 1, 1.0, 0.0)], [1.0, 0.0], math.inf)
     found = returnci.run(model.config(methods=["sharp"], delta=0.054))
     assert found.best.high in violations(model, found, np.random.default_rng(0))
+
+
+def agrees_with_runs(model, **keys):
+    """Both ends, against the oracle's own simulation."""
+    found = returnci.run(model.config(methods=["sharp"], delta=0.1, **keys))
+    runs = rate_oracle.simulated(model, 20_000, np.random.default_rng(0))
+    best = found.best
+    assert max(np.mean(runs < best.low), np.mean(runs > best.high)) < 0.056
+    assert min(np.mean(runs <= best.inner_low), np.mean(runs >= best.inner_high)) > 0.044
+    assert found.mean == pytest.approx(runs.mean(), abs=4 * runs.std() / 141)
+    assert found.std == pytest.approx(runs.std(), rel=0.05)
+    return best
+
+
+def test_a_discount_with_no_end_and_rewards_of_both_signs():
+    model = rate_oracle.Rates([(0, 1, 0.3, -2), (1, 0, 0.5, 1)], [1, -1, 0], math.inf, 0.5)
+    best = agrees_with_runs(model, tolerance=0.05)
+    assert best.inner_low - best.low < 0.05 * (best.high - best.low)
+
+
+def test_a_sparse_chain_takes_many_steps():
+    rng, size = np.random.default_rng(0), 150
+    rows = [(s, (s + k) % size, rng.uniform(1, 9), 0) for s in range(size) for k in (1, 37)]
+    model = rate_oracle.Rates(rows, [*rng.uniform(-1, 1, size).tolist(), 0], 40.0)
+    law = returnci.distribution(model.config()).law
+    line = law.surrogate(1, Accuracy(1, 1e-12), Work(1e10)).transform.tilted(0.0, Work(1e10))
+    values, errors = line.characteristic(0.5, range(4), 0.0, Work(1e10))
+    exact = rate_oracle.characteristic(model, 0.5 * np.arange(4))
+    assert (
+        np.abs(values * math.exp(line.cumulant) - exact) <= errors
+    ).all() and errors.max() < 1e-8
+
+
+def test_many_discounted_jumps_cancel():
+    """Shot noise, which is normal to far within the tolerance."""
+    rows = [["on", "on", 5e5, 1], ["on", "on", 5e5, -1]]
+    keys = {"gamma": math.exp(-1), "horizon": 0.1, "tolerance": 0.05}
+    law, std = returnci.distribution(config(rows, **keys)), math.sqrt(1e6 * -math.expm1(-0.2) / 2)
+    assert law.std == pytest.approx(std) and holds(law.quantile(0.95), 1.6448536 * std, std / 6)
+
+
+def test_rates_that_change_with_age(tmp_path):
+    lines = ["state,next_state,rate,reward,time"]
+    for month in range(120):
+        age = 60 + (month + 0.5) / 12
+        falls = 4e-4 + 3.4674e-6 * math.exp(0.138155 * age)
+        dies, time = 5e-4 + 7.5858e-5 * math.exp(0.087498 * age), 60 + month / 12
+        lines += [f"well,sick,{falls},0,{time}", f"sick,well,{falls / 10},0,{time}"]
+        lines += [f"{state},dead,{dies},50000,{time}" for state in ("well", "sick")]
+    (path := tmp_path / "rates.csv").write_text("\n".join(lines))
+    model = {"path": path, "first_time": 60, "terminal": ["dead"]}
+    keys = {"gamma": None, "discount_rate": "5%", "horizon": 10}
+    law = returnci.distribution(config(None, {"well": -3254.65, "sick": 2e4}, model, **keys))
+    assert law.mean == pytest.approx(36.6135, abs=0.3)  # Smooth rates give these two.
+    assert holds(law.quantile(0.995), 150_276, 1_760, digits=4e-4)
+
+
+def test_a_last_regime_and_a_final_reward():
+    frame = {"state": ["a", "a"], "next_state": ["b", "b"], "rate": [1, 3], "time": [0, 0.5]}
+    model = {"path": frame, "terminal": ["b"]}
+    law = returnci.distribution(config(None, {"a": 1}, model))
+    assert holds(law.quantile(0.95), 0.5 + (math.log(20) - 0.5) / 3, 0.014)
+    law = returnci.distribution(config(None, {"a": 1}, model, horizon=0.75, final_reward={"a": 10}))
+    assert holds(law.below(5), 1 - math.exp(-1.25), 0.003)
+    assert (law.quantile(0.9).low, law.quantile(0.9).high) == (10.75, 10.75)
+
+
+def test_an_atom_can_be_the_whole_interval():
+    rows = [["up", "down", 1e-6], ["down", "up", 1]]
+    report = returnci.run(config(rows, {"down": 1}, horizon=20))
+    assert (report.best.low, report.best.high) == (0, 0)
+
+
+def test_rare_returns_far_out_on_both_sides():
+    rows = [(0, 1, 1, 0), (0, 2, 1, 0), (0, 3, 1e4, 0), (1, 3, 1e-4, 0), (2, 3, 1e-2, 0)]
+    model = rate_oracle.Rates(rows, [1, -1, 5, 0], math.inf)
+    report = returnci.run(model.config(methods=["sharp"]))
+    assert within_tolerance(report.best) and not violations(model, report, np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("paid", [0, 1e-9])
+def test_some_runs_never_end(paid):
+    rows, model = [["a", "end", 0.99, paid], ["a", "stuck", 0.01]], {"terminal": ["end"]}
+    report = returnci.run(config(rows, {"a": 1, "stuck": 1}, model, side="upper"))
+    exact = math.log(0.99 / 0.04)
+    assert report.mean == math.inf and exact <= report.best.high < 1.01 * exact
+    with pytest.raises(returnci.NotApplicable, match="diverges"):
+        returnci.run(config(rows, {"a": 1, "stuck": 1}, model, delta=0.01))
+
+
+@pytest.mark.parametrize(
+    ("rate", "claim", "level", "exact", "cvar"),
+    [
+        (10, "gamma(shape=2, scale=500)", 0.995, 21_764.00397, 23_567.8907),
+        (100, "lognormal(meanlog=0, sdlog=2)", 0.999, 5_853.06, 9_471),
+        (10, "lomax(shape=2.5, scale=1500)", 0.995, 41_805.3, 62_399),
+    ],
+)
+def test_claims_that_arrive_at_a_rate(rate, claim, level, exact, cvar):
+    law = returnci.distribution(config([["open", "open", rate, claim]], horizon=1))
+    assert holds(law.quantile(level), exact, exact / 100, digits=5e-5)
+    assert holds(law.cvar(level), cvar, cvar / 100, digits=1e-4)
+
+
+def test_copies_and_scenarios():
+    rows, model = [["a", "b", "q"]], {"terminal": ["b"]}
+    three = returnci.run(config(rows, {"a": 1}, model, parameters={"q": 2}, copies=3, side="upper"))
+    assert 3.147896 <= three.best.high < 3.18  # Erlang's law
+    either = config(rows, {"a": 1}, model, scenarios=[{"q": 1}, {"q": 4}], thresholds=[1])
+    (found,) = returnci.run(either).thresholds
+    assert holds(found, 1 - (math.exp(-1) + math.exp(-4)) / 2, 0.005)
+
+
+def test_simulated_runs_have_the_law():
+    rows = [["a", "b", 2, "exponential(mean=3)"], ["b", "a", 1], ["b", "c", 0.5, -1]]
+    given = config(rows, {"a": 1}, {"terminal": ["c"]}, gamma=0.9, horizon=2.5, tolerance=0.1)
+    given |= {"simulation": {"trajectories": 20_000}, "final_reward": {"b": 4}}
+    report = returnci.run(given)
+    runs = report.details.check.returns
+    assert runs.mean() == pytest.approx(report.mean, abs=4 * report.std / 141)
+    assert runs.std() == pytest.approx(report.std, rel=0.03)
