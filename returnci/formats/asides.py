@@ -25,6 +25,7 @@ _UNITS = frozenset(
         *("euro", "euros", "dollar", "dollars", "pounds", "cents", "qaly", "qalys", "percent"),
         *("unit", "units", "points", "pts", "utils", "number", "numeric", "float", "text"),
         *("s", "ms", "sec", "seconds", "minutes", "h", "hours", "days", "weeks", "months", "years"),
+        *("per", "second", "minute", "hour", "day", "week", "month", "year", "hr", "yr"),
         *("kg", "g", "m", "km", "mm", "kwh", "mwh", "k", "thousands", "millions", "keur", "kusd"),
         *("in", "per", "step", "run", "year", "cycle"),
     )
@@ -112,7 +113,7 @@ def is_comment(cell: str) -> bool:
 
 
 def is_unit(cell: str) -> bool:
-    words = re.findall(r"[^\W_]+", cell.lower())
+    words = re.findall(r"[^\W_]+", re.sub(r"^\s*1\s*/(?=\s*[a-z])", "", cell.lower()))
     signed = any(sign == "%" or unicodedata.category(sign) == "Sc" for sign in cell)
     return bool(words or signed) and set(words) <= _UNITS
 

@@ -140,7 +140,7 @@ def load_rates(
         _,
         notes,
     ):
-        first_choice, first_branch, target, rate = archive.structure()
+        first_choice, first_branch, target, rate = archive.structure(rates=True)
         choice, (names, codes) = segments.owners(first_branch), archive.actions()
         source = segments.owners(first_choice)[choice]
         rate = rate * archive.exit_rates()[source] if archive.continuous else rate

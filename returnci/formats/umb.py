@@ -119,8 +119,11 @@ class Archive:
             raise ValueError(f"{member} is out of order")
         return first
 
-    def structure(self) -> tuple[Ints, Ints, Ints, Floats]:
-        """Each state's first choice, each choice's first branch, and the targets and chances."""
+    def structure(self, rates: bool = False) -> tuple[Ints, Ints, Ints, Floats]:
+        """Each state's first choice, each choice's first branch, and the targets and chances.
+
+        Among `rates`, a command at rate 0 is a choice with no branch.
+        """
         states, choices, branches = self.count.values()
         target = self._optional("branch-to-target.bin", "<i8", branches)
         if target.min() < 0 or target.max() >= states:
@@ -129,7 +132,7 @@ class Archive:
         first_branch = self._first("choice-to-branches.bin", choices, branches)
         if self._system["#players"] == 0 and np.diff(first_choice).max() > 1:
             raise ValueError("a state of a Markov chain has several choices")
-        if not np.diff(first_branch).all():
+        if not (rates or np.diff(first_branch).all()):
             raise ValueError("a choice has no branch")
         chance = self._optional("branch-to-probability.bin", "<f8", branches, default=1)
         return first_choice, first_branch, target, chance

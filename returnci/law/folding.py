@@ -26,6 +26,7 @@ from returnci.numerics.work import OverBudget, Work
 # Speed and width only: the first and the greatest count of frequencies, the points of the grid for
 # each and what one costs, and the share of the tolerance that a round may lose at first.
 _FEWEST, _MOST, _POINTS, _POINT_COST, _LOSS = 1_024, 1 << 18, 4, 500, 0.2
+_CHEAP = 6e7  # The same: the operations that a first round may take.
 _REACHES = np.geomspace(1 / 4096, 0.49, 40)  # The same: where to carry from, in periods.
 
 
@@ -67,6 +68,8 @@ class Folding:
     def price(self, sign: int, aim: Aim) -> float:
         done = self._failed or self._count > _MOST
         each = min(tail.tilt_cost for tail in self._tails.values()) + _POINTS * _POINT_COST
+        if self._rounds == 0:  # With few frequencies, a round would gain too little.
+            self._count = max(self._count, int(np.clip(_CHEAP / each, _FEWEST, 16 * _FEWEST)))
         return math.inf if done else 1e7 + self._count * each
 
     def refine(self, sign: int, aim: Aim, work: Work) -> Found | None:

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from pathlib import Path
 
 import pytest
 
@@ -35,7 +36,7 @@ def law(folder, text, name="m.csv", horizon=2.5, **model):
 @pytest.mark.parametrize(
     "text",
     [
-        TABLE,
+        TABLE.replace("rate", "rate [1/h]"),
         GENERATOR,
         "state;up;down\nup;;0,5\ndown;2;-\n",
         "State,Next state,Rate (per hour)\nup,down,1/2\ndown,up,1\ndown,up,1\n",
@@ -49,9 +50,9 @@ def test_one_model_in_many_forms(tmp_path, text):
 @pytest.mark.parametrize("text", [TABLE, GENERATOR, TABLE.replace("rate", "rate,reward")])
 def test_a_bare_file_is_recognised_and_speaks_of_time(cli, text):
     text = re.sub(r"(?m)(\d)$", r"\1,0", text) if "reward" in text else text
-    cli.write("m.csv", text)
+    Path("m.csv").write_text(text)
     keys = "--set", "model.rewards={down: 1}", "--set", "horizon=2.5", "--set", "gamma=1"
-    said = cli.run("run", "m.csv", *keys, "--no-plots").stdout
+    said = cli("run", "m.csv", *keys, "--no-plots").stdout
     assert "over a time of 2.5" in said and "step" not in said
     assert cli.json("run", "outputs/m/config.yaml", "--no-plots")["mean"] == pytest.approx(MEAN)
 
@@ -90,10 +91,9 @@ def test_rows_that_add_up_or_stay_get_a_note(tmp_path):
     [["optimize"], ["bounds"], ["fit"], ["audit", "m.yaml"], ["monitor", "m.csv"]],
 )
 def test_commands_that_need_steps_say_so(cli, command):
-    cli.write("m.csv", TABLE)
-    cli.write("m.yaml", "model: {kind: rates, path: m.csv, rewards: {down: 1}}\ngamma: 0.9\n")
-    found = cli.run(command[0], "m.yaml", *command[1:])
-    assert found.code == 2 and "continuous time" in found.stderr
+    Path("m.csv").write_text(TABLE)
+    Path("m.yaml").write_text("model: {kind: rates, path: m.csv, rewards: {down: 1}}\ngamma: 0.9\n")
+    assert "continuous time" in cli.error(command[0], "m.yaml", *command[1:])
 
 
 def test_a_model_in_steps_keeps_a_whole_horizon(tmp_path):

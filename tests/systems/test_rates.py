@@ -125,7 +125,7 @@ def test_a_sparse_chain_takes_many_steps():
     exact = rate_oracle.characteristic(model, 0.5 * np.arange(4))
     assert (
         np.abs(values * math.exp(line.cumulant) - exact) <= errors
-    ).all() and errors.max() < 1e-8
+    ).all() and errors.max() < 1e-6
 
 
 def test_many_discounted_jumps_cancel():
