@@ -26,6 +26,7 @@ soundness: $(VENV)/.dev
 	CHAINS=1000 $(BIN)/pytest --numprocesses auto tests/pipeline/test_contract_risk.py
 	EXPRESSIONS=300 $(BIN)/pytest --numprocesses auto tests/bounds/test_distribution.py
 	TREES=1000 $(BIN)/pytest --numprocesses auto tests/optimizer/test_whole_tree.py
+	RATE_MODELS=200 $(BIN)/pytest -s tests/systems/test_rates.py
 	GATES=1 $(BIN)/pytest -s tests/pipeline/test_contract_sequential.py
 	LOGS=500 $(BIN)/pytest tests/optimizer/test_from_log.py
 	LOGS=500 $(BIN)/pytest -s tests/samples/test_data_coverage.py

@@ -63,6 +63,8 @@ def finite_kind(config: Config, what: str, remedy: str) -> Finite:
     if not isinstance(kind := config.model, Finite):
         problem = f"{what} needs a finite model, and `kind: {kind.kind}` is not one. {remedy}"
         raise NotApplicable(problem, "model", "kind")
+    if kind.continuous:
+        raise needs_steps()
     return kind
 
 

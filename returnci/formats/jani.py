@@ -79,7 +79,9 @@ def fold_rates(model: Node) -> None:
     if model["type"] == "ctmc":  # Storm pays nothing in a location that no edge leaves.
         for automaton in model["automata"]:
             names = [each["name"] for each in automaton["locations"]]
-            automaton["edges"] += [{"location": x, "destinations": [{"location": x}]} for x in names]
+            automaton["edges"] += [
+                {"location": x, "destinations": [{"location": x}]} for x in names
+            ]
     for edge in (each for automaton in model["automata"] for each in automaton["edges"]):
         for each in edge["destinations"] if (rate := edge.pop("rate", None)) else ():
             chance = each.get("probability", {"exp": 1})["exp"]

@@ -37,6 +37,9 @@ _REWORDED = {
     "The model does not have a single initial state": (
         "it has no initial state in which every variable is within its range"
     ),
+    r"Substitution yielding negative probabilities in (.*) are not allowed": (
+        r"the rate or probability \1 is negative"
+    ),
     prism_language.ALIAS: "",
 }
 
@@ -246,7 +249,8 @@ def _with_constants(stormpy: Any, program: Any, constants: Mapping[str, Any], pa
             *("model", "constants"),
         )
     text = ",".join(f"{known[name].name}={str(value).lower()}" for name, value in constants.items())
-    with _explained(f"`constants` do not suit {path.name}", "constants"):
+    what = f"`constants` do not suit {path.name}" if constants else f"{path.name} cannot be read"
+    with _explained(what, "constants" if constants else "path"):
         return stormpy.instantiate_constants(program, text)[0]
 
 

@@ -26,7 +26,7 @@ from returnci.numerics.work import OverBudget, Work
 # Speed and width only: the first and the greatest count of frequencies, the points of the grid for
 # each and what one costs, and the share of the tolerance that a round may lose at first.
 _FEWEST, _MOST, _POINTS, _POINT_COST, _LOSS = 1_024, 1 << 18, 4, 500, 0.2
-_CHEAP = 6e7  # The same: the operations that a first round may take.
+_CHEAP = 6e7  # The same: a round may always take so many operations.
 _REACHES = np.geomspace(1 / 4096, 0.49, 40)  # The same: where to carry from, in periods.
 
 
@@ -63,13 +63,11 @@ class Folding:
         self._law, self._tails, self._tolerance = law, tails, tolerance
         self._count, self._loss, self._rounds = _FEWEST, _LOSS, 0
         self._period, self._level = math.inf, math.inf  # those of the last round
-        self._failed = False
+        self._failed, self._each = False, 0.0  # and the operations of a frequency, as last seen
 
     def price(self, sign: int, aim: Aim) -> float:
         done = self._failed or self._count > _MOST
-        each = min(tail.tilt_cost for tail in self._tails.values()) + _POINTS * _POINT_COST
-        if self._rounds == 0:  # With few frequencies, a round would gain too little.
-            self._count = max(self._count, int(np.clip(_CHEAP / each, _FEWEST, 16 * _FEWEST)))
+        each = self._each or min(tail.tilt_cost for tail in self._tails.values())
         return math.inf if done else 1e7 + self._count * each
 
     def refine(self, sign: int, aim: Aim, work: Work) -> Found | None:
@@ -87,8 +85,11 @@ class Folding:
             surrogate = law.surrogate(sign, accuracy, work)
             if math.isfinite(period) and (line := surrogate.transform.tilted(0.0, work)):
                 spacing, scale = 2 * math.pi / period, math.exp(line.cumulant)
+                before = work.left
                 values, errors = line.characteristic(spacing, range(count), wanted / 8, work)
                 if len(values) > 1:
+                    self._each = (before - work.left) / len(values) + _POINTS * _POINT_COST
+                    self._count = max(self._count, min(int(_CHEAP / self._each), _MOST // 16))
                     atom = law.atom_within(surrogate)
                     rest = _without(atom, sign, spacing, scale * values, scale * errors)
                     known = own.with_atom(atom, sign, -1)
@@ -108,8 +109,8 @@ class Folding:
         for side in (-1, 1):
             least, most = known.tail(aim.x + side * np.outer(periods, _REACHES), strict=True)
             loss += (most - least + np.outer(far, _REACHES)).min(axis=1)
-        self._rounds += 1
-        period = float(periods[np.argmax(loss <= loss.min() + wanted)])
+        self._rounds += 1  # Each round keeps what the earlier ones lost.
+        period = float(periods[np.argmax(loss <= loss.min() + wanted * (2 * self._rounds - 1))])
         if period / self._count < aim.resolution / 4 and self._rounds > 2:
             # Enough frequencies have not helped, so the rounds begin again and lose less.
             self._loss, self._rounds = self._loss / 4, 0

@@ -108,8 +108,9 @@ def test_a_ctmc_keeps_racing_commands_loops_and_deadlocks(tmp_path):
     time = law(tmp_path, RACE, "m.sm", math.inf, reward="elapsed", until="x=2")
     assert time.mean == pytest.approx(1 / 5 + 1 / 4)
     assert law(tmp_path, RACE, "m.sm", 100.5, reward="resting").mean == pytest.approx(100.05)
-    with pytest.raises(returnci.InputError, match="in state 'x=1', the rate is -4"):
-        law(tmp_path, RACE.replace("4 :", "-4 :"), "m.sm", reward="paid")
+    for rate, words in ("-4", "is negative"), ("x-5", "in state 'x=1', the rate is -4"):
+        with pytest.raises(returnci.InputError, match=words):
+            law(tmp_path, RACE.replace("4 :", f"{rate} :"), "m.sm", reward="paid")
 
 
 def test_a_run_that_never_reaches_the_target_is_infinite(tmp_path):

@@ -11,7 +11,7 @@ from returnci.law.transform import Accuracy
 from returnci.numerics.work import Work
 from tests import rate_oracle
 
-FULL = "RETURNCI_RATE_MODELS" in os.environ
+FULL = "RATE_MODELS" in os.environ
 
 
 def config(rows, rewards=None, model=(), **keys):
@@ -80,7 +80,7 @@ def within_tolerance(found):
 
 
 def test_drawn_models_over_eight_orders_of_magnitude():
-    seeds = range(int(os.environ["RETURNCI_RATE_MODELS"])) if FULL else (0, 1, 2, 3, 4, 7)
+    seeds = range(int(os.environ["RATE_MODELS"])) if FULL else (0, 1, 2, 3, 4, 7)
     false, loose = [], []
     for seed in seeds:
         model = rate_oracle.drawn(seed)
