@@ -78,9 +78,10 @@ def _standing(found: Compared) -> str:
     gap, varies = found.difference, "cases" in found.tables
     about = "about " if found.draws or math.isinf(gap.high - gap.low) else ""
     size = f"{about}{text.amount(_figure(abs(gap.mean)), setting)}"
+    size = "infinitely far" if math.isinf(gap.mean) else size
     words = f"{size} {'above' if gap.mean > 0 else 'below'} OLD's"
     if math.isnan(gap.mean):
-        words = "not to be compared with OLD's, since neither is finite"
+        words = "not to be compared with OLD's, since the difference is not defined"
     elif not varies and gap.low <= 0 <= gap.high and not about:
         words = "the same as OLD's, up to rounding"
     opening = f"NEW's mean of {_subject(found)} is {words}"

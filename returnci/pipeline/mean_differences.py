@@ -52,7 +52,7 @@ class Means:
     def plus(self, other: "Means", factor: float = 1.0) -> "Means":
         with np.errstate(invalid="ignore"):
             values = self.values + factor * other.values
-        errors = allowance("means: rounding", self.errors + abs(factor) * other.errors, 0 * values)
+        errors = allowance("means: rounding", self.errors + abs(factor) * other.errors)
         # Equal to the last digit is a tie, unless the two are only estimates.
         errors = np.where((values == 0) & np.isfinite(errors), 0, errors)
         scenarios = max(self.scenarios, other.scenarios, key=len)
