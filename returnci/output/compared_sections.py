@@ -52,10 +52,8 @@ def _verdict(found: Compared) -> str:
     miss = f"{_subject(found)} {beyond} {text.amount(limit, setting)}"
     if found.withheld:
         return f"Undecided: nothing is established about how often {miss}. {text.AGAINST}"
-    against = {"certified": "That is within", "refuted": "That is more than"}
-    margin = (
-        f"{against.get(found.verdict, 'The limit is')} the margin of {text.exact(found.margin)}"
-    )
+    against = {"certified": "That is within the margin of", "refuted": "That exceeds the margin of"}
+    margin = f"{against.get(found.verdict, 'The margin is')} {text.exact(found.margin)}"
     return (
         f"{found.verdict.capitalize()}: {_sure(found, ' for each bound')}NEW's probability that "
         f"{miss}, less OLD's, is {_between(found.miss_difference)}. {margin}."

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from returnci.bounds.known_law import KnownLaw
 from returnci.bounds.subject import Sample, Subject
 from returnci.bounds.tails import Tails
 from returnci.core import findings, settings
@@ -154,9 +155,9 @@ def _judged(found: Compared, limit: Limit) -> Compared:
 def _of_runs(new: Candidate, old: Candidate, limit: Limit | None) -> Compared:
     question, confidence = new.question, new.question.confidence or CONFIDENCE
     envs = [each.subject.env for each in (new, old) if isinstance(each.subject, Simulator)]
-    if len(envs) == 2:  # Agents share their seeds, unless the runs then could not be paired.
-        seed = question.seed + (not all(map(stepping.seeds_each, envs)))
-        old = replace(old, question=replace(old.question, seed=seed))
+    if len(envs) == 2 and not all(map(stepping.seeds_each, envs)):
+        # Runs that cannot be paired must not share their seeds.
+        old = replace(old, question=replace(old.question, seed=question.seed + 1))
     samples = _sample(new), _sample(old)
     (first, said), (second, also) = map(_run_arm, (new, old), samples, (limit, limit))
     both = pairing.match(*samples)
@@ -234,6 +235,8 @@ def _of_models(new: Candidate, old: Candidate, limit: Limit | None) -> Compared:
 def _model_arm(candidate: Candidate) -> tuple[Arm, Means, tuple[str, ...]]:
     subject, question = candidate.subject, candidate.question
     with candidate.locating():
+        if isinstance(subject, KnownLaw):
+            subject.check_limits(replace(question, trajectories=0))
         found, means = methods.answer(subject, question), Means.of(subject, question)
     arm = Arm(candidate.name, found.best, means.average(), subject.setting(question))
     notes = tuple(note for note in found.notes if note not in found.asides)

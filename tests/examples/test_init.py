@@ -25,7 +25,9 @@ def test_each_template_runs_as_the_command_says(cli, template):
     jsonschema.validate(yaml.safe_load(Path(f"{template}.yaml").read_text()), SCHEMA)
     # Scoring a barely fitted model to the default tolerance is slow, and no score is read here.
     rough = ["--set", "fit.iterations=5", "--set", "budget=0.01"]
-    quick = {"fit": rough, "sweep": ["--workers", 1]}.get(template, [])
+    quick = {"fit": rough, "sweep": ["--workers", 1], "strategies": ["--set", "draws=40"]}.get(
+        template, []
+    )
     certifying = {"gate": ["--set", "simulation.trajectories=59"], "evaluation": []}
     flags = certifying.get(template, ["--no-plots"])
     assert cli.json(*shlex.split(advice), *flags, *quick)

@@ -147,6 +147,7 @@ def test_the_bound_on_a_mean_keeps_its_rate():
         ({"delta": 0.1}, {}, "`delta` is 0.1"),
         ({"objective": "minimize"}, {}, "`objective` is 'minimize'"),
         ({"copies": 500}, {}, "`copies` is 500"),
+        ({"parameters": {"p": "beta(1, 2)"}, "draws": 10}, {}, "draws: .* at least 40 draws"),
         ({"unit": "EUR"}, {"unit": "USD"}, "`unit` is 'EUR'"),
         ({"label": "cost"}, {"label": "cost"}, "no `objective` is given"),
         ({"parameters": {"p": "beta(1, 2)"}}, {"parameters": {"p": "beta(2, 1)"}}, "two names"),

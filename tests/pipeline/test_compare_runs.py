@@ -172,3 +172,14 @@ def test_agents_share_their_seeds_and_the_folder_repeats_the_run(cli):
     assert again["miss_difference"] == found["miss_difference"]
     itself = compare(cli, "shaky.yaml", "shaky.yaml")["run_better"]
     assert 0.44 < itself["low"] < 0.5 < itself["high"] < 0.56  # Every pair is a tie.
+
+
+def test_agents_that_cannot_be_paired_get_other_seeds(cli, monkeypatch):
+    monkeypatch.setattr("returnci.model.environments.stepping.seeds_each", lambda env: False)
+    Path("agents.py").write_text(AGENTS)
+    model = {"kind": "gymnasium", "id": "CartPole-v1"}
+    policy = {"kind": "python", "function": "agents:shaky"}
+    config = {"model": model, "policy": policy, "gamma": 1, "simulation": {"trajectories": 10}}
+    found = returnci.compare(config, config)
+    assert found.pairs is None
+    assert found.new.returns.tolist() != found.old.returns.tolist()

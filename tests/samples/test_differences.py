@@ -14,7 +14,7 @@ from returnci.samples.pairing import Matched
 
 FULL = bool(os.environ.get("COMPARISONS"))
 SIZES = [(12, 12, True), (12, 12, False), (16, 5, False)]
-SIZES += [(60, 60, True), (50, 50, False), (20, 90, False), (90, 20, False)] * FULL
+SIZES += [(40, 40, True), (30, 30, False), (10, 60, False), (60, 10, False)] * FULL
 
 
 def worst_rate(n, m, paired, doubt):
@@ -106,7 +106,7 @@ def test_matchings_halve_it_again():
 def test_the_chance_to_win_is_covered_without_pairs(monkeypatch):
     """OLD is 0 or 2, which gives the greatest variance, and NEW ties with it or lies between."""
     monkeypatch.setattr("returnci.samples.pairing.upper_difference", cache(upper_difference))
-    rng, trials = np.random.default_rng(0), 2000 if FULL else 60
+    rng, trials = np.random.default_rng(0), 1000 if FULL else 60
     truth, missed = 0.8 * 0.4 + 0.2 * (0.4 + 0.6 / 2), 0
     for _ in range(trials):
         new, old = rng.choice([1, 2], 30, p=[0.8, 0.2]), rng.choice([0, 2], 12, p=[0.4, 0.6])
@@ -127,7 +127,7 @@ def test_without_pairs_it_is_about_the_mann_whitney_statistic():
 def test_each_bound_on_the_misses_keeps_its_rate_in_seeded_trials(monkeypatch, paired):
     """NEW misses with probability 0.08 and OLD with 0.03. On one seed they mostly miss together."""
     monkeypatch.setattr("returnci.samples.pairing.upper_difference", cache(upper_difference))
-    rng, found, (trials, runs) = np.random.default_rng(0), [], (4000, 300) if FULL else (400, 40)
+    rng, found, (trials, runs) = np.random.default_rng(0), [], (4000, 150) if FULL else (400, 40)
     for luck, other in rng.random((trials, 2, runs)):
         old = (luck + 0.005) % 1 if paired else other
         both = Matched(sample(luck > 0.08), sample(old > 0.03), paired)

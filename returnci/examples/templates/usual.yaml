@@ -26,6 +26,6 @@ parameters:
 draws: 1000
 start: stable
 discount_rate: 3.5%
-horizon: 40
+horizon: 20
 label: net benefit
 unit: EUR
