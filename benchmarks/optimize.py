@@ -91,7 +91,8 @@ def timed(name: str, goal: str, mdp: MDP, gamma: float) -> list[Any]:
         low, high = KNOWN[name][1:][list(GOALS).index(goal)]
         require(best.guaranteed <= high and low <= best.unbeatable, f"{name}, {goal}: {best}")
     met = not any("did not reach" in note for note in best.notes)
-    numbers = (f"{x:.6g}" for x in (best.baseline.guaranteed, best.guaranteed, best.unbeatable))
+    ends = best.baseline.guaranteed, best.guaranteed, best.unbeatable
+    numbers = (f"{x:.6g}" for x in (*ends, best.baseline.mean, best.mean))
     size = len(best.policy.columns()["state"])
     return [name, goal, *numbers, "yes" if met else "no", size, duration(seconds)]
 
@@ -101,6 +102,22 @@ def ruin() -> str:
     require(best.guaranteed > 7.87, f"ruin: {best}")
     bounds = f"[{best.guaranteed:.4g}, {best.unbeatable:.4g}]"
     return f"The best 10% CVaR of ruin is in {bounds}. The published EVaR policy reaches 7.87."
+
+
+def kept_means() -> str:
+    """What each guarantee leaves of the shop's best mean, which is 451.06."""
+    goals: dict[str, dict[str, Any]] = {
+        "floor": {},
+        "CVaR": {"criterion": "cvar"},
+        "mean, at least 370": {"criterion": "mean", "at_least": 370},
+        "floor, by state": {"memory": "state"},
+    }
+    rows = []
+    for name, goal in goals.items():
+        best = returnci.optimize(shop(), 1, horizon=26, **goal)
+        numbers = best.guaranteed, best.unbeatable, best.mean, best.best_mean
+        rows.append([name, *("" if x is None else f"{x:.6g}" for x in numbers)])
+    return table(("goal", "guaranteed", "unbeatable", "mean", "best mean"), rows)
 
 
 def run() -> str:
@@ -113,5 +130,6 @@ def run() -> str:
                 rows.append(timed(name, goal, mdp, gamma))
     grid = remote_estimation(10, 100, 2.5, 400).mdp
     rows.append(timed("Example 2", "floor, 0.05", grid, 0.99))
-    header = "model", "goal", "baseline", "guaranteed", "unbeatable", "1%", "rows", "time"
-    return "\n\n".join([table(header, rows), *([ruin()] if domains else [])])
+    bounds, means = ("baseline", "guaranteed", "unbeatable"), ("baseline's mean", "mean")
+    header = "model", "goal", *bounds, *means, "1%", "rows", "time"
+    return "\n\n".join([table(header, rows), kept_means(), *([ruin()] if domains else [])])

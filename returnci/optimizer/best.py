@@ -36,8 +36,8 @@ _APPROXIMATE = Finding(
 _BY_STATE = "This policy has one action for each state, and is within the tolerance of the best."
 ESTIMATE = "The policy's mean is an estimate, since its return takes too many values to list."
 _UNMIXED = (
-    "The bound on the mean also covers policies that act at random, and they may be needed to come "
-    "nearer to it."
+    "The bound on the mean also covers policies that act at random. The search tries only some "
+    "that do not, so it may stay short of that bound at any budget."
 )
 _ROUGH, _BUDGET_SHARE = 0.02, 0.25  # Looks and speed only: of the search for the trade-off.
 

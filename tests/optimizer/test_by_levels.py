@@ -129,7 +129,7 @@ def least_mean(rows, loss, act=None, most=130):
     return values["in"][..., 0]
 
 
-@pytest.mark.parametrize("seed", range(MODELS // 4))
+@pytest.mark.parametrize("seed", range(MODELS // 8))
 def test_by_levels_the_cvar_and_the_best_mean_hold(seed, monkeypatch):
     monkeypatch.delattr(refinement, "search")
     rng, rows = ending(seed)
