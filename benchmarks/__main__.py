@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks import (
     agents,
     backward,
+    claims,
     commands,
     continuous,
     continuous_time,
@@ -51,6 +52,7 @@ SUITES = {
     "noisy": noisy.run,
     "off_policy": off_policy.run,
     "portfolios": portfolios.run,
+    "claims": claims.run,
     "scenarios": scenarios.run,
     "policies": policies.run,
     "gates": gates.run,

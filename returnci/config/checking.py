@@ -90,7 +90,12 @@ def monitor_run(loaded: Loaded, path: Path) -> Alarm:
     with loaded.origin.locating():
         kind = finite_kind(config, "monitor", "Use `returnci run`.")
         subject = kind.subject(config.terms(), config.delta)
-        assert isinstance(subject, ChainSubject | AugmentedSubject)
+        if not isinstance(subject, ChainSubject | AugmentedSubject):
+            raise NotApplicable(
+                "`monitor` needs rewards that are fixed numbers, to match each step to an outcome. "
+                "Write each distribution as outcomes with their probabilities.",
+                "model",
+            )
         if isinstance(subject, ChainSubject):
             check_exact(subject)
     steps = read_run(path)

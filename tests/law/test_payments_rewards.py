@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
+from returnci.bounds import quantiles
 from returnci.core.results import Range
 from returnci.law import reward_factors, reward_transforms
 from returnci.law.heavy_tails import without_far
@@ -160,3 +161,9 @@ def test_a_quantile_among_the_runs_that_draw_nothing_is_exact():
     for found, exact in [(one, 5), (one.copies(3), 15), (some, 0)]:
         ends = found.quantile(0.05), found.quantile(0.95)
         assert [(each.low, each.high) for each in ends] == [(exact, exact)] * 2
+
+
+@pytest.mark.pays("cvar: the mean excess")
+def test_what_a_cap_takes_away_is_added_to_the_cvar():
+    found, _ = quantiles._by_capping(once("lomax(shape=2, scale=1)").tails, 1, 0.01, 0.05, 20.0)
+    assert 18 < found.low <= 19 <= found.high < 20

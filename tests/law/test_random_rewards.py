@@ -76,7 +76,6 @@ def test_a_final_reward_may_be_random():
     assert_holds(found.quantile(0.95), stats.norm(3, 2**0.5).ppf(0.95), 4.7)
 
 
-@pytest.mark.pays("cvar: the mean excess")
 def test_an_infinite_variance_leaves_the_cvar_finite_on_both_sides():
     found = once("5 - lomax(shape=1.5, scale=1)")
     assert (found.mean, found.std) == (3, math.inf)

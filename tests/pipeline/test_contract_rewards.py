@@ -79,7 +79,7 @@ def test_every_command_allows_for_the_spread_or_refuses(cli, in_a_thread):
     best = cli.json("optimize", file, "--no-plots", "--set", "tolerance=0.05")
     assert EXACT.ppf(0.05) - 1 <= best["guaranteed"] <= best["unbeatable"] < 11
     assert "return so far" in cli.error("run", file, *tracking)
-    assert "bounded rewards" in cli.error("bounds", file)
+    assert "bounded rewards" in cli.error("bounds", file, "--gamma", 0.5)
     radii = cli.json("bounds", saved("even.yaml", reward="uniform(0, 20)", gamma=0.5))
     assert radii["statistics"]["K"] == pytest.approx(20)
     assert FIXED in cli.error("audit", file, plain)
