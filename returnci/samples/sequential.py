@@ -82,10 +82,10 @@ class StoppingRule:
     possible: int = 0
 
     def __call__(self, least: Floats, greatest: Floats, copies: int) -> bool:
-        best, worst = (greatest, least)[:: -self.sign]
-        self.runs += len(least)
-        self.sure += int(np.count_nonzero(self.sign * best > self.sign * self.limit))
-        self.possible += int(np.count_nonzero(self.sign * worst > self.sign * self.limit))
+        for low, high in zip(least.tolist(), greatest.tolist(), strict=True):
+            self.runs += 1
+            self.sure += high < self.limit if self.sign < 0 else low > self.limit
+            self.possible += low < self.limit if self.sign < 0 else high > self.limit
         runs, doubt = self.runs // copies, self.doubt * (1 - _SPARE)
         if self.sure > self.delta * self.runs:
             return bool(rules_out(runs - self.sure // copies, runs, 1 - self.delta, doubt))

@@ -248,8 +248,11 @@ class Simulator(Subject):
         if not (finished or truncated):
             raise NotApplicable(_ENDLESS)
         terms = rewards if self.gamma == 1 else [self.gamma**t * r for t, r in enumerate(rewards)]
-        whole = self.gamma == 1 and all(map(float.is_integer, terms))
-        error = _rounding(len(terms) - 1, sum(map(abs, terms)), whole)
+        whole = self.gamma == 1 and all(map(float.is_integer, set(terms)))
+        size = sum(map(abs, terms))
+        if whole and size < 2**53:  # This only saves time.
+            return sum(terms), 0.0, len(terms), not finished
+        error = _rounding(len(terms) - 1, size, whole)
         return reduce(add, terms, 0.0), error, len(terms), not finished
 
     def _advice(self, cut_at: int, longest: int) -> str:
