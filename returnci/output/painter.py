@@ -54,7 +54,7 @@ def _draw(reading: int) -> int:
     from returnci.output.figures import run_figures, style
 
     logging.getLogger("returnci").addFilter(lambda _: os._exit(1))  # Nobody would see it here.
-    style.page("The fonts load now.", "", 0)._repr_png_()
+    style.page("The fonts load now.", "", 0).savefig(os.devnull, format="png")
     report, folder = pickle.load(os.fdopen(reading, "rb"))
     other = os.fork()
     try:
