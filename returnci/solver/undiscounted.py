@@ -17,13 +17,14 @@ from scipy import sparse
 
 from returnci.core.errors import InputError, NotApplicable
 from returnci.numerics import graph, segments
-from returnci.numerics.evaluation import Bellman, Values
+from returnci.numerics.evaluation import TOLERANCE, Bellman, Values
 from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.solver.choices import Choices, Optimum
 
 _LOOK_AHEAD, _CHECK_EVERY = 256, 4  # Speed only: sweeps between two evaluations, and two checks.
 # Speed only: on a large model the sweeps cost about as much as an evaluation, and no more.
 _SWEPT_ENTRIES, _FEWEST_SWEEPS = 3_000_000, 48
+_FAINT = 100  # Wording only: a reward below so many times the error of the values may be on a loop.
 _SEARCH_COST, _MOST_WORK = 20_000, 2e7  # Speed only: a search's fixed cost, and the most to spend.
 
 
@@ -178,9 +179,22 @@ class Endless:
         return np.zeros_like(rows)
 
     @cached_property
-    def _has_ties(self) -> bool:
-        """The chosen policy ends the run, so a loop needs a second optimal action somewhere."""
-        return bool(np.bincount(self._state[self._going]).max(initial=0) > 1)
+    def _may_loop(self) -> bool:
+        """The chosen policy ends the run, so a loop needs a second optimal action somewhere.
+
+        Where no rewards can cancel, it also needs a cycle of rows that pay next to nothing.
+        """
+        reward, going = self.choices.reward, self._going
+        if np.bincount(self._state[going]).max(initial=0) <= 1:
+            return False
+        if reward[going].min() < 0 < reward[going].max():
+            return True
+        faint = _FAINT * max(
+            self.optimum.error_bound, float(np.abs(reward[going]).max()) * TOLERANCE
+        )
+        free = edges(self.choices, going & (np.abs(reward) <= faint))
+        part = graph.components(free)
+        return bool((part[free.indices] == segments.spread_out(part, free.indptr)).any())
 
     def never_ending(self, states: Ints) -> Mask:
         """The optimal rows of these states with which no optimal policy ends the run.
@@ -188,7 +202,7 @@ class Endless:
         Those are the rows from whose successors every way to the end comes back through the state.
         Past the limit on work, only the rows that stay where they are can be told.
         """
-        if not self._has_ties:
+        if not self._may_loop:
             return np.zeros(len(self._state), dtype=bool)
         matrix, optimal = self.choices.matrix, self.optimum.optimal
         own, starts = segments.spread_out(self._state, matrix.indptr), matrix.indptr[:-1]
@@ -207,7 +221,7 @@ class Endless:
 
     def rival(self, starts: Mask) -> int | None:
         """A row, within a run's reach, of a loop that may be no worse than ending the run."""
-        if not self._has_ties or not (looping := self._on_loops(self._going)).any():
+        if not self._may_loop or not (looping := self._on_loops(self._going)).any():
             return None
         choices, optimum = self.choices, self.optimum
         everywhere = edges(choices, np.ones(len(self._state), dtype=bool))
