@@ -28,6 +28,7 @@ soundness: $(VENV)/.dev
 	TREES=1000 $(BIN)/pytest --numprocesses auto tests/optimizer/test_whole_tree.py
 	RATE_MODELS=200 $(BIN)/pytest -s tests/systems/test_rates.py
 	GATES=1 $(BIN)/pytest -s tests/pipeline/test_contract_sequential.py
+	SCENARIO_MODELS=200 DRAWS=full $(BIN)/pytest --numprocesses auto tests/systems/test_scenarios.py tests/samples/test_draws.py
 	LOGS=500 $(BIN)/pytest tests/optimizer/test_from_log.py
 	LOGS=500 $(BIN)/pytest -s tests/samples/test_data_coverage.py
 	COMPARISONS=full $(BIN)/pytest --numprocesses auto tests/samples/test_differences.py

@@ -22,6 +22,7 @@ from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import Work
 
 _TINY = 1e-300  # Validity: it covers a value that underflows.
+_GLANCE = 1e6  # Speed and width only: the operations for finding how often a run is 0.
 _MOST_LOG = 100.0  # Width only: past this, the log of a run's transform gives no bound.
 
 
@@ -72,9 +73,10 @@ class PoissonLaw:
     @cached_property
     def atom(self) -> Atoms | None:
         """The sums that are 0 because each run is, or because there is none, if they are most."""
-        own, paying = getattr(self.law, "atom", None), 1.0
-        if own and own.low[0] == own.high[0] == 0:
-            paying -= float(own.mass[0])
+        own = getattr(self.law, "atom", None) or self.law.atoms(_TINY, Work(_GLANCE))
+        paying = 1.0
+        if own:
+            paying -= own.mass_within(Range(0.0, 0.0)) * (1 - own.error) - (own.error > 0) * EPS
         mass = padded("poisson: the chance of nothing", math.exp(-self.rate * paying), -1, 8 * EPS)
         return replace(Atoms.one(Range(0.0, 0.0)), mass=np.array([mass])) if mass > 0.5 else None
 
