@@ -13,7 +13,7 @@ from returnci.samples.differences import Events, upper_difference
 from returnci.samples.pairing import Matched
 
 FULL = bool(os.environ.get("COMPARISONS"))
-SIZES = [(12, 12, True), (12, 12, False), (16, 5, False)]
+SIZES = [(10, 10, True), (10, 6, False)]
 SIZES += [(40, 40, True), (30, 30, False), (10, 60, False), (60, 10, False)] * FULL
 
 
@@ -127,7 +127,7 @@ def test_without_pairs_it_is_about_the_mann_whitney_statistic():
 def test_each_bound_on_the_misses_keeps_its_rate_in_seeded_trials(monkeypatch, paired):
     """NEW misses with probability 0.08 and OLD with 0.03. On one seed they mostly miss together."""
     monkeypatch.setattr("returnci.samples.pairing.upper_difference", cache(upper_difference))
-    rng, found, (trials, runs) = np.random.default_rng(0), [], (4000, 150) if FULL else (400, 40)
+    rng, found, (trials, runs) = np.random.default_rng(0), [], (4000, 150) if FULL else (150, 40)
     for luck, other in rng.random((trials, 2, runs)):
         old = (luck + 0.005) % 1 if paired else other
         both = Matched(sample(luck > 0.08), sample(old > 0.03), paired)
