@@ -75,7 +75,10 @@ def ours(command: str, fields: dict, folder: str) -> Finished:
     done = python("-m", "returnci", command, str(config), "--no-plots", "--out", str(out))
     if command == "run":
         return done._replace(out=json.loads((out / "report.json").read_text())["best"]["high"])
-    return done._replace(out=json.loads((out / "optimized.json").read_text())["guaranteed"])
+    found = json.loads((out / "optimized.json").read_text())
+    # A mean-optimal policy is kept if it is within the tolerance of the best quantile.
+    require(found["guaranteed"] <= 1.01 * found["unbeatable"], f"{fields['file']}: a loose policy")
+    return done._replace(out=found["unbeatable"])
 
 
 def theirs(asked: str, fields: dict, limit: float) -> Finished:
