@@ -55,6 +55,6 @@ def run() -> str:
             "estimate": partial(by_fft, *case, near, 0.5),
         }
         own, *others = (each.seconds for each in race(rivals).values())
-        times = (f"{duration(each)} ({own / each:.2g}x)" for each in others)
+        times = (f"{duration(each)} ({own / each:.3g}x)" for each in others)
         rows.append([f"{count} of `{claim}`", f"{gap / exact:.2%}", duration(own), *times])
     return table(["claims", "gap", "returnci", "FFT, rounded both ways", "FFT, no bound"], rows)

@@ -28,6 +28,7 @@ _RULE = 32 / 15 * _RHO ** (2 - 2 * len(_NODES)) / (_RHO**2 - 1)  # per unit of w
 PHANTOM = 1e-280  # Validity: the chance of a low draw that is added, so that no log is -inf.
 _TERMS = 16  # Validity: of the series of exp(i x), for x up to pi / 4. The rest is below 5 EPS.
 _MOST_BINS, _MOST_PARTS = 100_000, 16  # Speed and width only: in all, and of a bin in a round.
+_LARGEST = 1e260  # Width only: a variate whose bins would reach so far gets no transform.
 _CALL_COST, _TERM_COST = 300_000, 60  # The same: operations for a variate, and for a term of it.
 
 Found = tuple[Floats, Complexes, Floats]
@@ -105,7 +106,7 @@ def _integrated(
     density = variate.whole if isinstance(variate, Cut | Capped) else variate
     assert isinstance(density, Density)
     low, high, width = _kept(density, tiny)
-    if not high < 600:
+    if not (low < high and density.value(np.array(high)) < _LARGEST):
         nothing = np.zeros((len(tilts), len(orders)))
         return np.zeros(len(tilts)), nothing.astype(complex), nothing + np.inf
     atom, chance = density.value(np.array(low)).item(), PHANTOM

@@ -103,6 +103,12 @@ def test_heavy_tails_on_both_sides_of_a_sum():
     assert_holds((one - one).cvar(0.02), -cvar, cvar + exact.ppf(0.95))
 
 
+def test_a_beta_too_steep_for_any_bins_keeps_to_its_range():
+    found = once("beta(0.0001, 0.0001)", budget=0.01).quantile(0.3)
+    assert (found.low, found.high) == (0, 1)
+    assert "did not reach the tolerance" in found.notes[0]
+
+
 def test_a_rare_and_huge_reward_does_not_blur_the_rest():
     rows = [["s", "s", 0.99, "normal(0, 1)"], ["s", "s", 0.01, "gamma(shape=2, scale=1e7)"]]
     assert_holds(law(rows, horizon=1).quantile(0.95), stats.norm.ppf(0.95 / 0.99), 3.4)
