@@ -32,6 +32,7 @@ _LEFT: dict[Timing, float] = {"start": 1.0, "end": 0.0, "half": 0.5}
 # What heemod, TreeAge and this package write for the rest of the row.
 _REST = ("C", "#", REST, REST.title(), REST.upper())
 _NO_NUMBER = {"", *DASHES, *_REST}
+_NEGATIVE = re.compile(r"^\s*[-\N{MINUS SIGN}]|^\s*\([\d.,]+\)\s*$|\d-\s*$")
 _DIGITS = re.compile(r"\+?\d*(?:[.,](\d*))?(?:[eE]([-+]?\d{1,2}))?\s*(%?)")
 # A row that misses 1 by more is refused, however few its digits: 0.7 and 0.2 are a slip.
 _ROUNDING_AT_MOST = 0.02
@@ -230,6 +231,10 @@ def is_number(cell: str) -> bool:
     return cell.strip() not in _NO_NUMBER
 
 
+def is_amount(source: Source, cell: str) -> bool:
+    return is_number(cell) and _is_chance(source, cell)
+
+
 def zeroed(cells: Cells) -> Cells:
     pool = ["0" if cell.strip() in _NO_NUMBER else cell for cell in cells.pool]
     return replace(cells, pool=np.array(pool, dtype=object))
@@ -381,8 +386,10 @@ def is_generator(source: Source) -> bool:
     except InputError:
         return False
     own = [(at, term("probability", headers[s])) for at, s in enumerate(rows) if s in headers]
-    diagonal = np.array([_number(table.columns[name][at]) for at, name in own])
-    return bool((diagonal < 0).any() and not (diagonal > 0).any())
+    diagonal = [table.columns[name][at] for at, name in own]
+    negative = [is_number(cell) and bool(_NEGATIVE.search(cell)) for cell in diagonal]
+    pairs = zip(diagonal, negative, strict=True)
+    return any(negative) and not any(_number(cell) > 0 for cell, minus in pairs if not minus)
 
 
 def resembles_matrix(sheets: Sequence[Sheet]) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from returnci.model.amounts import Amounts
 from returnci.model.expressions import Valuation
 from returnci.model.labels import Label, encode, label, lookalikes, named, repeats
 from returnci.model.rewards import RandomRewards
-from returnci.numerics.segments import Floats, Ints
+from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.systems.finite.rate_subject import RateModel
 
 _REQUIRED = ("state", "next_state", "rate")
@@ -77,7 +78,14 @@ def _from_generator(
     table.refuse_cell(
         np.array([s not in headers for s in rows]), "state", "has no column. Add one."
     )
-    if further := [headers[state] for state in columns if state not in {*rows, *terminal}]:
+    rowless = [headers[state] for state in headers if state not in {*rows, *terminal}]
+    columns = [state for state in columns if headers[state] not in rowless]
+    if rowless:
+        table = table.noting(f"Not read in {source.name}: column {listing(rowless)}.")
+    cells = {each: table.columns[term("probability", each)] for each in rowless}
+    if further := [
+        each for each in rowless if cells[each].where(partial(matrix_file.is_amount, source)).any()
+    ]:
         raise InputError(
             f"{source}: {listing(further)} has a column but no row. Give it one, or list it under "
             "`terminal` if it ends the run, or in `model.ignore` if it is no state."
@@ -118,8 +126,8 @@ def _from_generator(
         rewards = dict(zip(rows, formulas.values(table, "reward")[0].tolist(), strict=True))
     # The diagonal is kept, at rate 0, so that a row of zeros is a state that is never left.
     origin, target = np.nonzero(own | (given != 0))
-    cells = named(rows, origin), named(columns, target), (given * ~own)[origin, target].tolist()
-    found = dict(zip(_REQUIRED, map(Cells.of, cells), strict=True))
+    parts = named(rows, origin), named(columns, target), (given * ~own)[origin, target].tolist()
+    found = dict(zip(_REQUIRED, map(Cells.of, parts), strict=True))
     jumps = Table(replace(source, columns={}), found, table.lines[origin], "", remarks=table.notes)
     return jumps, rewards
 
@@ -179,9 +187,28 @@ def model(
     chances, notes = ends.start_distribution(states[source[0]] if start is None else start, states)
     chain = rates.chain(source, target, rate * ~over[source], paid, income, chances, time)
     notes += _overlaps(table, states, source, target, paid, time) + lookalikes(states, "states")
+    notes += _strays(table, states, source, target, chances, over)
     if not chances[~over].any():
         notes += ("The start is terminal, so the return is 0. Check `start`.",)
     return RateModel(chain, states, over, table.source.name, table.notes + notes, start is None)
+
+
+def _strays(
+    table: Table, states: Sequence[Label], source: Ints, target: Ints, start: Floats, over: Mask
+) -> tuple[str, ...]:
+    """A slip in the `state` column makes a new state, and takes a jump from the right one."""
+    stray = (start == 0) & (np.bincount(target, minlength=len(states)) == 0)
+    if not stray.any():
+        return ()
+    names = listing(named(states, np.flatnonzero(stray)))
+    said = f"No row leads to state {names}, and no run starts there."
+    if (stuck := ~over & (np.bincount(source, minlength=len(states)) == 0)).any():
+        name = quote(states[int(stuck.argmax())])
+        raise InputError(
+            f"{table.source}: state {name} has no rows. {said} Check the spelling, or give {name} "
+            "a row to itself with the rate 0."
+        )
+    return (f"{said} Check the spelling.",)
 
 
 def _times(table: Table, first_time: float | None) -> Floats:

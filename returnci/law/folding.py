@@ -109,13 +109,19 @@ class Folding:
         for side in (-1, 1):
             least, most = known.tail(aim.x + side * np.outer(periods, _REACHES), strict=True)
             loss += (most - least + np.outer(far, _REACHES)).min(axis=1)
-        self._rounds += 1  # Each round keeps what the earlier ones lost.
-        period = float(periods[np.argmax(loss <= loss.min() + wanted * (2 * self._rounds - 1))])
-        if period / self._count < aim.resolution / 4 and self._rounds > 2:
+        self._rounds += 1
+        # Each round keeps what the earlier ones lost, and loses more only if it must to gain much.
+        choices = [float(periods[np.argmax(loss <= loss.min() + k * wanted)]) for k in (1, 3, 6)]
+        needed = max(self._period / 8, self._count * aim.resolution)
+        period = next((each for each in choices if each <= needed), choices[0])
+        if (
+            period / self._count < aim.resolution / 4
+            and self._period / self._count < aim.resolution
+        ):
             # Enough frequencies have not helped, so the rounds begin again and lose less.
-            self._loss, self._rounds = self._loss / 4, 0
+            self._loss /= 4
             period = float(periods[np.argmax(loss <= loss.min() + wanted / 4)])
-        if period > self._period / 3:
+        elif period > self._period / 3:
             self._count *= 4
         self._period = period
         return period * (1 + 0.1 * math.sin(self._count + self._rounds))  # to miss a far atom

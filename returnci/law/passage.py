@@ -79,7 +79,7 @@ class Passage:
         moves = np.append(regime.rate[inside] / np.abs(income)[source], exits.max() - exits)
         rows, columns = np.append(target, every), np.append(source, every)
         order, first = np.argsort(rows, kind="stable"), segments.boundaries(np.bincount(rows))
-        self._step = segments.as_matrix(moves[order] * self._tick, columns[order], first, size)
+        self._step: Any = segments.as_matrix(moves[order] * self._tick, columns[order], first, size)
         self._step = self._step.toarray() if size <= _FEW_STATES else self._step
         self._start, self._trapped, self._small = chain.start[live], trapped, size <= MOST_DENSE
         crowd = size if self._small else np.bincount(target).max()
@@ -113,8 +113,8 @@ class Passage:
             if self._going[-1] >= enough and not self._follow(math.inf, enough, _BITS, work):
                 return None
             found = self._envelope(np.linspace(0, last := self._ticks[-1], _FIRST_POINTS))
-            near = found.quantile(level)
-            low, high = np.clip(np.array([near.low, near.high]) / self._tick, 0, last)
+            known = found.quantile(level)
+            low, high = np.clip(np.array([known.low, known.high]) / self._tick, 0, last)
             found &= self._envelope(np.linspace(low, high, _FIRST_POINTS))
         else:
             span, spacing = self._needs(aim)
@@ -123,7 +123,7 @@ class Passage:
                 return None
             step, centre = aim.resolution / self._tick / 2, abs(aim.x) / self._tick
             near = centre + step * (np.arange(_MOST_POINTS // 2) - _MOST_POINTS // 4)
-            x = np.append(np.linspace(0, span, _MOST_POINTS // 2), near)
+            x: Floats = np.r_[np.linspace(0, span, _MOST_POINTS // 2), near]
             found = self._envelope(x[(x >= 0) & (x <= span)])
             work.spend(3e7)
         return {self._way: found, -self._way: found.mirrored()}
@@ -159,8 +159,8 @@ class Passage:
             late = np.vstack([late, late @ power])
         every = np.add.outer(ticks, self._spacing * np.arange(len(late)))
         self._ticks, first = np.unique(every, return_index=True)
-        going = np.array(found) @ late.T if self._small else np.array(found)
-        self._going = np.minimum.accumulate(going.ravel()[first])
+        values = np.array(found) @ late.T if self._small else np.array(found)
+        self._going = np.minimum.accumulate(values.ravel()[first])
         return True
 
     def _envelope(self, x: Floats) -> Envelope:

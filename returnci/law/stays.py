@@ -6,6 +6,7 @@ income c and exit rate q. How stiff the chain is plays no part in the cost.
 
 import math
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -121,10 +122,14 @@ class StayTransform(SolvedTransform):
         rows, self._paid = np.unique(stays.paid[pairs], return_inverse=True)
         self._rewards, self._stay = rewards.take(rows).times(sign), sign * stays.stay[pairs]
         self._tiny, self._rounding = tiny, allowance("stays: rounding", 4 * stays.rounding)
-        # These only set a scale, and bound the rounding of an angle a second time.
-        typical = self._stay + np.nan_to_num(self._rewards.mean, posinf=0, neginf=0)[self._paid]
-        super().__init__(stays.system, typical[code], np.full(stays.system.size, np.inf))
+        # No reward is left for the base class to turn, since `rotations` bounds all the rounding.
+        super().__init__(stays.system, np.zeros(len(code)), np.full(stays.system.size, np.inf))
         self.distinct, self.code = self._stay, code
+
+    @cached_property
+    def _means(self) -> Floats:
+        typical = self._stay + np.nan_to_num(self._rewards.mean, posinf=0, neginf=0)[self._paid]
+        return SolvedTransform(self.system, typical[self.code], self._greatest)._means
 
     def _paying(self, tilt: float, spacing: float, orders: range, work: Work) -> list[Any]:
         arguments = np.array([tilt]), np.array([spacing]), orders, self._tiny, work

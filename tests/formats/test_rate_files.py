@@ -38,6 +38,7 @@ def law(folder, text, name="m.csv", horizon=2.5, **model):
     [
         TABLE.replace("rate", "rate [1/h]"),
         GENERATOR,
+        ",up,down,remarks\nup,(0.5),0.5,new\ndown,2,(2),\n",
         "state;up;down\nup;;0,5\ndown;2;-\n",
         "State,Next state,Rate (per hour)\nup,down,1/2\ndown,up,1\ndown,up,1\n",
         "state,next_state,rate,time\nup,down,9,-1\nup,down,0.5,0\ndown,up,2,-3\ndown,up,7,2.5\n",
@@ -68,6 +69,7 @@ def test_a_bare_file_is_recognised_and_speaks_of_time(cli, text):
         (TABLE + "down,Up,1\n", {}, "'Up' has no rows of its own"),
         ("state,next_state,rate,age\nup,down,1,60\nup,down,2,61\n", {}, "time: age"),
         ("state,next_state,rate,time\nup,down,1,60\n", {}, "Set `first_time`"),
+        (TABLE.replace("\ndown", "\nDown"), {}, "'down' has no rows. No row leads to state 'Down'"),
         (TABLE, {"first_time": 3}, "no `time` column"),
         (TABLE, {"terminal": ["down"]}, "terminal state 'down' has a reward"),
         (TABLE, {"rewards": {"dwon": 1}}, "dwon"),
