@@ -30,7 +30,7 @@ def test_the_inventory_has_a_best_floor_of_12():
 
 @pytest.mark.parametrize(("limit", "reached"), [(12, 0.95253), (13, 0.94064)])
 def test_the_inventory_reaches_a_limit_as_often_as_it_can(limit, reached):
-    best = returnci.optimize(inventory(), 1, horizon=12, at_least=limit)
+    best = returnci.optimize(inventory(), 1, horizon=12, at_least=limit, tolerance=1e-6)
     assert best.guaranteed == pytest.approx(best.unbeatable, rel=1e-9)
     assert 1 - best.guaranteed == pytest.approx(reached, abs=5e-6)
 
