@@ -85,7 +85,7 @@ def cheapest(
     safe, risky, slope = _Point(math.inf, 0.0, known.mean), _Point(0.0, math.inf, math.inf), None
     stake = _STRIDE * (top - known.mean) if equal < top - known.mean < math.inf else task.width
     price = stake / task.usual_risk(max(-least, _RAREST * task.delta))
-    for _ in range(_MOST_PRICES):
+    for tried in range(_MOST_PRICES):
         if (found := pricer.priced(price, care)) is None:
             break
         scores = task.scores(found.aims, found.risks)
@@ -122,8 +122,10 @@ def cheapest(
             price /= np.clip(-price * point.excess / equal, _STRIDE, _STRIDE**2)
             continue
         price = slope = (risky.mean - safe.mean) / (risky.excess - safe.excess)
-        if not _NARROW**0.5 * risky.price < price < safe.price:  # A pass is not exactly the best.
-            price = min(math.sqrt(risky.price * safe.price), _STRIDE * risky.price)
+        if math.isinf(safe.price):  # The known policy's excess is not known, so the slope is rough.
+            price = min(max(price, _NARROW**2 * risky.price), 3 ** (tried + 1) * risky.price)
+        elif not _NARROW**0.5 * risky.price < price < safe.price:  # A pass is not exactly the best.
+            price = math.sqrt(risky.price * safe.price)
     return (known._replace(policy=best[0](best[1])) if best else known), price
 
 
