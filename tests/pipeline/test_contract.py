@@ -74,7 +74,7 @@ def test_the_check_catches_a_narrowed_method(method, case, side, monkeypatch):
         low, high = (mean + kept * (end - mean) for end in (interval.low, interval.high))
         return replace(interval, low=low, high=high)
 
-    monkeypatch.setattr(methods, "TABLE", [replace(METHODS[method], bound=narrowed)])
+    monkeypatch.setattr(methods, "records", lambda *_: [replace(METHODS[method], bound=narrowed)])
     assert faults(law, cases.interval(case, method=method, side=side), 0.05, side) != []
 
 
