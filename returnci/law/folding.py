@@ -160,7 +160,7 @@ def _carried(
     folded = values[0].real * share - np.fft.fft(sawtooth * terms, points).imag
     doubt = allowance("folding: the edges of an interval", np.fft.fft(fejer * terms, points).real)
     rounding = 64 * EPS * (64 + k * (reach / period)) * (np.abs(values) + errors)
-    errors = allowance("folding: the errors of the transform", errors + rounding)
+    errors = allowance("folding: the errors of the transform", errors + rounding, rounding)
     doubt = doubt + (np.abs(sawtooth) + fejer + (k == 0)) @ errors
     slack = 16 * EPS * (reach + max(-shift.low, shift.high))
     below, above = x + shift.low - slack, x + shift.high + slack

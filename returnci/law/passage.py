@@ -33,6 +33,7 @@ _BITS, _MOST_BITS, _FIRST_POINTS, _MOST_POINTS, _CALL_COST = 5, 13, 20, 2_048, 1
 # The same: the states of a matrix that is dense from the start, the ticks whose chances are summed,
 # the most in all, and the share of the work after which a slow chain is given up.
 _FEW_STATES, _FEW_TICKS, _MOST_TICKS, _TRIAL = 100, 2_000, 1e12, 0.05
+_LOOK, _SETTLED = 16, 1e-4  # The same: ticks between looks for a settled chain, and its error.
 
 
 def suits(chain: RateChain) -> bool:
@@ -87,6 +88,7 @@ class Passage:
         self._strides = size / 2 + 16  # so many products with a vector cost about two squarings
         self._each = _CALL_COST + 2 * len(moves) + size
         self._ticks, self._going, self._spacing = np.zeros(1), np.ones(1), math.inf  # the grid of s
+        self._drift = 0.0  # the relative error that each tick of the grid adds, beyond rounding
         self._opened: set[int] = set()
 
     def price(self, sign: int, aim: Aim) -> float:
@@ -145,11 +147,17 @@ class Passage:
                 matrix, stride = matrix @ matrix, 2 * stride
                 work.spend(size**3 / 10)
             work.spend(self._each)
-            here = matrix @ here
+            before, here = here, matrix @ here
             ticks.append(ticks[-1] + stride)
             found.append(here if self._small else here.sum())
             if math.isinf(span) and (going := float(here.sum())) < enough:
                 span = ticks[-1]
+            if (
+                not self._small
+                and len(ticks) % _LOOK == 0
+                and self._settled(before, here, found, span, enough)
+            ):
+                return True
             trial = not self._small and work.left < (1 - _TRIAL) * allowed
             if trial and (end - ticks[-1]) * self._each > work.left:
                 return False
@@ -161,6 +169,31 @@ class Passage:
         self._ticks, first = np.unique(every, return_index=True)
         values = np.array(found) @ late.T if self._small else np.array(found)
         self._going = np.minimum.accumulate(values.ravel()[first])
+        return True
+
+    def _settled(
+        self, before: Floats, here: Floats, found: list[Any], span: float, enough: float
+    ) -> bool:
+        """Finish the grid at once, if a tick shrinks every state's chance by nearly one factor.
+
+        No entry of the matrix is negative, so later ticks keep within the same two factors.
+        """
+        with np.errstate(all="ignore"):
+            ratios = here / before
+        least, most, now = float(np.nanmin(ratios)), float(np.nanmax(ratios)), len(found) - 1
+        if not 0 < least <= most < 1:
+            return False
+        if math.isinf(span):
+            span = now + math.log(enough / found[-1]) / math.log(most)
+        if (end := span + _spread(span)) * (
+            most / least - 1 + self._error
+        ) > _SETTLED or end <= now:
+            return False
+        self._drift = allowance("passage: the factors of a settled chain", most / least - 1)
+        self._spacing = 1 + (end - now) // _FEW_TICKS // 8
+        later = np.arange(1, (end - now) / self._spacing + 2) // 1 * self._spacing
+        self._ticks = np.r_[np.arange(now + 1), now + later]
+        self._going = np.minimum.accumulate(np.r_[found, found[-1] * most**later])
         return True
 
     def _envelope(self, x: Floats) -> Envelope:
@@ -175,7 +208,7 @@ class Passage:
         low, high = (falls * within).sum(axis=1), (falls[:, :-1] * short).sum(axis=1) + going[:, -1]
         slack = allowance(
             "passage: rounding",
-            (self._error + 200 * EPS) * (counts[:, -1] + width) + _POISSON_ERROR,
+            (self._error + self._drift + 200 * EPS) * (counts[:, -1] + width) + _POISSON_ERROR,
         )
         high += allowance("passage: what is left out", 2 * _OUTSIDE)
         x, grown = x * self._tick, np.exp(np.minimum(slack, 100))

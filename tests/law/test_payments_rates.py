@@ -119,8 +119,8 @@ def test_an_income_that_stops_halfway_through_a_piece():
 
 @pytest.mark.pays("held: both signs")
 def test_each_sign_has_half_of_the_risk():
-    """No jump pays, so the bound is log(2 / risk) over the largest tilt, which has that factor."""
-    assert change([(0, 1, 1.0, 0), (1, 0, 1.0, 0)], [1, 1], 1.0, 1.0 - 1e-9) > 0.05 / 17
+    """The one jump has a chance of 0.6, which is more than half of the risk but less than all."""
+    assert change([(0, 1, 0.0916, 1)], [0, 0], 10.0, 1 - 1e-9) >= 0.05
 
 
 @pytest.mark.pays("following: the risk of the held discount")
@@ -205,6 +205,7 @@ def test_a_stiff_passage_pays_for_its_grid_and_its_steps():
     rows = [(0, 1, 1e4, 0), (1, 0, 3e4, 0), (0, 2, 1e-4, 0), (1, 2, 1e-4, 0)]
     engine = Passage(law(rows, [1, 1, 0], math.inf).chain, 0.0)
     found = engine.refine(1, Aim.blind(0.05), Work(1e9))[1]
+    assert engine._envelope(np.zeros(1)).low[0] < 1 - 5e-9
     assert (found.high[1:] >= np.exp(-1e-4 * found.at_high[1:])).all()
     assert (found.low[:-1] <= np.exp(-1e-4 * found.at_low[:-1]) * (1 - 1e-9)).all()
 
@@ -213,6 +214,20 @@ def test_a_stiff_passage_pays_for_its_grid_and_its_steps():
 def test_a_passage_never_shows_a_tail_to_be_empty():
     engine = Passage(law([(0, 1, 1.0, 0)], [1, 0], math.inf).chain, 0.0)
     assert engine.refine(1, Aim(900, 1e-9, 1, 1, 1), Work(1e9))[1].high.min() > 0
+
+
+@pytest.mark.pays("passage: the factors of a settled chain")
+def test_a_settled_chain_is_bounded_by_both_factors():
+    """All but one state end at rate 1, and a slightly slower one is hardly ever the start."""
+    size = 1_300
+    rows = [(s, size, 1.0 - 1e-7 * (s == 0), 0) for s in range(size)] + [(1, 1, 9.0, 0)]
+    rows += [(s, s % (size - 1) + 1, 9.0, 0) for s in range(1, size)] + [(0, 0, 1e-9, 0)]
+    chain = law([*rows, (0, 1, 1e-12, 0)], [1] * size + [0], math.inf).chain
+    engine = Passage(replace(chain, start=np.r_[np.full(size, 1 / size), 0]), 0.0)
+    found = engine.refine(1, Aim.blind(0.05), Work(1e10))[1]
+    assert engine._going[16] > 0.1 and found.quantile(0.05).high < 3.05
+    assert (found.low[:-1] <= np.exp(-(1 - 1e-9) * found.at_low[:-1]) + 1e-9).all()
+    assert engine._drift > 1e-9
 
 
 @pytest.mark.pays("stays: rounding")
