@@ -3,8 +3,10 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -114,7 +116,9 @@ def export(
             raise RuntimeError(f"there is no label {listing(sorted(unknown))}")
         goal = prism_language.for_storm(goal)
         queries = [stormpy.parse_property(f"{each}=? [F ({goal})]", program) for each in operators]
-    with _explained(f"{path.name} cannot be built", "path"):
+    with _explained(f"{path.name} cannot be built", "path"), ThreadPoolExecutor(1) as meanwhile:
+        # Storm frees the interpreter as it builds, and the graph's search is slow to import.
+        meanwhile.submit(import_module, "scipy.sparse.csgraph")
         model = _built(stormpy, program, queries, named, rates=kind == "ctmc")
     if until is not None:
         with _explained(unclear, "until"):
