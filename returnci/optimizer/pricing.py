@@ -21,6 +21,7 @@ from returnci.optimizer.optimization import Bracket, Optimization, Pricer, allow
 # passes are cheap, for equal scores, and for where the mean is the goal.
 _NEAR, _CLOSE = 0.5, 0.03
 _MOST_PRICES, _STRIDE, _NARROW, _RAREST, _CARE = 12, 8, 1.15, 1e-6, 16
+_DEAR_PRICES = 3  # Off a lattice, each price costs about as much as the whole search.
 _FINER = (1, 1 / 4, 1 / 16)  # the grids on which a best mean is sought
 _EXACT = 1e-7  # Wording and the choice of a policy only: scores this near differ by rounding.
 # Looks and speed only: the prices of the trade-off, in widths for each delta and with the most
@@ -85,7 +86,7 @@ def cheapest(
     safe, risky, slope = _Point(math.inf, 0.0, known.mean), _Point(0.0, math.inf, math.inf), None
     stake = _STRIDE * (top - known.mean) if equal < top - known.mean < math.inf else task.width
     price = stake / task.usual_risk(max(-least, _RAREST * task.delta))
-    for tried in range(_MOST_PRICES):
+    for tried in range(_MOST_PRICES if pricer.exact or task.for_mean else _DEAR_PRICES):
         if (found := pricer.priced(price, care)) is None:
             break
         scores = task.scores(found.aims, found.risks)
