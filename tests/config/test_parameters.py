@@ -36,7 +36,7 @@ def read(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("cell", "value"),
     [
-        *(("2 * p", 0.5), ("=1-p", 0.75), ("(p)", 0.25), ("(5)", -5), ("1e3", 1000), ("5%", 0.05)),
+        *(("2 * p", 0.5), ("=1-p", 0.75), ("(5)", -5), ("1e3", 1000), ("5%", 0.05)),
         *(("kr-5", -3), ("-kr", -2), ("mean", 7), ("1-0.3", 0.7), ("100 - 20", 80), ("1/4", 0.25)),
         *(('"max(p, 1)"', 1), ("exp(0)", 1), ("$5", 5), ("e3", 9), ("a", 4), ("1/2/p", 2)),
     ],
@@ -51,7 +51,19 @@ def test_a_cell(read, cell, value):
 @pytest.mark.parametrize("given", ["", "parameters: {p: 1}"])
 @pytest.mark.parametrize(
     "cell",
-    ["2024-01-05", "1/2/2024", "3-4", "10 - 20", "5+-1", "1-Jan", "inf", "nan", "=B2^2", "1/0"],
+    [
+        "2024-01-05",
+        "1/2/2024",
+        "3-4",
+        "10 - 20",
+        "5+-1",
+        "1-Jan",
+        "inf",
+        "nan",
+        "(p)",
+        "=B2^2",
+        "1/0",
+    ],
 )
 def test_what_is_no_arithmetic_is_refused(read, given, cell):
     with pytest.raises(InputError, match="line 2, column reward"):
