@@ -32,6 +32,7 @@ def compare(new: Loaded | Candidate, old: Loaded | Candidate, limit: Limit | Non
     both = [_directed(each, limit) if isinstance(each, Loaded) else each for each in (new, old)]
     notes: list[str] = []
     if isinstance(both[0], Loaded) and isinstance(both[1], Loaded):
+        both[0], both[1] = _sharing(both[0], both[1]), _sharing(both[1], both[0])
         both[1] = _drawing_alike(both[0], both[1])
         notes = _shared_parameters(both[0], both[1])
     first, second = (_candidate(each) if isinstance(each, Loaded) else each for each in both)
@@ -89,6 +90,13 @@ def _reward_name(config: Config) -> str:
     return next((name for name in (*names, config.label) if isinstance(name, str)), "")
 
 
+def _sharing(own: Loaded, other: Loaded) -> Loaded:
+    """--set applies to both, so it may give a parameter that only the other one has."""
+    varied = own.origin.varied
+    known = varied if other.origin.bare else (*own.origin.declared, *other.origin.declared)
+    return replace(own, config=own.config.varying(varied, known))
+
+
 def _drawing_alike(new: Loaded, old: Loaded) -> Loaded:
     """OLD, with NEW's seed."""
     simulation = old.config.simulation.model_copy(update={"seed": new.config.simulation.seed})
@@ -104,7 +112,7 @@ def _shared_parameters(new: Loaded, old: Loaded) -> list[str]:
             f"{second.draws:,} for OLD. Make it the same, as with --set draws=VALUE."
         )
     given = [each.config.parameters or {} for each in (new, old)]
-    tabled = [{name for name in each.sources if name not in each.needs} for each in (first, second)]
+    tabled = [set(each.columns) for each in (first, second)]
     weights = [_by_draw(each, each.weights).sum(axis=0) for each in (first, second)]
 
     def same(name: str) -> bool:
@@ -167,7 +175,7 @@ def _candidate(loaded: Loaded) -> Candidate:
     def column(name: str) -> Subject:
         alone = {**layout, "reward": {each: float(each == name) for each in summed}}
         model = config.model.model_copy(update={"columns": alone, "rewards": None})
-        own = config.model_copy(update={"model": model, "final_reward": None})
+        own = config.model_copy(update={"model": model, "final_reward": None}).varying((), ())
         return own.subject(rule=fixed_rule(subject))
 
     # A weight that varies is no price.

@@ -30,6 +30,7 @@ _MERGE = "tag:yaml.org,2002:merge"
 _MATRICES = {("policy", "gain"), *(("model", key) for key in MATRICES)}
 _NULLS = ("", "~", "null", "Null", "NULL")
 _CALL = re.compile(rf"(?i)\b({'|'.join([*FUNCTIONS, *FAMILIES])}) *\(")
+_NO_COMMAS = "Write numbers with a decimal point and no commas"
 _COLUMNS = ("state", "action", "nextstate", "probability", "reward", "terminated")
 _ALSO_NAMED = {"prob": "probability", "done": "terminated"}
 
@@ -43,6 +44,13 @@ class Origin:
     overridden: tuple[Key, ...]
     swept: Mapping[Key, Key] = field(default_factory=dict)
     bare: bool = False  # whether the source is a data file, with no config
+    declared: tuple[str, ...] = ()  # the parameters that the source itself gives
+
+    @property
+    def varied(self) -> list[str]:
+        """The parameters that --set or a sweep gives."""
+        keys = (*self.overridden, *self.swept)
+        return [str(key[1]) for key in keys if key[0] == "parameters" and len(key) > 1]
 
     def place(self, key: Key) -> str:
         if within := [each for each in self.swept if key[: len(each)] == each]:
@@ -95,12 +103,13 @@ class Draft:
 
     def validate(self) -> Loaded:
         try:
-            return Loaded(Config.model_validate(self.data, context=self.folder), self.origin)
+            config = Config.model_validate(self.data, context=self.folder)
         except ValidationError as error:
             # pydantic also reports each default that it could not work out for these errors.
             faults = [e for e in error.errors() if e["type"] != "default_factory_not_called"]
             problems = (_explain(each, self.origin) for each in faults[:5])
             raise InputError("\n".join(problems)) from None
+        return Loaded(config.varying(self.origin.varied, self.origin.declared), self.origin)
 
 
 def load(
@@ -135,6 +144,7 @@ def read(
             f"{name}: a config is YAML with `key: value` lines. Give at least `model` and `gamma`."
         )
     data, keys = migration.current(data, name, None if bare else path), []
+    declared = tuple(data["parameters"]) if isinstance(data.get("parameters"), Mapping) else ()
     for override in overrides:
         key, value = _parse_override(override)
         try:
@@ -148,7 +158,7 @@ def read(
     if path is not None and data.get("name") is None:
         data = {**data, "name": path.absolute().stem}
     if path is None or not bare:
-        return Draft(data, Origin(name, tree, tuple(keys)), path and path.parent)
+        return Draft(data, Origin(name, tree, tuple(keys), declared=declared), path and path.parent)
     if isinstance(data["model"], Mapping):
         data = {**data, "model": tabular.model_of(path, data["model"])}
     return Draft(data, Origin(name, None, tuple(keys), bare=True), Path())
@@ -262,14 +272,20 @@ class _Loader(yaml.SafeLoader):
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
-        seen = set()
+        seen: dict[str, yaml.Node] = {}
         for key, value in node.value:
             _mark_null(value)
+            if node.flow_style and value.value == "" and re.match(r"\d|.*:", str(key.value)):
+                problem = f"{quote(key.value)} is read as a key with no value. {_NO_COMMAS}, and"
+                problem += " put a space after each colon"
+                raise _Refused(problem=problem, problem_mark=key.start_mark)
             if isinstance(key, yaml.ScalarNode) and key.tag != _MERGE:
                 if key.value in seen:
                     problem = f"the key {quote(key.value)} is given twice. Keep one"
                     raise _Refused(problem=problem, problem_mark=key.start_mark)
-                seen.add(key.value)
+                seen[key.value] = value
+        if self._keys == ("model",) and "rows" in seen and "kind" in seen:
+            _refuse_split_rates(seen["kind"], seen["rows"])
         return node
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
@@ -284,6 +300,15 @@ class _Loader(yaml.SafeLoader):
 
 class _Refused(yaml.MarkedYAMLError):
     pass
+
+
+def _refuse_split_rates(kind: yaml.Node, rows: yaml.Node) -> None:
+    """In [up, down, 0,5] YAML sees a rate and a reward, and only the spaces show otherwise."""
+    for row in rows.value if kind.value == "rates" and isinstance(rows, yaml.SequenceNode) else ():
+        typed = row.start_mark.buffer[row.start_mark.pointer : row.end_mark.pointer]
+        if len(row.value) == 4 and re.search(r", +\d+,\d[^,]*$", typed):
+            problem = f"this may have a comma within its rate. {_NO_COMMAS}, or add a space"
+            raise _Refused(problem=problem, problem_mark=row.start_mark)
 
 
 def _parse(text: str, source: str) -> tuple[Any, yaml.Node | None]:

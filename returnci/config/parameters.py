@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
@@ -14,7 +14,7 @@ from pydantic import ValidationInfo
 
 from returnci.config.fields import amount, file_path
 from returnci.core import limits
-from returnci.core.errors import InputError, NotApplicable, at_key, listing, quote
+from returnci.core.errors import InputError, NotApplicable, at_key, listing, quote, suggestion
 from returnci.formats import formulas, frames
 from returnci.model.amounts import averaged, possible
 from returnci.model.expressions import NAME, Valuation, parse
@@ -26,6 +26,7 @@ _RESERVED = (formulas.REST, "inf", "infinity", "nan")  # in a cell, these mean s
 # How alike a misspelling must be, and how near to 1 or 100 the sum of weights under another name.
 # Any other unused column gets only a note.
 _ALIKE, _NEAR_WHOLE = 0.75, 0.02
+_WEIGHTS = ("prob", "probability", "likelihood", "count", "freq", "frequency", "wt", "wgt")
 
 
 def _name(key: Any) -> str:
@@ -84,13 +85,18 @@ def default_draws(earlier: Mapping[str, Any]) -> int | None:
     return _DRAWS if any(parse(text).random for text in texts) else None
 
 
-def valuation(given: Mapping[str, Any], scenarios: Any, draws: int, seed: str) -> Valuation:
-    """Every parameter in every case. A scenario's value takes the place of one that is `given`."""
+def valuation(
+    given: Mapping[str, Any], scenarios: Any, draws: int, seed: str, varied: Collection[str] = ()
+) -> Valuation:
+    """Every parameter in every case. A scenario's value takes the place of one that is `given`.
+
+    That is refused for the `varied` ones, which --set or a sweep gives.
+    """
     needs = _needs(given)
     drawn = [name for name in given if isinstance(given[name], str) and parse(given[name]).random]
     found = Valuation(needs=needs)
     if scenarios is not None:
-        found = _with_scenarios(found, given, scenarios, drawn)
+        found = _with_scenarios(found, given, scenarios, drawn, varied)
     each, drawn = found.count, [name for name in drawn if name not in found.named]
     if drawn:
         if draws * each > limits.SCENARIOS:
@@ -102,7 +108,7 @@ def valuation(given: Mapping[str, Any], scenarios: Any, draws: int, seed: str) -
     found = _derived(found, given, partial(_levels, seed, draws, each))
     if not found.varies:
         return found.case(0)
-    return replace(found, sources=(*found.sources, *drawn), tables={})
+    return replace(found, drawn=tuple(drawn), tables={})
 
 
 def _needs(given: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
@@ -125,11 +131,17 @@ def _needs(given: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
 
 
 def _with_scenarios(
-    empty: Valuation, given: Mapping[str, Any], scenarios: Any, drawn: list[str]
+    empty: Valuation,
+    given: Mapping[str, Any],
+    scenarios: Any,
+    drawn: list[str],
+    varied: Collection[str],
 ) -> Valuation:
     from returnci.formats import scenario_table
 
-    table = scenario_table.read(scenarios, given)
+    table = scenario_table.read(
+        scenarios, Valuation(dict.fromkeys(empty.behind(given)), needs=empty.needs)
+    )
     varying = {*drawn, *table.headers.values()}
     known = {
         name: given[name]
@@ -137,19 +149,26 @@ def _with_scenarios(
         if name not in drawn and varying.isdisjoint(empty.needs[name])
     }
     fixed = _derived(empty, known, None)
+    unknown = dict.fromkeys(name for name in (*given, *varying) if name not in known)
+    fixed = replace(
+        fixed, named=unknown | dict(fixed.named), needs={n: empty.needs[n] for n in known}
+    )
     named, weights, notes = scenario_table.evaluated(table, fixed, given)
     with at_key("scenarios"):
         if not _values(named):
             raise InputError("they give no parameter a value. Write [{pd: 0.01}, {pd: 0.05}].")
     if replaced := [name for name in named if name in given and name not in fixed.used]:
+        for name in (name for name in replaced if name in varied):
+            problem = "the scenarios give this parameter, so this value would change nothing."
+            raise InputError(f"{problem} Change the scenarios.", "parameters", name)
         notes += (f"The scenarios give {listing(replaced)}, in place of `parameters`.",)
     kept = np.flatnonzero(weights)
     places = [f"scenario {at + 1}" for at in kept.tolist()]
     named = {name: values[kept] for name, values in named.items()}
     needs = _needs({name: None if name in named else given[name] for name in given})
     # What only the scenarios use is in use all the same.
-    used = set(fixed.behind(fixed.used)) - set(named)
-    return Valuation(named, weights[kept], 0, places, tuple(named), needs, notes, used)
+    used = {name: name for name in fixed.behind(fixed.used) if name not in named}
+    return Valuation(named, weights[kept], 0, places, tuple(named), (), needs, notes, used=used)
 
 
 def _derived(
@@ -157,13 +176,13 @@ def _derived(
 ) -> Valuation:
     """With the parameters that it lacks. Deriving one from another does not count as a use."""
     named = {**dict.fromkeys(given), **found.named}
-    working = replace(found, named=named, used=set())
+    working = replace(found, named=named, used={})
     for name in (each for each in found.needs if each in given and each not in found.named):
         named[name] = text = given[name]
         if isinstance(text, str):
             with at_key("parameters", name, prefix=f"{quote(text)} "):
                 named[name] = parse(text).value(working, levels and partial(levels, name))
-    return replace(working, used=set(found.used))
+    return replace(working, used=dict(found.used))
 
 
 def _levels(seed: str, draws: int, each: int, name: str, position: int) -> Floats:
@@ -190,7 +209,7 @@ def started(start: Any, found: Valuation) -> tuple[Any, Floats | None]:
     if (wrong := invalid(chances).any(axis=1) | misses_one(total, np.array(len(start)))).any():
         case = int(wrong.argmax())
         shown = ", ".join(f"{each:.8g}" for each in chances[case])
-        where = found.where(case, found.mentioned(*start.values()))
+        where = found.where(case, start.values())
         problem = f"the start probabilities are {shown}{where}. Make them at least 0, with sum 1."
         raise InputError(problem, "start")
     chances /= total[:, None]
@@ -212,18 +231,22 @@ def refuse_cases(found: Valuation) -> None:
 
 
 def remarks(found: Valuation) -> tuple[str, ...]:
-    """For a model that has been read. A scenario's column that may be misspelt is refused."""
-    found = found.whole or found
+    """For a model that has been read. An unused name that may be misspelt is refused."""
+    added, found = found.added, found.whole or found
     used = found.behind(found.used)
     unused = [name for name in found.named if name not in used]
-    fixed = [name for name in used if name not in found.sources and not found.needs.get(name)]
+    for name in (each for each in unused if each in added):
+        problem = "the model does not use this parameter, so this value would change nothing."
+        hint = suggestion(name, used) if used else "Take it out."
+        raise InputError(f"{problem} {hint}", "parameters", name)
+    others = [name for name in used if name not in found.columns]
     unweighted = np.ptp(found.weights) == 0
-    meant = {name.lower(): name for name in [*fixed, *["weight"] * bool(unweighted)]}
+    meant = {name.lower(): name for name in [*others, *["weight"] * bool(unweighted)]}
     for name in (each for each in unused if each not in found.needs):
         near = [meant[each] for each in get_close_matches(name.lower(), meant, 1, _ALIKE)]
         values = found.named[name][: len(found.places)]
-        shares = len(values) > 1 and values.min() > 0 and unweighted
-        if shares and np.isclose(values.sum(), (1, 100), rtol=_NEAR_WHOLE).any():
+        shares = values.min() > 0 and np.isclose(values.sum(), (1, 100), rtol=_NEAR_WHOLE).any()
+        if len(values) > 1 and unweighted and (shares or name.lower() in _WEIGHTS):
             near.append("weight")
         if near:
             raise InputError(

@@ -256,6 +256,8 @@ class Config(Section):
     simulation: SimulationSection = Field(default_factory=SimulationSection)
     fit: Fit | None = None
     sweep: Annotated[dict[str, list[Any]] | None, BeforeValidator(grid)] = None
+    _varied: tuple[str, ...] = ()
+    _added: tuple[str, ...] = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -300,7 +302,19 @@ class Config(Section):
                 if getattr(self, key) is not None:
                     raise NotApplicable(f"{what} has no expressions. Remove `{key}`.", key)
         seed = f"{self.simulation.seed} {stream}"
-        return parameters.valuation(self.parameters or {}, self.scenarios, self.draws or 0, seed)
+        given = self.parameters or {}, self.scenarios, self.draws or 0
+        found = parameters.valuation(*given, seed, self._varied)
+        return replace(found, added=self._added)
+
+    def varying(self, names: Iterable[str], known: Iterable[str]) -> "Config":
+        """A copy in which these parameters come from --set or a sweep, and must have an effect.
+
+        The model need not use the `known` ones, since they are not misspelt.
+        """
+        found = self.model_copy()
+        found._varied = tuple(names)
+        found._added = tuple(set(found._varied) - set(known))
+        return found
 
     def terms(self) -> Terms:
         """Those of one run of one model. Their user cannot honour `copies`, scenarios or draws."""

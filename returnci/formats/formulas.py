@@ -17,7 +17,8 @@ from returnci.model.expressions import Amount, Valuation, parse
 from returnci.numerics.segments import Floats, Mask
 
 REST = "rest"
-FLOAT_ROUNDING = 1e-12  # of a sum of probabilities. A smaller rest is taken for none.
+# The rounding of a short sum of probabilities. Validity rests on it: a smaller rest counts as none.
+_NO_REST = 1e-15
 _THOUSANDS = re.compile(r"(?<![\w.])[1-9]\d{0,2}\.\d{3}(?![\w.])")
 
 
@@ -84,7 +85,7 @@ def values(table: Table, name: str) -> Floats:
 
 def left_by(others: Floats) -> Floats:
     """What `rest` comes to beside probabilities with these sums. The model refuses one above 1."""
-    return np.where(others < 1 - FLOAT_ROUNDING, 1 - others, 0)
+    return np.where(others < 1 - _NO_REST, 1 - others, 0)
 
 
 def is_rest(cell: Any) -> bool:

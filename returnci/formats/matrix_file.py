@@ -13,7 +13,7 @@ import numpy as np
 from returnci.core.errors import EntryError, InputError, listing, quote
 from returnci.formats import formulas
 from returnci.formats.asides import DASHES, Naming, naming, roughly
-from returnci.formats.formulas import FLOAT_ROUNDING, REST
+from returnci.formats.formulas import REST
 from returnci.formats.header import refuse_second_sheet, sheets_of, stated_column, without
 from returnci.formats.numerals import is_formula
 from returnci.formats.source import MODEL, TITLE_LINES, Cells, Sheet, Source, term
@@ -36,6 +36,7 @@ _NEGATIVE = re.compile(r"^\s*[-\N{MINUS SIGN}]|^\s*\([\d.,]+\)\s*$|\d-\s*$")
 _DIGITS = re.compile(r"\+?\d*(?:[.,](\d*))?(?:[eE]([-+]?\d{1,2}))?\s*(%?)")
 # A row that misses 1 by more is refused, however few its digits: 0.7 and 0.2 are a slip.
 _ROUNDING_AT_MOST = 0.02
+_FLOAT_ROUNDING = 1e-12  # of a sum. It decides only what is refused.
 _BY_ROWS = " If it is the columns that sum to 1, transpose the matrix."
 _SAME = "Name the same states in the header row and the first column"
 
@@ -186,19 +187,23 @@ def _chances(table: Table, headers: list[str], further: list[str]) -> tuple[Tabl
     full = np.where((open_ended | worked)[:, None], 0, given[0])
     notes = percent_notes(full.ravel(), np.indices(full.shape)[0].ravel(), name)
     whole = 100 if notes else 1
-    _refuse_rowless(numeric, given[0].sum(axis=1), whole, open_ended, further)
+    if notes:  # Beside the rest, no sum would show that these were divided once too often.
+        signed = np.any([each.where(lambda cell: "%" in cell) for each in cells], axis=0)
+        problem = "other rows are percentages, and this may not be. Give each of those a % sign."
+        table.refuse(open_ended & (worked | signed), None, problem)
+    _refuse_rowless(numeric, given.sum(axis=2), whole, open_ended, further)
     chances = given / whole
     others = chances.sum(axis=2)
 
     def no_rest(row: int) -> str:
-        case = int((others[:, row] > 1 + FLOAT_ROUNDING).argmax())
-        where = valuation.where(case, valuation.mentioned(*(each[row] for each in cells)))
+        case = int((others[:, row] > 1 + _FLOAT_ROUNDING).argmax())
+        where = valuation.where(case, [each[row] for each in cells])
         return (
             f"the other probabilities sum to {others[case, row]:.8g}{where}, which leaves no rest. "
             "Correct them, or if they are percentages, write each with a % sign."
         )
 
-    table.refuse(open_ended & (others > 1 + FLOAT_ROUNDING).any(axis=0), None, no_rest)
+    table.refuse(open_ended & (others > 1 + _FLOAT_ROUNDING).any(axis=0), None, no_rest)
     chances += rest * formulas.left_by(others)[..., None]
 
     total = chances[0].sum(axis=1)
@@ -206,7 +211,7 @@ def _chances(table: Table, headers: list[str], further: list[str]) -> tuple[Tabl
     missing = misses_one(total, np.count_nonzero(chances[0], axis=1)) & ~worked
     for row in np.flatnonzero(missing).tolist():
         allowed = rounding([each[row] for each in cells], 1 / whole)
-        missing[row] = abs(total[row] - 1) <= min(allowed, _ROUNDING_AT_MOST) + FLOAT_ROUNDING
+        missing[row] = abs(total[row] - 1) <= min(allowed, _ROUNDING_AT_MOST) + _FLOAT_ROUNDING
     if missing.any():
         chances[:, missing] /= total[missing, None]
         notes += (
@@ -257,17 +262,17 @@ def rounding(row: Sequence[str], unit: float) -> float:
 def _refuse_rowless(
     table: Table, sums: Floats, whole: int, open_ended: Mask, further: Sequence[str]
 ) -> None:
-    """A column with no row may be a state, if it holds some of what the rows lack."""
+    """A column with no row may be a state, if it holds some of what the rows lack in any case."""
     for header in (each for each in further if plain(each) not in ("total", "sum", "check")):
         try:
-            more = sums + formulas.values(table, term("probability", header))[0]
+            more = sums + formulas.values(table, term("probability", header))
         except InputError:
             continue
         one = 100 if np.median(np.abs(more - 100)) < 0.5 else whole  # as with 1 and 99
         # Beside "the rest" any small number would fit, so the column must fit in every row.
-        fits = np.where(open_ended, (more <= 1.001 * one).all(), sums > 0)
+        fits = np.where(open_ended, more.max(axis=1, keepdims=True) <= 1.001 * one, sums > 0)
         table.refuse(
-            fits & (np.abs(more - one) < np.abs(sums - one) - 1e-14 * one),
+            np.max(fits & (np.abs(more - one) < np.abs(sums - one) - 1e-14 * one), axis=0),
             None,
             f"state {quote(header)} has a column but no row. {_SAME}, or list it under "
             "`terminal` if it ends the run, or in `model.ignore` if it is no state.",

@@ -12,9 +12,9 @@ from returnci.formats.source import MODEL, Cells, Frame, Readable, Source
 from returnci.formats.table import Table, percent_notes, read_table
 from returnci.model.amounts import averaged, built, totals
 from returnci.model.expressions import Valuation
-from returnci.model.labels import lookalikes, named
+from returnci.model.labels import lookalikes, named, repeats
 from returnci.model.mdp import MDP
-from returnci.numerics.segments import Ints
+from returnci.numerics.segments import Ints, Mask
 from returnci.solver.rules import FinalReward
 from returnci.systems.finite.model import Model
 
@@ -63,6 +63,7 @@ def _model(table: Table, terminal: Iterable[Any], start: Any, first_step: int | 
         group = _groups(table)
         twice = rest & (np.bincount(group, rest)[group] > 1)
         table.refuse(twice, "probability", "`rest` is there twice for one action. Keep one.")
+        _refuse_repeats(table, group, ~rest & (np.bincount(group, rest)[group] > 0))
         probability = np.where(rest, formulas.left_by(totals(probability, group)), probability)
         drawn |= rest & (np.bincount(group, drawn)[group] > 0)
     elif probability.max() > 1 and not valuation.mentioned(*typed.pool):
@@ -97,6 +98,17 @@ def _groups(table: Table) -> Ints:
     keys: list[Any] = table.encoded(*(n for n in ("state", "action") if n in table.columns))[1]
     keys += [np.nan_to_num(table.steps())] if "step" in table.columns else []
     return np.unique(keys, axis=1, return_inverse=True)[1].ravel()
+
+
+def _refuse_repeats(table: Table, group: Ints, rows: Mask) -> None:
+    """Beside `rest`, no sum shows a row that was pasted twice, or that is meant for another age."""
+    others = [c.codes for n, c in table.columns.items() if n.startswith(("reward", "terminated"))]
+    keys = [group, *table.encoded("next_state")[1], rows, *others]
+    problem = (
+        "an earlier row has the same outcome, and `rest` would hide a slip. Delete one, or if they "
+        "add up, write them as one row with a probability such as 0.1 + 0.2."
+    )
+    table.refuse(rows & repeats(np.unique(keys, axis=1, return_inverse=True)[1]), None, problem)
 
 
 def _stray_notes(mdp: MDP) -> tuple[str, ...]:

@@ -29,7 +29,8 @@ _TYPESET = {ord("\N{MINUS SIGN}"): "-", ord("\N{RIGHT SINGLE QUOTATION MARK}"): 
 _TYPESET |= {ord(plain) + 0xFEE0: plain for plain in "0123456789+-.,%()/"}
 # Arithmetic that more likely is a date, a margin of error or an accountant's negative number.
 _NO_SUM = re.compile(r"\d{1,4}([-/])\d\d?(\1\d{1,4})?|\d+/\d+/\d+|.*\+/?-.*|\([^-+*^()]*\)")
-_SPAN = re.compile(r"(-?[\d.]+)%?\s*-\s*([\d.]+)%?")
+_END = r"([-+]?[\d.]+(?:[eE][-+]?\d+|/\d+)?)%?"
+_SPAN = re.compile(rf"\(?{_END}\s*-\s*{_END}\)?")
 _OPERATION = re.compile(r"^=|[*^]|\w\(|[\d.)%]\s*[-+/]\s*[\d.(]")
 NEEDS_NAMES = " An expression needs its names under `parameters`."
 
@@ -48,8 +49,9 @@ def is_formula(cell: Any, valuation: Valuation | None) -> bool:
 
 def resembles_data(text: str) -> bool:
     """Whether text such as 2024-01-05 or 10 - 20 would be misread as arithmetic."""
-    if span := _SPAN.fullmatch(text):
-        return roughly(span[1]) < roughly(span[2]) or bool(_NO_SUM.fullmatch(text))
+    text = text.translate(_TYPESET)
+    if (span := _SPAN.fullmatch(text)) and roughly(span[1]) < roughly(span[2]):
+        return True
     return bool(_NO_SUM.fullmatch(text)) and not NAME.search(text)
 
 

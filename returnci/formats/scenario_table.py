@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,15 +24,36 @@ from returnci.numerics.segments import Floats
 WEIGHT = "weight"
 _TITLES = ("name", "scenario", "label", "description", "note", "notes", "comment")
 _BEGINS_A_NUMBER = re.compile(r"\W*\d")
+_VARIES = (
+    "names a parameter that is drawn or that the scenarios change, and can name only fixed ones. "
+    "Write a number, or derive this one under `parameters`."
+)
 
 
-def read(given: Path | Frame | Sequence[Mapping[str, Any]], defaults: Collection[str]) -> Table:
-    """A scenario in a list may leave out a parameter that is among the `defaults`."""
-    table = _from_file(given) if isinstance(given, Path | Frame) else _from_list(given, defaults)
+def read(given: Path | Frame | Sequence[Mapping[str, Any]], known: Valuation) -> Table:
+    """`known` has the names that `parameters` uses, and a column takes their letter case.
+
+    A scenario in a list may leave out a parameter that is defined there.
+    """
+    if isinstance(given, Path | Frame):
+        table = _from_file(replace(Source.of(given, "scenarios"), valuation=known))
+    else:
+        table = _from_list(given, known.needs)
     if len(table.lines) > limits.SCENARIOS:
         problem = f"there are {len(table.lines):,} scenarios, and the limit is {limits.SCENARIOS:,}"
         raise InputError(f"{problem}. Use fewer.", "scenarios")
-    return table
+    if WEIGHT in table.columns and (same := [n for n in known.named if n.lower() == WEIGHT]):
+        problem = f"`{WEIGHT}` is a scenario's probability, and {quote(same[0])} is a parameter too"
+        raise InputError(f"{problem}. Give the parameter another name.", "scenarios")
+
+    def spelt(header: str) -> str:
+        ours, theirs = (
+            [name for name in names if name.lower() == header.lower()]
+            for names in (known.named, table.headers.values())
+        )
+        return ours[0] if len(ours) == len(theirs) == 1 else header
+
+    return replace(table, headers={part: spelt(name) for part, name in table.headers.items()})
 
 
 def _part(header: str) -> str:
@@ -50,13 +72,12 @@ def _from_list(rows: Sequence[Mapping[str, Any]], defaults: Collection[str]) -> 
     return Table(source, columns, np.arange(len(rows)), "", {_part(n): n for n in names})
 
 
-def _from_file(path: Path | Frame) -> Table:
+def _from_file(source: Source) -> Table:
     """The header is the first of the rows that hold the most names."""
 
     def names(row: Sequence[str]) -> list[str]:
         return [cell.strip() for cell in row if NAME.fullmatch(cell.strip())]
 
-    source = Source.of(path, "scenarios")
     sheet = max(sheets_of(source), key=lambda each: len(names(each.header)))
     if not (found := names(sheet.header)):
         problem = "no row names any parameter. Give a header such as weight,pd."
@@ -81,13 +102,22 @@ def evaluated(
 
     A column of words describes the scenarios, unless it is for a parameter that is `named`.
     """
+
+    def varies(own: str, cell: str) -> bool:
+        """A cell may name its own column, for the value under `parameters`."""
+        names = fixed.mentioned(cell)
+        return any(
+            n not in fixed.needs or (n != own and n in table.headers.values()) for n in names
+        )
+
     table, found = replace(table, source=replace(table.source, valuation=fixed)), {}
     for part, name in table.headers.items():
         cells = table.columns[part]
+        text = name.lower() in _TITLES or not cells.where(_BEGINS_A_NUMBER.match).any()
         try:
+            table.refuse_cell(cells.where(partial(varies, name)), part, _VARIES)
             found[WEIGHT if part == WEIGHT else name] = formulas.values(table, part)[0]
         except InputError:
-            text = name.lower() in _TITLES or not cells.where(_BEGINS_A_NUMBER.match).any()
             if part == WEIGHT or name in named or not text:
                 raise
     for header in table.others():

@@ -183,10 +183,10 @@ def built(
         try:
             return MDP.from_outcomes(*labels, *own, **keys)
         except EntryError as error:
-            names = valuation.mentioned(*cells(error.index))
+            texts = list(cells(error.index))
             if np.ptp(reward.shift[:, error.index]) > 0:  # The reward may be at fault.
-                names += valuation.sources
-            where = valuation.where(case, names)
+                texts += valuation.sources
+            where = valuation.where(case, texts)
             problem = f"{error.problem} This is so{where}." if where else error.problem
             raise type(error)(problem, error.index) from None
 

@@ -6,10 +6,11 @@ follows the quoted text of the expression, which the caller gives with its place
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,8 +24,8 @@ from returnci.numerics.segments import Floats
 NAME = re.compile(r"[^\W\d]\w*")
 _NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?%?")
 _TOKEN = re.compile(rf"{_NUMBER.pattern}|{NAME.pattern}|\*\*|\S")
-_SIGNS = {sign: sign for sign in ("+", "-", "*", "/", "**", "(", ")", ",", "=")}
-_SIGNS |= {"^": "**", "\N{MINUS SIGN}": "-", "\N{MULTIPLICATION SIGN}": "*"}
+_SIGNS = {sign: sign for sign in ("+", "-", "*", "/", "**", "(", ")", ",", "=")} | {"^": "**"}
+_TYPESET = str.maketrans("\N{MINUS SIGN}\N{MULTIPLICATION SIGN}", "-*")
 _OPERATORS: dict[type, Any] = {
     **{ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide},
     **{ast.Pow: np.power, ast.USub: np.negative, ast.UAdd: np.positive},
@@ -39,6 +40,16 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 _SHOWN = 8  # parameters in an error. Only looks rest on it.
 _MALFORMED = "is not a whole expression. Write one such as 1 - exp(-2 * rate)."
 _COMMA = "has a comma within a number. In an expression, write numbers as 0.5 or 1000."
+# Text that parses as arithmetic, and may well mean something else.
+_DOUBTFUL = {
+    r"\d,0\d": _COMMA,
+    r"(?i)^=.*(\^|\blog\b)": "is written for a spreadsheet, whose ^ and log differ. Remove the =.",
+    r"\+-": "could have a margin of error. Write a distribution, or - alone to subtract.",
+    r"\d *\* *10-\d": "could have a power of ten. Write one as 5e-3, or space the minus sign.",
+    rf"^\( *({_NUMBER.pattern}|{NAME.pattern}) *\)$": (
+        "could be a negative amount. Remove the brackets, and write a minus sign if it is one."
+    ),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +63,13 @@ class Valuation:
     weights: Floats = field(default_factory=lambda: np.ones(1))  # of the cases
     draws: int = 0  # 0 if the weights are exact
     places: Sequence[str] = ()  # what to call each scenario, if there are any
-    sources: tuple[str, ...] = ()  # the parameters that scenarios give, and those that are drawn
+    columns: tuple[str, ...] = ()  # the parameters that scenarios give
+    drawn: tuple[str, ...] = ()  # those that are drawn
     needs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # to derive each, in all
     notes: tuple[str, ...] = ()
-    used: set[str] = field(default_factory=set)  # It grows as expressions are evaluated.
+    added: tuple[str, ...] = ()  # those that only --set or a sweep gives
+    # How each is spelt where it is used. It grows as expressions are evaluated.
+    used: dict[str, str] = field(default_factory=dict)
     tables: dict[Any, Any] | None = None  # those read so far, if several cases share them
     whole: "Valuation | None" = None  # that of which it is one case
     number: int = 0  # of that case
@@ -68,6 +82,29 @@ class Valuation:
     def varies(self) -> bool:
         return self.count > 1 or self.draws > 0
 
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return self.columns + self.drawn
+
+    @cached_property
+    def _loose(self) -> dict[str, str]:
+        """The columns that `parameters` never spells. A model may write them in any letter case."""
+        spelt, alike = set(self.behind(self.needs)), Counter(map(str.lower, self.named))
+        return {n.lower(): n for n in self.columns if n not in spelt and alike[n.lower()] == 1}
+
+    def meant(self, token: str) -> str | None:
+        return token if token in self.named else self._loose.get(token.lower())
+
+    def use(self, token: str) -> Any:
+        if (name := self.meant(token)) is None:
+            raise InputError(_unknown(token, self.named))
+        if (other := self.used.setdefault(name, token)) != token:
+            raise InputError(
+                f"names {quote(token)}, and the model has {quote(other)} too. Spell them alike, or "
+                "give the scenarios a column for each."
+            )
+        return np.asarray(self.named[name], float)[()]
+
     def case(self, index: int) -> "Valuation":
         named = {name: each[index] if np.ndim(each) else each for name, each in self.named.items()}
         return replace(
@@ -78,7 +115,7 @@ class Valuation:
         if not self.named:
             return []
         tokens = (token for text in texts for token in _TOKEN.findall(str(text)))
-        return [token for token in tokens if token in self.named]
+        return list(filter(None, map(self.meant, tokens)))
 
     def is_drawn(self, text: Any) -> bool:
         """Whether other draws could give this cell a value that none of these does."""
@@ -88,11 +125,11 @@ class Valuation:
         """These parameters, and those from which they are derived."""
         return list(dict.fromkeys(n for name in names for n in (name, *self.needs.get(name, ()))))
 
-    def where(self, index: int, names: Iterable[str]) -> str:
-        """Words such as " in draw 7, where p = 1.2", or none if no parameter is named."""
+    def where(self, index: int, texts: Iterable[Any]) -> str:
+        """Words such as " in draw 7, where p = 1.2", or none if the texts name no parameter."""
         if self.whole:
-            return self.whole.where(self.number, names)
-        values, names = self.case(index).named, self.behind(names)
+            return self.whole.where(self.number, texts)
+        values, names = self.case(index).named, self.behind(self.mentioned(*texts))
         if not (shown := ", ".join(f"{name} = {values[name]:.8g}" for name in names[:_SHOWN])):
             return ""
         if not any(np.ndim(self.named[name]) for name in names):
@@ -169,17 +206,14 @@ class Expression(NamedTuple):
         )
 
     def _evaluated(self, tree: ast.expr, values: Valuation, drawn: Callable[..., Any]) -> Any:
-        for name in self.names:
-            if name not in values.named:
-                raise InputError(unknown(name, values.named))
-        values.used.update(self.names)
-
         def of(node: ast.expr) -> Any:
             match node:
                 case ast.Constant(number):
                     return np.asarray(number)[()]
                 case ast.Name(name):
-                    return np.asarray(values.named[name], float)[()]
+                    return values.use(name)
+                case ast.BinOp(ast.Constant(1), ast.Sub(), ast.Call(ast.Name("exp"), [power])):
+                    return 0 - np.expm1(of(power))  # A small rate would lose its digits.
                 case ast.UnaryOp(op, operand):
                     return _OPERATORS[type(op)](of(operand))
                 case ast.BinOp(left, op, right):
@@ -205,7 +239,7 @@ class Expression(NamedTuple):
         return found
 
 
-def unknown(name: str, known: Iterable[str]) -> str:
+def _unknown(name: str, known: Iterable[str]) -> str:
     spelt = {each.lower(): each for each in known}
     near = get_close_matches(name.lower(), spelt, n=1)
     hint = f"Did you mean {quote(spelt[near[0]])}?" if near else "Add it to `parameters`."
@@ -224,12 +258,12 @@ def parse(text: str) -> Expression:
         raise InputError(
             f"is longer than {limits.EXPRESSION:,} characters. Name its parts under `parameters`."
         )
-    if re.search(r"\d,0\d", text):
-        raise InputError(_COMMA)
+    text = text.translate(_TYPESET)
+    for pattern, problem in _DOUBTFUL.items():
+        if re.search(pattern, text):
+            raise InputError(problem)
     if text.count("(") > text.count(")"):
         raise InputError("leaves a bracket open. If a comma cut it short, put it in quotes.")
-    if text.startswith("=") and re.search(r"(?i)\^|\blog\b", text):
-        raise InputError("is written for a spreadsheet, whose ^ and log differ. Remove the =.")
     tokens = _TOKEN.findall(text.removeprefix("="))
     try:
         tree = ast.parse(" ".join(map(_for_python, tokens, range(len(tokens)))), mode="eval").body
@@ -296,7 +330,7 @@ def _arrange(call: ast.Call, named: list[tuple[str, ast.expr]], text: str) -> No
     elif name in ("min", "max"):
         if named or count < 2:
             raise InputError(f"gives {name} the wrong arguments. Write {name}(x, y).")
-        if count > 2 and re.search(r"(?<![\w.])\d+,\d+(?![\d.])", text):
+        if count > 2 and re.search(r"(?<![\w.])\d+,(\d{3}\.|\d+(?![\d.]))", text):
             raise InputError("may have a comma within a number. Put a space after each comma.")
     elif named or count != 1:
         raise InputError(f"gives {name} the wrong arguments. Write {name}(x).")

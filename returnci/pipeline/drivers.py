@@ -30,7 +30,8 @@ def spread(valuation: Valuation, means: Floats, variances: Floats) -> Spread:
     used = valuation.behind(valuation.used)
     names = [name for name in valuation.sources if name in used]
     shares = [_explained(valuation, name, apart) if len(names) > 1 else 1.0 for name in names]
-    drivers = sorted(map(Driver, names, shares), key=lambda each: -each.share)
+    spelt = [valuation.used.get(name, name) for name in names]
+    drivers = sorted(map(Driver, spelt, shares), key=lambda each: -each.share)
     return Spread(between / (between + float(weights @ variances)), tuple(drivers))
 
 

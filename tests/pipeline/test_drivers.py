@@ -11,7 +11,7 @@ from returnci.pipeline.drivers import spread
 
 
 def shares(found, means, variance):
-    found.used.update(set(found.named) - {"idle"})
+    found.used.update({name: name for name in found.named if name != "idle"})
     result = spread(found, means, np.full(found.count, variance))
     return result.share_of_variance, {each.name: each.share for each in result.drivers}
 
