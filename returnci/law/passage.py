@@ -28,8 +28,8 @@ from returnci.numerics.work import Work
 # the second number beyond `_spread`; and its computed chances err by less than the third.
 _FAINT, _OUTSIDE, _POISSON_ERROR = 1e-150, 1e-17, 1e-8
 # Speed and width only: the least and the most powers that fill in the grid; the points of a first
-# round, twice, and of any; and the operations of a call.
-_BITS, _MOST_BITS, _FIRST_POINTS, _MOST_POINTS, _CALL_COST = 5, 13, 20, 2_048, 10_000
+# round, and of any; and the operations of a call.
+_BITS, _MOST_BITS, _FIRST_POINTS, _MOST_POINTS, _CALL_COST = 5, 13, 64, 2_048, 10_000
 # The same: the states of a matrix that is dense from the start, the ticks whose chances are summed,
 # the most in all, and the share of the work after which a slow chain is given up.
 _FEW_STATES, _FEW_TICKS, _MOST_TICKS, _TRIAL = 100, 2_000, 1e12, 0.05
@@ -114,10 +114,17 @@ class Passage:
             enough = min(level, self._trapped + aim.level) * 0.9 + self._trapped * 0.1
             if self._going[-1] >= enough and not self._follow(math.inf, enough, _BITS, work):
                 return None
-            found = self._envelope(np.linspace(0, last := self._ticks[-1], _FIRST_POINTS))
-            known = found.quantile(level)
-            low, high = np.clip(np.array([known.low, known.high]) / self._tick, 0, last)
-            found &= self._envelope(np.linspace(low, high, _FIRST_POINTS))
+            # Where ticks are many, the quantile is near the tick at which s passes the level.
+            guess, last = self._ticks[np.argmax(self._going < level)], self._ticks[-1]
+            shares = np.r_[
+                np.linspace(0, 0.9, 6), np.linspace(0.985, 1.015, 10), last / max(guess, 1)
+            ]
+            found = self._envelope(guess * shares)
+            for _ in range(2):
+                known = found.quantile(level)
+                low, high = np.clip(np.array([known.low, known.high]) / self._tick, 0, last)
+                if high - low > guess / 100:
+                    found &= self._envelope(np.linspace(low, high, _FIRST_POINTS))
         else:
             span, spacing = self._needs(aim)
             bits = int(np.clip(math.log2(4 * span / spacing / self._strides), _BITS, _MOST_BITS))
