@@ -79,6 +79,7 @@ class Distribution(display.Shown):
     _no_sum: str = FROM_SAMPLES  # why it cannot be part of a sum, if it cannot
     _addends: "Counter[Distribution] | None" = None  # of a sum, none of which is a sum itself
     _extent: _Extent = field(default_factory=_Extent)
+    _drawn: tuple[str, ...] = ()  # If its parameters are drawn, the note that goes with each bound.
 
     __array_ufunc__ = None  # So that a numpy number leaves the arithmetic to this class.
 
@@ -109,7 +110,7 @@ class Distribution(display.Shown):
     def below(self, x: float) -> Bounds:
         """P(R < x)."""
         (found,), notes = self.thresholds([settings.real(x, "x")])
-        return Bounds(found.low, found.high, found.about, tuple(notes))
+        return Bounds(found.low, found.high, found.about, (*self._drawn, *notes))
 
     def plot(self) -> Any:
         """The bounds on the distribution function, as a matplotlib `Figure`."""
@@ -185,7 +186,9 @@ class Distribution(display.Shown):
     def _one(self, name: str, level: float) -> Bounds:
         found = self._refined([(name, level)])
         bounds = found[name, level].bounds
-        return Bounds(bounds.low, bounds.high, self.tails.about, tuple(self._loose(found)))
+        return Bounds(
+            bounds.low, bounds.high, self.tails.about, (*self._drawn, *self._loose(found))
+        )
 
     def _refined(self, asked: Sequence[tuple[str, float]]) -> dict[tuple[str, float], Bounded]:
         tails, tolerance = self.tails, self._question.tolerance
@@ -285,6 +288,11 @@ def mixture(parts: Iterable[tuple[float, Distribution | float]]) -> Distribution
         for _, part in pairs
     ]
     weights, laws = given[given > 0] / total, [every[i] for i in np.flatnonzero(given)]
+    if len(drawn := tuple(note for each in laws for note in each._drawn)) > 1:
+        raise NotApplicable(
+            "only one part of a mixture may have drawn parameters, since the chances that their "
+            "bounds fail would add up. Give the parts as the `scenarios` of one config."
+        )
 
     def moments() -> tuple[float, float]:
         return mixed_moments(weights, [(each.mean, each.std) for each in laws])
@@ -298,7 +306,7 @@ def mixture(parts: Iterable[tuple[float, Distribution | float]]) -> Distribution
     terms = _terms(laws)
     no_sum = next((each._no_sum for each in laws if each._no_sum), "")
     extent = _extent_of([each._extent for each in laws])
-    return Distribution(*terms, question, tails, moments, law, no_sum, None, extent)
+    return Distribution(*terms, question, tails, moments, law, no_sum, None, extent, drawn)
 
 
 def _summed(laws: Sequence[Distribution], count: int = 1) -> Distribution:

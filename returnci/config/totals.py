@@ -1,7 +1,7 @@
 """The subject that `copies`, `scenarios` and drawn parameters make of a model."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -149,20 +149,24 @@ def _runs(kind: Kind, terms: Terms, delta: float, rows: int, copies: Any) -> Seq
     """One run in each case, or where that is faster and the model allows it, a batch of them."""
     cases = terms.valuation
     many = cases.draws > 0 or cases.count > FEW_CASES or cases.count * rows > FEW_ROWS
+    singly = cases.count == 1 or cases.count * rows <= limits.SINGLE_LAWS
     if many and cases.varies and _in_steps(kind):
         assert isinstance(kind, Finite)
         model = kind.model(terms.start, terms.gamma, cases)
         if batch := model.batch(terms):
             averaged = _summable(model.under(terms), copies)
             assert isinstance(averaged, ChainSubject)
-            return [in_blocks(averaged, batch, cases.draws > 0)]
+            # One by one, the case at fault is named, and states out of its reach do no harm.
+            with suppress(*[NotApplicable] * singly):
+                return [in_blocks(averaged, batch)]
     runs = []
     for index in progress.counted("scenarios or draws", cases.count):
-        found = None if kind.recorded else kind.subject(terms.case(index), delta)
-        runs.append(run := _summable(found, copies))
+        with _naming(cases, index):
+            found = None if kind.recorded else kind.subject(terms.case(index), delta)
+            runs.append(run := _summable(found, copies))
         if many and cases.count == 1 and isinstance(run, ChainSubject):
             return [alone(run)]
-        if cases.count * rows > limits.SINGLE_LAWS and cases.count > 1:
+        if not singly:
             raise InputError(
                 f"this model is computed once for each of {cases.count:,} scenarios or draws, "
                 f"times {rows:,} for the distinct rows of `copies`, and the limit is "
@@ -170,6 +174,16 @@ def _runs(kind: Kind, terms: Terms, delta: float, rows: int, copies: Any) -> Seq
                 "draws" if cases.draws else "scenarios",
             )
     return runs
+
+
+@contextmanager
+def _naming(cases: Valuation, index: int) -> Iterator[None]:
+    try:
+        yield
+    except NotApplicable as error:
+        if not (where := cases.where(index, cases.sources)):
+            raise
+        raise NotApplicable(f"{error} This is so{where}.", *error.key) from None
 
 
 def _summable(found: Any, copies: Any) -> KnownLaw:

@@ -155,9 +155,13 @@ class PortfolioLaw:
 
     @cached_property
     def range(self) -> Range:
+        return self.spanning([each.range for each in self.holdings])
+
+    def spanning(self, runs: Sequence[Range]) -> Range:
+        """The range of the sum, from that of a run in each holding."""
         if self.rates is not None:
-            return poisson.any_number(self.holdings[0].range)
-        return _summed([(each.range, each.rows) for each in self.holdings])
+            return poisson.any_number(runs[0])
+        return _summed([(ends, each.rows) for ends, each in zip(runs, self.holdings, strict=True)])
 
     @cached_property
     def unit(self) -> float | None:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import scipy
 
+from returnci.bounds.distribution import Distribution
 from returnci.bounds.known_law import NEEDS_LAW, ROUNDING
 from returnci.bounds.quantiles import tail_of
 from returnci.bounds.sharp import check_delta
@@ -37,6 +38,7 @@ _SLACK = 1e-9  # Validity: a relative margin, far above the rounding of a diverg
 _BAND, _LEVELS, _HALVINGS = 0.5, 12, 64
 _NOISE = 0.25  # Width only: a chance is refined to this share of its standard error.
 _FINE = 0.05  # The same, for a quantile: a share of the distance between its bounds.
+_ESTIMATES = "The mean and the standard deviation are estimates, from the draws."
 _NO_WORST = (
     "CVaR needs a bound on the worst return, which no number of draws can show. There is one if "
     "the model is finite, its rewards depend on no parameter that varies, and its runs are bounded."
@@ -210,10 +212,10 @@ class DrawnTails(SampledTails):
 class DrawnSubject(Copies):
     """Its `law` and its `cdf` are those of the average over the draws, and guarantee nothing."""
 
-    @property
+    @cached_property
     def range(self) -> Range:
-        known = all(getattr(part, "whole_range", False) for part, _ in self.parts)
-        return self.law.range if allowance("draws: unseen rewards", known, True) else UNBOUNDED
+        runs = [getattr(runs[0], "in_any_draw", UNBOUNDED) for runs, _ in self.held]
+        return self._portfolio.spanning(runs)
 
     def check_limits(self, question: Question) -> None:
         if why := too_few(question, self.valuation.draws):
@@ -227,16 +229,23 @@ class DrawnSubject(Copies):
         found.noise = _NOISE / math.sqrt(self.valuation.draws)
         return found
 
+    def distribution(self, question: Question) -> Distribution:
+        found, basis = super().distribution(question), _basis(question)
+        return replace(found, assumptions=(*found.assumptions, basis, _ESTIMATES), _drawn=(basis,))
+
     def tails(self, question: Question) -> Tails:
         seen, sure = super().tails(question), question.confidence or CONFIDENCE
-        terms = (*seen.assumptions, f"The bounds hold with probability {sure:g} over the draws.")
+        terms = (*seen.assumptions, _basis(question))
         return DrawnTails(
             self.about, terms, sure, (), seen, self.valuation.draws, self.range, question
         )
 
     def summary(self, question: Question, methods: Collection[str]) -> Summary:
-        note = "The mean and the standard deviation are estimates, from the draws."
-        return replace(super().summary(question, methods), estimates=(note,))
+        return replace(super().summary(question, methods), estimates=(_ESTIMATES,))
+
+
+def _basis(question: Question) -> str:
+    return f"The bounds hold with probability {question.confidence or CONFIDENCE:g} over the draws."
 
 
 def _interval(method: str, subject: DrawnSubject, question: Question) -> Interval:

@@ -184,6 +184,36 @@ def test_a_cvar_needs_a_range_that_no_draw_can_leave():
     assert 130 < found.cvar.low <= 148.417039 <= found.cvar.high < 270
 
 
+def waiting(chance, **keys):
+    """It pays 1 in the end, unless the chance is 0."""
+    rows = [["in", "out", "p", 1], ["in", "in", "rest", 0]]
+    model = {"kind": "table", "rows": rows, "terminal": ["out"]}
+    return only_the_parameter(100, **keys) | {"model": model, "parameters": {"p": chance}}
+
+
+@pytest.mark.pays("draws: a run that stalls")
+def test_a_draw_that_was_not_seen_may_keep_a_run_in_a_loop():
+    report = returnci.run(waiting("max(0, uniform(-0.001, 0.999))", quantiles=[0.1]))
+    assert report.mean == pytest.approx(1) and (report.range.low, report.range.high) == (0, 1)
+    assert 0 < report.quantiles[0].cvar.low <= 0.99
+
+
+def test_a_chance_that_is_drawn_as_zero_stays_zero():
+    report = returnci.run(waiting("max(0, uniform(-1, 1))", thresholds=[0.5]))
+    (found,) = report.thresholds
+    assert 0.25 < found.low <= 0.5 <= found.high < 0.75
+
+
+def test_a_distribution_from_draws_says_how_sure_it_is():
+    law = returnci.distribution(only_the_parameter(100))
+    mixed = returnci.mixture([(0.5, 2 * law), (0.5, 7)])
+    basis = "The bounds hold with probability 0.95 over the draws."
+    assert basis in law.quantile(0.5).notes and basis in mixed.below(1).notes
+    assert basis in mixed.assumptions
+    with pytest.raises(returnci.InputError, match="only one part of a mixture"):
+        returnci.mixture([(0.5, mixed), (0.5, returnci.distribution(only_the_parameter(100, 1)))])
+
+
 def test_a_distribution_from_draws_is_not_summed():
     law = returnci.distribution(cases.trial(**TRIAL))
     found = (law + 5).quantile(0.95)

@@ -206,6 +206,17 @@ def test_runs_that_end_by_chance_are_followed_by_steps_or_solves(least):
     assert best.high - best.low <= 1.01 * (high - low)
 
 
+@pytest.mark.parametrize("count", [1, 10])
+def test_a_scenario_is_named_if_its_runs_earn_for_ever(count):
+    """The loop is closed if k is 0, but only `enter` lets a run into it."""
+    rows = [[0, 2, "rest", 1], [0, 1, "enter", 0], [1, 2, "k", 1], [1, 1, "rest", 1]]
+    config = {"model": {"kind": "table", "rows": rows, "terminal": [2]}, "gamma": 1, **QUIET}
+    config |= {"start": 0, "scenarios": [{"k": 1}, {"k": 0}] * count}
+    assert returnci.run(config | {"parameters": {"enter": "k"}}).best.high == 1
+    with pytest.raises(returnci.InputError, match=r"for ever.* in scenario 2, where k = 0"):
+        returnci.run(config | {"parameters": {"enter": 0.001}})
+
+
 def test_a_discounted_run_with_no_horizon():
     """With fair coins and gamma 1/2, the return is uniform on [0, 2 c]."""
     sizes = np.linspace(1, 3, 20)

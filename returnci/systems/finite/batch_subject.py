@@ -1,27 +1,31 @@
 """One run of a finite model in every scenario or draw, as one chain with a block for each."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 
 from returnci.bounds.problem import Problem
-from returnci.core.results import Columns, Interval
+from returnci.bounds.subject import UNBOUNDED
+from returnci.core.allowances import allowance
+from returnci.core.results import Columns, Interval, Range
 from returnci.core.settings import Question
 from returnci.law.chainlaw import ChainLaw
 from returnci.model.amounts import Batch
 from returnci.model.chain import Chain
 from returnci.model.schedule import induce
-from returnci.numerics import segments
+from returnci.numerics import graph, segments
 from returnci.numerics.segments import Floats, Ints
 from returnci.simulation import sampling
 from returnci.simulation.processes import ScheduleProcess
 from returnci.systems.finite.chain_subject import ChainSubject
 
 _AT_ONCE = 16_384  # Speed only, as long as `sampling.sample` steps so many runs as one chunk.
-_TINY = float(np.finfo(float).tiny)  # Width only: the chance of an outcome that is just possible.
+_TINY = float(np.finfo(float).tiny)  # Width only: the chance of an outcome that underflows.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,11 +34,27 @@ class BatchSubject(Problem):
 
     averaged: ChainSubject
     blocks: int
-    whole_range: bool = False  # whether its range holds for any other draw of the parameters too
+    same_rewards: bool = False  # whether they depend on no parameter that varies
 
     @cached_property
     def law(self) -> ChainLaw:
         return replace(super().law, blocks=self.blocks)
+
+    @property
+    def in_any_draw(self) -> Range:
+        """The range of a run. The averaged model has every outcome whose chance is drawn.
+
+        Some draw may also close a loop that pays nothing, in which a run then stays for ever.
+        """
+        if not allowance("draws: unseen rewards", self.same_rewards, unpaid=True):
+            return UNBOUNDED
+        ends, schedule = self.averaged.range, self.averaged.schedule
+        stalls = self.gamma == 1 and math.isinf(self.horizon) and _has_free_loop(schedule.last)
+        if not allowance("draws: a run that stalls", stalls, unpaid=False):
+            return ends
+        if schedule.rewards.low < 0 < schedule.rewards.high:
+            return UNBOUNDED
+        return Range(min(ends.low, 0.0), max(ends.high, 0.0))
 
     def at(self, horizon: float) -> Self:
         return replace(super().at(horizon), averaged=self.averaged.at(horizon))
@@ -61,6 +81,14 @@ class BatchSubject(Problem):
         return np.concatenate(returns)
 
 
+def _has_free_loop(chain: Chain) -> bool:
+    free = (chain.reward == 0) & ~chain.finished[chain.next_state]
+    source, target = segments.owners(chain.first)[free], chain.next_state[free]
+    edges = sparse.csr_array((np.ones(len(source)), (source, target)), chain.matrix.shape)
+    component = graph.components(edges)
+    return bool((component[source] == component[target]).any())
+
+
 class _FromStarts(ScheduleProcess):
     starts: Ints
 
@@ -74,8 +102,8 @@ def alone(subject: ChainSubject) -> BatchSubject:
     return BatchSubject(*run, later=subject.later, final=subject.final, averaged=subject, blocks=1)
 
 
-def in_blocks(averaged: ChainSubject, cases: Batch, drawn: bool) -> BatchSubject:
-    """The averaged model's policy in every case. What is `drawn` may make any outcome possible.
+def in_blocks(averaged: ChainSubject, cases: Batch) -> BatchSubject:
+    """The averaged model's policy in every case.
 
     The policy is folded into a model whose rewards number its outcomes. Each outcome of the chain
     then shows where to look up its probability and its reward. Number 0 is the end of the run.
@@ -95,11 +123,11 @@ def in_blocks(averaged: ChainSubject, cases: Batch, drawn: bool) -> BatchSubject
     def by_state(values: Floats) -> Floats:
         return np.hstack([values, np.zeros((count, 1))])[:, pattern.origin].ravel()
 
-    start = np.maximum(by_state(cases.start), _TINY * np.tile(drawn & (pattern.start > 0), count))
+    start = by_state(cases.start)
 
     def tiled(chain: Chain) -> Chain:
         number = chain.reward.astype(np.intp)
-        kept = (chances[:, number] > 0) | drawn
+        kept = chances[:, number] > 0
         sizes = np.add.reduceat(kept, chain.first[:-1], axis=1, dtype=np.intp)
         return Chain(
             segments.boundaries(sizes.ravel()),
@@ -118,5 +146,5 @@ def in_blocks(averaged: ChainSubject, cases: Batch, drawn: bool) -> BatchSubject
         final=None if cases.final is None else by_state(cases.final),
         averaged=averaged,
         blocks=count,
-        whole_range=not any(each.strides[0] for each in paid),
+        same_rewards=not any(each.strides[0] for each in paid),
     )
