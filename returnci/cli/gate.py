@@ -50,7 +50,8 @@ def decide(
             resolved = schema.resolved_config(loaded.config, found.setting.horizon)
             export.write_certificate(found, resolved, shlex.join(words), target)
     present(found, as_json, *([out] if out else []), inputs=loaded.files)
-    raise typer.Exit(130 if "interrupted" in found._runs else 0 if found else 3)
+    interrupted = found._runs and any(each.kind == "interrupted" for each in found.findings)
+    raise typer.Exit(130 if interrupted else 0 if found else 3)
 
 
 def replay(config: Path, overrides: list[str] | None, given: str, as_json: bool) -> NoReturn:

@@ -103,7 +103,7 @@ class Python(PolicySection):
 
 
 def _statistics(value: Any, info: ValidationInfo) -> Path | Literal[False]:
-    return False if str(value).lower() in ("false", "no", "none") else file_path(value, info)
+    return False if str(value).lower() in ("false", "no") else file_path(value, info)
 
 
 class Sb3(PolicySection):

@@ -84,6 +84,21 @@ def read_returns(path: Readable, truncation: Truncation | None = None) -> Record
     return replace(found, at_once=len(texts) if all(each.at_once for each in read) else None)
 
 
+def unended(source: Source) -> bool:
+    """Whether a growing file has a last line that is left unread."""
+    if not (source.growing and isinstance(source.path, Path) and source.path.is_file()):
+        return False
+    data = files.read_bytes(source.path, *MODEL)
+    found = files.format_of(data) is None and bool(data[len(files.whole_lines(data)) :].strip())
+    if found and "count" in source.columns:
+        raise InputError(
+            f"the last line of {source} has no line end, so its count may be half written. End "
+            "the line.",
+            *MODEL,
+        )
+    return found
+
+
 def read_groups(source: Source, column: str, truncation: Truncation | None) -> dict[str, Recorded]:
     """The runs with each value in this column."""
     table = _table(Source.of(source, *MODEL))
@@ -159,15 +174,15 @@ def _recorded(table: Table, counted: bool, truncation: Truncation | None) -> Rec
     if cut.any() and truncation == "end":
         notes += (f"{cut.sum():,} runs that stop at a time limit count as finished.",)
         cut[:] = False
-    notes += (*[_MONITOR_NOTE] * monitor, *runs.repeated(table, returns), *runs.interrupted(table))
+    notes += (*[_MONITOR_NOTE] * monitor, *runs.repeated(table, returns), *runs.of_a_gate(table))
+    at_once = None if table.source.growing and runs.side_by_side(table, monitor) else 1
     if "count" in table.columns:
-        return _expanded(table, Recorded(returns, notes, cut))
+        return _expanded(table, Recorded(returns, notes, cut, None, runs.seeds(table), at_once))
     # R's `count` writes a column `n`, which elsewhere numbers the runs.
     tallied = len(table.unread) == 1 and len(table.unread[0][1].pool) < len(returns)
     names = re.compile(f"n|{runs.COUNT.pattern}") if tallied else runs.COUNT
     runs.refuse_counts(table, names, "name it in `model.columns.count`")
     notes += () if counted else _check_the_rest(table, returns)
-    at_once = None if table.source.growing and runs.side_by_side(table, monitor) else 1
     clock = table.steps("t") if monitor else None
     return Recorded(returns, notes, cut, clock, runs.seeds(table), at_once)
 
@@ -254,9 +269,8 @@ def _expanded(table: Table, found: Recorded) -> Recorded:
         return found
     order = np.argsort(found.returns)
     rows = np.repeat(order, count[order].astype(np.intp))
-    return Recorded(
-        found.returns[rows], found.notes, None if found.cut is None else found.cut[rows]
-    )
+    cut = None if found.cut is None else found.cut[rows]
+    return replace(found, returns=found.returns[rows], cut=cut, seeds=None)
 
 
 def _has_digit(cells: Cells) -> Mask:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from returnci.core import limits
 from returnci.core.errors import InputError, listing, quote
-from returnci.core.findings import Finding
+from returnci.core.findings import SEVERITY, Finding
 from returnci.formats.asides import Naming, naming
 from returnci.formats.source import Cells
 from returnci.formats.table import Table, unguarded
@@ -37,6 +37,7 @@ EPISODE = re.compile(r"(episode|ep)(id|idx|index|no|num|number)?")
 SEED = re.compile(r"(env|eval|episode|reset|random)?seed")
 COUNT = re.compile(r"counts?|weights?|freq|frequency")
 _POLICY = re.compile(r"(policy|agent|checkpoint|ckpt|algorithm|algo|model)(id|name)?")
+_STOPPED = {"sequential", "interrupted"}
 # Only what is refused: the share of the usual pace that is too fast, and how many runs may be.
 _HASTY, _OFTEN = 0.2, 0.02
 
@@ -126,14 +127,22 @@ def _too_many(same: int, again: int, returns: Floats) -> bool:
     return bool(scipy.special.bdtrc(same - 1, again, commonest) < SURE)
 
 
-def interrupted(table: Table) -> tuple[Finding, ...]:
-    """A finding if these are the runs that a gate kept at Ctrl-C, and their number matters."""
-    marked = any(cells.equal("gate").any() for cells in table.others("interrupted").values())
-    sentence = (
-        "These runs come from a gate that was interrupted, so their number may depend on what they "
-        "showed. Check them with `certify --sequential`, or run the gate again to its end."
+def of_a_gate(table: Table) -> tuple[Finding, ...]:
+    """What `certify --out` marked its runs with, since their returns cannot show it."""
+    marks = {mark for cells in table.others("gate").values() for mark in map(_loosely, cells.pool)}
+    withheld = (
+        "The gate that made these runs withheld its verdict, for the reason in its "
+        "certificate.json. Remove that cause, and run the gate again."
     )
-    return (Finding("interrupted", sentence),) if marked and not table.source.growing else ()
+    stopped = (
+        "These runs come from a gate that was sequential or interrupted, so their number may "
+        "depend on what they showed. Check them with `certify --sequential`, or make a fixed "
+        "number of fresh runs."
+    )
+    found = [Finding(kind, withheld) for kind in SEVERITY if kind in marks - _STOPPED]
+    if marks & _STOPPED and not table.source.growing:
+        found.append(Finding("interrupted", stopped))
+    return tuple(found)
 
 
 def side_by_side(table: Table, monitor: bool) -> bool:
@@ -177,6 +186,7 @@ def grouped(table: Table, column: str) -> dict[str, Table]:
 def flag_columns(table: Table) -> tuple[dict[str, Mask], tuple[str, ...]]:
     """The columns that mark stops, and the table's notes."""
     checked = table.others(SEED) | table.others(EPISODE) | table.others(_POLICY)
+    checked |= {name: x for name, x in table.others("gate").items() if set(x.pool) <= _STOPPED}
     unread = [(name, cells) for name, cells in table.unread if name not in checked]
     flags, notes = dict[str, Mask](), replace(table, unread=unread).notes
     for name in (name for name in FLAGS if name in table.headers):

@@ -4,6 +4,7 @@ import os
 import random
 import sys
 import traceback
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, reduce
@@ -17,9 +18,47 @@ from returnci.core.errors import InputError, quote, suggestion
 
 _KEY = ("policy", "function")
 _PACKAGE = Path(__file__).parents[1]
-_LOADED: set[str] = set()  # the modules that came from beside a config, and may be replaced
 _WATCHERS: list[list[str]] = []  # each gets the name of every file that is opened to be read
 _SYSTEM = (Path(os.__file__).parent, _PACKAGE, "/dev", "/etc", "/proc", "/sys", "/usr/share")
+
+
+class Imports:
+    """What one agent added to the search path, and the modules that it found there.
+
+    Python has one module of each name, and two versions of an agent have the same names. So each
+    agent's are in place only while it is loaded or run.
+    """
+
+    def __init__(self) -> None:
+        self._folders, self._modules = list[str](), dict[str, Any]()
+
+    @contextmanager
+    def in_place(self) -> Iterator[None]:
+        known, path = set(sys.modules), Counter(sys.path)
+        sys.modules.update(self._modules)
+        sys.path[:0] = self._folders
+        try:
+            yield
+        finally:
+            added = sorted((Counter(sys.path) - path).elements(), key=sys.path.index)
+            self._folders = [each for each in added if not _is_library(Path(each))]
+            own = [name for name in set(sys.modules) - known if self._has(sys.modules[name])]
+            self._modules = {name: sys.modules.pop(name) for name in own}
+            for folder in self._folders:
+                sys.path.remove(folder)
+
+    def _has(self, module: Any) -> bool:
+        """A compiled module cannot be loaded twice."""
+        held = getattr(module, "__dict__", {})
+        if file := held.get("__file__"):
+            places = [file] * str(file).endswith(".py")
+        else:  # It may be a folder with no __init__.py.
+            places = list(getattr(held.get("__spec__"), "submodule_search_locations", None) or ())
+        return any(
+            place.is_relative_to(Path(folder).absolute()) and not _is_library(place)
+            for place in (Path(each).absolute() for each in places)
+            for folder in self._folders
+        )
 
 
 def load(function: str, file: Path | None) -> Any:
@@ -42,8 +81,7 @@ def _module(name: str, file: Path | None) -> Any:
             raise InputError(problem, *_KEY)
         return import_module(name)
     depth = name.count(".") + (file.name == "__init__.py")
-    if (folder := str(file.parents[depth])) not in sys.path:
-        sys.path.insert(0, folder)  # As for a script, so that it can import its neighbours.
+    sys.path.insert(0, str(file.parents[depth]))  # As for a script, to import its neighbours.
     if depth:
         return import_module(name)
     # Run afresh, since another config in this process may have its own file of the same name.
@@ -51,9 +89,7 @@ def _module(name: str, file: Path | None) -> Any:
     if spec is None or spec.loader is None or not file.is_file():
         raise InputError(f"{file} is not a Python file. Check the path.", "policy", "path")
     module = util.module_from_spec(spec)
-    if name in _LOADED or name not in sys.modules:
-        sys.modules[name] = module
-        _LOADED.add(name)
+    sys.modules.setdefault(name, module)
     spec.loader.exec_module(module)
     return module
 
@@ -73,7 +109,7 @@ def reading(wanted: bool) -> Iterator[list[Path]]:
         path = Path(name).absolute()
         if path.parent.name == "__pycache__":
             path = path.parents[1] / f"{path.name.partition('.')[0]}.py"
-        if path.is_file() and _is_own(path):
+        if path.is_file() and not (_is_library(path) or _is_setting(path)):
             found.append(path.resolve())
 
 
@@ -90,11 +126,14 @@ def _watch() -> None:
     sys.addaudithook(hook)
 
 
-def _is_own(path: Path) -> bool:
-    """As opposed to a library's, the system's, or a setting, which may be secret."""
-    settings = path.name.startswith(".") or str(path).startswith(f"{Path.home()}{os.sep}.")
-    library = {"site-packages", "dist-packages"} & set(path.parts)
-    return not (settings or library or any(path.is_relative_to(str(each)) for each in _SYSTEM))
+def _is_library(path: Path) -> bool:
+    installed = {"site-packages", "dist-packages"} & set(path.parts)
+    return bool(installed) or any(path.is_relative_to(str(each)) for each in _SYSTEM)
+
+
+def _is_setting(path: Path) -> bool:
+    """It may be secret."""
+    return path.name.startswith(".") or str(path).startswith(f"{Path.home()}{os.sep}.")
 
 
 @contextmanager

@@ -95,7 +95,8 @@ def certificate(
     if counted := isinstance(tails, EmpiricalTails) and isinstance(subject, Simulator | Listed):
         sample = tails.sample
         notes += drift.in_sample(sample, shares)
-        found = replace(found, missed_seeds=_missed(sample, gate), _runs=_table(sample))
+        runs = _table(sample, gate, [*subject.notes, *notes])
+        found = replace(found, missed_seeds=_missed(sample, gate), _runs=runs)
     notes += [*tally.notes * (worst is None), *(() if counted else drift.of(subject, question))]
     notes += tails.notes
     # Where nothing is guaranteed, the notes on bounds have nothing to explain.
@@ -188,15 +189,17 @@ def _missed(sample: Sample, gate: Gate) -> tuple[int, ...] | None:
     return tuple(sample.seeds[order[excess[order] > 0]].tolist())
 
 
-def _table(sample: Sample) -> Columns:
-    """An agent's runs, as a file of returns that gives them back."""
+def _table(sample: Sample, gate: Gate, notes: list[str]) -> Columns:
+    """An agent's runs, as a file of returns that gives them back with what stands against them."""
     if sample.earned is None:
         return {}
     columns: Columns = {"episode": range(1, len(sample.earned) + 1)}
     columns |= {} if sample.seeds is None else {"seed": sample.seeds.tolist()}
     columns |= {"return": sample.earned.tolist()}
-    if any(each.kind == "interrupted" for each in findings.among(sample.notes)):
-        columns |= {"interrupted": ["gate"] * len(sample.earned)}
+    # Drift shows in the returns themselves.
+    kinds: list[str] = [each.kind for each in findings.withholding(notes) if each.kind != "drift"]
+    if marks := [*kinds, *["sequential"] * gate.sequential]:
+        columns |= {"gate": marks[:1] * len(sample.earned)}
     cut = (sample.least == sample.possible.low) & (sample.greatest == sample.possible.high)
     return columns | ({"truncated": cut.tolist()} if cut.any() else {})
 

@@ -72,16 +72,20 @@ class Listed(Subject):
         term = checked_range(*self._ends(possible), possible)
         return replace(self, possible=possible, assumptions=(*self.assumptions, term))
 
-    def growing(self, at_once: int) -> Self:
-        """Runs are listed as they end, so some that began earlier may be missing."""
-        if at_once == 1:
-            term = "The runs were made one at a time; if not, set `model.num_envs`."
-            return replace(self, assumptions=(*self.assumptions, term))
-        term = (
+    def growing(self, at_once: int, unread: bool) -> Self:
+        """Runs are listed as they end, so some that began earlier may be missing.
+
+        A last line that is `unread` is the worst run of a sorted file, and not the latest.
+        """
+        terms = [
             f"At most {at_once:,} runs were made at once. The {at_once - 1:,} that may still be "
             "under way count at their worst."
-        )
-        return replace(self, assumptions=(*self.assumptions, term), pending=at_once - 1)
+            if at_once > 1
+            else "The runs were made one at a time; if not, set `model.num_envs`."
+        ]
+        last = allowance("sequential: the unread last line", unread and not self.timed, False)
+        terms += ["The unread last line counts at its worst."] * last
+        return replace(self, assumptions=(*self.assumptions, *terms), pending=at_once - 1 + last)
 
     @property
     def range(self) -> Range:

@@ -22,8 +22,8 @@ ANY_TIME = (
     "The sampled runs and the new one are independent runs of one policy on one system, and every "
     "run is counted, in the order in which they began. When to stop may depend on their returns."
 )
-# Validity: with 1e-13 for each run, this is far more than the rounding of the evidence's log.
-_SLACK = 1e-9
+# Validity: far more than the rounding of the evidence's log, in all and for each run.
+_SLACK, _SLACK_A_RUN = 1e-9, 1e-13
 # Only width rests on this: the search keeps the end of its bracket that has been ruled out.
 _HALVINGS = 100
 # Runs stop with this share of the doubt to spare, so that the search surely gives their verdict.
@@ -38,7 +38,8 @@ def rules_out(misses: Any, runs: Any, chance: float, doubt: float) -> Mask:
     mean += scipy.special.betaln(misses + 1, passes + 1) - math.log(chance)
     evidence = mean - misses * math.log(chance) - passes * math.log1p(-chance)
     needed = allowance("sequential: Ville's threshold", -math.log(doubt))
-    return evidence - _SLACK - 1e-13 * runs >= needed
+    error = allowance("sequential: rounding of the evidence", _SLACK + _SLACK_A_RUN * runs)
+    return evidence - error >= needed
 
 
 def greatest_chance(misses: int, runs: int, doubt: float) -> float:

@@ -55,10 +55,8 @@ def unsure(observation):
 
 
 @pytest.fixture
-def agent(cli, monkeypatch):
+def agent(cli):
     """A function that gives the arguments of a gate on one of the agents above."""
-    monkeypatch.setattr("sys.path", [*sys.path])
-    monkeypatch.delitem(sys.modules, "gate_settings", raising=False)
     Path("drawn.py").write_text(AGENT)
     Path("gate_settings.py").write_text("CHANCE = 0.2\n")
     Path("weights.txt").write_text("1")
@@ -117,7 +115,8 @@ def test_seeds_that_do_not_replay_are_pointed_out(cli, agent):
 def test_copies_make_the_same_runs_in_the_same_order(cli, agent):
     cli(*agent("sure"), "--out", "one")
     found = cli.json(*agent("sure", "model.num_envs=8"), "--sequential", "--out", "gate")
-    assert found["runs"] == 88 and rows() == rows("one/returns.csv")[:88]
+    marked = [row | {"gate": "sequential"} for row in rows("one/returns.csv")]
+    assert found["runs"] == 88 and rows() == marked[:88]
 
 
 def test_copies_that_all_make_one_run_do_not_stop_a_gate_early(cli, agent):
@@ -135,6 +134,56 @@ def test_ctrl_c_keeps_the_runs_and_gives_no_verdict(cli, agent, flags):
     assert len(rows()) == found["runs"] == 80 and found["miss_probability"]["high"] == 1
     assert "Withheld" in cli("certify", "gate/returns.csv", *GATE, code=3).stdout
     assert cli.json("certify", "gate/returns.csv", *GATE, "--sequential", "--set", "delta=0.1")
+
+
+def test_the_runs_of_a_sequential_gate_are_no_sample_of_a_fixed_size(cli, agent):
+    cli(*agent("sure"), "--sequential", "--out", "gate")
+    cli(*agent("sure"), "--out", "fixed")
+    for command in (("certify",), ("compare", "--no-plots", "--margin", 0.1, "fixed/returns.csv")):
+        found = cli.json(*command, "gate/returns.csv", *GATE, code=3)
+        assert [each["kind"] for each in found["findings"]] == ["interrupted"]
+    assert not cli.json("certify", "gate/returns.csv", *GATE, "--sequential")["notes"]
+
+
+def test_the_runs_of_a_withheld_gate_stay_withheld(cli, agent):
+    Path("drawn.py").write_text(AGENT.replace("reset(seed=seed)", "reset(seed=7)"))
+    first = cli.json(*agent("sure"), "--out", "gate", code=3)
+    for flags in ((), ("--sequential",)):
+        read = cli.json("certify", "gate/returns.csv", *GATE, *flags, code=3)
+        assert read["findings"][0]["kind"] == first["findings"][0]["kind"] == "repeated_runs"
+
+
+@pytest.mark.parametrize(
+    ("helper", "opening", "call"),
+    [
+        ("net.py", "import net", "net.ACTION"),
+        ("net.py", "", "__import__('net').ACTION"),
+        ("parts/net.py", "from parts import net", "net.ACTION"),
+        ("src/net.py", "import sys; sys.path += [__file__[:-8] + 'src']; import net", "net.ACTION"),
+    ],
+)
+def test_two_versions_of_an_agent_keep_their_own_modules(cli, agent, helper, opening, call):
+    for version, action in (("new", 0), ("old", 1)):
+        Path(version, helper).parent.mkdir(parents=True)
+        Path(version, helper).write_text(f"ACTION = {action}")
+        Path(version, "drawn.py").write_text(f"{AGENT}\n{opening}\nsure = lambda _: {call}")
+        for name in ("a.yaml", "gate_settings.py", "weights.txt"):
+            Path(version, name).write_text(Path(name).read_text())
+    found = cli.json("compare", "new/a.yaml", "old/a.yaml", *GATE, "--no-plots", code=3)
+    assert (found["verdict"], found["new"]["misses"], found["old"]["misses"]) == ("refuted", 100, 0)
+    assert "net" not in sys.modules
+
+
+@pytest.mark.pays("sequential: the unread last line")
+def test_the_unread_last_line_of_a_sorted_file_may_be_its_miss(cli):
+    Path("sorted.csv").write_text("task,return\n" + "a,1\n" * 88 + "a,0")
+    for flags in ((), ("--by", "task")):
+        cli("certify", "sorted.csv", *GATE, "--sequential", *flags, code=3)
+    Path("counts.csv").write_text("return,n\n1,300\n0,200")
+    counted = "certify", "counts.csv", *GATE, "--sequential", "--set", "model.columns.count=n"
+    assert "End the line" in cli.error(*counted)
+    Path("counts.csv").write_text("return,n\n1,300\n0,200\n")
+    assert cli.json(*counted, code=3)["verdict"] == "refuted"
 
 
 @pytest.mark.parametrize("rest", ["1", "12.", "-", '"1', "120,5", "120,500,"])

@@ -3,6 +3,7 @@
 import math
 import os
 from bisect import bisect_left
+from fractions import Fraction
 from functools import cache
 
 import numpy as np
@@ -91,6 +92,16 @@ def test_a_check_after_every_run_seldom_errs_at_the_boundary():
     share = (np.cumsum(missed, axis=1) <= most).any(axis=1).mean()
     print(share, "of 2000 passed, against", passed)
     assert share <= DOUBT and abs(share - passed) < 3 * math.sqrt(passed / 2000)
+
+
+@pytest.mark.pays("sequential: rounding of the evidence")
+def test_evidence_that_is_a_hair_short_rules_nothing_out():
+    """With no miss in n runs, it is ((1 - m)^-n - (1 - m)) / ((n + 1) m)."""
+    m = Fraction(DELTA)
+    for count in range(60, 160):
+        evidence = ((1 - m) ** -count - (1 - m)) / ((count + 1) * m)
+        doubt = math.nextafter(float(1 / evidence), 0)
+        assert not rules_out(0, count, DELTA, doubt) and rules_out(0, count, DELTA, doubt * 1.00001)
 
 
 def test_an_agent_stops_at_the_first_run_that_gives_a_verdict():

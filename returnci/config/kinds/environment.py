@@ -78,8 +78,9 @@ class Gymnasium(Finite):
         from returnci.samples.simulator import Simulator
 
         policy: Python | Sb3 = terms.rule.given
+        imports = user_code.Imports()
         # The module comes first, as it may register the environment. It may also draw its weights.
-        with user_code.seeded(0):
+        with imports.in_place(), user_code.seeded(0):
             if isinstance(policy, Python):
                 agent = user_code.load(policy.function, policy.path)
             env, notes = registered_env.fixed(self.id, self.options, self.num_envs)
@@ -93,7 +94,8 @@ class Gymnasium(Finite):
 
         @contextmanager
         def running(rng: np.random.Generator) -> Iterator[None]:
-            with user_code.seeded(int(rng.integers(2**63))), user_code.blamed(policy.path):
+            seed = int(rng.integers(2**63))
+            with imports.in_place(), user_code.seeded(seed), user_code.blamed(policy.path):
                 yield
 
         try:

@@ -169,11 +169,12 @@ class Returns(Tabular, Kind):
     def listed(self, terms: Terms, growing: bool = False) -> Subject:
         """A file that is `growing` may be in the middle of a row, and of several runs."""
         from returnci.formats import array_files
-        from returnci.formats.returns_file import read_checkpoint, read_returns
+        from returnci.formats.returns_file import read_checkpoint, read_returns, unended
 
         if not (isinstance(self.path, Path) and array_files.is_archive(self.path)):
-            found = read_returns(self._table(growing), self.truncation)
-            return self._listed(found, self.path.name, terms, growing)
+            unread = unended(source := self._table(growing))
+            found = read_returns(source, self.truncation)
+            return self._listed(found, self.path.name, terms, growing, unread)
         self.refuse_layout(_ARRAYS, "model")
         if self.truncation == "cut":
             problem = "an evaluations.npz does not mark the runs that were cut. Remove this key."
@@ -186,11 +187,12 @@ class Returns(Tabular, Kind):
         return self._listed(*read_checkpoint(self.path, self.checkpoint), terms, growing)
 
     def groups(self, terms: Terms, column: str, growing: bool) -> dict[str, Subject]:
-        from returnci.formats.returns_file import read_groups
+        from returnci.formats.returns_file import read_groups, unended
 
+        unread = unended(source := self._table(growing))
         return {
-            name: self._listed(found, f"{self.path.name}, {column} {name}", terms, growing)
-            for name, found in read_groups(self._table(growing), column, self.truncation).items()
+            name: self._listed(found, f"{self.path.name}, {column} {name}", terms, growing, unread)
+            for name, found in read_groups(source, column, self.truncation).items()
         }
 
     def _table(self, growing: bool) -> Source:
@@ -199,14 +201,16 @@ class Returns(Tabular, Kind):
             raise InputError(problem, "model", "checkpoint")
         return replace(self.source(self.path), growing=growing)
 
-    def _listed(self, found: "Recorded", title: str, terms: Terms, growing: bool) -> Subject:
+    def _listed(
+        self, found: "Recorded", title: str, terms: Terms, growing: bool, unread: bool = False
+    ) -> Subject:
         from returnci.samples.listed import Listed
 
         listed = Listed.of(found, title, terms)
         if growing:
             if not (at_once := self.num_envs or found.at_once):
                 raise InputError(_AT_ONCE, "model", "num_envs")
-            listed = listed.growing(at_once)
+            listed = listed.growing(at_once, unread)
         elif self.num_envs is not None:
             problem = "only `certify --sequential` allows for runs under way. Remove this key."
             raise InputError(problem, "model", "num_envs")
