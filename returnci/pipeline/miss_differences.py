@@ -52,6 +52,11 @@ def by_draw(
     """
     if not (isinstance(new, Copies) and isinstance(old, Copies)):
         return None
+    # An endless run is simulated only until the discount fades, and what it would be paid later
+    # may be all that takes it past 0.
+    fades = new.gamma < 1 and math.isinf(new.horizon)
+    if allowance("misses: the rest of an endless run", fades and limit.value == 0, unpaid=False):
+        return None
     draws = min(new.valuation.draws, old.valuation.draws)
     steps = draws * max(new.steps_of_a_sum(question), old.steps_of_a_sum(question))
     if not 0 < steps <= _MOST_STEPS * question.budget:
@@ -81,7 +86,8 @@ def _runs(subject: Copies, repeats: int, question: Question) -> Sample:
     returns = subject.sums_in(
         np.repeat(np.arange(draws), repeats) * len(weights) + scenarios, question
     )
-    exact = (returns == 0) | (subject.gamma == 1 and bool((returns % 1 == 0).all()))
+    whole = subject.gamma == 1 and bool((returns % 1 == 0).all())
+    exact = whole | ((returns == 0) & (subject.gamma == 1 or math.isfinite(subject.horizon)))
     pad = np.where(exact, 0, _ROUNDING * np.abs(returns).max())
     return Sample(returns - pad, returns + pad, subject.about, ())
 

@@ -130,6 +130,18 @@ def test_where_runs_cannot_be_simulated_each_model_gets_half_the_doubt(monkeypat
 
 
 @pytest.mark.pays("misses: the stake of each bet")
+@pytest.mark.pays("misses: the rest of an endless run")
+def test_a_loss_that_comes_after_the_discount_has_faded_is_a_miss(cli):
+    """NEW is sure to lose something in the end, and OLD does one time in ten."""
+    keys = {"parameters": {"p": "beta(5, 5)"}, "draws": 100, "gamma": 0.5, "start": "a"} | QUICK
+    rows = {"new": "a,b,p/2000,-1\na,a,1-p/2000,0", "old": "a,b,0.1,-1\na,b,0.9,0*p"}
+    for name, own in rows.items():
+        Path(f"{name}.csv").write_text(f"state,next_state,probability,reward\n{own}\nb,b,1,0\n")
+    both = ({"model": {"kind": "table", "path": f"{name}.csv"}} | keys for name in rows)
+    found = returnci.compare(*both, at_least=0).miss_difference
+    assert found.low <= 0.9 <= found.high
+
+
 def test_the_bound_on_a_mean_keeps_its_rate():
     """The values are 1 or -1, so every sample of 60 can be tried."""
     counts = np.arange(61)
