@@ -306,7 +306,12 @@ def certify(
         return by_group(subjects, "your returns, by group", question, gate)
     subject = _within(_subject(mdp, policy, gamma, horizon, truncation), return_range)
     with _progress(subject):
-        return certificate(subject, question, gate)
+        found = certificate(subject, question, gate)
+    if not isinstance(subject, Simulator):
+        return found
+    from returnci.formats import user_code
+
+    return replace(found, provenance=user_code.provenance(policy, rng))
 
 
 def _groups(returns: Any, by: Any, truncation: Truncation | None) -> dict[str, listed.Recorded]:

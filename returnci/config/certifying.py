@@ -2,8 +2,10 @@
 
 import math
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,9 +44,7 @@ def certify(loaded: Loaded, gate: Gate, by: str | None = None, keep: bool = Fals
             groups = kind.groups(config.terms(), by, gate.sequential)
             found = by_group(groups, f"{kind.path.name}, by {by}", config.question, gate)
             return replace(found, provenance=schema.provenance(config))
-        with user_code.reading(config.policy.is_agent) as opened:
-            subject = _subject(config, gate)
-        provenance = _provenance(config, opened)  # A checkpoint may be replaced during the runs.
+        subject, provenance = recorded(config, partial(_subject, config, gate))
         found = certificate(subject, config.question, gate, keep=keep)
         if isinstance(subject, Simulator) and not found.withheld:
             with suppress(KeyboardInterrupt):  # The verdict is complete.
@@ -58,10 +58,13 @@ def _subject(config: Config, gate: Gate) -> Subject:
     return config.subject()
 
 
-def _provenance(config: Config, opened: list[Path]) -> dict[str, Any]:
+def recorded(config: Config, make: Callable[[], Subject]) -> tuple[Subject, dict[str, Any]]:
+    """With its provenance, taken at once, since a checkpoint may be replaced during the runs."""
+    with user_code.reading(config.policy.is_agent) as opened:
+        subject = make()
     found, policy = schema.provenance(config), config.policy
     if not policy.is_agent:
-        return found
+        return subject, found
     files = [path for path, key in schema.named_files(config) if key[0] == "policy"]
     if isinstance(policy, Python) and policy.path is None:
         installed = getattr(sys.modules[policy.function.partition(":")[0]], "__file__", None)
@@ -70,7 +73,7 @@ def _provenance(config: Config, opened: list[Path]) -> dict[str, Any]:
     hashes = {name: known.get(name) or digest(Path(name)) for name in map(str, files + opened)}
     code = {name: each for name, each in hashes.items() if name.endswith(".py")}
     weights = {name: each for name, each in hashes.items() if name not in code}
-    return found | {"inputs": known | hashes, "code": code, "weights": weights}
+    return subject, found | {"inputs": known | hashes, "code": code, "weights": weights}
 
 
 def _replayed(agent: Simulator, found: Certificate) -> list[str]:

@@ -4,16 +4,19 @@ import ast
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, get_args
 
 import numpy as np
 
 from returnci.bounds.subject import Subject
 from returnci.config import schema
+from returnci.config.certifying import recorded
 from returnci.config.loading import Loaded, by_position, load
+from returnci.config.policies import Sb3
 from returnci.config.schema import Config
 from returnci.core import settings
-from returnci.core.compared import Arm, Compared
+from returnci.core.compared import Compared
 from returnci.core.errors import InputError, at_key, quote
 from returnci.core.settings import Objective, Question
 from returnci.model.expressions import Valuation, parse
@@ -34,10 +37,10 @@ def compare(new: Loaded | Candidate, old: Loaded | Candidate, limit: Limit | Non
     if isinstance(both[0], Loaded) and isinstance(both[1], Loaded):
         both[0], both[1] = _sharing(both[0], both[1]), _sharing(both[1], both[0])
         both[1] = _drawing_alike(both[0], both[1])
+        _check_statistics(both[0].config.policy, both[1].config.policy)
         notes = _shared_parameters(both[0], both[1])
     first, second = (_candidate(each) if isinstance(each, Loaded) else each for each in both)
-    found = comparison(first, second, limit, notes)
-    return replace(found, new=_recorded(found.new, both[0]), old=_recorded(found.old, both[1]))
+    return comparison(first, second, limit, notes)
 
 
 def from_python(
@@ -95,6 +98,16 @@ def _sharing(own: Loaded, other: Loaded) -> Loaded:
     varied = own.origin.varied
     known = varied if other.origin.bare else (*own.origin.declared, *other.origin.declared)
     return replace(own, config=own.config.varying(varied, known))
+
+
+def _check_statistics(new: Any, old: Any) -> None:
+    """--set applies to both, but what normalises one agent's observations is not the other's."""
+    saved = isinstance(new, Sb3) and isinstance(old, Sb3) and new.path != old.path
+    if saved and new.vecnormalize and new.vecnormalize == old.vecnormalize:
+        raise InputError(
+            f"both agents are given {new.vecnormalize.name}, but each has statistics of its own. "
+            "Write a config for each, with its own `policy.vecnormalize`."
+        )
 
 
 def _drawing_alike(new: Loaded, old: Loaded) -> Loaded:
@@ -163,9 +176,11 @@ def _by_draw(valuation: Valuation, values: Any) -> Floats:
 def _candidate(loaded: Loaded) -> Candidate:
     config = loaded.config
     with loaded.origin.locating():
-        subject = config.subject()
+        subject, provenance = recorded(config, config.subject)
     copies = (config.copies or 1) if isinstance(config.copies, int | None) else None
     found = Candidate(config.name, subject, config.question, loaded.origin.locating, copies)
+    resolved = partial(schema.resolved_config, config)
+    found = replace(found, provenance=provenance, resolved=resolved)
     layout = getattr(config.model, "columns", None) or {}
     if not isinstance(summed := layout.get("reward"), Mapping) or config.model.recorded:
         return found
@@ -181,10 +196,3 @@ def _candidate(loaded: Loaded) -> Candidate:
     # A weight that varies is no price.
     prices = {name: math.nan if np.ndim(each) else float(each) for name, each in weights.items()}
     return replace(found, weights=prices, column=column)
-
-
-def _recorded(arm: Arm, given: Loaded | Candidate) -> Arm:
-    if isinstance(given, Candidate):
-        return arm
-    config = schema.resolved_config(given.config, arm.setting.horizon)
-    return replace(arm, config=config, provenance=schema.provenance(given.config))

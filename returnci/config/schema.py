@@ -3,9 +3,7 @@
 import json
 import math
 import os
-import platform
 import re
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -25,7 +23,7 @@ from returnci.config.policies import NamedRule, PolicySpec, resolved
 from returnci.core import limits, settings
 from returnci.core.errors import InputError, Key, NotApplicable, listing, quote
 from returnci.core.settings import Objective, Question, Side
-from returnci.core.stored import FORMAT_VERSION, digest
+from returnci.core.stored import FORMAT_VERSION, digest, versions
 from returnci.formats.files import monitor_files
 from returnci.formats.source import Frame
 from returnci.learning import target
@@ -33,7 +31,6 @@ from returnci.learning.losses import LOSSES
 from returnci.model.expressions import Valuation
 from returnci.pipeline.methods import NAMES
 from returnci.solver.rules import NEEDS_ENVIRONMENT, Rule, Terms
-from returnci.version import __version__
 
 # Each of these keys stands in place of the other.
 RIVALS = {"gamma": "discount_rate", "discount_rate": "gamma"}
@@ -374,11 +371,7 @@ def provenance(config: Config, fitting: bool = False) -> dict[str, Any]:
     libraries = ["numpy", "scipy", *(["gymnasium"] if config.model.kind == "gymnasium" else [])]
     libraries += ["stable_baselines3", "torch"] if config.policy.kind == "sb3" else []
     return {
-        "versions": {
-            "returnci": __version__,
-            "python": platform.python_version(),
-            **{name: str(sys.modules[name].__version__) for name in libraries},
-        },
+        "versions": versions(libraries),
         **({} if fitting else {"seed": config.simulation.seed}),
         "inputs": {str(path): digest(path) for path in input_files(config, fitting)},
     }

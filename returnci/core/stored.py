@@ -3,13 +3,16 @@
 import hashlib
 import json
 import os
+import platform
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from returnci.core.errors import InputError
+from returnci.version import __version__
 
 # Of folders and of the configs in them. A new one needs a step in `config/migration.py`.
 FORMAT_VERSION = 2
@@ -30,6 +33,12 @@ def check_version(version: float, what: object, newest: int = FORMAT_VERSION) ->
             f"{what} has format version {version:g}, and this returnci reads up to {newest}. "
             "Upgrade returnci."
         )
+
+
+def versions(libraries: Iterable[str]) -> dict[str, str]:
+    """Of returnci, Python and these libraries, which have been imported."""
+    found = {name: str(sys.modules[name].__version__) for name in libraries}
+    return {"returnci": __version__, "python": platform.python_version(), **found}
 
 
 def digest(path: Path) -> str:

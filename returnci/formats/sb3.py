@@ -106,13 +106,13 @@ class SavedAgent:
         if statistics and not self._early:
             space = _normalized(space, statistics.observation_space)
         _check_observations(model.observation_space, space, frames)
-        raw = model._last_obs is not None and model._last_original_obs is None
-        if statistics and statistics.norm_obs and raw:
+        why = None if statistics is False else normalization.evidence(model, env)
+        if statistics and statistics.norm_obs and model._last_obs is not None and not why:
             problem = "the agent was not trained under VecNormalize. Remove this key."
             raise InputError(problem, "policy", "vecnormalize")
-        if statistics is None and (why := normalization.evidence(model, env)):
+        if statistics is None and why:
             raise InputError(
-                f"{why}, and without its statistics it is another agent. Give the file that "
+                f"{why}. {normalization.ANOTHER} Give the file that "
                 "`VecNormalize.save` wrote, as with --set policy.vecnormalize=vecnormalize.pkl. "
                 "If its observations were not normalised, set this key to false.",
                 *("policy", "vecnormalize"),

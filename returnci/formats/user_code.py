@@ -1,5 +1,7 @@
 """The code that a config names: loading it, seeding it, and reporting its faults as its own."""
 
+import hashlib
+import inspect
 import os
 import random
 import sys
@@ -15,9 +17,11 @@ from typing import Any
 import numpy as np
 
 from returnci.core.errors import InputError, quote, suggestion
+from returnci.core.stored import digest, versions
 
 _KEY = ("policy", "function")
 _PACKAGE = Path(__file__).parents[1]
+_LIBRARIES = ("numpy", "scipy", "gymnasium", "stable_baselines3", "torch")
 _WATCHERS: list[list[str]] = []  # each gets the name of every file that is opened to be read
 _SYSTEM = (Path(os.__file__).parent, _PACKAGE, "/dev", "/etc", "/proc", "/sys", "/usr/share")
 
@@ -124,6 +128,24 @@ def _watch() -> None:
                 _WATCHERS[-1].append(os.fsdecode(name))
 
     sys.addaudithook(hook)
+
+
+def provenance(agent: Any, seed: Any) -> dict[str, Any]:
+    """Of an agent that is passed as an object: the file that defines it, and its torch weights."""
+    owner = getattr(agent, "__self__", agent)
+    file = getattr(inspect.getmodule(owner), "__file__", None)
+    own = [Path(file)] if file and Path(file).is_file() and not _is_library(Path(file)) else []
+    network, weights = getattr(owner, "policy", owner), {}
+    if (torch := sys.modules.get("torch")) and isinstance(network, torch.nn.Module):
+        tensors = filter(torch.is_tensor, network.state_dict().values())
+        arrays = (each.cpu().double().numpy().tobytes() for each in tensors)
+        weights["state_dict"] = f"sha256:{hashlib.sha256(b''.join(arrays)).hexdigest()}"
+    return {
+        "versions": versions(name for name in _LIBRARIES if sys.modules.get(name)),
+        "seed": seed if isinstance(seed, int) else None,
+        "code": {path.name: digest(path) for path in own},
+        "weights": weights,
+    }
 
 
 def _is_library(path: Path) -> bool:

@@ -61,7 +61,7 @@ def facts(found: Certificate) -> dict[str, str]:
         named["Seeds"] = f"{', '.join(map(str, seeds[:_SEEDS]))}{more} missed, the worst first"
         named["Replay"] = (
             f"repeat the command with --replay {seeds[0]}, or call env.reset(seed={seeds[0]})"
-            if found.provenance
+            if "inputs" in (found.provenance or {})
             else f"call env.reset(seed={seeds[0]})"
         )
     if found.withheld:

@@ -73,6 +73,14 @@ class Candidate:
     # Where the reward is a weighted sum: the weights, and the same policy's return in one column.
     weights: Mapping[str, float] = field(default_factory=dict)
     column: Callable[[str], Subject] | None = None
+    # If it came from a config: what was read, and the config as it is resolved at a horizon.
+    provenance: Mapping[str, Any] | None = None
+    resolved: Callable[[float], Mapping[str, Any]] = lambda _: {}
+
+    def arm(self, best: Interval, mean: float) -> Arm:
+        setting = self.subject.setting(self.question)
+        config = self.resolved(setting.horizon)
+        return Arm(self.name, best, mean, setting, provenance=self.provenance, config=config)
 
 
 def comparison(
@@ -200,9 +208,7 @@ def _sample(candidate: Candidate) -> Sample:
 def _run_arm(candidate: Candidate, sample: Sample, limit: Limit | None) -> tuple[Arm, list[str]]:
     subject, question = candidate.subject, candidate.question
     notes = [*subject.notes, *sample.notes]
-    notes += findings.withholding(notes) or drift.notes(
-        sample.least, sample.greatest, ordered=sample.timed
-    )
+    notes += findings.withholding(notes) or drift.in_sample(sample)
     try:
         best = replace(order.of_sample(sample, question), notes=())
     except NotApplicable as error:
@@ -210,7 +216,7 @@ def _run_arm(candidate: Candidate, sample: Sample, limit: Limit | None) -> tuple
         notes.append(f"There is no interval for one run: {error}")
     returns = pairing.known(sample)
     misses = int(pairing.missed(sample, limit.sign, limit.value)[1].sum()) if limit else None
-    arm = Arm(candidate.name, best, float(returns.mean()), subject.setting(question))
+    arm = candidate.arm(best, float(returns.mean()))
     return replace(arm, runs=len(returns), misses=misses, returns=returns), notes
 
 
@@ -238,7 +244,7 @@ def _model_arm(candidate: Candidate) -> tuple[Arm, Means, tuple[str, ...]]:
         if isinstance(subject, KnownLaw):
             subject.check_limits(replace(question, trajectories=0))
         found, means = methods.answer(subject, question), Means.of(subject, question)
-    arm = Arm(candidate.name, found.best, means.average(), subject.setting(question))
+    arm = candidate.arm(found.best, means.average())
     notes = tuple(note for note in found.notes if note not in found.asides)
     return arm, means, notes + (_ESTIMATED,) * bool(np.isinf(means.errors).any())
 

@@ -73,9 +73,9 @@ class Simulator(Subject):
         Agent(self.policy)  # This refuses what cannot act.
         if why := normalization.evidence(self.policy, self.env):
             raise InputError(
-                f"{why}, and without its statistics it is another agent. Use a policy of "
-                "`kind: sb3` with `vecnormalize`, or give a function that prepares the observation "
-                "as in training and calls `predict`."
+                f"{why}. {normalization.ANOTHER} Use a policy of `kind: sb3` with `vecnormalize`, "
+                "or give a function that prepares the observation as in training and calls "
+                "`predict`."
             )
 
     @cached_property
@@ -138,6 +138,8 @@ class Simulator(Subject):
             terms.append("A run that the environment truncates is finished.")
         if self._agent.deterministic:
             terms.append("The agent acts by predict(deterministic=True).")
+        if self._agent.batched:
+            terms.append("The agent gets its observations as it did in training.")
         if cut.any():
             notes.append(
                 f"{cut.sum():,} runs were cut before the horizon, and count at their worst."

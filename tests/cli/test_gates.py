@@ -6,8 +6,11 @@ import json
 import sys
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
+
+import returnci
 
 GATE = ("--at-least", 1)
 AGENT = '''
@@ -99,6 +102,21 @@ def test_the_agents_code_and_weights_are_hashed(cli, agent):
     assert found["weights"] == hashes("weights.txt")
 
 
+def test_an_agent_that_is_passed_in_python_has_its_file_hashed():
+    env = gymnasium.make("CartPole-v1")
+    found = returnci.certify(env, lambda _: 0, 1, at_least=195, sequential=True, rng=3)
+    own = "sha256:" + hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
+    record = found.provenance
+    assert (record["code"], record["seed"]) == ({Path(__file__).name: own}, 3)
+    assert record["versions"]["gymnasium"] == gymnasium.__version__
+    assert "env.reset" in found._repr_html_() and "--replay" not in found._repr_html_()
+
+
+def test_two_saved_agents_cannot_share_their_statistics(cli):
+    keys = "--set", "model.id=CartPole-v1", "--set", "policy.vecnormalize=new.pkl"
+    assert "a config for each" in cli.error("compare", "new.zip", "old.zip", *keys)
+
+
 def test_each_missed_seed_replays_its_run(cli, agent):
     found = cli.json(*agent("unsure"), "--out", "gate", code=3)
     missed = {int(row["seed"]): float(row["return"]) for row in rows() if float(row["return"]) < 1}
@@ -172,6 +190,8 @@ def test_two_versions_of_an_agent_keep_their_own_modules(cli, agent, helper, ope
     found = cli.json("compare", "new/a.yaml", "old/a.yaml", *GATE, "--no-plots", code=3)
     assert (found["verdict"], found["new"]["misses"], found["old"]["misses"]) == ("refuted", 100, 0)
     assert "net" not in sys.modules
+    hashes = [set(found[side]["provenance"]["code"].values()) for side in ("new", "old")]
+    assert (hashes[0] != hashes[1]) == bool(opening)
 
 
 @pytest.mark.pays("sequential: the unread last line")

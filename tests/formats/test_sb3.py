@@ -41,6 +41,7 @@ IMAGE = spaces.Box(0, 255, (36, 36, 3), np.uint8)
 SPACES = {
     "Image-v0": IMAGE,
     "Doubles-v0": spaces.Box(5, 9, (3,), np.float64),
+    "Wide-v0": spaces.Box(-20, 60, (2,)),
     "Parts-v0": spaces.Dict({"image": IMAGE, "speed": spaces.Box(2, 7, (2,))}),
 }
 for name, space in SPACES.items():
@@ -137,11 +138,35 @@ def test_an_agent_without_its_statistics_is_refused(cli, algorithm, env_id):
 @pytest.mark.parametrize("algorithm", ["PPO", "DQN"])
 def test_an_agent_that_needs_none_is_run_as_an_object(cli, algorithm):
     model, _ = trained(algorithm)
+    weights = []
     for agent in (model, type(model).load("model.zip")):
         found = returnci.certify(
             gymnasium.make("CartPole-v1"), agent, 1, at_least=5, sequential=True
         )
         assert (found.verdict, found.misses) == ("certified", 0)
+        weights.append(found.provenance["weights"]["state_dict"])
+    other = returnci.certify(
+        gymnasium.make("CartPole-v1"), model.learn(256), 1, at_least=1e3, sequential=True
+    )
+    assert weights[0] == weights[1] != other.provenance["weights"]["state_dict"]
+
+
+def test_an_off_policy_agent_needs_a_mark_of_raw_observations(cli):
+    """In so wide a space, a normalised observation looks like any other."""
+    _, keys = trained("SAC", "Wide-v0", "normalize")
+    assert "nothing shows" in cli.error("certify", "model.zip", "--at-least", 1, *flags(keys[0]))
+    env = gymnasium.make("Wide-v0")
+    with pytest.raises(returnci.InputError, match="nothing shows"):
+        returnci.certify(env, sb3.SAC.load("model.zip", env, force_reset=False), 1, at_least=1)
+    model, keys = trained("SAC", "Wide-v0")
+    assert gated(cli, *keys, "policy.vecnormalize=false")
+    assert returnci.certify(env, model, 1, at_least=-1e6, trajectories=60)
+
+
+def test_an_off_policy_agent_is_not_given_statistics_that_it_never_had(cli):
+    _, keys = trained("DQN", wrappers="normalize")
+    trained("DQN")
+    assert "not trained under" in cli.error("certify", "model.zip", "--at-least", 1, *flags(*keys))
 
 
 def test_one_whose_rewards_alone_were_normalised_may_say_so(cli):
