@@ -190,8 +190,8 @@ def _candidate(loaded: Loaded) -> Candidate:
     def column(name: str) -> Subject:
         alone = {**layout, "reward": {each: float(each == name) for each in summed}}
         model = config.model.model_copy(update={"columns": alone, "rewards": None})
-        own = config.model_copy(update={"model": model, "final_reward": None}).varying((), ())
-        return own.subject(rule=fixed_rule(subject))
+        own = config.model_copy(update={"model": model, "final_reward": None})
+        return own.varying((), (), partial=True).subject(rule=fixed_rule(subject))
 
     # A weight that varies is no price.
     prices = {name: math.nan if np.ndim(each) else float(each) for name, each in weights.items()}

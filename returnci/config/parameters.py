@@ -15,7 +15,7 @@ from pydantic import ValidationInfo
 from returnci.config.fields import amount, file_path
 from returnci.core import limits
 from returnci.core.errors import InputError, NotApplicable, at_key, listing, quote, suggestion
-from returnci.formats import formulas, frames
+from returnci.formats import formulas, frames, scenario_table
 from returnci.model.amounts import averaged, possible
 from returnci.model.expressions import NAME, Valuation, parse
 from returnci.model.probability import invalid, misses_one, without_residue
@@ -26,7 +26,6 @@ _RESERVED = (formulas.REST, "inf", "infinity", "nan")  # in a cell, these mean s
 # How alike a misspelling must be, and how near to 1 or 100 the sum of weights under another name.
 # Any other unused column gets only a note.
 _ALIKE, _NEAR_WHOLE = 0.75, 0.02
-_WEIGHTS = ("prob", "probability", "likelihood", "count", "freq", "frequency", "wt", "wgt")
 
 
 def _name(key: Any) -> str:
@@ -137,8 +136,6 @@ def _with_scenarios(
     drawn: list[str],
     varied: Collection[str],
 ) -> Valuation:
-    from returnci.formats import scenario_table
-
     table = scenario_table.read(
         scenarios, Valuation(dict.fromkeys(empty.behind(given)), needs=empty.needs)
     )
@@ -232,6 +229,8 @@ def refuse_cases(found: Valuation) -> None:
 
 def remarks(found: Valuation) -> tuple[str, ...]:
     """For a model that has been read. An unused name that may be misspelt is refused."""
+    if found.partial:
+        return ()
     added, found = found.added, found.whole or found
     used = found.behind(found.used)
     unused = [name for name in found.named if name not in used]
@@ -242,11 +241,12 @@ def remarks(found: Valuation) -> tuple[str, ...]:
     others = [name for name in used if name not in found.columns]
     unweighted = np.ptp(found.weights) == 0
     meant = {name.lower(): name for name in [*others, *["weight"] * bool(unweighted)]}
-    for name in (each for each in unused if each not in found.needs):
+    stray = [name for name in unused if name not in found.needs]
+    for name in stray:
         near = [meant[each] for each in get_close_matches(name.lower(), meant, 1, _ALIKE)]
         values = found.named[name][: len(found.places)]
         shares = values.min() > 0 and np.isclose(values.sum(), (1, 100), rtol=_NEAR_WHOLE).any()
-        if len(values) > 1 and unweighted and (shares or name.lower() in _WEIGHTS):
+        if len(values) > 1 and unweighted and (shares or scenario_table.is_weight(name)):
             near.append("weight")
         if near:
             raise InputError(
@@ -254,5 +254,11 @@ def remarks(found: Valuation) -> tuple[str, ...]:
                 "take it out, or give it a value under `parameters` too.",
                 "scenarios",
             )
+    if stray and not set(found.columns) & {*used, *found.needs}:
+        raise InputError(
+            f"the model uses none of {listing(stray)}, so the scenarios would change nothing. Give "
+            "a row for each scenario and a column for each parameter, or remove them.",
+            "scenarios",
+        )
     note = f"The model does not use the parameter {listing(unused)}. Check the spelling."
     return (*found.notes, *([note] if unused else []))

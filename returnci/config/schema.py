@@ -255,6 +255,7 @@ class Config(Section):
     sweep: Annotated[dict[str, list[Any]] | None, BeforeValidator(grid)] = None
     _varied: tuple[str, ...] = ()
     _added: tuple[str, ...] = ()
+    _partial: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -301,15 +302,18 @@ class Config(Section):
         seed = f"{self.simulation.seed} {stream}"
         given = self.parameters or {}, self.scenarios, self.draws or 0
         found = parameters.valuation(*given, seed, self._varied)
-        return replace(found, added=self._added)
+        return replace(found, added=self._added, partial=self._partial)
 
-    def varying(self, names: Iterable[str], known: Iterable[str]) -> "Config":
+    def varying(
+        self, names: Iterable[str], known: Iterable[str], partial: bool = False
+    ) -> "Config":
         """A copy in which these parameters come from --set or a sweep, and must have an effect.
 
-        The model need not use the `known` ones, since they are not misspelt.
+        The model need not use the `known` ones, since they are not misspelt, nor any if it is
+        `partial`.
         """
         found = self.model_copy()
-        found._varied = tuple(names)
+        found._varied, found._partial = tuple(names), partial
         found._added = tuple(set(found._varied) - set(known))
         return found
 

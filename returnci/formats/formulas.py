@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
@@ -72,7 +71,7 @@ def amounts(table: Table, name: str, random: bool = True) -> Amounts:
             raise table.fault(int((cells.codes == place).argmax()), name, str(error)) from None
     which = np.full(len(cells.pool), len(found))
     which[places] = np.arange(len(found))
-    plain = replace(table, columns={**table.columns, name: cells.zeroed(is_one)}).numbers(name)
+    plain = table.zeroed(is_one, name).numbers(name)
     return (
         Amounts.of([*found, Amount(0.0)]).take(which[cells.codes]).plus(Amounts.sure(plain[None]))
     )
@@ -97,4 +96,4 @@ def without_rest(table: Table, name: str) -> tuple[Table, Mask]:
     cells = table.columns[name]
     if cells.floats is not None or not (rest := cells.where(is_rest)).any():
         return table, np.zeros(len(cells), bool)
-    return replace(table, columns={**table.columns, name: cells.zeroed(is_rest)}), rest
+    return table.zeroed(is_rest, name), rest

@@ -177,8 +177,8 @@ def _chances(table: Table, headers: list[str], further: list[str]) -> tuple[Tabl
     if "C" in valuation.named:
         problem = "C may be the parameter or the rest of the row. Rename the parameter."
         table.refuse(np.any([c.where(lambda x: x.strip() == "C") for c in cells], 0), None, problem)
-    blank = {n: zeroed(c) for n, c in table.columns.items() if n.startswith("probability")}
-    numeric, open_ended = replace(table, columns={**table.columns, **blank}), rest.sum(axis=1) > 0
+    numeric = table.zeroed(is_blank, *(n for n in table.columns if n.startswith("probability")))
+    open_ended = rest.sum(axis=1) > 0
     found = [formulas.values(numeric, term("probability", each)) for each in headers]
     check_cells(max(map(len, found)), rest.size)
     given = np.stack(np.broadcast_arrays(*found), axis=-1)
@@ -231,18 +231,13 @@ def is_rest(cell: str) -> bool:
     return cell.strip() in _REST
 
 
-def is_number(cell: str) -> bool:
-    """Whether a cell says anything. The others stand for 0, or for the rest of the row."""
-    return cell.strip() not in _NO_NUMBER
+def is_blank(cell: str) -> bool:
+    """Whether a cell has no number, and stands for 0 or for the rest of the row."""
+    return cell.strip() in _NO_NUMBER
 
 
 def is_amount(source: Source, cell: str) -> bool:
-    return is_number(cell) and _is_chance(source, cell)
-
-
-def zeroed(cells: Cells) -> Cells:
-    pool = ["0" if cell.strip() in _NO_NUMBER else cell for cell in cells.pool]
-    return replace(cells, pool=np.array(pool, dtype=object))
+    return not is_blank(cell) and _is_chance(source, cell)
 
 
 def rounding(row: Sequence[str], unit: float) -> float:
@@ -299,7 +294,7 @@ def _folded(cell: str) -> Label:
 
 def _number(cell: str) -> float:
     """Roughly, to find a matrix by. It is NaN for a cell that is no probability."""
-    return 0.0 if cell.strip() in _NO_NUMBER else roughly(cell.strip().removesuffix("%"))
+    return 0.0 if is_blank(cell) else roughly(cell.strip().removesuffix("%"))
 
 
 def _is_chance(source: Source, cell: str) -> bool:
@@ -392,7 +387,7 @@ def is_generator(source: Source) -> bool:
         return False
     own = [(at, term("probability", headers[s])) for at, s in enumerate(rows) if s in headers]
     diagonal = [table.columns[name][at] for at, name in own]
-    negative = [is_number(cell) and bool(_NEGATIVE.search(cell)) for cell in diagonal]
+    negative = [not is_blank(cell) and bool(_NEGATIVE.search(cell)) for cell in diagonal]
     pairs = zip(diagonal, negative, strict=True)
     return any(negative) and not any(_number(cell) > 0 for cell, minus in pairs if not minus)
 

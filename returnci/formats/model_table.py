@@ -102,7 +102,9 @@ def _groups(table: Table) -> Ints:
 
 def _refuse_repeats(table: Table, group: Ints, rows: Mask) -> None:
     """Beside `rest`, no sum shows a row that was pasted twice, or that is meant for another age."""
-    others = [c.codes for n, c in table.columns.items() if n.startswith(("reward", "terminated"))]
+    # Rows with different probabilities may be two causes, unless an unread column sets them apart.
+    parts = ("reward", "terminated", *(() if table.others() else ("probability",)))
+    others = [cells.codes for name, cells in table.columns.items() if name.startswith(parts)]
     keys = [group, *table.encoded("next_state")[1], rows, *others]
     problem = (
         "an earlier row has the same outcome, and `rest` would hide a slip. Delete one, or if they "

@@ -32,6 +32,7 @@ _NO_SUM = re.compile(r"\d{1,4}([-/])\d\d?(\1\d{1,4})?|\d+/\d+/\d+|.*\+/?-.*|\([^
 _END = r"([-+]?[\d.]+(?:[eE][-+]?\d+|/\d+)?)%?"
 _SPAN = re.compile(rf"\(?{_END}\s*-\s*{_END}\)?")
 _OPERATION = re.compile(r"^=|[*^]|\w\(|[\d.)%]\s*[-+/]\s*[\d.(]")
+_NO_VALUE = re.compile(r"(?i)[-+]?(n/?a|nan|inf|infinity)|#.*")
 NEEDS_NAMES = " An expression needs its names under `parameters`."
 
 
@@ -44,7 +45,8 @@ def is_formula(cell: Any, valuation: Valuation | None) -> bool:
     text = cell.strip()
     if math.isfinite(roughly(_ungrouped(_signed(text).removesuffix("%")))) or resembles_data(text):
         return False
-    return bool(_OPERATION.search(text) or (valuation.named and NAME.search(text)))
+    meant = _OPERATION.search(text) or (valuation.named and NAME.search(text))
+    return bool(meant) and not _NO_VALUE.fullmatch(text)
 
 
 def resembles_data(text: str) -> bool:

@@ -92,8 +92,7 @@ def _from_generator(
         )
     names = [term("probability", headers[state]) for state in columns]
     typed = np.array([table.columns[name][:] for name in names], dtype=object).T
-    blank = {name: matrix_file.zeroed(table.columns[name]) for name in names}
-    numeric = replace(table, columns={**table.columns, **blank})
+    numeric = table.zeroed(matrix_file.is_blank, *names)
     given = np.column_stack([formulas.values(numeric, name)[0] for name in names])
     own = np.array(list(map(columns.index, rows)))[:, None] == np.arange(len(columns))
     for at, name in enumerate(names):
@@ -106,7 +105,7 @@ def _from_generator(
         matrix_file.rounding([c.lstrip(" -\N{MINUS SIGN}") for c in row], 1) for row in typed
     ]
     allowed = np.clip(printed, _EXACT * leaving, _ROUNDED * leaving)
-    stated = np.array(list(map(matrix_file.is_number, typed[own])))
+    stated = ~np.array(list(map(matrix_file.is_blank, typed[own])))
     table.refuse(
         stated & ~(np.abs(total) <= allowed),
         None,

@@ -56,6 +56,13 @@ def read(given: Path | Frame | Sequence[Mapping[str, Any]], known: Valuation) ->
     return replace(table, headers={part: spelt(name) for part, name in table.headers.items()})
 
 
+def is_weight(header: str) -> bool:
+    """Whether it is another name that people give the weights."""
+    return bool(
+        re.fullmatch(r"prob|probability|likelihood|count|freq|frequency|wg?t", plain(header))
+    )
+
+
 def _part(header: str) -> str:
     return WEIGHT if header.lower() == WEIGHT else term("value", header)
 
@@ -127,7 +134,7 @@ def evaluated(
                 raise InputError(f"{table.source}: {problem}, or delete it.")
     given = found.pop(WEIGHT, None)
     if given is None:
-        if meant := [name for name in table.others() if WEIGHT in name.lower()]:
+        if meant := [name for name in table.others() if WEIGHT in name.lower() or is_weight(name)]:
             problem = f"column {listing(meant)} is not read. If it has the weights, call it"
             raise InputError(f"{problem} `{WEIGHT}`, and otherwise delete it.", "scenarios")
         return found, np.full(len(table.lines), 1 / len(table.lines)), table.notes

@@ -111,6 +111,11 @@ class Table:
         skipped = tuple(sorted({*self.summaries, *self.lines[list(rows)].tolist()}))
         return replace(self.take(~np.isin(self.lines, skipped)), summaries=skipped)
 
+    def zeroed(self, test: Callable[[Any], Any], *names: str) -> "Table":
+        """With 0 for the cells of these columns that pass the test."""
+        found = {name: self.columns[name].zeroed(test) for name in names}
+        return replace(self, columns={**self.columns, **found})
+
     def filled(self, name: str, other: str, rows: Mask) -> "Table":
         """In these rows, an empty cell of the column takes that of the other."""
         cells, spare = self.columns[name], self.columns[other]

@@ -68,6 +68,7 @@ class Valuation:
     needs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # to derive each, in all
     notes: tuple[str, ...] = ()
     added: tuple[str, ...] = ()  # those that only --set or a sweep gives
+    partial: bool = False  # whether only a part of the model is read, which need use none
     # How each is spelt where it is used. It grows as expressions are evaluated.
     used: dict[str, str] = field(default_factory=dict)
     tables: dict[Any, Any] | None = None  # those read so far, if several cases share them

@@ -38,6 +38,8 @@ def saved(tmp_path):
         (ROWS + "parameters: {cost: 1}\nscenarios: t.csv", "p,count\n0,9\n1,1", "mean 'weight'"),
         (ROWS + "parameters: {cost: 2 * p}\nscenarios: t.csv", "p,cots\n0,9\n1,1", "mean 'cost'"),
         (ROWS.replace("cost", "P") + "scenarios: t.csv", "p\n0.1\n0.2", "a column for each"),
+        (ROWS + "scenarios: t.csv", "Probability (%),p,cost\n90,0,1\n10,1,1", "has the weights"),
+        (ROWS + "parameters: {p: 0, cost: 1}\nscenarios: t.csv", "name,calm,bad\np,0,1", "none of"),
         (MATRIX + "parameters: {p: 0.1}", ",a,b\na,rest,p\nb,0,100", "are percentages"),
         (MATRIX, ",a,b\na,rest,10%\nb,0,100", "are percentages"),
         (MATRIX + MANY, ",a,b,dead\na,rest,0.1,p\nb,0,1,0", "has a column but no row"),
@@ -77,6 +79,13 @@ def test_a_value_that_would_change_nothing_is_refused(saved, name, cause):
     for loaded in (load(path, [f"parameters.{name}=0.5"]), swept):
         with pytest.raises(InputError, match=cause):
             loaded.config.subject()
+
+
+def test_compare_takes_scenarios_of_a_price_alone(saved):
+    config = "model: {kind: table, path: t.csv, columns: {reward: {q: price, c: -1}}}\n"
+    table = "state,next_state,probability,q,c\na,a,1,2,3"
+    both = load(saved(config + "scenarios: [{price: 1}, {price: 4}]", table))
+    assert comparing.compare(both, both, None).new.mean == pytest.approx(2)
 
 
 def test_compare_sets_a_parameter_that_only_one_has(saved):
