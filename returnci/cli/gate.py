@@ -43,9 +43,7 @@ def decide(
             from returnci.output import export
 
             given = {"--at-least": at_least, "--at-most": at_most, "--for": criterion, "--by": by}
-            flags = [
-                word for pair in given.items() if pair[1] is not None for word in map(str, pair)
-            ]
+            flags = [x for flag, said in given.items() if said is not None for x in (flag, said)]
             words = ["returnci", "certify", "config.yaml", *flags, *["--sequential"] * sequential]
             resolved = schema.resolved_config(loaded.config, found.setting.horizon)
             export.write_certificate(found, resolved, shlex.join(words), target)

@@ -83,7 +83,7 @@ class Means:
     def central(self, question: Question) -> Difference:
         """Each tail has delta / 2, whichever side the question asks of one run."""
         question = replace(question, side="both")
-        return Difference(self.average(), -self._top(-1, question), self._top(1, question))
+        return Difference(self.average(), 0.0 - self._top(-1, question), self._top(1, question))
 
     def _top(self, sign: int, question: Question) -> float:
         """What sign times the mean exceeds with no more than a tail's probability."""

@@ -14,6 +14,7 @@ from returnci.core.allowances import allowance
 from returnci.core.errors import NotApplicable
 from returnci.core.results import Range
 from returnci.core.settings import Question
+from returnci.law.support import FAINT
 from returnci.numerics.segments import Floats
 from returnci.samples.pairing import Limit, Matched, missed
 from returnci.samples.sampled_tails import strict
@@ -52,10 +53,7 @@ def by_draw(
     """
     if not (isinstance(new, Copies) and isinstance(old, Copies)):
         return None
-    # An endless run is simulated only until the discount fades, and what it would be paid later
-    # may be all that takes it past 0.
-    fades = new.gamma < 1 and math.isinf(new.horizon)
-    if allowance("misses: the rest of an endless run", fades and limit.value == 0, unpaid=False):
+    if _fades(new) and limit.value == 0:
         return None
     draws = min(new.valuation.draws, old.valuation.draws)
     steps = draws * max(new.steps_of_a_sum(question), old.steps_of_a_sum(question))
@@ -78,6 +76,12 @@ def by_draw(
     return Range(min(-upper_mean(also_may - sure, doubt), high), high)
 
 
+def _fades(subject: Subject) -> bool:
+    """Whether a reward may come too late to be simulated, and be all that takes a run past 0."""
+    fades = bool(subject.gamma**subject.horizon < FAINT)
+    return allowance("misses: the rest of an endless run", fades, unpaid=False)
+
+
 def _runs(subject: Copies, repeats: int, question: Question) -> Sample:
     """So many for each draw in turn, each in a scenario that is drawn for it."""
     draws = subject.valuation.draws
@@ -87,7 +91,7 @@ def _runs(subject: Copies, repeats: int, question: Question) -> Sample:
         np.repeat(np.arange(draws), repeats) * len(weights) + scenarios, question
     )
     whole = subject.gamma == 1 and bool((returns % 1 == 0).all())
-    exact = whole | ((returns == 0) & (subject.gamma == 1 or math.isfinite(subject.horizon)))
+    exact = whole | ((returns == 0) & (not _fades(subject)))
     pad = np.where(exact, 0, _ROUNDING * np.abs(returns).max())
     return Sample(returns - pad, returns + pad, subject.about, ())
 
