@@ -16,7 +16,8 @@ from returnci.core.allowances import allowance, padded
 from returnci.core.results import Range
 from returnci.law.envelope import Atoms
 from returnci.law.heavy_tails import capped, guided
-from returnci.law.sums import BAD_LUCK, characteristics, common_unit, likely_least, signed
+from returnci.law.products import Moved, OverCases, Stacked
+from returnci.law.sums import BAD_LUCK, common_unit, likely_least, signed
 from returnci.law.transform import Accuracy, Complexes, Law, Surrogate, Tilted, Transform
 from returnci.numerics.rounding import affine_up, dot_error, sum_up
 from returnci.numerics.segments import EPS, Floats, Mask
@@ -294,10 +295,11 @@ class MixtureLaw:
             each = [part.cut_above(sum_up(x, -d)) for part, d in zip(parts, moves, strict=True)]
             return averaged(weights, np.array(each), -1)
 
+        moved = [Moved(part.transform, move) for part, move in zip(parts, moves, strict=True)]
         left_out = averaged(weights, np.array([(part.unfinished, part.cut) for part in parts]), 1)
         unfinished, cut = allowance("mixture: runs left out", left_out.tolist(), unpaid=(0.0, 0.0))
         return Surrogate(
-            Mixed(weights, moves, [part.transform for part in parts]),
+            OverCases.of([(Stacked(moved), 1)], weights),
             allowance("mixture: every part's shift", hull(shifts), shifts[weights.argmax()]),
             float(sum_up(np.array([part.greatest for part in parts]), moves).max()),
             unfinished,
@@ -335,64 +337,3 @@ def mixed_moments(weights: Floats, parts: Sequence[tuple[float, float]]) -> tupl
 
 def hull(ranges: Sequence[Range]) -> Range:
     return Range(min(each.low for each in ranges), max(each.high for each in ranges))
-
-
-@dataclass(frozen=True, eq=False)
-class Mixed:
-    """The transform of a mixture: the sum of weight * exp(z * move) * M(z) over its parts."""
-
-    weights: Floats
-    moves: Floats
-    parts: Sequence[Transform]
-
-    def cost(self, tilts: int) -> float:
-        return sum(part.cost(tilts) for part in self.parts)
-
-    def _logs(self, tilts: Floats, cumulants: Floats) -> tuple[Floats, Floats]:
-        """The log of each part's term, shaped (parts, tilts), and its rounding."""
-        weights, moved = np.log(self.weights)[:, None], self.moves[:, None] * tilts
-        size = np.abs(weights) + np.abs(moved) + np.abs(cumulants) + 1
-        rounding = allowance("mixture: a term's rounding", dot_error(len(self.parts)) * size)
-        return weights + moved + cumulants, rounding
-
-    def cumulants(self, tilts: Floats, work: Work) -> tuple[Floats, Floats]:
-        """The value is itself an upper bound."""
-        most = np.array([np.add(*part.cumulants(tilts, work)) for part in self.parts])
-        with np.errstate(over="ignore", invalid="ignore"):
-            values = np.logaddexp.reduce(np.add(*self._logs(tilts, most)))
-        values[np.isnan(values)] = np.inf
-        return values, dot_error(len(self.parts)) * (np.abs(values) + 1)
-
-    def tilted(self, tilt: float, work: Work) -> "TiltedMixed | None":
-        lines = []
-        for part in self.parts:
-            if (line := part.tilted(tilt, work)) is None:
-                return None
-            lines.append(line)
-        logs, rounding = self._logs(np.array([tilt]), np.array([[x.cumulant] for x in lines]))
-        cumulant = float(np.logaddexp.reduce(logs)[0])
-        relative = np.expm1(np.minimum(2 * rounding + EPS * abs(cumulant), 100))
-        costs = [part.cost(1) for part in self.parts]
-        return TiltedMixed(cumulant, np.exp(logs - cumulant), relative, self.moves, lines, costs)
-
-
-@dataclass(frozen=True, eq=False)
-class TiltedMixed:
-    cumulant: float
-    shares: Floats  # of the tilted law that each part has, as a column
-    share_error: Floats  # relative
-    moves: Floats
-    lines: Sequence[Tilted]
-    costs: Sequence[float]
-
-    def characteristic(
-        self, spacing: float, orders: range, negligible: float, work: Work
-    ) -> tuple[Complexes, Floats]:
-        small = [(line, negligible) for line in self.lines]
-        values, errors = characteristics(small, self.costs, spacing, orders, work)
-        angles = self.moves[:, None] * spacing * np.array(orders[: values.shape[1]])
-        turned = allowance("mixture: a rounded angle", 2 * EPS * np.abs(angles))
-        errors = allowance("mixture: the parts' errors", errors, unpaid=0 * errors)
-        errors = errors + (np.abs(values) + errors) * (self.share_error + turned)
-        mixed = (self.shares * np.exp(1j * angles) * values).sum(axis=0)
-        return mixed, ((self.shares + _TINY) * errors + _TINY).sum(axis=0)

@@ -16,6 +16,7 @@ from returnci.law import sums
 from returnci.law.envelope import Atoms
 from returnci.law.heavy_tails import capped
 from returnci.law.mixtures import Constant, mapped, shift_only
+from returnci.law.products import Moved
 from returnci.law.transform import Accuracy, Complexes, Law, Surrogate, Tilted, Transform
 from returnci.numerics.rounding import dot_error, sum_up
 from returnci.numerics.segments import EPS, Floats
@@ -149,7 +150,7 @@ def compounded(run: Surrogate, rate: Any, chance: float) -> Surrogate:
     if run.cap < math.inf:
         cap = -float(sum_up(sum_up(-run.cap, -move), shift.high))
     return Surrogate(
-        Compound(run.transform, rate, move),
+        Compound(Moved(run.transform, move), rate),
         shift,
         math.inf if sum_up(run.greatest, move) > 0 else 0.0,
         (unfinished + greatest_rate * sums.NEGLECTED + chance) * (1 + 4 * EPS),
@@ -159,36 +160,26 @@ def compounded(run: Surrogate, rate: Any, chance: float) -> Surrogate:
 
 @dataclass(frozen=True, eq=False)
 class Compound:
-    """exp(rate (exp(z move) M(z) - 1))."""
+    """exp(rate (M(z) - 1))."""
 
     run: Transform
     rate: Any
-    move: float
 
     def cost(self, tilts: int) -> float:
         return self.run.cost(tilts)
 
-    def _log(self, tilts: Any, cumulants: Any) -> tuple[Any, Any]:
-        """That of a moved run's transform, and its rounding."""
-        size = np.abs(cumulants) + np.abs(tilts * self.move)
-        return cumulants + tilts * self.move, allowance("poisson: rounding", 8 * EPS * (size + 1))
-
     def cumulants(self, tilts: Floats, work: Work) -> tuple[Floats, Floats]:
         """The value is itself an upper bound."""
         values, errors = self.run.cumulants(tilts, work)
-        with np.errstate(invalid="ignore"):
-            most = np.add(*self._log(tilts, values + allowance("poisson: a run's error", errors)))
+        most = values + allowance("poisson: a run's error", errors)
         values = self.rate * np.expm1(np.where(most < _MOST_LOG, most, np.inf))
         return values, 4 * EPS * np.abs(values)
 
     def tilted(self, tilt: float, work: Work) -> "TiltedCompound | None":
-        if (line := self.run.tilted(tilt, work)) is None:
+        if (line := self.run.tilted(tilt, work)) is None or not np.max(line.cumulant) < _MOST_LOG:
             return None
-        log, rounding = self._log(tilt, line.cumulant)
-        if not np.max(log) < _MOST_LOG:
-            return None
-        count = self.rate * np.exp(log)
-        return TiltedCompound(count - self.rate, line, count, rounding, self)
+        count = self.rate * np.exp(line.cumulant)
+        return TiltedCompound(count - self.rate, line, count, self.rate)
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,8 +187,7 @@ class TiltedCompound:
     cumulant: Any
     line: Tilted
     count: Any  # the mean number of runs under the tilt
-    rounding: Any  # its relative error
-    transform: Compound
+    rate: Any
 
     def characteristic(
         self, spacing: float, orders: range, negligible: float, work: Work
@@ -205,12 +195,9 @@ class TiltedCompound:
         """An error e in a run's value moves the exponent by at most count * e."""
         small = float(np.clip(1 + math.log(negligible + _TINY) / np.min(self.count), 0, 0.99))
         values, errors = self.line.characteristic(spacing, orders, small, work)
-        angles = self.transform.move * spacing * np.array(orders[: values.shape[-1]])
-        turned = allowance("poisson: a rounded angle", 2 * EPS * np.abs(angles))
         errors = allowance("poisson: a run's error at a frequency", errors, 0 * errors)
-        errors = self.count * (errors + (1 + errors) * (2 * self.rounding + turned))
-        errors += 2 * EPS * self.transform.rate
-        exponent = self.count * (values * np.exp(1j * angles) - 1)
+        errors = self.count * (errors + 16 * EPS * (1 + errors)) + 2 * EPS * self.rate
+        exponent = self.count * (values - 1)
         most = np.exp(np.minimum(exponent.real + errors, _MOST_LOG))
         exponent.real = np.minimum(exponent.real, _MOST_LOG)
         return np.exp(exponent), most * (8 * EPS - np.expm1(-errors)) + _TINY

@@ -15,7 +15,7 @@ import numpy as np
 from returnci.core.allowances import allowance, padded
 from returnci.core.results import Range
 from returnci.law import poisson
-from returnci.law.batch import FewValues, OverCases, Stacked, exposed
+from returnci.law.batch import FewValues, exposed
 from returnci.law.chainlaw import ChainLaw
 from returnci.law.envelope import Atoms
 from returnci.law.mixtures import (
@@ -27,6 +27,7 @@ from returnci.law.mixtures import (
     mixed_moments,
     shift_only,
 )
+from returnci.law.products import OverCases, Stacked
 from returnci.law.sums import NEGLECTED, SumLaw, common_unit, signed
 from returnci.law.support import FAINT
 from returnci.law.transform import Accuracy, Law, Surrogate
@@ -244,7 +245,7 @@ class PortfolioLaw:
         unfinished = allowance("portfolio: unfinished runs", unfinished)
         unfinished += allowance("portfolio: the chance that merging errs by more", failing)
         return Surrogate(
-            OverCases(self.weights, sorted(groups, key=lambda group: -group[1])),
+            OverCases.of(groups, self.weights),
             _summed(shifts),
             _summed([(Range(0.0, part.greatest), rows) for part, rows in pairs]).high,
             unfinished * (1 + dot_error(len(pairs))),

@@ -14,18 +14,17 @@ from returnci.core.allowances import allowance
 from returnci.core.results import Range
 from returnci.law.envelope import Atoms
 from returnci.law.heavy_tails import capped, guided
+from returnci.law.products import OverCases
 from returnci.law.tail import chernoff_envelope
-from returnci.law.transform import Accuracy, Complexes, Law, Surrogate, Tilted, Transform
+from returnci.law.transform import Accuracy, Law, Surrogate
 from returnci.numerics.rounding import dot_error, sum_up
 from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import OverBudget, Work
 
 NEGLECTED = 1e-210  # Validity: the chance that one run of a Gaussian system passes its padding.
-_TINY = 1e-300  # Validity: it is added to every error, and covers a product that underflows.
 ATOMS_SHARE = 0.02  # Speed and width only: a law that is dearer to list has too many atoms to add.
 BAD_LUCK = 1e-3  # Width only: the chance allowed for the rest of a return to offset a huge jump.
 _MOST_CUT = 10  # Speed and width only: with more laws that are cut, the others' range must do.
-_MOST_DROPPED = 0.5  # Speed and width only: no factor larger than this is taken as 0.
 # Speed and width only: the most pairs in one sum, what one costs, and how near two atoms must be,
 # for their size, to be merged into one that covers both.
 _MOST_PAIRS, _PAIR_COST, _NEAR = 250_000, 400, 1e-13
@@ -101,7 +100,7 @@ class SumLaw:
         unfinished = _total_up((part.unfinished + NEGLECTED, n) for part, n in parts)
         cuts = [(np.array(part.cut), allowance("sum: each run's cut", n, 1)) for part, n in parts]
         whole = Surrogate(
-            Product([(part.transform, count) for part, count in parts]),
+            OverCases.of([(part.transform, count) for part, count in parts]),
             _total(shifts),
             greatest=_total_up(tops),
             unfinished=allowance("sum: unfinished runs", unfinished),
@@ -189,84 +188,6 @@ def _total_up(terms: Iterable[tuple[float, int]]) -> float:
     near = float(exact := sum(Fraction(number) * count for number, count in counted))
     above = near if near >= exact else math.nextafter(near, math.inf)
     return allowance("sum: rounding of a total", above, unpaid=near)
-
-
-@dataclass(frozen=True, eq=False)
-class Product:
-    """The transform of the sum."""
-
-    parts: Sequence[tuple[Transform, int]]
-
-    def cost(self, tilts: int) -> float:
-        return sum(part.cost(tilts) for part, _ in self.parts)
-
-    def cumulants(self, tilts: Floats, work: Work) -> tuple[Floats, Floats]:
-        values, errors = np.zeros(len(tilts)), np.zeros(len(tilts))
-        for part, count in self.parts:
-            value, error = part.cumulants(tilts, work)
-            rounding = dot_error(len(self.parts)) * (np.abs(value) + error)
-            error = error + allowance("sum: a cumulant's rounding", rounding)
-            values += count * value
-            errors += allowance("sum: each run's error in a cumulant", count, unpaid=1) * error
-        return values, errors
-
-    def tilted(self, tilt: float, work: Work) -> "TiltedProduct | None":
-        lines = []
-        for part, count in self.parts:
-            if (line := part.tilted(tilt, work)) is None:
-                return None
-            lines.append((line, count))
-        return TiltedProduct(lines, [part.cost(1) for part, _ in self.parts])
-
-
-@dataclass(frozen=True, eq=False)
-class TiltedProduct:
-    parts: Sequence[tuple[Tilted, int]]
-    costs: Sequence[float]
-
-    @property
-    def cumulant(self) -> float:
-        return sum(count * part.cumulant for part, count in self.parts)
-
-    def characteristic(
-        self, spacing: float, orders: range, negligible: float, work: Work
-    ) -> tuple[Complexes, Floats]:
-        """Factors v with errors e give a product within prod (|v| + e) - prod |v| of the truth."""
-        small = [(part, min(_MOST_DROPPED, negligible ** (1 / n))) for part, n in self.parts]
-        values, errors = characteristics(small, self.costs, spacing, orders, work)
-        counts = np.array([count for _, count in self.parts], dtype=float)
-        sizes, errors = np.maximum(np.abs(values), _TINY), errors + _TINY
-        logs, growth = np.log(sizes), np.log1p(np.minimum(errors, 1e3) / sizes)
-        # Each log, angle and cumulant is rounded, and its error is multiplied by the count.
-        cumulants = np.array([[abs(part.cumulant)] for part, _ in self.parts])
-        rounding = 2 * dot_error(len(counts)) * (np.abs(logs) + growth + np.pi + cumulants)
-        growth += allowance("sum: a frequency's rounding", rounding)
-        product = np.exp(counts @ logs + 1j * (counts @ np.angle(values)))
-        most = np.exp(np.minimum(counts @ (logs + growth), 100))
-        grown = allowance("sum: each run's error at a frequency", counts, counts**0) @ growth
-        error = most * -np.expm1(-grown) + _TINY
-        return product, np.where((errors < 1e3).all(axis=0), error, 1e50)
-
-
-def characteristics(
-    lines: Sequence[tuple[Tilted, float]],
-    costs: Sequence[float],
-    spacing: float,
-    orders: range,
-    work: Work,
-) -> tuple[Complexes, Floats]:
-    """A row of values and of errors for each line, given with what is negligible for it.
-
-    They share the work by their costs, and have as many orders as all of them can afford.
-    """
-    found, shares = [], costs / np.cumsum(costs[::-1])[::-1]
-    for (line, negligible), of_the_rest in zip(lines, shares.tolist(), strict=True):
-        own = Work(share := of_the_rest * work.left)
-        found.append(line.characteristic(spacing, orders, negligible, own))
-        work.spend(share - own.left)
-        orders = orders[: len(found[-1][0])]
-    values = np.array([each[: len(orders)] for each, _ in found])
-    return values, np.array([each[: len(orders)] for _, each in found])
 
 
 def convolved(

@@ -14,6 +14,7 @@ from returnci.config.loading import load
 from returnci.core.results import Range
 from returnci.law import batch, portfolio
 from returnci.law.portfolio import Exposures, PortfolioLaw
+from returnci.law.products import OverCases
 from returnci.law.transform import Accuracy, Surrogate
 from returnci.numerics.work import Work
 
@@ -31,18 +32,17 @@ def group(value, error=0.0, cumulant=0.0):
     return made
 
 
-def at_a_frequency(groups, negligible=0.0, **changes):
-    line = batch.OverCases(ONE, groups).tilted(1.0, Work(1e9))
-    line.__dict__.update(changes)
+def at_a_frequency(groups, negligible=0.0):
+    line = OverCases.of(groups).tilted(1.0, Work(1e9))
     return (each.item() for each in line.characteristic(1.0, range(1), negligible, Work(1e9)))
 
 
 @pytest.mark.pays(
-    "batch: each run's error",
-    "batch: rounding of a power",
-    "batch: the errors of a product",
-    "batch: dropped frequencies",
-    "batch: rounding of shares",
+    "product: each run's error",
+    "product: rounding of a power",
+    "product: the errors of a product",
+    "product: dropped frequencies",
+    "product: rounding of shares",
 )
 def test_the_errors_at_a_frequency_add_up():
     value, error = at_a_frequency([(group(0.999 + 0j, 1e-6), 1000)])
@@ -53,14 +53,18 @@ def test_the_errors_at_a_frequency_add_up():
     assert abs(Decimal(abs(value)) - size) <= error < 1e-4
     value, error = at_a_frequency([(group(1e-3 + 0j), 2), (group(1 + 0j), 1)], negligible=1e-5)
     assert value == 0 and 1e-6 <= error < 2e-6
-    assert next(reversed([*at_a_frequency([(group(1 + 0j), 1)], share_error=1e-3)])) >= 1e-3
+    value, error = at_a_frequency(
+        [(group(1 + 0j, 0, 1e9 + 0.1), 1001), (group(1 + 0j, 0, -1e12), 1)]
+    )
+    lost = Fraction(1e9 + 0.1) * 1001 - Fraction((1e9 + 0.1) * 1001)
+    assert 1e-6 < abs(math.exp(lost) - value) <= error < 0.1
 
 
-@pytest.mark.pays("batch: a group's error in a cumulant", "batch: rounding of a case's log")
+@pytest.mark.pays("product: a run's error in a cumulant", "product: rounding of a log")
 def test_the_errors_of_a_cumulant_add_up():
     for given in (0.0, 1e-9):
         groups = [(group(0.1, given), 10**6), (group(-1e5), 1)]
-        found = sum(batch.OverCases(ONE, groups).cumulants(ONE, Work(1))).item()
+        found = sum(OverCases.of(groups).cumulants(ONE, Work(1))).item()
         assert found >= 10**6 * (Fraction(0.1) + Fraction(given)) - 10**5
 
 

@@ -14,6 +14,7 @@ from returnci.core.results import Range
 from returnci.law import mixtures, sums
 from returnci.law.cdf import Probability
 from returnci.law.envelope import Atoms
+from returnci.law.products import Moved, OverCases, Stacked
 from returnci.law.transform import Accuracy, Surrogate
 from returnci.numerics.rounding import affine_up
 from returnci.numerics.work import Work
@@ -24,7 +25,14 @@ HALVES = np.array([0.5, 0.5])
 def line(value, error=0.0):
     """A transform, and its own tilted line, that always gives this value with this error."""
     pair = np.array([value]), np.array([error])
-    return SimpleNamespace(cumulant=0.0, characteristic=lambda *_: pair, cumulants=lambda *_: pair)
+    made = SimpleNamespace(cumulant=0.0, characteristic=lambda *_: pair, cumulants=lambda *_: pair)
+    made.cost, made.tilted = lambda tilts: tilts, lambda *_: made
+    return made
+
+
+def halves(part, move):
+    """An even mixture of one moved transform with itself."""
+    return OverCases.of([(Stacked([Moved(part, move)] * 2), 1)], HALVES)
 
 
 def law_of(own):
@@ -55,23 +63,17 @@ def test_what_a_surrogate_leaves_out_scales_with_the_count():
     assert 0.99 * some < near <= some - 10 * 1e-3 * 1e-3 and far == 0
 
 
-@pytest.mark.pays(
-    "sum: each run's error at a frequency",
-    "sum: a frequency's rounding",
-    "sum: each run's error in a cumulant",
-    "sum: a cumulant's rounding",
-)
 def test_the_errors_of_a_transform_scale_with_the_count():
     def raised(value, error):
-        product = sums.TiltedProduct([(line(value, error), 1000)], [1.0])
-        return (each.item() for each in product.characteristic(1, range(1), 0, Work(1)))
+        product = OverCases.of([(line(value, error), 1000)]).tilted(1.0, Work(1))
+        return (each.item() for each in product.characteristic(1, range(1), 0, Work(1e9)))
 
     value, error = raised(0.999 + 0j, 1e-6)
     assert (0.999 + 1e-6) ** 1000 - value.real <= error < 4e-4
     value, error = raised(0.9 + 0j, 0.0)
     assert abs(Fraction(value.real) - Fraction(0.9) ** 1000) <= error
     for given in (0.0, 1e-9):
-        (value,), (error,) = sums.Product([(line(0.1, given), 1000)]).cumulants(np.ones(1), Work(1))
+        (value,), (error,) = OverCases.of([(line(0.1, given), 1000)]).cumulants(np.ones(1), Work(1))
         assert Fraction(value) + Fraction(error) >= 1000 * (Fraction(0.1) + Fraction(given))
 
 
@@ -149,7 +151,7 @@ def test_a_mixture_leaves_out_what_any_part_does():
     )
     mixed = mixtures.MixtureLaw(np.array([0.75, 0.25]), [law_of(narrow), law_of(wide)])
     found = mixed.surrogate(1, Accuracy(1, 1), Work(0))
-    assert found.transform.moves.tolist() == [0, -6]
+    assert [each.move for each in found.transform.parts[0].parts] == [0, -6]
     assert (found.shift.low, found.shift.high) == (3, 7)
     assert found.unfinished >= 0.25e-6 and found.cut >= 0.25e-3
 
@@ -161,23 +163,22 @@ def test_mixed_atoms_keep_the_greatest_error():
     assert mixtures.MixtureLaw(HALVES, parts).atoms(0.0, Work(1)).error >= 1e-6
 
 
-@pytest.mark.pays("mixture: a term's rounding")
+@pytest.mark.pays("move: rounding")
 def test_a_mixed_cumulant_pays_for_terms_that_cancel():
     """Both parts are the constant 1e9 + 0.1 less 1e9, written as a move and a transform."""
     tilts, move = np.linspace(0.1, 0.9, 9), 1e9 + 0.1
     part = SimpleNamespace(cumulants=lambda t, _: (-1e9 * t, 0 * t))
-    values, errors = mixtures.Mixed(HALVES, np.full(2, move), [part] * 2).cumulants(tilts, Work(1))
+    values, errors = halves(part, move).cumulants(tilts, Work(1))
     for tilt, most in zip(tilts.tolist(), values + errors, strict=True):
         exact = Decimal(move) * Decimal(tilt) + Decimal(-1e9 * tilt)
         assert exact <= most < exact + Decimal("1e-4")
 
 
-@pytest.mark.pays("mixture: a rounded angle", "mixture: the parts' errors")
+@pytest.mark.pays("move: a rounded angle", "product: the errors of a product")
 def test_a_mixed_frequency_pays_for_its_angle_and_its_parts():
     def mixed(move, error):
-        shares, lines = HALVES[:, None], [line(1 + 0j, error)] * 2
-        tilted = mixtures.TiltedMixed(0.0, shares, 0 * shares, np.full(2, move), lines, [1, 1])
-        return (each.item() for each in tilted.characteristic(0.3, range(1, 2), 0, Work(1)))
+        tilted = halves(line(1 + 0j, error), move).tilted(0.0, Work(1))
+        return (each.item() for each in tilted.characteristic(0.3, range(1, 2), 0, Work(1e9)))
 
     assert tuple(mixed(0.0, 1e-6))[1] >= 1e-6
     value, error = mixed(move := 1e6 + 0.7, 4e-16)
