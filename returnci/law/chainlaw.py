@@ -5,7 +5,7 @@ The choice among the three affects only width and time.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,7 +18,7 @@ from returnci.law.listing import PlainChain, ReturnToGo
 from returnci.law.recursion import ChainTransform, Phase
 from returnci.law.transform import Accuracy, Surrogate
 from returnci.model import occupancy
-from returnci.model.chain import Chain, restricted_to_reachable
+from returnci.model.chain import Chain, restricted, restricted_to_reachable
 from returnci.model.moments import Moments
 from returnci.model.schedule import Schedule
 from returnci.numerics import elimination, segments
@@ -53,6 +53,20 @@ class ChainLaw:
     @cached_property
     def schedule(self) -> Schedule:
         return Schedule(self.chain, self.later, self.final)
+
+    def only(self, blocks: Mask) -> "ChainLaw":
+        """The batch of these blocks."""
+        kept, whole = np.repeat(blocks, self.chain.size // self.blocks), self.moments
+        return replace(
+            self,
+            chain=restricted(self.chain, kept),
+            moments=lambda: Moments(whole().mean[kept], whole().std[kept]),
+            least=self.least[kept],
+            greatest=self.greatest[kept],
+            later=tuple((step, restricted(chain, kept)) for step, chain in self.later),
+            final=None if self.final is None else self.final[kept],
+            blocks=int(blocks.sum()),
+        )
 
     @cached_property
     def mean(self) -> float:

@@ -54,7 +54,7 @@ class PoissonLaw:
         """Those of a piece whose rate is below 1, count by count, and then its doublings."""
         pieces = 2 ** max(0, math.frexp(self.rate)[1])
         rate, negligible, exact = self.rate / pieces, negligible / pieces, self.unit is not None
-        if (one := self.law.atoms(negligible, Work(sums.ATOMS_SHARE * work.left))) is None:
+        if (one := sums.atoms_to_add(self.law, negligible, work)) is None:
             return None
         powers, chances = [Constant(0.0).atoms(0, work)], [math.exp(-rate)]
         while (chance := chances[-1] * rate / len(chances)) > negligible:

@@ -6,8 +6,9 @@ merged into few, which is paid for. docs/derivations/scenarios.md has the deriva
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from returnci.law.mixtures import (
     Constant,
     MixtureLaw,
     at_zero,
+    averaged,
     hull,
     mixed_moments,
     shift_only,
@@ -32,15 +34,18 @@ from returnci.law.sums import NEGLECTED, SumLaw, common_unit, signed
 from returnci.law.support import FAINT
 from returnci.law.transform import Accuracy, Law, Surrogate
 from returnci.numerics import lattice
-from returnci.numerics.rounding import affine_up, dot_error, sum_up
-from returnci.numerics.segments import EPS, Floats
+from returnci.numerics.rounding import UNDERFLOW, affine_up, dot_error, sum_up
+from returnci.numerics.segments import EPS, Floats, Ints, Mask
 from returnci.numerics.work import Work
 
-# Validity: margins on a computed standard deviation, as a factor and as a share of the range.
+# Validity: margins on computed moments, as a factor and as a share of the return's size.
 _STD_MARGIN, _RANGE_MARGIN = 1.01, 1e-6
 # Speed and width only: so few distinct exposures are never merged; merging may blur the sum by so
 # many times the shift that is asked for; and each try makes the bins narrower by this factor.
 FEW_ROWS, _BLUR, _NARROWER = 200, 12, 0.85
+# Speed and width only: the most cases that are cut out; how many times the accuracy in probability
+# they may leave in doubt; and how many times too far a case must be to be cut whatever its doubt.
+_MOST_CUT, _DOUBT, _REMOTE = 200, 10, 1000
 # The operations for listing a batch's values. Validity: they must buy fewer steps than the second.
 _LISTING, _MOST_STEPS = 4e8, 250
 
@@ -63,6 +68,10 @@ class Holding:
     def batch(self) -> ChainLaw | None:
         law = self.laws[0]
         return law if isinstance(law, ChainLaw) and law.blocks else None
+
+    def only(self, cases: Mask) -> "Holding":
+        laws = [self.batch.only(cases)] if self.batch else list(compress(self.laws, cases))
+        return Holding(laws, self.rows)
 
     @cached_property
     def few(self) -> FewValues | None:
@@ -223,6 +232,42 @@ class PortfolioLaw:
         return float(self.weights @ chances)
 
     def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
+        """The cases furthest from the usual one are cut out, as a chain's rare jumps are.
+
+        Cantelli's inequality says how surely their sums lie above a point.
+        """
+        weights, means = self.weights, sign * self.moments[0]
+        stds = _STD_MARGIN * np.sqrt(self.moments[1])
+        if math.isinf(accuracy.far) or not np.isfinite(stds).all():
+            return self._of_every_case(sign, accuracy, work)
+        means = means - _RANGE_MARGIN * (np.abs(means) + stds)
+
+        def above(x: Floats | float, cases: Ints) -> Floats:
+            room = np.maximum(means[cases, None] - x, 0)
+            spread = allowance("portfolio: a cut case's spread", stds[cases, None])
+            return (room / (np.hypot(room, spread) + UNDERFLOW)) ** 2 * (1 - 8 * EPS)
+
+        order = np.argsort(means)
+        usual = means[order[np.searchsorted(weights[order].cumsum(), weights.sum() / 2)]]
+        reach = np.abs(means - usual) + stds
+        far = np.argsort(-reach)[: min(np.sum(reach > accuracy.far), _MOST_CUT)]
+        doubt = weights[far] * (1 - above(usual + accuracy.far / 2, far)[:, 0])
+        worth = (doubt.cumsum() < _DOUBT * accuracy.mass) | (reach[far] > _REMOTE * accuracy.far)
+        far = far[worth & (weights[far].cumsum() < accuracy.rare)]
+        if len(far) == 0:
+            return self._of_every_case(sign, accuracy, work)
+        near = ~np.isin(np.arange(len(weights)), far)
+        rates = None if self.rates is None else self.rates[near]
+        rest = PortfolioLaw(weights[near], [each.only(near) for each in self.holdings], rates)
+        kept = rest._of_every_case(sign, accuracy, work)
+
+        def cut_above(x: Floats) -> Floats:
+            return averaged(weights[far], above(sum_up(x, kept.shift.high), far), -1)
+
+        cut = averaged(weights[far], np.ones((len(far), 1)), 1).item()
+        return replace(kept, cut=allowance("portfolio: the cut cases", cut), cut_above=cut_above)
+
+    def _of_every_case(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
         """Each run gets its share of the accuracy, as in any sum."""
         merged, blur, failing = self._merged(_BLUR * accuracy.shift, accuracy.mass)
         runs, exposure = (math.fsum(r.counts @ r.exposures**k for r in merged) for k in (0, 1))

@@ -22,7 +22,7 @@ from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import OverBudget, Work
 
 NEGLECTED = 1e-210  # Validity: the chance that one run of a Gaussian system passes its padding.
-ATOMS_SHARE = 0.02  # Speed and width only: a law that is dearer to list has too many atoms to add.
+_ATOMS_SHARE = 0.02  # Speed and width only: a law that is dearer to list has too many atoms to add.
 BAD_LUCK = 1e-3  # Width only: the chance allowed for the rest of a return to offset a huge jump.
 _MOST_CUT = 10  # Speed and width only: with more laws that are cut, the others' range must do.
 # Speed and width only: the most pairs in one sum, what one costs, and how near two atoms must be,
@@ -54,8 +54,7 @@ class SumLaw:
     def atoms(self, negligible: float, work: Work) -> Atoms | None:
         listed = []
         for law, count in self.parts:
-            share = ATOMS_SHARE * work.left / len(self.parts)
-            if (atoms := law.atoms(negligible / count, Work(share))) is None:
+            if (atoms := atoms_to_add(law, negligible / count, work, len(self.parts))) is None:
                 return None
             listed.append((atoms, count))
         return convolved(listed, negligible, self.unit is not None, work)
@@ -190,6 +189,14 @@ def _total_up(terms: Iterable[tuple[float, int]]) -> float:
     return allowance("sum: rounding of a total", above, unpaid=near)
 
 
+def atoms_to_add(law: Law, negligible: float, work: Work, parts: int = 1) -> Atoms | None:
+    """Those of one of so many parts. If its share of the work runs out, a longer try may do."""
+    own = Work(_ATOMS_SHARE * work.left / parts)
+    if (atoms := law.atoms(negligible, own)) is None and own.left < 0:
+        work.affords(math.inf)
+    return atoms
+
+
 def convolved(
     parts: Sequence[tuple[Atoms, int]], negligible: float, exact: bool, work: Work
 ) -> Atoms | None:
@@ -210,9 +217,8 @@ def convolved(
 
 def _added(one: Atoms, other: Atoms, negligible: float, exact: bool, work: Work) -> Atoms | None:
     pairs = len(one.mass) * len(other.mass)
-    if pairs > _MOST_PAIRS or pairs * _PAIR_COST > work.left:
+    if pairs > _MOST_PAIRS or not work.affords(pairs * _PAIR_COST):
         return None
-    work.spend(pairs * _PAIR_COST)
     low = -sum_up(-one.low[:, None], -other.low).ravel()
     high = sum_up(one.high[:, None], other.high).ravel()
     mass = np.outer(one.mass, other.mass).ravel()

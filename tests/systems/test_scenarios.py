@@ -14,6 +14,8 @@ from scipy import optimize, stats
 import returnci
 from returnci.config.loading import load
 from returnci.law import batch, portfolio
+from returnci.law.transform import Accuracy
+from returnci.numerics.work import Work
 from returnci.sweep import sweep_table
 from tests import shared_cases as cases
 
@@ -96,7 +98,7 @@ def random_config(rng):
             strict=True,
         )
     ]
-    rows.append((0, "x", "u", "y", 0, 0))
+    rows.append((0, "x", "u", "y", 0, 9))
     lines = [",".join(map(str, row)) for row in rows]
     Path("m.csv").write_text("\n".join(["step,state,action,next_state,probability,reward", *lines]))
     values = zip(
@@ -268,6 +270,29 @@ def test_a_sum_that_is_nearly_always_zero_has_that_ceiling(copies):
     assert report.best.high == 0 and report.notes == ()
     law = load(config).config.subject().law
     assert 0.9998 < law.holdings[0].nothing[0] < 1 - 1e-4 - 1e-15
+
+
+@pytest.mark.pays("portfolio: the cut cases", "portfolio: a cut case's spread")
+@pytest.mark.parametrize("copies", [50, "poisson(50)"])
+def test_a_rare_and_huge_scenario_is_cut_out_of_a_batch(copies):
+    sizes, weights = np.append(1 + np.arange(19) / 20, 1e9), np.append([0.98 / 19] * 19, 0.02)
+    config = cases.loans({"a": 0.5}, copies=copies, **cases.weighted("c", sizes, weights))
+    config["model"]["rows"][0][3] = "c"
+    count = stats.binom(50, 0.5) if copies == 50 else stats.poisson(25)
+    exact = quantile_of(lambda x: weights @ count.cdf(x / sizes), 0.95, 1000)
+    best = returnci.run(config | {"tolerance": 0.03}).best
+    assert best.inner_high - 1e-6 <= exact <= best.high + 1e-6 < best.inner_high + 1.2
+    cut = load(config).config.subject().law.surrogate(1, Accuracy(0.1, 1e-3, 99, 0.04), Work(1e9))
+    assert 0.01 < cut.cut_above(np.array([15e9])) <= 0.02 * count.sf(15) < 0.02 <= cut.cut
+
+
+def test_a_few_copies_of_a_lumpy_run_get_their_exact_quantiles():
+    """Listing them takes more than the first try allows."""
+    rows = [[0, 0, 0.3, 1.7], [0, 0, 0.7, -2.11]]
+    model = {"kind": "table", "rows": rows}
+    best = returnci.run({"model": model, "gamma": 1, "horizon": 10, "copies": 4, **QUIET}).best
+    exact = 3.81 * stats.binom.ppf([0.025, 0.975], 40, 0.3) - 40 * 2.11
+    assert [best.low, best.high] == pytest.approx(exact, abs=1e-9)
 
 
 def test_a_few_scenarios_keep_the_engines_that_suit_each():
