@@ -52,7 +52,7 @@ class Moved:
 
     def tilted(self, tilt: float, work: Work) -> "TiltedMove | None":
         line = self.transform.tilted(tilt, work)
-        return line and TiltedMove(*self._log(tilt, line.cumulant), line, self.move)
+        return TiltedMove(*self._log(tilt, line.cumulant), line, self.move) if line else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,8 +86,9 @@ class Stacked:
         return np.array(values), np.array(errors)
 
     def tilted(self, tilt: float, work: Work) -> "TiltedStack | None":
-        lines = _Lines.of(self.parts, tilt, work)
-        return lines and TiltedStack(np.array([[line.cumulant] for line in lines.each]), lines)
+        if (lines := _Lines.of(self.parts, tilt, work)) is None:
+            return None
+        return TiltedStack(np.array([[line.cumulant] for line in lines.each]), lines)
 
 
 @dataclass(frozen=True, eq=False)
