@@ -61,7 +61,9 @@ def test_known_cases_are_bracketed_within_the_tolerance(make, mean, tails, cli):
 def test_thresholds_and_gates_cover_the_crisis():
     law = returnci.distribution(cases.crisis())
     found = law.below(67.5)
-    assert found.low <= 1 - 0.00448385 <= found.high < found.low + 5e-5
+    beyond = stats.binom.sf(67, 1000, [0.005, 0.055]) @ [0.9, 0.1]
+    assert beyond == pytest.approx(0.00448385, abs=5e-9)
+    assert found.low <= 1 - beyond <= found.high < found.low + 5e-5
     with pytest.raises(returnci.InputError, match="Set `copies` in its config"):
         law.copies(2)
 
