@@ -18,6 +18,7 @@ from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.samples.differences import Events, upper_difference
 
 _KNOWN = 1e-9  # Stated in the result: a return known to this share is compared as it was computed.
+_SORTED = 30  # Only what is refused: with fewer runs, two sets may well be in order by chance.
 _MATCHINGS = 101  # Validity needs only an odd number. More of them steady the result.
 _WHOLE, _DECIMALS = re.compile(r"\d{1,99}|\d{1,3}([,.'\s]\d{3}){1,33}"), re.compile(r"\d+\.0+")
 _PAIRED = "Runs with the same seed are pairs, and the pairs are independent of each other."
@@ -136,6 +137,13 @@ def match(new: Sample, old: Sample) -> Matched:
                 "of a run, list it in `model.ignore`."
             )
     if 2 * len(shared) >= min(len(first), len(second)):
+        for name, codes, rows in (("OLD", first, here), ("NEW", second, there)):
+            if len(gaps := np.setdiff1d(codes[rows.min() : rows.max()], shared)):
+                raise InputError(
+                    f"{name} lacks the seed {listing(named(seeds, gaps))}, which the other has "
+                    "between seeds of both. If those runs crashed, add them with their worst "
+                    "return. If they were never begun, remove them from the other too."
+                )
         note = (
             f"Only the {len(shared):,} seeds that both have are compared. Left out: "
             f"{len(first) - len(shared):,} of NEW's runs and {len(second) - len(shared):,} of "
@@ -143,7 +151,13 @@ def match(new: Sample, old: Sample) -> Matched:
             "is missing because it crashed, add it with its worst return."
         )
         whole = len(first) == len(second) == len(shared)
-        return Matched(_rows(new, here), _rows(old, there), True, () if whole else (note,))
+        pairs = Matched(_rows(new, here), _rows(old, there), True, () if whole else (note,))
+        if _is_sorted(new) and _is_sorted(old) and whole and (here == there).all():
+            raise InputError(
+                "both sets of returns are in order of size, with the same seeds in the same rows, "
+                "as if each had been sorted apart from its seeds. Give the runs as they were made."
+            )
+        return pairs
     note = (
         f"Only {len(shared):,} seeds are in both, so the runs are not paired. To keep the two "
         "independent, the runs with those seeds are left out of the larger."
@@ -151,6 +165,12 @@ def match(new: Sample, old: Sample) -> Matched:
     if len(first) > len(second):
         return Matched(_rows(new, ~np.isin(first, shared)), old, False, (note,))
     return Matched(new, _rows(old, ~np.isin(second, shared)), False, (note,))
+
+
+def _is_sorted(sample: Sample) -> bool:
+    steps = np.diff(known(sample))
+    rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    return min(rises, falls) == 0 < max(rises, falls) and len(steps) >= _SORTED
 
 
 def _numbered(seeds: Iterable[Any]) -> list[Any]:

@@ -59,6 +59,18 @@ def test_seeds_that_only_partly_agree(cli, seeds, pairs, note):
     assert note in " ".join(found["notes"])
 
 
+def test_runs_that_crashed_cannot_drop_out_of_the_pairs(cli):
+    kept = np.flatnonzero(HARD > 250)
+    files = write("a.csv", HARD[kept], kept), write("b.csv", HARD, range(200))
+    assert "NEW lacks the seed" in cli.error("compare", *files, "--at-least", 250)
+    assert "OLD lacks the seed" in cli.error("compare", *files[::-1])
+
+
+def test_lists_that_were_sorted_apart_are_no_pairs():
+    with pytest.raises(returnci.InputError, match="in order of size"):
+        returnci.compare(np.sort(HARD[::-1] + 1), np.sort(HARD), paired=True)
+
+
 @pytest.mark.parametrize("seeds", [[42] * 200, ["", *range(1, 200)]])
 def test_shared_seeds_that_name_no_run_are_refused(cli, seeds):
     files = write("a.csv", HARD + np.arange(200) / 256, seeds), write("b.csv", HARD, range(200))
