@@ -175,6 +175,7 @@ def test_a_gate_certifies_and_refutes_only_with_its_confidence():
 
 @pytest.mark.pays("draws: unseen rewards")
 def test_a_cvar_needs_a_range_that_no_draw_can_leave():
+    assert load(only_the_parameter(400)).config.subject().range.high == math.inf
     report = returnci.run(only_the_parameter(400, quantiles=[0.9]))
     assert report.quantiles[0].cvar.high == math.inf == report.range.high
     assert any("no number of draws can show" in note for note in report.notes)
@@ -182,6 +183,12 @@ def test_a_cvar_needs_a_range_that_no_draw_can_leave():
     assert load(rare).config.subject().range.high == 3
     (found,) = returnci.run(cases.trial(**TRIAL, quantiles=[0.95])).quantiles
     assert 130 < found.cvar.low <= 148.417039 <= found.cvar.high < 270
+
+
+def test_many_draws_of_a_crisis_give_its_ceiling():
+    crisis = {"u": "uniform(0, 1)", "pd": "0.005 + 0.05 * min(1, max(0, 1e15 * (u - 0.9)))"}
+    config = cases.crisis(scenarios=None, parameters=crisis, draws=10_000, delta=0.005)
+    assert 67 <= returnci.run(config).best.high <= 68
 
 
 def waiting(chance, **keys):
