@@ -45,6 +45,8 @@ def _mean(report: Report) -> str:
     details = report.details
     if not details.known_law:
         return ""
+    if math.isnan(report.mean):
+        return "does not exist"
     mean = text.amount(text.number(report.mean, report.std), details.setting)
     std = text.amount(text.number(report.std), details.setting)
     grid = " on the grid" if details.gridded else ""

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from returnci.core.results import Drawn, Interval, Outline, Report
+from returnci.core.results import Drawn, Interval, Outline, Range, Report
+from returnci.numerics.segments import Floats
 from returnci.output import sections, text
 from returnci.output.figures import style
 
@@ -15,10 +16,12 @@ from returnci.output.figures import style
 _BINS = 60
 _STEPS = 2_000
 _MARKS = 2_000  # Looks only: the most runs that get a mark of their own.
+_BULK, _OUTLYING = 0.02, 1  # Looks only: the tails of the runs' bulk, and the bulks seen beyond it.
 _RAREST = 1e-12  # Looks only: the least probability on an axis.
 
 
 def draw_histogram(axes: Axes, report: Report) -> None:
+    """The axes must have their horizontal limits."""
     returns = report.details.check.returns
     low, high = float(returns.min()), float(returns.max())
     atoms, counts = np.unique(returns, return_counts=True)
@@ -26,7 +29,8 @@ def draw_histogram(axes: Axes, report: Report) -> None:
     if len(atoms) <= _BINS or high - low < 1e-12 * abs(high):
         axes.vlines(atoms, 0, counts / len(returns), color=style.PALE, linewidth=4, label=name)
     else:
-        counts, edges = np.histogram(returns, min(_BINS, math.isqrt(len(returns))))
+        shown = tuple(np.clip([low, high], *axes.get_xlim()))
+        counts, edges = np.histogram(returns, min(_BINS, math.isqrt(len(returns))), shown)
         axes.stairs(counts / len(returns), edges, fill=True, color=style.PALE, label=name)
     axes.set(xlabel=style.named(report.details.setting), ylabel="share of runs", ylim=(0, None))
 
@@ -75,7 +79,7 @@ def draw_intervals(axes: Axes, report: Report) -> None:
     if details.known_law:
         name(lead - 1, style.mean_label(report))
         mean = text.grouped(text.number(report.mean, report.std))
-        _mark(axes, lead - 1, report.mean, mean, style.BLUE)
+        _mark(axes, lead - 1, report.mean, "none" if math.isnan(report.mean) else mean, style.BLUE)
     if others:
         axes.axhline(lead - 0.65, color="0.85", linewidth=0.6)
     for row, each in enumerate(others, lead):
@@ -99,14 +103,23 @@ def _in_view(report: Report) -> list[float]:
     ends = [x for each in report.intervals.values() for x in text.asked(side, each.low, each.high)]
     if (drawn := report.details.drawn) is not None and len(drawn.points):
         ends += [drawn.points[0], drawn.points[-1]]
-    if not report.details.known_law or math.isinf(report.mean):
+    runs = _runs_in_view(simulated, report.range) if len(simulated) else []
+    near = list(filter(math.isfinite, [report.mean, *runs]))
+    if not (report.details.known_law and near):
         return list(filter(math.isfinite, [*ends, best.low, best.high]))
-    near = [report.mean, *([simulated.min(), simulated.max()] if len(simulated) else [])]
     near += filter(math.isfinite, text.asked(side, best.low, best.high))
     if (worst := report.details.worst) is not None:
         near += filter(math.isfinite, [worst.cvar.low if worst.sign < 0 else worst.cvar.high])
     reach = 0.5 * (max(near) - min(near)) or report.std or math.inf
-    return near + [end for end in ends if abs(end - report.mean) < reach + max(near) - min(near)]
+    return near + [end for end in ends if abs(end - near[0]) < reach + max(near) - min(near)]
+
+
+def _runs_in_view(returns: Floats, possible: Range) -> list[float]:
+    """The least and the greatest, unless a heavy tail would leave the rest no room."""
+    low, high = np.quantile(returns, [_BULK, 1 - _BULK])
+    heavy = low < high and math.isinf(possible.high - possible.low)
+    room = _OUTLYING * (high - low) if heavy else math.inf
+    return [max(returns.min(), low - room), min(returns.max(), high + room)]
 
 
 def draw_parts(axes: Axes, intervals: list[Interval]) -> None:
