@@ -35,6 +35,18 @@ def capped(law: Law, sign: int, cap: float, collapse: bool = False) -> tuple[Law
     return own(sign, cap, collapse) if own else (law, 0.0)
 
 
+def remarks(law: Law) -> list[str]:
+    """Which moments the rewards make infinite. No run may earn for ever."""
+    held = "Quantiles and probabilities hold all the same."
+    if math.isfinite(law.mean):
+        why = "The variance of the return is infinite, since a lomax has a shape of at most 2."
+        return [f"{why} {held}"] if math.isinf(law.std) else []
+    fault = "is infinite, as is the CVaR on that side"
+    if math.isnan(law.mean):
+        fault = "does not exist, and the CVaR on each side is infinite"
+    return [f"The mean of the return {fault}, since a lomax has a shape of at most 1. {held}"]
+
+
 class Guided:
     """A law with a finite mean and deviation in place of its own. They only guide a search."""
 
@@ -88,7 +100,7 @@ def without_far(
         "heavy: the losses of a cut run", np.array(list(map(losses, _LUCK))), 0 * _LUCK
     )
     floors = padded("heavy: rounding of the cap", cap - lost, -1, absolute=_CAP_ERROR * cap)
+    floors = np.maximum.accumulate(floors)  # What holds with less bad luck holds with more.
     cut = allowance("heavy: the runs that are cut", most)
-    return replace(
-        found, cut=cut, cut_above=lambda x: (chances * (x[:, None] < floors)).max(axis=1)
-    )
+    steps = np.append(chances, 0.0)  # The floors rise, and the chances fall.
+    return replace(found, cut=cut, cut_above=lambda x: steps[np.searchsorted(floors, x, "right")])

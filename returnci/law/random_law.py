@@ -208,7 +208,7 @@ class RandomLaw:
         each = replace(accuracy, mass=accuracy.mass / 2)
         law = self if sign > 0 else self._negated
         cutting = accuracy.far < math.inf and not self.trimmed
-        loses = bool((law.of_paid(partial(_end, -1)) < 0).any())
+        loses = bool((law.of_paid(lambda table: table.ends[0]) < 0).any())
         rest = law._rest(each.mass) if self.gamma < 1 else Range(0.0, 0.0)
         steps, unfinished = self._length(rest, each, cutting and loses, work)
         fade, lost = 0.0, allowance("rewards: the runs that are cut short", unfinished or 0.0)
@@ -252,16 +252,12 @@ class RandomLaw:
             return math.inf
         level = chance / 2 / allowance("rewards: a union over losses", steps, 1)
         levels = np.append(0.25 ** np.arange(1, -math.log(level, 4)), level)
-        lows = (self.of_paid(partial(_likely_low, at)).min() for at in levels)
-        sizes, length = (
-            np.maximum(-np.fromiter(lows, float), 0),
-            discounted_steps(self.gamma, steps),
-        )
+        paid = self._paid.items()
+        lows = [np.hstack([table.likely(at)[0][rows] for table, rows in paid]) for at in levels]
+        sizes, length = np.maximum(-np.min(lows, axis=1), 0), discounted_steps(self.gamma, steps)
         most, mean = sizes[-1], length * (sizes @ np.append(1, levels[:-1]))
-        found = max(most, math.e * mean)
-        while found < length * most and found * math.log(found / mean / math.e) < most * math.log(
-            2 / chance
-        ):
+        found, needed = max(most, math.e * mean), most * math.log(2 / chance)
+        while found < length * most and found * math.log(found / mean / math.e) < needed:
             found *= 1.1
         return float(min(found, length * most))
 
@@ -305,10 +301,6 @@ class RandomLaw:
 
 def _end(sign: int, table: RandomRewards) -> Floats:
     return table.ends[sign > 0]
-
-
-def _likely_low(level: float, table: RandomRewards) -> Floats:
-    return table.likely(level)[0]
 
 
 def _undrawn(sign: int, table: RandomRewards) -> Floats:

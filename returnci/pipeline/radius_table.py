@@ -50,8 +50,12 @@ def _row(given: Statistics, gamma: float, alpha: float, horizon: float) -> Radiu
 def of_subject(subject: Subject, question: Question, horizons: Sequence[float]) -> RadiusTable:
     if isinstance(subject, Problem):
         return _of_chain(subject, question, horizons)
-    if bounded := getattr(subject, "as_bounded_chain", None):  # Its rewards are random.
-        return _of_chain(bounded(), question, horizons)
+    if bounded := getattr(subject, "bounded_chains", None):  # Its rewards are random.
+        exact, spread = (_of_chain(each, question, horizons) for each in bounded())
+        pairs = zip(exact.rows, spread.rows, strict=True)
+        both = tuple(replace(own, subgaussian=other.subgaussian) for own, other in pairs)
+        statistics = replace(exact.statistics, nu=spread.statistics.nu)
+        return replace(exact, rows=both, statistics=statistics)
     if not isinstance(subject, KnownLaw):
         raise NotApplicable(
             "this command needs a model, and samples are not one. Use `returnci run`.",

@@ -17,6 +17,8 @@ from scipy import stats
 import returnci
 from returnci.cli.main import app
 from returnci.core.errors import InputError, NotApplicable
+from returnci.output import sections
+from returnci.output.figures import run_figures
 from returnci.pipeline import methods
 
 NORMAL, EXACT = "normal(10, 5)", stats.norm(20, 50**0.5)
@@ -82,6 +84,8 @@ def test_every_command_allows_for_the_spread_or_refuses(cli, in_a_thread):
     assert "bounded rewards" in cli.error("bounds", file, "--gamma", 0.5)
     radii = cli.json("bounds", saved("even.yaml", reward="uniform(0, 20)", gamma=0.5))
     assert radii["statistics"]["K"] == pytest.approx(20)
+    assert radii["statistics"]["sigma"] == pytest.approx(40 / 12**0.5)
+    assert radii["statistics"]["nu"] == pytest.approx(20, rel=0.01)
     assert FIXED in cli.error("audit", file, plain)
     assert FIXED in cli.error("audit", plain, file)
     assert FIXED in cli.error("monitor", file, "run.csv")
@@ -134,6 +138,16 @@ def test_an_infinite_mean_is_said_to_be_so(cli):
     assert "nan" not in shown
     assert returnci.run(config(**keys)).quantiles[0].cvar.low == math.inf
     assert "infinite mean" in cli.error("run", saved(reward=keys["reward"]))
+
+
+def test_a_return_with_no_mean_is_drawn_with_its_bulk_in_view():
+    rows = [["s", "s", 0.5, f"{sign}lomax(shape=0.5, scale=1)"] for sign in "+-"]
+    report = returnci.run(config(model={"kind": "table", "rows": rows}, horizon=1, delta=0.1))
+    assert sections.lead(report)["Mean"] == "does not exist"
+    _, histogram = run_figures.main(report).axes
+    left, right = histogram.get_xlim()
+    assert -5_000 < left < report.best.low < right < 5_000
+    assert np.count_nonzero(histogram.patches[0].get_data().values) > 10
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from returnci.bounds.subject import Sample, Summary
 from returnci.core.errors import NotApplicable
 from returnci.core.results import About, Check, Columns, Interval, Statistics, Titles
 from returnci.core.settings import Question
+from returnci.law import heavy_tails
 from returnci.law.random_law import RandomLaw
 from returnci.model import occupancy
 from returnci.model.chain import Chain
@@ -27,7 +28,7 @@ from returnci.model.sealed import at_means, opened
 from returnci.numerics.discount import fading_steps
 from returnci.numerics.segments import Floats
 from returnci.simulation import sampling
-from returnci.simulation.processes import ChainProcess, Process, ScheduleProcess, State
+from returnci.simulation.processes import Process, State
 from returnci.solver.rules import Terms, needs_stationary
 from returnci.systems.finite.chain_subject import ChainSubject
 from returnci.systems.finite.model import Model
@@ -97,14 +98,7 @@ class RandomSubject(KnownLaw):
         return Summary(value, error, self.law.mean, self.law.std, statistics)
 
     def remarks(self, question: Question, methods: Collection[str]) -> list[str]:
-        mean, held = self.law.mean, "Quantiles and probabilities hold all the same."
-        if math.isfinite(mean):
-            why = "The variance of the return is infinite, since a lomax has a shape of at most 2."
-            return [f"{why} {held}"] if math.isinf(self.law.std) else []
-        fault = "is infinite, as is the CVaR on that side"
-        if math.isnan(mean):
-            fault = "does not exist, and the CVaR on each side is infinite"
-        return [f"The mean of the return {fault}, since a lomax has a shape of at most 1. {held}"]
+        return heavy_tails.remarks(self.law)
 
     def tables(
         self, question: Question, intervals: Mapping[str, Interval]
@@ -118,10 +112,8 @@ class RandomSubject(KnownLaw):
 
     def simulate(self, trajectories: int, rng: np.random.Generator) -> Floats:
         schedule, steps = self.law.schedule, self.law.horizon
-        rows: Process = ChainProcess(schedule.first)
-        if schedule.later:
-            rows = ScheduleProcess(schedule, self.gamma, steps)
-        process: Any = Drawing(rows, self.table)
+        rows = Problem(schedule.first, self.gamma, steps, later=schedule.later)
+        process: Any = Drawing(rows.process(), self.table)
         return sampling.sample(process, self.gamma, steps, trajectories, rng)[0]
 
     def sample(self, question: Question) -> Sample:
@@ -159,12 +151,12 @@ class RandomSubject(KnownLaw):
         """Each reward keeps its ends and its mean, which can only raise its transform."""
         return self._on_points(math.inf)
 
-    def as_bounded_chain(self) -> Problem:
-        """One whose K, sigma and nu are at least this model's, at every horizon."""
+    def bounded_chains(self) -> tuple[Problem, Problem]:
+        """Both of those, for questions about every horizon."""
         check_stationary(self.mdp, "with random rewards, this question")
         if self.policy.later:
             raise needs_stationary("with random rewards, this question")
-        return replace(self.two_points, notes=self.notes)
+        return replace(self.three_points, notes=self.notes), self.two_points
 
     def _on_points(self, spread: float) -> Problem:
         (low, high), mean, std = self.table.ends, self.table.mean, self.table.std
