@@ -49,8 +49,11 @@ def under(model: Model, terms: Terms, policy: TrackingPolicy) -> Graded:
     return Model(model.mdp, model.title).under(replace(terms, rule=rule))
 
 
-def width(subject: Graded, question: Question) -> float:
-    """That of the central 90% of the return. Where that is one value, some other scale."""
+def width(subject: Graded, question: Question, rewards: Floats | None = None) -> float:
+    """That of the central 90% of the return. Where that is one value, some other scale.
+
+    If the model's rewards are random, `rewards` gives their sizes.
+    """
     centre, std = subject.mean_and_std(question)
     central = _NORMAL * std
     if len(subject.mdp.states) <= _LARGE:
@@ -59,7 +62,8 @@ def width(subject: Graded, question: Question) -> float:
             quantiles.quantile(tails, level, _ROUGH).bounds for level in (_BULK, 1 - _BULK)
         )
         central = high.low - low.high
-    scales = central, std, abs(centre), float(np.abs(subject.mdp.reward).max())
+    largest = float(np.abs(subject.mdp.reward if rewards is None else rewards).max())
+    scales = central, std, abs(centre), largest
     return max(next((x for x in scales if _PADDING * abs(centre) < x < math.inf), 1.0), _NARROWEST)
 
 

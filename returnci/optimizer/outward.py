@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from returnci.bounds import quantiles
 from returnci.bounds.known_law import ROUNDING
 from returnci.core.allowances import allowance
 from returnci.core.command_results import Baseline, Optimized
@@ -25,7 +24,7 @@ from returnci.model.sealed import opened, paying_amounts
 from returnci.model.tracking import TrackingPolicy
 from returnci.numerics.discount import discounted_steps
 from returnci.numerics.segments import Floats
-from returnci.optimizer import best, by_state, grading
+from returnci.optimizer import best, by_state, by_step, grading, pricing
 from returnci.optimizer.best import Goal
 from returnci.optimizer.optimization import Optimization, allowed_gap
 from returnci.solver import solving
@@ -36,6 +35,7 @@ from returnci.systems.random_rewards.random_subject import subject_of
 # Width and speed only: the shares of the tolerance for the draws beyond the bins, in the return and
 # in delta, and the share of delta that a reward's best draws may have, which all count alike.
 _SHIFT_SHARE, _RISK_SHARE, _LUCKY = 0.05, 0.1, 1e-3
+_SEARCH_SHARE = 0.6  # The same: of the tolerance, for each search. Only one end of each counts.
 _FEWEST, _MOST, _WORK = 16, 4000, 1e9  # The same: bins, and the operations that they may cause.
 _APART = (
     "The bound on the mean rounds each reward to its good side, and covers policies that act at "
@@ -83,8 +83,11 @@ class _Rounding:
     def shift(self) -> float:
         return _SHIFT_SHARE * self.task.tolerance * self.task.width
 
-    def bounding(self, way: int) -> tuple[Model, float]:
-        """A rounded model, and the mean cost of the draws that lie beyond its bins."""
+    def bounding(self, way: int) -> tuple[Optimization, float]:
+        """The task on a rounded model, and the mean cost of the draws that lie beyond its bins.
+
+        By Markov's inequality, the cost passes `shift` with at most the chance that delta moves by.
+        """
         task, table, steps, fine = self.task, self.table, self.draws, 0.0
         if way < 0:  # Such a draw may lead a policy that looks at the return to do anything.
             fine = self.shift
@@ -98,33 +101,48 @@ class _Rounding:
         if not beyond * steps <= allowed:
             raise NotApplicable("the rewards' tails are too heavy to optimise.", "model")
         if way < 0:  # Luck beyond use would only widen the grids.
-            ends, limit = (
-                table.likely(_LUCKY * task.delta)[up < 0],
-                (np.maximum, np.minimum)[up < 0],
-            )
+            ends = table.likely(_LUCKY * task.delta)[up < 0]
+            limit = np.minimum if up < 0 else np.maximum
             parts = [(p, limit(paid, end)) for (p, paid), end in zip(parts, ends, strict=True)]
         cost = allowance("outward: the draws beyond the bins", beyond * steps)
-        return replace(self.model, mdp=split(self.numbered, parts)), cost
+        rounded = replace(
+            task,
+            mdp=split(self.numbered, parts),
+            target=task.target - way * self.shift,
+            delta=task.delta + way * cost / self.shift,
+            tolerance=_SEARCH_SHARE * task.tolerance,
+        )
+        return rounded, cost
 
-    def searched(
-        self, way: int, terms: Terms, question: Question, goal: Goal
-    ) -> tuple[Optimized, float]:
-        """The result of a rounded model, and its bound as a score of the true one."""
-        (model, cost), sign = self.bounding(way), self.task.sign
-        # By Markov's inequality, the cost passes `shift` with at most this probability.
-        risk, cvar = cost / self.shift, goal.criterion == "cvar"
-        question = replace(question, delta=question.delta + (0 if cvar else way * risk))
+    def _true(self, score: float, way: int, cost: float) -> float:
+        """A rounded model's bound, as one for the true model."""
+        if self.task.criterion == "miss":
+            return min(0.0, max(-1.0, score + way * cost / self.shift))
+        return score + way * (
+            cost / self.task.delta if self.task.criterion == "cvar" else self.shift
+        )
+
+    def achieved(self, terms: Terms, question: Question, goal: Goal) -> tuple[Optimized, float]:
+        """The result on the bad side, and the score that it proves."""
+        task, cost = self.bounding(-1)
+        question = replace(question, delta=task.delta, tolerance=task.tolerance)
         if goal.limit is not None:
-            limit = goal.limit - way * sign * self.shift
-            goal = replace(goal, at_least=limit) if sign > 0 else replace(goal, at_most=limit)
-        found = best.optimized(model, terms, question, goal, rounded=way < 0)
-        bound = found.guaranteed if way < 0 else found.unbeatable
-        assert bound is not None
-        if found.best_mean is not None:
-            found = replace(found, best_mean=found.best_mean + sign * cost)
-        if goal.limit is not None:
-            return found, min(0.0, max(-1.0, way * risk - bound))
-        return found, sign * bound + way * (cost / question.delta if cvar else self.shift)
+            limit = task.sign * task.target
+            goal = replace(goal, at_least=limit) if task.sign > 0 else replace(goal, at_most=limit)
+        model = replace(self.model, mdp=task.mdp)
+        found = best.optimized(model, terms, question, goal, rounded=True)
+        shown = task.sign if goal.limit is None else -1
+        return found, self._true(shown * found.guaranteed, -1, cost)
+
+    def unbeatable(self, known: pricing.Option, usual_mean: float) -> tuple[float, float | None]:
+        """A score that no policy can beat and, if `known` keeps to a limit, such a mean."""
+        task, cost = self.bounding(1)
+        found, most = by_step.bounded(task, known.score), None
+        if task.for_mean and known.score >= -self.task.delta:
+            most = task.sign * (
+                pricing.within_limit(task, found, known, usual_mean, False)[1] + cost
+            )
+        return max(known.score, self._true(found.unbeatable, 1, cost)), most
 
     def mean_under(self, policy: TrackingPolicy, terms: Terms, question: Question) -> float:
         """An estimate, from bins that are moved together so that each reward keeps its mean."""
@@ -142,13 +160,12 @@ def _rounding(model: Model, baseline: Any, question: Question, goal: Goal) -> _R
         raise NotApplicable(problem, "final_reward")
     if np.isinf(table.mean).any():
         raise NotApplicable("`optimize` needs rewards whose means are finite.", "model")
-    tails, sign = baseline.tails(question), 1 if question.side == "lower" else -1
-    low, high = (quantiles.quantile(tails, level, 0.03).bounds for level in (0.05, 0.95))
-    scales = high.low - low.high, baseline.law.std, abs(baseline.law.mean), table.std.max()
+    sign, sizes = 1 if question.side == "lower" else -1, np.abs(table.shift) + np.abs(table.scale)
     task = Optimization(
         *(numbered, baseline.gamma, baseline.horizon, "maximize" if sign > 0 else "minimize"),
         *(goal.scored, sign * (goal.limit or 0.0), question.delta, question.tolerance),
-        *(question.budget, next((float(x) for x in scales if 0 < x < math.inf), 1.0)),
+        *(question.budget, grading.width(baseline, question, sizes)),
+        for_mean=goal.criterion == "mean",
     )
     return _Rounding(model, numbered, table, task)
 
@@ -161,7 +178,7 @@ def optimized(model: Model, terms: Terms, question: Question, goal: Goal) -> Opt
     asked, plain = goal.asked(question, terms.objective), replace(terms, final_reward=None)
     rounding = _rounding(model, baseline, asked, goal)
     task, sign, delta = rounding.task, rounding.task.sign, question.delta
-    (worse, score), (better, top) = (rounding.searched(w, plain, question, goal) for w in (-1, 1))
+    worse, score = rounding.achieved(plain, question, goal)
     assert isinstance(worse.policy, TrackingPolicy)
     policy = replace(worse.policy, mdp=baseline.mdp)
     if policy.tracks:
@@ -182,20 +199,19 @@ def optimized(model: Model, terms: Terms, question: Question, goal: Goal) -> Opt
         return dict([(end, [each - sign * rounding.shift for each in floors]), means])
 
     notes = [*baseline.notes, *[best.ESTIMATE] * policy.tracks, *goal.notes(terms.objective)]
-    top, shown = max(top, score), sign if goal.limit is None else -1.0
+    top, most = rounding.unbeatable(
+        pricing.Option(score, sign * mean, None), sign * baseline.law.mean
+    )
+    shown = sign if goal.limit is None else -1.0
     loose = top - score > allowed_gap(task, score, top)
     if loose and goal.memory == "return" and (goal.criterion != "mean" or score < -delta):
         notes.append(
             f"Both bounds hold, but they did not reach the tolerance: they are "
             f"{(top - score) * 1.005:.3g} apart. Each random reward was rounded to "
-            f"{rounding.count:,} bins, and a larger `budget` allows more."
+            f"{rounding.count:,} bins. A smaller `tolerance` with a larger `budget` gives more."
         )
-    most = better.best_mean if score >= -delta else None
-    if (
-        most is not None
-        and goal.memory == "return"
-        and sign * (most - mean) > task.tolerance * task.width
-    ):
+    short = 0.0 if most is None else sign * (most - mean)
+    if goal.memory == "return" and short > task.tolerance * task.width:
         notes.append(_APART)
     return replace(
         worse,

@@ -39,6 +39,7 @@ def test_the_best_floor_lies_between_the_two_bounds(sign):
     exact = optimize.brentq(lambda x: least_miss(x) - 0.2, 0, 6, xtol=1e-4)
     assert exact - 0.2 <= sign * best.guaranteed <= exact <= sign * best.unbeatable <= exact + 0.2
     assert best.policy.tracks
+    assert "did not reach" not in " ".join(best.notes)
     earned = returns(best.policy, sign)
     assert np.mean(earned < sign * best.guaranteed) <= 0.2
     assert sign * best.mean == pytest.approx(earned.mean(), abs=0.02)
