@@ -8,7 +8,6 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from returnci.core.results import Drawn, Interval, Outline, Range, Report
-from returnci.numerics.segments import Floats
 from returnci.output import sections, text
 from returnci.output.figures import style
 
@@ -114,7 +113,7 @@ def _in_view(report: Report) -> list[float]:
     return near + [end for end in ends if abs(end - near[0]) < reach + max(near) - min(near)]
 
 
-def _runs_in_view(returns: Floats, possible: Range) -> list[float]:
+def _runs_in_view(returns: Any, possible: Range) -> list[float]:
     """The least and the greatest, unless a heavy tail would leave the rest no room."""
     low, high = np.quantile(returns, [_BULK, 1 - _BULK])
     heavy = low < high and math.isinf(possible.high - possible.low)
