@@ -35,6 +35,14 @@ from returnci.solver.stepwise import best_policy
 # Only the choice of candidates and the notes rest on these: the chances of a miss up to which a
 # target counts, as multiples of the one that is allowed, and the pairs that are named.
 _LEVELS, _NAMED = np.array([1, 4, 16]), 5
+_LEARNING = (
+    "If the system did not change, but the logging policy did, name another `policy` as the "
+    "baseline, such as `uniform`."
+)
+_BEHIND = (
+    "The log proves less for this policy than for the baseline, so it gives no reason to change. "
+    "More data may."
+)
 _NO_BOUND = (
     "Data cannot prove that no other policy is better. The means are estimates from the log's "
     "frequencies. The policy has an action only for the states in which the log shows one."
@@ -67,8 +75,10 @@ def optimized(
         log_subject(log, title, own, question.delta, None, sure), question, goal.limit
     )
     search.base.check_markov()
-    notes = [*search.base.notes, *drift.of(search.base, question)]
-    findings.refuse(notes)
+    findings.refuse(search.base.notes)
+    drifted = drift.of(baseline, question)  # Only the logged policy has its returns in the log.
+    findings.refuse([findings.reworded(note, f"{note} {_LEARNING}") for note in drifted])
+    notes = [*search.base.notes, *drifted]
     best, tracking = search.best()
     chosen, sign = search.under(best.weight), -search.bad
     if best.score <= (-1.0 if goal.limit is not None else -chosen.greatest(-sign, chosen.horizon)):
@@ -80,12 +90,13 @@ def optimized(
             f"The log could prove about {sign * tracking:.4g} for a policy that also looks at the "
             "step and the return so far. `run` and `certify` take no such policy on a log."
         )
+    known, shown = search.as_run(baseline), sign if goal.limit is None else -1
+    notes += [_BEHIND] * (best.score < known)
     notes += [*chosen.remarks(question, ["robust"]), _NO_BOUND, *goal.notes(terms.objective)]
     usual = search.logged
     if terms.rule.kind not in ("logged", "target"):
         usual = log_policy.weigh(terms, log.counted, search.sets)[0]
     mean = math.nan if terms.rule.kind == "target" else search.mean(usual)
-    known, shown = search.as_run(baseline), sign if goal.limit is None else -1
     return Optimized(
         goal.scored,
         shown * best.score + 0.0,
@@ -175,7 +186,7 @@ class _LogSearch:
         """What `run` or `certify` proves of another policy."""
         with suppress(NotApplicable):
             if self.limit is not None:
-                findings.refuse([*subject.notes, *drift.of(subject, self.question)])
+                findings.refuse(subject.notes)
                 tails = subject.tails(self.question)
                 return -tails.against(self.bad, self.limit, self.question.delta).bounds.high
             ends = answer(subject, self.question).best
@@ -259,7 +270,9 @@ class _LogSearch:
         )
         needs = f"More data are needed most for {', '.join(named)}."
         advice = chosen.remarks(self.question, ["robust"])[1:]
-        return " ".join([f"the log proves for no policy {what}.", needs, *advice])
+        return " ".join(
+            [f"for no policy chosen from it does the log prove {what}.", needs, *advice]
+        )
 
 
 def _sure(confidence: float | None) -> str:

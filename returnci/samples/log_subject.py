@@ -15,6 +15,7 @@ from returnci.core.settings import Question
 from returnci.model import probability
 from returnci.model.labels import find, named
 from returnci.numerics import segments
+from returnci.numerics.discount import discounted_steps
 from returnci.numerics.segments import Floats
 from returnci.samples import inference, log_policy, sampled_tails
 from returnci.samples.confidence_sets import (
@@ -204,6 +205,11 @@ def _gaps(chain: UncertainChain) -> Gaps:
         here = chain.gamma * (flow @ here)[:-1]
         if here.sum() < 1e-6:
             break
+    else:  # What is left fades at the rate of the next step.
+        rate = chain.gamma * float((flow @ here)[:-1].sum() / here.sum())
+        left = chain.horizon - _MOST_STEPS
+        if left > 0 and rate > 0 and (chain.gamma < 1 or math.isfinite(left)):
+            visits += here * discounted_steps(min(rate, chain.gamma), left)
     open_mass = visits * sets.mixed(1 - segments.sums(sets.boxes.lower, sets.boxes.first))
     samples = segments.sums(sets.samples, sets.first_row)
     return Gaps(samples, visits, sets.mixed(sets.unseen), open_mass / (open_mass.sum() or 1))

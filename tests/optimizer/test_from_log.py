@@ -55,6 +55,8 @@ def test_the_floor_of_the_chosen_policy_holds_in_the_environment(cli):
         law = law_of(chances, found.policy)
         misses.append(law[: round(sign * found.guaranteed)].sum())
         short.append(np.searchsorted(law.cumsum(), 0.2) - sign * found.guaranteed)
+        behind = sign * found.guaranteed < sign * found.baseline.guaranteed
+        assert behind == any("no reason to change" in note for note in found.notes)
         assert found.about == "environment"
         assert found.unbeatable is None
         assert sign * found.mean == pytest.approx(law @ np.arange(len(law)), abs=0.3)
@@ -111,3 +113,23 @@ def test_too_little_data_gives_no_number_and_names_the_pairs(cli):
     assert not Path("outputs/cliff-optimized").exists()
     with pytest.raises(NotApplicable, match="the best CVaR is not sought"):
         returnci.optimize("cliff.yaml", criterion="cvar")
+
+
+def test_a_system_that_changed_gives_no_number(cli):
+    """The pooled log would prove a floor of 2, which the system now misses in a third of runs."""
+    rng, lines = np.random.default_rng(0), [HEADER]
+    for part, (chance, episodes) in enumerate([(0.9, 1200), (0.35, 300)]):
+        config = write_log(np.full((2, ACTIONS), chance), episodes, rng)
+        lines += [f"{part}-{line}" for line in Path("log.csv").read_text().splitlines()[1:]]
+    Path("log.csv").write_text("\n".join(lines))
+    for limit in (None, 2):
+        with pytest.raises(NotApplicable, match="The runs are not alike"):
+            returnci.optimize(config, at_least=limit)
+
+
+def test_the_mean_of_a_long_run_counts_every_step(cli):
+    model = {"kind": "log", "path": "log.csv", "reward_range": [0, 1], "states": [0]}
+    rows = [f"0,0,0,{step % 2},0,0" for step in range(2000)]
+    Path("log.csv").write_text("\n".join([HEADER, *rows]))
+    found = returnci.optimize({"model": model, "gamma": 0.999, "tolerance": 0.3, "budget": 0.05})
+    assert found.mean == pytest.approx(500)
