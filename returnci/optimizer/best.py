@@ -134,17 +134,15 @@ def optimized(
     if best.policy and not (rounded or estimated or best.exact or settled):
         # Its returns were few enough to list, which gives what it achieves with no grid.
         best = best._replace(score=max(best.score, grading.score(subject(), question, task)))
+    best = best._replace(mean=sign * mean)
     unbeatable = max(found.unbeatable, best.score)
     top = found.guaranteed if found.stop == "exact" else unbeatable
     exact = best.score >= top - noise(task, top)
     notes = [*_shortfall(task, found, best.score), *caveats]
     if goal.memory == "return" and best.policy and by_state.holds(policy) and not exact:
         notes.append(_BY_STATE)
-    if (
-        most is not None
-        and goal.memory == "return"
-        and most - sign * mean > task.tolerance * task.width
-    ):
+    short = 0.0 if most is None else most - best.mean
+    if goal.memory == "return" and task.tolerance * task.width < short < math.inf:
         notes.append(_UNMIXED)
     notes += [ESTIMATE] * estimated + goal.notes(terms.objective)
     if model.about == "approximation":
@@ -152,13 +150,15 @@ def optimized(
     comparison = None
     if compare:
         comparison = grading.comparison(task, question, choice.baseline, subject(), best, figures)
+    # Where only rounding puts the baseline ahead, both get the weaker number.
+    known = min(choice.usual.score, best.score if best.score >= choice.par else math.inf)
     shown = -1.0 if task.criterion == "miss" else sign
     return Optimized(
         "mean" if task.for_mean else task.criterion,
         shown * best.score + 0.0,
         shown * unbeatable + 0.0,
         mean,
-        Baseline(shown * choice.usual.score + 0.0, sign * choice.usual.mean),
+        Baseline(shown * known + 0.0, sign * choice.usual.mean),
         goal.at_least,
         goal.at_most,
         question.delta,
@@ -172,7 +172,7 @@ def optimized(
         comparison,
         best_mean=None if most is None else sign * most,
         _memory=goal.memory,
-        _tradeoff=partial(choice.tradeoff, found, best._replace(mean=sign * mean)),
+        _tradeoff=partial(choice.tradeoff, found, best),
     )
 
 
@@ -233,26 +233,26 @@ class _Choice:
         return self.baseline if policy is None else grading.under(self.model, self.terms, policy)
 
     def _graded(self, policy: TrackingPolicy, least_mean: float = -math.inf) -> Option:
-        """Of a policy that does not look at the return so far. With less mean, it is not scored."""
+        """With less mean, it is not scored. That of a policy that tracks may be an estimate."""
         self._make_room()
         with suppress(NotApplicable):  # Such as a policy whose runs never end.
             subject = self.subject(policy := policy.with_stand_ins())
             if (mean := self.task.sign * subject.law.mean) >= least_mean:
-                return Option(grading.score(subject, self.question, self.task), mean, policy, True)
+                score = grading.score(subject, self.question, self.task)
+                return Option(score, mean, policy, not policy.tracks)
         return Option(-math.inf, -math.inf, policy)
 
     def of_all(self) -> tuple[Bracket, Option, float | None]:
         task, usual = self.task, self.usual
         found = self._by_level(task, usual.score) or refinement.search(self._checked(), usual.score)
         least = pricing.least_score(task, found.guaranteed, found.unbeatable)
-        if found.stop in ("budget", "stalled") and not task.for_mean:
-            least = max(least, usual.score)
         best, most = usual, None
         settled = self._richest and usual.score >= least
         if not (settled and (task.for_mean or by_state.holds(self.usual_policy))):
             best = self._safest(found)
         if task.for_mean and best.score >= -task.delta:
-            best, most = pricing.within_limit(task, found, best, usual.mean, settled)
+            best = pricing.preferred(task, [usual, best], -task.delta)
+            best, most = pricing.within_limit(task, found, best, usual.mean, settled, self._graded)
         elif best.policy or not self._richest:
             # On a lattice the best floor is a whole number of units, and it is kept.
             whole = task.criterion == "floor" and found.lattice and found.stop == "exact"
@@ -260,11 +260,31 @@ class _Choice:
             options = [usual, best]
             near = usual.score >= kept or best.mean + pricing.near(task, whole) >= usual.mean
             if not (self._richest and near):
-                options.append(pricing.raised(task, found, kept, best, max(usual.mean, best.mean)))
-            best = pricing.preferred(task, options, kept)
+                options.append(self._raised(found, kept, best))
+            best = pricing.preferred(task, options, self._no_worse(kept))
         if best.policy:
             best = best._replace(policy=best.policy.with_stand_ins())
-        return found, self._simplest(best, least), most
+        return found, self._simplest(best, self._no_worse(least)), most
+
+    @property
+    def par(self) -> float:
+        """The least score that is as good as the baseline's, but for rounding."""
+        return self.usual.score - noise(self.task, self.usual.score)
+
+    def _no_worse(self, least: float) -> float:
+        """Only a mean that keeps to a limit may be bought with some of the baseline's guarantee."""
+        kept = self.task.for_mean and least == -self.task.delta
+        return least if kept else max(least, self.par)
+
+    def _raised(self, found: Bracket, least: float, known: Option) -> Option:
+        """A grid cannot prove that a policy ties with the baseline, but grading it may."""
+        top = max(self.usual.mean, known.mean)
+        best = pricing.raised(self.task, found, least, known, top)
+        if best.policy and best.score < self.par and not self.task.rounded:
+            best = self._graded(best.policy)
+        if best.score < self.par:
+            best = pricing.raised(self.task, found, self.par, known, top)
+        return best
 
     def _safest(self, found: Bracket) -> Option:
         if found.policy is None:
@@ -284,7 +304,9 @@ class _Choice:
             elif (rows := by_state.commonest(task, guide)).tobytes() not in tried:
                 tried.add(rows.tobytes())
                 found = self._graded(by_state.policy_of(task.mdp, rows), least_mean)
-            if found.score >= min(least, best.score) and found.mean >= least_mean:
+            gain = found.mean > self.usual.mean + pricing.near(task, True)
+            good = found.score >= min(least, best.score) and found.mean >= least_mean
+            if good and (gain or found.score >= self.par):
                 return found
         return best
 
@@ -304,7 +326,9 @@ class _Choice:
             options = [usual] * by_state.holds(self.usual_policy)
             options += by_state.options(task, guides, self._graded)
         top = max(each.score for each in options)
-        best, most = pricing.preferred(task, options, pricing.least_score(task, top, top)), None
+        least = pricing.least_score(task, top, top)
+        least = self._no_worse(least) if memory == "step" else least
+        best, most = pricing.preferred(task, options, least), None
         if task.for_mean and best.score >= -task.delta:
             most = pricing.within_limit(
                 task, found, best, usual.mean, self._richest and not best.policy
@@ -332,8 +356,13 @@ class _Choice:
                 found = self._by_level(rough, richest.score) or by_step.bounded(
                     rough, richest.score
                 )
+                known = [self._safest(found)] if found.policy else []
+                if best.policy and not task.rounded:
+                    asked = replace(self.question, tolerance=rough.tolerance, budget=rough.budget)
+                    floor = grading.score(self.subject(best.policy), asked, task)
+                    known.append(best._replace(score=floor))
             if self.task.criterion == "miss" and best.score >= -task.delta:
-                known = [best._replace(score=task.target)]
+                known.append(best._replace(score=task.target))
             floors, means = pricing.tradeoff(task, found, [richest, *known])
         end = "floor" if task.sign > 0 else "ceiling"
         return {

@@ -321,12 +321,12 @@ class LevelPricer:
     task: Optimization
     top: int  # the last level that is needed
     work: Work
-    exact = True
+    exact, by_step = True, False
 
     def _done(self, level: int, _: float) -> bool:
         return level >= self.top
 
-    def priced(self, price: float, care: float = 1.0) -> Priced | None:
+    def priced(self, price: float, care: float = 1.0, wary: bool = False) -> Priced | None:
         search, delta, shortfall = self.search, self.task.delta, self.task.criterion == "cvar"
         price = price if shortfall else price / search._unit
         each, risk = (search._pass(1, delta, shortfall, x) for x in (price, math.inf))

@@ -231,9 +231,13 @@ class Priced(NamedTuple):
 
 class Pricer(Protocol):
     exact: bool  # whether no reward is rounded
+    by_step: bool  # whether its pass goes step by step, and so can be wary
 
-    def priced(self, price: float, care: float = 1.0) -> Priced | None:
-        """None if the work has run out. With more care, fewer targets share an action."""
+    def priced(self, price: float, care: float = 1.0, wary: bool = False) -> Priced | None:
+        """None if the work has run out. With more care, fewer targets share an action.
+
+        If `wary`, the first step looks only at the risk, and no risk is proved.
+        """
 
     def best_mean(self, price: float) -> float:
         """At least the mean of any policy that misses the target with probability at most delta."""

@@ -26,6 +26,7 @@ from returnci.optimizer.windows import MARGIN, SearchGrid
 # Speed and memory only: the cells that are gathered at once and that all rows may hold at once,
 # and the cells between the samples by which rows are ruled out.
 _GATHERED, _HELD, _SPACING = 2**17, 2**23, 12
+_WARY = 2.0**10  # Only the mean rests on it: a wary step has so many times the price.
 _EXACT_POWER = 22  # Looks only: the greatest power of ten that is a float.
 
 
@@ -125,23 +126,28 @@ def achieved(grid: SearchGrid, coarsening: Coarsening) -> tuple[Floats, list[Dec
 
 
 def priced(
-    grid: SearchGrid, coarsening: Coarsening, price: float
+    grid: SearchGrid, coarsening: Coarsening, price: float, wary: bool = False
 ) -> tuple[Floats, Floats, list[DecisionRule]]:
-    """As `achieved`, for the least regret plus the price times the risk. It gives both."""
+    """As `achieved`, for the least regret plus the price times the risk. It gives both.
+
+    If `wary`, the regret only settles ties at the first step. The risks are then estimates, since a
+    cell does not answer for smaller targets, at which a policy may well risk more.
+    """
     rules = []
     lost = _extended(grid.left[-1], np.zeros((len(grid.states[-1]), 1)))
 
     def cheapest_action(step: GridStep) -> CellTable:
-        nonlocal lost
-        regrets = ActionValues.of(
-            grid, replace(step, later=lost), grid.bounds.regrets(step.t) / price
-        )
+        nonlocal lost, price
+        if wary and step.t == 0:
+            lost, price = _extended(lost.left, lost.values / _WARY), price * _WARY
+        charge = grid.bounds.regrets(step.t) / price
+        regrets = ActionValues.of(grid, replace(step, later=lost), charge)
         (risk, regret), rule = _decided(
             grid, step.t, [ActionValues.of(grid, step), regrets], coarsening
         )
         rules.append(rule)
         lost = _extended(grid.left[step.t], regret)
-        return _table(grid, step.t, _steadied(grid, step.t, risk), DOWN)
+        return _table(grid, step.t, risk if wary else _steadied(grid, step.t, risk), DOWN)
 
     risks = _passed(grid, DOWN, cheapest_action, "Raising the mean")
     return risks, price * _at_start(grid, lost), rules[::-1]

@@ -5,7 +5,7 @@ The pass proves that risk, so no guarantee rests on how the prices are chosen.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from returnci.optimizer.optimization import Bracket, Optimization, Pricer, allow
 # passes are cheap, for equal scores, and for where the mean is the goal.
 _NEAR, _CLOSE = 0.5, 0.03
 _MOST_PRICES, _STRIDE, _NARROW, _RAREST, _CARE = 12, 8, 1.15, 1e-6, 16
+_HALVINGS = 8  # of the range of prices, below the hull
 _DEAR_PRICES = 3  # Off a lattice, each price costs about as much as the whole search.
 _FINER = (1, 1 / 4, 1 / 16)  # the grids on which a best mean is sought
 _EXACT = 1e-7  # Wording and the choice of a policy only: scores this near differ by rounding.
@@ -141,21 +142,49 @@ def raised(task: Optimization, found: Bracket, least: float, known: Option, top:
     return cheapest(task, pricer, least, known, top)[0] if pricer else known
 
 
+def _below_the_hull(task: Optimization, pricer: Pricer, price: float) -> TrackingPolicy | None:
+    """No price finds anything between two policies that part at the first step. So that step takes
+    the least risk, and a lower price spends the rest of delta later. It is only a candidate.
+    """
+    cheap, dear, best = price / _STRIDE**2, price, None
+    for _ in range(_HALVINGS):
+        price = math.sqrt(cheap * dear)
+        if (found := pricer.priced(price, wary=True)) is None:
+            break
+        place = int((found.aims >= task.target).argmax())
+        if found.risks[place] <= task.delta:
+            dear, best = price, (found.policy, place)
+        else:
+            cheap = price
+    return best[0](best[1]) if best else None
+
+
 def within_limit(
-    task: Optimization, found: Bracket, known: Option, top: float, settled: bool
+    task: Optimization,
+    found: Bracket,
+    known: Option,
+    top: float,
+    settled: bool,
+    graded: Callable[[TrackingPolicy, float], Option] | None = None,
 ) -> tuple[Option, float]:
     """The best mean found with a chance of a miss of at most delta, and one that none can beat.
 
-    It is `settled` if `known` has the best mean of all.
+    It is `settled` if `known` has the best mean of all. `graded` takes a policy and a least mean.
     """
-    most = math.inf
+    most, price, sought = math.inf, 0.0, Range(task.target, task.target)
     for coarser in _FINER:
-        if (pricer := found.pricer(task, Range(task.target, task.target), coarser)) is None:
+        if (pricer := found.pricer(task, sought, coarser)) is None:
             break
         known, price = (known, 0.0) if settled else cheapest(task, pricer, -task.delta, known, top)
         most = min(most, pricer.best_mean(price))
         if pricer.exact or settled or most - known.mean <= task.tolerance * task.width:
             break
+    # A score by `graded` would not hold for better rewards than the rounded ones.
+    if graded and price and not task.rounded and most - known.mean > task.tolerance * task.width:
+        pricer = found.pricer(task, sought, 1.0)
+        if pricer and pricer.by_step and (policy := _below_the_hull(task, pricer, price)):
+            other = graded(policy, known.mean + near(task, True))
+            known = other if other.score >= -task.delta else known
     return known, most
 
 

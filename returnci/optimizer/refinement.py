@@ -204,6 +204,7 @@ class GridPricer:
     block: float
     work: Work
     exact: bool
+    by_step = True
 
     @staticmethod
     def of(
@@ -223,12 +224,12 @@ class GridPricer:
         task = self.grid.bounds.task
         return _REGRET * task.tolerance * task.width / (price * self.grid.steps)
 
-    def priced(self, price: float, care: float = 1.0) -> Priced | None:
+    def priced(self, price: float, care: float = 1.0, wary: bool = False) -> Priced | None:
         grid, bounds = self.grid, self.grid.bounds
         if not self.work.affords(grid.cost):
             return None
         coarsening = Coarsening(self.block / care, self._slack(price))
-        upper, regrets, rules = passes.priced(grid, coarsening, price)
+        upper, regrets, rules = passes.priced(grid, coarsening, price, wary)
         means = bounds.task.start @ bounds.values[0] - regrets
         return Priced(
             *windows.proved(grid, upper),

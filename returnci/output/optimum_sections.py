@@ -7,7 +7,7 @@ from typing import Any
 from returnci.core.command_results import Comparison, Optimized
 from returnci.output import text
 
-_STATES, _ACTIONS = 6, 3  # Looks only: the most that are listed.
+_STATES, _ACTIONS, _STEPS = 6, 3, 10  # Looks only: the most that are listed.
 _CARELESS = (
     "This policy does not care how bad a miss is{}. To weigh the size of a miss, use --for cvar."
 )
@@ -103,6 +103,8 @@ def _simplicity(result: Optimized) -> list[str]:
         else f"{cost} in the chance of a miss"
     )
     if result.best_mean is not None:
+        if math.isinf(result.best_mean):
+            return []
         cost = f"{text.grouped(text.up(abs(result.best_mean - result.mean)))} of the mean"
     sees = "the state" if result._memory == "state" else "the step and the state"
     return [
@@ -128,6 +130,18 @@ def policies(result: Optimized, found: Comparison) -> list[list[str]]:
     for name, risk, mean in listed:
         ends = _rounded(result, risk.floor), _rounded(result, risk.cvar)
         rows.append([name, *map(text.grouped, (*ends, text.number(mean)))])
+    return rows
+
+
+def tradeoff(result: Optimized) -> list[list[str]]:
+    """Some evenly spaced rows of the table, with both of its ends."""
+    if not result.tradeoff:
+        return []
+    (end, floors), (_, means) = result.tradeoff.items()
+    places = {round(k * (len(floors) - 1) / _STEPS) for k in range(_STEPS + 1) if floors}
+    rows = [[text.quantity(name, result.setting.unit) for name in (end, "best mean found")]]
+    for k in sorted(places):
+        rows.append([*map(text.grouped, (_rounded(result, floors[k]), text.number(means[k])))])
     return rows
 
 

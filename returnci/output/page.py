@@ -39,7 +39,7 @@ _CAPTIONS = {
     "difference": "How the difference of the means varies with the parameters.",
     "plane": "The cost-effectiveness plane: what NEW adds to the mean effect and the mean cost.",
     "acceptability": "The acceptability curve: how likely NEW is to be worth its cost.",
-    "tradeoff": "What a better guarantee costs in the mean. tradeoff.csv has the numbers.",
+    "tradeoff": "What a better guarantee costs in the mean.",
     "policy": "The action to take, by the step and by what the run has earned so far.",
 }
 _WITHHELD = "Why nothing is guaranteed, and any runs in the order in which they were given."
@@ -97,7 +97,9 @@ def of_optimum(result: Optimized, folder: Path) -> list[str]:
     if found is not None:
         parts += [markup.table(optimum_sections.policies(result, found)), tag("p", _CVAR, "aside")]
     parts += [
-        *_figures(folder, "tradeoff", "frontier"),
+        *_figures(folder, "tradeoff"),
+        markup.table(optimum_sections.tradeoff(result)),
+        *_figures(folder, "frontier"),
         section("What it assumes", markup.facts(optimum_sections.terms(result))),
         _notes(every_note),
     ]

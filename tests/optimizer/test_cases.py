@@ -33,6 +33,8 @@ def test_the_inventory_reaches_a_limit_as_often_as_it_can(limit, reached):
     best = returnci.optimize(inventory(), 1, horizon=12, at_least=limit, tolerance=1e-6)
     assert best.guaranteed == pytest.approx(best.unbeatable, rel=1e-9)
     assert 1 - best.guaranteed == pytest.approx(reached, abs=5e-6)
+    rough = returnci.optimize(inventory(), 1, horizon=12, at_least=limit)
+    assert rough.unbeatable == best.unbeatable <= rough.guaranteed <= 1.0101 * best.unbeatable
 
 
 @pytest.mark.parametrize(("gamma", "horizon"), [(1, 1), (1, None), (0.9, None)])
@@ -50,6 +52,36 @@ def test_of_two_actions_with_the_best_floor_the_richer_is_taken(gamma, horizon, 
     assert floor.guaranteed / scale == pytest.approx(10)
     assert mean.guaranteed == pytest.approx(0.001)
     assert 54.99 + 35.01 * 49 / 99 <= mean.best_mean / scale < 72.4  # B mixed with C
+
+
+@pytest.mark.parametrize(("gamma", "scale"), [(1, 0.1), (0.9, -math.pi)])
+def test_a_baseline_with_the_best_floor_gives_way_to_a_richer_tie(gamma, scale, tmp_path):
+    laws = {"A": {10: 1}, "B": {0: 0.001, 10: 0.499, 99.7: 0.5}, "C": {0: 0.1, 100: 0.9}}
+    rows = [["s", a, "e", p, scale * x] for a, law in laws.items() for x, p in law.items()]
+    model = {"kind": "table", "rows": rows, "terminal": ["e"]}
+    objective = "minimize" if scale < 0 else "maximize"
+    (path := tmp_path / "policy.csv").write_text("state,action\ns,A")
+    terms = {"gamma": gamma, "objective": objective, "policy": {"kind": "table", "path": str(path)}}
+    best = returnci.optimize({"model": model, **terms})
+    assert best.policy.act("s") == "B"
+    assert 10 - 1e-9 <= best.baseline.guaranteed / scale <= best.guaranteed / scale <= 10 + 1e-9
+
+
+def test_the_best_mean_is_sought_below_the_hull():
+    """A bet at first misses too often. One at second is safe enough after a good first step."""
+    rows = [("s", "safe", "s", 0.25, x) for x in (10, 12, 14, 16)]
+    rows += [("s", "bet", "s", 0.04, x) for x in (-20, 5, 7, 9)] + [("s", "bet", "s", 0.84, 30)]
+    best = returnci.optimize(table(*rows), 1, horizon=2, criterion="mean", at_least=20, delta=0.035)
+    assert best.guaranteed == pytest.approx(0.03)
+    assert best.mean == pytest.approx(13 + (13 + 25.24) / 2)
+
+
+def test_the_trade_off_reaches_the_best_floor_where_every_run_can_wait():
+    rows = ("s", "go", "e", 0.5, 1), ("s", "go", "s", 0.5, 1), ("s", "wait", "s", 1.0, 0)
+    best = returnci.optimize(
+        table(*rows, terminal=["e"]), 1, objective="minimize", criterion="cvar"
+    )
+    assert best.tradeoff["ceiling"][-1] == 0
 
 
 @pytest.mark.parametrize(
@@ -75,6 +107,9 @@ def test_the_betting_game_gives_the_published_answers():
     assert best.baseline.mean == pytest.approx(61.921383316, abs=1e-9)
     best = returnci.optimize(betting_game(), criterion="cvar", delta=0.2, tolerance=1e-6, **terms)
     assert [best.guaranteed, best.unbeatable] == pytest.approx([92.189159985] * 2, abs=2e-9)
+    rough = returnci.optimize(betting_game(), criterion="cvar", delta=0.2, **terms)
+    assert rough.unbeatable == pytest.approx(92.189159985, abs=2e-9)
+    assert rough.guaranteed <= rough.unbeatable + 1  # A hundredth of the range of the costs.
 
 
 def test_example_1_overlaps_its_known_bracket():

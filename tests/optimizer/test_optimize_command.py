@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import returnci
+from returnci.output import page
 
 BET = """
 model: {kind: table, rows: [[s, keep, s, 1, 1], [s, bet, s, 0.5, 0], [s, bet, s, 0.5, 3]]}
@@ -88,8 +89,9 @@ def test_a_mean_that_rises_is_explained_and_a_policy_by_step_does_not_gamble(cli
     assert "gamble" not in shown
 
 
-def test_a_run_that_is_far_ahead_takes_the_action_with_the_best_mean(cli, configs):
-    cli("optimize", configs / "machine.yaml", "--no-plots", "--set", "horizon=30")
+@pytest.mark.parametrize("goal", [(), ("--for", "cvar", "--set", "tolerance=0.003")])
+def test_a_run_that_is_far_ahead_takes_the_action_with_the_best_mean(cli, configs, goal):
+    cli("optimize", configs / "machine.yaml", "--no-plots", "--set", "horizon=30", *goal)
     last = Path("outputs/machine-optimized/policy.csv").read_text().splitlines()[-1]
     assert last.startswith("worn,29,2")
     assert last.endswith(",run")
@@ -156,6 +158,8 @@ def test_the_trade_off_runs_from_the_best_mean_to_the_best_floor(cli, bet, sign,
     floors, means = ([sign * float(row[name]) for row in rows] for name in (end, "mean"))
     assert (floors, means[0]) == ([6, 7, 8], 12)
     assert 12 > means[1] > means[2] == 8
+    shown = "".join(page.of_optimum(returnci.optimize(bet, criterion=goal), OUT))
+    assert f"<td>{sign * 8}</td><td>{sign * 8}</td>" in shown
 
 
 def test_a_policy_by_state_says_what_it_costs(cli):

@@ -54,8 +54,7 @@ def test_optimize_brackets_the_best_of_the_whole_tree(seed, tmp_path):
     found, sign = optimized(seed), -1 if criterion == "miss" else model.sign
     law = tree.law_of_file(model, written(found.policy, tmp_path))
     assert sign * found.guaranteed <= score(law, delta)
-    if found.policy.tracks or found.policy.step.any():  # One by state may cost the tolerance.
-        assert sign * found.baseline.guaranteed <= sign * found.guaranteed
+    assert sign * found.baseline.guaranteed <= sign * found.guaranteed
     assert best <= sign * found.unbeatable + SLIP * (criterion == "cvar")
     mean = model.sign * sum(p * float(x) for x, p in law.items())
     assert found.mean == pytest.approx(mean, abs=1e-9)
