@@ -30,7 +30,7 @@ from returnci.simulation.processes import TrackingProcess
 from returnci.solver.rules import Rule, Terms
 from returnci.systems.finite.augmented_subject import AugmentedSubject
 from returnci.systems.finite.chain_subject import ChainSubject
-from returnci.systems.finite.model import Model
+from returnci.systems.finite.model import Model, Targeted
 
 Graded = ChainSubject | AugmentedSubject
 # Width and speed only: the tails that a width leaves out, how closely it is measured, and the
@@ -44,9 +44,15 @@ _TOLERANCE, _BUDGET_SHARE, _LEAST_DELTA, _POINTS = 0.02, 0.2, 1e-3, 120
 
 
 def under(model: Model, terms: Terms, policy: TrackingPolicy) -> Graded:
-    """The grid of a continuous system counts as the finite model that it is."""
+    """The grid of a continuous system counts as the finite model that it is.
+
+    A policy by state may circle for ever short of a target, which only `Targeted` charges for. One
+    that tracks comes from a pass, which counts that as a miss, or from a model where none can.
+    """
     rule = Rule("array", "optimised policy", given=policy)
-    return Model(model.mdp, model.title).under(replace(terms, rule=rule))
+    if not isinstance(model, Targeted) or policy.tracks or policy.step.any():
+        model = Model(model.mdp, model.title)
+    return model.under(replace(terms, rule=rule))
 
 
 def width(subject: Graded, question: Question, rewards: Floats | None = None) -> float:

@@ -496,6 +496,7 @@ def test_optimize_does_not_take_idling_for_arriving(cli):
     assert (best["baseline"]["guaranteed"], best["guaranteed"], best["unbeatable"]) == (5, 3, 3)
     assert cli.json("optimize", "m.yaml", "--for", "cvar")["guaranteed"] == pytest.approx(3)
     assert "for ever at no cost" in cli.error("optimize", "m.yaml", "--memory", "step")
+    assert cli.json("optimize", "m.yaml", "--no-plots", "--memory", "state")["guaranteed"] == 3
     Path("idle.csv").write_text("state,earned,action\nx=0,,try\nx=0,1,wait\n")
     policy = "policy={kind: table, path: idle.csv}"
     assert "for ever at no cost" in cli.error("run", "m.yaml", "--set", policy)
