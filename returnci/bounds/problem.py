@@ -223,7 +223,10 @@ class Problem(KnownLaw):
         return np.random.default_rng(question.seed).spawn(1)[0]
 
     def sample(self, question: Question) -> Sample:
-        returns = self.simulate(question.trajectories, self.own_stream(question))
+        return self.around(self.simulate(question.trajectories, self.own_stream(question)))
+
+    def around(self, returns: Floats) -> Sample:
+        """Simulated returns, with room for their rounding."""
         length = discounted_steps(self.gamma, self.schedule.steps(self.horizon))
         size = self.schedule.largest_reward * length if length < np.inf else np.abs(returns).max()
         pad = 2 * support.padding(self.schedule, self.gamma, self.horizon) * size

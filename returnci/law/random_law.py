@@ -53,11 +53,12 @@ class RandomLaw:
 
     @staticmethod
     def of(schedule: Schedule, table: RandomRewards, gamma: float, horizon: float) -> "RandomLaw":
-        """A final reward becomes one more step."""
+        """A final reward becomes one more step. A row that no run can be paid pays nothing."""
         later = tuple(phase for phase in schedule.later if phase[0] < horizon)
         later += ((int(horizon), schedule.closing),) if schedule.closing else ()
-        tables = (table,) * (len(later) + 1)
-        return RandomLaw(Schedule(schedule.first, later), tables, gamma, schedule.steps(horizon))
+        whole, count = Schedule(schedule.first, later), len(later) + 1
+        law = RandomLaw(whole, (table,) * count, gamma, schedule.steps(horizon))
+        return replace(law, tables=(table.times(1.0 * law._paid[table]),) * count)
 
     def remade(self, make: Callable[[Chain, RandomRewards], Chain]) -> Schedule:
         pairs = list(zip(self.schedule.chains, self.tables, strict=True))

@@ -114,6 +114,20 @@ def test_a_rare_and_huge_reward_does_not_blur_the_rest():
     assert_holds(law(rows, horizon=1).quantile(0.95), stats.norm.ppf(0.95 / 0.99), 3.4)
 
 
+def test_a_heavy_tail_past_the_horizon_plays_no_part():
+    rows = [["a", "b", 1, "normal(0, 1)"], ["b", "b", 1, "lomax(shape=0.5, scale=1)"]]
+    found = law(rows, horizon=1, start="a")
+    assert_holds(found.quantile(0.99), stats.norm.ppf(0.99), 4)
+    assert_holds(found.cvar(0.9), stats.norm.pdf(stats.norm.ppf(0.9)) / 0.1, 3.4)
+
+
+def test_sampled_ends_allow_for_the_rounding_of_an_atom():
+    rows = [["s", "s", 1 - 1e-9, 0.1], ["s", "s", 1e-9, "normal(0, 1)"]]
+    config = {"model": {"kind": "table", "rows": rows}, "gamma": 1, "horizon": 3}
+    found = returnci.run(config | {"methods": ["order_statistics"]}).best
+    assert 0.3 - 1e-12 < found.low <= 0.3 <= found.high < 0.3 + 1e-12
+
+
 def within_tolerance(seed):
     """Whether a drawn model's bounds are. They must hold."""
     model = drawn_rewards.drawn(seed)

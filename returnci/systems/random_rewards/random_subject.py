@@ -118,7 +118,10 @@ class RandomSubject(KnownLaw):
 
     def sample(self, question: Question) -> Sample:
         returns = self.simulate(question.trajectories, self.usual.own_stream(question))
-        return Sample(returns, returns, self.about, self.assumptions, self.range)
+        # Only at an atom does rounding matter, and a run that draws nothing is one of `usual`.
+        return replace(
+            self.usual.around(returns), assumptions=self.assumptions, possible=self.range
+        )
 
     def check(self, question: Question, methods: Collection[str]) -> Check:
         try:
