@@ -6,9 +6,12 @@ from dataclasses import replace
 from functools import partial
 from typing import ClassVar, Self
 
+import numpy as np
+
 from returnci.bounds.distribution import Distribution
 from returnci.bounds.subject import Subject
 from returnci.bounds.tails import LawTails, Tails
+from returnci.core.errors import NotApplicable
 from returnci.core.results import Check, FeatureSpread, Range
 from returnci.core.settings import Question
 from returnci.law.cdf import CdfBounds
@@ -89,7 +92,19 @@ class KnownLaw(Subject, ABC):
 
     def check(self, question: Question, methods: Collection[str]) -> Check:
         """Simulated runs, against which to see the intervals of these methods."""
-        return Check()
+        try:
+            returns = self.simulate(question.trajectories, np.random.default_rng(question.seed))
+        except NotApplicable as error:
+            if error.key != ("horizon",):
+                raise
+            return Check(notes=(f"Not simulated: {error}",))
+        return Check(returns, "the model")
+
+    def own_stream(self, question: Question) -> np.random.Generator:
+        """Random numbers for `sample`, so that the check by simulation sees other runs."""
+        if isinstance(question.seed, np.random.Generator):
+            return question.seed
+        return np.random.default_rng(question.seed).spawn(1)[0]
 
     def check_limits(self, question: Question) -> None:
         """Refuse too many simulated steps before any work. Runs that finish early are allowed."""

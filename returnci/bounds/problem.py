@@ -216,12 +216,6 @@ class Problem(KnownLaw):
     def simulate(self, trajectories: int, rng: np.random.Generator) -> Floats:
         return sampling.sample(self.process(), self.gamma, self.horizon, trajectories, rng)[0]
 
-    def own_stream(self, question: Question) -> np.random.Generator:
-        """Random numbers for `sample`, so that the check by simulation sees other runs."""
-        if isinstance(question.seed, np.random.Generator):
-            return question.seed
-        return np.random.default_rng(question.seed).spawn(1)[0]
-
     def sample(self, question: Question) -> Sample:
         return self.around(self.simulate(question.trajectories, self.own_stream(question)))
 

@@ -56,9 +56,12 @@ class RandomLaw:
         """A final reward becomes one more step. A row that no run can be paid pays nothing."""
         later = tuple(phase for phase in schedule.later if phase[0] < horizon)
         later += ((int(horizon), schedule.closing),) if schedule.closing else ()
-        whole, count = Schedule(schedule.first, later), len(later) + 1
-        law = RandomLaw(whole, (table,) * count, gamma, schedule.steps(horizon))
-        return replace(law, tables=(table.times(1.0 * law._paid[table]),) * count)
+        whole, steps = Schedule(schedule.first, later), schedule.steps(horizon)
+        paid, possible, stops = np.zeros(len(table)), whole.start > 0, [*whole.begins[1:], steps]
+        for chain, begin, stop in zip(whole.chains, whole.begins, stops, strict=True):
+            acting, possible = visited(chain, possible, stop - begin)
+            paid[chain.reward[segments.spread_out(acting, chain.first)].astype(np.intp)] = 1
+        return RandomLaw(whole, (table.times(paid),) * len(stops), gamma, steps)
 
     def remade(self, make: Callable[[Chain, RandomRewards], Chain]) -> Schedule:
         pairs = list(zip(self.schedule.chains, self.tables, strict=True))
@@ -71,23 +74,13 @@ class RandomLaw:
         own = {table: np.nan_to_num(amounts(table), posinf=0, neginf=0) for table in {*self.tables}}
         return self.remade(lambda c, table: replace(c, reward=own[table][c.reward.astype(np.intp)]))
 
-    @cached_property
-    def _paid(self) -> dict[RandomRewards, segments.Mask]:
-        """The rows of each table that a run can be paid."""
-        found = {table: np.zeros(len(table), bool) for table in self.tables}
-        possible, stops = self.schedule.start > 0, [*self.schedule.begins[1:], self.horizon]
-        for at, (chain, table) in enumerate(zip(self.schedule.chains, self.tables, strict=True)):
-            acting, possible = visited(chain, possible, stops[at] - self.schedule.begins[at])
-            rows = chain.reward[segments.spread_out(acting, chain.first)]
-            found[table][rows.astype(np.intp)] = True
-        return found
-
-    def of_paid(self, amounts: ByRow) -> Floats:
-        return np.concatenate([amounts(table)[rows] for table, rows in self._paid.items()])
+    def _all(self, amounts: ByRow) -> Floats:
+        """Those of the rows of all the tables."""
+        return np.hstack([amounts(table) for table in dict.fromkeys(self.tables)])
 
     def _total(self, amounts: ByRow, gamma: float) -> tuple[float, float]:
         """The mean and the standard deviation of the return, if each row paid its amount."""
-        paid = self.of_paid(amounts)
+        paid = self._all(amounts)
         if np.isinf(paid).any() or not paid.any():
             return sum(paid[np.isinf(paid)].tolist(), 0.0), math.inf if paid.any() else 0.0
         schedule, last = self._paying(amounts), None
@@ -109,7 +102,7 @@ class RandomLaw:
     @cached_property
     def std(self) -> float:
         """By the law of total variance, given the outcomes."""
-        unit = float(self.of_paid(lambda table: table.std).max())
+        unit = float(self._all(lambda table: table.std).max())
         if unit in (0, math.inf):
             return max(unit, self._of_means[1])
         within = self._total(lambda table: (table.std / unit) ** 2, self.gamma**2)[0]
@@ -117,21 +110,22 @@ class RandomLaw:
 
     @cached_property
     def range(self) -> Range:
-        low, high = (self._greatest(sign, partial(_end, sign)) for sign in (-1, 1))
+        low = self._greatest(-1, lambda table: table.ends[0])
+        high = self._greatest(1, lambda table: table.ends[1])
         return Range(0.0 - low, high)
 
     def _greatest(self, sign: int, amounts: ByRow) -> float:
-        if np.isinf(self.of_paid(amounts)).any():
+        if np.isinf(self._all(amounts)).any():
             return math.inf
         best = support.greatest_return(self._paying(amounts), sign, self.gamma, self.horizon)
         return float(best[self.schedule.start > 0].max())
 
     @cached_property
     def unit(self) -> float | None:
-        counts = (isinstance(each, Count) for table in self._paid for each, _ in table.groups())
+        counts = (isinstance(each, Count) for table in {*self.tables} for each, _ in table.groups())
         if self.gamma < 1 or not all(counts):
             return None
-        return lattice.binary_unit(np.hstack([(x.shift, x.scale) for x in self._paid]).ravel())
+        return lattice.binary_unit(self._all(lambda table: np.append(table.shift, table.scale)))
 
     def atoms(self, negligible: float, work: Work) -> None:
         return None
@@ -177,7 +171,7 @@ class RandomLaw:
         return replace(self, schedule=schedule, tables=tuple(made[key] for key in keys))
 
     def capped(self, sign: int, cap: float, collapse: bool) -> tuple["RandomLaw", float]:
-        if not self.of_paid(lambda table: table.times(sign).heavy).any():
+        if not self._all(lambda table: table.times(sign).heavy).any():
             return self, 0.0
         excess: dict[RandomRewards, Floats] = {}
 
@@ -209,7 +203,7 @@ class RandomLaw:
         each = replace(accuracy, mass=accuracy.mass / 2)
         law = self if sign > 0 else self._negated
         cutting = accuracy.far < math.inf and not self.trimmed
-        loses = bool((law.of_paid(lambda table: table.ends[0]) < 0).any())
+        loses = bool((law._all(lambda table: table.ends[0]) < 0).any())
         rest = law._rest(each.mass) if self.gamma < 1 else Range(0.0, 0.0)
         steps, unfinished = self._length(rest, each, cutting and loses, work)
         fade, lost = 0.0, allowance("rewards: the runs that are cut short", unfinished or 0.0)
@@ -253,9 +247,8 @@ class RandomLaw:
             return math.inf
         level = chance / 2 / allowance("rewards: a union over losses", steps, 1)
         levels = np.append(0.25 ** np.arange(1, -math.log(level, 4)), level)
-        paid = self._paid.items()
-        lows = [np.hstack([table.likely(at)[0][rows] for table, rows in paid]) for at in levels]
-        sizes, length = np.maximum(-np.min(lows, axis=1), 0), discounted_steps(self.gamma, steps)
+        lows = self._all(lambda table: [table.likely(at)[0] for at in levels]).min(axis=1)
+        sizes, length = np.maximum(-lows, 0), discounted_steps(self.gamma, steps)
         most, mean = sizes[-1], length * (sizes @ np.append(1, levels[:-1]))
         found, needed = max(most, math.e * mean), most * math.log(2 / chance)
         while found < length * most and found * math.log(found / mean / math.e) < needed:
@@ -270,7 +263,7 @@ class RandomLaw:
         length, low, high = fading_steps(self.gamma, 0.5), 0.0, 0.0
         for j in range(_BLOCKS):
             level = mass / 2 / allowance("rewards: a union over late steps", length * 4**j * 2, 1)
-            least, most = np.hstack([table.likely(level) for table in self._paid])
+            least, most = self._all(partial(RandomRewards.likely, level=level))
             weight = 2.0 ** (1 - 2**j) / (1 - self.gamma) * _MARGIN
             low, high = low + weight * min(least.min(), 0), high + weight * max(most.max(), 0)
         return Range(float(low), float(high))
@@ -298,10 +291,6 @@ class RandomLaw:
             discounts = self.gamma ** np.arange(begin, stop, dtype=float)
             phases.append(RandomPhase(chain.step, discounts, 1, 0, table, tiny, int(steps), known))
         return ChainTransform(self.schedule.start, phases)
-
-
-def _end(sign: int, table: RandomRewards) -> Floats:
-    return table.ends[sign > 0]
 
 
 def _undrawn(sign: int, table: RandomRewards) -> Floats:

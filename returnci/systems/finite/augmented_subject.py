@@ -13,7 +13,7 @@ from returnci.bounds.known_law import ROUNDING, KnownLaw
 from returnci.bounds.subject import Method, Sample, Summary
 from returnci.bounds.tails import LawTails, Tails
 from returnci.core.errors import NotApplicable
-from returnci.core.results import About, Causes, Check, Columns, Interval, Range, Titles
+from returnci.core.results import About, Causes, Columns, Interval, Range, Titles
 from returnci.core.settings import Question
 from returnci.law.augmented_chain import AugmentedChain
 from returnci.law.augmented_law import NO_TRANSFORM, AugmentedLaw, CellBounds
@@ -136,20 +136,9 @@ class AugmentedSubject(KnownLaw):
     def finishes(self) -> bool:
         return TrackingProcess(self.law.chain).finishes
 
-    def check(self, question: Question, methods: Collection[str]) -> Check:
-        try:
-            returns = self.simulate(question.trajectories, np.random.default_rng(question.seed))
-        except NotApplicable as error:
-            if error.key != ("horizon",):
-                raise
-            return Check(notes=(f"Not simulated: {error}",))
-        return Check(returns, "the model")
-
     def sample(self, question: Question) -> Sample:
-        chain, rng = self.law.chain, question.seed
-        if not isinstance(rng, np.random.Generator):  # The check by simulation sees other runs.
-            rng = np.random.default_rng(rng).spawn(1)[0]
-        returns = self.simulate(question.trajectories, rng)
+        chain = self.law.chain
+        returns = self.simulate(question.trajectories, self.own_stream(question))
         length = discounted_steps(self.gamma, min(self.horizon, chain.longest)) + 1
         pad = 2 * chain.sum_error * chain.largest_reward * length
         return Sample(returns - pad, returns + pad, self.about, self.assumptions, self.range)

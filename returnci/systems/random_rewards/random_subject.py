@@ -14,7 +14,7 @@ from returnci.bounds.martingale import decompose
 from returnci.bounds.problem import Problem
 from returnci.bounds.subject import Sample, Summary
 from returnci.core.errors import NotApplicable
-from returnci.core.results import About, Check, Columns, Interval, Statistics, Titles
+from returnci.core.results import About, Columns, Interval, Statistics, Titles
 from returnci.core.settings import Question
 from returnci.law import heavy_tails
 from returnci.law.random_law import RandomLaw
@@ -117,20 +117,11 @@ class RandomSubject(KnownLaw):
         return sampling.sample(process, self.gamma, steps, trajectories, rng)[0]
 
     def sample(self, question: Question) -> Sample:
-        returns = self.simulate(question.trajectories, self.usual.own_stream(question))
+        returns = self.simulate(question.trajectories, self.own_stream(question))
         # Only at an atom does rounding matter, and a run that draws nothing is one of `usual`.
         return replace(
             self.usual.around(returns), assumptions=self.assumptions, possible=self.range
         )
-
-    def check(self, question: Question, methods: Collection[str]) -> Check:
-        try:
-            returns = self.simulate(question.trajectories, np.random.default_rng(question.seed))
-        except NotApplicable as error:
-            if error.key != ("horizon",):
-                raise
-            return Check(notes=(f"Not simulated: {error}",))
-        return Check(returns, "the model")
 
     def paths(self, trajectories: int, rng: np.random.Generator) -> sampling.Runs:
         numbered, table = opened(self.mdp)
