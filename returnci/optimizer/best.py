@@ -39,6 +39,10 @@ _UNMIXED = (
     "The bound on the mean also covers policies that act at random. The search tries only some "
     "that do not, so it may stay short of that bound at any budget."
 )
+_DIVERGES = (
+    "the policy with the best guarantee lets some runs be paid for ever, so it has no finite mean. "
+    "Set a finite horizon or a gamma below 1, or ask for `--memory state`."
+)
 _ROUGH, _BUDGET_SHARE = 0.02, 0.25  # Looks and speed only: of the search for the trade-off.
 
 
@@ -289,7 +293,12 @@ class _Choice:
     def _safest(self, found: Bracket) -> Option:
         if found.policy is None:
             return self.usual
-        mean = self.subject(found.policy.with_stand_ins()).law.mean
+        try:
+            mean = self.subject(found.policy.with_stand_ins()).law.mean
+        except NotApplicable as error:
+            if error.key != ("gamma",):
+                raise
+            raise NotApplicable(_DIVERGES, "gamma") from None
         return Option(found.guaranteed, self.task.sign * mean, found.policy)
 
     def _simplest(self, best: Option, least: float) -> Option:
@@ -356,7 +365,8 @@ class _Choice:
                 found = self._by_level(rough, richest.score) or by_step.bounded(
                     rough, richest.score
                 )
-                known = [self._safest(found)] if found.policy else []
+                with suppress(NotApplicable):
+                    known += [self._safest(found)] if found.policy else []
                 if best.policy and not task.rounded:
                     asked = replace(self.question, tolerance=rough.tolerance, budget=rough.budget)
                     floor = grading.score(self.subject(best.policy), asked, task)

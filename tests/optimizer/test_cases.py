@@ -76,6 +76,15 @@ def test_the_best_mean_is_sought_below_the_hull():
     assert best.mean == pytest.approx(13 + (13 + 25.24) / 2)
 
 
+def test_a_best_ceiling_that_risks_paying_for_ever_is_explained():
+    risk = [("s", "risk", *each) for each in (("e", 0.69, 1), ("s", 0.3, 1), ("trap", 0.01, 0))]
+    mdp = table(("s", "sure", "e", 1, 5), *risk, ("trap", "stay", "trap", 1, 1), terminal=["e"])
+    with pytest.raises(returnci.NotApplicable, match="--memory state"):
+        returnci.optimize(mdp, 1, objective="minimize")
+    best = returnci.optimize(mdp, 1, objective="minimize", memory="state")
+    assert (best.guaranteed, best.mean) == (3, math.inf)
+
+
 def test_the_trade_off_reaches_the_best_floor_where_every_run_can_wait():
     rows = ("s", "go", "e", 0.5, 1), ("s", "go", "s", 0.5, 1), ("s", "wait", "s", 1.0, 0)
     best = returnci.optimize(
