@@ -138,7 +138,8 @@ def _ended(
 ) -> tuple[float, float, Range]:
     """A time by which nearly all runs end, the chance that one has not, and that of a trap."""
     last, every = chain.last, np.ones(chain.size, dtype=bool)
-    going = graph.leading_to(last.edges, last.pays | (chain.final != 0))
+    # A run that earns nothing more is still going while it may yet be trapped.
+    going = graph.leading_to(last.edges, last.pays | (chain.final != 0) | trapped) & ~trapped
     if last.begin < most and graph.leading_to(last.edges, ~going).all():
         flow, time = reached(chain, every, last.begin, work), last.begin
         timeline, growth = _plain([last], every), 1 if chain.size <= _FEW_STATES else 0.5

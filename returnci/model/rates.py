@@ -105,9 +105,11 @@ class RateChain:
         regimes = [regime for regime, _ in self.spans(horizon)]
         pays = np.any([self.final != 0, *(each.pays for each in regimes)], axis=0)
         live = leading_to([each.edges for each in regimes], pays)
-        moving = ((e.paid > 0) | (e.source != e.target) for e in regimes)
-        regimes = [e.only(live[e.source] & kept) for e, kept in zip(regimes, moving, strict=True)]
-        reached = leading_to([each.edges.T for each in regimes], self.start > 0)
+        reached = self.start > 0
+        for at, each in enumerate(regimes):  # In order, as a jump may stop before a run can arrive.
+            each = each.only(live[each.source] & ((each.paid > 0) | (each.source != each.target)))
+            reached = graph.reachable_from(each.edges, reached)
+            regimes[at] = each.only(reached[each.source])
         kept, ends = reached & live, int((reached & ~live).any())
         place = np.where(kept, np.cumsum(kept) - 1, kept.sum())
 
@@ -116,7 +118,7 @@ class RateChain:
 
         regimes = [
             replace(e, source=place[e.source], target=place[e.target], income=by_place(e.income))
-            for e in (each.only(kept[each.source]) for each in regimes)
+            for e in regimes
         ]
         return RateChain(tuple(regimes), self.rewards, by_place(self.start), by_place(self.final))
 
