@@ -132,6 +132,11 @@ class LawTails(Tails):
     def as_part(self, sign: int) -> Envelope:
         return self.envelope(sign).thinned
 
+    def mean_of_top(self, sign: int, mass: float, tolerance: float) -> tuple[Range, bool] | None:
+        law = self.distribution.law
+        endless = isinstance(law, InfiniteMean) and sign == law.trap.sign
+        return (Range(math.inf, math.inf), True) if endless else None
+
     def overshoot(self, sign: int, x: Floats, chance: Floats) -> Floats:
         """On the side away from a trap, the runs beyond x are those of a law that stops at it."""
         law = self.distribution.law

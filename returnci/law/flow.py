@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from returnci.core.allowances import allowance
-from returnci.law.motion import Motion, Stretch, summing
+from returnci.law.motion import Leg, Motion, summing
 from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import EPS, Floats, Mask
 from returnci.numerics.work import STEP_COST, OverBudget, Work
@@ -86,7 +86,7 @@ class Flow:
 
     def through(
         self,
-        batch: Stretch,
+        batch: Leg,
         factors: Array | float = 1.0,
         errors: Array | float = 0.0,
         gain: Array | float = 0.0,

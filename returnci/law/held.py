@@ -18,7 +18,7 @@ import numpy as np
 
 from returnci.core.allowances import allowance
 from returnci.law.flow import Flow
-from returnci.law.motion import Pieces, Stretch
+from returnci.law.motion import Leg, Pieces
 from returnci.law.timed import TimedTransform
 from returnci.model.rates import Regime
 from returnci.numerics import segments
@@ -95,7 +95,7 @@ def change(
     return max(float(ends.min(initial=math.inf)), 0.0) * (1 + 1e-9) + rounding
 
 
-def _growth(batch: Stretch, sides: list[Floats], changes: Floats, flowing: Floats) -> Floats:
+def _growth(batch: Leg, sides: list[Floats], changes: Floats, flowing: Floats) -> Floats:
     """By piece, tilt and state, the greatest psi. It is convex in w and W, so a corner has it."""
     motion, rate = batch.motion, batch.motion.rate[batch.rows, None]
     corners = []

@@ -80,7 +80,7 @@ class Pieces(NamedTuple):
         return Pieces(owners, edges[:-1], np.diff(edges))
 
 
-class Stretch(NamedTuple):
+class Leg(NamedTuple):
     """Some pieces of one motion, with the rows of its arrays that they take."""
 
     motion: Motion
@@ -99,7 +99,7 @@ class Timeline:
             for begin, stop in pairwise(self._first.tolist())
         ]
 
-    def stretches(self, pieces: Pieces) -> Iterator[tuple[Stretch, Floats, Floats]]:
+    def legs(self, pieces: Pieces) -> Iterator[tuple[Leg, Floats, Floats]]:
         """Pieces of one motion and of like lengths, with the two costs of each for a column."""
         owner = segments.owners(self._first)[pieces.regime]
         sizes = np.floor(np.log(pieces.length / pieces.length[0]) / 3 + 0.5)
@@ -108,26 +108,26 @@ class Timeline:
             rows, length = pieces.regime[at] - self._first[owner[begin]], pieces.length[at]
             events = motion.exit.max(axis=1)[rows] * length
             squaring, stepping = motion.costs(events)
-            yield Stretch(motion, at, rows, length), squaring, stepping
+            yield Leg(motion, at, rows, length), squaring, stepping
 
     def cost(self, pieces: Pieces) -> tuple[float, float, int]:
         """The operations of a pass and of each column in it, and the columns to take at once."""
         fixed, each, room = 0.0, 0.0, _BATCH
-        for batch, squaring, stepping in self.stretches(pieces):
+        for batch, squaring, stepping in self.legs(pieces):
             each += float(np.minimum(squaring, stepping).sum())
             steps = stepping[stepping < squaring] / (batch.motion.product_cost + STEP_COST / 50)
             fixed += STEP_COST * (60 + len(squaring) / 5 + float(steps.sum()))
             room = min(room, _room(batch.motion, squaring, stepping))
         return fixed, each, room
 
-    def batches(self, pieces: Pieces, columns: Sized) -> Iterator[Stretch]:
+    def batches(self, pieces: Pieces, columns: Sized) -> Iterator[Leg]:
         """For as many columns as are left. The first are short, since most may die out at once."""
-        for (motion, at, rows, length), *costs in self.stretches(pieces):
+        for (motion, at, rows, length), *costs in self.legs(pieces):
             begin, room = 0, _room(motion, *costs)
             while begin < len(rows) and len(columns):
                 most = room if len(columns) <= 40 else 4 + at.start + begin
                 own = slice(begin, min(len(rows), begin + max(1, min(room // len(columns), most))))
-                yield Stretch(
+                yield Leg(
                     motion, slice(at.start + begin, at.start + own.stop), rows[own], length[own]
                 )
                 begin = own.stop

@@ -10,7 +10,7 @@ import numpy as np
 from returnci.core.allowances import allowance
 from returnci.core.errors import NotApplicable
 from returnci.core.results import Range
-from returnci.law import following, passage, traps
+from returnci.law import following, heavy_tails, passage, traps
 from returnci.law.envelope import Atoms
 from returnci.law.folding import Foldable
 from returnci.law.stays import Stays, StayTransform, jump_chain
@@ -29,6 +29,7 @@ from returnci.numerics.work import OPERATIONS, OverBudget, Work
 _DISCOUNT_ERROR = 1e3 * EPS  # Validity: the relative error of a discount, or of its integral.
 _ONE_VALUE = 8e3 * EPS  # Width only: ends this near, for their size, are one return.
 _JUMP_OUTCOMES = 4  # Speed and width only: a jump is about as dear as so many outcomes of a step.
+_LEAST_DISCOUNT = 0.1  # Width only: below it, nothing is claimed of where a cut run ends.
 _MARGIN = 1.0001  # Validity: on a computed mean of positive amounts, which has many more digits.
 
 
@@ -49,7 +50,7 @@ class RateLaw(Foldable):
 
     @property
     def outcomes(self) -> int:
-        return _JUMP_OUTCOMES * max(len(each.rate) for each in self.chain.regimes)
+        return _JUMP_OUTCOMES * max(1, *(len(each.rate) for each in self.chain.regimes))
 
     @cached_property
     def stopped(self) -> RateChain:
@@ -235,6 +236,26 @@ class RateLaw(Foldable):
         return plan
 
     def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
+        chain, paid = self.chain, self.chain.rewards.times(sign)
+        if math.isinf(accuracy.far) or self.trap or not paid.heavy[self._paid].any():
+            return self._whole(sign, accuracy, work)
+        # A run that is cut ends high if no jump loses, and if its discount cannot fall far.
+        least = math.exp(-self.decay * self.horizon) * (1 - _DISCOUNT_ERROR) if self.decay else 1.0
+        income, final = (float((-sign * each).max()) for each in (chain.last.income, chain.final))
+        losses = self._steady(max(income, 0.0), max(final, 0.0))
+        if least < _LEAST_DISCOUNT or paid.ends[0][self._paid].min() < 0:
+            least, losses = 1.0, 1e300
+        usual = float(paid.likely(heavy_tails.UNLUCKY)[0].max())
+
+        def without(cap: float) -> Surrogate:
+            # No reward is cut whole, since its mean bounds what comes after a discount has faded.
+            rewards = paid.cut(max(cap / least, usual), heavy_tails.UNLUCKY).times(sign)
+            return replace(self, chain=replace(chain, rewards=rewards))._whole(sign, accuracy, work)
+
+        found = heavy_tails.without_far(without, lambda _: losses, accuracy, work)
+        return found or self._whole(sign, accuracy, work)
+
+    def _whole(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
         chain, top = self.chain, signed(self.range, sign).high
         if self.total and len(chain.regimes) == 1:
             if 8 * self._stays.system.cost > work.left:

@@ -123,11 +123,17 @@ class TimedTransform:
         return flow.total(self.counted[self.timeline.states])
 
     def cumulants(self, tilts: Floats, work: Work) -> tuple[Floats, Floats]:
-        """The value is itself an upper bound, but for the slack."""
-        flow = self.flow(tilts, 0.0, None, 0.0, work)
-        (sums, scales), values = self.total(flow), np.full(len(tilts), np.inf)
+        """The value is itself an upper bound, but for the slack.
+
+        The tilt 0 alone gives the chance of the runs that are not cut, whose error holds both ways.
+        """
+        paired = tilts.tolist() == [0.0]
+        flow = self.flow(tilts, 0.0, range(0) if paired else None, 0.0, work)
+        (sums, scales), values = self.total(flow), np.full(len(tilts) + paired, np.inf)
         values[flow.alive] = np.log(sums) + scales
-        return values, 2 * flow.slack + 4 * EPS * (np.abs(values) + 700)
+        gap = values[0] - values[1] if paired and len(flow) else 0.0
+        values = values[: len(tilts)]
+        return values, gap + 2 * flow.slack + 4 * EPS * (np.abs(values) + 700)
 
     def tilted(self, tilt: float, work: Work) -> "TiltedTimed | None":
         if self.cost(8) > work.left:

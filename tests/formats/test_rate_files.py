@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import returnci
+from returnci.formats import storm
 
 TABLE = "state,next_state,rate\nup,down,0.5\ndown,up,2\n"
 GENERATOR = ",up,down\nup,-0.5,0.5\ndown,2,-2\n"
@@ -135,6 +136,9 @@ def test_a_ctmc_in_the_other_formats(tmp_path):
     )
     drn += "state 0 !0.5 [0] init\n\taction 0\n\t\t1 : 0.5\nstate 1 !2 [1]\n\taction 0\n\t\t0 : 2\n"
     assert law(tmp_path, drn, "m.drn").mean == pytest.approx(MEAN)
+    storm.export_drn(tmp_path / "m.drn", built := tmp_path / "m.umb")
+    given = {"model": {"kind": "prism", "path": built}, "gamma": 1, "horizon": 2.5}
+    assert returnci.distribution(given).mean == pytest.approx(MEAN)
     places = [{"name": "up"}, {"name": "off", "transient-values": [{"ref": "down", "value": 1}]}]
     edges = [
         {"location": here, "rate": {"exp": rate}, "destinations": [{"location": there}]}

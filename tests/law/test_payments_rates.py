@@ -37,7 +37,7 @@ def plan(found, shift=1e-3, mass=1e-6):
 def batch(rows, length, weighted=False):
     regimes = law(rows, [0, 1], length).chain.regimes
     timeline = Timeline(regimes, np.ones(2, bool), [np.full(len(rows), weighted)])
-    return next(timeline.stretches(held.spans(regimes, length, 0.0)))[0]
+    return next(timeline.legs(held.spans(regimes, length, 0.0)))[0]
 
 
 def pair(count=2):

@@ -1,15 +1,18 @@
 """Returns in continuous time, against closed forms and an oracle."""
 
+import json
 import math
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import returnci
 from returnci.law.transform import Accuracy
 from returnci.numerics.work import Work
-from tests import rate_oracle
+from tests import phase_oracle, rate_oracle
 
 FULL = "RATE_MODELS" in os.environ
 
@@ -95,6 +98,45 @@ def test_the_oracle_refutes_an_interval_that_is_a_little_too_short():
     model = rate_oracle.Rates([(0, 1, 1.0, 0.0)], [1.0, 0.0], math.inf)
     found = returnci.run(model.config(methods=["sharp"], delta=0.054))
     assert found.best.high in violations(model, found, np.random.default_rng(0))
+
+
+def refuted(law, runs):
+    """The bounds on quantiles, on CVaR and on a threshold that these simulated runs refute."""
+    found, slack, count = [], 1e-9 * (1 + np.abs(runs).max()), len(runs)
+
+    def too_many(hits, chance):
+        return stats.binom.sf(hits.sum() - 1, count, chance) < 1e-6
+
+    for level in (0.05, 0.95):
+        ends = law.quantile(level)
+        if too_many(runs < ends.low - slack, level) or too_many(
+            runs > ends.high + slack, 1 - level
+        ):
+            found.append(("quantile", level, ends))
+    edge, ends = np.quantile(runs, 0.95), law.cvar(0.95)
+    worst = edge + np.maximum(runs - edge, 0) / 0.05
+    error = 5 * worst.std() / count**0.5 + slack
+    if not ends.low - error <= worst.mean() <= ends.high + error:
+        found.append(("cvar", ends))
+    ends = law.below(law.mean)
+    if too_many(runs < law.mean - slack, ends.high) or too_many(
+        runs > law.mean + slack, 1 - ends.low
+    ):
+        found.append(("threshold", ends))
+    return found
+
+
+@pytest.mark.parametrize("seed", range(60) if FULL else (2, 3, 14, 22, 24))
+def test_drawn_models_with_phases_and_discounts(seed):
+    model = phase_oracle.drawn(seed)
+    runs = phase_oracle.simulated(model, 200_000 if FULL else 20_000, np.random.default_rng(seed))
+    law = returnci.distribution(model.config(tolerance=0.05, budget=0.2))
+    assert law.mean == pytest.approx(phase_oracle.mean(model), abs=1e-8)
+    assert law.std == pytest.approx(runs.std(), rel=0.05)
+    assert refuted(law, runs) == []
+    found, width = law.quantile(0.95), np.ptp(np.quantile(runs, [0.025, 0.975]))
+    assert found.high - found.low <= 0.05 * width
+    assert refuted(law, runs + 0.1 * width) != []  # The check can fail.
 
 
 def agrees_with_runs(model, **keys):
@@ -185,6 +227,45 @@ def test_some_runs_never_end(paid):
         returnci.run(config(rows, {"a": 1, "stuck": 1}, model, delta=0.01))
 
 
+def phased(rows, rewards, **keys):
+    names = "state", "next_state", "rate", "time"
+    table = dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
+    return config(None, rewards, {"path": table, "terminal": ["end"]}, **keys)
+
+
+def test_a_run_may_be_trapped_long_after_it_last_earned():
+    rows = [("a", "b", 1, 0), ("a", "b", 1, 1), ("b", "stuck", 4e-5, 0), ("b", "end", 96e-5, 0)]
+    law = returnci.distribution(phased(rows, {"a": 1, "stuck": 1}))
+    assert holds(law.quantile(0.95), math.log(96), 0.05)
+    assert law.cvar(0.95).low == math.inf
+
+
+def test_a_jump_that_stops_before_a_run_can_arrive_is_never_made():
+    rows = [("a", "b", 1, 1), ("b", "stuck", 1, 0), ("b", "stuck", 0, 1), ("b", "end", 1, 0)]
+    assert returnci.distribution(phased(rows, {"a": 1, "stuck": 1})).mean == pytest.approx(2)
+
+
+@pytest.mark.parametrize("keys", [{"copies": 3}, {"scenarios": [{"q": 0}, {"q": 0.02}]}])
+def test_runs_that_never_end_are_not_added_up(keys):
+    rows = [["a", "end", 1], ["a", "stuck", "q" if "scenarios" in keys else 0.01]]
+    with pytest.raises(returnci.NotApplicable, match="goes on earning for ever"):
+        returnci.run(config(rows, {"a": 1, "stuck": 1}, {"terminal": ["end"]}, **keys))
+
+
+@pytest.mark.parametrize(("shape", "gamma"), [(0.9, 1), *[(1.5, 0.96)] * FULL])
+def test_claims_with_no_variance(shape, gamma):
+    rng, runs = np.random.default_rng(0), 400_000
+    owner = np.repeat(np.arange(runs), rng.poisson(2, runs))
+    claims = 10 * rng.pareto(shape, len(owner)) * gamma ** rng.uniform(0, 2, len(owner))
+    low, high = np.quantile(np.bincount(owner, claims, runs) - 3 * gamma**2, [0.9485, 0.9515])
+    rows, keys = [["a", "a", 1, f"lomax(shape={shape}, scale=10)"]], {"final_reward": {"a": -3}}
+    keys |= {"horizon": 2, "gamma": gamma, "tolerance": 0.05, "side": "upper"}
+    report = returnci.run(config(rows, **keys))
+    best = report.best
+    assert low <= best.high <= 1.06 * best.inner_high and best.inner_high <= high
+    assert any("is infinite" in note for note in report.notes)
+
+
 @pytest.mark.parametrize(
     ("rate", "claim", "level", "exact", "cvar"),
     [
@@ -216,3 +297,16 @@ def test_simulated_runs_have_the_law():
     runs = report.details.check.returns
     assert runs.mean() == pytest.approx(report.mean, abs=4 * report.std / 141)
     assert runs.std() == pytest.approx(report.std, rel=0.03)
+
+
+def test_a_sweep_over_a_rate_and_the_horizon(cli, in_a_thread):
+    given = config([["a", "b", "q"]], {"a": 1}, {"terminal": ["b"]}, parameters={"q": 1})
+    given["sweep"] = {"parameters.q": [0, 2.5], "horizon": [0.5, 2.5]}
+    Path("m.yaml").write_text(json.dumps(given))
+    said = cli("sweep", "m.yaml", "--no-plots").stdout
+    assert "0.2854" in said and "0.39923" in said  # (1 - exp(-q T)) / q
+
+
+def test_a_model_with_no_jump_has_figures(cli):
+    Path("m.yaml").write_text(json.dumps(config([["a", "a", 0]], {"a": 2}, horizon=2.5)))
+    assert cli.json("run", "m.yaml")["mean"] == 5

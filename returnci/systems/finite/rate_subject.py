@@ -14,7 +14,7 @@ from returnci.core import limits
 from returnci.core.errors import EntryError, InputError, NotApplicable, quote
 from returnci.core.results import About, Check, Titles
 from returnci.core.settings import Question
-from returnci.law import rate_law
+from returnci.law import heavy_tails, rate_law, traps
 from returnci.law.rate_law import RateLaw
 from returnci.model import ends, labelled
 from returnci.model.labels import Label
@@ -44,6 +44,14 @@ class RateSubject(KnownLaw):
     def law(self) -> RateLaw:
         return rate_law.law(self.chain, 0.0 - math.log(self.gamma), self.horizon)
 
+    @property
+    def trap(self) -> traps.Trap | None:
+        return self.law.trap
+
+    @property
+    def no_sum(self) -> str:
+        return self.trap.why_no_sum if self.trap else ""
+
     def at(self, horizon: float) -> Self:
         return replace(self, horizon=horizon)
 
@@ -67,7 +75,7 @@ class RateSubject(KnownLaw):
         return Summary(mean=self.law.mean, std=self.law.std)
 
     def remarks(self, question: Question, methods: Collection[str]) -> list[str]:
-        return [self.law.trap.note] if self.law.trap else []
+        return [self.trap.note] if self.trap else heavy_tails.remarks(self.law)
 
     def check(self, question: Question, methods: Collection[str]) -> Check:
         law = self.law
