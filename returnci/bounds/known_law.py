@@ -16,6 +16,7 @@ from returnci.core.results import Check, FeatureSpread, Range
 from returnci.core.settings import Question
 from returnci.law.cdf import CdfBounds
 from returnci.law.transform import Law
+from returnci.law.traps import Trap
 from returnci.simulation import sampling
 
 ROUNDING = "Floating-point rounding is padded for, not formally verified."
@@ -70,9 +71,19 @@ class KnownLaw(Subject, ABC):
         return self.shared(_cdf, question)
 
     @property
+    def trap(self) -> Trap | None:
+        """Where some runs earn for ever, if this kind of subject can bound the others."""
+        return None
+
+    @property
     def no_sum(self) -> str:
         """Why this return cannot be added to another, if it cannot."""
-        return _GRID if self.gridded else ""
+        if not self.trap:
+            return _GRID if self.gridded else ""
+        return (
+            f"with probability {self.trap.chance.high:.3g} a run goes on earning for ever. Set a "
+            "finite horizon or a gamma below 1, or list the states that end a run under `terminal`."
+        )
 
     def distribution(self, question: Question) -> Distribution:
         return replace(

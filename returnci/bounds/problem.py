@@ -64,20 +64,6 @@ class Problem(KnownLaw):
         if math.isinf(self.horizon) and not self.trap:
             _ = self.equation  # Refuses a return that diverges.
 
-    @property
-    def trap(self) -> traps.Trap | None:
-        """Where some runs earn for ever, if this kind of problem can bound the others."""
-        return None
-
-    @property
-    def no_sum(self) -> str:
-        if not self.trap:
-            return super().no_sum
-        return (
-            f"with probability {self.trap.chance.high:.3g} a run goes on earning for ever. Set a "
-            "finite horizon or a gamma below 1, or list the states that end a run under `terminal`."
-        )
-
     @cached_property
     def schedule(self) -> Schedule:
         return Schedule(self.chain, self.later, self.final)

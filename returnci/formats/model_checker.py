@@ -131,15 +131,8 @@ def load_rates(
     from returnci.model.rewards import RandomRewards
     from returnci.systems.finite.rate_subject import RateModel
 
-    with _built(path, constants, reward, until, named) as (
-        archive,
-        states,
-        paid,
-        over,
-        _,
-        _,
-        notes,
-    ):
+    with _built(path, constants, reward, until, named) as built:
+        archive, states, paid, over = built[:4]
         first_choice, first_branch, target, rate = archive.structure(rates=True)
         choice, (names, codes) = segments.owners(first_branch), archive.actions()
         source = segments.owners(first_choice)[choice]
@@ -151,10 +144,8 @@ def load_rates(
             raise EntryError(
                 f"in state {quote(states[source[error.index]])}, {error.problem}", 0
             ) from None
-        amounts, income = (
-            np.where(own, paid["choices"][choice] + paid["branches"], 0),
-            paid["states"] * ~over,
-        )
+        amounts = np.where(own, paid["choices"][choice] + paid["branches"], 0)
+        income = paid["states"] * ~over
         EntryError.check(
             ~(np.abs(np.append(amounts, income)) <= limits.REWARD),
             f"a reward is not a number up to {limits.REWARD:g} in size. Correct it.",
@@ -163,7 +154,7 @@ def load_rates(
     found = rates.chain(
         source, target, rate, RandomRewards.fixed(amounts), income, chances, 0 * rate
     )
-    return RateModel(found, states, over, path.name, notes + said, until=until)
+    return RateModel(found, states, over, path.name, built.notes + said, until=until)
 
 
 def _states(archive: umb.Archive, again: Callable[[int, Path], None] | None) -> Sequence[Label]:

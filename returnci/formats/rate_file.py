@@ -186,14 +186,20 @@ def model(
     chances, notes = ends.start_distribution(states[source[0]] if start is None else start, states)
     chain = rates.chain(source, target, rate * ~over[source], paid, income, chances, time)
     notes += _overlaps(table, states, source, target, paid, time) + lookalikes(states, "states")
-    notes += _strays(table, states, source, target, chances, over)
+    notes += _strays(table, states, source, target, chances, over, start is None)
     if not chances[~over].any():
         notes += ("The start is terminal, so the return is 0. Check `start`.",)
     return RateModel(chain, states, over, table.source.name, table.notes + notes, start is None)
 
 
 def _strays(
-    table: Table, states: Sequence[Label], source: Ints, target: Ints, start: Floats, over: Mask
+    table: Table,
+    states: Sequence[Label],
+    source: Ints,
+    target: Ints,
+    start: Floats,
+    over: Mask,
+    unstated: bool,
 ) -> tuple[str, ...]:
     """A slip in the `state` column makes a new state, and takes a jump from the right one."""
     stray = (start == 0) & (np.bincount(target, minlength=len(states)) == 0)
@@ -207,6 +213,8 @@ def _strays(
             f"{table.source}: state {name} has no rows. {said} Check the spelling, or give {name} "
             "a row to itself with the rate 0."
         )
+    if unstated and (stray & ~over).any():
+        raise InputError(f"{table.source}: {said} Check the spelling, or set `start`.")
     return (f"{said} Check the spelling.",)
 
 
@@ -242,10 +250,8 @@ def _overlaps(
         return f"from {quote(states[source[row]])} to {quote(states[target[row]])}"
 
     pair = np.unique(source.astype(np.int64) * len(states) + target, return_inverse=True)[1]
-    keys = np.array([time, paid.shift, paid.scale, paid.law, pair])
-    order, again, notes = np.lexsort(keys), np.zeros(len(pair), dtype=bool), []
-    again[order[1:]] = ~np.diff(keys[:, order]).any(axis=0)
-    if again.any() and table.others():
+    racing = np.unique(time, return_inverse=True)[1] * len(pair) + pair
+    if (again := repeats(racing)).any() and table.others():
         raise table.fault(
             int(again.argmax()),
             None,
@@ -253,7 +259,8 @@ def _overlaps(
             "a row holds, name it in `model.columns`, as in {time: age}. If the rates add up, "
             "list the other columns in `model.ignore`.",
         )
-    if again.any():
+    notes, keys = [], np.array([racing, paid.shift, paid.scale, paid.law])
+    if again.any() and (again := repeats(np.unique(keys, axis=1, return_inverse=True)[1])).any():
         notes.append(f"Several rows lead {jump(int(again.argmax()))}, and their rates were added.")
     latest = np.full((2, len(source) + len(states)), -np.inf)
     np.maximum.at(latest[0], pair, time)

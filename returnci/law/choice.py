@@ -15,7 +15,6 @@ from returnci.law import levels
 from returnci.law.binning import Binning
 from returnci.law.chainlaw import ChainLaw
 from returnci.law.envelope import Atoms
-from returnci.law.folding import foldable
 from returnci.law.tail import Aim, Engine, Found, Tail
 from returnci.law.transform import Law
 from returnci.model.chain import Chain
@@ -83,9 +82,7 @@ def operations(law: Law, budget: float) -> float:
 
 
 def _outcomes(law: Law) -> int:
-    if own := foldable(law):
-        return own.outcomes
-    return len(law.chain.reward) if isinstance(law, ChainLaw) else 0
+    return len(law.chain.reward) if isinstance(law, ChainLaw) else getattr(law, "outcomes", 0)
 
 
 class Selector:
@@ -115,7 +112,7 @@ class Selector:
     @cached_property
     def _engines(self) -> list[Engine]:
         law, tolerance = self._law, self._tolerance
-        own = whole.engines(self.tails, tolerance) if (whole := foldable(law)) else self._own
+        own = law.engines(self.tails, tolerance) if hasattr(law, "engines") else self._own
         return [self._listing, *own, *engines(law, tolerance, self._whole)]
 
     @cached_property

@@ -8,17 +8,16 @@ Vaaler's polynomials lie above and below the sawtooth of which such indicators a
 """
 
 import math
-from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import cast
+from typing import Protocol, cast
 
 import numpy as np
 
 from returnci.core.allowances import allowance
 from returnci.law.envelope import Atoms, Envelope
-from returnci.law.heavy_tails import Guided, guided
-from returnci.law.tail import Aim, Engine, Found, Tail, chernoff_envelope
+from returnci.law.heavy_tails import guided
+from returnci.law.tail import Aim, Found, Tail, chernoff_envelope
 from returnci.law.transform import Accuracy, Complexes, Law, Surrogate
 from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import OverBudget, Work
@@ -30,37 +29,22 @@ _CHEAP = 6e7  # The same: a round may always take so many operations.
 _REACHES = np.geomspace(1 / 4096, 0.49, 40)  # The same: where to carry from, in periods.
 
 
-class Foldable(Law):
-    """A law that brings engines of its own, and may have a large atom among its other returns."""
+class Foldable(Law, Protocol):
+    """A law that may have a large atom among its other returns."""
 
     @property
-    @abstractmethod
-    def outcomes(self) -> int:
-        """The budget grows with them."""
-
-    @property
-    @abstractmethod
     def atom(self) -> Atoms:
         """One atom, with a lower bound on its mass."""
 
-    @abstractmethod
     def atom_within(self, surrogate: Surrogate) -> Atoms:
         """The part of it at which the surrogate lies too."""
-
-    def engines(self, tails: Mapping[int, Tail], tolerance: float) -> list[Engine]:
-        return [Folding(cast(Foldable, guided(self)), tails, tolerance)]
-
-
-def foldable(law: Law) -> Foldable | None:
-    whole = law.whole if isinstance(law, Guided) else law
-    return whole if isinstance(whole, Foldable) else None
 
 
 class Folding:
     blind = False
 
     def __init__(self, law: Foldable, tails: Mapping[int, Tail], tolerance: float) -> None:
-        self._law, self._tails, self._tolerance = law, tails, tolerance
+        self._law, self._tails, self._tolerance = cast(Foldable, guided(law)), tails, tolerance
         self._count, self._loss, self._rounds = _FEWEST, _LOSS, 0
         self._period, self._level = math.inf, math.inf  # those of the last round
         self._failed, self._each = False, 0.0  # and the operations of a frequency, as last seen

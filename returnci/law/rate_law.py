@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -12,7 +13,7 @@ from returnci.core.errors import NotApplicable
 from returnci.core.results import Range
 from returnci.law import following, heavy_tails, passage, traps
 from returnci.law.envelope import Atoms
-from returnci.law.folding import Foldable
+from returnci.law.folding import Folding
 from returnci.law.stays import Stays, StayTransform, jump_chain
 from returnci.law.sums import signed
 from returnci.law.tail import Engine, Tail
@@ -34,7 +35,7 @@ _MARGIN = 1.0001  # Validity: on a computed mean of positive amounts, which has 
 
 
 @dataclass(frozen=True, eq=False)
-class RateLaw(Foldable):
+class RateLaw:
     """With a trap, `mean` and `std` are those of a run that stops there, to guide a search."""
 
     chain: RateChain  # reduced for this horizon
@@ -50,6 +51,7 @@ class RateLaw(Foldable):
 
     @property
     def outcomes(self) -> int:
+        """The budget grows with them."""
         return _JUMP_OUTCOMES * max(1, *(len(each.rate) for each in self.chain.regimes))
 
     @cached_property
@@ -117,7 +119,8 @@ class RateLaw(Foldable):
         chain = self.chain
         income = max(float((sign * each.income).max()) for each in chain.regimes)
         steady = self._steady(income, float((sign * chain.final).max()))
-        return float(sum_up(steady, self._by_jumps(sign))) + 0.0
+        paying = any(each.paid.any() for each in chain.regimes)
+        return float(sum_up(steady, self._by_jumps(sign)) if paying else steady) + 0.0
 
     def _steady(self, income: float, final: float) -> float:
         """The return of one income and one final reward, rounded up."""
@@ -145,10 +148,8 @@ class RateLaw(Foldable):
         gain = outward(gain, 1, 0.0 if exact else sum_error(size))
         stops = np.flatnonzero(np.append(chain.last.finished | (not to_the_end), True))
         order = np.argsort(source := np.append(source, stops), kind="stable")
-        target, first = (
-            np.append(target, 0 * stops + size),
-            segments.boundaries(np.bincount(source)),
-        )
+        target = np.append(target, 0 * stops + size)
+        first = segments.boundaries(np.bincount(source))
         edges = segments.as_matrix(np.ones(len(order)), target[order], first, size + 1)
         gain, ends = np.append(gain, 0 * stops)[order], np.arange(size + 1) == size
         best = graph.longest(edges, gain, ends, exact=exact, finishes=True)
@@ -177,10 +178,8 @@ class RateLaw(Foldable):
         income *= math.isfinite(self.horizon)
         kept, mass = chain.last.income == income, 0.0
         if chain.start[kept].any():
-            try:
+            with suppress(NotApplicable):  # The atom only narrows the bounds.
                 mass = self._unchanged(kept, 1.0 * (chain.final == final))
-            except NotApplicable:  # The atom only narrows the bounds.
-                mass = 0.0
         low, high = 0.0 - self._steady(-income, -final), self._steady(income, final)
         return Atoms(np.array([low]), np.array([high]), np.array([max(mass, 0.0)]), 0.0)
 
@@ -216,7 +215,7 @@ class RateLaw(Foldable):
         return float(self.atom.mass[0]) * (place.high >= signed(self.range, sign).high)
 
     def engines(self, tails: Mapping[int, Tail], tolerance: float) -> list[Engine]:
-        found = super().engines(tails, tolerance)
+        found: list[Engine] = [Folding(self, tails, tolerance)]
         if self.total and passage.suits(self.chain):
             trapped = self.trap.chance.high if self.trap else 0.0
             found.append(passage.Passage(self.chain, trapped))

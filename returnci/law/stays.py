@@ -29,10 +29,7 @@ from returnci.numerics.work import Work
 # Speed and width only. Iteration is tried if a band would take so many operations for each entry,
 # and a sparse order if it would take fewer than the second number in all.
 _WIDE, _MOST_FILL, _MOST_SWEEPS, _RESIDUAL = 3_000, 2e10, 100, 1e-11
-_SWEEP_COST, _FACTOR_COST = (
-    12,
-    60,
-)  # The same: operations for an entry of a matrix, and of a factor.
+_SWEEP_COST, _FACTOR_COST = 12, 60  # The same: operations for an entry of a matrix, or a factor.
 
 
 def jump_chain(regime: Regime, start: Floats, reward: Any, resting: Any) -> Chain:
@@ -74,10 +71,8 @@ class Equations(System):
                 callback=lambda _: steps.append(1),
             )
             if not failed:
-                self._sweeps, self._operations = (
-                    3 * len(steps) + 10,
-                    _SWEEP_COST * len(steps) * matrix.nnz,
-                )
+                self._sweeps = 3 * len(steps) + 10
+                self._operations = _SWEEP_COST * len(steps) * matrix.nnz
                 return order
         if size * float(band) ** 2 < _MOST_FILL and band > 2:
             with suppress(RuntimeError):
@@ -110,10 +105,8 @@ class Stays:
         self.stay, self.paid = np.append(0.0, means[pairs // rows]), np.append(0, pairs % rows)
         numbers = np.where((stay != 0) | (regime.paid > 0), pair + 1.0, 0.0)
         chain = jump_chain(regime, start, numbers, regime.income)
-        self.system, self.rounding = (
-            Equations(chain, regime.trapped),
-            dot_error(chain.most_outcomes),
-        )
+        self.system = Equations(chain, regime.trapped)
+        self.rounding = dot_error(chain.most_outcomes)
 
 
 class StayTransform(SolvedTransform):

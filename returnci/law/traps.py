@@ -47,13 +47,6 @@ class Trap:
             "the states that end a run under `terminal`."
         )
 
-    @property
-    def why_no_sum(self) -> str:
-        return (
-            f"with probability {self.chance.high:.3g} a run goes on earning for ever. Set a "
-            "finite horizon or a gamma below 1, or list the states that end a run under `terminal`."
-        )
-
     def finite_level(self, sign: int, level: float, asked: bool) -> float:
         """This level, or for a tail that only sets a scale, one with a finite quantile."""
         if not asked:

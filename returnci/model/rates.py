@@ -15,7 +15,6 @@ from scipy import sparse
 from returnci.core import limits
 from returnci.core.errors import EntryError
 from returnci.model import outcomes
-from returnci.model.mdp import leading_to
 from returnci.model.rewards import RandomRewards, joined
 from returnci.numerics import graph, segments
 from returnci.numerics.segments import Floats, Ints, Mask
@@ -103,9 +102,9 @@ class RateChain:
     def reduced(self, horizon: float) -> "RateChain":
         """The states that a run can reach. Those that can pay no more become one, the last."""
         regimes = [regime for regime, _ in self.spans(horizon)]
-        pays = np.any([self.final != 0, *(each.pays for each in regimes)], axis=0)
-        live = leading_to([each.edges for each in regimes], pays)
-        reached = self.start > 0
+        live, reached = self.final != 0, self.start > 0
+        for each in reversed(regimes):
+            live = graph.leading_to(each.edges, live | each.pays)
         for at, each in enumerate(regimes):  # In order, as a jump may stop before a run can arrive.
             each = each.only(live[each.source] & ((each.paid > 0) | (each.source != each.target)))
             reached = graph.reachable_from(each.edges, reached)

@@ -69,6 +69,8 @@ def test_a_bare_file_is_recognised_and_speaks_of_time(cli, text):
         ("state,action,next_state,rate\nup,a,down,1\ndown,b,up,1\n", {}, "no actions"),
         (TABLE + "down,Up,1\n", {}, "'Up' has no rows of its own"),
         ("state,next_state,rate,age\nup,down,1,60\nup,down,2,61\n", {}, "time: age"),
+        ("state,next_state,rate,reward,age\nup,down,1,9,60\nup,down,2,8,61\n", {}, "time: age"),
+        (TABLE + "upp,down,1\n", {}, "No row leads to state 'upp'.* or set `start`"),
         ("state,next_state,rate,time\nup,down,1,60\n", {}, "Set `first_time`"),
         (TABLE.replace("\ndown", "\nDown"), {}, "'down' has no rows. No row leads to state 'Down'"),
         (TABLE, {"first_time": 3}, "no `time` column"),

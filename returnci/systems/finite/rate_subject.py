@@ -48,10 +48,6 @@ class RateSubject(KnownLaw):
     def trap(self) -> traps.Trap | None:
         return self.law.trap
 
-    @property
-    def no_sum(self) -> str:
-        return self.trap.why_no_sum if self.trap else ""
-
     def at(self, horizon: float) -> Self:
         return replace(self, horizon=horizon)
 
@@ -161,7 +157,7 @@ class RateModel:
         """As in PRISM, a run that never reaches the target costs infinitely much."""
         regime = chain.last
         lost = ~graph.leading_to(regime.edges, self.terminal)
-        if not (lost & graph.reachable_from(regime.edges, chain.start > 0)).any():
+        if not (lost.any() and graph.reachable_from(regime.edges, chain.start > 0)[lost].any()):
             return chain
         if min(regime.income.min(), chain.rewards.shift.min()) < 0:
             raise InputError(
