@@ -22,6 +22,7 @@ from returnci.optimizer.optimization import Bracket, Optimization, Pricer, allow
 _NEAR, _CLOSE = 0.5, 0.03
 _MOST_PRICES, _STRIDE, _NARROW, _RAREST, _CARE = 12, 8, 1.15, 1e-6, 16
 _HALVINGS = 8  # of the range of prices, below the hull
+_LOWER_PRICES = 3  # the halvings of the price at which a bound on the mean is tried
 _DEAR_PRICES = 3  # Off a lattice, each price costs about as much as the whole search.
 _FINER = (1, 1 / 4, 1 / 16)  # the grids on which a best mean is sought
 _EXACT = 1e-7  # Wording and the choice of a policy only: scores this near differ by rounding.
@@ -176,7 +177,7 @@ def within_limit(
         if (pricer := found.pricer(task, sought, coarser)) is None:
             break
         known, price = (known, 0.0) if settled else cheapest(task, pricer, -task.delta, known, top)
-        most = min(most, pricer.best_mean(price))
+        most = min(most, _mean_bound(pricer, price, known.mean + task.tolerance * task.width))
         if pricer.exact or settled or most - known.mean <= task.tolerance * task.width:
             break
     # A score by `graded` would not hold for better rewards than the rounded ones.
@@ -186,6 +187,17 @@ def within_limit(
             other = graded(policy, known.mean + near(task, True))
             known = other if other.score >= -task.delta else known
     return known, most
+
+
+def _mean_bound(pricer: Pricer, price: float, enough: float) -> float:
+    """Any price gives one. The search's may be too high: a cell's risk covers smaller targets."""
+    most = pricer.best_mean(price)
+    for _ in range(_LOWER_PRICES if price and pricer.by_step else 0):
+        price /= 2
+        if most <= enough or (bound := pricer.best_mean(price)) > most:
+            break
+        most = bound
+    return most
 
 
 def tradeoff(task: Optimization, found: Bracket, known: Sequence[Option]) -> tuple[Floats, Floats]:

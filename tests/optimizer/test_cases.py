@@ -196,3 +196,16 @@ def test_the_policy_goes_wherever_a_policy_does():
     assert returnci.certify(mdp, best.policy, 1, horizon=12, at_least=12).verdict == "certified"
     returns = returnci.simulate(mdp, best.policy, 1, horizon=12, trajectories=4000).returns
     assert np.mean(returns) == pytest.approx(best.mean, abs=0.5)
+
+
+def test_the_bound_on_the_mean_is_near_where_slack_invites_risk():
+    """The search ends at a price so high that, alone, it bounds the mean by the baseline's."""
+    rows = [("good", "run", "good", 0.9, 0), ("good", "run", "worn", 0.09, 0)]
+    rows += [("worn", "run", "worn", 0.9, 50)]
+    rows += [("worn", "service", "good", 1, 3000), ("good", "service", "good", 1, 300)]
+    repairs = (0.5, 2000), (0.3, 5000), (0.15, 10_000), (0.05, 20_000)
+    for state, fails in ("good", 0.01), ("worn", 0.1):
+        rows += [(state, "run", "good", fails * share, cost) for share, cost in repairs]
+    mdp = returnci.MDP.from_outcomes(*zip(*rows, strict=True), start="good")
+    best = returnci.optimize(mdp, 1, horizon=26, criterion="mean", at_most=12_000)
+    assert best.baseline.mean + 350 < best.best_mean <= best.mean < best.best_mean + 100
