@@ -169,8 +169,7 @@ def match(new: Sample, old: Sample) -> Matched:
 
 def _is_sorted(sample: Sample) -> bool:
     steps = np.diff(known(sample))
-    rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
-    return min(rises, falls) == 0 < max(rises, falls) and len(steps) >= _SORTED
+    return len(steps) >= _SORTED and bool((steps > 0).any() != (steps < 0).any())
 
 
 def _numbered(seeds: Iterable[Any]) -> list[Any]:
