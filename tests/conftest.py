@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from typer.testing import CliRunner
 
+from returnci.__main__ import _keep_freed_memory
 from returnci.cli.main import app
 
 settings.register_profile(
@@ -19,8 +20,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-# As in the command itself: with so many modules loaded, frequent collections are slow.
+# As in the command itself: with so many modules loaded, frequent collections are slow, and so
+# is fetching the pages of each large array again.
 gc.set_threshold(100_000)
+_keep_freed_memory()
 
 
 class Command:

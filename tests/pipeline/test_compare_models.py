@@ -129,11 +129,11 @@ def test_where_runs_cannot_be_simulated_each_model_gets_half_the_doubt(monkeypat
     assert np.exp(-100 * stats.entropy([seen, 1 - seen], [high, 1 - high])) <= 0.025
 
 
-@pytest.mark.pays("misses: the stake of each bet")
 @pytest.mark.pays("misses: the rest of an endless run")
 def test_a_loss_that_comes_after_the_discount_has_faded_is_a_miss(cli):
     """NEW is sure to lose something in the end, and OLD does one time in ten."""
-    keys = {"parameters": {"p": "beta(5, 5)"}, "draws": 100, "gamma": 0.5, "start": "a"} | QUICK
+    keys = {"parameters": {"p": "beta(5, 5)"}, "draws": 100, "gamma": 0.5, "start": "a"}
+    keys |= {"budget": 0.02} | QUICK
     rows = {"new": "a,b,p/2000,-1\na,a,1-p/2000,0", "old": "a,b,0.1,-1\na,b,0.9,0*p"}
     for name, own in rows.items():
         Path(f"{name}.csv").write_text(f"state,next_state,probability,reward\n{own}\nb,b,1,0\n")
@@ -142,6 +142,7 @@ def test_a_loss_that_comes_after_the_discount_has_faded_is_a_miss(cli):
     assert found.low <= 0.9 <= found.high
 
 
+@pytest.mark.pays("misses: the stake of each bet")
 def test_the_bound_on_a_mean_keeps_its_rate():
     """The values are 1 or -1, so every sample of 60 can be tried."""
     counts = np.arange(61)

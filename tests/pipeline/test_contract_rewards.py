@@ -142,7 +142,8 @@ def test_an_infinite_mean_is_said_to_be_so(cli):
 
 def test_a_return_with_no_mean_is_drawn_with_its_bulk_in_view():
     rows = [["s", "s", 0.5, f"{sign}lomax(shape=0.5, scale=1)"] for sign in "+-"]
-    report = returnci.run(config(model={"kind": "table", "rows": rows}, horizon=1, delta=0.1))
+    model = {"kind": "table", "rows": rows}
+    report = returnci.run(config(model=model, horizon=1, delta=0.1, budget=0.01))
     assert sections.lead(report)["Mean"] == "does not exist"
     _, histogram = run_figures.main(report).axes
     left, right = histogram.get_xlim()
