@@ -98,11 +98,13 @@ class Flow:
         diagonal is `gain` less the exit rate. Raises OverBudget if a series runs out of work.
         """
         motion, length, shape = batch.motion, batch.length, (len(batch.rows), len(self))
-        weights = motion.rate[batch.rows, None] * factors + np.zeros((*shape, 1))
-        errors = allowance("flow: the errors of the weights", errors) + np.zeros(weights.shape)
+        errors = allowance("flow: the errors of the weights", errors) + np.zeros(
+            (*shape, len(motion.jumps))
+        )
         errors = errors.max(axis=1, keepdims=True) + 0 * errors if self._paired else errors
         exits, gain = motion.exit[batch.rows, None], gain + np.zeros((*shape, motion.size))
         with np.errstate(all="ignore"):
+            weights = motion.rate[batch.rows, None] * factors + np.zeros((*shape, 1))
             shift = (gain.real - exits).min(axis=2, keepdims=True)
             if np.iscomplexobj(gain):
                 shift = shift + 0.5j * (gain.imag.min(axis=2) + gain.imag.max(axis=2))[..., None]
