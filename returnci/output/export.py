@@ -194,11 +194,9 @@ def _cells(column: Iterable[Any]) -> Iterable[str]:
     kinds = set(map(type, values))
     if kinds == {int} or (kinds == {float} and not np.isnan(values).any()):
         return map(repr, (np.array(values) + 0.0).tolist() if float in kinds else values)
-    if kinds == {str}:
-        whole, firsts = "".join(values), {value[:1] for value in values}
-        if not any(mark in whole for mark in _QUOTED) and not firsts & {"'", *_FORMULA}:
-            return values
-    return (_quoted(_cell(value)) for value in values)
+    if kinds != {str} or {value[:1] for value in values} & {"'", *_FORMULA}:
+        values = list(map(_cell, values))
+    return values if _quoted(whole := "".join(values)) is whole else map(_quoted, values)
 
 
 def _quoted(cell: str) -> str:
