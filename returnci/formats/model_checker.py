@@ -144,6 +144,14 @@ def load_rates(
             raise EntryError(
                 f"in state {quote(states[source[error.index]])}, {error.problem}", 0
             ) from None
+        idle = segments.owners(first_choice)[np.diff(first_branch) == 0]  # with a rate of 0
+        idle = idle[np.bincount(source, rate, len(states))[idle] + over[idle] == 0]
+        if len(idle) and "deadlock" in (until or ""):
+            raise InputError(
+                f"in state {quote(states[idle[0]])} every command has a rate of 0, which Storm "
+                "does not count as a deadlock. Name the target by its variables.",
+                *("model", "until"),
+            )
         amounts = np.where(own, paid["choices"][choice] + paid["branches"], 0)
         income = paid["states"] * ~over
         EntryError.check(

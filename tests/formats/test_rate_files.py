@@ -161,3 +161,17 @@ def test_a_ctmc_in_the_other_formats(tmp_path):
     assert law(tmp_path, json.dumps(jani), "m.jani").mean == pytest.approx(
         2.5 + 2 * math.expm1(-1.25)
     )
+
+
+def test_a_state_whose_rates_are_all_0_is_not_taken_for_a_live_one(tmp_path):
+    pytest.importorskip("stormpy")
+    commands = "[] x=0 -> 1:(x'=1); [] x=0 -> 1:(x'=2); [] x=1 -> r:(x'=0);"
+    (path := tmp_path / "m.sm").write_text(
+        f"ctmc\nconst double r;\nmodule m x:[0..2] init 0; {commands} endmodule"
+    )
+    model = {"kind": "prism", "path": path, "reward": "elapsed", "until": "deadlock"}
+    with pytest.raises(returnci.InputError, match="every command has a rate of 0"):
+        returnci.run({"model": model | {"constants": {"r": 0}}, "gamma": 1})
+    assert returnci.run(
+        {"model": model | {"constants": {"r": 1}}, "gamma": 1}
+    ).mean == pytest.approx(2)
