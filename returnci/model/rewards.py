@@ -49,6 +49,11 @@ class RandomRewards:
     def __len__(self) -> int:
         return len(self.shift)
 
+    def assuming(self, others: tuple[str, ...]) -> tuple[str, ...]:
+        """A model's assumptions with that of these rewards. A summary prints only the first."""
+        afresh = "Each random reward is drawn afresh when it is paid, independently of all else."
+        return (f"{others[0]} {afresh}", *others[1:]) if self.scale.any() else others
+
     def take(self, rows: Ints) -> "RandomRewards":
         return RandomRewards(self.shift[rows], self.scale[rows], self.law[rows], self.variates)
 

@@ -167,3 +167,12 @@ def test_a_wrong_cell_is_refused_at_its_line(cli, row, message):
     error = cli.error("run", "t.csv", "--set", "gamma=0.5")
     assert message in error
     assert "line 3" in error
+
+
+@pytest.mark.parametrize(("kind", "rate"), [("table", 1), ("rates", 2)])
+@pytest.mark.parametrize("reward", ["uniform(0, 1)", 1])
+def test_the_summary_says_that_rewards_are_drawn_independently(cli, kind, rate, reward):
+    model = {"kind": kind, "rows": [["s", "s", rate, reward]]}
+    Path("c.yaml").write_text(str({"model": model, "gamma": 1, "horizon": 2}))
+    shown = cli("run", "c.yaml", "--no-plots", "--set", "methods=chernoff").stdout
+    assert ("drawn afresh" in shown) == (reward != 1)

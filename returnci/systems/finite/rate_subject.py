@@ -123,7 +123,8 @@ class RateModel:
             continuous=True,
         )
         notes += terms.final_reward.notes if terms.final_reward else ()
-        return RateSubject(chain, terms.gamma, horizon, "model", (_AS_GIVEN,), titles, notes)
+        assumed = chain.rewards.assuming((_AS_GIVEN,))
+        return RateSubject(chain, terms.gamma, horizon, "model", assumed, titles, notes)
 
     def _final(self, terms: Terms, horizon: float) -> Floats:
         if (paid := terms.final_reward) is None:

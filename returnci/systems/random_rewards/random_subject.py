@@ -33,7 +33,6 @@ from returnci.solver.rules import Terms, needs_stationary
 from returnci.systems.finite.chain_subject import ChainSubject
 from returnci.systems.finite.model import Model
 
-AFRESH = "Each random reward is drawn afresh when it is paid, independently of all else."
 _UNFINISHED, _LONGEST = 0.01, 5_000  # Figures only: a share of a tail, and steps.
 
 
@@ -197,7 +196,7 @@ def subject_of(model: Model, terms: Terms) -> KnownLaw:
     paid[np.concatenate([chain.reward for chain in schedule.distinct]).astype(np.intp)] = 1
     return RandomSubject(
         *(schedule, table.times(paid), usual, mdp, usual.policy, usual.gamma, usual.horizon),
-        *(usual.about, (*usual.assumptions, AFRESH), usual.titles, usual.notes),
+        *(usual.about, table.assuming(usual.assumptions), usual.titles, usual.notes),
     )
 
 
