@@ -140,6 +140,8 @@ class RandomLaw:
         if not draws < 0.5:
             return None
         low, high = (self._greatest(sign, partial(_undrawn, sign)) for sign in (-1, 1))
+        if math.isinf(low) or math.isinf(high):  # They go round a loop that pays.
+            return None
         return Atoms(np.array([0.0 - low]), np.array([high]), np.array([1 - draws]), 0.0)
 
     def chance_of_extreme(self, sign: int) -> float:

@@ -150,6 +150,11 @@ def within_tolerance(seed):
     return not (quantile.notes or cvar.notes)
 
 
+@pytest.mark.parametrize("seed", [31, 151])
+def test_runs_that_draw_nothing_may_have_no_bound(seed):
+    assert within_tolerance(seed)
+
+
 def test_drawn_models_against_the_oracle():
     loose = [seed for seed in range(MODELS) if not within_tolerance(seed)]
     print(f"{len(loose)} of {MODELS} are not within the tolerance: {loose}")
