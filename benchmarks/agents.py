@@ -15,7 +15,7 @@ from returnci.config import certifying
 from returnci.config.loading import load
 from returnci.pipeline.certify import Gate
 
-REPEATS = 5
+REPEATS = 15
 TASK = {"model": {"kind": "gymnasium", "id": "CartPole-v1"}, "gamma": 1}
 
 

@@ -7,9 +7,7 @@ relative width. Each side starts from a built model. Times are processor seconds
 import math
 import multiprocessing
 import os
-import resource
 import statistics
-import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -19,6 +17,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from benchmarks.prism_suite import FOLDER
+from benchmarks.scale import peak_memory
 from benchmarks.storm import timed
 from benchmarks.timing import duration, require, table
 from returnci.bounds.sharp import sharp
@@ -105,10 +104,9 @@ def sparse_chain(size: int, paid: bool) -> RateModel:
 def measured(size: int, paid: bool) -> tuple[float, float, float]:
     """In a process of its own: the seconds, the width as a share, and the peak memory in GB."""
     ours(sparse_chain(100, paid))
-    begin = time.process_time()
-    found = ours(sparse_chain(size, paid))
-    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    return time.process_time() - begin, 1 - found.inner_high / found.high, memory
+    times = [timed(lambda: ours(sparse_chain(size, paid))) for _ in range(3)]
+    seconds, found = min(each.seconds for each in times), times[0].result
+    return seconds, 1 - found.inner_high / found.high, peak_memory() / 1e9
 
 
 def scaling() -> str:
