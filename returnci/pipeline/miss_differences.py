@@ -3,7 +3,6 @@
 import math
 from bisect import bisect_left
 from dataclasses import replace
-from fractions import Fraction
 
 import numpy as np
 import scipy
@@ -15,6 +14,7 @@ from returnci.core.errors import NotApplicable
 from returnci.core.results import Range
 from returnci.core.settings import Question
 from returnci.law.support import FAINT
+from returnci.numerics.rounding import sum_up
 from returnci.numerics.segments import Floats
 from returnci.samples.pairing import Limit, Matched, missed
 from returnci.samples.sampled_tails import strict
@@ -35,13 +35,8 @@ def by_subtraction(new: Tails, old: Tails, limit: Limit, refine: bool) -> tuple[
         first = new.against(limit.sign, limit.value, level).bounds
         level = (first.low + first.high) / 2 - limit.margin
         second = old.against(limit.sign, limit.value, level).bounds
-    return first, second, Range(0.0 - _less(second.high, first.low), _less(first.high, second.low))
-
-
-def _less(one: float, other: float) -> float:
-    """Their difference, rounded up."""
-    exact = Fraction(one) - Fraction(other)
-    return float(exact) if float(exact) >= exact else math.nextafter(float(exact), math.inf)
+    below, above = sum_up(second.high, -first.low), sum_up(first.high, -second.low)
+    return first, second, Range(0.0 - float(below), float(above))
 
 
 def by_draw(
