@@ -135,7 +135,8 @@ def load_rates(
         archive, states, paid, over = built[:4]
         first_choice, first_branch, target, rate = archive.structure(rates=True)
         choice, (names, codes) = segments.owners(first_branch), archive.actions()
-        source = segments.owners(first_choice)[choice]
+        owner = segments.owners(first_choice)
+        source = owner[choice]
         rate = rate * archive.exit_rates()[source] if archive.continuous else rate
         own = np.array([name != storm.STAY for name in names])[codes][choice] & ~over[source]
         try:
@@ -144,7 +145,7 @@ def load_rates(
             raise EntryError(
                 f"in state {quote(states[source[error.index]])}, {error.problem}", 0
             ) from None
-        idle = segments.owners(first_choice)[np.diff(first_branch) == 0]  # with a rate of 0
+        idle = owner[np.diff(first_branch) == 0]  # with a rate of 0
         idle = idle[np.bincount(source, rate, len(states))[idle] + over[idle] == 0]
         if len(idle) and "deadlock" in (until or ""):
             raise InputError(

@@ -196,12 +196,15 @@ def _cells(column: Iterable[Any]) -> Iterable[str]:
         return map(repr, (np.array(values) + 0.0).tolist() if float in kinds else values)
     if kinds != {str} or {value[:1] for value in values} & {"'", *_FORMULA}:
         values = list(map(_cell, values))
-    return values if _quoted(whole := "".join(values)) is whole else map(_quoted, values)
+    return map(_quoted, values) if _needs_quotes("".join(values)) else values
+
+
+def _needs_quotes(cells: str) -> bool:
+    return any(mark in cells for mark in _QUOTED)
 
 
 def _quoted(cell: str) -> str:
-    needed = any(mark in cell for mark in _QUOTED)
-    return '"' + cell.replace('"', '""') + '"' if needed else cell
+    return '"' + cell.replace('"', '""') + '"' if _needs_quotes(cell) else cell
 
 
 def _cell(value: Any) -> str:
