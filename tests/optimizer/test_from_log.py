@@ -92,6 +92,7 @@ def test_exploring_episodes_of_the_cliff_prove_its_shortest_path(cli):
     found = cli.json("optimize", "cliff.yaml", "--no-plots")
     assert (found["guaranteed"], found["unbeatable"], found["mean"]) == (-13, None, -13)
     assert found["baseline"]["guaranteed"] < -100
+    assert "Data cannot prove" in " ".join(found["notes"])
 
 
 def test_run_and_certify_take_the_policy_back(cli):
