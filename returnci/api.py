@@ -12,13 +12,13 @@ import numpy as np
 from returnci.bounds.distribution import Distribution, mixture
 from returnci.bounds.known_law import KnownLaw
 from returnci.bounds.subject import Subject
-from returnci.core import findings, limits, settings
+from returnci.config import arguments
+from returnci.core import findings, settings
 from returnci.core.command_results import Optimized
 from returnci.core.compared import Compared
-from returnci.core.errors import InputError, NotApplicable, quote
-from returnci.core.results import Certificate, Interval, Range, Report
+from returnci.core.errors import InputError, NotApplicable
+from returnci.core.results import Certificate, Interval, Report
 from returnci.core.settings import Objective, Question, Side, Truncation
-from returnci.model.environments.stepping import step_limit
 from returnci.model.mdp import MDP
 from returnci.model.sealed import at_means
 from returnci.optimizer import outward
@@ -28,18 +28,13 @@ from returnci.pipeline import methods
 from returnci.pipeline.certify import Gate, by_group, certificate
 from returnci.pipeline.compare import limit_of
 from returnci.pipeline.methods import answer
-from returnci.samples import listed
 from returnci.samples.sampled_tails import CONFIDENCE
 from returnci.samples.simulator import Simulator
 from returnci.simulation.sampling import Runs
 from returnci.solver import solving, stepwise
-from returnci.solver.rules import OPTIMAL, Rule, Terms
 from returnci.solver.solving import Solution
 from returnci.systems.features import SampledRadius, sampled_radius
-from returnci.systems.finite.model import Model
-from returnci.systems.grid.continuous import on_grid
 from returnci.systems.grid.system import ContinuousSystem
-from returnci.systems.random_rewards.random_subject import subject_of
 
 __all__ = [
     "MDP",
@@ -130,7 +125,7 @@ def solve(
     >>> solution.policy.tolist(), solution.values.round(6).tolist()
     (['high'], [4.0])
     """
-    finite, terms = _model(mdp).mdp, _optimal_terms(gamma, horizon, objective)
+    finite, terms = arguments.model(mdp).mdp, arguments.optimal_terms(gamma, horizon, objective)
     gamma, steps, objective = terms.gamma, terms.horizon or math.inf, terms.objective
     if finite.random:
         finite = at_means(finite, choosing=True)
@@ -187,10 +182,10 @@ def interval(
     >>> interval(coin, "uniform", gamma=1, horizon=100)
     Interval(low=40.0, high=60.0, method='sharp', about='model')
     """
-    question = _question(delta, tolerance, budget, trajectories, rng, confidence)
+    question = arguments.question(delta, tolerance, budget, trajectories, rng, confidence)
     question = replace(question, side=settings.choice(side, "side", get_args(Side)))
     name = None if method is None else settings.choice(method, "method", methods.NAMES)
-    subject = _subject(mdp, policy, gamma, horizon, truncation)
+    subject = arguments.subject(mdp, policy, gamma, horizon, truncation)
     name = name or methods.defaults(subject)[-1]
     if confidence is not None and not methods.named(name).sampled:
         raise InputError(
@@ -226,11 +221,11 @@ def distribution(
     if isinstance(mdp, str | os.PathLike | Mapping):
         if any(each is not None for each in (policy, gamma, horizon)):
             raise InputError("a config has its own policy, gamma and horizon. Set them there.")
-        loaded = _loaded(mdp)
+        loaded = arguments.loaded(mdp)
         with loaded.origin.locating():
             subject, question = loaded.config.subject(), loaded.config.question
     else:
-        subject, question = _subject(mdp, policy, gamma, horizon), Question(0.05)
+        subject, question = arguments.subject(mdp, policy, gamma, horizon), Question(0.05)
     if not isinstance(subject, KnownLaw) or subject.gridded:
         raise NotApplicable(
             "a distribution needs a finite or linear-Gaussian model. The error of samples or of a "
@@ -294,17 +289,19 @@ def certify(
     floor = None if at_least is None else settings.real(at_least, "at_least")
     ceiling = None if at_most is None else settings.real(at_most, "at_most")
     sure = settings.confidence(confidence)
-    question = _question(delta, tolerance, budget, trajectories, rng, sure)
+    question = arguments.question(delta, tolerance, budget, trajectories, rng, sure)
     goal = settings.choice(criterion, "criterion", ("floor", "cvar"))
     gate = Gate(floor, ceiling, goal, bool(sequential))
     if by is not None:
-        groups = _groups(mdp, by, truncation)
+        groups = arguments.groups(mdp, by, truncation)
         subjects = {
-            name: _within(_subject(each, policy, gamma, horizon), return_range)
+            name: arguments.within(arguments.subject(each, policy, gamma, horizon), return_range)
             for name, each in groups.items()
         }
         return by_group(subjects, "your returns, by group", question, gate)
-    subject = _within(_subject(mdp, policy, gamma, horizon, truncation), return_range)
+    subject = arguments.within(
+        arguments.subject(mdp, policy, gamma, horizon, truncation), return_range
+    )
     with _progress(subject):
         found = certificate(subject, question, gate)
     if not isinstance(subject, Simulator):
@@ -312,29 +309,6 @@ def certify(
     from returnci.formats import user_code
 
     return replace(found, provenance=user_code.provenance(policy, rng))
-
-
-def _groups(returns: Any, by: Any, truncation: Truncation | None) -> dict[str, listed.Recorded]:
-    from returnci.config.tabular import python_source
-    from returnci.formats.returns_file import read_groups
-
-    if not listed.holds_returns(returns) and not isinstance(returns, Mapping):
-        raise InputError("by groups returns. Give a list of them, or certify each group by itself.")
-    if not isinstance(by, str):
-        count = len(listed.from_python(returns, None, None, None).returns)
-        returns, by = {"return": returns, "by": by, "episode": range(count)}, "by"
-    return read_groups(python_source(returns, None, None), by, truncation)
-
-
-def _within(subject: Subject, ends: Sequence[float] | None) -> Subject:
-    if ends is None:
-        return subject
-    possible = Range(*settings.span(ends, "return_range"))
-    if isinstance(subject, Simulator):
-        return replace(subject, possible=possible)
-    if not isinstance(subject, listed.Listed):
-        raise InputError("a model has its own range. Leave out return_range.")
-    return subject.within(possible)
 
 
 def compare(
@@ -430,13 +404,13 @@ def optimize(
                 "a config has its own gamma, horizon, delta, objective, tolerance and budget. Set "
                 "them there."
             )
-        return asking.optimize_model(_loaded(mdp), goal, compare=False, figures=False)
-    terms = _optimal_terms(gamma, horizon, objective)
+        return asking.optimize_model(arguments.loaded(mdp), goal, compare=False, figures=False)
+    terms = arguments.optimal_terms(gamma, horizon, objective)
     if goal.limit is not None and terms.default_objective:
         terms = replace(terms, objective=goal.direction(terms.objective), default_objective=False)
-    model = _model(mdp)
+    model = arguments.model(mdp)
     search = outward.optimized if model.random(terms) else optimized
-    return search(model, terms, _question(delta, tolerance, budget), goal)
+    return search(model, terms, arguments.question(delta, tolerance, budget), goal)
 
 
 def simulate(
@@ -462,8 +436,8 @@ def simulate(
     >>> simulate(coin, "uniform", gamma=1, horizon=100, trajectories=500).returns.shape
     (500,)
     """
-    count, generator = _count(trajectories), np.random.default_rng(settings.seed(rng))
-    subject = _subject(mdp, policy, gamma, horizon, truncation)
+    count, generator = arguments.count(trajectories), np.random.default_rng(settings.seed(rng))
+    subject = arguments.subject(mdp, policy, gamma, horizon, truncation)
     with _progress(subject):
         return (
             subject.paths(count, generator) if paths else Runs(subject.simulate(count, generator))
@@ -484,69 +458,9 @@ def run(config: str | os.PathLike[str] | Mapping[str, Any]) -> Report:
     """
     from returnci.config import asking
 
-    return asking.run(_loaded(config))
-
-
-def _loaded(config: Any) -> Any:
-    # pydantic is slow to import, and only a config needs it.
-    from returnci.config.loading import by_position, load
-
-    return load(by_position(config))
-
-
-def _question(
-    delta: float, tolerance: float, budget: float, runs: int = 1000, rng: Any = 0, sure: Any = None
-) -> Question:
-    return Question(
-        settings.delta(delta),
-        tolerance=settings.tolerance(tolerance),
-        budget=settings.budget(budget),
-        trajectories=_count(runs),
-        seed=settings.seed(rng),
-        confidence=None if sure is None else settings.confidence(sure),
-    )
-
-
-def _count(trajectories: int) -> int:
-    return settings.whole(trajectories, "trajectories", 0, limits.TRAJECTORIES)
+    return asking.run(arguments.loaded(config))
 
 
 def _progress(subject: Subject) -> AbstractContextManager[None]:
     """Only a user's own simulator is slow enough for a function to show a bar."""
     return bars.showing() if isinstance(subject, Simulator) else nullcontext()
-
-
-def _optimal_terms(gamma: Any, horizon: float | None, objective: Objective | None) -> Terms:
-    steps, default = None if horizon is None else settings.horizon(horizon), objective is None
-    chosen = settings.choice("maximize" if default else objective, "objective", get_args(Objective))
-    return Terms(OPTIMAL, settings.gamma(gamma), steps, chosen, default_objective=default)
-
-
-def _model(mdp: MDP | ContinuousSystem) -> Model:
-    if not isinstance(mdp, MDP | ContinuousSystem):
-        raise InputError(f"{quote(mdp)} is not a model. Build one with the methods of `MDP`.")
-    return (
-        on_grid(mdp, "the system") if isinstance(mdp, ContinuousSystem) else Model(mdp, "the model")
-    )
-
-
-def _subject(
-    mdp: Any,
-    policy: Any,
-    gamma: float | None,
-    horizon: float | None,
-    truncation: Truncation | None = None,
-) -> Subject:
-    if truncation is not None:
-        truncation = settings.choice(truncation, "truncation", get_args(Truncation))
-        if not hasattr(mdp, "reset"):
-            raise InputError("truncation is for a Gymnasium environment. Leave it out.")
-    if listed.holds_returns(mdp) or isinstance(mdp, listed.Recorded):
-        return listed.from_python(mdp, policy, gamma, horizon)
-    gamma, steps = settings.gamma(gamma), None if horizon is None else settings.horizon(horizon)
-    if isinstance(mdp, MDP | ContinuousSystem):
-        model, terms = _model(mdp), Terms(Rule("array", "your policy", given=policy), gamma, steps)
-        return subject_of(model, terms) if model.random(terms) else model.under(terms)
-    return Simulator(
-        mdp, policy, gamma, steps or settings.horizon(step_limit(mdp)), truncation=truncation
-    )
