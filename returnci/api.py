@@ -13,6 +13,7 @@ from returnci.bounds.distribution import Distribution, mixture
 from returnci.bounds.known_law import KnownLaw
 from returnci.bounds.subject import Subject
 from returnci.config import arguments
+from returnci.config.arguments import Default
 from returnci.core import findings, settings
 from returnci.core.command_results import Optimized
 from returnci.core.compared import Compared
@@ -219,9 +220,7 @@ def distribution(
     Bounds(low=-111.0, high=-111.0, about='model', notes=())
     """
     if isinstance(mdp, str | os.PathLike | Mapping):
-        if any(each is not None for each in (policy, gamma, horizon)):
-            raise InputError("a config has its own policy, gamma and horizon. Set them there.")
-        loaded = arguments.loaded(mdp)
+        loaded = arguments.loaded(mdp, policy=policy, gamma=gamma, horizon=horizon)
         with loaded.origin.locating():
             subject, question = loaded.config.subject(), loaded.config.question
     else:
@@ -286,22 +285,19 @@ def certify(
     """
     if (at_least is None) == (at_most is None):
         raise InputError("give exactly one of at_least and at_most, as in at_least=-300.")
-    floor = None if at_least is None else settings.real(at_least, "at_least")
-    ceiling = None if at_most is None else settings.real(at_most, "at_most")
     sure = settings.confidence(confidence)
     question = arguments.question(delta, tolerance, budget, trajectories, rng, sure)
     goal = settings.choice(criterion, "criterion", ("floor", "cvar"))
-    gate = Gate(floor, ceiling, goal, bool(sequential))
+    gate = Gate(*arguments.limit(at_least, at_most), goal, bool(sequential))
+
+    def posed(given: Any, truncation: Truncation | None = None) -> Subject:
+        subject = arguments.subject(given, policy, gamma, horizon, truncation)
+        return arguments.within(subject, return_range)
+
     if by is not None:
-        groups = arguments.groups(mdp, by, truncation)
-        subjects = {
-            name: arguments.within(arguments.subject(each, policy, gamma, horizon), return_range)
-            for name, each in groups.items()
-        }
-        return by_group(subjects, "your returns, by group", question, gate)
-    subject = arguments.within(
-        arguments.subject(mdp, policy, gamma, horizon, truncation), return_range
-    )
+        groups = {name: posed(each) for name, each in arguments.groups(mdp, by, truncation).items()}
+        return by_group(groups, "your returns, by group", question, gate)
+    subject = posed(mdp, truncation)
     with _progress(subject):
         found = certificate(subject, question, gate)
     if not isinstance(subject, Simulator):
@@ -352,14 +348,14 @@ def optimize(
     gamma: float | None = None,
     *,
     horizon: float | None = None,
-    delta: float = 0.05,
+    delta: float = Default(0.05),
     criterion: str = "floor",
     at_least: float | None = None,
     at_most: float | None = None,
     objective: Objective | None = None,
     memory: str = "return",
-    tolerance: float = 0.01,
-    budget: float = 1.0,
+    tolerance: float = Default(0.01),
+    budget: float = Default(1.0),
 ) -> Optimized:
     """The policy with the best guarantee, and a bound that no policy can beat.
 
@@ -383,28 +379,15 @@ def optimize(
     >>> best.baseline.guaranteed, best.guaranteed, best.policy.act(0, step=0, earned=0.0)
     (0.0, 3.0, 'keep')
     """
-    goal = Goal(
-        settings.choice(criterion, "criterion", CRITERIA),
-        None if at_least is None else settings.real(at_least, "at_least"),
-        None if at_most is None else settings.real(at_most, "at_most"),
-        settings.choice(memory, "memory", MEMORIES),
-    )
+    aim = settings.choice(criterion, "criterion", CRITERIA)
+    memory = settings.choice(memory, "memory", MEMORIES)
+    goal = Goal(aim, *arguments.limit(at_least, at_most), memory)
     if isinstance(mdp, str | os.PathLike | Mapping):
         from returnci.config import asking
 
-        if (gamma, horizon, delta, objective, tolerance, budget) != (
-            None,
-            None,
-            0.05,
-            None,
-            0.01,
-            1,
-        ):
-            raise InputError(
-                "a config has its own gamma, horizon, delta, objective, tolerance and budget. Set "
-                "them there."
-            )
-        return asking.optimize_model(arguments.loaded(mdp), goal, compare=False, figures=False)
+        keys = {"delta": delta, "objective": objective, "tolerance": tolerance, "budget": budget}
+        loaded = arguments.loaded(mdp, gamma=gamma, horizon=horizon, **keys)
+        return asking.optimize_model(loaded, goal, compare=False, figures=False)
     terms = arguments.optimal_terms(gamma, horizon, objective)
     if goal.limit is not None and terms.default_objective:
         terms = replace(terms, objective=goal.direction(terms.objective), default_objective=False)
@@ -436,12 +419,10 @@ def simulate(
     >>> simulate(coin, "uniform", gamma=1, horizon=100, trajectories=500).returns.shape
     (500,)
     """
-    count, generator = arguments.count(trajectories), np.random.default_rng(settings.seed(rng))
+    count, random = arguments.count(trajectories), np.random.default_rng(settings.seed(rng))
     subject = arguments.subject(mdp, policy, gamma, horizon, truncation)
     with _progress(subject):
-        return (
-            subject.paths(count, generator) if paths else Runs(subject.simulate(count, generator))
-        )
+        return subject.paths(count, random) if paths else Runs(subject.simulate(count, random))
 
 
 def run(config: str | os.PathLike[str] | Mapping[str, Any]) -> Report:

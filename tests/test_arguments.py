@@ -100,6 +100,27 @@ def test_confidence_is_used_or_refused():
     assert strict.low < usual.low
 
 
+OWN = {"model": "peak_control", "gamma": 0.9, "horizon": 2}
+OWN |= {"delta": 0.3, "tolerance": 0.2, "budget": 0.5}
+DEFAULTS = {"delta": 0.05, "tolerance": 0.01, "budget": 1.0, "objective": "maximize"}
+
+
+@pytest.mark.parametrize(("name", "value"), [*DEFAULTS.items(), ("gamma", 0.9), ("horizon", 2)])
+def test_optimize_refuses_what_a_config_sets_even_at_its_default(name, value):
+    with pytest.raises(InputError, match=f"a config has its own .* Set `{name}` there"):
+        returnci.optimize(OWN, **{name: value})
+
+
+def test_a_default_gives_way_to_a_config_and_a_passed_one_does_not():
+    assert returnci.optimize(OWN).delta == returnci.compare(OWN, OWN).delta == 0.3
+    assert returnci.optimize(COIN, 1, horizon=2).delta == 0.05
+    assert returnci.compare(OWN, OWN, delta=0.05).delta == 0.05
+    assert "tolerance=0.2)" in repr(returnci.distribution(OWN))
+    assert "tolerance=0.01)" in repr(returnci.distribution(OWN, tolerance=0.01))
+    with pytest.raises(InputError, match="a config has its own policy"):
+        returnci.distribution(OWN, "uniform")
+
+
 @pytest.mark.parametrize("function", [returnci.interval, returnci.simulate])
 @pytest.mark.parametrize("rng", [-1, 0.5, "seed", [1, -1], np.random])
 def test_a_bad_seed_is_refused(function, rng):

@@ -20,11 +20,24 @@ from returnci.systems.grid.system import ContinuousSystem
 from returnci.systems.random_rewards.random_subject import subject_of
 
 
-def loaded(config: Any) -> Any:
+class Default(float):
+    """A default that can be told from the same number when it is passed."""
+
+
+def loaded(config: Any, **its_own: Any) -> Any:
+    """`its_own` holds the arguments for which a config has keys. None of them may be passed."""
     # pydantic is slow to import, and only a config needs it.
     from returnci.config.loading import by_position, load
 
+    for name, value in its_own.items():
+        if not isinstance(value, Default | None):
+            raise InputError(f"a config has its own {', '.join(its_own)}. Set `{name}` there.")
     return load(by_position(config))
+
+
+def limit(at_least: Any, at_most: Any) -> tuple[float | None, float | None]:
+    floor = None if at_least is None else settings.real(at_least, "at_least")
+    return floor, None if at_most is None else settings.real(at_most, "at_most")
 
 
 def question(
@@ -53,9 +66,7 @@ def optimal_terms(gamma: Any, horizon: float | None, objective: Objective | None
 def model(mdp: MDP | ContinuousSystem) -> Model:
     if not isinstance(mdp, MDP | ContinuousSystem):
         raise InputError(f"{quote(mdp)} is not a model. Build one with the methods of `MDP`.")
-    return (
-        on_grid(mdp, "the system") if isinstance(mdp, ContinuousSystem) else Model(mdp, "the model")
-    )
+    return Model(mdp, "the model") if isinstance(mdp, MDP) else on_grid(mdp, "the system")
 
 
 def subject(
