@@ -4,16 +4,26 @@ Each part so keeps the engines that suit it, where no one transform suits them a
 """
 
 import math
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 
 from returnci.bounds.tails import LawTails, MixedTails
 from returnci.core.settings import Question
 from returnci.law.cdf import CdfBounds
 from returnci.law.mixtures import MixtureLaw
-from returnci.law.tail import Aim, Found
+from returnci.law.tail import Aim, Engine, Found, Tail
 from returnci.numerics.work import Work
 
 ROUND_COST = 3e7  # Speed and width only: about the operations of one part's round.
+
+
+@dataclass(frozen=True, eq=False)
+class Scenarios(MixtureLaw):
+    question: Question
+
+    def engines(self, tails: Mapping[int, Tail], tolerance: float) -> list[Engine]:
+        return [ByParts(self, self.question)]
 
 
 class ByParts:

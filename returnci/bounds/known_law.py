@@ -15,8 +15,7 @@ from returnci.core.errors import NotApplicable
 from returnci.core.results import Check, FeatureSpread, Range
 from returnci.core.settings import Question
 from returnci.law.cdf import CdfBounds
-from returnci.law.transform import Law
-from returnci.law.traps import Trap
+from returnci.law.transform import Law, Trap
 from returnci.simulation import sampling
 
 ROUNDING = "Floating-point rounding is padded for, not formally verified."

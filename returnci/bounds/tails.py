@@ -18,10 +18,8 @@ from returnci.core.errors import NotApplicable
 from returnci.core.results import About, Range
 from returnci.law.cdf import CdfBounds, Probability
 from returnci.law.envelope import Envelope
-from returnci.law.heavy_tails import capped
 from returnci.law.mixtures import averaged, mapped, rounded
 from returnci.law.tail import DEPTH, chernoff_envelope, overshoot
-from returnci.law.traps import InfiniteMean
 from returnci.numerics.rounding import affine_up, dot_error
 from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import OverBudget
@@ -83,7 +81,7 @@ class Tails(ABC):
         return None
 
     def capped(self, sign: int, cap: float, collapse: bool) -> tuple["Tails", float]:
-        """As `heavy_tails.capped`. They get the work that these have been allowed."""
+        """As `Law.capped`. They get the work that these have been allowed."""
         return self, 0.0
 
     def refine(self, sign: int, level: float, resolution: float, gap: float) -> bool:
@@ -134,21 +132,22 @@ class LawTails(Tails):
 
     def mean_of_top(self, sign: int, mass: float, tolerance: float) -> tuple[Range, bool] | None:
         law = self.distribution.law
-        endless = isinstance(law, InfiniteMean) and sign == law.trap.sign
+        endless = law.trap and sign == law.trap.sign
         return (Range(math.inf, math.inf), True) if endless else None
 
     def overshoot(self, sign: int, x: Floats, chance: Floats) -> Floats:
         """On the side away from a trap, the runs beyond x are those of a law that stops at it."""
         law = self.distribution.law
-        away = isinstance(law, InfiniteMean) and sign != law.trap.sign
+        if law.trap and sign != law.trap.sign:
+            law = law.without_trap
         # To cap the other side only raises sign R, and may give it a variance.
-        law = self.distribution.guide if away else capped(law, -sign, 0.0)[0]
+        law = law.capped(-sign, 0.0, False)[0]
         if math.isinf(law.std):
             return super().overshoot(sign, x, chance)
         return overshoot(law, sign, x, chance)
 
     def capped(self, sign: int, cap: float, collapse: bool) -> tuple[Tails, float]:
-        law, excess = capped(self.distribution.law, sign, cap, collapse)
+        law, excess = self.distribution.law.capped(sign, cap, collapse)
         if not 0 < excess < math.inf:
             return self, excess
         return LawTails(self.about, self.assumptions, self.distribution.alike(law)), excess
@@ -160,7 +159,7 @@ class LawTails(Tails):
             return distribution.tighten(sign, level, resolution, gap)
         tail, shift = distribution.tail(sign), min(resolution, self.spread / 100) / 8
         try:
-            tail.learn(chernoff_envelope(distribution.guide, sign, level, shift, tail.work))
+            tail.learn(chernoff_envelope(distribution.law, sign, level, shift, tail.work))
         except OverBudget:
             tail.starved = True
             return False  # A later question, with work to spend, tries again.
@@ -180,7 +179,7 @@ class LawTails(Tails):
 
     @property
     def spread(self) -> float:
-        return 4 * self.distribution.guide.std
+        return 4 * self.distribution.law.guide.std
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,7 +21,7 @@ from returnci.law.cdf import LOOSE, CdfBounds, Probability, Quantiles
 from returnci.law.envelope import Atoms, Envelope
 from returnci.law.listing import MOST_RUNS, RETURN_COST, RunList, advance
 from returnci.law.particles import Particles, moments, particles
-from returnci.law.transform import Accuracy, Surrogate
+from returnci.law.transform import Accuracy, Law, Surrogate
 from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import OPERATIONS, Work
 
@@ -45,7 +45,7 @@ _CHEAP = 0.01  # Once a question is decided, a pass may take this share of the b
 
 
 @dataclass(frozen=True, eq=False)
-class AugmentedLaw:
+class AugmentedLaw(Law):
     chain: AugmentedChain
 
     @cached_property
@@ -102,9 +102,6 @@ class AugmentedLaw:
             most = min(most, max(_FEW, int(work.left / (1.5 * RETURN_COST * max(steps, 1)))))
         runs = advance(self.chain, self.runs, most, negligible, work)
         return runs.atoms(negligible) if runs.complete else None
-
-    def chance_of_extreme(self, sign: int) -> float:
-        return 0.0
 
     def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
         raise NotApplicable(NO_TRANSFORM)

@@ -12,10 +12,8 @@ from returnci.core.results import Range
 from returnci.core.settings import SIGNS, Side
 from returnci.law.choice import Selector
 from returnci.law.envelope import Atoms, complement
-from returnci.law.heavy_tails import guided
-from returnci.law.tail import FLAT, Aim, Engine, Tail
+from returnci.law.tail import FLAT, Aim, Tail
 from returnci.law.transform import Law
-from returnci.law.traps import InfiniteMean
 from returnci.numerics.segments import Floats
 from returnci.numerics.work import OverBudget, out_of_budget
 
@@ -54,7 +52,7 @@ def check_order(*bounds: Range) -> None:
 class CdfBounds:
     """`alpha` is the tail probability of most interest. Each tail has its own share of the work.
 
-    A law that is made of many may bring `engines` of its own, and is given `effort` budgets.
+    A law that is made of many is given `effort` budgets.
     """
 
     def __init__(
@@ -65,16 +63,12 @@ class CdfBounds:
         budget: float,
         *,
         list_atoms: bool = True,
-        engines: Sequence[Engine] = (),
         effort: float = 1.0,
     ) -> None:
         self.law, self.alpha = law, alpha
         self.noise = 0.0  # A chance p need not be known to better than this times its root.
-        if isinstance(law, InfiniteMean):
-            law = law.guide
-        law = guided(law)
-        self._law, self._alpha, self._tolerance, self._budget = law, alpha, tolerance, budget
-        self._selector = Selector(law, alpha, tolerance, effort * budget, list_atoms, engines)
+        self._alpha, self._tolerance, self._budget = alpha, tolerance, budget
+        self._selector = Selector(law, alpha, tolerance, effort * budget, list_atoms)
         self._tails = self._selector.tails
         self._chernoff: dict[int, float] = {}
         self._effort = self._share = effort  # The last is what the last question was allowed.
@@ -86,11 +80,6 @@ class CdfBounds:
         if not self._answered:
             self._selector.list_atoms()
         return self._selector.atoms
-
-    @property
-    def guide(self) -> Law:
-        """The law, with moments that are finite even if some runs earn for ever."""
-        return self._law
 
     @property
     def out_of_work(self) -> bool:
@@ -124,7 +113,7 @@ class CdfBounds:
 
     def chernoff(self, sign: int) -> float:
         """The end on one side, from which all refining starts. May raise OverBudget."""
-        if isinstance(self.law, InfiniteMean):
+        if self.law.trap:
             self.law.trap.finite_level(sign, self._alpha, asked=True)
         if (whole := self._selector.whole_law) is not None:
             return sign * whole.chernoff(sign, self._alpha)
@@ -191,7 +180,7 @@ class CdfBounds:
         """By sign, the probability of the tail beyond each end."""
         alpha = self._alpha
         levels = {s: alpha if s in asked else min(alpha, (1 - alpha) / 2) for s in (-1, 1)}
-        if isinstance(self.law, InfiniteMean):
+        if self.law.trap:
             return {s: self.law.trap.finite_level(s, levels[s], s in asked) for s in levels}
         return levels
 
@@ -249,7 +238,7 @@ class CdfBounds:
         Given `against`, it goes on until that probability is outside the bounds. The question
         gets `share` of a budget for itself, whatever earlier ones have spent.
         """
-        law, final = self._law, self.atoms is not None
+        final = self.atoms is not None
         self._selector.refill(share)
         x = self._between_returns(sign, x)
         for _ in range(_MOST_ROUNDS):
@@ -258,7 +247,7 @@ class CdfBounds:
             if final or self._selector.atoms or (met and not undecided):
                 break
             # Work from the tail that x is in.
-            side = 1 if x > law.mean else -1
+            side = 1 if x > self.law.guide.mean else -1
             if min(high, 1 - low) < 0.25:
                 side = sign if high < 0.25 else -sign
             tail = self._begin(side)
@@ -280,7 +269,7 @@ class CdfBounds:
         turns, from the mean outward, and each round of turns may spend more than the last.
         """
         places = [self._between_returns(sign, x) for x in points]
-        waiting = sorted(set(places), key=lambda x: (abs(x - self._law.mean), x))
+        waiting = sorted(set(places), key=lambda x: (abs(x - self.law.guide.mean), x))
         left, share = 1.0, 1 / min(max(1, len(waiting)), _FIRST_TURNS)
         while waiting and self.atoms is None:
             starved, last = [], share >= min(1, 2 * left)
@@ -309,7 +298,7 @@ class CdfBounds:
 
     def _between_returns(self, sign: int, x: float) -> float:
         """A point with the same tail and no atom in the way, if floats hold one."""
-        unit = self._law.unit
+        unit = self.law.unit
         # From 2^52 units on, half a unit would round to a possible return.
         if unit is None or not abs(x) < (2**52 - 1) * unit:
             return x
@@ -326,7 +315,7 @@ class CdfBounds:
     def _width(self) -> float:
         """About the width of the bulk of the law."""
         known = sum(tail.envelope.quantile(0.025).high for tail in self._tails.values())
-        return min(known, 5 * self._law.std) if known > 0 else 5 * self._law.std
+        return min(known, 5 * self.law.guide.std) if known > 0 else 5 * self.law.guide.std
 
     def _bulk(self, sign: int, x: float) -> Range:
         """For sign times the return, a range that holds x and is likely to hold the bulk."""
@@ -347,7 +336,7 @@ class CdfBounds:
                 break
             tried[max(0, worst - 20) : worst + 20] = True
             x = float(points[worst + 2])
-            side = 1 if x > self._law.mean else -1
+            side = 1 if x > self.law.guide.mean else -1
             self._begin(side)
             aim = Aim(side * x, 0.3, span / len(points), span, math.inf, bulk=self._bulk(side, x))
             self._selector.restart()

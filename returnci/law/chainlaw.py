@@ -16,7 +16,7 @@ from returnci.law import jumps, paid_once, powers, solves, support
 from returnci.law.envelope import Atoms
 from returnci.law.listing import PlainChain, ReturnToGo
 from returnci.law.recursion import ChainTransform, Phase
-from returnci.law.transform import Accuracy, Surrogate
+from returnci.law.transform import Accuracy, Law, Surrogate
 from returnci.model import occupancy
 from returnci.model.chain import Chain, restricted, restricted_to_reachable
 from returnci.model.moments import Moments
@@ -38,7 +38,7 @@ _TILTS = 20  # about those of a pass
 
 
 @dataclass(frozen=True, eq=False)
-class ChainLaw:
+class ChainLaw(Law):
     chain: Chain  # that of the first step: unless `schedule.stationary`, it is not the whole run
     gamma: float
     horizon: float
@@ -81,6 +81,10 @@ class ChainLaw:
     def range(self) -> Range:
         starts = self.chain.start > 0
         return Range(float(self.least[starts].min()), float(self.greatest[starts].max()))
+
+    @property
+    def outcomes(self) -> int:
+        return len(self.chain.reward)
 
     @cached_property
     def unit(self) -> float | None:

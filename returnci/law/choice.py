@@ -73,34 +73,23 @@ def _of_one_sign(law: Law) -> Chain | None:
 
 def _by_levels_at_once(law: Law) -> Chain | None:
     """That chain, if the levels are exact and likely to cost less than a glance at the atoms."""
-    chain = _of_one_sign(law) if _outcomes(law) >= _SMALL else None
+    chain = _of_one_sign(law) if law.outcomes >= _SMALL else None
     return chain if chain and levels.coarse(chain) else None
 
 
 def operations(law: Law, budget: float) -> float:
-    return budget * OPERATIONS * max(1.0, _outcomes(law) / _ORDINARY)
-
-
-def _outcomes(law: Law) -> int:
-    return len(law.chain.reward) if isinstance(law, ChainLaw) else getattr(law, "outcomes", 0)
+    return budget * OPERATIONS * max(1.0, law.outcomes / _ORDINARY)
 
 
 class Selector:
     """Holds what the engines have found, in `tails` and `atoms`."""
 
     def __init__(
-        self,
-        law: Law,
-        alpha: float,
-        tolerance: float,
-        budget: float,
-        list_atoms: bool,
-        own: Sequence[Engine] = (),
+        self, law: Law, alpha: float, tolerance: float, budget: float, list_atoms: bool
     ) -> None:
-        self._law, self._alpha, self._tolerance, self._own = law, alpha, tolerance, own
+        self._law, self._alpha, self._tolerance = law, alpha, tolerance
         self._whole = whole = operations(law, budget)
-        atom = getattr(law, "atom", None)  # A law that cannot list its atoms may know of one.
-        self.tails = {s: Tail(law, s, tolerance, Work(_EACH_TAIL * whole), atom) for s in (-1, 1)}
+        self.tails = {s: Tail(law, s, tolerance, Work(_EACH_TAIL * whole)) for s in (-1, 1)}
         self._work = Work(_OTHERS * whole)
         self.atoms: Atoms | None = None
         early = () if _by_levels_at_once(law) else (_GLANCE,)
@@ -112,7 +101,7 @@ class Selector:
     @cached_property
     def _engines(self) -> list[Engine]:
         law, tolerance = self._law, self._tolerance
-        own = law.engines(self.tails, tolerance) if hasattr(law, "engines") else self._own
+        own = law.engines(self.tails, tolerance)
         return [self._listing, *own, *engines(law, tolerance, self._whole)]
 
     @cached_property
@@ -155,9 +144,9 @@ class Selector:
     def whole_law(self) -> Atoms | None:
         """That of a large chain with a bounded total, if the levels give it cheaply."""
         law = self._law
-        if _outcomes(law) < _ORDINARY or not (chain := _by_levels_at_once(law)):
+        if law.outcomes < _ORDINARY or not (chain := _by_levels_at_once(law)):
             return None
-        atoms = levels.whole(chain, law.range, _OUTCOME_PRICE * _outcomes(law))
+        atoms = levels.whole(chain, law.range, _OUTCOME_PRICE * law.outcomes)
         self._learn(atoms)
         return atoms
 
@@ -169,7 +158,7 @@ class Selector:
 
     def open(self, levels: Mapping[int, float]) -> bool:
         """Do a round that is cheaper than starting on the transform. False if there is none."""
-        most = min(max(_OPENING, _OUTCOME_PRICE * _outcomes(self._law)), self._work.left)
+        most = min(max(_OPENING, _OUTCOME_PRICE * self._law.outcomes), self._work.left)
         offers = [
             (engine.price(sign, Aim.blind(level)), engine, sign)
             for engine in self._engines
@@ -213,12 +202,12 @@ class Selector:
     @property
     def large(self) -> bool:
         """Whether the products are long enough for a second core to pay."""
-        return _outcomes(self._law) >= _LARGE
+        return self._law.outcomes >= _LARGE
 
     def side_by_side(self, job: Callable[[int], object], signs: Sequence[int]) -> None:
         """Do a job for each tail. They share no state, so the cores change no result."""
         if self.large and len(signs) > 1:
-            _ = self._law.std  # Both need it, and only one should work it out.
+            _ = self._law.guide  # Both need it, and only one should work it out.
             threads.together([partial(job, sign) for sign in signs])
         else:
             for sign in signs:

@@ -8,15 +8,14 @@ Vaaler's polynomials lie above and below the sawtooth of which such indicators a
 """
 
 import math
+from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Protocol, cast
 
 import numpy as np
 
 from returnci.core.allowances import allowance
 from returnci.law.envelope import Atoms, Envelope
-from returnci.law.heavy_tails import guided
 from returnci.law.tail import Aim, Found, Tail, chernoff_envelope
 from returnci.law.transform import Accuracy, Complexes, Law, Surrogate
 from returnci.numerics.segments import EPS, Floats
@@ -29,13 +28,14 @@ _CHEAP = 6e7  # The same: a round may always take so many operations.
 _REACHES = np.geomspace(1 / 4096, 0.49, 40)  # The same: where to carry from, in periods.
 
 
-class Foldable(Law, Protocol):
+class Foldable(Law):
     """A law that may have a large atom among its other returns."""
 
     @property
-    def atom(self) -> Atoms:
-        """One atom, with a lower bound on its mass."""
+    @abstractmethod
+    def atom(self) -> Atoms: ...
 
+    @abstractmethod
     def atom_within(self, surrogate: Surrogate) -> Atoms:
         """The part of it at which the surrogate lies too."""
 
@@ -44,7 +44,7 @@ class Folding:
     blind = False
 
     def __init__(self, law: Foldable, tails: Mapping[int, Tail], tolerance: float) -> None:
-        self._law, self._tails, self._tolerance = cast(Foldable, guided(law)), tails, tolerance
+        self._law, self._tails, self._tolerance = law, tails, tolerance
         self._count, self._loss, self._rounds = _FEWEST, _LOSS, 0
         self._period, self._level = math.inf, math.inf  # those of the last round
         self._failed, self._each = False, 0.0  # and the operations of a frequency, as last seen
@@ -60,7 +60,7 @@ class Folding:
         with suppress(OverBudget):
             if wanted < self._level / 2:  # Chernoff's ends are the first bounds to be carried.
                 for side, tail in self._tails.items():
-                    tail.learn(chernoff_envelope(law, side, wanted / 4, law.std / 100, work))
+                    tail.learn(chernoff_envelope(law, side, wanted / 4, law.guide.std / 100, work))
                 self._level = wanted
             own = self._tails[sign].envelope & self._tails[-sign].envelope.mirrored()
             period = self._next_period(own.with_atom(law.atom, sign, -1), aim, wanted)

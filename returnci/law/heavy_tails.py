@@ -1,14 +1,11 @@
 """Returns made of rewards whose tails are too heavy for a transform, or even for a mean.
 
-A law with such rewards, or with parts that may have them, has a method like the function `capped`.
 docs/derivations/random-rewards.md has the derivations.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -17,22 +14,10 @@ from returnci.law.transform import Accuracy, Law, Surrogate
 from returnci.numerics.segments import EPS
 from returnci.numerics.work import Work
 
-# Width only: a guide's cap in its own deviations, and the most tries at that and at a cut.
-_DEVIATIONS, _GUIDE_TRIES, _CUT_TRIES = 30, 10, 40
+_CUT_TRIES = 40  # Width only: the most tries at a cut.
 # Width only: chances for a run that is cut to end low, by that reward itself and by the others.
 UNLUCKY, _LUCK = 1e-5, np.geomspace(1e-5, 0.5, 8)
 _CAP_ERROR = 1e-9  # Validity: more than the relative error of a cap, and of the losses within it.
-_GUIDES: WeakKeyDictionary[Law, tuple[float, float]] = WeakKeyDictionary()
-
-
-def capped(law: Law, sign: int, cap: float, collapse: bool = False) -> tuple[Law, float]:
-    """The law if no heavy-tailed reward could add more than about `cap` to sign times the return.
-
-    Also a bound on the mean of what that takes away, which is 0 if there is no such reward. To
-    `collapse` the larger draws is to give them their mean instead.
-    """
-    own = getattr(law, "capped", None)
-    return own(sign, cap, collapse) if own else (law, 0.0)
 
 
 def remarks(law: Law) -> list[str]:
@@ -45,29 +30,6 @@ def remarks(law: Law) -> list[str]:
     if math.isnan(law.mean):
         fault = "does not exist, and the CVaR on each side is infinite"
     return [f"The mean of the return {fault}, since a lomax has a shape of at most 1. {held}"]
-
-
-class Guided:
-    """A law with a finite mean and deviation in place of its own. They only guide a search."""
-
-    def __init__(self, law: Law, mean: float, std: float) -> None:
-        self.whole, self.mean, self.std = law, mean, std
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.whole, name)
-
-
-def guided(law: Law) -> Law:
-    """The law itself, unless heavy tails make its variance infinite. A `light` one has none."""
-    if not hasattr(law, "capped") or getattr(law, "light", False) or law.std < math.inf:
-        return law
-    cap = 0.0
-    for _ in range(0 if law in _GUIDES else _GUIDE_TRIES):
-        light = capped(capped(law, 1, cap)[0], -1, cap)[0]
-        _GUIDES[law], before, cap = (light.mean, light.std), cap, _DEVIATIONS * light.std
-        if not 2 * before < cap < math.inf:
-            break
-    return Guided(law, *_GUIDES[law])
 
 
 def without_far(

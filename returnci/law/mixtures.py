@@ -15,7 +15,6 @@ import numpy as np
 from returnci.core.allowances import allowance, padded
 from returnci.core.results import Range
 from returnci.law.envelope import Atoms
-from returnci.law.heavy_tails import capped, guided
 from returnci.law.products import Moved, OverCases, Stacked
 from returnci.law.sums import BAD_LUCK, common_unit, likely_least, signed
 from returnci.law.transform import Accuracy, Complexes, Law, Surrogate, Tilted, Transform
@@ -30,11 +29,13 @@ _NEIGHBOUR = 1e3  # Width only: two tilts within one part in this many have like
 
 
 @dataclass(frozen=True)
-class Constant:
-    """A return that is always its mean."""
-
-    mean: float
+class Constant(Law):
+    value: float
     std = 0.0
+
+    @property
+    def mean(self) -> float:
+        return self.value
 
     @property
     def range(self) -> Range:
@@ -80,7 +81,7 @@ class _Zero:
 
 
 @dataclass(frozen=True, eq=False)
-class AffineLaw:
+class AffineLaw(Law):
     """factor * R + offset, for a factor that is not 0."""
 
     law: Law
@@ -120,7 +121,7 @@ class AffineLaw:
         return self.law.chance_of_extreme(sign * self._sign)
 
     def capped(self, sign: int, cap: float, collapse: bool) -> tuple[Law, float]:
-        law, excess = capped(self.law, sign * self._sign, cap / abs(self.factor), collapse)
+        law, excess = self.law.capped(sign * self._sign, cap / abs(self.factor), collapse)
         return replace(self, law=law) if excess else self, abs(self.factor) * excess
 
     def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
@@ -205,7 +206,7 @@ class TiltedScaled:
 
 
 @dataclass(frozen=True, eq=False)
-class MixtureLaw:
+class MixtureLaw(Law):
     """One of the parts, drawn by its weight."""
 
     weights: Floats
@@ -245,7 +246,7 @@ class MixtureLaw:
     @cached_property
     def atom(self) -> Atoms | None:
         """That at 0, from those that the parts know of."""
-        atoms = [getattr(law, "atom", None) for law in self.parts]
+        atoms = [law.atom for law in self.parts]
         masses = [[x.mass[0] if x and x.low[0] == x.high[0] == 0 else 0.0] for x in atoms]
         return at_zero(self.weights, np.array(masses))
 
@@ -255,12 +256,12 @@ class MixtureLaw:
         return float((self.weights * reach) @ [law.chance_of_extreme(sign) for law in self.parts])
 
     def capped(self, sign: int, cap: float, collapse: bool) -> tuple[Law, float]:
-        laws, each = zip(*(capped(law, sign, cap, collapse) for law in self.parts), strict=True)
+        laws, each = zip(*(law.capped(sign, cap, collapse) for law in self.parts), strict=True)
         return replace(self, parts=laws) if any(each) else self, float(self.weights @ each)
 
     def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
         """Rare parts that lie far above the likeliest are cut out, as a chain's rare jumps are."""
-        means = sign * np.array([guided(law).mean for law in self.parts])
+        means = sign * np.array([law.guide.mean for law in self.parts])
         far = means - means[self.weights.argmax()] > accuracy.far
         if not 0 < self.weights[far].sum() < accuracy.rare:
             return self._of_every_part(sign, accuracy, work)

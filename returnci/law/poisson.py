@@ -14,7 +14,6 @@ from returnci.core.allowances import allowance, padded
 from returnci.core.results import Range
 from returnci.law import sums
 from returnci.law.envelope import Atoms
-from returnci.law.heavy_tails import capped
 from returnci.law.mixtures import Constant, mapped, shift_only
 from returnci.law.products import Moved
 from returnci.law.transform import Accuracy, Complexes, Law, Surrogate, Tilted, Transform
@@ -28,7 +27,7 @@ _MOST_LOG = 100.0  # Width only: past this, the log of a run's transform gives n
 
 
 @dataclass(frozen=True, eq=False)
-class PoissonLaw:
+class PoissonLaw(Law):
     """For a rate above 0."""
 
     law: Law
@@ -74,7 +73,7 @@ class PoissonLaw:
     @cached_property
     def atom(self) -> Atoms | None:
         """The sums that are 0 because each run is, or because there is none, if they are most."""
-        own = getattr(self.law, "atom", None) or self.law.atoms(_TINY, Work(_GLANCE))
+        own = self.law.atom or self.law.atoms(_TINY, Work(_GLANCE))
         paying = 1.0
         if own:
             paying -= own.mass_within(Range(0.0, 0.0)) * (1 - own.error) - (own.error > 0) * EPS
@@ -88,7 +87,7 @@ class PoissonLaw:
         return math.exp(-self.rate * (1 - (self.law.chance_of_extreme(sign) if own == 0 else 0)))
 
     def capped(self, sign: int, cap: float, collapse: bool) -> tuple[Law, float]:
-        law, excess = capped(self.law, sign, cap, collapse)
+        law, excess = self.law.capped(sign, cap, collapse)
         return replace(self, law=law) if excess else self, self.rate * excess
 
     def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:

@@ -127,7 +127,7 @@ class Holding:
 
 
 @dataclass(frozen=True, eq=False)
-class PortfolioLaw:
+class PortfolioLaw(Law):
     weights: Floats  # of the cases, all above 0
     holdings: Sequence[Holding]
     rates: Floats | None = None  # by case, if there is a Poisson number of the one holding's run

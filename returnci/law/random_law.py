@@ -21,7 +21,7 @@ from returnci.law.heavy_tails import UNLUCKY, without_far
 from returnci.law.recursion import ChainTransform
 from returnci.law.reward_factors import RandomPhase, RandomSolves
 from returnci.law.reward_transforms import Found
-from returnci.law.transform import Accuracy, Surrogate, Transform
+from returnci.law.transform import Accuracy, Law, Surrogate, Transform
 from returnci.model import moments
 from returnci.model.chain import Chain
 from returnci.model.rewards import RandomRewards
@@ -44,7 +44,7 @@ ByRow = Callable[[RandomRewards], Any]
 
 
 @dataclass(frozen=True, eq=False)
-class RandomLaw:
+class RandomLaw(Law):
     schedule: Schedule  # with no final reward. Its rewards are rows of the tables.
     tables: tuple[RandomRewards, ...]  # one for each phase, whose row 0 pays nothing
     gamma: float
@@ -126,9 +126,6 @@ class RandomLaw:
         if self.gamma < 1 or not all(counts):
             return None
         return lattice.binary_unit(self._all(lambda table: np.append(table.shift, table.scale)))
-
-    def atoms(self, negligible: float, work: Work) -> None:
-        return None
 
     @cached_property
     def atom(self) -> Atoms | None:

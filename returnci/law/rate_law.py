@@ -13,12 +13,12 @@ from returnci.core.errors import NotApplicable
 from returnci.core.results import Range
 from returnci.law import following, heavy_tails, passage, traps
 from returnci.law.envelope import Atoms
-from returnci.law.folding import Folding
+from returnci.law.folding import Foldable, Folding
 from returnci.law.stays import Stays, StayTransform, jump_chain
 from returnci.law.sums import signed
 from returnci.law.tail import Engine, Tail
 from returnci.law.timed import TimedTransform
-from returnci.law.transform import Accuracy, Surrogate
+from returnci.law.transform import Accuracy, Surrogate, Trap
 from returnci.model import rate_moments
 from returnci.model.rates import RateChain
 from returnci.model.rewards import RandomRewards
@@ -35,13 +35,11 @@ _MARGIN = 1.0001  # Validity: on a computed mean of positive amounts, which has 
 
 
 @dataclass(frozen=True, eq=False)
-class RateLaw:
-    """With a trap, `mean` and `std` are those of a run that stops there, to guide a search."""
-
+class RateLaw(Foldable):
     chain: RateChain  # reduced for this horizon
     decay: float  # b, where the discount is exp(-b t)
     horizon: float
-    trap: traps.Trap | None = None
+    trap: Trap | None = None
     _plans: list[following.Course] = field(default_factory=list, init=False)
 
     @property
@@ -51,7 +49,6 @@ class RateLaw:
 
     @property
     def outcomes(self) -> int:
-        """The budget grows with them."""
         return _JUMP_OUTCOMES * max(1, *(len(each.rate) for each in self.chain.regimes))
 
     @cached_property
@@ -61,6 +58,10 @@ class RateLaw:
         last, inside = self.chain.last, self.trap.states
         last = replace(last.only(~inside[last.source]), income=last.income * ~inside)
         return replace(self.chain, regimes=(*self.chain.regimes[:-1], last))
+
+    @cached_property
+    def without_trap(self) -> "RateLaw":
+        return RateLaw(self.stopped, self.decay, self.horizon) if self.trap else self
 
     @cached_property
     def _moments(self) -> tuple[float, float]:
@@ -77,12 +78,7 @@ class RateLaw:
         """The rows of the rewards that some jump pays."""
         return np.unique(np.hstack([each.paid for each in self.stopped.regimes]))
 
-    @property
-    def light(self) -> bool:
-        return bool(np.isfinite(self.chain.rewards.std).all())
-
     def capped(self, sign: int, cap: float, collapse: bool) -> tuple["RateLaw", float]:
-        """See law/heavy_tails.py."""
         chain = self.stopped
         if not chain.rewards.times(sign).heavy[self._paid].any():
             return self, 0.0
@@ -96,10 +92,14 @@ class RateLaw:
 
     @cached_property
     def mean(self) -> float:
+        if self.trap:
+            return self.trap.sign * math.inf
         return min(max(self._moments[0], self.range.low), self.range.high)
 
     @cached_property
     def std(self) -> float:
+        if self.trap:
+            return math.inf
         return 0.0 if self._sure else min(self._moments[1], (self.range.high - self.range.low) / 2)
 
     @cached_property
@@ -276,14 +276,6 @@ class RateLaw:
         return replace(found, cut=lost.high, cut_above=partial(np.full_like, fill_value=lost.low))
 
 
-class EndlessRates(traps.InfiniteMean, RateLaw):
-    """The same law with its true moments."""
-
-    @cached_property
-    def guide(self) -> RateLaw:
-        return RateLaw(self.chain, self.decay, self.horizon, self.trap)
-
-
 def law(chain: RateChain, decay: float, horizon: float) -> RateLaw:
     chain = chain.reduced(horizon)
     last = chain.last
@@ -303,4 +295,4 @@ def law(chain: RateChain, decay: float, horizon: float) -> RateLaw:
             "gamma below 1, or list the states that end a run under `terminal`.",
             "gamma",
         )
-    return EndlessRates(chain, decay, horizon, trap)
+    return RateLaw(chain, decay, horizon, trap)

@@ -13,7 +13,6 @@ import numpy as np
 from returnci.core.allowances import allowance
 from returnci.core.results import Range
 from returnci.law.envelope import Atoms
-from returnci.law.heavy_tails import capped, guided
 from returnci.law.products import OverCases
 from returnci.law.tail import chernoff_envelope
 from returnci.law.transform import Accuracy, Law, Surrogate
@@ -31,7 +30,7 @@ _MOST_PAIRS, _PAIR_COST, _NEAR = 250_000, 400, 1e-13
 
 
 @dataclass(frozen=True, eq=False)
-class SumLaw:
+class SumLaw(Law):
     parts: Sequence[tuple[Law, int]]  # each law, and how many runs have it
 
     @cached_property
@@ -62,7 +61,7 @@ class SumLaw:
     @cached_property
     def atom(self) -> Atoms | None:
         """The sums in which each run is at the atom that its law knows of."""
-        known = [(getattr(law, "atom", None), count) for law, count in self.parts]
+        known = [(law.atom, count) for law, count in self.parts]
         atoms = [(each, count) for each, count in known if each]
         if len(atoms) < len(known):
             return None
@@ -74,7 +73,7 @@ class SumLaw:
         return math.prod(law.chance_of_extreme(sign) ** count for law, count in self.parts)
 
     def capped(self, sign: int, cap: float, collapse: bool) -> tuple[Law, float]:
-        found = [(*capped(law, sign, cap, collapse), count) for law, count in self.parts]
+        found = [(*law.capped(sign, cap, collapse), count) for law, count in self.parts]
         excess = _total_up((own, count) for _, own, count in found)
         return SumLaw([(law, count) for law, _, count in found]) if excess else self, excess
 
@@ -133,7 +132,7 @@ def likely_least(law: Law, sign: int, shift: float, work: Work) -> float:
     least = signed(law.range, sign).low
     if law.std > 0 and work.left > 0:
         with suppress(OverBudget):
-            ends = chernoff_envelope(guided(law), -sign, BAD_LUCK / 2, shift, work)
+            ends = chernoff_envelope(law, -sign, BAD_LUCK / 2, shift, work)
             least = max(least, -ends.quantile(BAD_LUCK).high)
     return least
 

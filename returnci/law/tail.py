@@ -14,7 +14,6 @@ import numpy as np
 
 from returnci.core.allowances import allowance
 from returnci.core.results import Range
-from returnci.law import heavy_tails
 from returnci.law.envelope import Atoms, Envelope
 from returnci.law.inversion import Cumulants, Series
 from returnci.law.transform import Accuracy, Law, Surrogate
@@ -73,15 +72,12 @@ class Engine(Protocol):
 class Tail:
     """The upper tail of sign times the return."""
 
-    def __init__(
-        self, law: Law, sign: int, tolerance: float, work: Work, atom: Atoms | None = None
-    ) -> None:
-        """`atom` is one that the law is known to have, with a lower bound on its mass."""
-        self._law, self._sign, self.work, self._atom = law, sign, work, atom
+    def __init__(self, law: Law, sign: int, tolerance: float, work: Work) -> None:
+        self._law, self._sign, self.work = law, sign, work
         ends = sorted([sign * law.range.low, sign * law.range.high])
         self._possible = Range(*ends)
         self.envelope = Envelope.within(self._possible)
-        if atom is not None:
+        if law.atom:
             self.learn(self.envelope)
         self._share = min(tolerance, 0.03)  # of the level, that each source of error may take
         self._first_share = self._share
@@ -99,18 +95,18 @@ class Tail:
     def learn(self, envelope: Envelope) -> None:
         unit = self._law.unit
         self.envelope &= envelope if unit is None else envelope.on_lattice(unit)
-        if (atom := self._atom) is not None and atom.mass[0] > 0:  # The rest of the tail falls too.
+        if (atom := self._law.atom) and atom.mass[0] > 0:  # The rest of the tail falls too.
             rest = self.envelope.with_atom(atom, self._sign, -1)
             self.envelope &= rest.with_atom(atom, self._sign, 1)
 
     def chernoff(self, alpha: float) -> float:
         """Add the best Chernoff end at this level. Raises OverBudget if runs are too long."""
-        if not (self._law.std > 0 and self._possible.low < self._possible.high):
+        if not (self._law.guide.std > 0 and self._possible.low < self._possible.high):
             return self._possible.high
-        accuracy = Accuracy(self._share * self._law.std / 20, self._share * alpha / 10)
+        accuracy = Accuracy(self._share * self._law.guide.std / 20, self._share * alpha / 10)
         if self._heavy:  # Its transform is that of the runs that are left, so it pays to cut many.
-            accuracy = replace(accuracy, far=self._law.std, rare=alpha)
-        return self._prepare(accuracy, self._made(accuracy), alpha, self._law.std)
+            accuracy = replace(accuracy, far=self._law.guide.std, rare=alpha)
+        return self._prepare(accuracy, self._made(accuracy), alpha, self._law.guide.std)
 
     def _made(self, accuracy: Accuracy) -> Surrogate:
         try:
@@ -146,9 +142,9 @@ class Tail:
 
     def likely_quantile(self, alpha: float) -> Range:
         """What is known, narrowed by Cantelli's inequality on the unchecked moments."""
-        known, mean = self.envelope.quantile(alpha), self._sign * self._law.mean
+        known, mean = self.envelope.quantile(alpha), self._sign * self._law.guide.mean
         odds = math.sqrt(alpha / (1 - alpha))
-        low, high = mean - self._law.std * odds, mean + self._law.std / odds
+        low, high = mean - self._law.guide.std * odds, mean + self._law.guide.std / odds
         return Range(*(min(max(end, known.low), known.high) for end in (low, high)))
 
     def guess_quantile(self, alpha: float) -> float:
@@ -260,7 +256,7 @@ class Tail:
             if _alike(surrogate, closer):
                 self._state = accuracy, surrogate, table
             else:
-                self._prepare(accuracy, closer, aim.level, min(self._law.std, aim.width / 3))
+                self._prepare(accuracy, closer, aim.level, min(self._law.guide.std, aim.width / 3))
 
     def _unsure(self, surrogate: Surrogate, aim: Aim) -> bool:
         """Whether too many of the runs that are cut for a heavy tail may end below x.
@@ -273,7 +269,7 @@ class Tail:
 
     @cached_property
     def _heavy(self) -> bool:
-        return heavy_tails.capped(self._law, self._sign, 0.0)[1] > 0
+        return self._law.capped(self._sign, 0.0, False)[1] > 0
 
 
 def _alike(old: Surrogate, new: Surrogate) -> bool:
@@ -297,7 +293,7 @@ def chernoff_envelope(law: Law, sign: int, level: float, shift: float, work: Wor
     if surrogate.transform.cost(17) > work.left:
         raise too_long("more")
     top = law.range.high if sign > 0 else -law.range.low
-    guess = math.sqrt(-2 * math.log(level / 10)) / max(law.std, 1e-180)
+    guess = math.sqrt(-2 * math.log(level / 10)) / max(law.guide.std, 1e-180)
     table = Cumulants(surrogate, top - surrogate.shift.low, guess, work)
     table.best_end(level)
     levels = level * _LEVELS

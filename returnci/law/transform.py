@@ -4,20 +4,29 @@ They are written for the upper tail. The lower tail of R is the upper tail of -R
 """
 
 import math
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from returnci.core.allowances import allowance
+from returnci.core.errors import NotApplicable
 from returnci.core.results import Range
 from returnci.law.envelope import Atoms, Envelope
-from returnci.numerics.segments import EPS, Floats
+from returnci.numerics.segments import EPS, Floats, Mask
 from returnci.numerics.work import Work
 
 Complexes = NDArray[np.complex128]
+Approximate = tuple[Any, Any]  # values, and their errors
+_DEVIATIONS, _GUIDE_TRIES = (
+    30,
+    10,
+)  # Width only: a guide's cap in its own deviations, and its tries.
+_TIE = 1e-9  # Wording only: a chance this near a level, as a share of it, counts as reaching it.
 
 
 class Tilted(Protocol):
@@ -26,13 +35,20 @@ class Tilted(Protocol):
     @property
     def cumulant(self) -> float: ...
 
-    def characteristic(
-        self, spacing: float, orders: range, negligible: float, work: Work
-    ) -> tuple[Complexes, Floats]:
-        """phi(k spacing) and its error for the first orders k, as many as the work allows.
+    @property
+    def characteristic(self) -> Callable[[float, range, float, Work], Approximate]:
+        """Of (spacing, orders, negligible, work): phi(k spacing) and its error for the first
+        orders k, as many as the work allows.
 
         A value known to be below `negligible` may be given as 0, with its size as the error.
         """
+
+
+class Line(NamedTuple):
+    """A `Tilted` that is made of a function."""
+
+    cumulant: Any  # a number, or in a batch a column with one for each case
+    characteristic: Callable[[float, range, float, Work], Approximate]
 
 
 class Transform(Protocol):
@@ -102,27 +118,113 @@ class Surrogate:
         )
 
 
-class Law(Protocol):
-    """A return. `mean` and `std` only guide the search, and need not be accurate."""
+@dataclass(frozen=True, eq=False)
+class Trap:
+    states: Mask
+    sign: int  # of a trapped run's return
+    chance: Range  # that a run is trapped
 
     @property
+    def note(self) -> str:
+        return (
+            f"With probability {self.chance.high:.3g} a run never ends and its return is "
+            f"{'' if self.sign > 0 else '-'}inf, so the mean is too. If that is not meant, list "
+            "the states that end a run under `terminal`."
+        )
+
+    def finite_level(self, sign: int, level: float, asked: bool) -> float:
+        """This level, or for a tail that only sets a scale, one with a finite quantile."""
+        if not asked:
+            kept = 1 - self.chance.high
+            return self.chance.high + kept * level if sign == self.sign else kept * level
+        most = level if sign == self.sign else 1 - level
+        if self.chance.high < most * (1 - _TIE):
+            return level
+        raise NotApplicable(
+            f"the return diverges: with probability {self.chance.high:.3g} a run goes on earning "
+            f"for ever, and a finite {'ceiling' if sign > 0 else 'floor'} needs that to be below "
+            f"{most:g}. Set a finite horizon or a gamma below 1, or list the states that end a run "
+            "under `terminal`.",
+            "gamma",
+        )
+
+
+class Guide(NamedTuple):
+    """A mean and a standard deviation that steer a search. No bound rests on them."""
+
+    mean: float
+    std: float
+
+
+class Law(ABC):
+    """A return. By default nothing is known of it but its moments, its range and its transform."""
+
+    trap: Trap | None = None
+
+    @property
+    @abstractmethod
     def mean(self) -> float: ...
 
     @property
+    @abstractmethod
     def std(self) -> float: ...
 
     @property
+    @abstractmethod
     def range(self) -> Range: ...
+
+    @abstractmethod
+    def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
+        """For sign times the return. Raises OverBudget if runs are too long to follow."""
 
     @property
     def unit(self) -> float | None:
         """A power of two of which the return is always a multiple, if there is one."""
+        return None
+
+    @property
+    def outcomes(self) -> int:
+        """Those of a step. The budget grows with them."""
+        return 0
 
     def atoms(self, negligible: float, work: Work) -> Atoms | None:
         """The whole law but for a negligible probability, if it has few atoms."""
+        return None
+
+    @property
+    def atom(self) -> Atoms | None:
+        """One large atom, with a lower bound on its mass, where the others cannot be listed."""
+        return None
 
     def chance_of_extreme(self, sign: int) -> float:
         """About the probability of the least (-1) or the greatest (1) return, for a note."""
+        return 0.0
 
-    def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
-        """For sign times the return. Raises OverBudget if runs are too long to follow."""
+    def engines(self, tails: Mapping[int, Any], tolerance: float) -> Sequence[Any]:
+        """Each `tail.Engine` that only this kind of law has. They may read and add to `tails`."""
+        return ()
+
+    def capped(self, sign: int, cap: float, collapse: bool) -> tuple["Law", float]:
+        """The law if no heavy-tailed reward could add more than about `cap` to sign times it.
+
+        Also a bound on the mean of what that takes away, which is 0 if there is no such reward. To
+        `collapse` the larger draws is to give them their mean instead.
+        """
+        return self, 0.0
+
+    @property
+    def without_trap(self) -> "Law":
+        """The law if a run stopped where it is trapped."""
+        return self
+
+    @cached_property
+    def guide(self) -> Guide:
+        """Its moments, made finite where a trap or heavy tails would not leave them so."""
+        law = light = self.without_trap
+        cap = 0.0
+        for _ in range(_GUIDE_TRIES if math.isinf(law.std) else 0):
+            light = law.capped(1, cap, False)[0].capped(-1, cap, False)[0]
+            before, cap = cap, _DEVIATIONS * light.std
+            if not 2 * before < cap < math.inf:
+                break
+        return Guide(light.mean, light.std)

@@ -6,62 +6,26 @@ the mean, but a quantile is finite if the trap is rarer than its level.
 """
 
 import math
-from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from returnci.core.allowances import allowance
-from returnci.core.errors import NotApplicable
 from returnci.core.results import Range
 from returnci.law import solves, support
 from returnci.law.chainlaw import ChainLaw
 from returnci.law.envelope import Atoms
 from returnci.law.listing import PlainChain, ReturnToGo
-from returnci.law.transform import Accuracy, Law, Surrogate
+from returnci.law.transform import Accuracy, Surrogate, Trap
 from returnci.model import moments, occupancy
 from returnci.model.chain import Chain
-from returnci.model.schedule import Schedule
 from returnci.numerics import graph, segments
 from returnci.numerics.evaluation import Bellman
 from returnci.numerics.rounding import dot_error
-from returnci.numerics.segments import Mask
 from returnci.numerics.work import OverBudget, Work
 
 _UNSETTLED, _LONGEST = 0.01, 5_000  # Figures only: a chance, and steps.
-_TIE = 1e-9  # Wording only: a chance this near a level, as a share of it, counts as reaching it.
-
-
-@dataclass(frozen=True, eq=False)
-class Trap:
-    states: Mask
-    sign: int  # of a trapped run's return
-    chance: Range  # that a run is trapped
-
-    @property
-    def note(self) -> str:
-        return (
-            f"With probability {self.chance.high:.3g} a run never ends and its return is "
-            f"{'' if self.sign > 0 else '-'}inf, so the mean is too. If that is not meant, list "
-            "the states that end a run under `terminal`."
-        )
-
-    def finite_level(self, sign: int, level: float, asked: bool) -> float:
-        """This level, or for a tail that only sets a scale, one with a finite quantile."""
-        if not asked:
-            kept = 1 - self.chance.high
-            return self.chance.high + kept * level if sign == self.sign else kept * level
-        most = level if sign == self.sign else 1 - level
-        if self.chance.high < most * (1 - _TIE):
-            return level
-        raise NotApplicable(
-            f"the return diverges: with probability {self.chance.high:.3g} a run goes on earning "
-            f"for ever, and a finite {'ceiling' if sign > 0 else 'floor'} needs that to be below "
-            f"{most:g}. Set a finite horizon or a gamma below 1, or list the states that end a run "
-            "under `terminal`.",
-            "gamma",
-        )
 
 
 def find(chain: Chain) -> Trap | None:
@@ -82,34 +46,8 @@ def find(chain: Chain) -> Trap | None:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TrappedLaw(ChainLaw):
-    """Its `mean` and `std` are those of a run that stops at the trap. They can guide a search."""
-
     trap: Trap
-
-    def atoms(self, negligible: float, work: Work) -> Atoms | None:
-        future = ReturnToGo(self.least, self.greatest, self.trap.states | self.chain.finished)
-        return PlainChain(self.schedule, 1.0, math.inf, future).atoms(negligible, work)
-
-    @cached_property
-    def system(self) -> solves.System:
-        return solves.System(self.chain, self.trap.states)
-
-    def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
-        if math.isinf(self.std) or not self.solvable(work):
-            raise OverBudget("some runs never end, so they cannot be followed step by step.")
-        above = self.trap.chance if sign == self.trap.sign else Range(0.0, 0.0)
-        return self.by_solves(
-            sign, accuracy, allowance("solves: the trapped runs", above, Range(0, 0))
-        )
-
-    def chance_of_extreme(self, sign: int) -> float:
-        return self.trap.chance.low if sign == self.trap.sign else 0.0
-
-
-class InfiniteMean(ABC):
-    """A law with a trap, and its true moments. Those of its `guide` are finite."""
-
-    trap: Trap
+    stopped: ChainLaw
 
     @cached_property
     def mean(self) -> float:
@@ -120,15 +58,27 @@ class InfiniteMean(ABC):
         return math.inf
 
     @property
-    @abstractmethod
-    def guide(self) -> Law: ...
+    def without_trap(self) -> ChainLaw:
+        return self.stopped
 
+    def atoms(self, negligible: float, work: Work) -> Atoms | None:
+        future = ReturnToGo(self.least, self.greatest, self.trap.states | self.chain.finished)
+        return PlainChain(self.schedule, 1.0, math.inf, future).atoms(negligible, work)
 
-class EndlessChain(InfiniteMean, TrappedLaw):
-    @property
-    def guide(self) -> TrappedLaw:
-        fields = self.chain, self.gamma, self.horizon, self.moments, self.least, self.greatest
-        return TrappedLaw(*fields, trap=self.trap)
+    @cached_property
+    def system(self) -> solves.System:
+        return solves.System(self.chain, self.trap.states)
+
+    def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
+        if math.isinf(self.stopped.std) or not self.solvable(work):
+            raise OverBudget("some runs never end, so they cannot be followed step by step.")
+        above = self.trap.chance if sign == self.trap.sign else Range(0.0, 0.0)
+        return self.by_solves(
+            sign, accuracy, allowance("solves: the trapped runs", above, Range(0, 0))
+        )
+
+    def chance_of_extreme(self, sign: int) -> float:
+        return self.trap.chance.low if sign == self.trap.sign else 0.0
 
 
 def _stopped(chain: Chain, trap: Trap) -> Chain:
@@ -141,12 +91,13 @@ def settling_time(chain: Chain, trap: Trap) -> int:
     return 2 * occupancy.still_running(_stopped(chain, trap), _UNSETTLED, _LONGEST)[0]
 
 
-def law(chain: Chain, trap: Trap) -> EndlessChain:
-    stopped = _stopped(chain, trap)
-    ends = {
-        sign: support.greatest_return(Schedule(stopped), sign, 1.0, math.inf) for sign in (-1, 1)
-    }
+def law(chain: Chain, trap: Trap) -> TrappedLaw:
+    short = _stopped(chain, trap)
+    ends = {sign: support.greatest_return(short, sign, 1.0, math.inf) for sign in (-1, 1)}
+    found = moments.infinite_moments(short, 1.0, short.equation(1.0).solve(0.0).values)
+    stopped = ChainLaw(short, 1.0, math.inf, lambda: found, 0.0 - ends[-1], ends[1])
     ends[trap.sign] = np.where(graph.leading_to(chain.matrix, trap.states), np.inf, ends[trap.sign])
     ends[-trap.sign] = np.where(trap.states, -np.inf, ends[-trap.sign])
-    guide = moments.infinite_moments(stopped, 1.0, stopped.equation(1.0).solve(0.0).values)
-    return EndlessChain(chain, 1.0, math.inf, lambda: guide, 0.0 - ends[-1], ends[1], trap=trap)
+    return TrappedLaw(
+        chain, 1.0, math.inf, lambda: found, 0.0 - ends[-1], ends[1], trap=trap, stopped=stopped
+    )

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from returnci.bounds.by_parts import ByParts
+from returnci.bounds.by_parts import Scenarios
 from returnci.bounds.distribution import about_a_part
 from returnci.bounds.known_law import KnownLaw
 from returnci.bounds.subject import Subject, Summary
@@ -101,7 +101,8 @@ class Copies(KnownLaw):
     def _cdf(self, question: Question) -> CdfBounds:
         """The budget grows with the number of laws, as it does with the size of one model."""
         law, cases = self.law, self.valuation.count
-        engines = [ByParts(law, question)] if isinstance(law, MixtureLaw) else []
+        if isinstance(law, MixtureLaw):
+            law = Scenarios(law.weights, law.parts, question)
         effort = max(min(cases, 4), cases / _LAWS)
         if isinstance(law, PortfolioLaw):
             outcomes = sum(
@@ -111,7 +112,7 @@ class Copies(KnownLaw):
             )
             effort = float(np.clip(outcomes / _ORDINARY, 1, _MOST_EFFORT))
         asked = question.alpha, question.tolerance, question.budget
-        return CdfBounds(law, *asked, engines=engines, effort=effort)
+        return CdfBounds(law, *asked, effort=effort)
 
     def at(self, horizon: float) -> Self:
         held = [([run.at(horizon) for run in runs], rows) for runs, rows in self.held]

@@ -244,6 +244,6 @@ def test_a_sure_annuity_is_padded():
 
 @pytest.mark.pays("rates: the trapped runs")
 def test_trapped_runs_lie_above_every_return():
-    found = law([(0, 1, 99.0, 0), (0, 2, 1.0, 0)], [1, 0, 1], math.inf).guide
+    found = law([(0, 1, 99.0, 0), (0, 2, 1.0, 0)], [1, 0, 1], math.inf)
     surrogate = found.surrogate(1, Accuracy(1, 1e-6), Work(1e9))
     assert surrogate.cut_above(np.array([1e9]))[0] <= 0.01 <= surrogate.cut < 0.0100001

@@ -36,7 +36,10 @@ def halves(part, move):
 
 
 def law_of(own):
-    return SimpleNamespace(mean=0.0, std=1.0, range=Range(-1.0, 99.0), surrogate=lambda *_: own)
+    moments = SimpleNamespace(mean=0.0, std=1.0)
+    return SimpleNamespace(
+        guide=moments, std=1.0, range=Range(-1.0, 99.0), surrogate=lambda *_: own
+    )
 
 
 @pytest.mark.pays(
@@ -192,7 +195,7 @@ def test_a_mixed_frequency_pays_for_its_angle_and_its_parts():
 def test_a_rare_part_that_is_cut_out_counts_in_both_bounds(monkeypatch):
     monkeypatch.setattr(mixtures, "likely_least", lambda *_: 1000.0)
     usual, rare = law_of(Surrogate(None, Range(4.0, 5.0), 1.0)), law_of(None)
-    rare.mean = 2000.0
+    rare.guide.mean = 2000.0
     mixed = mixtures.MixtureLaw(np.array([1 - 1e-6, 1e-6]), [usual, rare])
     found = mixed.surrogate(1, Accuracy(1, 1, far=10, rare=0.01), Work(0))
     near, far = found.cut_above(np.array([994.9, 995.1]))

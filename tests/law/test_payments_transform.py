@@ -16,7 +16,7 @@ from returnci.bounds.sharp import sharp
 from returnci.core.errors import NotApplicable
 from returnci.core.results import Range
 from returnci.core.settings import Question
-from returnci.law import jumps
+from returnci.law import jumps, transform
 from returnci.law.inversion import Cumulants, Series
 from returnci.law.recursion import ChainTransform
 from returnci.law.tail import Tail
@@ -59,10 +59,15 @@ def test_a_surrogate_pays_for_its_shift_and_for_the_runs_that_it_leaves_out():
 
 def test_chernoffs_end_is_at_the_level_that_the_surrogate_leaves():
     given = replace(NORMAL, shift=Range(-1, 2), unfinished=0.01, cut=0.01)
-    whole = Range(-math.inf, math.inf)
-    law = SimpleNamespace(range=whole, std=1.0, unit=None, surrogate=lambda *_: given)
+
+    class Given(transform.Law):
+        mean, std, range = 0.0, 1.0, Range(-math.inf, math.inf)
+
+        def surrogate(self, *_):
+            return given
+
     exact = math.sqrt(2 * math.log(1 / 0.005))
-    assert exact <= Tail(law, 1, 0.01, Work(1e9)).chernoff(0.025) - 2 <= 1.01 * exact
+    assert exact <= Tail(Given(), 1, 0.01, Work(1e9)).chernoff(0.025) - 2 <= 1.01 * exact
 
 
 @pytest.mark.parametrize("sign", [-1, 1])

@@ -17,6 +17,7 @@ from returnci.core.results import Causes, Check, Columns, Interval, Statistics
 from returnci.core.settings import Question
 from returnci.law import traps
 from returnci.law.cdf import CdfBounds
+from returnci.law.transform import Trap
 from returnci.model import occupancy
 from returnci.model.labels import named
 from returnci.model.mdp import MDP
@@ -55,7 +56,7 @@ class ChainSubject(Problem):
         return self.gamma == 1 and math.isinf(self.horizon) and self.schedule.stationary
 
     @cached_property
-    def trap(self) -> traps.Trap | None:
+    def trap(self) -> Trap | None:
         return traps.find(self.chain) if self._endless and not self.chain.finishes else None
 
     @property

@@ -14,8 +14,9 @@ from returnci.core import limits
 from returnci.core.errors import EntryError, InputError, NotApplicable, quote
 from returnci.core.results import About, Check, Titles
 from returnci.core.settings import Question
-from returnci.law import heavy_tails, rate_law, traps
+from returnci.law import heavy_tails, rate_law
 from returnci.law.rate_law import RateLaw
+from returnci.law.transform import Trap
 from returnci.model import ends, labelled
 from returnci.model.labels import Label
 from returnci.model.rates import RateChain
@@ -45,7 +46,7 @@ class RateSubject(KnownLaw):
         return rate_law.law(self.chain, 0.0 - math.log(self.gamma), self.horizon)
 
     @property
-    def trap(self) -> traps.Trap | None:
+    def trap(self) -> Trap | None:
         return self.law.trap
 
     def at(self, horizon: float) -> Self:

@@ -24,7 +24,7 @@ from returnci.core.allowances import allowance
 from returnci.core.errors import NotApplicable
 from returnci.core.results import Range
 from returnci.law.envelope import Atoms
-from returnci.law.transform import Accuracy, Complexes, Surrogate
+from returnci.law.transform import Accuracy, Complexes, Law, Surrogate
 from returnci.numerics.discount import discounted_steps
 from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import STEP_COST, Work, too_long
@@ -69,12 +69,11 @@ class Normal:
 
 
 @dataclass(frozen=True, eq=False)
-class GaussianLaw:
+class GaussianLaw(Law):
     loop: ClosedLoop
     gamma: float
     horizon: float
     forms: Forms
-    unit = None
 
     @cached_property
     def mean(self) -> float:
@@ -134,9 +133,6 @@ class GaussianLaw:
 
     def atoms(self, negligible: float, work: Work) -> Atoms | None:
         return Atoms.one(self.range) if self._fixed else None
-
-    def chance_of_extreme(self, sign: int) -> float:
-        return 0.0
 
     def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
         loop = self.loop
