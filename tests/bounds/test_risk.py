@@ -87,6 +87,7 @@ def test_a_continuous_system_gets_bounds_on_itself_and_not_on_its_grid():
     "continuous: the shifted envelope",
     "continuous: step 3, in the envelope",
     "continuous: step 2, from below",
+    "continuous: rounding of a chance",
 )
 def test_the_systems_envelope_pays_for_each_step_both_ways(monkeypatch):
     monkeypatch.setattr(continuous, "_SPARES", (1.0,))
@@ -99,9 +100,9 @@ def test_the_systems_envelope_pays_for_each_step_both_ways(monkeypatch):
     noise = math.sqrt(3) * (1 + jump) + math.sqrt(2 * math.log(1 / spare))
     above = (0.2 + spare * (1 + 1e-5)) * math.exp(3 * jump**2 / 8)
     below = (0.2 - spare * (2 + 1e-5)) * math.exp(-((jump * noise) ** 2) / 8)
-    assert found.high[1] == pytest.approx(NORMAL.cdf(NORMAL.inv_cdf(above) + mu), rel=3e-9)
-    assert found.low[1] == pytest.approx(NORMAL.cdf(NORMAL.inv_cdf(below) - mu), rel=3e-9)
-    shift = pytest.approx(transfer.shift.high, rel=1e-4)
+    assert 1e-10 < found.high[1] / NORMAL.cdf(NORMAL.inv_cdf(above) + mu) - 1 < 3e-9
+    assert 1e-10 < 1 - found.low[1] / NORMAL.cdf(NORMAL.inv_cdf(below) - mu) < 3e-9
+    shift = pytest.approx(transfer.shift(spare).high, rel=1e-4)
     assert (-found.at_low[1], found.at_high[1]) == (shift, shift)
 
 

@@ -160,6 +160,12 @@ def test_more_dimensions_are_solved_on_a_grid_and_simulated_continuously(cells):
     assert mean == pytest.approx(returns.mean(), rel=0.15)
 
 
+def test_a_delta_whose_square_underflows():
+    found = returnci.interval(walk(), "uniform", 1, horizon=2, delta=1e-170, tolerance=0.3)
+    exact = normal_law(1, 1, 2).ppf(5e-171)
+    assert 1.2 * exact <= found.low <= exact
+
+
 def test_without_curvature_bounds_the_answer_is_an_approximation():
     system = walk(drift_curvature=None, reward_curvature=None)
     assert returnci.interval(system, "uniform", 0.9, horizon=5).about == "approximation"

@@ -1,18 +1,17 @@
 """What `continuous` pays between a system and its chain on knots."""
 
 import math
-from dataclasses import replace
-from fractions import Fraction
+from dataclasses import astuple, replace
 from statistics import NormalDist
 
 import numpy as np
 import pytest
-from known import is_padded, subject
+from known import EPS, is_padded, subject
 
 import returnci
 from returnci.core.results import Range
 from returnci.core.settings import Question
-from returnci.law.cdf import CdfBounds, Probability
+from returnci.law.envelope import Envelope
 from returnci.systems.grid import continuous
 from returnci.systems.grid.continuous import on_grid
 from returnci.systems.grid.knots import knot_schedule, place
@@ -93,39 +92,31 @@ def transfer(steps=100, gamma=0.99, rest=0.0, **errors):
     return continuous.Transfer(knots, steps, 0.025, gamma, rest)
 
 
-@pytest.mark.pays(
-    "continuous: step 2, at every step",
-    "continuous: step 1, at every step",
-    "continuous: step 1, in the level",
-    "continuous: step 2, in the level",
-    "continuous: rounding of the level",
-    "continuous: step 3, in reverse",
-    "continuous: step 2, in reverse",
-    "continuous: step 1, in reverse",
-    "continuous: rounding in reverse",
-    "continuous: step 3, in the level",
-)
+def known_at(point, chance):
+    return Envelope.of(np.array([point]), np.array([chance]), np.zeros(0), np.zeros(0))
+
+
+@pytest.mark.pays("continuous: step 2, at every step", "continuous: step 1, at every step")
 def test_the_level_pays_for_the_drift_and_the_state_at_every_step():
-    found = transfer(log_ratio=0.003, mean_error=0.02)
+    found = transfer(log_ratio=0.003, mean_error=0.02, reward_jump=0.0)
     on_chain = found.level + found.spare
-    assert 0.025 - 1e-9 < moved(on_chain * math.exp(0.3), 0.2) < 0.025 * (1 - 1e-10)
-    exact = moved((0.01 + found.spare) * math.exp(0.3), 0.2)
-    assert exact * (1 + 1e-10) < found.to_system(0.01) < exact * (1 + 1e-8)
+    assert 0.025 - 1e-6 < moved(on_chain * math.exp(0.3), 0.2) < 0.025 * (1 - 1e-10)
+    exact = moved((0.01 + 1.1e-4 * found.spare) * math.exp(0.3), 0.2)
+    (high,) = found.envelope(1, known_at(1.0, 0.01)).tail(np.array([1.1]), strict=True)[1]
+    assert exact * (1 + 1e-10) < high < exact * (1 + 1e-8)
 
 
 @pytest.mark.parametrize("steps", [100, 10**6])
 @pytest.mark.pays(
     "continuous: dropped noise at every step",
     "continuous: the dropped noise's share",
-    "continuous: Hoeffding's share",
     "continuous: Hoeffding's term",
 )
-def test_the_reward_and_the_dropped_noise_share_the_spare_chance(steps):
+def test_the_reward_and_the_dropped_noise_keep_to_their_chances(steps):
     found = transfer(steps, log_ratio=0.0, reward_error=0.0, reward_jump=2.0)
-    squares = (1 - 0.99 ** (2 * steps)) / (1 - 0.99**2)
-    assert found.shift.low == -found.shift.high
-    hoeffding = math.exp(-2 * found.shift.high**2 / (2.0**2 * squares))
-    assert 0.999 <= hoeffding / found.spare <= 1 - 2e-5
+    squares, shift = (1 - 0.99 ** (2 * steps)) / (1 - 0.99**2), found.shift(found.spare)
+    assert shift.low == -shift.high
+    assert 0.999 <= math.exp(-2 * shift.high**2 / (2.0**2 * squares)) / found.spare <= 1
     assert 2 * steps * math.exp(-(found.reach**2) / 2) <= 1e-5 * found.spare
 
 
@@ -136,22 +127,19 @@ def test_the_reward_and_the_dropped_noise_share_the_spare_chance(steps):
     "continuous: rounding of the rest",
     "continuous: the rest, in the range",
     "continuous: rounding of the range",
+    "continuous: rounding of a shifted return",
 )
 def test_the_shift_holds_the_bias_of_the_reward_and_the_steps_left_out():
     found = transfer(2, 0.5, 0.5, reward_error=1.0, reward_jump=0.0, reward_range=Range(-2, 4))
-    assert 1e-10 < -1 - 1.5 - found.shift.low < 1e-8 and 1e-10 < found.shift.high - 2 - 1.5 < 1e-8
+    shift = found.shift(0.01)
+    assert 1e-10 < -1 - 1.5 - shift.low < 1e-8 and 1e-10 < shift.high - 2 - 1.5 < 1e-8
     assert is_padded(found.possible.low, -4, -4 * 24) and is_padded(found.possible.high, 8, 8 * 24)
-    unbiased = replace(found, knots=replace(found.knots, reward_error=0.0)).shift
-    assert is_padded(unbiased.low, -1, -16 * 2) and is_padded(unbiased.high, 2, 16 * 2)
+    unbiased = replace(found, knots=replace(found.knots, reward_error=0.0)).shift(0.01)
+    assert (-1 - unbiased.low) / EPS == (unbiased.high - 2) / EPS == 16 * 2 + 4 * 8
 
 
 @pytest.mark.parametrize("side", ["both", "upper"])
-@pytest.mark.pays(
-    "continuous: rounding of a shifted return",
-    "continuous: the level of sharp",
-    "continuous: the shifted ends",
-    "continuous: the steps left out",
-)
+@pytest.mark.pays("continuous: the steps left out")
 def test_sharp_runs_at_the_lowered_level_and_its_ends_are_shifted(side, monkeypatch):
     calls = []
 
@@ -165,26 +153,16 @@ def test_sharp_runs_at_the_lowered_level_and_its_ends_are_shifted(side, monkeypa
     used, _, _ = problem.shared(continuous._plan, question)
     assert calls == [(used.steps, pytest.approx(used.level))] and used.alpha == question.alpha
     assert used.rest == 2 * 0.5**used.steps
-    rounding = 4 * used.possible.high
-    assert is_padded(found.high, 1 + Fraction(used.shift.high), rounding)
-    assert side == "upper" or is_padded(found.low, 0.5 + Fraction(used.shift.low), -rounding)
+    shift = used.shift(used.spare)
+    assert found.high == 1 + shift.high and (side == "upper" or found.low == 0.5 + shift.low)
 
 
 @pytest.mark.parametrize("sign", [-1, 1])
-@pytest.mark.pays("continuous: a threshold")
-def test_a_threshold_takes_the_same_steps_in_reverse(sign, monkeypatch):
-    points = []
-
-    def probabilities(self, sign, asked):
-        points.extend(asked)
-        return [Probability(bounds, True, False) for bounds in (Range(0.25, 0.3), Range(0.2, 0.25))]
-
-    monkeypatch.setattr(CdfBounds, "probabilities", probabilities)
-    problem, question = system(CURVED), Question(0.05, tolerance=0.1)
-    found = problem.tails(question).probabilities(sign, [1.0])[0].bounds
-    used, _, _ = problem.shared(continuous._plan, question)
-    assert found == Range(1 - used.to_system(0.8), used.to_system(0.3))
-    # The upper bound is taken first, at the point that is less far into the tail.
-    least, most = points if sign > 0 else reversed(points)
-    assert is_padded(least, 1 - Fraction(used.shift.high), -4 * used.possible.high)
-    assert is_padded(most, 1 - Fraction(used.shift.low), 4 * used.possible.high)
+def test_a_threshold_holds_the_exact_chance_in_either_tail(sign):
+    """Over two steps the return is 0.71 plus half of a clipped normal variable."""
+    problem, points = system(STRAIGHT).at(2), [-1.0, 0.75, 1.0, 1.5, 9.0]
+    found = problem.tails(Question(0.05)).probabilities(sign, points)
+    below = [0, *(NORMAL.cdf((2 * (x - 0.71) - 0.71) / 0.5) for x in points[1:-1]), 1]
+    for each, chance in zip(found, below, strict=True):
+        exact, (low, high) = chance if sign < 0 else 1 - chance, astuple(each.bounds)
+        assert low <= exact <= high <= low + (0.06 if 0 < exact < 1 else 0)

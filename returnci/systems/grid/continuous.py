@@ -6,6 +6,9 @@ docs/derivations/continuous.md derives the three steps from the system to its ch
    Phi(Phi^-1(p) + mu).
 2. The state is moved to a knot. The system's density is at most a constant times the chain's.
 3. The knot pays the reward. The difference is a small bias plus a martingale.
+
+`Transfer.envelope` pays for all three, and every answer is read from it. Only speed and width rest
+on the choice of knots, and of where to refine the chain's law.
 """
 
 import math
@@ -22,10 +25,10 @@ from returnci.bounds.problem import Problem
 from returnci.bounds.sharp import LEAST_DELTA, check_delta, sharp
 from returnci.bounds.subject import UNBOUNDED, Method, clipped
 from returnci.bounds.tails import Tails
-from returnci.core.allowances import Ledger, allowance
+from returnci.core.allowances import allowance
 from returnci.core.errors import NotApplicable
 from returnci.core.results import Interval, Range
-from returnci.core.settings import Question
+from returnci.core.settings import SIGNS, Question
 from returnci.law.cdf import Probability
 from returnci.law.envelope import Envelope
 from returnci.numerics.discount import STEPS_ERROR, discounted_steps, fading_steps
@@ -43,8 +46,8 @@ ASSUMPTIONS = (
     "The second derivatives of the drift and the reward stay within their stated bounds.",
     ROUNDING,
 )
-# Speed and width only. The shares of the level for the martingale, and for noise that is left out:
-_NOISE_SHARE, _DROPPED_SHARE = 0.02, 1e-5
+# Speed and width only. The spare chance is a share of the level, and dropped noise a share of that.
+_SPARE_SHARE, _DROPPED_SHARE = 0.02, 1e-5
 _EXCESS = 2.5  # Discretising may widen the interval by this many times the tolerance.
 _SPARES = (10.0, 1.0, 0.2, 0.03, 1e-4)  # An envelope tries these multiples of the spare chance.
 # `quantiles` pay for the knots on both sides: they divide the tolerance, and multiply the budget.
@@ -64,82 +67,37 @@ class Transfer:
     rest: float  # the sum of the discounts after `steps`
 
     @property
-    def _log_ratio(self) -> float:
-        return (
-            allowance("continuous: step 2, at every step", self.steps, unpaid=1)
-            * self.knots.log_ratio
-        )
-
-    @property
     def _mu(self) -> float:
         steps = allowance("continuous: step 1, at every step", self.steps, unpaid=1)
         return math.sqrt(steps) * self.knots.mean_error
 
-    def to_chain(self, chance: float) -> float:
-        """The probability under the chain that keeps an event's under the system to `chance`."""
-        mu = allowance("continuous: step 1, in the level", self._mu)
-        log_ratio = allowance("continuous: step 2, in the level", self._log_ratio)
-        rounding = allowance("continuous: rounding of the level", 1e-9)
-        return float(_shifted(chance, -mu)) * math.exp(-log_ratio) * (1 - rounding)
+    @property
+    def _log_ratio(self) -> float:
+        steps = allowance("continuous: step 2, at every step", self.steps, unpaid=1)
+        return steps * self.knots.log_ratio
 
-    def to_system(self, chance: float) -> float:
-        """A bound on P(R beyond x), from one on P(X beyond x less the shift)."""
-        log = math.log(chance + allowance("continuous: step 3, in reverse", self.spare))
-        log += allowance("continuous: step 2, in reverse", self._log_ratio)
-        shifted = _shifted(
-            math.exp(min(log, 0)), allowance("continuous: step 1, in reverse", self._mu)
-        )
-        return min(1.0, float(shifted) * (1 + allowance("continuous: rounding in reverse", 1e-9)))
-
-    @cached_property
-    def spare(self) -> float:
-        """The chance allowed for R - X to leave `shift`, or for the noise to pass `reach`."""
-        return max((_NOISE_SHARE + _DROPPED_SHARE) * self.to_chain(self.alpha), LEAST_DELTA)
+    def _log_back(self, chance: float) -> float:
+        """Step 2 in reverse: the log of the chain's density over the system's, but for a chance."""
+        root, ratio = math.sqrt(self.steps), self.knots.log_ratio
+        noise = root * (1 + math.sqrt(8 * ratio)) + math.sqrt(-2 * math.log(chance))
+        return ratio * allowance("continuous: step 2, from below", noise**2, unpaid=self.steps)
 
     @cached_property
     def level(self) -> float:
-        """What is left for the chain's own tail: 0 if `spare` takes all."""
-        ledger = Ledger(max(self.to_chain(self.alpha), self.spare))
-        return ledger.pay("spare", allowance("continuous: step 3, in the level", self.spare)).left
+        """A tail of X that comes to just under alpha for R, once the spare chance is added."""
+        chance = float(_shifted(self.alpha, -self._mu)) * math.exp(-self._log_ratio)
+        return chance / (1 + 1.001 * _SPARE_SHARE)
 
-    @cached_property
-    def _spares(self) -> Ledger:
-        """How `spare` is split. What is left is for the martingale of step 3."""
-        return Ledger(self.spare).share("far noise", _DROPPED_SHARE).share("margin", _DROPPED_SHARE)
+    @property
+    def spare(self) -> float:
+        return _SPARE_SHARE * max(self.level, LEAST_DELTA)
 
     @property
     def reach(self) -> float:
-        """How many standard deviations of the noise the chain follows."""
+        """The deviations of the noise that the chain follows, so as to drop only its share."""
         steps = allowance("continuous: dropped noise at every step", self.steps, unpaid=1)
-        share = allowance(
-            "continuous: the dropped noise's share", self._spares["far noise"], unpaid=self.spare
-        )
-        return math.ceil(math.sqrt(2 * math.log(2 * steps / share)))
-
-    @property
-    def shift(self) -> Range:
-        return self._shift(
-            allowance("continuous: Hoeffding's share", self._spares.left, unpaid=self.spare)
-        )
-
-    def _shift(self, chance: float) -> Range:
-        """R - X passes each end with at most this chance under the chain."""
-        knots, length = self.knots, discounted_steps(self.gamma, self.steps)
-        root = radii.root_h(self.gamma, self.steps) / self.gamma
-        hoeffding = allowance("continuous: Hoeffding's term", radii.azuma_radius(root / 2, chance))
-        bias = knots.reward_error * allowance(
-            "continuous: the bias at every step", length, unpaid=1
-        )
-        slack = bias + knots.reward_jump * min(hoeffding, length)
-        slack *= 1 + allowance("continuous: rounding of the shift", 1e-9)
-        rewards, rest = (
-            knots.reward_range,
-            allowance("continuous: the rest, in the shift", self.rest),
-        )
-        # The rounding of `rest` is paid for here, since a reward may have either sign.
-        error = allowance("continuous: rounding of the rest", STEPS_ERROR)
-        slack += error * rest * max(-rewards.low, rewards.high)
-        return Range(rest * rewards.low - slack, rest * rewards.high + slack)
+        share = allowance("continuous: the dropped noise's share", _DROPPED_SHARE, unpaid=1)
+        return math.ceil(math.sqrt(2 * math.log(2 * steps / (share * self.spare))))
 
     @property
     def possible(self) -> Range:
@@ -149,49 +107,50 @@ class Transfer:
         error = allowance("continuous: rounding of the range", 2 * sum_error(operations))
         return Range(outward(length * paid.low, -1, error), outward(length * paid.high, 1, error))
 
-    @property
-    def rounding(self) -> float:
-        """Of adding a shift to a return."""
-        possible = self.possible
-        size = max(-possible.low, possible.high)
-        return allowance("continuous: rounding of a shifted return", 4 * EPS * size)
+    def shift(self, chance: float) -> Range:
+        """Step 3: R - X passes each end with at most this chance under the chain."""
+        knots, length = self.knots, discounted_steps(self.gamma, self.steps)
+        root = radii.root_h(self.gamma, self.steps) / self.gamma
+        hoeffding = allowance("continuous: Hoeffding's term", radii.azuma_radius(root / 2, chance))
+        biased = allowance("continuous: the bias at every step", length, unpaid=1)
+        slack = knots.reward_error * biased + knots.reward_jump * min(hoeffding, length)
+        slack *= 1 + allowance("continuous: rounding of the shift", 1e-9)
+        paid, rest = knots.reward_range, allowance("continuous: the rest, in the shift", self.rest)
+        size = max(-paid.low, paid.high)
+        # The rounding of `rest` is paid for here, since a reward may have either sign.
+        slack += allowance("continuous: rounding of the rest", STEPS_ERROR) * rest * size
+        largest = max(-self.possible.low, self.possible.high)
+        slack += allowance("continuous: rounding of a shifted return", 4 * EPS * largest)
+        return Range(rest * paid.low - slack, rest * paid.high + slack)
 
     def envelope(self, sign: int, chain: Envelope) -> Envelope:
         """That of sign times R, from that of sign times X. Each spare chance gives one."""
         found = Envelope.within(_signed(sign, self.possible))
-        far = allowance("continuous: far noise, in the envelope", self._spares["far noise"])
-        mu, rounding = allowance("continuous: step 1, in the envelope", self._mu), self.rounding
+        far = allowance("continuous: far noise, in the envelope", _DROPPED_SHARE * self.spare)
+        mu = allowance("continuous: step 1, in the envelope", self._mu)
         log_ratio = allowance("continuous: step 2, in the envelope", self._log_ratio)
+        rounding = allowance("continuous: rounding of a chance", 1e-9)
         for chance in (min(share * self.spare, 0.5) for share in _SPARES):
-            shift = allowance(
-                "continuous: the shifted envelope", self._shift(chance), unpaid=Range(0, 0)
-            )
-            shift = _signed(sign, Range(shift.low - rounding, shift.high + rounding))
+            shift = _signed(sign, self.shift(chance))
+            shift = allowance("continuous: the shifted envelope", shift, unpaid=Range(0, 0))
             spare = allowance("continuous: step 3, in the envelope", chance)
-            above = np.minimum((chain.high + spare + far) * math.exp(log_ratio), 1)
+            above = np.exp(np.minimum(np.log(chain.high + spare + far) + log_ratio, 0))
             below = np.maximum(chain.low - 2 * spare - far, 0) * math.exp(-self._log_back(chance))
             found &= Envelope.of(
                 chain.at_high + shift.high,
-                (1 + 1e-9) * _shifted(above, mu),
+                (1 + rounding) * _shifted(above, mu),
                 chain.at_low + shift.low,
-                (1 - 1e-9) * _shifted(below, -mu),
+                (1 - rounding) * _shifted(below, -mu),
             )
         return found
-
-    def _log_back(self, chance: float) -> float:
-        """Step 2 in reverse: the log of the chain's density over the system's, but for a chance."""
-        root, ratio = math.sqrt(self.steps), self.knots.log_ratio
-        noise = root * (1 + math.sqrt(8 * ratio)) + math.sqrt(-2 * math.log(chance))
-        return ratio * allowance("continuous: step 2, from below", noise**2, unpaid=self.steps)
 
     def excess(self, std: float) -> float:
         """About how much wider this makes the interval of a normal law, as a share."""
         if self.level < LEAST_DELTA:
             return math.inf
-        z, wider = (
-            math.sqrt(0.5 - 2 * math.log(p)) for p in (self.alpha, self.to_chain(self.alpha))
-        )
-        return wider / z - 1 + (self.shift.high - self.shift.low) / (1.5 * z * std)
+        z, wider = (math.sqrt(0.5 - 2 * math.log(p)) for p in (self.alpha, self.level + self.spare))
+        shift = self.shift(self.spare)
+        return wider / z - 1 + (shift.high - shift.low) / (1.5 * z * std)
 
 
 def _shifted(chance: Floats | float, by: float) -> Floats:
@@ -236,19 +195,20 @@ def _plan(problem: Gridded, question: Question) -> tuple[Transfer, Problem | Non
 
 
 def _lowered(question: Question, transfer: Transfer) -> Question:
-    level = allowance("continuous: the level of sharp", transfer.level, unpaid=question.alpha)
-    return replace(question, delta=level * question.delta / question.alpha)
+    return replace(question, delta=transfer.level * len(SIGNS[question.side]))
 
 
 def continuous(problem: Gridded, question: Question) -> Interval:
     check_delta(question.delta)
     transfer, chain, met = problem.shared(_plan, question)
-    ends, notes = transfer.possible, []
+    ends, notes = {-1: -math.inf, 1: math.inf}, []
     if chain is not None:
-        lowered = _lowered(question, transfer)
-        found, rounding = sharp(chain, lowered), transfer.rounding
-        shift = allowance("continuous: the shifted ends", transfer.shift, unpaid=Range(0, 0))
-        ends = Range(found.low + shift.low - rounding, found.high + shift.high + rounding)
+        lowered, nothing = _lowered(question, transfer), np.zeros(0)
+        own = sharp(chain, lowered)
+        for sign in SIGNS[question.side]:
+            end = np.array([-own.low if sign < 0 else own.high])
+            known = Envelope.of(end, np.array([lowered.alpha]), nothing, nothing)
+            ends[sign] = sign * transfer.envelope(sign, known).quantile(question.alpha).high
         met = met and not chain.cdf(lowered).out_of_work
     if not met:
         result = "is only the possible range" if chain is None else "is wider than it need be"
@@ -256,8 +216,8 @@ def continuous(problem: Gridded, question: Question) -> Interval:
             f"continuous holds, but {result}: the work budget allows no finer knots beside noise "
             f"of this size. Ask for more with `budget: {10 * question.budget:g}`."
         )
-    ends = clipped(ends, transfer.possible, question.side)
-    interval = Interval(ends.low, ends.high, "continuous", "model", ASSUMPTIONS)
+    found = clipped(Range(ends[-1], ends[1]), transfer.possible, question.side)
+    interval = Interval(found.low, found.high, "continuous", "model", ASSUMPTIONS)
     return replace(interval, notes=tuple(notes), _possible=transfer.possible)
 
 
@@ -267,30 +227,6 @@ class SystemTails(Tails):
 
     problem: Gridded
     question: Question
-
-    def probabilities(self, sign: int, points: Sequence[float]) -> list[Probability]:
-        transfer, chain, _ = self.problem.shared(_plan, self.question)
-        possible = _signed(sign, transfer.possible)
-        inside = [x for x in points if possible.low <= sign * x < possible.high]
-        found = dict.fromkeys(inside, Probability(Range(0.0, 1.0), met=False, starved=True))
-        if chain is not None:
-            rounding = transfer.rounding
-            low, high = transfer.shift.low - rounding, transfer.shift.high + rounding
-            shifts = (high, low) if sign > 0 else (low, high)
-            moved = [x - shift for x in inside for shift in shifts]
-            chances = chain.cdf(self.question).probabilities(sign, moved)
-            for x, outer, inner in zip(inside, chances[::2], chances[1::2], strict=True):
-                beyond, within = outer.bounds.high, inner.bounds.low
-                paid = Range(1 - transfer.to_system(1 - within), transfer.to_system(beyond))
-                bounds = allowance("continuous: a threshold", paid, unpaid=Range(within, beyond))
-                starved = outer.starved or inner.starved
-                found[x] = Probability(bounds, not starved, starved)
-        certain, impossible = (Probability(Range(p, p), True, False) for p in (1.0, 0.0))
-        return [found.get(x, certain if sign * x < possible.low else impossible) for x in points]
-
-    def shortfall(self, starved: bool) -> str:
-        finer = "A smaller `tolerance` narrows them."
-        return out_of_budget(self.question.budget) if starved else finer
 
     def _planned(self, question: Question) -> tuple[Transfer, Tails | None, bool]:
         transfer, chain, met = self.problem.shared(_plan, question)
@@ -318,6 +254,24 @@ class SystemTails(Tails):
             known = chain.envelope(sign) if chain else Envelope.within(UNBOUNDED)
             found &= transfer.envelope(sign, known)
         return found
+
+    def probabilities(self, sign: int, points: Sequence[float]) -> list[Probability]:
+        """The chain's law is first refined at both ends of each point's shift."""
+        transfer, chain, met = self._first
+        starved = np.full(len(points), not met)
+        if chain is not None:
+            shift = transfer.shift(transfer.spare)
+            moved = [x - end for x in points for end in (shift.low, shift.high)]
+            each = np.array([found.starved for found in chain.probabilities(sign, moved)], bool)
+            starved |= each[::2] | each[1::2]
+        known = self.envelope(sign) & self.envelope(-sign).mirrored()
+        low, high = known.tail(sign * np.array(points), strict=True)
+        bounds, starved = map(Range, (low + 0.0).tolist(), high.tolist()), starved & (low < high)
+        return list(map(Probability, bounds, (~starved).tolist(), starved.tolist()))
+
+    def shortfall(self, starved: bool) -> str:
+        finer = "A smaller `tolerance` narrows them."
+        return out_of_budget(self.question.budget) if starved else finer
 
     def refine(self, sign: int, level: float, resolution: float, gap: float) -> bool:
         """Only the chain's part of the gap can be closed."""

@@ -60,9 +60,8 @@ def place(control: Controlled, gaps: int) -> Knots:
     drift_error, reward_error = np.diff(points).max() ** 2 / 8 * np.array(system._curvatures)
     size = np.abs(means[used]).max() + np.abs(points).max()
     drift_error += allowance("continuous: rounding of the drift", 8 * EPS) * size
-    reward_error += (
-        allowance("continuous: rounding of the reward", 8 * EPS) * np.abs(rewards[used]).max()
-    )
+    paid = rewards[used]
+    reward_error += allowance("continuous: rounding of the reward", 8 * EPS) * np.abs(paid).max()
     jump = min(float(np.abs(np.diff(means, axis=0))[taken].max() / std), 1e100)
     reward_jump = float(np.abs(np.diff(rewards, axis=0))[taken].max())
     between = allowance("continuous: rewards between knots", reward_error)
@@ -77,9 +76,7 @@ def place(control: Controlled, gaps: int) -> Knots:
         mean_error=allowance("continuous: step 1", float(drift_error / std)),
         reward_error=allowance("continuous: step 3, the bias", float(reward_error)),
         reward_jump=allowance("continuous: step 3, the jump", reward_jump),
-        reward_range=Range(
-            float(rewards[used].min() - between), float(rewards[used].max() + between)
-        ),
+        reward_range=Range(float(paid.min() - between), float(paid.max() + between)),
     )
 
 
@@ -114,17 +111,14 @@ def knot_schedule(knots: Knots, reach: float) -> Schedule:
 
     def chain(weights: Floats) -> Chain:
         matrix = _to_states(weights, used, gap, down, up)
-        matrix.data /= np.repeat(matrix.sum(axis=1), np.diff(matrix.indptr))
-        reward, origin = (
-            np.repeat(knots.rewards[used], np.diff(matrix.indptr)),
-            np.arange(len(start)),
-        )
+        counts = np.diff(matrix.indptr)
+        matrix.data /= np.repeat(matrix.sum(axis=1), counts)
+        reward, origin = np.repeat(knots.rewards[used], counts), np.arange(len(start))
         return Chain(matrix.indptr, matrix.data, reward, matrix.indices, start, origin)
 
     # A state holds its action, so the step before a phase begins already draws that phase's.
-    phases = {
-        max(t - 1, 0): each for t, each in zip(knots.control.begins, knots.weights, strict=True)
-    }
+    begins = [max(step - 1, 0) for step in knots.control.begins]
+    phases = dict(zip(begins, knots.weights, strict=True))
     (_, opening), *later = ((step, chain(weights)) for step, weights in phases.items())
     return Schedule(opening, tuple(later))
 

@@ -15,11 +15,11 @@ import numpy as np
 
 from returnci.bounds.subject import Sample
 from returnci.core import limits, settings
-from returnci.core.errors import InputError, quote
+from returnci.core.errors import InputError, at_key, quote
 from returnci.core.settings import Question
 from returnci.model import ends, labelled, mdp
 from returnci.model.labelled import numbers
-from returnci.model.labels import Label, label
+from returnci.model.labels import label
 from returnci.model.mdp import MDP
 from returnci.model.outcomes import Outcomes
 from returnci.model.policy import Policy
@@ -57,11 +57,6 @@ def _as_mapping(start: Any) -> Any:
     if len(pairs) < len(axes[0].labels):
         raise InputError("start has a label twice. Keep one.", "start")
     return pairs
-
-
-def _names_dimensions(keys: list[Any]) -> bool:
-    """Whether the keys are words such as "x" and "y", and so not positions."""
-    return all(isinstance(key, str) and math.isnan(settings.to_float(key)) for key in keys)
 
 
 class ContinuousSystem:
@@ -102,7 +97,9 @@ class ContinuousSystem:
         self._functions, self._actions = {"drift": drift, "reward": reward}, _listed(actions)
         given = {"low": low, "high": high, "noise_std": noise_std, "cells": cells}
         start = _as_mapping(start)
-        if not isinstance(start, Mapping) or _names_dimensions(list(start)):
+        # Keys that are words, such as "x" and "y", name dimensions and not positions.
+        keys = start if isinstance(start, Mapping) else ()
+        if all(isinstance(key, str) and math.isnan(settings.to_float(key)) for key in keys):
             given["start"] = start
         given = labelled.in_one_order({name: (value, "x") for name, value in given.items()})
         start = given.pop("start", start)
@@ -139,16 +136,31 @@ class ContinuousSystem:
     @cached_property
     def mdp(self) -> MDP:
         """The finite model in which each cell stands for its midpoint."""
-        _check_size(self._edges, self._noise, len(self._actions))
-        means, rewards = self._tabulate(self._centres)
-        states: Any = range(len(means))
+        cells, actions = math.prod(self._shape), len(self._actions)
+        # How many cells one step can reach, in each dimension.
+        reach = _REACH[len(self._shape)] * self._noise / [e[1] - e[0] for e in self._edges]
+        bands = np.minimum(self._shape, 2 * np.ceil(reach) + 1).astype(int).tolist()
+        if (count := actions * cells * math.prod(bands)) > limits.GRID_OUTCOMES:
+            raise InputError(
+                f"the grid would have {count:,} outcomes, past the limit of "
+                f"{limits.GRID_OUTCOMES:,}. Use fewer cells.",
+                *("model", "cells"),
+            )
+        (means, rewards), rows = self._tabulate(self._centres), cells * actions
+        chance, target = np.ones((rows, 1)), np.zeros((rows, 1), dtype=np.intp)
+        for axis, edges in enumerate(self._edges):
+            along, cell = _along(edges, self._noise[axis], means[..., axis].ravel(), bands[axis])
+            chance = (chance[:, :, None] * along[:, None]).reshape(rows, -1)
+            target = (target[:, :, None] * self._shape[axis] + cell[:, None]).reshape(rows, -1)
+        states: Any = range(cells)
         if len(self._shape) == 1:
             rounded = [label(float(f"{x:.12g}")) for x in self.midpoints]
             states = labelled.Names(rounded, [label(x) for x in self.midpoints])
-        table = _outcomes(states, self._labels, self._edges, self._noise, means, rewards)
-        return mdp.build(
-            table, (), np.bincount(self._cell(self._starts), self._chances, len(means))
-        )
+        row, column = np.nonzero(chance)
+        state, action = np.divmod(row, actions)
+        moves = target[row, column], chance[row, column], rewards.ravel()[row]
+        table = Outcomes(states, self._labels, state, action, *moves, np.zeros(len(row), bool))
+        return mdp.build(table, (), np.bincount(self._cell(self._starts), self._chances, cells))
 
     # The rest is for the package's own use. Positions are always shaped (n, d).
 
@@ -201,20 +213,14 @@ class ContinuousSystem:
 
     def _read_start(self, start: Any) -> tuple[Floats, Floats]:
         pairs = start.items() if isinstance(start, Mapping) else [(start, 1.0)]
-        positions, size = [], len(self._shape)
+        positions, size, middle = [], len(self._shape), (self._low + self._high) / 2
         for at, _ in pairs:
-            position = (
-                (self._low + self._high) / 2 if at is None else np.ravel(np.array(at, object))
-            )
-            if len(position) != size:
-                raise InputError(
-                    f"give a start position as {size} number{'s'[: size - 1]}.", "start"
-                )
-            try:
+            position = middle if at is None else np.ravel(np.array(at, object))
+            with at_key("start"):
+                if len(position) != size:
+                    raise InputError(f"give a start position as {size} number{'s'[: size - 1]}.")
                 box = zip(position, self._low, self._high, strict=True)
                 positions.append([settings.real(x, "a start position", a, b) for x, a, b in box])
-            except InputError as error:
-                raise InputError(str(error), "start") from None
         chances, _ = ends.start_distribution([p for _, p in pairs], range(len(positions)))
         return np.array(positions), chances
 
@@ -226,15 +232,12 @@ class ContinuousSystem:
             raise InputError(
                 "give both drift_curvature and reward_curvature, in one dimension only."
             )
-        bounds = (
-            settings.real(drift, "drift_curvature", 0),
-            settings.real(reward, "reward_curvature", 0),
-        )
+        drift = settings.real(drift, "drift_curvature", 0)
+        reward = settings.real(reward, "reward_curvature", 0)
         points = np.linspace(self._low, self._high, _CHECK_POINTS)
         step, reach = float(points[1, 0] - points[0, 0]), float(np.abs(points).max())
-        for name, bound, values in zip(
-            self._functions, bounds, self._tabulate(points), strict=True
-        ):
+        means, rewards = self._tabulate(points)
+        for name, bound, values in (("drift", drift, means), ("reward", reward, rewards)):
             slope = float(np.abs(np.diff(values, axis=0)).max()) / step
             rounding = 64 * EPS * (float(np.abs(values).max()) + slope * reach)
             seen = (float(np.abs(np.diff(values, 2, axis=0)).max()) - rounding) / step**2
@@ -245,52 +248,11 @@ class ContinuousSystem:
                     f"reaches {math.ceil(seen / digits) * digits:.3g}. Give a bound that holds for "
                     "every action; a function with a jump or a kink has none."
                 )
-        return bounds
-
-
-def _bands(edges: Sequence[Floats], noise: Floats) -> list[int]:
-    """How many cells one step can reach, in each dimension."""
-    return [
-        int(min(len(each) - 1, 2 * np.ceil(_REACH[len(edges)] * std / (each[1] - each[0])) + 1))
-        for each, std in zip(edges, noise, strict=True)
-    ]
-
-
-def _check_size(edges: Sequence[Floats], noise: Floats, actions: int) -> None:
-    count = actions * math.prod(len(each) - 1 for each in edges) * math.prod(_bands(edges, noise))
-    if count > limits.GRID_OUTCOMES:
-        raise InputError(
-            f"the grid would have {count:,} outcomes, past the limit of {limits.GRID_OUTCOMES:,}. "
-            "Use fewer cells.",
-            *("model", "cells"),
-        )
-
-
-def _outcomes(
-    states: Sequence[Label],
-    actions: Sequence[Label],
-    edges: Sequence[Floats],
-    noise: Floats,
-    means: Floats,
-    rewards: Floats,
-) -> Outcomes:
-    """`means` is shaped (cells, actions, dimensions), and `rewards` (cells, actions)."""
-    rows = rewards.size
-    chance, target = np.ones((rows, 1)), np.zeros((rows, 1), dtype=np.intp)
-    axes = zip(edges, noise, means.reshape(rows, -1).T, _bands(edges, noise), strict=True)
-    for each, std, mean, band in axes:
-        along, cell = _along(each, std, mean, band)
-        chance = (chance[:, :, None] * along[:, None]).reshape(rows, -1)
-        target = (target[:, :, None] * (len(each) - 1) + cell[:, None]).reshape(rows, -1)
-    row, column = np.nonzero(chance)
-    state, action = np.divmod(row, len(actions))
-    return Outcomes(
-        states, actions, state, action, target[row, column], chance[row, column],
-        rewards.ravel()[row], terminated=np.zeros(len(row), dtype=bool),
-    )  # fmt: skip
+        return drift, reward
 
 
 def _along(edges: Floats, std: float, mean: Floats, band: int) -> tuple[Floats, Ints]:
+    """In one dimension, the chances of a band of cells around each mean, and those cells."""
     first = np.clip(np.searchsorted(edges, mean) - 1 - band // 2, 0, len(edges) - 1 - band)
     index = first[:, None] + np.arange(band + 1)
     z = (edges[index] - mean[:, None]) / std
