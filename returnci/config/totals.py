@@ -49,11 +49,13 @@ def total(kind: Kind, terms: Terms, delta: float, copies: Any) -> KnownLaw:
     if count == 1 and not (cases.varies or exposed or notes) and rates is None:
         return first
     said = [note for runs in shown for run in runs[:FEW_CASES] for note in run.notes]
-    if len(positions) > 1:  # With one start alone, the others would seem to be out of reach.
-        starts = dict.fromkeys((each.start for each in positions), 1 / len(positions))
-        said = list(kind.subject(replace(terms, start=starts).case(0), delta).notes)
     said += planner.notes if planner else ()
     said += findings.among([note for runs in shown for run in runs for note in run.notes])
+    if len(positions) > 1:  # With one start alone, the others would seem to be out of reach.
+        starts = dict.fromkeys((each.start for each in positions), 1 / len(positions))
+        said = [*(planner.notes if planner else ()), *findings.among(said)]
+        said = [note for note in said if getattr(note, "kind", None) != "stray_state"]
+        said = [*kind.subject(replace(terms, start=starts).case(0), delta).notes, *said]
     titles = (planner or first).titles._replace(start=first.titles.start)
     if count > 1 or exposed or rates is not None:
         named = [(runs[0].titles.start, rows) for runs, (_, rows) in zip(shown, held, strict=True)]

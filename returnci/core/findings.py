@@ -16,6 +16,7 @@ Kind = Literal[
     "repeated_runs",
     "random_table",
     "interrupted",
+    "stray_state",
     "approximation",
     "poor_overlap",
 ]
@@ -26,6 +27,7 @@ SEVERITY: Mapping[Kind, Severity] = {
     "repeated_runs": "withholds",  # one run is counted as many
     "random_table": "withholds",  # the model is one draw of many
     "interrupted": "withholds",  # the runs were stopped by hand, perhaps for what they showed
+    "stray_state": "withholds",  # a misspelt state may hold rows of the right one
     "approximation": "warns",
     "poor_overlap": "warns",  # the log lacks runs of the target policy, which count as misses
 }

@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from returnci.core.errors import EntryError, InputError, at_key, listing, quote
-from returnci.formats import formulas, matrix_file
+from returnci.formats import formulas, matrix_file, strays
 from returnci.formats.header import header_names, sheets_of
 from returnci.formats.source import MODEL, Cells, Frame, Source, term
 from returnci.formats.table import Table, read_table
@@ -17,7 +18,8 @@ from returnci.model.amounts import Amounts
 from returnci.model.expressions import Valuation
 from returnci.model.labels import Label, encode, label, lookalikes, named, repeats
 from returnci.model.rewards import RandomRewards
-from returnci.numerics.segments import Floats, Ints, Mask
+from returnci.numerics import graph
+from returnci.numerics.segments import Floats, Ints
 from returnci.systems.finite.rate_subject import RateModel
 
 _REQUIRED = ("state", "next_state", "rate")
@@ -186,36 +188,21 @@ def model(
     chances, notes = ends.start_distribution(states[source[0]] if start is None else start, states)
     chain = rates.chain(source, target, rate * ~over[source], paid, income, chances, time)
     notes += _overlaps(table, states, source, target, paid, time) + lookalikes(states, "states")
-    notes += _strays(table, states, source, target, chances, over, start is None)
+    # No sum checks a table of rates. Only a second mention vouches for a name, as does a row to
+    # itself with the rate 0, which every state of a generator has.
+    vouched, stray = over | (chances > 0), (chances == 0) & ~np.isin(range(len(states)), target)
+    vouched[places] = vouched[source[(source == target) & (rate == 0)]] = True
+    rows = sparse.csr_array((np.ones(len(source)), (source, target)), (len(states),) * 2)
+    doubtful = ~graph.reachable_from(rows, vouched)
+    if start is None and (stray & ~over).any():
+        raise InputError(
+            f"{table.source}: No row leads to state {quote(states[(stray & ~over).argmax()])}, and "
+            "no run starts there. Check the spelling, or set `start`."
+        )
+    notes += strays.notes(states, stray, doubtful, "rate")
     if not chances[~over].any():
         notes += ("The start is terminal, so the return is 0. Check `start`.",)
     return RateModel(chain, states, over, table.source.name, table.notes + notes, start is None)
-
-
-def _strays(
-    table: Table,
-    states: Sequence[Label],
-    source: Ints,
-    target: Ints,
-    start: Floats,
-    over: Mask,
-    unstated: bool,
-) -> tuple[str, ...]:
-    """A slip in the `state` column makes a new state, and takes a jump from the right one."""
-    stray = (start == 0) & (np.bincount(target, minlength=len(states)) == 0)
-    if not stray.any():
-        return ()
-    names = listing(named(states, np.flatnonzero(stray)))
-    said = f"No row leads to state {names}, and no run starts there."
-    if (stuck := ~over & (np.bincount(source, minlength=len(states)) == 0)).any():
-        name = quote(states[int(stuck.argmax())])
-        raise InputError(
-            f"{table.source}: state {name} has no rows. {said} Check the spelling, or give {name} "
-            "a row to itself with the rate 0."
-        )
-    if unstated and (stray & ~over).any():
-        raise InputError(f"{table.source}: {said} Check the spelling, or set `start`.")
-    return (f"{said} Check the spelling.",)
 
 
 def _times(table: Table, first_time: float | None) -> Floats:

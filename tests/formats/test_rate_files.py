@@ -72,7 +72,7 @@ def test_a_bare_file_is_recognised_and_speaks_of_time(cli, text):
         ("state,next_state,rate,reward,age\nup,down,1,9,60\nup,down,2,8,61\n", {}, "time: age"),
         (TABLE + "upp,down,1\n", {}, "No row leads to state 'upp'.* or set `start`"),
         ("state,next_state,rate,time\nup,down,1,60\n", {}, "Set `first_time`"),
-        (TABLE.replace("\ndown", "\nDown"), {}, "'down' has no rows. No row leads to state 'Down'"),
+        (TABLE.replace("\ndown", "\nDown"), {}, "No row leads to state 'Down'"),
         (TABLE, {"first_time": 3}, "no `time` column"),
         (TABLE, {"terminal": ["down"]}, "terminal state 'down' has a reward"),
         (TABLE, {"rewards": {"dwon": 1}}, "dwon"),
@@ -83,6 +83,24 @@ def test_a_bare_file_is_recognised_and_speaks_of_time(cli, text):
 def test_faults_are_named(tmp_path, text, model, words):
     with pytest.raises(returnci.InputError, match=words):
         law(tmp_path, text, **model)
+
+
+@pytest.mark.parametrize(
+    ("rows", "keys", "withheld"),
+    [
+        ([["upp", "down", 1]], {}, True),
+        ([["upp", "upp", 1, 5]], {}, True),
+        ([["Up", "Down", 1], ["Down", "Up", 1]], {}, True),
+        ([["new", "up", 1], ["up", "new", 0]], {}, False),
+        ([["new", "up", 1]], {"start": None, "copies": {"up": 2, "new": 1}}, False),
+        ([["upp", "down", 1]], {"start": None, "copies": {"up": 2, "down": 1}}, True),
+    ],
+)
+def test_a_state_that_may_be_misspelt_withholds_the_guarantee(rows, keys, withheld):
+    rows = [["up", "down", 0.5], ["down", "up", 2], *rows]
+    config = {"model": {"kind": "rates", "rows": rows, "rewards": {"down": 1}}, "start": "up"}
+    report = returnci.run(config | {"gamma": 1, "horizon": 2, "tolerance": 0.2} | keys)
+    assert [each.kind for each in report.findings] == ["stray_state"] * withheld
 
 
 def test_rows_that_add_up_or_stay_get_a_note(tmp_path):
