@@ -36,10 +36,13 @@ def _keep_freed_memory() -> None:
         mallopt(-1, 2**28)  # M_TRIM_THRESHOLD: so much of the heap may lie free.
 
 
-def _start_painter(words: list[str]) -> None:
+def _may_fork() -> bool:
     """Forking is safe on Linux, and pays with a second core."""
-    draws = words[0] == "run" and "--no-plots" not in words
-    if draws and sys.platform == "linux" and len(os.sched_getaffinity(0)) > 1:
+    return sys.platform == "linux" and len(os.sched_getaffinity(0)) > 1
+
+
+def _start_painter(words: list[str]) -> None:
+    if words[0] == "run" and "--no-plots" not in words and _may_fork():
         from returnci.output import painter
 
         painter.start()
@@ -59,6 +62,10 @@ def main() -> None:
     try:
         words = sys.argv[1:]
         if words and not {"--help", "--version"} & {*words} and "numpy" not in sys.modules:
+            if words[0] in ("run", "optimize", "certify") and _may_fork():
+                from returnci.config.guessing import build_ahead
+
+                build_ahead(words)
             _defer_numpy_tools()
             _start_painter(words)
         from returnci.cli.main import app

@@ -16,7 +16,7 @@ import numpy as np
 
 from returnci.core import limits, progress
 from returnci.core.errors import EntryError, InputError, at_key, listing, quote, suggestion
-from returnci.formats import storm, umb
+from returnci.formats import ahead, storm, umb
 from returnci.formats.files import read_text
 from returnci.formats.prism_language import ALIAS, model_type
 from returnci.model import mdp
@@ -83,8 +83,14 @@ def _built(
         if explicit:
             storm.export_drn(path, built)
         elif not binary:
-            reward, chain, again = storm.export(path, constants, reward, until, built, named)
-            label = until and storm.UNTIL
+            texts = {name: str(value).lower() for name, value in constants.items()}
+            named = named or _format(path) == ".jani"
+            program = ahead.program(
+                storm.Request(path, texts, reward, until), named, built.with_suffix(".nm")
+            )
+            program.export(built, named)
+            reward, chain, label = program.reward, program.kind == "dtmc", until and storm.UNTIL
+            again = None if named else program.export_first
         with umb.opened(built, path.name) as archive:
             paying = [*archive.names("rewards")]
             if binary or explicit:
@@ -166,7 +172,7 @@ def load_rates(
     return RateModel(found, states, over, path.name, built.notes + said, until=until)
 
 
-def _states(archive: umb.Archive, again: Callable[[int, Path], None] | None) -> Sequence[Label]:
+def _states(archive: umb.Archive, again: Callable[[Path, int], None] | None) -> Sequence[Label]:
     size = archive.count["states"]
     if again:
         return Valuations(size, [], partial(_first_variables, again, archive.name))
@@ -174,10 +180,10 @@ def _states(archive: umb.Archive, again: Callable[[int, Path], None] | None) -> 
 
 
 def _first_variables(
-    again: Callable[[int, Path], None], name: str, count: int
+    again: Callable[[Path, int], None], name: str, count: int
 ) -> list[umb.Variable]:
     with tempfile.TemporaryDirectory() as folder, progress.task("Naming the states"):
-        again(count, built := Path(folder, "first.umb"))
+        again(built := Path(folder, "first.umb"), count)
         with umb.opened(built, name) as archive:
             numbers = umb.Variable("state", np.arange(archive.count["states"]), False)
             return archive.variables() or [numbers]

@@ -1,19 +1,18 @@
-"""PRISM-language, JANI and DRN files, which stormpy builds and hands over as UMB."""
+"""PRISM-language, JANI and DRN files, which stormpy builds and hands over as UMB.
+
+This imports no numpy, so that `ahead` can begin a build at once.
+"""
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
-from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from returnci.core.errors import InputError, listing, quote, suggestion
-from returnci.formats import jani, prism_language, umb
+from returnci.formats import jani, prism_language
 from returnci.formats.files import read_text, unreadable
 
 UNTIL = "returnci_until"  # the label that is given to the states that meet `until`
@@ -66,87 +65,95 @@ def chosen_reward(names: list[str], wanted: str | None, file: str) -> str:
     return names[0] if wanted is None else wanted
 
 
-def export(
-    path: Path,
-    constants: Mapping[str, Any],
-    reward: str | None,
-    until: str | None,
-    target: Path,
-    named: bool = True,
-) -> tuple[str, bool, Callable[[int, Path], None] | None]:
-    """Write a PRISM or JANI model to `target`, with the label UNTIL and rewards that add up.
+class Request(NamedTuple):
+    """All that a build depends on, besides the text of the file."""
 
-    Returns the name of the reward, and whether the model is a DTMC. A DTMC or a CTMC is written as
-    an MDP, for Storm would merge the commands that are enabled at once, and average their rewards.
-    A CTMC's rates then stand where the probabilities would.
+    path: Path
+    constants: Mapping[str, str]
+    reward: str | None
+    until: str | None
 
-    The states' variables can take Storm longer than the rest. Unless `named`, those of a PRISM
-    model are left out, and the last result writes at least so many of the first states with them.
+
+class Program:
+    """A PRISM or JANI model, parsed. `scratch` is a file that this may write.
+
+    A DTMC or a CTMC is read as an MDP, for Storm would merge the commands that are enabled at once,
+    and average their rewards. A CTMC's rates then stand where the probabilities would.
     """
-    stormpy = _stormpy(path)
-    text = read_text(path, "model", "path")
-    with _explained(f"{path.name} cannot be read", "path"):
-        if path.suffix.lower() == ".jani":
-            tree = jani.parsed(text)
-            chain = _is_chain(kind := tree["type"], path)
-            reward = chosen_reward(names := jani.transient(tree, boolean=False), reward, path.name)
-            labels = jani.transient(tree, boolean=True)
-            if reward in names:
-                jani.add_parts(tree, reward, path.name)
-            jani.fold_rates(tree)
-            text = json.dumps(tree | {"type": "mdp"}, ensure_ascii=False)
-            program, _ = stormpy.parse_jani_model_from_string(text, property_filter=[])
-            operators, named = [f'R{{"{part}"}}' for part in jani.PARTS], True
-        else:
-            kind, text = prism_language.model_type(text)
-            chain = _is_chain(kind, path)
-            program = _prism_program(stormpy, text, constants, path, target.with_suffix(".nm"))
-            names = [each.name or UNNAMED for each in program.reward_models]
-            reward = chosen_reward(names, reward, path.name)
-            labels = [each.name for each in program.labels]
-            operators = [f'R{{"{reward}"}}' if program.has_reward_model(reward) else "R"]
-    operators = operators if reward in names else ["P"]
-    program = _with_constants(stormpy, program, constants, path)
-    goal = f'"{until}"' if until in [*labels, "deadlock"] else until or "false"
-    unclear = f"`until` is no label or Boolean expression of {path.name}"
-    with _explained(f"{unclear}, whose labels are {listing(labels) or 'none'}", "until"):
-        if re.search(r"[\[\];]", goal):
-            raise RuntimeError("leave out any operator such as P=? [ F ... ]")
-        if unknown := set(re.findall(r'"([^"]*)"', goal)) - {*labels, "deadlock", "init"}:
-            raise RuntimeError(f"there is no label {listing(sorted(unknown))}")
-        goal = prism_language.for_storm(goal)
-        queries = [stormpy.parse_property(f"{each}=? [F ({goal})]", program) for each in operators]
-    with _explained(f"{path.name} cannot be built", "path"), ThreadPoolExecutor(1) as meanwhile:
-        # Storm frees the interpreter as it builds, and the graph's search is slow to import.
-        meanwhile.submit(import_module, "scipy.sparse.csgraph")
-        model = _built(stormpy, program, queries, named, rates=kind == "ctmc")
-    if until is not None:
-        with _explained(unclear, "until"):
-            if '"deadlock"' in goal and model.choice_labeling.contains_label(STAY):
-                alone = np.flatnonzero(np.diff(model.nondeterministic_choice_indices) == 1)
-                stuck = stormpy.datastructures.BitVector(model.nr_states, alone.tolist())
-                model.labeling.set_states("deadlock", stuck)
-            met = stormpy.model_checking(model, queries[0].get_raw_formula().subformula.subformula)
-            model.labeling.add_label(UNTIL)
-            model.labeling.set_states(UNTIL, met.get_truth_values_vector())
-    _write(stormpy, model, path, target)
-    return reward, chain, None if named else partial(_export_first, program, queries, path)
 
+    def __init__(self, request: Request, scratch: Path) -> None:
+        path, constants, reward, until = self._request = request
+        stormpy = self._stormpy = _stormpy(path)
+        text = read_text(path, "model", "path")
+        with _explained(f"{path.name} cannot be read", "path"):
+            if path.suffix.lower() == ".jani":
+                tree = jani.parsed(text)
+                self.kind = _supported(tree["type"], path)
+                names = jani.transient(tree, boolean=False)
+                reward = chosen_reward(names, reward, path.name)
+                labels = jani.transient(tree, boolean=True)
+                if reward in names:
+                    jani.add_parts(tree, reward, path.name)
+                jani.fold_rates(tree)
+                text = json.dumps(tree | {"type": "mdp"}, ensure_ascii=False)
+                program, _ = stormpy.parse_jani_model_from_string(text, property_filter=[])
+                operators = [f'R{{"{part}"}}' for part in jani.PARTS]
+            else:
+                kind, text = prism_language.model_type(text)
+                self.kind = _supported(kind, path)
+                program = _prism_program(stormpy, text, constants, path, scratch)
+                names = [each.name or UNNAMED for each in program.reward_models]
+                reward = chosen_reward(names, reward, path.name)
+                labels = [each.name for each in program.labels]
+                operators = [f'R{{"{reward}"}}' if program.has_reward_model(reward) else "R"]
+        self.reward, self._program = reward, _with_constants(stormpy, program, constants, path)
+        goal = f'"{until}"' if until in [*labels, "deadlock"] else until or "false"
+        self._unclear = f"`until` is no label or Boolean expression of {path.name}"
+        with _explained(f"{self._unclear}, whose labels are {listing(labels) or 'none'}", "until"):
+            if re.search(r"[\[\];]", goal):
+                raise RuntimeError("leave out any operator such as P=? [ F ... ]")
+            if unknown := set(re.findall(r'"([^"]*)"', goal)) - {*labels, "deadlock", "init"}:
+                raise RuntimeError(f"there is no label {listing(sorted(unknown))}")
+            self._goal = prism_language.for_storm(goal)
+            self._queries = [
+                stormpy.parse_property(f"{each}=? [F ({self._goal})]", self._program)
+                for each in (operators if reward in names else ["P"])
+            ]
 
-def _export_first(program: Any, queries: list[Any], path: Path, count: int, target: Path) -> None:
-    """Storm numbers the states as it finds them, and so alike each time."""
-    stormpy = _stormpy(path)
-    limit = stormpy.developer.ExplicitModelBuilderOptions()
-    limit.exploration_state_limit = count
-    described = stormpy.io.SymbolicModelDescription(program)
-    options = stormpy.BuilderOptions(queries, described)
-    options.set_build_state_valuations()
-    builder = stormpy.developer.make_explicit_model_builder[float](described, options, None, limit)
-    _write(stormpy, builder.build(), path, target)
+    def export(self, target: Path, named: bool) -> None:
+        """Write the model, with the label UNTIL and rewards that add up.
+
+        The states' variables can take Storm longer than the rest, and are left out unless `named`.
+        """
+        stormpy, (path, *_, until) = self._stormpy, self._request
+        with _explained(f"{path.name} cannot be built", "path"):
+            model = _built(stormpy, self._program, self._queries, named, rates=self.kind == "ctmc")
+        if until is not None:
+            with _explained(self._unclear, "until"):
+                if '"deadlock"' in self._goal and model.choice_labeling.contains_label(STAY):
+                    choices = enumerate(pairwise(model.nondeterministic_choice_indices))
+                    alone = [state for state, (first, end) in choices if end == first + 1]
+                    stuck = stormpy.datastructures.BitVector(model.nr_states, alone)
+                    model.labeling.set_states("deadlock", stuck)
+                goal = self._queries[0].get_raw_formula().subformula.subformula
+                met = stormpy.model_checking(model, goal)
+                model.labeling.add_label(UNTIL)
+                model.labeling.set_states(UNTIL, met.get_truth_values_vector())
+        _write(stormpy, model, path, target)
+
+    def export_first(self, target: Path, count: int) -> None:
+        """At least so many states, named. Storm numbers them as it finds them, alike each time."""
+        stormpy, make = self._stormpy, self._stormpy.developer.make_explicit_model_builder[float]
+        limit = stormpy.developer.ExplicitModelBuilderOptions()
+        limit.exploration_state_limit = count
+        described = stormpy.io.SymbolicModelDescription(self._program)
+        options = stormpy.BuilderOptions(self._queries, described)
+        options.set_build_state_valuations()
+        _write(stormpy, make(described, options, None, limit).build(), self._request.path, target)
 
 
 def _prism_program(
-    stormpy: Any, text: str, constants: Mapping[str, Any], path: Path, copy: Path
+    stormpy: Any, text: str, constants: Mapping[str, str], path: Path, copy: Path
 ) -> Any:
     if re.search(r'\bendsystem\b(?!")', text):
         raise RuntimeError("Storm composes modules only in the default way, without `system`")
@@ -182,7 +189,7 @@ def export_drn(path: Path, target: Path) -> None:
     options.build_choice_labeling = True
     with _explained(f"{path.name} cannot be read", "path"):
         model = stormpy.build_model_from_drn(path, options=options)
-        _is_chain(model.model_type.name.lower(), path)
+        _supported(model.model_type.name.lower(), path)
     _write(stormpy, model, path, target)
 
 
@@ -233,13 +240,18 @@ def _explained(what: str, key: str) -> Iterator[None]:
         raise InputError(f"{what}: {cause}. Correct it.", "model", key) from None
 
 
-def _is_chain(kind: str, path: Path) -> bool:
+def unsupported(name: str, what: str) -> InputError:
+    readable = "returnci reads Markov chains (`dtmc` and `ctmc`) and MDPs in steps (`mdp`)."
+    return InputError(f"{name} is {what}. {readable}", "model", "path")
+
+
+def _supported(kind: str, path: Path) -> str:
     if kind not in ("dtmc", "mdp", "ctmc"):
-        raise umb.unsupported(path.name, _TYPES.get(kind, f"a model of type {quote(kind)}"))
-    return kind == "dtmc"
+        raise unsupported(path.name, _TYPES.get(kind, f"a model of type {quote(kind)}"))
+    return kind
 
 
-def _with_constants(stormpy: Any, program: Any, constants: Mapping[str, Any], path: Path) -> Any:
+def _with_constants(stormpy: Any, program: Any, constants: Mapping[str, str], path: Path) -> Any:
     known = {each.name.removeprefix(prism_language.ALIAS): each for each in program.constants}
     undefined = [name for name, each in known.items() if not each.defined]
     if extra := [name for name in constants if name not in undefined]:
@@ -252,7 +264,7 @@ def _with_constants(stormpy: Any, program: Any, constants: Mapping[str, Any], pa
             f"`constants`, as in {{{missing[0]}: 2}}.",
             *("model", "constants"),
         )
-    text = ",".join(f"{known[name].name}={str(value).lower()}" for name, value in constants.items())
+    text = ",".join(f"{known[name].name}={value}" for name, value in constants.items())
     what = f"`constants` do not suit {path.name}" if constants else f"{path.name} cannot be read"
     with _explained(what, "constants" if constants else "path"):
         return stormpy.instantiate_constants(program, text)[0]

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from returnci.core import limits
 from returnci.core.errors import InputError, quote
 from returnci.formats.files import unreadable
+from returnci.formats.storm import unsupported
 from returnci.model.outcomes import check_size
 from returnci.numerics.segments import Floats, Ints, Mask
 
@@ -26,11 +27,6 @@ DAMAGED = (
 )
 _SIZES = {"bool": 1, "rational": 128}  # in bits; the other types of a variable have 64
 _STORM_OWN = "_OutOfBoundsBit"  # a variable that Storm adds to those of the model
-_UNSUPPORTED = "returnci reads Markov chains (`dtmc` and `ctmc`) and MDPs in steps (`mdp`)."
-
-
-def unsupported(name: str, what: str) -> InputError:
-    return InputError(f"{name} is {what}. {_UNSUPPORTED}", "model", "path")
 
 
 @contextmanager

@@ -83,8 +83,8 @@ def test_storm_names_only_the_states_that_are_asked_for(low_limit, monkeypatch):
     pytest.importorskip("stormpy")
     low_limit()
     Path("m.nm").write_text(WALK)
-    counts, export = [], storm._export_first
-    monkeypatch.setattr(storm, "_export_first", lambda *a: counts.append(a[3]) or export(*a))
+    counts, export = [], storm.Program.export_first
+    monkeypatch.setattr(storm.Program, "export_first", lambda *a: counts.append(a[2]) or export(*a))
     model = {"kind": "prism", "path": "m.nm", "until": "x=40"}
     asking.run(load({"model": model, "gamma": 1}), tables=True)
     assert 0 < max(counts) < 20

@@ -1,0 +1,2 @@
+model: {kind: prism, path: m.pm, constants: {N: 3}, until: x=N}
+gamma: 1
