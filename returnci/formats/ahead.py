@@ -12,6 +12,7 @@ import shutil
 import signal
 import tempfile
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 from returnci.core import limits
@@ -84,6 +85,7 @@ def begin(request: Request, named: bool) -> None:
 def program(request: Request, named: bool, scratch: Path) -> Program | Begun:
     if _begun:
         begun = _begun.pop()
+        import_module("scipy.sparse.csgraph")  # It is slow to import, and there is time now.
         if begun.asked == (request, named) and begun.succeeded():
             return begun
         begun.stop()

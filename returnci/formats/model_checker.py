@@ -248,8 +248,9 @@ def _actions(
     code = code[codes]
     chosen, named = place[position], np.flatnonzero(usable[code])
     keys = state[named] * len(labels) + code[named]
-    _, pair, count = np.unique(keys, return_inverse=True, return_counts=True)
-    alone = named[count[pair] == 1]
+    order = np.argsort(keys, kind="stable")  # They are nearly in order.
+    alike = segments.runs(np.diff(keys[order]) != 0)
+    alone = named[order[alike[:-1][np.diff(alike) == 1]]] if len(named) else named
     chosen[alone] = code[alone]
     used = np.bincount(chosen) > 0
     return [labels[at] for at in np.flatnonzero(used)], (np.cumsum(used) - 1)[chosen]

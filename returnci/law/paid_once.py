@@ -14,12 +14,16 @@ from returnci.numerics import graph, segments
 from returnci.numerics.rounding import dot_error
 
 
+def applies(chain: Chain) -> bool:
+    """Whether only outcomes that finish the run pay. The chain may still have loops."""
+    return bool(chain.finished[chain.next_state[chain.reward != 0]].all())
+
+
 def law_of(chain: Chain) -> Atoms | None:
     """With no discount and no horizon. None for any other kind of chain."""
-    going = ~chain.finished.take(chain.next_state)
-    if chain.reward[going].any():
+    if not applies(chain):
         return None
-    part = graph.components(chain.matrix)
+    going, part = ~chain.finished.take(chain.next_state), graph.components(chain.matrix)
     place = part.max() - part
     source, target = segments.spread_out(place, chain.first), place.take(chain.next_state[going])
     if (target == source[going]).any():

@@ -26,20 +26,25 @@ def leading_to(matrix: sparse.csr_array, targets: Mask) -> Mask:
     Most chains are shallow, and a few products cost less than setting up a search.
     """
     found, complete = _nearby(matrix, targets, impatient=matrix.nnz > _LARGE)
-    return found if complete else _searched(matrix, found)
+    if not complete:
+        order, found = _searched(matrix, found)[0], np.zeros(len(found), dtype=bool)
+        found[order[1:]] = True
+    return found
 
 
-def _searched(matrix: sparse.csr_array, targets: Mask) -> Mask:
-    """Breadth first, backward from one more state, to which every target leads."""
+def _searched(matrix: sparse.csr_array, targets: Mask) -> tuple[Ints, Ints]:
+    """Breadth first, backward from one more state, to which every target leads.
+
+    Gives the states in the order found, and for each the one from which it was found.
+    """
     from scipy.sparse.csgraph import breadth_first_order
 
     size, reverse = len(targets), matrix.T.tocsr()
     columns = np.append(reverse.indices, np.flatnonzero(targets).astype(reverse.indices.dtype))
     first = np.append(reverse.indptr, len(columns))
-    edges = segments.as_matrix(np.ones(len(columns)), columns, first, size + 1)
-    found = np.zeros(size + 1, dtype=bool)
-    found[breadth_first_order(edges, size, return_predecessors=False)] = True
-    return found[:size]
+    return breadth_first_order(
+        segments.as_matrix(np.ones(len(columns)), columns, first, size + 1), size
+    )
 
 
 def shallow(matrix: sparse.csr_array, targets: Mask) -> bool:
@@ -68,9 +73,16 @@ def reachable_from(matrix: sparse.csr_array, sources: Mask) -> Mask:
 
 def steps_to(matrix: sparse.csr_array, targets: Mask) -> Floats:
     """The length of each state's shortest path to a target; inf if it has none."""
-    if not targets.any():
-        return np.full(len(targets), np.inf)
-    return _shortest(matrix, np.ones(matrix.nnz), targets)
+    order, parent = _searched(matrix, targets)
+    count, place = len(order) - 1, np.empty_like(parent)
+    place[order] = np.arange(count + 1)
+    tree = segments.as_matrix(
+        np.ones(count), place[parent[order[1:]]], np.arange(count + 1), count + 1
+    )
+    steps, found = np.append(-1.0, np.ones(count)), np.full(len(targets), np.inf)
+    substitute(tree, steps, steps[1:])
+    found[order[1:]] = steps[1:]
+    return found
 
 
 def onward(matrix: sparse.csr_array) -> bool:

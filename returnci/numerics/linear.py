@@ -19,7 +19,7 @@ from returnci.numerics.segments import EPS, Floats, Ints, Mask
 
 # Speed only: the caller checks every solution by its residual.
 _DENSE_STATES = 256
-_SWEEPS = 16
+_SWEEPS, _SHORT_ROW = 16, 3
 _LARGE = 3_000_000  # entries
 _KRYLOV_STEPS = 200
 _NARROW = 1_000  # the mean bandwidth up to which LU, which costs about its cube, is tried
@@ -36,7 +36,9 @@ def solvers(matrix: sparse.csr_array, gamma: float, finished: Mask) -> Iterator[
     size = len(finished)
     dense = size <= _DENSE_STATES or matrix.nnz > size * size / 16
     if size > _DENSE_STATES:
-        if not at_hand(matrix) and not (matrix.nnz <= _LARGE and graph.onward(matrix)):
+        # With no discount and short rows, runs are too long for a few sweeps to settle anything.
+        slow = gamma == 1 and matrix.nnz < _SHORT_ROW * size
+        if not (slow or at_hand(matrix) or (matrix.nnz <= _LARGE and graph.onward(matrix))):
             yield partial(_sweep, matrix, gamma, finished)
         if not dense and (found := blocks_of(matrix)):
             yield found.plain_solver(gamma, finished)

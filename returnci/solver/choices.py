@@ -133,18 +133,6 @@ class Choices:
         """The Q-value of every row."""
         return self.operator.backup(self.reward, gamma * values)
 
-    @cached_property
-    def _further(self) -> tuple[Ints, Ints]:
-        """The rows that are not their state's first, and their states."""
-        rows = np.delete(np.arange(len(self.reward)), self.first[:-1])
-        return rows, segments.owners(self.first)[rows]
-
-    def best(self, worth: Floats) -> Floats:
-        """Each state's greatest Q-value. It is quick where most states have one row."""
-        (rows, states), best = self._further, worth.take(self.first[:-1])
-        np.maximum.at(best, states, worth.take(rows))
-        return best
-
     def greedy(self, worth: Floats, slack: float = 0.0) -> tuple[Floats, Ints]:
         """Each state's greatest Q-value, and its first row within `slack` of that."""
         if self._slots is None:

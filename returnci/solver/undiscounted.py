@@ -24,6 +24,7 @@ from returnci.solver.choices import Choices, Optimum
 _LOOK_AHEAD, _CHECK_EVERY = 256, 4  # Speed only: sweeps between two evaluations, and two checks.
 # Speed only: on a large model the sweeps cost about as much as an evaluation, and no more.
 _SWEPT_ENTRIES, _FEWEST_SWEEPS = 3_000_000, 48
+_SLICES = 6  # Speed only: so many rows of each state are compared as slices.
 _FAINT = 100  # Wording only: a reward below so many times the error of the values may be on a loop.
 _SEARCH_COST, _MOST_WORK = 20_000, 2e7  # Speed only: a search's fixed cost, and the most to spend.
 
@@ -87,20 +88,49 @@ def _looking_ahead(
     """The greedy rows after some value iteration, where they gain and can still end the run."""
     noise, reward = choices.noise(rows, values), np.where(allowed, choices.reward, -np.inf)
     affordable = max(_FEWEST_SWEEPS, _SWEPT_ENTRIES // choices.matrix.nnz)
-    for sweep in range(min(len(rows), affordable, _LOOK_AHEAD)):
-        worth = choices.operator.backup(reward, values)
-        before, values = values, choices.best(worth)
-        values[finished] = 0.0
-        if sweep % _CHECK_EVERY == 0 and (values - before).max() <= noise:
-            break
+    worth = choices.operator.backup(reward, values)
+    if (choices.greedy(worth)[0] - values)[~finished].max(initial=0) > noise:
+        sweeps = min(len(rows), affordable, _LOOK_AHEAD) - 1
+        worth = choices.operator.backup(
+            reward, _iterated(choices, reward, values, finished, sweeps, noise)
+        )
     best, greedy = choices.greedy(worth)
     trial = np.where(~finished & (best > worth[rows] + noise), greedy, rows)
     return np.where(graph.leading_to(choices.matrix[trial], finished), trial, rows)
 
 
+def _iterated(
+    choices: Choices, reward: Floats, values: Floats, finished: Mask, sweeps: int, noise: float
+) -> Floats:
+    """Value iteration, until a sweep gains only noise.
+
+    The live states are sorted by their number of rows. Their first rows come first, then their
+    second, and so on, so that the best is found among a few slices, for less than the product
+    costs. All the rows of the states that have many come last.
+    """
+    count = np.minimum(np.diff(choices.first) * ~finished, _SLICES + 1).astype(np.int8)
+    order = np.argsort(-count, kind="stable")
+    *having, many = (np.count_nonzero(count > k) for k in range(_SLICES + 1))
+    last, first = segments.select(order[:many], choices.first)
+    rows = np.concatenate([*(choices.first[order[:n]] + k for k, n in enumerate(having)), last])
+    part, place = choices.matrix[rows], graph.inverse(order)
+    matrix = segments.as_matrix(part.data, place.take(part.indices), part.indptr, len(order))
+    reward, values, worth = reward[rows], values[order], np.empty(len(rows))
+    best, *others, rest = np.split(worth, np.cumsum(having))
+    for sweep in range(sweeps):
+        worth[:] = reward
+        graph.pull(matrix, values, worth)
+        for other in filter(len, [*others, segments.maxima(rest, first)]):
+            np.maximum(best[: len(other)], other, out=best[: len(other)])
+        if sweep % _CHECK_EVERY == 0 and (best - values[: len(best)]).max() <= noise:
+            break
+        values[: len(best)] = best
+    return values[place]
+
+
 def edges(choices: Choices, allowed: Mask) -> sparse.csr_array:
     """State to state, through any allowed row."""
-    kept = choices.matrix[np.flatnonzero(allowed)]
+    kept = choices.matrix if allowed.all() else choices.matrix[np.flatnonzero(allowed)]
     first = kept.indptr[np.concatenate([[0], np.cumsum(allowed)])[choices.first]]
     return segments.as_matrix(kept.data, kept.indices, first, len(choices.finished))
 
