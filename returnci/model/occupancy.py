@@ -3,9 +3,12 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from returnci.core.allowances import allowance, padded
 from returnci.model.chain import Chain
 from returnci.model.schedule import Schedule
+from returnci.numerics import graph
 from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import Mask
 
@@ -44,12 +47,15 @@ def still_running(chain: Chain, allowed: float, most: int) -> tuple[int, float]:
     """
     running, time = (~chain.finished).astype(float), 0
     growth = 1 + allowance("occupancy: rounding of a step", dot_error(chain.most_outcomes))
+    (starts,) = chain.start.nonzero()
+    weights = padded(
+        "occupancy: rounding of the start", chain.start[starts], 1, dot_error(chain.size)
+    )
     while True:
-        before = running
-        running = growth * (chain.matrix @ running)
-        time += 1
-        chance = float(chain.start @ running)
-        chance = padded("occupancy: rounding of the start", chance, 1, dot_error(chain.size))
+        before, running, time = running, np.zeros(len(running)), time + 1
+        graph.pull(chain.matrix, before, running)
+        running *= growth
+        chance = float(weights.dot(running.take(starts)))
         if chance <= allowed or time >= most:
             return time, chance
         if time & (time - 1) == 0:

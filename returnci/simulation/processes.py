@@ -23,10 +23,8 @@ from returnci.numerics.segments import Floats, Ints, Mask
 _TABLE_BITS, _MOST_BITS = 15, 12  # Speed only: a table of 2^15 cells stays in the cache.
 _SECOND_DRAWS = 1 / 64  # Speed only: the most of a state's cells that may need a second draw.
 _TABLES = 8  # Speed and memory only: more chains than this get no table of half a megabyte each.
-_STATES_A_RUN, _SHORT = (
-    200,
-    4,
-)  # Speed only: the states for each run, and the outcomes, of `ByScan`.
+# Speed only: `ByScan` is for rows of so few outcomes, and so many states a run or so few runs.
+_SHORT, _STATES_A_RUN, _FEW_RUNS = 4, 200, 2_000
 
 State = NDArray[Any]
 
@@ -103,17 +101,26 @@ class ByTable:
 
 
 class ByScan:
-    """For a few runs of a huge chain with short rows, where tables cost more than the runs."""
+    """For a few runs of a chain with short rows, where tables and calls cost more than the runs."""
 
     def __init__(self, chain: Chain) -> None:
         self._chain, self.keys = chain, np.arange(chain.size, dtype=np.int64)
+        self._following, self._chance = chain.first.take(chain.next_state), chain.probability.copy()
+        self._chance[chain.first[1:] - 1] = np.inf  # A scan never passes its row's last outcome.
+
+    def walk(self, states: Ints, rng: np.random.Generator, steps: int) -> Ints:
+        """The outcomes that are taken, by step and run."""
+        at, taken = self._chain.first.take(states), []
+        for left in rng.random((steps, len(states))):
+            for _ in range(self._chain.most_outcomes - 1):
+                left -= self._chance.take(at)
+                at += left >= 0
+            taken.append(at)
+            at = self._following.take(at)
+        return np.array(taken)
 
     def draw(self, keys: Ints, rng: np.random.Generator) -> Ints:
-        chain, left = self._chain, rng.random(len(keys))
-        at, last = chain.first.take(keys), chain.first.take(keys + 1) - 1
-        for _ in range(chain.most_outcomes - 1):
-            left -= chain.probability.take(at)
-            at += (left >= 0) & (at < last)
+        chain, (at,) = self._chain, self.walk(keys, rng, 1)
         return np.column_stack([chain.reward.take(at).view(np.int64), chain.next_state.take(at)])
 
     def state(self, keys: Ints) -> Ints:
@@ -137,7 +144,11 @@ class ChainProcess:
     def _draws(self) -> ByAlias | ByTable | ByScan:
         chain = self._chain
         few = chain.size > _STATES_A_RUN * max(self.runs, 1_000) and chain.most_outcomes <= _SHORT
-        return ByScan(chain) if few else draws_of(chain)
+        return self._scan if few else draws_of(chain)
+
+    @cached_property
+    def _scan(self) -> ByScan:
+        return ByScan(self._chain)
 
     @property
     def finishes(self) -> bool:
@@ -150,6 +161,15 @@ class ChainProcess:
     def step(self, state: State, rng: np.random.Generator) -> tuple[Floats, State]:
         drawn = self._draws.draw(state, rng)
         return drawn[:, 0].view(float), drawn[:, 1].copy()
+
+    def leaps(self, runs: int) -> bool:
+        """Whether `leap` is quicker than `step`."""
+        return runs <= _FEW_RUNS and self._chain.most_outcomes <= _SHORT
+
+    def leap(self, state: State, rng: np.random.Generator, steps: int) -> tuple[Floats, State]:
+        """Many steps at once. The rewards are by step and run."""
+        chain, taken = self._chain, self._scan.walk(self._draws.state(state), rng, steps)
+        return chain.reward.take(taken), self._draws.keys[chain.next_state[taken[-1]]]
 
     def finished(self, state: State) -> Mask:
         if not self._chain.finished.any():

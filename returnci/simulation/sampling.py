@@ -6,6 +6,7 @@ threads.
 """
 
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +28,7 @@ from returnci.simulation.processes import ChainProcess, Process, ScheduleProcess
 _CHUNK = 32_768
 _TRACED = 1_000
 _PRUNE_EVERY = 16
+_LONG, _LEAP = 1_024, 64  # Once runs have lasted so long, they may take so many steps at once.
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,27 +121,35 @@ def _run(
     state = process.begin(len(returns), rng)
     alive, total = np.arange(len(returns)), np.zeros(len(returns))
     snapshots = {time: row for row, time in enumerate(times)}
-    reported = 0.0
-    for t in range(int(min(steps, limits.HORIZON)) + 1):
+    t, every, reported = 0, _PRUNE_EVERY, 0.0
+    while True:
         if t in snapshots:
             _record(trace, snapshots[t], alive, total, process.locate(state))
         if t == steps:
             break
-        if t % _PRUNE_EVERY == 0:
+        if t % every == 0:
             work = len(returns) - len(alive) * (1 - t / steps)
             report(work - reported)
             reported = work
-        if t % _PRUNE_EVERY == 0 and (done := process.finished(state)).any():
-            returns[alive] = total
-            later = slice(int(np.searchsorted(times, t)), len(times))
-            _record(trace, later, alive[done], total[done], process.locate(state[done]))
-            alive, total, state = alive[~done], total[~done], state[~done]
-            if len(alive) == 0:
-                break
-        reward, state = process.step(state, rng)
-        total += reward * math.pow(gamma, t)
-    else:
-        raise too_long()
+            if (done := process.finished(state)).any():
+                returns[alive] = total
+                later = slice(bisect_left(times, t), len(times))
+                _record(trace, later, alive[done], total[done], process.locate(state[done]))
+                alive, total, state = alive[~done], total[~done], state[~done]
+                if len(alive) == 0:
+                    break
+        if t == limits.HORIZON:
+            raise too_long()
+        if t >= _LONG and isinstance(process, ChainProcess) and process.leaps(len(alive)):
+            every, upcoming = _LEAP, times[bisect_right(times, t) :][:1]
+            stop = int(min(t - t % every + every, steps, limits.HORIZON, *upcoming))
+            rewards, state = process.leap(state, rng, stop - t)
+            total += np.power(gamma, np.arange(t, stop)) @ rewards
+            t = stop
+        else:
+            reward, state = process.step(state, rng)
+            total += reward * math.pow(gamma, t)
+            t += 1
     returns[alive] = total
     report(len(returns) - reported)
 

@@ -150,6 +150,23 @@ def test_a_run_that_ends_has_a_geometric_length(stop):
     assert_law(sample, points, 1 - (1 - stop) ** points)
 
 
+def test_long_runs_keep_their_law_and_do_not_depend_on_the_trace():
+    mdp = table((0, 0, 1, 0.3, 1), (0, 0, 0, 0.6995, 1), (0, 0, END, 0.0005, 1), (1, 0, 0, 1, 0))
+    process, times = processes.ChainProcess(induce(mdp, as_policy(mdp, "uniform"))), [1_040, 3_001]
+    (sample, _), (again, trace) = (
+        sampling.sample(process, 1, math.inf, 1_900, np.random.default_rng(0), each)
+        for each in ((), times)
+    )
+    assert_law(sample, points := np.arange(0, 9_000, 50), 1 - 0.9995**points)
+    np.testing.assert_array_equal(sample, again)
+    going = trace.states < 2
+    assert trace.returns[1, going[1]].mean() == pytest.approx(3_001 / 1.3, abs=5)
+
+
+def test_long_runs_are_discounted_and_cut_at_their_own_steps():
+    assert returns(coin(1), 0.999, 1_500, 3) == pytest.approx((1 - 0.999**1_500) / 0.001, rel=1e-12)
+
+
 def test_a_step_limit_cuts_runs_short():
     sample = returns(table((0, 0, 0, 0.9, 0), (0, 0, END, 0.1, 1)), 1, 10)
     assert set(sample) == {0, 1}

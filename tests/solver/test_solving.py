@@ -17,7 +17,7 @@ from returnci import MDP, InputError
 from returnci.examples.built_in import peak_control, remote_estimation
 from returnci.numerics import graph, kernel, linear, threads
 from returnci.numerics.evaluation import Bellman
-from returnci.solver import choices
+from returnci.solver import choices, undiscounted
 from returnci.solver.choices import Choices
 
 END = "end"
@@ -552,3 +552,16 @@ def test_backward_induction_stays_exact_once_the_chain_has_mixed(gamma):
         values = worth.max(axis=1)
         assert np.abs(found.values[step] - values).max() <= found.error_bound < 1e-8
         assert (found.policy[step] == worth.argmax(axis=1)).all()
+
+
+def test_looking_ahead_is_plain_value_iteration():
+    rng = np.random.default_rng(0)
+    first = np.cumsum([0, *rng.integers(1, 12, 30)])
+    matrix, reward = rng.dirichlet(np.ones(30), first[-1]), rng.normal(size=first[-1])
+    finished = rng.random(30) < 0.2
+    model = Choices(first, sparse.csr_array(matrix), reward, abs(reward), finished)
+    values = np.zeros(30)
+    found = undiscounted._iterated(model, reward, values, finished, 5, 0.0)
+    for _ in range(5):
+        values = np.maximum.reduceat(reward + matrix @ values, first[:-1]) * ~finished
+    np.testing.assert_allclose(found, values, rtol=1e-12)
