@@ -157,13 +157,13 @@ def model_of(path: Path, given: Mapping[str, Any]) -> dict[str, Any]:
         return dict(given)
     if _is_model_checkers(path):
         return {"kind": "prism", **given}
-    from returnci.formats import array_files, returns_file
+    from returnci.formats import array_files, files
 
     if array_files.is_archive(found := array_files.minari(path)):
         return {"kind": _of_arrays(found), **given}
     chosen = given.get("columns")
     parts = {str(p).lower().replace("_", "") for p in chosen} if isinstance(chosen, Mapping) else ()
-    if "return" in parts or (not parts and returns_file.is_monitor(path)):
+    if "return" in parts or files.monitor_files(path):
         return {"kind": "returns", **given}
     source = python_source(path, None, given.get("sheet"), given.get("ignore") or ())
     sheets = list(sheets_of(Source.of(source, *MODEL)))
@@ -198,10 +198,8 @@ def _of_columns(names: set[str]) -> dict[str, Any] | None:
         return {"kind": "rates"}
     if "reward" in names and (moves or names & set(runs.FLAGS)):
         return {"kind": "log"}
-    if "return" in names:
+    if "return" in names or names >= returns_file.MONITOR_COLUMNS:
         return {"kind": "returns"}
-    if names >= returns_file.MONITOR_COLUMNS:
-        return {"kind": "returns", "columns": {"return": "r"}}
     return None
 
 

@@ -8,11 +8,15 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
+from functools import partial
+from itertools import chain, takewhile
+from typing import NamedTuple
 
 import numpy as np
 
 from returnci.core.settings import to_float
 from returnci.formats.source import Cells
+from returnci.model.expressions import Valuation
 from returnci.numerics.segments import Mask
 
 CURRENCIES = (
@@ -35,6 +39,7 @@ _MISSING = re.compile(r"(?i)\W*(n/?a|nan|inf|null|none|missing|error|failed|tbd|
 # A spreadsheet shows a failed formula as #DIV/0! or #N/A, and a narrow column as ####.
 _FAILURE = re.compile(r"#(#+|N/?[A-Z]|[^\sa-z]+[!?]|ERROR|GETTING_DATA)")
 _COMMENT = re.compile(r"(?i)#|//|```$|(notes?|comments?|sources?|remarks?|quelle|hinweis)\s*:")
+_HASHED = re.compile(r"#\w+")
 # Fewer words than this may be a label whose row was left unfinished. It decides what is refused.
 _SENTENCE = 3
 # The cells of a column that show whether it holds numbers. Enough to judge by, few for speed.
@@ -118,130 +123,6 @@ def is_unit(cell: str) -> bool:
     return bool(words or signed) and set(words) <= _UNITS
 
 
-def filler(header: Sequence[str], columns: Sequence[Cells]) -> Mask:
-    """The empty rows and the repeats of the header. In one column, an empty cell is no such row."""
-    empty = np.full(len(columns[0]), len(columns) > 1)
-    # Under a header of numbers, such as the states 0 and 1, a row may equal it by chance.
-    repeat = np.full(len(columns[0]), not all(map(_is_number, header)))
-    for name, column in zip(header, columns, strict=True):
-        if empty.any():
-            empty &= column.blank
-        if repeat.any():
-            repeat &= column.equal(name)
-    return empty | repeat
-
-
-def remarks(
-    columns: Sequence[Cells], numeric: Sequence[Cells], labels: Mapping[str, Cells]
-) -> Mask:
-    """The comments, and a row of units under the header. The last two are among `columns`."""
-    found = _comments(columns, numeric, labels)
-    top = int(found.argmin())
-    if numeric and not found[top] and _holds_units(columns, numeric, top):
-        found[top] = True
-    return found
-
-
-def _has_digit(cell: str) -> bool:
-    return any(map(str.isdigit, cell))
-
-
-def _comments(
-    columns: Sequence[Cells], numeric: Sequence[Cells], labels: Mapping[str, Cells]
-) -> Mask:
-    first, rest = columns[0], columns[1:]
-    found = np.zeros(len(first), dtype=bool)
-    pool = first.pool.astype(np.dtypes.StringDType())
-    marked = np.strings.startswith(pool, "#") | np.strings.startswith(pool, "//")
-    alone = np.ones(len(first), dtype=bool)
-    for column in rest:
-        if alone.any():
-            alone &= column.blank
-    if not rest:  # Any of these may open a comment.
-        alone = ((np.strings.find(pool, ":") >= 0) | (pool == "```"))[first.codes]
-    # A row with its numbers is data, even if its first cell is a name such as #1.
-    unfilled = marked[first.codes]
-    for column in numeric:
-        if column is not first and unfilled.any():
-            unfilled &= ~column.where(_has_digit)
-    if not numeric:
-        unfilled &= alone
-    for row in np.flatnonzero(alone | unfilled).tolist():
-        cell = first[row]
-        is_label = any(cell in each.pool for each in labels.values() if each is not first)
-        if rest and (is_label or re.fullmatch(r"#\w+", cell)):
-            break  # The row is unfinished, and the reader of the table will refuse it.
-        prose = bool(labels) and alone[row] and len(cell.split()) >= _SENTENCE
-        found[row] = is_comment(cell) or prose
-    return found
-
-
-def _holds_units(columns: Sequence[Cells], numeric: Sequence[Cells], row: int) -> bool:
-    whole = [column[row].strip() for column in columns]
-    if any(map(_has_digit, whole)):
-        return False
-    cells = [column[row].strip() for column in numeric]
-    if any(map(_MISSING.fullmatch, cells)) or any(map(_FAILURE.fullmatch, cells)):
-        return False
-    # A dash says "no unit". Beside the name of a state or a run, it is a missing number.
-    nameless = all(not cell or cell in DASHES or is_unit(cell) for cell in whole)
-    if len(columns) > 1 and nameless and DASHES & set(cells):
-        return True
-    return any(is_unit(cell) or re.fullmatch(r"\[.+\]|\(.+\)", cell) for cell in cells)
-
-
-def summaries(
-    columns: Sequence[Cells], numeric: Sequence[Cells], labels: Mapping[str, Cells]
-) -> set[int]:
-    """The rows of a table of states that are labelled as a total, a mean or the like.
-
-    A state may well be called `max`, so the label must stand where the row could not be data.
-    """
-    rows = range(len(columns[0]))
-    found: set[int] = set()
-    for end in (rows, rows[::-1]):
-        for row in end:
-            if not _is_summary(columns, numeric, labels, row, at_end=True):
-                break
-            found.add(row)
-    for column in labels.values():
-        for row in np.flatnonzero(column.blank).tolist():
-            if row not in found and not _is_summary(columns, numeric, labels, row, at_end=False):
-                break  # Any other empty cell is for the reader of the table to judge.
-            found.add(row)
-    return found if len(found) < len(rows) else set()
-
-
-def _is_summary(
-    columns: Sequence[Cells],
-    numeric: Sequence[Cells],
-    labels: Mapping[str, Cells],
-    row: int,
-    at_end: bool,
-) -> bool:
-    own = {column[row].strip() for column in labels.values()}
-    for column in columns:
-        word = column[row].strip()
-        # In place of an amount, a word such as "error" is a missing number.
-        vague = at_end and not any(column is each for each in numeric)
-        if (named := naming(word)) < (Naming.POSSIBLE if vague else Naming.CLEAR):
-            continue
-        if word in own and "next_state" in labels and column[row] in labels["next_state"].pool:
-            continue
-        if "" in own and own <= {"", word}:
-            return True
-        if at_end and column is labels["state"]:
-            # At the top, it may be a state in which runs only start.
-            if row > len(column) / 2 and _leads_nowhere(labels, row, named):
-                return True
-        elif at_end and word not in own and _is_numbered(column):
-            # A word such as `max` counts only beside a plainer one, as in pandas' `describe`.
-            beside = column[max(row - _BESIDE, 0) : row + _BESIDE + 1]
-            if Naming.CLEAR in map(naming, beside):
-                return True
-    return False
-
-
 def roughly(cell: str) -> float:
     """A number with either decimal mark and no other, or NaN."""
     return to_float(cell.replace(",", "."))
@@ -257,10 +138,99 @@ def _is_numbered(column: Cells) -> bool:
     return bool(others) and all(map(_is_number, others))
 
 
-def _leads_nowhere(labels: Mapping[str, Cells], row: int, named: Naming) -> bool:
-    """Whether what a row has for its next state is only the sum or mean of that column."""
-    state, entered = labels["state"], labels.get("next_state")
-    if entered is None or not _is_number(entered[row]) or state.equal(state[row]).sum() > 1:
+def filler(header: Sequence[str], columns: Sequence[Cells]) -> Mask:
+    """The empty rows and the repeats of the header. In one column, an empty cell is no such row."""
+    empty = np.all([column.blank for column in columns], axis=0) & (len(columns) > 1)
+    repeat = np.all(list(map(Cells.equal, columns, header)), axis=0)
+    # Under a header of numbers, such as the states 0 and 1, a row may equal it by chance.
+    return np.asarray(empty | (repeat & (not all(map(_is_number, header)))))
+
+
+class Columns(NamedTuple):
+    """A table's columns, and which of them hold amounts and labels."""
+
+    every: Sequence[Cells]
+    amounts: Sequence[Cells]
+    labels: Mapping[str, Cells]
+    valuation: Valuation
+
+    def remarks(self, rows: Mask) -> Mask:
+        """The comments among these rows, and a row of units under the header."""
+        found = rows & self._comments()
+        for top in np.flatnonzero(rows & ~found)[:1]:
+            found[top] = self._holds_units(top)
+        return found
+
+    def _is_figure(self, cell: str) -> bool:
+        """A parameter's name could pass for a unit."""
+        return any(map(str.isdigit, cell)) or bool(self.valuation.mentioned(cell))
+
+    def _comments(self) -> Mask:
+        first, *rest = self.every
+        if first.floats is not None:  # This only saves time.
+            return np.zeros(len(first), dtype=bool)
+        alone = np.all([column.blank for column in rest], axis=0)
+        found = first.where(is_comment) & (alone | bool(self.amounts))
+        if self.labels and alone.any():
+            found |= alone & first.where(lambda cell: len(cell.split()) >= _SENTENCE)
+        if rest and found.any():  # A name such as #1 begins data, even in an unfinished row.
+            names = (each.pool for each in self.labels.values() if each is not first)
+            found &= ~first.where(set(chain(*names)).__contains__) & ~first.where(_HASHED.fullmatch)
+        for row in np.flatnonzero(found):
+            found[row] = not any(self._is_figure(c[row]) for c in self.amounts if c is not first)
+        return found
+
+    def _holds_units(self, row: int) -> bool:
+        whole, cells = ([c[row].strip() for c in each] for each in (self.every, self.amounts))
+        failed = any(_MISSING.fullmatch(cell) or _FAILURE.fullmatch(cell) for cell in cells)
+        if failed or any(map(self._is_figure, whole)):
+            return False
+        # A dash says "no unit". Beside the name of a state or a run, it is a missing number.
+        nameless = all(not cell or cell in DASHES or is_unit(cell) for cell in whole)
+        if len(whole) > 1 and nameless and DASHES & set(cells):
+            return True
+        return any(is_unit(cell) or re.fullmatch(r"\[.+\]|\(.+\)", cell) for cell in cells)
+
+    def summaries(self) -> set[int]:
+        """The rows of a table of states that are labelled as a total, a mean or the like.
+
+        A state may well be called `max`, so the label must stand where the row could not be data.
+        """
+        rows = range(len(self.every[0]))
+        ends = {*takewhile(self._is_summary, rows), *takewhile(self._is_summary, rows[::-1])}
+        found = set(ends)
+        for column in self.labels.values():  # The reader of the table judges any other empty cell.
+            within = (row for row in np.flatnonzero(column.blank).tolist() if row not in ends)
+            found.update(takewhile(partial(self._is_summary, at_end=False), within))
+        return found if len(found) < len(rows) else set()
+
+    def _is_summary(self, row: int, at_end: bool = True) -> bool:
+        own = {column[row].strip() for column in self.labels.values()}
+        entered = self.labels["next_state"].pool if "next_state" in self.labels else ()
+        for column in self.every:
+            word = column[row].strip()
+            # In place of an amount, a word such as "error" is a missing number.
+            vague = at_end and column not in self.amounts
+            if naming(word) < (Naming.POSSIBLE if vague else Naming.CLEAR):
+                continue
+            if word in own and column[row] in entered:
+                continue
+            if "" in own and own <= {"", word}:
+                return True
+            if vague and self._among_numbers(column, row):
+                return True
         return False
-    unknown = entered[row] not in state.pool and entered.equal(entered[row]).sum() == 1
-    return unknown or (named is Naming.CLEAR and _is_numbered(state))
+
+    def _among_numbers(self, column: Cells, row: int) -> bool:
+        """Whether a statistic's name stands where the rest of its row can only be statistics."""
+        state, entered = self.labels["state"], self.labels.get("next_state")
+        if column not in self.labels.values():
+            # A word such as `max` counts only beside a plainer one, as in pandas' `describe`.
+            beside = column[max(row - _BESIDE, 0) : row + _BESIDE + 1]
+            return Naming.CLEAR in map(naming, beside) and _is_numbered(column)
+        # At the top, it may be a state in which runs only start.
+        last = column is state and row > len(state) / 2 and state.equal(state[row]).sum() == 1
+        if not last or entered is None or not _is_number(entered[row]):
+            return False
+        unknown = entered[row] not in state.pool and entered.equal(entered[row]).sum() == 1
+        return unknown or (naming(state[row]) is Naming.CLEAR and _is_numbered(state))

@@ -46,19 +46,17 @@ def by_state(
 
 
 def amounts(table: Table, name: str, random: bool = True) -> Amounts:
-    """As `Table.numbers`, for cells that may be expressions."""
+    """A column, or the weighted sum that the user chose. A model's cells may be expressions."""
     valuation = table.source.valuation or Valuation()
     if isinstance(weights := table.source.columns.get(name), Mapping):
         factors = by_state(weights, valuation, "model", "columns", name, random=False).shift
         terms = [amounts(table, term(name, each), random) for each in weights]
         with table.locating():
             return reduce(Amounts.plus, map(Amounts.times, terms, factors.T[:, :, None]))
-    cells, is_one = table.columns[name], partial(is_formula, valuation=valuation)
+    cells, is_one = table.cells(name), partial(is_formula, valuation=table.source.valuation)
     places = np.flatnonzero(cells.floats is None and list(map(is_one, cells.pool)))
     if len(places) == 0:
         return Amounts.sure(table.numbers(name)[None])
-    with table.locating(name):
-        cells.check_formulas()
     found = []
     for place in places:
         cell = cells.pool[place]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
+from itertools import tee
 
 from returnci.core.errors import InputError, listing, quote, suggestion
 from returnci.formats import csv_file, files, frames, workbook
@@ -10,6 +11,11 @@ from returnci.formats.asides import is_unit
 from returnci.formats.source import CHOOSE_SHEET, Frame, Sheet, Source
 from returnci.model.labels import plain
 
+# Other `plain` names of parts. The first are in the tables that some solvers of MDPs exchange.
+ALIASES = {
+    **{"idstatefrom": "state", "idaction": "action", "idstateto": "next_state"},
+    **{"prob": "probability", "done": "terminated"},
+}
 # How alike a misspelling must be. A column less alike gets only a note.
 _ALIKE = 0.75
 _BRACKETED = re.compile(r"(.+?)[(\[](.*)[)\]]\s*", re.DOTALL)
@@ -43,8 +49,9 @@ def sheets_of(source: Source) -> Iterator[Sheet]:
 
 
 def header_names(source: Source, sheet: Sheet) -> set[str]:
-    """The `plain` names in a row, and those of the parts for which the user chose a column."""
-    return set(map(plain, (*without(sheet.header, *source.ignore).values(), *source.columns)))
+    """The `plain` names in a row, and those of the parts that it or the user gives a column."""
+    cells = without(sheet.header, *source.ignore).values()
+    return {plain(ALIASES.get(plain(name), name)) for name in (*cells, *source.columns)}
 
 
 def positions(header: Sequence[str], name: str) -> list[int]:
@@ -102,13 +109,9 @@ def find_header(
     def missing(row: Sequence[str]) -> set[str]:
         return {*required, *chosen}.difference(places(row))
 
-    tried = []
-    for sheet in sheets_of(source):
-        if not missing(sheet.header):
-            break
-        tried.append(sheet)
-    else:
-        sheet = min(tried, key=lambda s: (len(missing(s.header)), -sum(map(bool, s.header))))
+    sheets, again = tee(sheets_of(source))
+    sheet = next((each for each in sheets if not missing(each.header)), None)
+    sheet = sheet or min(again, key=lambda s: (len(missing(s.header)), -sum(map(bool, s.header))))
     found = places(sheet.header)
     for part, name in chosen.items():
         stated_column(source, sheet, name, *keys[part])

@@ -14,7 +14,7 @@ from returnci.core import limits, progress, settings
 from returnci.core.errors import InputError, quote
 from returnci.core.results import Range
 from returnci.core.settings import ResetRows, Rewards, Truncation
-from returnci.formats import array_files, runs
+from returnci.formats import array_files, formulas, runs
 from returnci.formats.header import header_names, sheets_of
 from returnci.formats.source import MODEL, Cells, Readable, Source
 from returnci.formats.table import Table, read_table
@@ -64,7 +64,7 @@ def lacks_states(source: Source) -> bool:
     """Whether the table marks its episodes, and has no pair of columns for states."""
     for sheet in sheets_of(Source.of(source, *MODEL)):
         if "reward" in (names := header_names(source, sheet)) and names & {*runs.FLAGS, "episode"}:
-            return not (names & {"state", "idstatefrom"} and names & {"nextstate", "idstateto"})
+            return not names >= {"state", "nextstate"}
     return False
 
 
@@ -115,7 +115,8 @@ def _of_arrays(source: Source, path: Path) -> Table:
 
 def _read_steps(source: Source, reading: Reading, one_run: bool = False) -> Steps:
     table = _table(source, reading)
-    (flags, notes), reward = runs.flag_columns(table), table.numbers("reward")
+    flag, ended, cut, notes = runs.stops(table)
+    reward = formulas.values(table, "reward")[0]
     episode = table.encoded("episode")[1][0] if "episode" in table.columns else None
     reward += 0.0  # This turns -0.0 into 0.0.
     table.refuse(np.abs(reward) > limits.REWARD, "reward", "it is too large. Rescale the rewards.")
@@ -123,7 +124,6 @@ def _read_steps(source: Source, reading: Reading, one_run: bool = False) -> Step
         runs.refuse_pooled(table)
     if not one_run:
         runs.refuse_counts(table, runs.COUNT, "write it out that many times")
-    flag, ended, cut = runs.stops(flags)
     if reading.states and ended is not None and not one_run:
         # Staying put explains no ending, so a flag that may be a time limit is still doubted.
         table = table.filled("next_state", "state", ended if cut is None else ended & ~cut)

@@ -4,10 +4,8 @@ A row is left out only if its own cells show that it is no run. One that merely 
 summary of the others is refused.
 """
 
-import io
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -20,9 +18,8 @@ from returnci.core.findings import Finding
 from returnci.core.settings import Truncation
 from returnci.formats import array_files, files, runs
 from returnci.formats.asides import Naming, naming
-from returnci.formats.files import monitor_files
 from returnci.formats.header import header_names, positions, sheets_of
-from returnci.formats.source import MODEL, Cells, Readable, Source
+from returnci.formats.source import MODEL, Cells, Frame, Readable, Source
 from returnci.formats.table import Table, read_table
 from returnci.model.labels import plain
 from returnci.numerics.segments import Floats, Mask
@@ -35,6 +32,8 @@ _MONITOR_NOTE = (
     "leaves out its longest runs."
 )
 _MONITOR_OPENING = re.compile(rb'#\{"t_start": [^\n]*\}\r?\nr,l,t\r?\n')
+_TASK = re.compile(rb'#\{"t_start": [^\n]*"env_id": "([^"]*)"')
+_LENGTH, _TORN_OFF = re.compile(r"\s*\+?\d[\d,.'\s]*"), re.compile(r"\.0*$|0\d")
 _TORN = "the row is torn or cut short, as when two processes write one file. Evaluate again."
 _SAME_MONITORS = (
     "Two monitors list the same returns in the same order, so one run may be counted many times. "
@@ -42,9 +41,6 @@ _SAME_MONITORS = (
 )
 # So many different returns come in one order twice by chance less than once in a billion.
 _VARIED = 13
-# Speed only: the bytes from which bare numbers take a short cut, which is 3 to 10 times as fast.
-_LONG = 100_000
-_NUMERALS = b"0123456789.eE+-\r\n"
 
 # The numbers below decide only what is refused. With fewer runs than `_FEWEST`, a row equals their
 # sum or mean too often by chance. Summaries are looked for in `_EDGE` rows at each end.
@@ -59,29 +55,40 @@ _FAILURE = re.compile(r".*(error|fail|status|code|crash).*")
 
 
 def read_returns(path: Readable, truncation: Truncation | None = None) -> Recorded:
+    def read(part: Path | Frame) -> Recorded:
+        return _recorded(*_of_runs(_table(replace(source, path=part))), truncation)
+
     source = Source.of(path, *MODEL)
-    if not (parts := monitor_files(source.path)):
-        found = _read(source, truncation)
-        if found.clock is None or found.timed or not isinstance(source.path, Path):
-            return found
-        merged = _side_by_side(found, files.read_bytes(source.path, *MODEL))
-        return replace(merged, at_once=found.at_once)
-    texts = {part: files.read_bytes(part, *MODEL) for part in parts}
+    if isinstance(source.path, Frame):
+        return read(source.path)
+    folder = files.monitor_files(source.path)
+    texts = {part: files.read_bytes(part, *MODEL) for part in folder or [source.path]}
     if source.growing:
         texts = {part: files.whole_lines(text) for part, text in texts.items()}
-    _check_one_task(source, b"".join(texts.values()))
+    tasks = {task for text in texts.values() for task in _TASK.findall(text)} - {b"None"}
+    if len(tasks) > 1 and not source.where:
+        names = listing(sorted(task.decode(errors="replace") for task in tasks))
+        raise InputError(f"{source} holds runs of several environments: {names}. Give one.", *MODEL)
     # A worker that finished no episode leaves only its opening.
-    parts = [part for part in parts if not _MONITOR_OPENING.fullmatch(texts[part])] or parts
-    read = [_read(replace(source, path=part), truncation) for part in parts]
+    parts = [part for part in texts if not _MONITOR_OPENING.fullmatch(texts[part])] or list(texts)
+    found = (
+        _joined({part.name: read(part) for part in parts}, len(texts)) if folder else read(*parts)
+    )
+    return _side_by_side(found, b"".join(texts[part] for part in parts))
+
+
+def _joined(parts: dict[str, Recorded], workers: int) -> Recorded:
+    read = parts.values()
     cut = [np.zeros(len(each.returns), bool) if each.cut is None else each.cut for each in read]
-    notes = [f"The runs are those of {listing(part.name for part in parts)}."]
-    notes += dict.fromkeys(note for each in read for note in each.notes)
-    returns = np.concatenate([each.returns for each in read])
+    notes = dict.fromkeys(note for each in read for note in each.notes)
     clocks = [each.clock for each in read if each.clock is not None]
-    clock = np.concatenate(clocks) if len(clocks) == len(read) else None
-    found = Recorded(returns, (*notes,), np.concatenate(cut), clock)
-    found = _side_by_side(found, b"".join(texts[part] for part in parts))
-    return replace(found, at_once=len(texts) if all(each.at_once for each in read) else None)
+    return Recorded(
+        np.concatenate([each.returns for each in read]),
+        (f"The runs are those of {listing(parts)}.", *notes),
+        np.concatenate(cut),
+        np.concatenate(clocks) if len(clocks) == len(read) else None,
+        at_once=workers if all(each.at_once for each in read) else None,
+    )
 
 
 def unended(source: Source) -> bool:
@@ -137,18 +144,8 @@ def _side_by_side(found: Recorded, data: bytes) -> Recorded:
     rng = np.random.default_rng(0)
     order = np.concatenate([np.sort(rng.random(len(each))) for each in lists]).argsort()
     cut = None if found.cut is None else found.cut[order]
-    return Recorded(found.returns[order], found.notes, cut, np.arange(len(order), dtype=float))
-
-
-def _read(source: Source, truncation: Truncation | None) -> Recorded:
-    table = None
-    if isinstance(source.path, Path) and set(source.stated) <= {"columns"}:
-        data = files.read_bytes(source.path, *MODEL)
-        _check_one_task(source, data)
-        if not source.growing and (quick := _bare_monitor(source, data)) is not None:
-            return quick
-        table = None if source.growing else _bare_list(source, data)
-    return _recorded(*_of_runs(table or _table(source)), truncation)
+    clock = np.arange(len(order), dtype=float)
+    return replace(found, returns=found.returns[order], cut=cut, clock=clock, seeds=None)
 
 
 def _of_runs(table: Table) -> tuple[Table, bool]:
@@ -169,11 +166,7 @@ def _recorded(table: Table, counted: bool, truncation: Truncation | None) -> Rec
     too_large = f"the number is larger than {limits.REWARD:g} in size. Rescale the returns."
     table.refuse(np.abs(returns) > limits.REWARD, "return", too_large)
     runs.refuse_pooled(table)
-    flags, notes = runs.flag_columns(table)
-    cut = _cut(table, flags, truncation)
-    if cut.any() and truncation == "end":
-        notes += (f"{cut.sum():,} runs that stop at a time limit count as finished.",)
-        cut[:] = False
+    cut, notes = _cut(table, truncation)
     notes += (*[_MONITOR_NOTE] * monitor, *runs.repeated(table, returns), *runs.of_a_gate(table))
     at_once = None if table.source.growing and runs.side_by_side(table, monitor) else 1
     if "count" in table.columns:
@@ -197,19 +190,6 @@ def _table(source: Source) -> Table:
         if not any(names >= MONITOR_COLUMNS and "return" not in names for names in headers):
             raise
     return _table(replace(source, columns={**source.columns, "return": "r"}))
-
-
-def _bare_list(source: Source, data: bytes) -> Table | None:
-    """A long file of nothing but its header and a number a line, which needs no search for more."""
-    header = str(source.columns.get("return", "return"))
-    top, _, body = data.replace(b"\r\n", b"\n").removesuffix(b"\n").partition(b"\n")
-    if len(body) < _LONG or top != header.encode() or body.translate(None, _NUMERALS):
-        return None
-    cells = np.array(body.decode().split("\n"), dtype=object)
-    if set(source.columns) - {"return"} or b"\n\n" in body or not (cells[0] and cells[-1]):
-        return None
-    rows = np.arange(len(cells))
-    return Table(source, {"return": Cells(cells, rows)}, rows + 2, "line", {"return": header})
 
 
 def _check_single_runs(table: Table) -> None:
@@ -237,24 +217,24 @@ def _check_single_runs(table: Table) -> None:
             )
 
 
-def _cut(table: Table, flags: dict[str, Mask], truncation: Truncation | None) -> Mask:
-    """The runs that a flag shows to be unfinished."""
-    flag, ended, cut = runs.stops(flags)
-    cut = np.zeros(len(table.lines), dtype=bool) if cut is None else cut
-    if flag and ended is not None:
-        cut = cut | (~ended & ~table.columns[flag].blank)
-    if truncation is None:
-        table.refuse(
-            cut,
-            None,
-            f"this run was stopped before it ended, as {cut.sum():,} were. Set `model.truncation` "
-            "to `end` if the time limit is part of the task, or to `cut` if they would have gone "
-            "on.",
-        )
-    elif truncation == "cut" and not flags:
+def _cut(table: Table, truncation: Truncation | None) -> tuple[Mask, tuple[str, ...]]:
+    """The runs that a flag shows to be unfinished, and the table's notes."""
+    flag, ended, cut, notes = runs.stops(table)
+    if truncation == "cut" and ended is None and cut is None:
         problem = f"{table.source} does not mark the runs that were cut. Add a `truncated` column."
         raise InputError(problem, "model", "truncation")
-    return cut
+    cut = np.zeros(len(table.lines), dtype=bool) if cut is None else cut
+    if ended is not None:
+        cut = cut | (~ended & ~table.columns[flag].blank)
+    if truncation is None:
+        problem = (
+            f"this run was stopped before it ended, as {cut.sum():,} were. Set `model.truncation` "
+            "to `end` if the time limit is part of the task, or to `cut` if they would go on."
+        )
+        table.refuse(cut, None, problem)
+    if truncation == "end" and cut.any():
+        notes += (f"{cut.sum():,} runs that stop at a time limit count as finished.",)
+    return cut & (truncation == "cut"), notes
 
 
 def _expanded(table: Table, found: Recorded) -> Recorded:
@@ -274,9 +254,7 @@ def _expanded(table: Table, found: Recorded) -> Recorded:
 
 
 def _has_digit(cells: Cells) -> Mask:
-    with suppress(ValueError):  # This only saves time.
-        return np.asarray(np.isfinite(cells.pool.astype(float))[cells.codes])
-    return cells.where(lambda cell: bool(_DIGIT.search(cell)))
+    return cells.where(_DIGIT.search) if cells.floats is None else np.ones(len(cells), dtype=bool)
 
 
 def _without_other_metrics(table: Table) -> Table:
@@ -336,11 +314,8 @@ def _without_ids(table: Table) -> Iterator[tuple[Cells, Mask]]:
 
 def _all_counted(table: Table) -> bool:
     """Whether a column counts the rows one by one, which shows each to be a run."""
-    for _, cells in table.unread:
-        with suppress(ValueError):
-            if (np.diff(cells.pool.astype(float)[cells.codes]) == 1).all():
-                return True
-    return False
+    numbers = (cells.floats[cells.codes] for _, cells in table.unread if cells.floats is not None)
+    return any((np.diff(each) == 1).all() for each in numbers)
 
 
 def _named_at_an_end(table: Table, returns: Floats) -> list[int]:
@@ -418,43 +393,10 @@ def _doubt(table: Table, row: int, cause: str) -> InputError:
     )
 
 
-def is_monitor(path: Path) -> bool:
-    """Whether it opens as the library writes it, which it does not once a spreadsheet saves it."""
-    with suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                return bool(_MONITOR_OPENING.match(file.read(_LONG)))
-    return bool(monitor_files(path))
-
-
-def _bare_monitor(source: Source, data: bytes) -> Recorded | None:
-    """None unless every row is a whole episode in numbers. The reader of tables then says why."""
-    opening = _MONITOR_OPENING.match(data)
-    if not opening or len(data) < _LONG or source.columns not in ({}, {"return": "r"}):
-        return None
-    if re.search(rb"\n(\.|0\d)", data):
-        return None
-    try:
-        rows = np.loadtxt(io.BytesIO(data), "f8,i8,f8", None, ",", skiprows=2, ndmin=1)
-    except ValueError:
-        return None
-    returns = np.ascontiguousarray(rows["f0"])
-    found = Recorded(returns, (_MONITOR_NOTE,), clock=rows["f2"])
-    return found if (np.abs(returns) <= limits.REWARD).all() else None
-
-
-def _check_one_task(source: Source, data: bytes) -> None:
-    tasks = set(re.findall(rb'#\{"t_start": [^\n]*"env_id": "([^"]*)"', data)) - {b"None"}
-    if len(tasks) > 1:
-        names = listing(sorted(task.decode(errors="replace") for task in tasks))
-        raise InputError(f"{source} holds runs of several environments: {names}. Give one.", *MODEL)
-
-
 def _check_whole_rows(table: Table) -> None:
     """A monitor writes a return, a length and a time. No return begins as the end of one does."""
-    whole = table.columns["l"].where(lambda cell: bool(re.fullmatch(r"\s*\+?\d[\d,.'\s]*", cell)))
-    rest = table.columns["return"].where(lambda cell: bool(re.match(r"\.0*$|0\d", cell)))
-    timeless = table.columns["t"].blank
+    whole = table.columns["l"].where(_LENGTH.fullmatch)
+    rest, timeless = table.columns["return"].where(_TORN_OFF.match), table.columns["t"].blank
     table.refuse(~whole | rest | (timeless & ~timeless.all()), None, _TORN)
 
 

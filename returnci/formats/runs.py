@@ -1,7 +1,6 @@
 """What a table's other columns show about its runs, whether a row is a run or a step."""
 
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -165,10 +164,8 @@ def side_by_side(table: Table, monitor: bool) -> bool:
 
 def grouped(table: Table, column: str) -> dict[str, Table]:
     """The rows with each value in the column `group`. They are text, so 1.10 is not 1.1."""
-    cells = table.columns["group"]
+    cells = replace(table, columns={column: table.columns["group"]}).cells(column)
     table.refuse(cells.blank, column, "the run has no group. Fill it in on every row.")
-    with table.locating(column):
-        cells.check_formulas()
     names = Cells.of(normalize("NFC", unguarded(cell.strip())) for cell in cells.pool)
     code = names.codes[cells.codes]
     if len(names.pool) > limits.GROUPS:
@@ -183,8 +180,8 @@ def grouped(table: Table, column: str) -> dict[str, Table]:
     return {name: table.take(code == at) for at, name in enumerate(names.pool)}
 
 
-def flag_columns(table: Table) -> tuple[dict[str, Mask], tuple[str, ...]]:
-    """The columns that mark stops, and the table's notes."""
+def stops(table: Table) -> tuple[str, Mask | None, Mask | None, tuple[str, ...]]:
+    """The name of the flag for endings, if there is one, the endings, the cuts and all notes."""
     checked = table.others(SEED) | table.others(EPISODE) | table.others(_POLICY)
     checked |= {name: x for name, x in table.others("gate").items() if set(x.pool) <= _STOPPED}
     unread = [(name, cells) for name, cells in table.unread if name not in checked]
@@ -197,14 +194,8 @@ def flag_columns(table: Table) -> tuple[dict[str, Mask], tuple[str, ...]]:
                 raise
             shown = quote(table.headers[name])
             notes += (f"Not read in {table.source.name}: column {shown}, which is not a flag.",)
-    return flags, notes
-
-
-def stops(flags: Mapping[str, Mask]) -> tuple[str, Mask | None, Mask | None]:
-    """The name of the flag for endings, if there is one, the endings and the cuts."""
     flag = next((name for name in (*_ENDED, *EITHER) if name in flags), "")
     cuts = [flags[name] for name in _CUT if name in flags]
     # Beside a flag for endings alone, one for either shows the cuts.
-    wider = [flags[name] & ~flags[flag] for name in EITHER if flag and name in flags]
-    cuts += [each for each in wider if each.any()]
-    return flag, flags.get(flag), np.logical_or.reduce(cuts) if cuts else None
+    cuts += filter(np.any, (flags[name] & ~flags[flag] for name in EITHER if name in flags))
+    return flag, flags.get(flag), np.logical_or.reduce(cuts) if cuts else None, notes

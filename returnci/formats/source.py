@@ -1,10 +1,10 @@
 """Where a table is, and the cells that any container offers to the reader of tables."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain, count
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from returnci.core.errors import EntryError, quote
 from returnci.model.expressions import Valuation
 from returnci.numerics.segments import Floats, Ints, Mask
 
-# The cells that are Python objects at one time. Only speed and memory rest on it.
+# A column with so few distinct cells holds each once. Only speed and memory rest on it.
 _BATCH = 65_536
 # The rows in which the header may stand. A file with a longer title is refused, not misread.
 TITLE_LINES = 50
@@ -50,9 +50,6 @@ class Cells(Sequence[Any]):
         found = self.pool[self.codes[at]]
         return found.tolist() if isinstance(at, slice) else found
 
-    def __iter__(self) -> Iterator[Any]:
-        return chain.from_iterable(self[at : at + _BATCH] for at in range(0, len(self), _BATCH))
-
     def equal(self, cell: Any) -> Mask:
         return np.asarray(self.pool == cell)[self.codes]
 
@@ -83,18 +80,8 @@ class Cells(Sequence[Any]):
         pool = np.array(["0" if test(cell) else cell for cell in self.pool], dtype=object)
         return Cells(pool, self.codes, [cell for cell in self.written if not test(cell)])
 
-    def check_formulas(self) -> None:
-        if self.as_text is not None and self.pool.dtype == object:
-            EntryError.check(self.equal(FAILED), "the formula failed. Correct it.")
-            EntryError.check(
-                self.equal(UNCALCULATED),
-                "the formula has no calculated value. Open the workbook in a spreadsheet, "
-                "recalculate it and save it.",
-            )
-
     def converted(self, read: Callable[[Any], Any], kind: type) -> NDArray[Any]:
         """What `read` makes of each row's cell. It raises a ValueError that says what is wrong."""
-        self.check_formulas()
         meanings = []
         for place, cell in enumerate(self.pool):
             try:
@@ -117,33 +104,24 @@ class Gathering:
     """A column that is read a batch at a time."""
 
     def __init__(self) -> None:
-        self._packed: list[NDArray[Any]] = []
-        # One buffer that grows in place leaves no small pieces for the allocator to keep.
-        self._codes, self._type = bytearray(), np.dtype(np.uint8)
         self._known: dict[Any, int] = defaultdict(count().__next__)
-        self._size = 0  # of the packed part of the pool
+        # One buffer that grows in place leaves no small pieces for the allocator to keep.
+        self._codes = bytearray()
+        # Once most cells differ, the rest. numpy holds text in far less memory than Python does.
+        self._rest: list[NDArray[Any]] = []
 
     def add(self, cells: Iterable[Any]) -> None:
-        if len(self._known) > _BATCH:
-            self._pack()
-        codes = np.fromiter(map(self._known.__getitem__, cells), np.uint32)
-        if (wider := np.min_scalar_type(self._size + len(self._known))) != self._type:
-            self._codes = bytearray(np.frombuffer(self._codes, self._type).astype(wider).data)
-            self._type = wider
-        self._codes += codes.astype(self._type).tobytes()
-
-    def _pack(self) -> None:
-        """numpy holds text in a fraction of the memory that Python's strings take."""
-        self._packed.append(np.array(list(self._known), dtype=np.dtypes.StringDType()))
-        self._size += len(self._known)
-        self._known = defaultdict(count(self._size).__next__)
+        if len(self._known) > max(_BATCH, len(self._codes) // np.uint32().nbytes / 2):
+            self._rest.append(np.array(cells, dtype=np.dtypes.StringDType()))
+        else:
+            self._codes += np.fromiter(map(self._known.__getitem__, cells), np.uint32).tobytes()
 
     def cells(self) -> Cells:
-        codes = np.frombuffer(self._codes, self._type)
-        if not self._packed:
-            return Cells(np.fromiter(self._known, object, len(self._known)), codes)
-        self._pack()
-        return Cells(np.concatenate(self._packed), codes)
+        pool, codes = np.fromiter(self._known, object), np.frombuffer(self._codes, np.uint32)
+        if self._rest:
+            pool = np.concatenate([pool.astype(np.dtypes.StringDType()), *self._rest])
+            codes = np.append(codes, np.arange(len(self._known), len(pool), dtype=np.uint32))
+        return Cells(pool, codes.astype(np.min_scalar_type(len(pool))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,11 +164,8 @@ class Source:
         """The header that the user chose for each part, and for each term of a sum."""
         chosen = {}
         for part, given in self.columns.items():
-            if isinstance(given, str):
-                chosen[part] = given
-            else:
-                chosen[part] = next(iter(given))
-                chosen |= {term(part, header): header for header in given}
+            chosen[part] = given if isinstance(given, str) else next(iter(given))
+            chosen |= {} if isinstance(given, str) else {term(part, each): each for each in given}
         return chosen
 
     @property

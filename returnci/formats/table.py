@@ -13,19 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from returnci.core.errors import EntryError, InputError, at_key, listing, quote
-from returnci.core.settings import real, to_float
+from returnci.core.errors import EntryError, InputError, listing, quote
+from returnci.core.settings import to_float
 from returnci.formats import asides, numerals
-from returnci.formats.header import find_header, positions, stated_column, without
-from returnci.formats.source import Cells, Frame, Readable, Sheet, Source, term
+from returnci.formats.header import ALIASES, find_header, positions, stated_column, without
+from returnci.formats.source import FAILED, UNCALCULATED, Cells, Frame, Readable, Sheet, Source
+from returnci.model.expressions import Valuation
 from returnci.model.labels import Label, encode, label, plain
 from returnci.numerics.segments import Floats, Ints, Mask
 
-# Other `plain` names of parts. The first are in the tables that some solvers of MDPs exchange.
-_ALIASES = {
-    **{"idstatefrom": "state", "idaction": "action", "idstateto": "next_state"},
-    **{"prob": "probability", "done": "terminated"},
-}
 _FLAGS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0", ""), False),
@@ -34,6 +30,7 @@ _NUMERIC = ("probability", "rate", "reward", "return", "value", "weight", "expos
 _LABELS = ("state", "action", "next_state")
 # The mark that keeps a spreadsheet from running a label of ours as a formula.
 _GUARD = re.compile(r"^'(?='*[-=+@\t\r])")
+_RECALCULATE = "the formula has no calculated value. Recalculate it in a spreadsheet, and save it."
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,13 +98,13 @@ class Table:
 
     def take(self, rows: Ints | Mask) -> "Table":
         """These rows alone, which still know their lines."""
+        if rows.dtype == bool and rows.all():  # This only saves time.
+            return self
         columns = {name: cells.take(rows) for name, cells in self.columns.items()}
         unread = [(name, cells.take(rows)) for name, cells in self.unread]
         return replace(self, columns=columns, lines=self.lines[rows], unread=unread)
 
     def without_summaries(self, rows: Collection[int]) -> "Table":
-        if not rows:
-            return self
         skipped = tuple(sorted({*self.summaries, *self.lines[list(rows)].tolist()}))
         return replace(self.take(~np.isin(self.lines, skipped)), summaries=skipped)
 
@@ -125,13 +122,18 @@ class Table:
         both = Cells(np.append(cells.pool.astype(object), spare.pool.astype(object)), codes)
         return replace(self, columns={**self.columns, name: both.take(np.arange(len(codes)))})
 
+    def cells(self, name: str) -> Cells:
+        """A column, unless one of its formulas gave no value."""
+        cells = self.columns[name]
+        self.refuse(cells.equal(FAILED), name, "the formula failed. Correct it.")
+        self.refuse(cells.equal(UNCALCULATED), name, _RECALCULATE)
+        return cells
+
     def _names(self, name: str) -> list[Any]:
         """The pool of a column of labels."""
-        cells = self.columns[name]
+        cells = self.cells(name)
         problem = "the cell is empty. Fill it in, or delete the row if it is a summary."
         self.refuse(cells.blank, name, problem)
-        with self.locating(name):
-            cells.check_formulas()
         names = cells.pool.tolist()
         return names if isinstance(self.source.path, Frame) else list(map(unguarded, names))
 
@@ -154,20 +156,13 @@ class Table:
             return flag
 
         with self.locating(name):
-            return self.columns[name].converted(read, bool)
+            return self.cells(name).converted(read, bool)
 
     def numbers(self, name: str) -> Floats:
-        """A column, or the weighted sum of columns that the user chose for this part."""
-        if isinstance(weights := self.source.columns.get(name), Mapping):
-            with at_key("model", "columns", name):  # Only a model's may be expressions.
-                weights = {n: real(weights[n], f"the weight of {quote(n)}") for n in weights}
-            with np.errstate(over="ignore", invalid="ignore"):  # The model refuses such a reward.
-                terms = [self.numbers(term(name, each)) * weights[each] for each in weights]
-                return np.sum(terms, axis=0)
         with self.locating(name):
             if self.decimal_point and self.counting:
                 self._numerals.check_thousands(self.columns[name], sample=name == "return")
-            return self._numerals.read(self.columns[name])
+            return self._numerals.read(self.cells(name))
 
     def steps(self, name: str = "step") -> Floats:
         """As `numbers`, with NaN for a cell that is none, which only some readers refuse."""
@@ -195,10 +190,10 @@ def _flag(cell: Any) -> bool | None:
     return _FLAGS.get(str(label(cell)).lower())
 
 
-def _by_kind(columns: Mapping[str, Cells]) -> tuple[list[Cells], dict[str, Cells]]:
-    """The columns of amounts, and those of labels."""
-    numeric = [cells for name, cells in columns.items() if _is_numeric(name)]
-    return numeric, {name: columns[name] for name in _LABELS if name in columns}
+def _by_kind(table: Table, every: Sequence[Cells]) -> asides.Columns:
+    amounts = [cells for name, cells in table.columns.items() if _is_numeric(name)]
+    labels = {name: table.columns[name] for name in _LABELS if name in table.columns}
+    return asides.Columns(every, amounts, labels, table.source.valuation or Valuation())
 
 
 def read_table(
@@ -206,7 +201,7 @@ def read_table(
     required: Sequence[str],
     optional: Sequence[str] = (),
     extra: Sequence[str] = (),
-    aliases: Mapping[str, str] = _ALIASES,
+    aliases: Mapping[str, str] = ALIASES,
 ) -> Table:
     """The named columns, whatever the case and punctuation of their headers.
 
@@ -225,18 +220,9 @@ def read_table(
     return table
 
 
-def _as_numbers(source: Source, name: str, cells: Cells) -> Cells:
-    """For the search for units and summaries, which a parameter's name could pass for."""
-    if not (source.valuation and source.valuation.named and _is_numeric(name)):
-        return cells
-    return cells if cells.floats is not None else cells.zeroed(source.valuation.mentioned)
-
-
 def _without_summaries(table: Table) -> Table:
-    columns = {name: _as_numbers(table.source, name, c) for name, c in table.columns.items()}
-    numeric, labels = _by_kind(columns)
-    every = [*columns.values(), *(cells for _, cells in table.unread)]
-    rows, ends = asides.summaries(every, numeric, labels), table.columns.get("terminated")
+    columns = _by_kind(table, [*table.columns.values(), *(cells for _, cells in table.unread)])
+    rows, ends, labels = columns.summaries(), table.columns.get("terminated"), columns.labels
     for row in sorted(rows):
         # A row that ends the run needs no next state, so this one may be an outcome.
         empty = [name for name in labels if not labels[name][row].strip()]
@@ -251,51 +237,36 @@ def under(source: Source, sheet: Sheet, places: Mapping[str, int]) -> Table:
     for name in source.ignore:
         if not positions(sheet.header, name):
             stated_column(source, sheet, name, "model", "ignore")
-    used = set(places.values())
-    columns, lines = sheet.body(used)
-    notes, kept = sheet.notes, ~asides.filler(sheet.header, columns)
+    columns, lines = sheet.body(used := set(places.values()))
     free = without(sheet.header, *source.ignore, *source.where)
-    unread = [at for at in free if at not in used]
-    if source.where:
-        rows, kept = np.count_nonzero(kept), _matching(source, sheet, columns, kept)
-        notes += (f"`where` keeps {kept.sum():,} of the {rows:,} rows of {source.name}.",)
-    if not kept.all():
-        columns, lines = [column.take(kept) for column in columns], lines[kept]
-    if len(lines):
-        start = next(at for at, c in enumerate(columns) if sheet.header[at] or not c.blank.all())
-        parts = {at: name for name, at in places.items()}
-        seen = [_as_numbers(source, parts.get(at, ""), c) for at, c in enumerate(columns)]
-        kinds = _by_kind({name: seen[at] for name, at in places.items()})
-        if (remarks := asides.remarks(seen[start:], *kinds)).any():
-            at = f"{sheet.counting} {listing(lines[remarks].tolist())}"
-            notes += (f"Skipped in {source.name} as units or a comment: {at}.",)
-            columns, lines = [column.take(~remarks) for column in columns], lines[~remarks]
-    if len(lines) == 0:
-        raise InputError(f"{sheet.place(source)}: there are no rows under the header. Add some.")
-    return Table(
+    table = Table(
         source,
         {name: columns[at] for name, at in places.items()},
         lines,
         sheet.counting,
         headers={name: sheet.header[at].strip() for name, at in places.items()},
-        unread=[(free[at], columns[at]) for at in unread],
+        unread=[(free[at], columns[at]) for at in free if at not in used],
         decimal_point=sheet.separator == ",",
-        remarks=notes,
+        remarks=sheet.notes,
     )
-
-
-def _matching(source: Source, sheet: Sheet, columns: Sequence[Cells], kept: Mask) -> Mask:
+    kept = ~asides.filler(sheet.header, columns)
+    filled = [c for name, c in zip(sheet.header, columns, strict=True) if name or not c.blank.all()]
+    if (remarks := _by_kind(table, filled).remarks(kept)).any():
+        at = f"{sheet.counting} {listing(lines[remarks].tolist())}"
+        table = table.noting(f"Skipped in {source.name} as units or a comment: {at}.")
+    if not (count := np.count_nonzero(kept := kept & ~remarks)):
+        raise InputError(f"{sheet.place(source)}: there are no rows under the header. Add some.")
     for name, value in source.where.items():
         cells = columns[stated_column(source, sheet, name, "model", "where")]
-        try:
-            (left := cells.take(kept)).check_formulas()
-        except EntryError as error:
-            problem = f"{source}, column {name}: {error.problem}"
-            raise InputError(problem, "model", "where") from None
+        left = replace(table, columns={name: cells}, unread=()).take(kept).cells(name)
         if not (kept := kept & cells.where(partial(_is, value))).any():
             problem = f"no row of {source} is left with {quote(value)} in column {quote(name)}"
             raise InputError(f"{problem}. Use one of {listing(left.pool)}.", "model", "where")
-    return kept
+    if source.where:
+        table = table.noting(
+            f"`where` keeps {kept.sum():,} of the {count:,} rows of {source.name}."
+        )
+    return table.take(kept)
 
 
 def _is(value: Any, cell: str) -> bool:
