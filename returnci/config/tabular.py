@@ -1,7 +1,9 @@
 """The keys of every kind of model that reads a table, and a data file in place of a config."""
 
 import os
+import re
 from collections.abc import Mapping
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,36 +14,15 @@ from returnci.config.fields import Valued, amount, as_list, file_path
 from returnci.core.errors import InputError, quote
 from returnci.formats import frames
 from returnci.formats.header import header_names, sheets_of
-from returnci.formats.matrix_file import is_generator, resembles_matrix, square_header
 from returnci.formats.source import MODEL, Frame, Source
+from returnci.model.labels import plain
 
 _TABLES = (".csv", ".tsv", ".gz", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".parquet")
 _MODEL_CHECKERS = (".prism", ".pm", ".nm", ".sm", ".jani", ".drn", ".umb")
 # What people call the parts of a model. These choose only the reader, which asks for `columns`.
-_CHANCES = {"probability", "prob", "p", "chance", "likelihood"}
-_RATES = {"rate", "transitionrate", "intensity", "hazard"}
-_STATES = {
-    "state",
-    "idstatefrom",
-    "from",
-    "fromstate",
-    "source",
-    "current",
-    "obs",
-    "observation",
-    "s",
-}
-_NEXT_STATES = {
-    "nextstate",
-    "idstateto",
-    "to",
-    "tostate",
-    "target",
-    "next",
-    "nextobs",
-    "nextobservation",
-    "sp",
-}
+_STATE = "state|from|fromstate|source|current|obs|observation|s"
+_NEXT_STATE = "nextstate|to|tostate|target|next|nextobs|nextobservation|sp"
+_CHANCE, _RATE = "probability|p|chance|likelihood", "rate|transitionrate|intensity|hazard"
 
 
 def _table(value: Any, info: ValidationInfo) -> Path | Frame:
@@ -153,30 +134,30 @@ def is_data(path: Path) -> bool:
 
 def model_of(path: Path, given: Mapping[str, Any]) -> dict[str, Any]:
     """The `model` section for a data file. `given` holds what --set put there, which is kept."""
-    if "kind" in given:
-        return dict(given)
+    return dict(given) if "kind" in given else {"kind": _kind(path, given), **given}
+
+
+def _kind(path: Path, given: Mapping[str, Any]) -> str:
     if _is_model_checkers(path):
-        return {"kind": "prism", **given}
-    from returnci.formats import array_files, files
+        return "prism"
+    from returnci.formats import array_files, files, square
 
     if array_files.is_archive(found := array_files.minari(path)):
-        return {"kind": _of_arrays(found), **given}
+        return "log" if array_files.is_minari(found) else _of_arrays(path, array_files.names(found))
     chosen = given.get("columns")
-    parts = {str(p).lower().replace("_", "") for p in chosen} if isinstance(chosen, Mapping) else ()
+    parts = set(map(plain, chosen if isinstance(chosen, Mapping) else ()))
     if "return" in parts or files.monitor_files(path):
-        return {"kind": "returns", **given}
+        return "returns"
     source = python_source(path, None, given.get("sheet"), given.get("ignore") or ())
     sheets = list(sheets_of(Source.of(source, *MODEL)))
-    matrix = square_header(source, sheets)
-    for each in sheets:
-        if matrix and each.line == matrix.line:
-            return {"kind": "rates" if is_generator(source) else "matrix", **given}
-        if model := _of_columns({*header_names(source, each), *parts}):
-            return {**model, **given}
-    if is_generator(source):
-        return {"kind": "rates", **given}
-    if {"rewards", "timing"} & set(given) or resembles_matrix(sheets):
-        return {"kind": "matrix", **given}
+    matrix = square.header_line(source, sheets)
+    for each in takewhile(lambda each: each.line != matrix, sheets):
+        if kind := _of_columns(header_names(source, each) | parts):
+            return kind
+    if square.is_generator(source):
+        return "rates"
+    if matrix or {"rewards", "timing"} & set(given) or square.resembles_matrix(sheets):
+        return "matrix"
     raise InputError(
         f"{path}: its columns do not show what it holds. For one run a row, name the column of "
         "returns with --set model.columns.return=NAME. For one step a row, it needs `reward` with "
@@ -187,28 +168,26 @@ def model_of(path: Path, given: Mapping[str, Any]) -> dict[str, Any]:
     )
 
 
-def _of_columns(names: set[str]) -> dict[str, Any] | None:
+def _of_columns(names: set[str]) -> str | None:
     """`names` are in lower case and without punctuation."""
     from returnci.formats import returns_file, runs
 
-    moves = {"state", "nextstate"} <= names or {"idstatefrom", "idstateto"} <= names
-    if names & _STATES and names & _NEXT_STATES and names & _CHANCES:
-        return {"kind": "table"}
-    if names & _STATES and names & _NEXT_STATES and names & _RATES and not names & set(runs.FLAGS):
-        return {"kind": "rates"}
-    if "reward" in names and (moves or names & set(runs.FLAGS)):
-        return {"kind": "log"}
-    if "return" in names or names >= returns_file.MONITOR_COLUMNS:
-        return {"kind": "returns"}
-    return None
+    def has(*parts: str) -> bool:
+        return all(any(re.fullmatch(part, name) for name in names) for part in parts)
 
-
-def _of_arrays(path: Path) -> str:
-    from returnci.formats import array_files, runs
-
-    if array_files.is_minari(path):
+    flagged = has("|".join(runs.FLAGS))
+    if has(_STATE, _NEXT_STATE, _CHANCE):
+        return "table"
+    if has(_STATE, _NEXT_STATE, _RATE) and not flagged:
+        return "rates"
+    if has("reward") and (flagged or has("state", "nextstate")):
         return "log"
-    names = array_files.names(path)
+    return "returns" if has("return") or has(*returns_file.MONITOR_COLUMNS) else None
+
+
+def _of_arrays(path: Path, names: set[str]) -> str:
+    from returnci.formats import runs
+
     if "results" in names:
         return "returns"
     if "rewards" in names and names & set(runs.FLAGS):

@@ -67,12 +67,10 @@ def amounts(table: Table, name: str, random: bool = True) -> Amounts:
             found.append(_amount(cell, valuation, random))
         except InputError as error:
             raise table.fault(int((cells.codes == place).argmax()), name, str(error)) from None
-    which = np.full(len(cells.pool), len(found))
+    which = np.full(len(cells.pool), -1)
     which[places] = np.arange(len(found))
-    plain = table.zeroed(is_one, name).numbers(name)
-    return (
-        Amounts.of([*found, Amount(0.0)]).take(which[cells.codes]).plus(Amounts.sure(plain[None]))
-    )
+    plain = Amounts.sure(table.zeroed(is_one, name).numbers(name)[None])
+    return Amounts.of(found).take(which[cells.codes]).plus(plain)
 
 
 def values(table: Table, name: str) -> Floats:

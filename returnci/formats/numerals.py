@@ -43,7 +43,7 @@ def is_formula(cell: Any, valuation: Valuation | None) -> bool:
     if valuation.mentioned(cell):
         return True
     text = cell.strip()
-    if math.isfinite(roughly(_ungrouped(_signed(text).removesuffix("%")))) or resembles_data(text):
+    if math.isfinite(roughly(_ungrouped(signed(text).removesuffix("%")))) or resembles_data(text):
         return False
     meant = _OPERATION.search(text) or (valuation.named and NAME.search(text))
     return bool(meant) and not _NO_VALUE.fullmatch(text)
@@ -57,7 +57,7 @@ def resembles_data(text: str) -> bool:
     return bool(_NO_SUM.fullmatch(text)) and not NAME.search(text)
 
 
-def _signed(cell: Any) -> str:
+def signed(cell: Any) -> str:
     """The text of a number, with no currency, and a plain minus for a typeset one or brackets."""
     text = str(cell).strip()
     if _PLAIN.fullmatch(text):
@@ -115,7 +115,7 @@ class Numerals:
     def _marks(self) -> set[str]:
         """The decimal marks that its numbers show."""
         distinct = set().union(*self.columns)
-        cells = (_signed(cell) for cell in distinct if not is_formula(cell, self.valuation))
+        cells = (signed(cell) for cell in distinct if not is_formula(cell, self.valuation))
         evidence = "".join(_ungrouped(cell) for cell in cells if not _AMBIGUOUS.fullmatch(cell))
         return {mark for mark in ".," if mark in evidence}
 
@@ -124,15 +124,15 @@ class Numerals:
         column = cells.written
         if any(map(_DECIMAL.fullmatch, column[:100])) or "." not in "".join(column):
             return  # This only saves time.
-        texts = set(map(_signed, set(column)))
+        texts = set(map(signed, set(column)))
         dotted = {text for text in texts if _AMBIGUOUS.fullmatch(text) and "." in text}
         if not dotted or "." in self._marks:
             return
         if "," in self._marks or _looks_grouped(texts, dotted, sample):
-            cell = next(cell for cell in column if _signed(cell) in dotted)
+            cell = next(cell for cell in column if signed(cell) in dotted)
             EntryError.check(
                 cells.equal(cell),
-                f"{quote(cell)} {_either(_signed(cell))} The other numbers suggest a thousands "
+                f"{quote(cell)} {_either(signed(cell))} The other numbers suggest a thousands "
                 "mark: save them without one, or all with the same decimal places.",
             )
 
@@ -143,7 +143,7 @@ class Numerals:
         return cells.converted(lambda cell: self._number(str(cell), currencies), float)
 
     def _number(self, cell: str, currencies: list[str]) -> float:
-        text, sign = _signed(cell), None if _PLAIN.fullmatch(cell) else _CURRENCY.search(cell)
+        text, sign = signed(cell), None if _PLAIN.fullmatch(cell) else _CURRENCY.search(cell)
         if sign:
             currencies.append(sign[0])
             if sign[0].lower() != currencies[0].lower():

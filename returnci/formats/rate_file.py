@@ -1,22 +1,21 @@
 """A model in continuous time from a table of rates, a generator matrix or rows in the config."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from returnci.core.errors import EntryError, InputError, at_key, listing, quote
-from returnci.formats import formulas, matrix_file, strays
+from returnci.formats import formulas, strays
 from returnci.formats.header import header_names, sheets_of
-from returnci.formats.source import MODEL, Cells, Frame, Source, term
+from returnci.formats.source import MODEL, Cells, Frame, Source
+from returnci.formats.square import is_blank, is_entry, is_rest, layout_of, read_square
 from returnci.formats.table import Table, read_table
 from returnci.model import ends, labelled, outcomes, rates
 from returnci.model.amounts import Amounts
 from returnci.model.expressions import Valuation
-from returnci.model.labels import Label, encode, label, lookalikes, named, repeats
+from returnci.model.labels import Label, lookalikes, named, repeats
 from returnci.model.rewards import RandomRewards
 from returnci.numerics import graph
 from returnci.numerics.segments import Floats, Ints
@@ -52,7 +51,7 @@ def from_file(
     if not (known and MODEL in known):
         sheets = list(sheets_of(source))
         listed = any({"rate", "nextstate"} & header_names(source, each) for each in sheets)
-        if not listed and matrix_file.has_layout(source, sheets):
+        if not listed and layout_of(source, sheets):
             return _from_generator(source, terminal, rewards)
     if isinstance(rewards, str):
         problem = "only a generator matrix can have them in a column. Give {state: amount}."
@@ -73,41 +72,24 @@ def _from_generator(
         raise InputError(
             "a generator matrix has no columns to choose. Remove this.", "model", "columns"
         )
-    source = replace(source, columns={"reward": rewards}) if isinstance(rewards, str) else source
-    table, headers = matrix_file.square_table(source, ("model", "rewards"))
-    rows, columns = list(map(label, table.labels("state"))), list(headers)
-    table.refuse_cell(repeats(encode(rows)[1][0]), "state", "has a row already. Keep one.")
-    table.refuse_cell(
-        np.array([s not in headers for s in rows]), "state", "has no column. Add one."
-    )
-    rowless = [headers[state] for state in headers if state not in {*rows, *terminal}]
-    columns = [state for state in columns if headers[state] not in rowless]
-    if rowless:
-        table = table.noting(f"Not read in {source.name}: column {listing(rowless)}.")
-    cells = {each: table.columns[term("probability", each)] for each in rowless}
-    if further := [
-        each for each in rowless if cells[each].where(partial(matrix_file.is_amount, source)).any()
-    ]:
-        raise InputError(
-            f"{source}: {listing(further)} has a column but no row. Give it one, or list it under "
-            "`terminal` if it ends the run, or in `model.ignore` if it is no state."
-        )
-    names = [term("probability", headers[state]) for state in columns]
-    typed = np.array([table.columns[name][:] for name in names], dtype=object).T
-    numeric = table.zeroed(matrix_file.is_blank, *names)
-    given = np.column_stack([formulas.values(numeric, name)[0] for name in names])
-    own = np.array(list(map(columns.index, rows)))[:, None] == np.arange(len(columns))
-    for at, name in enumerate(names):
-        rest = table.columns[name].where(matrix_file.is_rest) & ~own[:, at]
-        table.refuse_cell(rest, name, "can stand only on the diagonal. Give the rate.")
-        with table.locating(name):
-            rates.check_rates(np.where(own[:, at], 0, given[:, at]))
-    total, leaving = given.sum(axis=1), (given * ~own).sum(axis=1)
-    printed = [
-        matrix_file.rounding([c.lstrip(" -\N{MINUS SIGN}") for c in row], 1) for row in typed
-    ]
+    table, rows, columns, further = square = read_square(source, rewards, terminal)
+    own = np.array([[state == other for other in columns] for state in rows])
+    table.refuse_cell(own.sum(axis=1) == 0, "state", "has no column. Add one.")
+    for header, part in further.items():
+        if any(is_entry(source, cell) and not is_blank(cell) for cell in table.columns[part].pool):
+            raise InputError(
+                f"{source}: {quote(header)} has a column but no row. Give it one, or list it under "
+                "`terminal` if it ends the run, or in `model.ignore` if it is no state."
+            )
+    given = np.column_stack([each[0] for each in square.values(*columns.values())])
+    rest, rate = square.where(is_rest) & ~own, np.where(own, 0, given)
+    for at, part in enumerate(columns.values()):
+        table.refuse_cell(rest[:, at], part, "can stand only on the diagonal. Give the rate.")
+        with table.locating(part):
+            rates.check_rates(rate[:, at])
+    total, leaving, stated = given.sum(axis=1), rate.sum(axis=1), ~square.where(is_blank)[own]
+    printed = [square.rounding(row, 1) for row in range(len(rows))]
     allowed = np.clip(printed, _EXACT * leaving, _ROUNDED * leaving)
-    stated = ~np.array(list(map(matrix_file.is_blank, typed[own])))
     table.refuse(
         stated & ~(np.abs(total) <= allowed),
         None,
@@ -127,10 +109,9 @@ def _from_generator(
         rewards = dict(zip(rows, formulas.values(table, "reward")[0].tolist(), strict=True))
     # The diagonal is kept, at rate 0, so that a row of zeros is a state that is never left.
     origin, target = np.nonzero(own | (given != 0))
-    parts = named(rows, origin), named(columns, target), (given * ~own)[origin, target].tolist()
+    parts = named(rows, origin), named(list(columns), target), rate[origin, target].tolist()
     found = dict(zip(_REQUIRED, map(Cells.of, parts), strict=True))
-    jumps = Table(replace(source, columns={}), found, table.lines[origin], "", remarks=table.notes)
-    return jumps, rewards
+    return Table(source, found, table.lines[origin], "", remarks=table.notes), rewards
 
 
 def model(

@@ -210,14 +210,21 @@ def read_table(
     """
     source, wanted = Source.of(source), (*required, *optional, *extra)
     aliases = {name: part for name, part in aliases.items() if part in wanted}
-    known = source.valuation.tables if source.valuation else None
-    if known and source.key in known:
-        return replace(known[source.key], source=source)
-    table = under(source, *find_header(source, required, optional, extra, aliases))
-    table = _without_summaries(table) if "state" in required else table
-    if known is not None:
-        known[source.key] = table
-    return table
+
+    def read() -> Table:
+        table = under(source, *find_header(source, required, optional, extra, aliases))
+        return _without_summaries(table) if "state" in required else table
+
+    return remembered(source, source.key, read)
+
+
+def remembered(source: Source, key: Any, read: Callable[[], Table]) -> Table:
+    """A table that several scenarios or draws share is read once."""
+    known = getattr(source.valuation, "tables", None)
+    if known is None:
+        return read()
+    known[key] = known.get(key) or read()
+    return replace(known[key], source=source)
 
 
 def _without_summaries(table: Table) -> Table:

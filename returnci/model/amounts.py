@@ -48,8 +48,10 @@ class Amounts(NamedTuple):
         )
 
     def take(self, entries: Ints) -> "Amounts":
+        """Entry -1 is an amount of 0."""
         check_cells(max(len(self.shift), len(self.scale)), len(entries))
-        return Amounts(self.shift[:, entries], self.scale[:, entries], self.law[entries], self.laws)
+        shift, scale = (np.pad(each, [(0, 0), (0, 1)])[:, entries] for each in self[:2])
+        return Amounts(shift, scale, np.append(self.law, -1)[entries], self.laws)
 
     def case(self, index: int) -> "Amounts":
         shift, scale = (each[index % len(each)][None] for each in (self.shift, self.scale))
