@@ -217,7 +217,7 @@ class Columns(NamedTuple):
                 continue
             if "" in own and own <= {"", word}:
                 return True
-            if vague and self._among_numbers(column, row):
+            if at_end and not self.valuation.mentioned(word) and self._among_numbers(column, row):
                 return True
         return False
 
