@@ -78,6 +78,7 @@ def _paths(axes: Axes, report: Report, title: str) -> None:
     if paths is None:
         raise InputError("this figure needs simulated trajectories and a gamma below 1.")
     run_figures.draw_paths(axes, report, paths)
+    style.legend_below(axes)
     axes.set_title(rf"{title}, $\gamma$ = {setting.gamma:g}, $\delta$ = {setting.delta:g}")
 
 

@@ -1,10 +1,9 @@
 """What `fit`, `audit` and `optimize` return: plain frozen data, with the keys of their JSON."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import groupby
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
@@ -31,8 +30,7 @@ class Score:
     config: str | None = None  # the file, in the folder, of a config that loads the model
 
 
-@dataclass(frozen=True, eq=False)
-class Saved:
+class Saved(NamedTuple):
     name: str
     arrays: Mapping[str, Any]  # those of its .npz file
     config: Mapping[str, Any]  # loads that file, and asks what was scored
@@ -109,16 +107,6 @@ class Audit(Noted):
         return self.verdict == "holds" and self.about != "approximation"
 
 
-def grouped(scores: Iterable[Score]) -> list[list[Score]]:
-    """The seeds of each loss and rank."""
-    return [list(group) for _, group in groupby(scores, lambda score: (score.loss, score.rank))]
-
-
-def baseline_title(report: FitReport) -> str:
-    samples = report.baseline_samples
-    return f"counts, {samples:,} a pair" if samples else "counts"
-
-
 class Deployable(Protocol):
     def act(self, state: Any, step: int = 0, earned: float = 0.0) -> Any: ...
 
@@ -133,16 +121,14 @@ class Baseline:
     mean: float
 
 
-@dataclass(frozen=True)
-class Risk:
+class Risk(NamedTuple):
     """Proved bounds, on the bad side, on a policy's quantile and CVaR at delta."""
 
     floor: float
     cvar: float
 
 
-@dataclass(frozen=True, eq=False)
-class Departure:
+class Departure(NamedTuple):
     """A state in which the two policies differ, and the share of simulated runs in which they do.
 
     `actions` is a map by return so far and step, of places in `names`, or -1 where no run came.
@@ -157,8 +143,7 @@ class Departure:
     names: Sequence[Any]
 
 
-@dataclass(frozen=True, eq=False)
-class Frontier:
+class Frontier(NamedTuple):
     """At each delta, a floor that some policy achieves, one that none beats, and the baseline's."""
 
     deltas: NDArray[Any]
@@ -167,8 +152,7 @@ class Frontier:
     baseline: NDArray[Any]
 
 
-@dataclass(frozen=True, eq=False)
-class Comparison:
+class Comparison(NamedTuple):
     """What the summary and the figures show beyond the JSON. It is not public."""
 
     risk: Risk

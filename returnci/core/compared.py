@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -42,8 +42,7 @@ class Difference:
     high: float
 
 
-@dataclass(frozen=True, eq=False)
-class Plane:
+class Plane(NamedTuple):
     """What NEW adds to the effect and to the cost in each case of the parameters."""
 
     names: tuple[str, str]  # of the effect and of the cost, and so for the next two

@@ -1,4 +1,8 @@
-"""What the library returns: plain frozen data."""
+"""What the library returns: plain frozen data.
+
+What only a summary or a figure reads is a named tuple, which is quicker to define than a dataclass.
+"""
+# ruff: noqa: RUF009
 
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -105,8 +109,7 @@ class Quantile:
     about: About
 
 
-@dataclass(frozen=True)
-class Worst:
+class Worst(NamedTuple):
     """Bounds on the mean of the lowest (sign -1) or the highest (sign 1) `share` of the law."""
 
     sign: int
@@ -114,6 +117,11 @@ class Worst:
     cvar: Range
     met: bool  # whether they are about as close as the tolerance asks
     about: About
+
+    @property
+    def guaranteed(self) -> float:
+        """The bound on the bad side."""
+        return self.cvar.low if self.sign < 0 else self.cvar.high
 
 
 @dataclass(frozen=True)
@@ -140,8 +148,7 @@ class Simulation:
     coverage: Mapping[str, float]
 
 
-@dataclass(frozen=True, eq=False)
-class Paths:
+class Paths(NamedTuple):
     """Simulated R_t - (V(S_0) - gamma^t V(S_t)), shaped (times, runs), and the radii at each t."""
 
     times: NDArray[Any]
@@ -149,8 +156,7 @@ class Paths:
     radii: Mapping[str, NDArray[Any]]
 
 
-@dataclass(frozen=True, eq=False)
-class Outline:
+class Outline(NamedTuple):
     """low <= P(R < x) <= high at each point x."""
 
     points: NDArray[Any]
@@ -158,8 +164,7 @@ class Outline:
     high: NDArray[Any]
 
 
-@dataclass(frozen=True, eq=False)
-class Overview:
+class Overview(NamedTuple):
     """What a `Distribution` shows of itself: quantiles for a table, or an outline for a figure."""
 
     mean: float
@@ -173,8 +178,7 @@ class Overview:
     notes: tuple[str, ...]
 
 
-@dataclass(frozen=True, eq=False)
-class Drawn:
+class Drawn(NamedTuple):
     """The runs behind an answer. With `confidence`, at every point x at once,
     low <= P(R <= x) and P(R < x) <= high."""
 
@@ -186,8 +190,7 @@ class Drawn:
     high: NDArray[Any]
 
 
-@dataclass(frozen=True, eq=False)
-class Fan:
+class Fan(NamedTuple):
     """At each of several horizons, the mean and, by method, the two ends."""
 
     horizons: Sequence[float]
@@ -195,8 +198,7 @@ class Fan:
     ends: Mapping[str, Sequence[Range]]
 
 
-@dataclass(frozen=True, eq=False)
-class FeatureSpread:
+class FeatureSpread(NamedTuple):
     """By state-action pair, K_phi and sigma_phi: from the features, and from the kernel."""
 
     bound: NDArray[Any]
@@ -205,8 +207,7 @@ class FeatureSpread:
     kernel_std: NDArray[Any] | None
 
 
-@dataclass(frozen=True)
-class Move:
+class Move(NamedTuple):
     """A transition. `effect` is how far it takes the bad runs' mean from that of all runs."""
 
     state: Place
@@ -218,8 +219,7 @@ class Move:
     reward_usual: float
 
 
-@dataclass(frozen=True, eq=False)
-class BadRun:
+class BadRun(NamedTuple):
     """Step t leads from `states[t]` to `states[t + 1]`. The arrays have one entry for each step."""
 
     total: float
@@ -228,8 +228,7 @@ class BadRun:
     surprises: NDArray[Any]  # how far each step moved the return that was to be expected
 
 
-@dataclass(frozen=True, eq=False)
-class Causes:
+class Causes(NamedTuple):
     """Why the bad runs are bad: the start's and the states' effects sum to `bad_mean` - `mean`.
 
     Every figure here is an estimate, and bounds nothing.
@@ -281,8 +280,7 @@ class Setting:
         return self.delta / 2 if self.side == "both" else self.delta
 
 
-@dataclass(frozen=True)
-class Look:
+class Look(NamedTuple):
     """How figures show a method."""
 
     colour: Colour
@@ -357,7 +355,7 @@ class Report(Noted, Shown):
     details: Details = field(repr=False)
     quantiles: tuple[Quantile, ...] = ()
     confidence: float | None = optional("confidence")  # of thresholds and quantiles from data
-    parameters: Spread | None = field(default=None, metadata={"group": ["parameters"]})
+    parameters: Spread | None = optional("parameters")
 
     def _without_guarantee(self) -> Mapping[str, Any]:
         """All that stays is what was asked, and the runs as they were seen."""
@@ -415,10 +413,8 @@ class Certificate(Noted, Shown):
     drawn: Drawn | None = field(default=None, repr=False, compare=False)
     criterion: Literal["floor", "cvar"] = "floor"
     sequential: bool = False
-    cvar: Range | None = field(default=None, metadata={"group": ("cvar",)})  # if that is gated
-    groups: "Mapping[str, Certificate] | None" = field(
-        default=None, metadata={"group": ("groups",)}
-    )
+    cvar: Range | None = optional("cvar")  # if that is gated
+    groups: "Mapping[str, Certificate] | None" = optional("groups")
     missed_seeds: tuple[int, ...] | None = optional("missed_seeds")  # an agent's, the worst first
     provenance: Mapping[str, Any] | None = optional("provenance")  # if it came from a config
     _runs: Columns = field(default_factory=dict, repr=False, compare=False)  # those of an agent
@@ -441,8 +437,7 @@ class Certificate(Noted, Shown):
         return f"Certificate({self.verdict!r}, {limit}, {bounds})"
 
 
-@dataclass(frozen=True, eq=False)
-class Track:
+class Track(NamedTuple):
     """A run's distance from the paper's centre after each step, and the band around 0."""
 
     deviation: NDArray[Any]

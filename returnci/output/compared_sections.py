@@ -1,26 +1,48 @@
-"""What a summary, a page and a notebook say of a comparison."""
+"""The summary of a comparison."""
 
 import math
-from collections.abc import Sequence
 
-from returnci.core.compared import Arm, Compared, Plane
+from returnci.core.compared import Compared, Plane
 from returnci.core.results import Range
-from returnci.output import sections, text
+from returnci.output import text
+from returnci.output.writer import Writer
+
+_CAPTIONS = {
+    "plane": "The cost-effectiveness plane: what NEW adds to the mean effect and the mean cost.",
+    "acceptability": "The acceptability curve: how likely NEW is to be worth its cost.",
+    "difference": "How the difference of the means varies with the parameters.",
+    "compared": "What is guaranteed for one run of each, with any runs that were made.",
+    "pairs": "The two runs on each seed. One that was cut is not shown.",
+}
+
+
+def of_comparison(found: Compared, out: Writer) -> None:
+    out.headline(answer(found), found.notes)
+    facts = {"NEW": text.described(found.new.setting), "OLD": text.described(found.old.setting)}
+    if not found.withheld:
+        better = _standing(found) if found.verdict else ""
+        ratio = _ratio(found, found.plane) if found.plane else ""
+        assumed = " ".join(found.assumptions if found.run_better else found.assumptions[:1])
+        facts = {
+            "Better": better,
+            "Ratio": ratio,
+            "Pairs": _pairs(found),
+            **facts,
+            "Assumes": assumed,
+        }
+    out.facts(facts)
+    out.section()
+    _arms(found, out)
+    _differences(found, out)
+    for name, caption in _CAPTIONS.items():
+        out.figure(name, caption)
+    out.assumptions(found.assumptions)
+    out.section("Notes")
+    out.remarks(found.notes)
 
 
 def answer(found: Compared) -> str:
     return _verdict(found) if found.verdict else _standing(found)
-
-
-def lead(found: Compared) -> dict[str, str]:
-    """The figures that go with the answer. One that does not exist is empty."""
-    if found.withheld:
-        return {}
-    return {
-        "Better": _standing(found) if found.verdict else "",
-        "Ratio": _ratio(found, found.plane) if found.plane else "",
-        "Pairs": _pairs(found),
-    }
 
 
 def _subject(found: Compared) -> str:
@@ -30,10 +52,7 @@ def _subject(found: Compared) -> str:
 
 
 def _sure(found: Compared, each: str = "") -> str:
-    if found.confidence is None:
-        return ""
-    over = text.evidence(found.draws or 0)
-    return f"with {text.percent(found.confidence)} confidence over {over}{each}, "
+    return f"with {text.sure(found.confidence, found.draws)}{each}, " if found.confidence else ""
 
 
 def _capital(sentence: str) -> str:
@@ -46,10 +65,7 @@ def _between(bounds: Range) -> str:
 
 def _verdict(found: Compared) -> str:
     assert found.verdict and found.miss_difference and found.margin is not None
-    setting = found.new.setting
-    limit = text.exact(found.at_least if found.at_most is None else found.at_most)  # type: ignore[arg-type]
-    beyond = "falls below" if found.at_most is None else "rises above"
-    miss = f"{_subject(found)} {beyond} {text.amount(limit, setting)}"
+    miss = f"{_subject(found)} {text.missing(found, found.new.setting)}"
     if found.withheld:
         return f"Undecided: nothing is established about how often {miss}. {text.AGAINST}"
     against = {"certified": "That is within the margin of", "refuted": "That exceeds the margin of"}
@@ -121,68 +137,39 @@ def _pairs(found: Compared) -> str:
     return f"{found.pairs:,}, by seed; only NEW missed in {new:,}, and only OLD in {old:,}"
 
 
-def _arms(found: Compared) -> list[Sequence[str]]:
-    """A row for each of the two."""
-    setting, among = found.new.setting, [found.new.best, found.old.best]
+def _arms(found: Compared, out: Writer) -> None:
+    """A row for each of the two, under what their ends promise."""
+    among = [found.new.best, found.old.best]
     if found.withheld and found.new.runs is None:
-        return []
-
-    def row(side: str, arm: Arm) -> Sequence[str]:
+        return
+    each = f"For each, {_subject(found)} lies within these ends"
+    promises = dict.fromkeys(words for best in among for words in text.promise(best))
+    own = " ".join([f"{each} with probability at least {text.confidence(found.delta)}.", *promises])
+    out.prose("The runs as they were seen:" if found.withheld else own)
+    mean = "mean (estimate)" if found.confidence else "mean"
+    names = (text.quantity(name, found.new.setting.unit) for name in ("low", "high"))
+    rows = [["", *names, mean, "runs", "misses", "chance of a miss"]]
+    for side, arm in (("NEW", found.new), ("OLD", found.old)):
         ends = ("-", "-") if found.withheld else map(text.grouped, text.ends(arm.best, among))
         counts = ("-" if count is None else f"{count:,}" for count in (arm.runs, arm.misses))
         miss = _between(arm.miss_probability) if arm.miss_probability else "-"
-        return f"{side}: {text.cut(arm.name)}", *ends, _figure(arm.mean), *counts, miss
-
-    mean = "mean (estimate)" if found.confidence else "mean"
-    ends = (text.quantity(name, setting.unit) for name in ("low", "high"))
-    header = "", *ends, mean, "runs", "misses", "chance of a miss"
-    return [header, row("NEW", found.new), row("OLD", found.old)]
+        rows.append([f"{side}: {text.cut(arm.name)}", *ends, _figure(arm.mean), *counts, miss])
+    out.table(rows)
 
 
-def _differences(found: Compared) -> list[Sequence[str]]:
-    """A row for the whole reward, and one for each of its columns."""
-    varies = "cases" in found.tables
+def _differences(found: Compared, out: Writer) -> None:
+    """A row for the whole reward and one for each of its columns, under what their ends promise."""
+    varies, level = "cases" in found.tables, text.confidence(found.delta)
     if found.difference is None or not (varies or found.columns):
-        return []
-    mean = "mean (estimate)" if found.draws else "mean"
-    rows: list[Sequence[str]] = [("NEW less OLD", mean, "low", "high")]
+        return
+    words = f"Each difference of means lies within its ends with probability at least {level}."
+    if found.draws and (sure := found.new.best.confidence or found.old.best.confidence):
+        words += f" That holds with {text.percent(sure)} confidence over the draws."
+    elif found.draws:
+        words += " That probability is over the draws and the true parameters together."
+    out.prose(words if varies else "The differences of the means:")
+    rows = [["NEW less OLD", "mean (estimate)" if found.draws else "mean", "low", "high"]]
     for name, gap in [(found.new.setting.label, found.difference), *(found.columns or {}).items()]:
         ends = (text.down(gap.low), text.up(gap.high)) if varies else ("-", "-")
-        rows.append((text.cut(name), _figure(gap.mean), *map(text.grouped, ends)))
-    return rows
-
-
-def _captions(found: Compared) -> tuple[str, str]:
-    """What the ends of the two tables promise."""
-    level = text.confidence(found.delta)
-    if found.withheld:
-        return "The runs as they were seen:", ""
-    each = f"For each, {_subject(found)} lies within these ends"
-    promise = dict.fromkeys([*text.promise(found.new.best), *text.promise(found.old.best)])
-    own = " ".join([f"{each} with probability at least {level}.", *promise])
-    if "cases" not in found.tables:
-        return own, "The differences of the means:"
-    gaps = f"Each difference of means lies within its ends with probability at least {level}."
-    if found.draws:
-        sure = found.new.best.confidence or found.old.best.confidence
-        gaps += (
-            f" That holds with {text.percent(sure)} confidence over the draws."
-            if sure
-            else " That probability is over the draws and the true parameters together."
-        )
-    return own, gaps
-
-
-def terms(found: Compared) -> dict[str, str]:
-    assumed = found.assumptions if found.run_better else found.assumptions[:1]
-    return {
-        "NEW": sections.described(found.new.setting),
-        "OLD": sections.described(found.old.setting),
-        "Assumes": "" if found.withheld else " ".join(assumed),
-    }
-
-
-def tables(found: Compared) -> list[tuple[str, list[Sequence[str]]]]:
-    """Each with the sentence that goes above it."""
-    both = zip(_captions(found), (_arms(found), _differences(found)), strict=True)
-    return [(words, rows) for words, rows in both if rows]
+        rows.append([text.cut(name), _figure(gap.mean), *map(text.grouped, ends)])
+    out.table(rows)

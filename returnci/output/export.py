@@ -1,19 +1,22 @@
-"""The folders that the commands write. Figures are imported late, since matplotlib is slow."""
+"""The folders that the commands write."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from returnci.core.command_results import FitReport, Optimized
-from returnci.core.compared import Compared
-from returnci.core.results import Alarm, Certificate, Columns, Report, document
-from returnci.output import folder, page, painter, sections, text
+from returnci.core.results import Alarm, Certificate, Report, document
+from returnci.output import cause_sections, folder, page, painter, text
 from returnci.output.folder import Destination
+
+if TYPE_CHECKING:
+    from returnci.core.command_results import FitReport, Optimized
+    from returnci.core.compared import Compared
 
 # The files that each command may write, and those that it adds with figures.
 _FILES = {
@@ -41,6 +44,7 @@ _FILES = {
 }
 _QUOTED = ',"\r\n'
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
+_INTERVALS = "method low high about radius radius_around_value inner_low inner_high"
 _SCORES = {  # the columns of fits.csv, and the part of a score that each holds
     **{name: name for name in ("loss", "rank", "seed", "regret", "value_error")},
     **{end: f"model_interval.{end}" for end in ("low", "high")},
@@ -64,34 +68,31 @@ def writes_again(command: str, folder: Path, source: Path) -> bool:
 
 
 def write_run(report: Report, target: Destination, plots: bool) -> None:
-    details = report.details
-    with _folder(target, "report.json", report, report.config) as into:
-        for name, columns in {"intervals": _intervals(report), **details.tables}.items():
-            write_csv(into / f"{name}.csv", columns)
-        if details.causes is not None:
-            write_csv(into / "causes.csv", sections.cause_columns(details.causes))
-        if len(details.check.returns):
-            write_csv(into / "returns.csv", {"return": map(float, details.check.returns)})
+    details, found = report.details, report.intervals
+    intervals = {key: map(attrgetter(key), found.values()) for key in _INTERVALS.split()}
+    coverage = map(report.simulation.coverage.get, found)
+    tables: dict[str, Any] = {"intervals": intervals | {"coverage": coverage}, **details.tables}
+    if details.causes:
+        tables["causes"] = cause_sections.columns(details.causes)
+    if len(details.check.returns):
+        tables["returns"] = {"return": map(float, details.check.returns)}
+    sources = {"config.yaml": (report.config, report.provenance)}
+    with _folder(target, "report.json", report, tables, sources) as into:
         if plots:
-            if not painter.drew(report, into):
-                from returnci.output.figures import run_figures, style
-
-                style.save(run_figures.of_run(report), into)
-            parts = page.of_run(report, into)
-            page.write(into, parts, report.config, "returnci run config.yaml", report.provenance)
+            painter.draw(report, into)
+            page.write(into, report, sources, "returnci run config.yaml")
 
 
 def write_certificate(
     found: Certificate, config: Mapping[str, Any], command: str, target: Destination
 ) -> None:
-    with _folder(target, "certificate.json", found, config) as into:
-        if found._runs:
-            write_csv(into / "returns.csv", found._runs)
-        page.write(into, page.of_certificate(found), config, command, found.provenance or {})
+    sources = {"config.yaml": (config, found.provenance)}
+    with _folder(target, "certificate.json", found, {"returns": found._runs}, sources) as into:
+        page.write(into, found, sources, command)
 
 
 def write_optimum(
-    result: Optimized,
+    result: "Optimized",
     config: Mapping[str, Any],
     provenance: Mapping[str, Any],
     flags: Sequence[str],
@@ -99,68 +100,57 @@ def write_optimum(
     plots: bool,
 ) -> None:
     """The resolved config and the command's flags repeat the search."""
-    with _folder(target, "optimized.json", result, config) as into:
-        write_csv(into / "policy.csv", result.policy.columns())
-        if result.tradeoff:
-            write_csv(into / "tradeoff.csv", result.tradeoff)
+    tables = {"policy": result.policy.columns(), "tradeoff": result.tradeoff}
+    sources = {"config.yaml": (config, provenance)}
+    with _folder(target, "optimized.json", result, tables, sources) as into:
         if plots:
-            from returnci.output.figures import command_figures, style
-
-            style.save(command_figures.of_optimum(result, config["name"]), into)
-            command = " ".join(["returnci optimize config.yaml", *flags])
-            page.write(into, page.of_optimum(result, into), config, command, provenance)
+            painter.draw(result, into, config["name"])
+            page.write(into, result, sources, " ".join(["returnci optimize", *sources, *flags]))
 
 
 def write_comparison(
-    found: Compared, flags: Sequence[str], target: Destination, plots: bool
+    found: "Compared", flags: Sequence[str], target: Destination, plots: bool
 ) -> None:
     arms = {"new.yaml": found.new, "old.yaml": found.old}
-    with _folder(target, "comparison.json", found, {}) as into:
-        for file, arm in arms.items():
-            write_yaml(into / file, arm.config)
-        for name, columns in found.tables.items():
-            write_csv(into / f"{name}.csv", columns)
+    sources = {file: (arm.config, arm.provenance) for file, arm in arms.items()}
+    with _folder(target, "comparison.json", found, found.tables, sources) as into:
         if plots:
-            from returnci.output.figures import compared_figures, style
-
-            style.save(compared_figures.of_comparison(found), into)
-            title = f"{found.new.name} against {found.old.name}"
-            sources = {file: (arm.config, arm.provenance) for file, arm in arms.items()}
-            command = " ".join(["returnci compare", *arms, *flags])
-            page.write_of(into, title, page.of_comparison(found, into), sources, command)
+            painter.draw(found, into)
+            page.write(into, found, sources, " ".join(["returnci compare", *sources, *flags]))
 
 
-def write_fit(report: FitReport, target: Destination, plots: bool) -> None:
+def write_fit(report: "FitReport", target: Destination, plots: bool) -> None:
     scores = [*report.fits, *report.baseline]
-    columns = {name: map(attrgetter(part), scores) for name, part in _SCORES.items()}
-    with _folder(target, "report.json", report, report.config) as into:
-        write_csv(into / "fits.csv", columns)
+    tables = {"fits": {name: map(attrgetter(part), scores) for name, part in _SCORES.items()}}
+    sources = {f"{saved.name}.yaml": (saved.config, None) for saved in report.saved}
+    sources["config.yaml"] = report.config, None
+    with _folder(target, "report.json", report, tables, sources) as into:
         for saved in report.saved:
             np.savez(into / f"{saved.name}.npz", **saved.arrays)
-            write_yaml(into / f"{saved.name}.yaml", saved.config)
         if plots:
-            from returnci.output.figures import command_figures, style
-
-            style.save(command_figures.of_fit(report), into)
+            painter.draw(report, into)
 
 
 def write_alarm(result: Alarm, name: str, target: Destination, plots: bool) -> None:
-    columns = {key: getattr(result.track, key).tolist() for key in ("deviation", "low", "high")}
-    with _folder(target, "monitor.json", result, {}) as into:
-        write_csv(into / "band.csv", {"step": range(1, len(result.track.low) + 1), **columns})
+    columns = {key: each.tolist() for key, each in result.track._asdict().items()}
+    tables = {"band": {"step": range(1, len(result.track.low) + 1), **columns}}
+    with _folder(target, "monitor.json", result, tables, {}) as into:
         if plots:
-            from returnci.output.figures import run_figures, style
-
-            style.save(run_figures.of_alarm(result, name), into)
+            painter.draw(result, into, name)
 
 
 @contextmanager
-def _folder(to: Destination, name: str, result: Any, config: Mapping[str, Any]) -> Iterator[Path]:
-    """A new folder to fill, with the result's JSON under this name, and any config."""
+def _folder(
+    to: Destination, name: str, result: Any, tables: Mapping[str, Any], sources: page.Sources
+) -> Iterator[Path]:
+    """A new folder to add to. It has the result's JSON under this name, its tables and configs."""
     with folder.replacing(to) as into:
         write_json(into / name, document(result, to.inputs))
-        if config:
-            write_yaml(into / "config.yaml", config)
+        for file, (config, _) in sources.items():
+            (into / file).write_text(page.as_yaml(config), "utf-8")
+        for table, columns in tables.items():
+            if columns:
+                write_csv(into / f"{table}.csv", columns)
         yield into
 
 
@@ -168,43 +158,26 @@ def write_json(path: Path, keys: Mapping[str, Any]) -> None:
     path.write_text(text.as_json(keys), "utf-8")
 
 
-def write_yaml(path: Path, keys: Mapping[str, Any]) -> None:
-    path.write_text(page.as_yaml(keys), "utf-8")
-
-
-def _intervals(report: Report) -> Columns:
-    keys = (
-        *("method", "low", "high", "about"),
-        *("radius", "radius_around_value", "inner_low", "inner_high"),
-    )
-    columns = {key: [getattr(each, key) for each in report.intervals.values()] for key in keys}
-    return {**columns, "coverage": list(map(report.simulation.coverage.get, report.intervals))}
-
-
 def write_csv(path: Path, columns: Mapping[str, Iterable[Any]]) -> None:
-    """The cells are joined a row at a time. The csv module looks at every character."""
+    """The cells are made a column at a time. The csv module looks at every character."""
     rows = zip(*([_quoted(str(name)), *_cells(columns[name])] for name in columns), strict=True)
-    with path.open("w", encoding="utf-8", newline="") as file:
-        file.writelines((line or '""') + "\n" for line in map(",".join, rows))
+    lines = [line or '""' for line in map(",".join, rows)]
+    path.write_text("\n".join([*lines, ""]), "utf-8", newline="")
 
 
 def _cells(column: Iterable[Any]) -> Iterable[str]:
-    """Most columns are plain numbers or plain words throughout, which one look at them shows."""
+    """Most columns are plain numbers or plain words throughout. The rest mostly repeat a few."""
     values = list(column)
     kinds = set(map(type, values))
     if kinds == {int} or (kinds == {float} and not np.isnan(values).any()):
         return map(repr, (np.array(values) + 0.0).tolist() if float in kinds else values)
-    if kinds != {str} or {value[:1] for value in values} & {"'", *_FORMULA}:
-        values = list(map(_cell, values))
-    return map(_quoted, values) if _needs_quotes("".join(values)) else values
-
-
-def _needs_quotes(cells: str) -> bool:
-    return any(mark in cells for mark in _QUOTED)
+    if kinds == {str} and not {value[:1] for value in values} & {"'", *_FORMULA}:
+        return values if _quoted(whole := "".join(values)) == whole else map(_quoted, values)
+    return map(lru_cache(maxsize=4096, typed=True)(lambda value: _quoted(_cell(value))), values)
 
 
 def _quoted(cell: str) -> str:
-    return '"' + cell.replace('"', '""') + '"' if _needs_quotes(cell) else cell
+    return '"' + cell.replace('"', '""') + '"' if any(mark in cell for mark in _QUOTED) else cell
 
 
 def _cell(value: Any) -> str:

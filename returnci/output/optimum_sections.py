@@ -1,11 +1,12 @@
-"""The words and rows of `optimize`'s summary. Each bound is rounded to its own safe side."""
+"""The summary of `optimize`. Each bound is rounded to its own safe side."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
 from returnci.core.command_results import Comparison, Optimized
-from returnci.output import text
+from returnci.output import cause_sections, sections, text
+from returnci.output.writer import Rows, Writer
 
 _STATES, _ACTIONS, _STEPS = 6, 3, 10  # Looks only: the most that are listed.
 _CARELESS = (
@@ -15,6 +16,33 @@ _ENDLESS_OPTIMUM = (
     "The mean can be better because the baseline is mean-optimal for a run with no horizon. For "
     "the best mean over this one, use `policy: optimal`."
 )
+
+
+def of_optimum(result: Optimized, out: Writer) -> None:
+    setting, found = result.setting, result._comparison
+    verdict = "" if result.limit is None else f" {_verdict(result)}"
+    out.headline(_sentence(result) + verdict, result.notes)
+    if found:
+        out.table(_policies(result, found))
+    if out.whole:
+        out.prose(sections.CVAR, "aside")
+        out.figure("tradeoff", "What a better guarantee costs in the mean.")
+        out.table(_tradeoff(result))
+        out.figure("frontier", "The best guarantee at each delta, the probability of missing it.")
+    if found and found.departures:
+        _departures(found, out)
+    out.section("The model")
+    facts = {
+        "Model": f"{setting.model}; {setting.start}",
+        "Return": text.discount_and_span(setting),
+    }
+    out.facts(facts | {"Assumes": " ".join(result.assumptions)})
+    out.assumptions(result.assumptions)
+    out.section("Notes")
+    out.remarks(_notes(result))
+    if out.whole and found:
+        cause_sections.in_full(found.causes, setting, out)
+    out.contents = "The policy is in policy.csv."
 
 
 def _rounded(result: Optimized, value: float, *, proved: bool = True) -> str:
@@ -35,8 +63,7 @@ def _claim(result: Optimized) -> str:
     setting, floors = result.setting, result.setting.side == "lower"
     what = f"the {setting.label}"
     if result.limit is not None:
-        limit = text.amount(text.exact(result.limit), setting)
-        beyond = f"{'falls below' if floors else 'rises above'} {limit}"
+        beyond = text.missing(result, setting)
         return f"keeps the probability that {what} {beyond} to at most {text.up(result.guaranteed)}"
     own = text.amount(_rounded(result, result.guaranteed), setting)
     own = f"{'at least' if floors else 'at most'} {own}"
@@ -64,7 +91,7 @@ def _others(result: Optimized) -> str:
     return f"; no policy can guarantee {'more' if floors else 'less'} than {limit}"
 
 
-def sentence(result: Optimized) -> str:
+def _sentence(result: Optimized) -> str:
     claim, others, known = _claim(result), _others(result), result.baseline.guaranteed
     where = "In the approximate model, t" if result.about == "approximation" else "T"
     before, after = (text.grouped(text.number(x)) for x in (result.baseline.mean, result.mean))
@@ -118,11 +145,7 @@ def _names(actions: Sequence[Any]) -> str:
     return shown + (", ..." if len(actions) > _ACTIONS else "")
 
 
-def answer(result: Optimized) -> str:
-    return sentence(result) + (f" {_verdict(result)}" if result.limit is not None else "")
-
-
-def policies(result: Optimized, found: Comparison) -> list[list[str]]:
+def _policies(result: Optimized, found: Comparison) -> Rows:
     end, unit = "floor" if result.setting.side == "lower" else "ceiling", result.setting.unit
     rows = [["policy", *(text.quantity(name, unit) for name in (end, "CVaR", "mean"))]]
     listed = [("optimised", found.risk, result.mean)] if result._improved else []
@@ -133,7 +156,7 @@ def policies(result: Optimized, found: Comparison) -> list[list[str]]:
     return rows
 
 
-def tradeoff(result: Optimized) -> list[list[str]]:
+def _tradeoff(result: Optimized) -> Rows:
     """Some evenly spaced rows of the table, with both of its ends."""
     if not result.tradeoff:
         return []
@@ -145,28 +168,26 @@ def tradeoff(result: Optimized) -> list[list[str]]:
     return rows
 
 
-def departures(found: Comparison) -> tuple[str, list[list[str]]]:
-    """A sentence and a table on where the two policies differ."""
+def _departures(found: Comparison, out: Writer) -> None:
     count = len(found.departures)
     states = text.plural(count, "state") + (", most often these" if count > _STATES else "")
-    words = f"In {found.runs:,} simulated runs, the policies differ in {states}:"
+    out.section("What the policy does differently")
+    out.prose(f"In {found.runs:,} simulated runs, the policies differ in {states}:")
     rows = [["state", "runs", "in place of", "it takes"]]
     for each in found.departures[:_STATES]:
         actions = _names(each.usual), _names(each.instead)
         rows.append([text.cut(str(each.state)), text.share(each.share), *actions])
-    return words, rows
+    out.table(rows)
+    out.figure("policy", "The action to take, by the step and by what the run has earned so far.")
 
 
-def notes(result: Optimized) -> list[str]:
+def _notes(result: Optimized) -> list[str]:
     setting, added = result.setting, _simplicity(result)
     found, sign = result._comparison, 1 if setting.side == "lower" else -1
     # A smaller fall may be no more than the looseness of the two bounds.
     blur = abs((result.unbeatable or 0) - result.guaranteed) if result.criterion == "floor" else 0.0
-    if (
-        found
-        and result.criterion != "cvar"
-        and sign * (found.baseline.cvar - found.risk.cvar) > blur
-    ):
+    worse = found and sign * (found.baseline.cvar - found.risk.cvar) > blur
+    if found and worse and result.criterion != "cvar":
         tracks = any(len(each.earned) for each in found.departures)
         added.append(_CARELESS.format(", and may gamble once it is behind" if tracks else ""))
     stationary = setting.planned_for == math.inf and math.isfinite(setting.horizon)
@@ -174,12 +195,3 @@ def notes(result: Optimized) -> list[str]:
     if stationary and len(shown) > 1 and sign * result.mean > sign * result.baseline.mean:
         added.append(_ENDLESS_OPTIMUM)
     return [*added, *result.notes]
-
-
-def terms(result: Optimized) -> dict[str, str]:
-    setting = result.setting
-    return {
-        "Model": f"{setting.model}; {setting.start}",
-        "Return": text.discount_and_span(setting),
-        "Assumes": " ".join(result.assumptions),
-    }

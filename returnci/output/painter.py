@@ -1,4 +1,4 @@
-"""A second process for a run's figures. It imports matplotlib while the first does the numerics.
+"""Who draws the figures. For `run`, a second process imports matplotlib during the numerics.
 
 Only speed rests on it: whatever it does not finish cleanly, the first process draws itself.
 """
@@ -6,13 +6,10 @@ Only speed rests on it: whatever it does not finish cleanly, the first process d
 import logging
 import os
 import pickle
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from returnci.core.results import Report
-    from returnci.output.figures.style import Figures
+from typing import Any
 
 _waiting: list[tuple[int, int]] = []  # its number, and the pipe to it
 
@@ -33,13 +30,18 @@ def start() -> None:
         os._exit(1)
 
 
-def drew(report: "Report", folder: Path) -> bool:
+def draw(result: object, folder: Path, *name: str) -> None:
+    if not (_waiting and _handed_over(result, folder, *_waiting.pop())):
+        from returnci.output import writer
+        from returnci.output.figures import style
+
+        style.save(writer.figures_of(result, *name), folder)
+
+
+def _handed_over(result: object, folder: Path, child: int, writing: int) -> bool:
     """Whether the figures are now in the folder."""
-    if not _waiting:
-        return False
-    child, writing = _waiting.pop()
     with suppress(OSError, pickle.PicklingError, TypeError), os.fdopen(writing, "wb") as pipe:
-        pickle.dump((report, folder.resolve()), pipe)
+        pickle.dump((result, folder.resolve()), pipe)
     try:
         return os.waitpid(child, 0)[1] == 0
     except ChildProcessError:  # It has ended, and this process was set to ignore that.
@@ -54,18 +56,20 @@ def _draw(reading: int) -> int:
     from returnci.output.figures import run_figures, style
 
     logging.getLogger("returnci").addFilter(lambda _: os._exit(1))  # Nobody would see it here.
-    style.page("The fonts load now.", "", 0).savefig(os.devnull, format="png")
+    with style.styled():  # The fonts load while there is time.
+        (trial := style.page(("Plain", ""), 1, "Bold")).band(0, 1)
+        trial.savefig(os.devnull, format="png")
     report, folder = pickle.load(os.fdopen(reading, "rb"))
+
+    def untaken() -> Iterator[Any]:
+        for name, make in run_figures.of_run(report):
+            with suppress(FileExistsError):
+                (folder / f"{name}.png").touch(exist_ok=False)
+                yield name, make
+
     other = os.fork()
     try:
-        style.save(_untaken(run_figures.of_run(report), folder), folder)
+        style.save(untaken(), folder)
     finally:
         failed = other != 0 and os.waitpid(other, 0)[1] != 0
     return int(failed)
-
-
-def _untaken(figures: "Figures", folder: Path) -> "Figures":
-    for name, figure in figures:
-        with suppress(FileExistsError):
-            (folder / f"{name}.png").touch(exist_ok=False)
-            yield name, figure

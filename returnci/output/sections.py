@@ -1,29 +1,82 @@
-"""The parts of a summary, as plain words and rows, for the terminal, the page and a notebook."""
+"""The summaries of a run, an interval and a distribution."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, fields
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from returnci.core.results import (
-    Causes,
-    Columns,
     Drawn,
     Interval,
-    Move,
-    Place,
+    Overview,
     Quantile,
     Range,
     Report,
-    Setting,
     Spread,
     Statistics,
 )
-from returnci.output import text
+from returnci.output import cause_sections, text
+from returnci.output.writer import Rows, Writer
 
-NOTES = 4  # Looks only: the most notes in a summary, besides the findings.
-_DRIVERS = 3  # Looks only: the parameters named in a summary.
-_ROUGH = 3  # Looks only: the causes of bad runs are estimates, and are worth no more digits.
+_NOTES, _DRIVERS = 4, 3  # Looks only: the most notes and parameters in a summary.
+CVAR = "CVaR, the conditional value at risk, is the average over the worst runs."
+_ABOUT = {
+    "model": "the model as given",
+    "approximation": "an approximate model, and not the real system",
+    "environment": "the system that produced the data",
+}
+_SPREAD = (
+    "More runs average chance away, but only better knowledge narrows the parameters' part of "
+    "the variance. A parameter's share is how much of that part would go, on average, if its "
+    "value were known. The shares overlap where parameters move together, and fall short of "
+    "the whole where they interact. They are estimates, and not part of the guarantee."
+)
+
+
+def of_run(report: Report, out: Writer) -> None:
+    details, setting = report.details, report.details.setting
+    out.headline(answer(report), report.notes)
+    bad = cause_sections.briefly(details.causes, setting) if details.causes else ""
+    facts = {"CVaR": _worst(report), "Mean": mean(report), "Spread": _spread(report.parameters)}
+    facts |= {"Runs": runs(details.drawn), "Bad runs": "" if out.whole else bad}
+    out.facts(facts | {"Assumes": assumed(report), "Model": text.described(setting)})
+    if out.whole and details.worst:
+        out.prose(CVAR, "aside")
+    shows = "The guarantee, beside the runs and the other methods' intervals."
+    lacks = "Why nothing is guaranteed, and any runs in the order in which they were given."
+    out.figure("returns", lacks if report.withheld else shows)
+    out.assumptions(report.best.assumptions)
+    if not report.withheld:
+        _levels(report, out)
+    out.section("Notes")
+    out.remarks(report.notes, _NOTES)
+    if report.withheld:
+        return
+    if out.whole:
+        if report.parameters and report.parameters.drivers:
+            out.section("Where the spread comes from")
+            out.prose(_SPREAD)
+            out.figure("drivers", "How much of the variance comes from which parameters.")
+        cause_sections.in_full(details.causes or details.no_causes, setting, out)
+    out.section("From other starts")
+    out.table(_starts(report))
+    _methods(report, out)
+
+
+def of_interval(interval: Interval, out: Writer) -> None:
+    ends = "none" if interval.withheld else text.spanning(*text.ends(interval))
+    out.headline(f"Interval: {ends}", interval.notes)
+    out.facts({"Method": interval.method, "About": _ABOUT[interval.about]})
+    promise = " ".join(text.promise(interval))
+    out.facts({"Promise": promise, "Assumes": " ".join(interval.assumptions)})
+    out.remarks(interval.notes)
+
+
+def of_distribution(law: Overview, out: Writer) -> None:
+    out.headline(f"The distribution of the {text.quantity(law.label, law.unit)}", law.notes)
+    centre, std = (text.grouped(text.number(each, law.std)) for each in (law.mean, law.std))
+    facts = {"Mean": centre, "Standard deviation": std, "About": _ABOUT[law.about]}
+    out.facts(facts | {"Assumes": " ".join(law.assumptions)})
+    out.table(_quantiles(law.quantiles, law.std, law.unit))
+    out.remarks(law.notes)
 
 
 def answer(report: Report) -> str:
@@ -31,30 +84,46 @@ def answer(report: Report) -> str:
     return text.headline(details.setting, report.best, details.extremes, text.rows_of(report))
 
 
-def lead(report: Report) -> dict[str, str]:
-    """The figures that go with the guarantee. One that does not exist is empty."""
-    return {
-        "CVaR": _worst(report),
-        "Mean": _mean(report),
-        "Spread": spread(report.parameters),
-        "Runs": runs(report.details.drawn),
-    }
+def assumed(report: Report) -> str:
+    terms = () if report.withheld else report.best.assumptions
+    return " ".join(terms[:1] if report.details.known_law else terms)
 
 
-def _mean(report: Report) -> str:
+def _worst(report: Report) -> str:
+    if (found := report.details.worst) is None:
+        return ""
+    tail = text.tail(found.sign < 0, found.share)
+    grid = " on the grid" if report.details.gridded and found.about != "model" else ""
+    level = found.share if found.sign < 0 else 1 - found.share
+    askable = not found.met and not report.quantiles and 1e-6 <= found.share < 0.5
+    more = f"; `quantiles: [{level:.12g}]` works harder on it" if askable else ""
+    bounds = text.amount(text.between(*risk_ends(report, found.cvar)), report.details.setting)
+    return f"the mean of the {tail} of outcomes{grid} is {bounds}{more}"
+
+
+def risk_ends(report: Report, bounds: Range) -> tuple[str, str]:
+    return text.down(bounds.low, _scale(report)), text.up(bounds.high, _scale(report))
+
+
+def _scale(report: Report) -> float:
+    """It gives other returns the digits of the best interval."""
+    width = report.best.high - report.best.low
+    return width if 0 < width < math.inf else report.std
+
+
+def mean(report: Report) -> str:
     details = report.details
     if not details.known_law:
         return ""
     if math.isnan(report.mean):
         return "does not exist"
-    mean = text.amount(text.number(report.mean, report.std), details.setting)
+    centre = text.amount(text.number(report.mean, report.std), details.setting)
     std = text.amount(text.number(report.std), details.setting)
-    grid = " on the grid" if details.gridded else ""
-    estimate = " (estimates)" if details.estimated else ""
-    return f"{mean}{grid}, with a standard deviation of {std}{estimate}"
+    grid, estimate = " on the grid" * details.gridded, " (estimates)" * details.estimated
+    return f"{centre}{grid}, with a standard deviation of {std}{estimate}"
 
 
-def spread(found: Spread | None) -> str:
+def _spread(found: Spread | None) -> str:
     if found is None or math.isnan(found.share_of_variance):
         return ""
     if not found.drivers:
@@ -74,176 +143,6 @@ def portion(share: float) -> str:
     return {"100%": "over 99%", "0%": "under 1%"}.get(whole, whole) if 0 < share < 1 else whole
 
 
-def terms(report: Report) -> dict[str, str]:
-    """What the guarantee is about, and what it rests on."""
-    details, assumed = report.details, report.best.assumptions
-    assumes = assumed[0] if details.known_law else " ".join(assumed)
-    return {"Assumes": "" if report.withheld else assumes, "Model": described(details.setting)}
-
-
-def thresholds(report: Report) -> list[str]:
-    setting = report.details.setting
-    return [
-        f"P({setting.label} < {text.amount(text.exact(each.threshold), setting)}) "
-        f"{text.chance(each.low, each.high)}"
-        for each in report.thresholds
-    ]
-
-
-def sureness(report: Report) -> str:
-    """The heading of thresholds and quantiles that come from data."""
-    if report.confidence is None:
-        return ""
-    over = text.evidence(report.details.setting.draws)
-    return f"With {text.percent(report.confidence)} confidence over {over}, all at once:"
-
-
-def starts(report: Report) -> list[Sequence[str]]:
-    """The guarantee from each state, if there are several."""
-    states = report.details.tables.get("states", {})
-    if len(states.get("floor", states.get("ceiling", ()))) <= 1:
-        return []
-    return _states(report, states, "start cell (grid)" if report.details.gridded else "start state")
-
-
-def workings(report: Report) -> dict[str, str]:
-    """What goes with the table of methods."""
-    details, grid = report.details, " (grid)" if report.details.gridded else ""
-    facts = {
-        "Exact": text.exact_ends(report.best, text.rows_of(report)),
-        "Theorem 6": _split(report),
-    }
-    if report.value is not None and details.known_law:
-        value = text.amount(text.number(report.value, report.std), details.setting)
-        facts["Value"] = f"{value} over an infinite horizon{grid}"
-    if known := statistics(report.statistics):
-        facts["Statistics"] = known + grid
-    if count := report.simulation.trajectories:
-        facts["Coverage"] = f"share of {count:,} simulated runs of {details.check.simulated}"
-    return facts
-
-
-def skipped(report: Report) -> list[str]:
-    """A sentence for each reason."""
-    by_reason: dict[str, list[str]] = {}
-    for method, why in report.skipped.items():
-        by_reason.setdefault(why, []).append(method)
-    return [
-        f"{', '.join(names)} {'is' if len(names) == 1 else 'are'} skipped: {why}"
-        for why, names in by_reason.items()
-    ]
-
-
-def statistics(found: Statistics) -> str:
-    names = {"K": "K", "sigma": "sigma", "nu": "nu", "v_max": "V_max", "h": "h"}
-    names |= {"weight_norm": "|w|", "K_phi": "K_phi", "sigma_phi": "sigma_phi"}
-    known = {name: getattr(found, key) for key, name in names.items()}
-    return ", ".join(f"{name} {text.number(v)}" for name, v in known.items() if v is not None)
-
-
-def described(setting: Setting) -> str:
-    if setting.summed and setting.gamma == 1:  # That is the default, and may not be the truth.
-        return setting.model
-    return "; ".join([setting.model, setting.policy, setting.start, text.discount(setting.gamma)])
-
-
-def methods(report: Report) -> list[Sequence[str]]:
-    best = report.best
-    narrowest = best.high - best.low
-
-    def cells(ends: Interval | Range) -> tuple[str, ...]:
-        width = ends.high - ends.low
-        comparable = 1e-9 * abs(best.high) < narrowest and width < math.inf
-        multiple = f"{width / narrowest:,.2f}" if comparable else "-"
-        printed = *text.ends(ends, text.rows_of(report)), text.up(width)
-        return *map(text.grouped, printed), multiple
-
-    ends = (text.quantity(name, report.details.setting.unit) for name in ("low", "high"))
-    rows: list[Sequence[str]] = [("method", *ends, "width", "x best", "radius", "coverage")]
-    for name, interval in report.intervals.items():
-        covered = report.simulation.coverage.get(name)
-        radius, share = text.up(interval.radius), "-" if covered is None else text.share(covered)
-        rows.append((text.method(interval, best), *cells(interval), text.grouped(radius), share))
-    grid = " (grid)" if report.details.gridded else ""
-    return [*rows, (f"possible range{grid}", *cells(report.range), "-", "-")]
-
-
-def _states(
-    report: Report, columns: Mapping[str, Sequence[Any]], title: str
-) -> list[Sequence[str]]:
-    """One scale serves a column, and it is that of the same numbers elsewhere on the page."""
-    spread = report.std or min(filter(None, columns["std"]), default=0.0)
-    width = report.best.high - report.best.low or spread
-    shown: dict[str, Callable[[float], str]] = {
-        "value": lambda x: text.number(x, spread),
-        "mean": lambda x: text.number(x, spread),
-        "std": text.number,
-        "floor": lambda x: text.down(x, width),
-        "ceiling": lambda x: text.up(x, width),
-    }
-    cells = {title: [text.printable(text.cut(str(state))) for state in columns["state"]]}
-    for name, show in shown.items():
-        if name in columns:
-            cells[name] = [
-                "-" if math.isnan(number) else text.grouped(show(number))
-                for number in columns[name]
-            ]
-    if cells["mean"] == cells["value"]:
-        del cells["mean"]
-    return [list(cells), *zip(*cells.values(), strict=True)]
-
-
-def _split(report: Report) -> str:
-    return "; ".join(
-        f"the radius of {name} is {text.number(each.chance)} for chance and "
-        f"{text.number(each.missing_data)} for missing data"
-        for name, each in report.intervals.items()
-        if each.chance is not None
-    )
-
-
-def risk_ends(report: Report, bounds: Quantile | Range) -> tuple[str, str]:
-    """With the digits of the best interval."""
-    return text.down(bounds.low, _scale(report)), text.up(bounds.high, _scale(report))
-
-
-def _scale(report: Report) -> float:
-    width = report.best.high - report.best.low
-    return width if 0 < width < math.inf else report.std
-
-
-def quantiles(report: Report) -> list[Sequence[str]]:
-    grid = " (grid)" if report.details.gridded and report.quantiles[0].about != "model" else ""
-    return quantile_rows(report.quantiles, _scale(report), report.details.setting.unit, grid)
-
-
-def quantile_rows(
-    levels: Sequence[Quantile], scale: float, unit: str, grid: str = ""
-) -> list[Sequence[str]]:
-    headings = text.quantity("quantile", unit), text.quantity("CVaR", unit)
-    rows: list[Sequence[str]] = [(f"level{grid}", *headings, "the mean of the")]
-    for each in levels:
-        tail = "lowest" if each.level <= 0.5 else "highest"
-        pairs = [(text.down(x.low, scale), text.up(x.high, scale)) for x in (each, each.cvar)]
-        bounds = (" to ".join(map(text.grouped, pair)) for pair in pairs)
-        share = text.tail_share(min(each.level, 1 - each.level))
-        rows.append((text.exact(each.level), *bounds, f"{tail} {share}"))
-    return rows
-
-
-def _worst(report: Report) -> str:
-    if (found := report.details.worst) is None:
-        return ""
-    low, high = risk_ends(report, found.cvar)
-    tail = f"{'lowest' if found.sign < 0 else 'highest'} {text.tail_share(found.share)}"
-    grid = " on the grid" if report.details.gridded and found.about != "model" else ""
-    level = found.share if found.sign < 0 else 1 - found.share
-    askable = not found.met and not report.quantiles and 1e-6 <= found.share < 0.5
-    more = f"; `quantiles: [{level:.12g}]` works harder on it" if askable else ""
-    bounds = text.amount(text.between(low, high), report.details.setting)
-    return f"the mean of the {tail} of outcomes{grid} is {bounds}{more}"
-
-
 def runs(drawn: Drawn | None) -> str:
     if drawn is None:
         return ""
@@ -252,78 +151,103 @@ def runs(drawn: Drawn | None) -> str:
         return f"{count}, none of them finished"
     if len(returns) < drawn.runs:
         count += f", of which {len(returns):,} finished"
-    figures = {"mean": returns.mean(), "least": returns.min(), "greatest": returns.max()}
-    shown = (
-        f"{name} {text.grouped(text.number(float(x), returns.std()))}"
-        for name, x in figures.items()
-    )
-    return f"{count}; {', '.join(shown)}"
+    figures = returns.mean(), returns.min(), returns.max()
+    shown = (text.grouped(text.number(float(x), returns.std())) for x in figures)
+    return "{}; mean {}, least {}, greatest {}".format(count, *shown)
 
 
-def rough(value: float) -> str:
-    return "-" if math.isnan(value) else text.grouped(text.number(value, digits=_ROUGH))
+def _levels(report: Report, out: Writer) -> None:
+    setting, chances = report.details.setting, []
+    out.section("Other levels and horizons")
+    if report.confidence is not None:
+        out.prose(f"With {text.sure(report.confidence, setting.draws)}, all at once:")
+    for each in report.thresholds:
+        limit = text.amount(text.exact(each.threshold), setting)
+        chances.append(f"P({setting.label} < {limit}) {text.chance(each.low, each.high)}")
+    out.items(chances)
+    grid = report.details.gridded and any(each.about != "model" for each in report.quantiles)
+    out.table(_quantiles(report.quantiles, _scale(report), setting.unit, " (grid)" * grid))
+    below = "The probability of ending below each amount. The scale stretches both tails."
+    out.figure("distribution", below)
+    out.figure("fan", "How the guarantee changes with the horizon.")
 
 
-def place(state: Place, most: int = 24) -> str:
-    return "(end)" if state is None else text.cut(str(state), most)
-
-
-def move_name(move: Move, most: int = 24) -> str:
-    return f"{place(move.state, most)} -> {place(move.next_state, most)}"
-
-
-def gap(causes: Causes, setting: Setting) -> str:
-    apart = causes.bad_mean - causes.mean
-    return (
-        f"the worst {text.tail_share(causes.share)} of runs average about "
-        f"{text.amount(rough(abs(apart)), setting)} {'below' if apart < 0 else 'above'} the mean"
-    )
-
-
-def leading_causes(causes: Causes, most: int) -> list[tuple[float, Move | None]]:
-    """The greatest effects, each with its move. None stands for the start."""
-    sign = math.copysign(1, causes.bad_mean - causes.mean)
-    effects: list[tuple[float, Move | None]] = [(move.effect, move) for move in causes.moves]
-    if sign * causes.start > 1e-6 * abs(causes.bad_mean - causes.mean):
-        effects.append((causes.start, None))
-    return sorted(effects, key=lambda each: -sign * each[0])[:most]
-
-
-def cause_lines(causes: Causes, setting: Setting) -> list[str]:
-    """The gap and its two greatest causes."""
-    found = [f"{gap(causes, setting)} (an estimate, not part of the guarantee)"]
-    for effect, move in leading_causes(causes, 2):
-        part = f"{text.amount(rough(abs(effect)), setting)} of that is from"
-        found.append(f"{part} {_described(move) if move else 'the state in which they start'}")
-    return found
-
-
-def _described(move: Move) -> str:
-    if math.isclose(move.times_bad, move.times_usual, rel_tol=0.05) and not math.isclose(
-        move.reward_bad, move.reward_usual, rel_tol=1e-6
-    ):
-        bad, usual = rough(move.reward_bad), rough(move.reward_usual)
-        return f"the move {move_name(move)}, which pays {bad} in a bad run and {usual} on average"
-    bad, usual = rough(move.times_bad), rough(move.times_usual)
-    times = "once" if bad == "1" else f"{bad} times"
-    return f"the move {move_name(move)}, made {times} in a bad run and {usual} on average"
-
-
-def cause_rows(causes: Causes, setting: Setting, most: int) -> list[list[str]]:
-    effect = text.quantity("effect", setting.unit)
-    rows = [["move", effect, "times in a bad run", "times on average"]]
-    for size, move in leading_causes(causes, most):
-        times = [rough(move.times_bad), rough(move.times_usual)] if move else ["-", "-"]
-        rows.append([move_name(move) if move else "the start", rough(size), *times])
+def _quantiles(levels: Sequence[Quantile], scale: float, unit: str, grid: str = "") -> Rows:
+    headings = text.quantity("quantile", unit), text.quantity("CVaR", unit)
+    rows = [[f"level{grid}", *headings, "the mean of the"]]
+    for each in levels:
+        ends = ((text.down(x.low, scale), text.up(x.high, scale)) for x in (each, each.cvar))
+        tail = text.tail(each.level <= 0.5, min(each.level, 1 - each.level))
+        rows.append([text.exact(each.level), *(text.spanning(*pair) for pair in ends), tail])
     return rows
 
 
-def cause_columns(causes: Causes) -> Columns:
-    """A row for the start, then the states, then the moves. The end of a run is an empty cell."""
-    rows: list[dict[str, Any]] = [
-        {"cause": "start", "effect": causes.start},
-        *({"cause": "state", "state": state, "effect": size} for state, size in causes.states),
-        *({"cause": "move", **asdict(move)} for move in causes.moves),
+def _starts(report: Report) -> Rows:
+    """The guarantee from each state, if there are several.
+
+    One scale serves a column, and it is that of the same numbers elsewhere in the summary.
+    """
+    columns = report.details.tables.get("states", {})
+    if len(columns.get("floor", columns.get("ceiling", ()))) <= 1:
+        return []
+    spread = report.std or min(filter(None, columns["std"]), default=0.0)
+    width = report.best.high - report.best.low or spread
+    title = "start cell (grid)" if report.details.gridded else "start state"
+    cells = {title: [text.cut(str(state)) for state in columns["state"]]}
+    shown: list[tuple[str, Callable[[float, float], str], float]] = [
+        ("value", text.number, spread),
+        ("mean", text.number, spread),
+        ("std", text.number, 0),
+        ("floor", text.down, width),
+        ("ceiling", text.up, width),
     ]
-    keys = ["cause", *(each.name for each in fields(Move))]
-    return {key: [row.get(key) for row in rows] for key in keys}
+    for name, show, scale in shown:
+        numbers = columns.get(name, [math.nan] * len(cells[title]))
+        cells[name] = ["-" if math.isnan(x) else text.grouped(show(x, scale)) for x in numbers]
+    if cells["mean"] == cells["value"]:
+        del cells["mean"]
+    return [list(cells), *zip(*cells.values(), strict=True)]
+
+
+def _methods(report: Report, out: Writer) -> None:
+    best, details, among = report.best, report.details, text.rows_of(report)
+    narrowest, grid = best.high - best.low, " (grid)" * details.gridded
+
+    def cells(ends: Interval | Range) -> list[str]:
+        width = ends.high - ends.low
+        comparable = 1e-9 * abs(best.high) < narrowest and width < math.inf
+        multiple = f"{width / narrowest:,.2f}" if comparable else "-"
+        return [*map(text.grouped, (*text.ends(ends, among), text.up(width))), multiple]
+
+    ends = (text.quantity(name, details.setting.unit) for name in ("low", "high"))
+    rows, split = [["method", *ends, "width", "x best", "radius", "coverage"]], []
+    for name, each in report.intervals.items():
+        covered = report.simulation.coverage.get(name)
+        radius, share = text.up(each.radius), "-" if covered is None else text.share(covered)
+        rows.append([text.method(each, best), *cells(each), text.grouped(radius), share])
+        if each.chance is not None:
+            parts = f"{text.number(each.chance)} for chance and {text.number(each.missing_data)}"
+            split.append(f"the radius of {name} is {parts} for missing data")
+    out.section("Methods")
+    out.table([*rows, [f"possible range{grid}", *cells(report.range), "-", "-"]])
+    facts = {"Exact": text.exact_ends(best, among), "Theorem 6": "; ".join(split)}
+    if report.value is not None and details.known_law:
+        value = text.amount(text.number(report.value, report.std), details.setting)
+        facts["Value"] = f"{value} over an infinite horizon{grid}"
+    if known := statistics(report.statistics):
+        facts["Statistics"] = known + grid
+    if count := report.simulation.trajectories:
+        facts["Coverage"] = f"share of {count:,} simulated runs of {details.check.simulated}"
+    out.facts(facts)
+    for why in dict.fromkeys(report.skipped.values()):
+        names = [name for name, reason in report.skipped.items() if reason == why]
+        out.prose(f"{', '.join(names)} {'is' if len(names) == 1 else 'are'} skipped: {why}")
+    out.figure("trajectories", "Simulated runs, within the band of each concentration theorem.")
+    out.figure("features", "The deviations of the features, on which the linear method rests.")
+
+
+def statistics(found: Statistics) -> str:
+    names = {"K": "K", "sigma": "sigma", "nu": "nu", "v_max": "V_max", "h": "h"}
+    names |= {"weight_norm": "|w|", "K_phi": "K_phi", "sigma_phi": "sigma_phi"}
+    known = {name: getattr(found, key) for key, name in names.items()}
+    return ", ".join(f"{name} {text.number(v)}" for name, v in known.items() if v is not None)

@@ -27,14 +27,9 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
-def status(note: str) -> str:
-    if not isinstance(note, Finding):
-        return "Note"
-    return "Withheld" if note.severity == "withholds" else "Warning"
-
-
 def labelled(note: str) -> str:
-    return f"{status(note)}: {note}"
+    severity = note.severity if isinstance(note, Finding) else ""
+    return {"withholds": "Withheld: ", "warns": "Warning: "}.get(severity, "Note: ") + note
 
 
 def asked(side: str, low: T, high: T) -> list[T]:
@@ -49,7 +44,7 @@ def cut(text: str, most: int = 24) -> str:
 
 def filled(rows: Sequence[Sequence[str]]) -> list[Sequence[str]]:
     """A table under its header, without the columns that have nothing in them."""
-    columns = [column for column in zip(*rows, strict=True) if set(column[1:]) != {"-"}]
+    columns = [column for column in zip(*rows, strict=True) if set(column[1:]) - {"-"}]
     return list(zip(*columns, strict=True))
 
 
@@ -167,6 +162,10 @@ def tail_share(share: float) -> str:
     return f"{100 * share:.4g}%" if share >= 1e-6 else f"{share:.4g}"
 
 
+def tail(lowest: bool, share: float) -> str:
+    return f"{'lowest' if lowest else 'highest'} {tail_share(share)}"
+
+
 def amount(figures: str, setting: Setting) -> str:
     figures = grouped(figures)
     return f"{figures} {setting.unit}" if setting.unit else figures
@@ -175,6 +174,21 @@ def amount(figures: str, setting: Setting) -> str:
 def quantity(label: str, unit: str) -> str:
     """The heading of an axis or a table of returns."""
     return f"{label} ({unit})" if unit else label
+
+
+def limit(gated: Any, setting: Setting) -> str:
+    """That of a result with `at_least` or `at_most`."""
+    return amount(exact(gated.at_most if gated.at_least is None else gated.at_least), setting)
+
+
+def missing(gated: Any, setting: Setting) -> str:
+    return f"{'rises above' if gated.at_least is None else 'falls below'} {limit(gated, setting)}"
+
+
+def described(setting: Setting) -> str:
+    if setting.summed and setting.gamma == 1:  # That is the default, and may not be the truth.
+        return setting.model
+    return "; ".join([setting.model, setting.policy, setting.start, discount(setting.gamma)])
 
 
 def subject(setting: Setting, about: About) -> str:
@@ -207,9 +221,8 @@ def covered(setting: Setting) -> list[str]:
     return [f"That covers {', '.join(unknown)}, and chance."] if unknown else []
 
 
-def evidence(draws: int) -> str:
-    """What a confidence is over."""
-    return f"the {draws:,} draws" if draws else "the data"
+def sure(confidence: float, draws: int | None) -> str:
+    return f"{percent(confidence)} confidence over the {f'{draws:,} draws' if draws else 'data'}"
 
 
 def method(interval: Interval, best: Interval) -> str:
@@ -221,6 +234,10 @@ def method(interval: Interval, best: Interval) -> str:
 
 def between(low: str, high: str) -> str:
     return grouped(low) if low == high else f"between {grouped(low)} and {grouped(high)}"
+
+
+def spanning(low: str, high: str) -> str:
+    return f"{grouped(low)} to {grouped(high)}"
 
 
 def exact_ends(interval: Interval, among: Among = ()) -> str:
@@ -259,11 +276,9 @@ def promise(best: Interval) -> list[str]:
     if best.withheld:
         return []
     if best.confidence is not None:
-        return [
-            f"That holds with {percent(best.confidence)} confidence over {evidence(best._draws)}."
-        ]
+        return [f"That holds with {sure(best.confidence, best._draws)}."]
     if best._draws:
-        return [f"The probability is over {evidence(best._draws)} and the next run together."]
+        return [f"The probability is over the {best._draws:,} draws and the next run together."]
     if best.about == "environment" or best.method == "order_statistics":
         return ["That probability is over the data and the next run together."]
     return []

@@ -4,11 +4,12 @@ import math
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
+from itertools import product
 from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.figure import Figure
 
 from returnci.output import text
 from returnci.output.figures import style
@@ -20,18 +21,20 @@ _APPROXIMATE = "approximate model: no guarantee for the real system"
 
 
 def of_sweep(name: str, table: Sequence[Row]) -> style.Figures:
+    yield "sweep", partial(_figure, name, table)
+
+
+def _figure(name: str, table: Sequence[Row]) -> Figure:
     bars, done = len(table) <= _BARS, [row for row in table if row.report]
-    height = 1.9 + 0.36 * len(table) if bars else 5
-    figure = style.FittedFigure((7.5, height), layout="constrained")
-    keys = (_draw_bars if bars else _draw_curves)(figure.add_subplot(), table)
+    figure = style.FittedFigure((7.5, 1.9 + 0.36 * len(table) if bars else 5), layout="constrained")
+    (_draw_bars if bars else _draw_curves)(axes := figure.add_subplot(), table, done)
     title = f"{text.cut(text.printable(name), 60)}\n{textwrap.fill(claim(done), 100)}"
     figure.suptitle(title, x=0.01, ha="left", size=10)
-    figure.legend(handles=keys, loc="outside lower center", ncols=2 if len(keys) > 3 else 3)
-    yield "sweep", figure
-
-
-def _key(words: str, colour: str, line: Any = "-", marker: str = "", **more: Any) -> Line2D:
-    return Line2D([], [], color=colour, linestyle=line, marker=marker, label=words, **more)
+    # The curves, whose names give a key its value, come before the marks.
+    keys = dict(sorted(style.keys(axes).items(), key=lambda key: " = " not in key[0]))
+    names = [textwrap.fill(words, 58) for words in keys]
+    figure.legend(keys.values(), names, loc="outside lower center", ncols=2 if len(keys) > 3 else 3)
+    return figure
 
 
 def _name(row: Row, without: str = "") -> str:
@@ -39,48 +42,34 @@ def _name(row: Row, without: str = "") -> str:
     return ", ".join(text.cut(part, 44) for part in parts)
 
 
-def _asked(row: Row) -> tuple[float, float]:
-    """The floor and the ceiling; NaN for one that is unbounded or was not asked for."""
-    low, high = row.best.low, row.best.high
-    return (
-        low if row.side != "upper" and math.isfinite(low) else math.nan,
-        high if row.side != "lower" and math.isfinite(high) else math.nan,
-    )
+def _asked(row: Row) -> dict[str, float]:
+    return dict(text.asked(row.side, ("floor", row.best.low), ("ceiling", row.best.high)))
 
 
-def _mean(row: Row) -> float:
-    return math.nan if row.report["mean"] is None else row.report["mean"]
-
-
-def _draw_bars(axes: Axes, table: Sequence[Row]) -> list[Line2D]:
-    done, leading = [row for row in table if row.report], leaders(table)
-    shown = [x for row in done for x in (*_asked(row), _mean(row)) if math.isfinite(x)]
-    style.frame(axes, shown, (len(table) + 0.5, 0.3))
-    axes.set_xlabel(style.quantity(*wording(table)))
-    keys = {}
+def _draw_bars(axes: Axes, table: Sequence[Row], done: Sequence[Row]) -> None:
+    leading, among = leaders(done), [row.best for row in done]
+    means = {row.number: row.report["mean"] for row in done if row.report["mean"] is not None}
+    ends = [x for row in done for x in _asked(row).values()]
+    style.frame(axes, [*ends, *means.values()], (len(table) + 0.5, 0.3))
     for row in table:
-        y = row.number
         if not row.report:
             middle = sum(axes.get_xlim()) / 2
-            axes.text(middle, y, "failed", color=style.GREY, ha="center", va="center")
+            axes.text(middle, row.number, "failed", color=style.GREY, ha="center", va="center")
             continue
-        rough = row.approximate
-        colour, line = style.RED if row in leading else style.BLUE, ":" if rough else "-"
-        kind = _APPROXIMATE if rough else "guaranteed"
+        line, kind = (":", _APPROXIMATE) if row.approximate else ("-", "guaranteed")
         kind += f", {leading[row]} among the policies" if row in leading else ""
-        keys[kind] = _key(textwrap.fill(kind, 56), colour, line, linewidth=2)
-        words = text.ends(row.best, [each.best for each in done])
-        style.bar(axes, y, row.best, words, row.side, colour, line)
-        if math.isfinite(_mean(row)):
-            axes.plot(_mean(row), y, "D", color="black", markersize=4)
+        look = {"color": style.RED if row in leading else style.BLUE, "ls": line, "lw": 2.5}
+        style.bar(axes, row.number, row.best, among, row.side, label=kind, **look)
+    if means:
+        axes.plot(list(means.values()), list(means), "D", color="black", ms=4, label="mean")
     names = [textwrap.fill(_name(row), 48, max_lines=2, placeholder="...") for row in table]
     axes.set_yticks([row.number for row in table], names, size=8)
-    axes.xaxis.set_major_locator(MaxNLocator(6))
-    means = any(math.isfinite(_mean(row)) for row in done)
-    return [*keys.values(), *([_key("mean", "black", "", "D", markersize=4)] if means else [])]
+    axes.tick_params(left=False)
+    axes.locator_params("x", nbins=5)
+    axes.set_xlabel(style.quantity(*wording(done)))
 
 
-def _draw_curves(axes: Axes, table: Sequence[Row]) -> list[Line2D]:
+def _draw_curves(axes: Axes, table: Sequence[Row], done: Sequence[Row]) -> None:
     """Along the key with the most values: a curve for each combination of the other keys."""
     values = {key: {repr(r.values[key]): r.values[key] for r in table} for key in table[0].values}
     along = max(values, key=lambda key: len(values[key]))
@@ -89,25 +78,22 @@ def _draw_curves(axes: Axes, table: Sequence[Row]) -> list[Line2D]:
     for row in sorted(table, key=lambda row: places[repr(row.values[along])]):
         curves[repr([value for key, value in row.values.items() if key != along])].append(row)
     named = 1 < len(curves) <= len(_COLOURS)
-    keys, marks = [], {}
     for index, curve in enumerate(curves.values()):
         colour = _COLOURS[index if named else 0]
-        x = [places[repr(row.values[along])] for row in curve]
-        for end, (word, marker) in enumerate((("floor", "^"), ("ceiling", "v"))):
-            for rough in (False, True):
-                own = {row for row in curve if row.report and row.approximate == rough}
-                y = [_asked(row)[end] if row in own else math.nan for row in curve]
-                if any(map(math.isfinite, y)):
-                    look: dict[str, Any] = {"markersize": 4, "mfc": "white" if rough else None}
-                    line, kind = ":" if rough else "-", f"{word}, {_APPROXIMATE}" if rough else word
-                    axes.plot(x, y, line + marker, color=colour, linewidth=1, **look)
-                    marks[kind] = _key(textwrap.fill(kind, 62), style.GREY, line, marker, **look)
         if named:
-            keys.append(_key(text.cut(_name(curve[0], along), 56), colour))
+            axes.plot([], [], color=colour, label=text.cut(_name(curve[0], along), 56))
+        x = [places[repr(row.values[along])] for row in curve]
+        for (end, marker), rough in product((("floor", "^"), ("ceiling", "v")), (False, True)):
+            own = (_asked(row) if row.report and row.approximate == rough else {} for row in curve)
+            y = [ends.get(end, math.nan) for ends in own]
+            if any(map(math.isfinite, y)):
+                look: dict[str, Any] = {"ms": 4, "lw": 1, "mfc": "white" if rough else None}
+                line, kind = (":", f"{end}, {_APPROXIMATE}") if rough else ("-", end)
+                axes.plot(x, y, line + marker, color=colour, **look)
+                axes.plot([], [], line + marker, color=style.GREY, label=kind, **look)
     if len(curves) > len(_COLOURS):
         axes.set_title(f"{len(curves):,} combinations of the other keys", color=style.GREY)
-    axes.set(xlabel=text.cut(label(along), 60), ylabel=style.quantity(*wording(table)))
-    return [*keys, *marks.values()]
+    axes.set(xlabel=text.cut(label(along), 60), ylabel=style.quantity(*wording(done)))
 
 
 def _places(axes: Axes, values: dict[str, Any]) -> dict[str, float]:

@@ -3,63 +3,46 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from returnci.core import findings
 from returnci.core.errors import listing
-from returnci.core.results import Extremes, Interval
-from returnci.output import export, terminal, text
+from returnci.core.results import Interval
+from returnci.output import export, text
+from returnci.output.terminal import Terminal
 from returnci.output.text import WORDS, why_empty
 
 _ROWS, _REMARKS = 60, 5  # The most that are printed. Only looks rest on them.
 
 
-@dataclass(frozen=True, eq=False)
 class Row:
-    """`report` is JSON data, and empty if the point failed."""
+    """A point of `sweep.json`. One that failed has an `error`, and no more than its `values`."""
 
-    number: int
-    values: Mapping[str, Any]
-    report: Mapping[str, Any]
-    error: str | None
-
-    @cached_property
-    def best(self) -> Interval:
-        """With all the report's notes."""
-        best, notes = self.report["best"], tuple(findings.restored(self.report))
-        low = -math.inf if best["low"] is None else best["low"]
-        high = math.inf if best["high"] is None else best["high"]
-        return Interval(low, high, best["method"], best["about"], (), notes=notes)
-
-    @property
-    def extremes(self) -> Extremes:
-        return self.report["best"].get("extremes", {})
-
-    @property
-    def approximate(self) -> bool:
-        return self.best.about == "approximation"
-
-    @property
-    def side(self) -> str:
-        return self.report["config"]["side"]
+    def __init__(self, number: int, point: Mapping[str, Any]) -> None:
+        self.number, self.values, self.error = number, point["set"], point.get("error")
+        self.report: Mapping[str, Any] = point.get("report", {})
+        if self.report:
+            best, notes = self.report["best"], tuple(findings.restored(self.report))
+            low = -math.inf if best["low"] is None else best["low"]
+            high = math.inf if best["high"] is None else best["high"]
+            self.best = Interval(low, high, best["method"], best["about"], (), notes=notes)
+            self.extremes, self.approximate = (
+                best.get("extremes", {}),
+                best["about"] == "approximation",
+            )
+            self.config, self.side = self.report["config"], self.report["config"]["side"]
 
 
-def wording(table: Sequence[Row]) -> tuple[str, str]:
-    """The label and the unit of the return, if all the points that ran share them."""
-    configs = [row.report["config"] for row in table if row.report]
-    found = {(config.get("label", "return"), config.get("unit", "")) for config in configs}
+def wording(done: Sequence[Row]) -> tuple[str, str]:
+    """The label and the unit of the return, if all the points share them."""
+    found = {(row.config.get("label", "return"), row.config.get("unit", "")) for row in done}
     return found.pop() if len(found) == 1 else ("return", "")
 
 
 def rows(document: Mapping[str, Any]) -> list[Row]:
-    return [
-        Row(number, point["set"], point.get("report", {}), point.get("error"))
-        for number, point in enumerate(document["points"], 1)
-    ]
+    return [Row(number, point) for number, point in enumerate(document["points"], 1)]
 
 
 def label(value: Any) -> str:
@@ -77,19 +60,18 @@ def label(value: Any) -> str:
     return "default" if value is None else " ".join(text.printable(str(value)).splitlines())
 
 
-def leaders(table: Sequence[Row]) -> dict[Row, str]:
+def leaders(done: Sequence[Row]) -> dict[Row, str]:
     """Among points that differ only in policy, those with the best guarantee, and its name.
 
     That is the highest floor on rewards, or the lowest ceiling on costs.
     """
     groups: dict[str, list[Row]] = defaultdict(list)
-    for row in table:
-        if row.report:
-            rest = [value for key, value in row.values.items() if key.split(".")[0] != "policy"]
-            groups[json.dumps([rest, row.best.about])].append(row)
+    for row in done:
+        rest = [value for key, value in row.values.items() if key.split(".")[0] != "policy"]
+        groups[json.dumps([rest, row.best.about])].append(row)
     found: dict[Row, str] = {}
     for group in groups.values():
-        costs = group[0].report["config"]["objective"] == "minimize"
+        costs = group[0].config["objective"] == "minimize"
         scores = [-row.best.high if costs else row.best.low for row in group]
         if group[0].side != ("lower" if costs else "upper") and min(scores) < max(scores):
             best = max(scores)
@@ -108,9 +90,7 @@ def write_csv(table: Sequence[Row], path: Path) -> None:
 def _record(row: Row) -> dict[str, Any]:
     record: dict[str, Any] = {"point": row.number, "error": row.error}
     if report := row.report:
-        record |= {**report["best"], "low": row.best.low, "high": row.best.high}
-        record |= {key: report[key] for key in ("mean", "std", "value")}
-        record |= {key: report["config"][key] for key in ("delta", "side")}
+        record |= {**report, **row.config, **vars(row.best)}
         record["coverage"] = report["simulation"]["coverage"].get(record["method"])
     for key, value in row.values.items():
         nested = isinstance(value, Mapping | list)
@@ -132,7 +112,7 @@ def _points(rows: Sequence[Row]) -> str:
 
 
 def _claim(done: Sequence[Row]) -> str:
-    deltas, sides = {row.report["config"]["delta"] for row in done}, {row.side for row in done}
+    deltas, sides = {row.config["delta"] for row in done}, {row.side for row in done}
     chance = text.confidence(deltas.pop()) if len(deltas) == 1 else "1 - delta"
     one_sided = {"lower": "is at least its floor", "upper": "is at most its ceiling"}
     holds = one_sided.get(sides.pop() if len(sides) == 1 else "", "lies in its interval")
@@ -144,11 +124,8 @@ def _claim(done: Sequence[Row]) -> str:
     only = "unbounded, or only the end of the possible range"
     if all(n == (2 if row.side == "both" else 1) for n, row in zip(empty, done, strict=True)):
         return f"Nothing was established at any point: each end is {only}."
-    configs = [row.report["config"] for row in done]
-    drawn = any(
-        "draws" in config and "parameters" in row.report
-        for config, row in zip(configs, done, strict=True)
-    )
+    configs = [row.config for row in done]
+    drawn = any("draws" in row.config and "parameters" in row.report for row in done)
     shared = drawn or any("scenarios" in config for config in configs)
     counts = {_copies(config) for config in configs}
     runs = f"summed across its {'' if shared else 'independent '}copies"
@@ -182,36 +159,29 @@ def _extremes(row: Row) -> list[str]:
     ]
 
 
-def _findings(done: Sequence[Row]) -> list[str]:
-    """All of them, however many notes are left out."""
-    groups = _grouped((note, row) for row in done for note in row.best.findings)
-    return [findings.reworded(note, f"{_which(rows)}: {note}") for note, rows in groups.items()]
-
-
 def show(document: Mapping[str, Any], folder: Path) -> None:
-    table = rows(document)
-    done, leading = [row for row in table if row.report], leaders(table)
+    table, out = rows(document), Terminal()
+    leading = leaders(done := [row for row in table if row.report])
     if done:
-        terminal.headline(claim(done), _findings(done))
+        out.headline(claim(done), _by_point(done, lambda row: row.best.findings, most=None))
         among = [row.best for row in table[:_ROWS] if row.report]
         cells = [_cells(row, row in leading, among) for row in table[:_ROWS]]
-        results = ("floor", "ceiling", "method", "mean", "std")
-        names = ("#", *table[0].values, *results)
+        names = ("#", *table[0].values, "floor", "ceiling", "method", "mean", "std")
         lines = [[each.get(name, "-") for name in names] for each in cells]
-        more = f"  and {len(table) - _ROWS:,} more in sweep.csv\n" if len(table) > _ROWS else ""
-        terminal.table([list(map(label, names)), *lines], more)
+        out.table([list(map(label, names)), *lines])
+        out.items([f"and {len(table) - _ROWS:,} more in sweep.csv"] * (len(table) > _ROWS))
     if leading:
         titles = " or ".join(sorted(set(leading.values())))
-        terminal.prose(f"The {titles} among points that differ only in policy.", label="* ")
+        out.prose(f"The {titles} among points that differ only in policy.", label="* ")
     if any(row.approximate for row in done):
-        terminal.prose("About an approximate model: no guarantee for the real system.", label="~ ")
+        out.prose("About an approximate model: no guarantee for the real system.", label="~ ")
     if len(done) > 1 and any(row.best.about == "environment" for row in done):
-        several = "Each interval from data holds by itself. To pick among n, divide delta by n."
-        terminal.remarks([several])
-    kept = [row for row in done if not row.best.withheld]
-    terminal.remarks(_remarks((words, row) for row in kept for words in _extremes(row)))
-    terminal.remarks(_remarks((n, row) for row in done for n in findings.remarks(row.best.notes)))
-    terminal.line(f"Wrote {folder}")
+        out.remarks(
+            ["Each interval from data holds by itself. To pick among n, divide delta by n."]
+        )
+    out.remarks(_by_point([row for row in done if not row.best.withheld], _extremes))
+    out.remarks(_by_point(done, lambda row: findings.remarks(row.best.notes)))
+    out.line(f"Wrote {folder}")
 
 
 def _cells(row: Row, leading: bool, among: text.Among) -> dict[str, str]:
@@ -233,22 +203,20 @@ def _cells(row: Row, leading: bool, among: text.Among) -> dict[str, str]:
 
 
 def failures(document: Mapping[str, Any]) -> list[str]:
-    return _remarks((row.error, row) for row in rows(document) if row.error)
+    return _by_point(rows(document), lambda row: [row.error] if row.error else [])
 
 
-def _grouped(said: Iterable[tuple[str, Row]]) -> dict[str, list[Row]]:
+def _by_point(
+    table: Sequence[Row], said: Callable[[Row], Iterable[str]], most: int | None = _REMARKS
+) -> list[str]:
+    """Each sentence once, with its status and the points that it concerns."""
     groups: dict[str, list[Row]] = defaultdict(list)
-    for sentence, row in said:
-        groups[sentence].append(row)
-    return groups
-
-
-def _remarks(said: Iterable[tuple[str, Row]]) -> list[str]:
-    """Each sentence once, with the points that it concerns."""
-    groups = _grouped(said)
-    lines = [f"{_which(rows)}: {words}" for words, rows in list(groups.items())[:_REMARKS]]
-    if len(groups) > _REMARKS:
-        lines.append(f"{len(groups) - _REMARKS:,} more are in sweep.json.")
+    for row in table:
+        for sentence in said(row):
+            groups[sentence].append(row)
+    lines = [findings.reworded(each, f"{_which(own)}: {each}") for each, own in groups.items()]
+    if most and len(lines) > most:
+        return [*lines[:most], f"{len(lines) - most:,} more are in sweep.json."]
     return lines
 
 

@@ -23,7 +23,7 @@ from returnci.core.findings import Finding
 from returnci.core.results import Paths
 from returnci.output import bars, text
 from returnci.output.figures import return_figures, run_figures, style
-from returnci.output.terminal import table as print_table
+from returnci.output.terminal import Terminal
 from returnci.systems.finite.chain_subject import ChainSubject
 
 MARKUP = "<script>x</script>&amp;"
@@ -187,7 +187,7 @@ def test_a_small_tail_takes_a_visible_part_of_the_axis_and_noise_is_not_drawn():
     report = asking.run(load(config), figures=True)
     axes, paths = Figure().subplots(2)
     return_figures.draw_distribution(axes, report, report.details.outline)
-    (tail,) = (line for line in axes.lines if line.get_label() == "tail of 0.5%")
+    tail, _ = (line for line in axes.lines if line.get_label() == "tail of 0.5%")
     bottom, top = axes.get_ylim()
     assert (tail.get_ydata()[0] - bottom) / (top - bottom) > 0.1
     run_figures.draw_paths(paths, report, Paths(np.arange(3), np.full((3, 2), 1e-15), {}))
@@ -204,12 +204,12 @@ def test_gamma_is_short_and_never_rounded_to_1(gamma, shown):
 def test_characters_that_the_font_lacks_get_one_warning(caplog):
     for title, count in (("plain", 0), ("故障", 1)):
         with style.styled():
-            style.page(title, "", 0.1).savefig(io.BytesIO(), dpi=20)
+            style.page((title, ""), 1).savefig(io.BytesIO(), dpi=20)
         assert caplog.text.count("font lacks") == count
 
 
 def test_wide_characters_keep_a_table_aligned(capsys):
-    print_table([("state", "x"), ("故障", "1"), ("worn", "2")])
+    Terminal().table([("state", "x"), ("故障", "1"), ("worn", "2")])
     assert capsys.readouterr().out.splitlines()[1:3] == ["  故障    1", "  worn    2"]
 
 

@@ -18,7 +18,6 @@ import returnci
 from returnci.cli.main import app
 from returnci.core.errors import InputError, NotApplicable
 from returnci.output import sections
-from returnci.output.figures import run_figures
 from returnci.pipeline import methods
 
 NORMAL, EXACT = "normal(10, 5)", stats.norm(20, 50**0.5)
@@ -144,8 +143,8 @@ def test_a_return_with_no_mean_is_drawn_with_its_bulk_in_view():
     rows = [["s", "s", 0.5, f"{sign}lomax(shape=0.5, scale=1)"] for sign in "+-"]
     model = {"kind": "table", "rows": rows}
     report = returnci.run(config(model=model, horizon=1, delta=0.1, budget=0.01))
-    assert sections.lead(report)["Mean"] == "does not exist"
-    _, histogram = run_figures.main(report).axes
+    assert sections.mean(report) == "does not exist"
+    _, histogram = report.plot().axes
     left, right = histogram.get_xlim()
     assert -5_000 < left < report.best.low < right < 5_000
     assert np.count_nonzero(histogram.patches[0].get_data().values) > 10
