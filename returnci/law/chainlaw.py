@@ -259,12 +259,7 @@ class ChainLaw(Law):
         whole = Surrogate(transform, shift, greatest, unfinished)
         if math.isinf(accuracy.far):
             return whole
-        rare = jumps.rare_jumps(spans, sign, gamma, self.moments().mean, accuracy, work)
-        return (
-            whole
-            if rare is None
-            else jumps.without_jumps(rare, spans, phases, whole, accuracy, work)
-        )
+        return jumps.without_jumps(whole, spans, phases, gamma, self.moments().mean, accuracy, work)
 
     def length(self, spread: float, accuracy: Accuracy, work: Work) -> tuple[int, float | None]:
         """The steps to follow, and the chance of a longer run if that is what ends them."""

@@ -24,10 +24,9 @@ from returnci.numerics.work import Work
 _STRIDES = (4, 32, 256, 256, 256)  # how far each pass may extend the table; large tilts are slow
 _FEWEST, _MOST = 10, 40  # tilts in a pass
 _DEAREST = 8  # how many times its usual cost a pass may take
-# Where a tilt takes more operations than this, the first pass is these multiples of the guess.
-_DEAR, _SPARING = 1e6, np.array([0.62, 0.76, 0.91, 1.09, 1.3, 1.9, 2.6])
-# Where it takes more than this, the outer ones wait until more than Chernoff's end is asked for.
-_HUGE, _OUTER = 1e8, (_SPARING < 0.7) | (_SPARING > 1.5)
+# Where a tilt takes more operations than this, the first pass is these multiples of the guess. The
+# outer ones wait until more than Chernoff's end is asked for.
+_DEAR, _INNER, _OUTER = 1e6, np.array([0.76, 0.91, 1.09, 1.3]), np.array([0.62, 1.9, 2.6])
 _MOST_TILT = 1e190
 _HEADROOM = math.log(10)  # how far a series' scale may pass the bound at x, or the level
 # Speed and width only. The grid is this much finer than P / N, within a limit on its points.
@@ -40,39 +39,35 @@ class Cumulants:
 
     def __init__(self, surrogate: Surrogate, top: float, guess: float, work: Work) -> None:
         """The first pass, around the tilt `guess`, is always made. Nothing above `top` matters."""
-        self._transform = transform = surrogate.transform
+        self._transform = surrogate.transform
         self._greatest, self._top, self._work = surrogate.greatest, top, work
         self.tilts: Floats = np.zeros(0)
         self.values: Floats = np.zeros(0)
         self._put_off: Floats = np.zeros(0)
         # Tilts are nearly free until they cost as much as the steps themselves.
-        fixed = transform.cost(0)
-        self._count = int(np.clip(2 * fixed / (transform.cost(1) - fixed), _FEWEST, _MOST))
+        self._fixed = self._transform.cost(0)
+        self._each = self._transform.cost(1) - self._fixed
+        self._count = int(np.clip(2 * self._fixed / self._each, _FEWEST, _MOST))
         # Widely spread values make a pass dearer than its estimate, so a large one is tried first.
-        self._dearness = 1.0
-        if fixed + _DEAREST * (transform.cost(self._count) - fixed) > work.left:
+        self._seen = self._each  # what a tilt took in the last pass
+        if self._fixed + _DEAREST * self._count * self._each > work.left:
             self._add(guess * np.array([0.6, 1.05]))
         count = self._affordable(self._count)
-        if count >= len(_SPARING) and transform.cost(1) - fixed > _DEAR:
-            later = _OUTER & (transform.cost(1) - fixed > _HUGE)
-            self._add(guess * _SPARING[~later])
-            self._put_off = guess * _SPARING[later]
+        if count >= len(_INNER) + len(_OUTER) and self._each > _DEAR:
+            self._add(guess * _INNER)
+            self._put_off = guess * _OUTER
         elif count > 1 or len(self.tilts) == 0:
             reach = min(max(1.5, count / 4.8), 5)
             self._add(guess * np.geomspace(0.7 / reach, reach, max(count, 2)))
 
     def _affordable(self, count: int) -> int:
         """At most this many tilts, within half the work that is left."""
-        fixed = self._transform.cost(0)
-        each = self._dearness * (self._transform.cost(1) - fixed)
-        return int(np.clip((self._work.left / 2 - fixed) / each, 0, count))
+        return int(np.clip((self._work.left / 2 - self._fixed) / self._seen, 0, count))
 
     def _add(self, tilts: Floats) -> None:
-        tilts = np.minimum(tilts, _MOST_TILT)
-        before, fixed = self._work.left, self._transform.cost(0)
+        tilts, before = np.minimum(tilts, _MOST_TILT), self._work.left
         values, errors = self._transform.cumulants(tilts, self._work)
-        spent = before - self._work.left - fixed
-        self._dearness = max(1.0, spent / (self._transform.cost(len(tilts)) - fixed))
+        self._seen = max(self._each, (before - self._work.left - self._fixed) / len(tilts))
         self.tilts, order = np.unique(np.append(self.tilts, tilts), return_index=True)
         values = values + allowance("chernoff: the error of the transform", errors)
         self.values = np.append(self.values, values)[order]

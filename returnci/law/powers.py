@@ -7,12 +7,11 @@ For any h and c, with xi = r - c + gamma h(s') - h(s),
 The discount is held fixed over each block of steps, whose matrix is then a power. With the values
 as h, xi has a mean near 0 at every state, so what this changes is a martingale but for a small
 drift, and Freedman's inequality bounds it. At gamma = 1 it changes nothing. Only the longest
-phase of a schedule is taken in blocks. Every other step keeps its own discount.
+phase of a schedule is taken in blocks, which are then steps of the recursion like any other.
 """
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,165 +20,104 @@ from scipy import sparse
 
 from returnci.core.allowances import allowance
 from returnci.core.results import Range
-from returnci.law.transform import Accuracy, Complexes, Surrogate
-from returnci.model.chain import Chain
+from returnci.law.recursion import ChainTransform, Factors, Phase
+from returnci.law.transform import Accuracy, Surrogate
+from returnci.model.chain import Chain, Step
 from returnci.model.schedule import Schedule
 from returnci.numerics.discount import STEPS_ERROR, discounted_steps, fading_steps
+from returnci.numerics.kernel import Identity, Kernel
 from returnci.numerics.rounding import dot_error
-from returnci.numerics.segments import EPS, Floats, owners, spread_out
-from returnci.numerics.work import STEP_COST, Work
+from returnci.numerics.segments import Floats, as_matrix, owners, spread_out
+from returnci.numerics.work import Work
 
 _LARGEST = 1e100  # Validity: real entries are raised to its inverse, which then covers underflow.
-# Speed, memory and width only.
-MOST_STATES, _MOST_BLOCKS, _CHUNK, _BATCH = 200, 200_000, 64, 1 << 18
-_MOST_SINGLE = 2_000  # steps outside the longest phase
+# Speed, memory and width only. The last is the numbers that a phase may hold for one column.
+MOST_STATES, _MOST_BLOCKS, _PHASE = 200, 200_000, 1 << 14
 _LENIENCE = 5  # Steps are cheap to add and blocks are not, so the shift may be this much larger.
 
 
 @dataclass(frozen=True, eq=False)
-class _Innovations:
-    """A chain, with xi for each of its outcomes."""
+class Blocks(Phase):
+    """Each step is a block of 2^doublings, and each channel an entry of that block's matrix."""
 
-    chain: Chain
-    earned: Floats
-
-    @cached_property
-    def gather(self) -> sparse.csr_array:
-        """From the outcomes to the cells of the chain's matrix."""
-        chain, count = self.chain, len(self.earned)
-        cell = owners(chain.first) * chain.size + chain.next_state
-        return sparse.csr_array(
-            (chain.probability, (cell, np.arange(count))), (chain.size**2, count)
-        )
-
-    @cached_property
-    def largest(self) -> float:
-        return float(np.abs(self.earned).max())
-
-
-@dataclass(frozen=True, eq=False)
-class Chunk:
-    """Consecutive blocks of 2^doublings steps each."""
-
-    step: _Innovations
+    chain: Chain  # whose rewards are xi
+    gather: sparse.csr_array  # the probabilities, by entry and outcome
     doublings: int
-    discounts: Floats
+
+    @property
+    def gains(self) -> float:
+        """Both signs count, so that R4 and R6 pay for the exponents within the blocks."""
+        return 2.0**self.doublings * self.chain.largest_reward * float(self.discounts.sum())
 
     @property
     def cost(self) -> float:
-        """Of one real argument."""
-        size = self.step.chain.size
-        product = 100 + 2 * size**2 + size**3 / 8
-        return len(self.discounts) * ((self.doublings + 1) * product + 12 * len(self.step.earned))
+        product = 100 + 2 * self.chain.size**2 + self.chain.size**3 / 8
+        return (self.doublings + 1) * product + 12 * len(self.chain.reward)
 
+    @property
+    def turning_cost(self) -> float:
+        return 3 * self.cost
 
-class PoweredTransform:
-    """Of first[S_0] + last[S_T] + the sum of each step's held discount times its `earned`."""
+    @property
+    def width(self) -> int:
+        return min(len(self.discounts), 16) * max(self.gather.shape)
 
-    def __init__(self, start: Floats, first: Floats, last: Floats, chunks: list[Chunk]) -> None:
-        self.start, self.chunks = start, chunks
-        self.first, self.last = np.where(start > 0, first, first[start > 0].min()), last
-        self._steps = sum(2.0**c.doublings * len(c.discounts) for c in chunks)
-        self._size = sum(
-            2.0**c.doublings * c.step.largest * float(c.discounts.sum()) for c in chunks
-        )
-        self._size += float(np.abs(first).max() + np.abs(last).max())
-        self._terms = max(c.step.chain.most_outcomes for c in chunks)
-        count = max(len(c.step.earned) for c in chunks)
-        self.columns = max(1, _BATCH // (_CHUNK * max(count, len(start) ** 2)))
+    def logs(self, discount: float, tilts: Floats, work: Work) -> Floats:
+        return np.log(self._real(np.array([discount]), tilts)[0]).reshape(len(tilts), -1).T
 
-    def cost(self, tilts: int) -> float:
-        return 4 * STEP_COST * len(self.chunks) + tilts * sum(chunk.cost for chunk in self.chunks)
+    def factors(self, discounts: Floats, tilts: Floats, work: Work) -> Factors:
+        real, error = self._real(discounts, tilts)
+        return _by_entry(real, real, error)
 
-    def rounding(self, sizes: Floats) -> Floats:
-        """At arguments of these sizes, the error as a share of the transform at their real part."""
-        each = 2 * dot_error(len(self.start)) + 2 * dot_error(self._terms)
-        error = 2 * ((self._steps + 2) * each + 8 * EPS * (sizes * self._size + 700))
-        error = allowance("powers: rounding", error, 0 * sizes)
-        error[~(error < 0.1)] = np.inf  # Past this, first order is not enough.
-        return error
+    def rotations(
+        self, discounts: Floats, tilt: float, spacing: float, orders: range, sized: bool, work: Work
+    ) -> Factors:
+        real, error = self._real(discounts, np.array([tilt]))
+        turned = self._matrices(discounts, tilt + 1j * spacing * np.array(orders))
+        return _by_entry(turned, real, error) if sized else _by_entry(turned / real, None, error)
 
-    def product(self, z: NDArray[Any], chunk: Chunk) -> NDArray[Any]:
-        """The chunk's matrix at each argument. A real one is no smaller than the exact one."""
-        size, real = len(self.start), not np.iscomplexobj(z)
+    def _real(self, discounts: Floats, tilts: Floats) -> tuple[Floats, Floats]:
+        """The matrices, and their error in all. It is infinite at a tilt where one overflows."""
+        real = self._matrices(discounts, tilts)
+        real[failed := ~(real.max(axis=(2, 3)) < _LARGEST)] = 1.0
+        each = 4 * dot_error(self.chain.size) + 4 * dot_error(self.chain.most_outcomes)
+        error = allowance("powers: rounding", len(discounts) * 2.0**self.doublings * each)
+        return real, np.where(failed.any(axis=0), np.inf, error)
 
-        def raised(matrices: NDArray[Any]) -> NDArray[Any]:
-            return np.maximum(matrices, 1 / _LARGEST, out=matrices) if real else matrices
-
-        factors = np.exp(np.outer(chunk.step.earned, np.outer(chunk.discounts, z)))
-        blocks = np.ascontiguousarray((chunk.step.gather @ factors).T).reshape(
-            -1, len(z), size, size
-        )
-        blocks = raised(blocks)
-        for _ in range(chunk.doublings):
-            blocks = raised(blocks @ blocks)
-        while len(blocks) > 1:
-            even = len(blocks) // 2 * 2
-            blocks = np.concatenate([raised(blocks[0:even:2] @ blocks[1:even:2]), blocks[even:]])
-        return np.asarray(blocks[0])
-
-    def _backward(self, tilts: Floats) -> tuple[Floats, list[Floats]]:
-        """Upper bounds on the cumulants but for rounding, and the vectors between the chunks."""
+    def _matrices(self, discounts: Floats, z: NDArray[Any]) -> NDArray[Any]:
+        """By block and argument. A real one is no smaller than the exact one."""
+        shape = len(discounts), len(z), self.chain.size, self.chain.size
         with np.errstate(all="ignore"):
-            ends = [np.outer(tilts, end - end.max()) for end in (self.first, self.last)]
-            vectors = [np.maximum(np.exp(ends[1]), 1 / _LARGEST)]
-            for chunk in reversed(self.chunks):
-                pulled = (self.product(tilts, chunk) @ vectors[-1][:, :, None])[:, :, 0]
-                vectors.append(np.maximum(pulled, 1 / _LARGEST))
-            total = (self.start * np.exp(ends[0]) * vectors[-1]).sum(axis=1)
-            usable = (np.max(vectors, axis=(0, 2)) < _LARGEST) & (total > 1 / _LARGEST)
-            logs = np.log(total) + tilts * (self.first.max() + self.last.max())
-        return np.where(usable, logs, np.inf), vectors[::-1]
-
-    def cumulants(self, tilts: Floats, work: Work) -> tuple[Floats, Floats]:
-        work.spend(self.cost(len(tilts)))
-        blocks = np.array_split(tilts, math.ceil(len(tilts) / self.columns))
-        return np.concatenate([self._backward(each)[0] for each in blocks]), self.rounding(tilts)
-
-    def tilted(self, tilt: float, work: Work) -> "TiltedPowers | None":
-        if self.cost(32) > work.left:
-            return None
-        work.spend(self.cost(1))
-        (cumulant,), vectors = self._backward(np.array([tilt]))
-        if math.isinf(cumulant):
-            return None
-        scale = math.exp(tilt * (self.first.max() + self.last.max()) - cumulant)
-        return TiltedPowers(self, tilt, float(cumulant), scale, [each[0] for each in vectors[1:]])
+            weights = np.exp(np.outer(self.chain.reward, np.outer(discounts, z)))
+            found = np.ascontiguousarray((self.gather @ weights).T).reshape(shape)
+            for squared in range(self.doublings + 1):
+                found = found @ found if squared else found
+                if not np.iscomplexobj(z):
+                    np.maximum(found, 1 / _LARGEST, out=found)
+        return found
 
 
-@dataclass(frozen=True, eq=False)
-class TiltedPowers:
-    transform: PoweredTransform
-    tilt: float
-    cumulant: float
-    scale: float
-    after: list[Floats]  # by chunk, a bound on the size of what follows it
+def _by_entry(matrices: NDArray[Any], real: Floats | None, error: Floats) -> Factors:
+    """Each is divided by the greatest row sum of the real one, so that no values grow."""
+    scale = np.ones((1, 1)) if real is None else real.sum(axis=3).max(axis=2)
+    flat = matrices.reshape(*matrices.shape[:2], -1).transpose(0, 2, 1)
+    each = np.multiply(flat, 1 / scale[:, None], order="C")
+    return Factors(iter(each), np.log(scale).sum(axis=0), error)
 
-    def characteristic(
-        self, spacing: float, orders: range, negligible: float, work: Work
-    ) -> tuple[Complexes, Floats]:
-        transform, done = self.transform, 0
-        z = self.tilt + 1j * spacing * np.array(orders, dtype=float)
-        values, errors = np.zeros(len(z), dtype=complex), transform.rounding(np.abs(z))
-        while done < len(z) and work.left > 0:
-            alive = np.arange(done, min(done + transform.columns, len(z)))
-            done += len(alive)
-            first, last = (
-                np.exp(self.tilt * (end - end.max()) + 1j * np.outer(z[alive].imag, end))
-                for end in (transform.first, transform.last)
-            )
-            mass = transform.start * first
-            for chunk, after in zip(transform.chunks, self.after, strict=True):
-                work.spend(4 * STEP_COST + 3 * len(alive) * chunk.cost)
-                mass = (mass[:, None] @ transform.product(z[alive], chunk))[:, 0]
-                size = self.scale * (np.abs(mass) @ after)
-                dead = size <= negligible
-                errors[alive[dead]] += allowance("powers: dropped frequencies", 2 * size[dead])
-                alive, mass, last = alive[~dead], mass[~dead], last[~dead]
-                if len(alive) == 0:
-                    break
-            values[alive] = self.scale * (mass * last).sum(axis=1)
-        return values[:done], errors[:done]
+
+def _in_blocks(chain: Chain, lengths: Floats, discounts: Floats) -> list[Phase]:
+    size, entry, outcome = chain.size, np.arange(chain.size**2), np.arange(len(chain.reward))
+    leave = as_matrix(np.ones(size**2), entry, np.arange(size + 1) * size, size**2)
+    arrive = as_matrix(np.ones(size**2), entry % size, np.arange(size**2 + 1), size)
+    step = Step(Kernel(leave), np.zeros(size**2), Kernel(arrive))
+    places = owners(chain.first) * size + chain.next_state, outcome
+    gather = sparse.csr_array((chain.probability, places), (size**2, len(outcome)))
+    full = np.arange(len(lengths)) % max(1, _PHASE // max(gather.shape)) == 0
+    begins = np.flatnonzero(full | (np.diff(lengths, prepend=0) != 0))
+    return [
+        Blocks(step, held, 1, 0.0, chain, gather, int(math.log2(length)))
+        for length, held in zip(lengths[begins], np.split(discounts, begins[1:]), strict=True)
+    ]
 
 
 def surrogate(
@@ -190,50 +128,42 @@ def surrogate(
     if math.isinf(horizon):
         spans.append((schedule.last, schedule.begins[-1], horizon))
     chain, begin, stop = longest = max(spans, key=lambda span: span[2] - span[1])
-    if sum(span[2] - span[1] for span in spans if span is not longest) > _MOST_SINGLE:
-        return None
     planning = min(gamma, 1 - 1 / (horizon + 1))
     system = np.eye(chain.size) - planning * chain.matrix.toarray()
     values = np.linalg.lstsq(system, chain.expect(sign * chain.reward), rcond=0.0)[0]
     level = float(schedule.start @ values)
     centre, h = (1 - planning) * level, values - level
-    steps = {
-        c: _Innovations(
-            c, (sign * c.reward - centre) + (gamma * h[c.next_state] - spread_out(h, c.first))
-        )
-        for c in schedule.distinct
-    }
+    moved = gamma * h[chain.next_state] - spread_out(h, chain.first)
+    xi = replace(chain, reward=sign * chain.reward - centre + moved)
     risk = max(accuracy.mass, 1e-240)
     # Counted from its own first step, the longest phase errs by no less than it does from step 0.
-    found = _held(steps[chain], gamma, stop - begin, _LENIENCE * accuracy.shift, risk)
-    if found is None:
+    if (found := _held(xi, gamma, stop - begin, _LENIENCE * accuracy.shift, risk)) is None:
         return None
     lengths, middles, error = found
-    chunks = []
+    potential, phases = Step(Identity(), h, Identity()), []
     for span in spans:
         if span is longest:
-            chunks += _chunks(steps[chain], lengths, gamma ** (begin + middles))
+            phases.append(Phase(potential, np.array([gamma**begin]), 1, 0.0))
+            phases += _in_blocks(xi, lengths, gamma ** (begin + middles))
+            phases.append(Phase(potential, np.array([gamma**stop]), -1, 0.0))
         else:
-            times = np.arange(span[1], span[2], dtype=float)
-            chunks += _chunks(steps[span[0]], np.ones(len(times)), gamma**times)
-    terms = schedule.steps(horizon)
-    length, size = discounted_steps(gamma, terms), float(np.abs(h).max())
+            phases.append(Phase(span[0].step, gamma ** np.arange(*span[1:], 1.0), sign, centre))
+    length, size = discounted_steps(gamma, schedule.steps(horizon)), float(np.abs(h).max())
     rounding = STEPS_ERROR * ((schedule.largest_reward + abs(centre) + 2 * size) * length + size)
     rounding = allowance("powers: rounding of the shift", rounding)
     shift = Range(centre * length - (error + rounding), centre * length + (error + rounding))
-    transform = PoweredTransform(schedule.start, h, -(gamma**terms) * h, chunks)
     risk = allowance("powers: the risk of the held discount", risk if error else 0.0)
-    return Surrogate(transform, shift, math.inf, risk)
+    return Surrogate(ChainTransform(schedule.start, phases), shift, math.inf, risk)
 
 
 def _held(
-    step: _Innovations, gamma: float, steps: float, allowed: float, risk: float
+    chain: Chain, gamma: float, steps: float, allowed: float, risk: float
 ) -> tuple[Floats, Floats, float] | None:
     """Blocks whose held discounts change the return by at most `allowed`, but for the risk.
 
     Gives their lengths, the steps whose discounts they hold, and the bound on the change.
     """
-    chain, earned, largest = step.chain, step.earned, step.largest
+    earned, largest = chain.reward, chain.largest_reward
     summing = 2 * dot_error(chain.most_outcomes)
     drift = float(np.abs(chain.expect(earned)).max()) + summing * largest
     # A mean square is no less than the variance. Scaling keeps the squares from underflowing.
@@ -291,15 +221,3 @@ def _departure(
     fade = allowance("powers: the discount after the last block", gamma**end)  # It is held at 0.
     squares += fade**2 / ((1 - gamma) * (1 + gamma))
     return squares, total + fade / (1 - gamma), max(most / 2, fade)
-
-
-def _chunks(step: _Innovations, lengths: Floats, discounts: Floats) -> list[Chunk]:
-    """The first are short, since most frequencies die out at once."""
-    chunks: list[Chunk] = []
-    begin = 0
-    while begin < len(lengths):
-        same = lengths[begin : begin + min(_CHUNK, 1 + begin)] == lengths[begin]
-        count = len(same) if same.all() else int(same.argmin())
-        chunks.append(Chunk(step, int(math.log2(lengths[begin])), discounts[begin : begin + count]))
-        begin += count
-    return chunks

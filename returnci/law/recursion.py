@@ -15,8 +15,8 @@ error bound, which docs/derivations/sharp.md derives under "Rounding".
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,12 +24,12 @@ from numpy.typing import NDArray
 
 from returnci.core import progress
 from returnci.core.allowances import allowance
-from returnci.law.transform import Complexes
+from returnci.law.transform import Approximate, Complexes, Line, in_batches
 from returnci.model.chain import Step
 from returnci.numerics.kernel import EXP_COST
 from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import EPS, FLOOR, Floats
-from returnci.numerics.work import STEP_COST, OverBudget, Work
+from returnci.numerics.work import STEP_COST, Work
 
 _LOG_ERROR = 4_000 * EPS  # Validity (R3): ten roundings, of EPS / 2 each, of logs as large as 745.
 _SAFE = math.exp(60 - FLOOR)  # Validity: beside this, a term raised to exp(-FLOOR) is below 1e-26.
@@ -37,7 +37,6 @@ _SAFE = math.exp(60 - FLOOR)  # Validity: beside this, a term raised to exp(-FLO
 _BLOCK, _TABLE = 1 << 16, 1 << 15  # the numbers that are stepped, and the factors made, at once
 _FEWEST, _LONGEST = 8, 32  # frequencies that are worth a pass, and steps in a stretch
 _WIDE, _WIDE_BLOCK = 32, 1 << 21  # More frequencies share a pass's exponentials, if memory allows.
-_OPENING = 12  # steps
 _MOST_STORED, _PLAIN_COST = 1 << 28, STEP_COST / 5
 
 
@@ -73,6 +72,22 @@ class Phase:
     def cost(self) -> float:
         """The operations for one step's factors at one tilt."""
         return EXP_COST * len(self.step.distinct[0])
+
+    @property
+    def turning_cost(self) -> float:
+        """The same at one frequency."""
+        return 6 * len(self.step.distinct[0])
+
+    @property
+    def width(self) -> int:
+        """About the numbers that are held at once for one column."""
+        return len(self.step.reward)
+
+    @cached_property
+    def column_costs(self) -> tuple[float, float]:
+        """The operations of a step for one tilt, and for one frequency."""
+        products, channels = self.step.cost, len(self.step.reward)
+        return products + self.cost + 4 * channels, 2 * products + self.turning_cost + 6 * channels
 
     def logs(self, discount: float, tilts: Floats, work: Work) -> Floats:
         """Those of one step's factors, by channel and tilt."""
@@ -120,39 +135,40 @@ class ChainTransform:
     """
 
     def __init__(self, start: Floats, phases: Sequence[Phase], blocks: int = 0) -> None:
-        self._states, self.shape = len(start), (blocks,) if blocks else ()
-        phases = [phase for phase in phases if len(phase.discounts)]
-        self.start, self.phases = (start, phases) if blocks else _opened(start, phases)
-        self.steps = sum(len(phase.discounts) for phase in self.phases)
-        self.channels = max(len(phase.step.reward) for phase in self.phases)
-        self._terms = max(phase.step.terms for phase in self.phases)
-        self._products = max(phase.step.cost for phase in self.phases)
-        self._distinct = max(len(phase.step.distinct[0]) for phase in self.phases)
-        self._factors = max(phase.cost for phase in self.phases)
-        self._gains = sum(phase.gains for phase in self.phases)
+        self.start, self.shape = start, (blocks,) if blocks else ()
+        self.phases = phases = [phase for phase in phases if len(phase.discounts)]
+        steps = [len(phase.discounts) for phase in phases]
+        self.steps, self._width = sum(steps), max(phase.width for phase in phases)
+        self._terms = max(phase.step.terms for phase in phases)
+        self._gains = sum(phase.gains for phase in phases)
+        self._tilt_cost, self._frequency_cost = np.dot(steps, [x.column_costs for x in phases])
 
     def cost(self, tilts: int) -> float:
-        column = self._products + self._factors + 4 * self.channels
-        return self.steps * (_PLAIN_COST + tilts * column)
-
-    def forward_cost(self, frequencies: int) -> float:
-        column = 2 * self._products + 6 * self._distinct + 6 * self.channels
-        return self.steps * (2 * _PLAIN_COST + frequencies * column)
+        return float(self.steps * _PLAIN_COST + tilts * self._tilt_cost)
 
     def cumulants(self, tilts: Floats, work: Work) -> tuple[Floats, Floats]:
-        blocks = np.array_split(tilts, math.ceil(len(tilts) / max(4, 32 * _BLOCK // self.channels)))
+        blocks = np.array_split(tilts, math.ceil(len(tilts) / max(4, 32 * _BLOCK // self._width)))
         found = [self._backward(block, work, None) for block in blocks]
         values, inexact = (np.concatenate(each, -1) for each in zip(*found, strict=True))
         return values, self.rounding(tilts, values, inexact)
 
-    def tilted(self, tilt: float, work: Work) -> "TiltedChain | None":
-        too_large = self.steps * self._states > _MOST_STORED
-        if too_large or self.cost(1) + self.forward_cost(_FEWEST) > work.left:
+    def tilted(self, tilt: float, work: Work) -> Line | None:
+        fixed = 2 * self.steps * _PLAIN_COST
+        too_large = self.steps * len(self.start) > _MOST_STORED
+        if too_large or self.cost(1) + fixed + _FEWEST * self._frequency_cost > work.left:
             return None
         stretches: list[Stretch] = []
         found, inexact = self._backward(np.array([tilt]), work, stretches)
-        cumulant = found if self.shape else found.item()
-        return TiltedChain(self, tilt, cumulant, stretches[::-1], inexact.item())
+        most = max(_FEWEST, _BLOCK // self._width, min(_WIDE, _WIDE_BLOCK // self._width))
+        forward = _Forward(self, tilt, found, stretches[::-1], inexact.item())
+
+        def phi(spacing: float, orders: range, negligible: float, work: Work) -> Approximate:
+            values = partial(forward.values, spacing, negligible, work)
+            return in_batches(
+                values, orders, lambda: min(most, (work.left - fixed) / self._frequency_cost)
+            )
+
+        return Line(found if self.shape else found.item(), phi)
 
     def magnitude(self, tilts: Floats, cumulants: Floats) -> Floats:
         """R1: a bound on the tilted means of tilt * sum |gamma^t r| and of |log m_t(S_t)|."""
@@ -174,20 +190,21 @@ class ChainTransform:
         self, tilts: Floats, work: Work, kept: list[Stretch] | None
     ) -> tuple[Floats, Floats]:
         """log M, and the error of the factors."""
-        logs, time, longest = np.zeros((self._states, len(tilts))), self.steps, _LONGEST
+        logs, time, longest = np.zeros((len(self.start), len(tilts))), self.steps, _LONGEST
         inexact = np.zeros(len(tilts))
-        # A dear step is worth more checks.
-        parts = 3 if self._products < STEP_COST / 5 else 7 if self._products < STEP_COST else 24
         with progress.task("transform", self.steps) as advance:
             for phase in reversed(self.phases):
-                left = len(phase.discounts)
+                left, cost = len(phase.discounts), phase.step.cost
+                each = _PLAIN_COST + len(tilts) * phase.column_costs[0]
+                # A dear step is worth more checks.
+                parts = 3 if cost < STEP_COST / 5 else 7 if cost < STEP_COST else 24
                 while left:
                     # Frequencies are dropped between stretches, and most die in the first steps.
                     count = min(left, longest, _LONGEST if kept is None else 2 + time // parts)
                     discounts = phase.discounts[left - count : left]
                     factors = phase.factors(discounts[::-1], tilts, work)
                     before, safe = _pull_shared(phase.step, factors, logs)
-                    work.spend(STEP_COST + count * self.cost(len(tilts)) / self.steps)
+                    work.spend(STEP_COST + count * each)
                     shared = bool(safe.all())
                     longest = min(2 * longest, _LONGEST) if shared else max(1, count // 4)
                     if not shared and count > 1:
@@ -213,22 +230,7 @@ class ChainTransform:
         return self.by_block(found)
 
     def by_block(self, by_state: NDArray[Any]) -> NDArray[Any]:
-        return by_state.reshape(*self.shape, -1, by_state.shape[1])
-
-
-def _opened(start: Floats, phases: list[Phase]) -> tuple[Floats, list[Phase]]:
-    """The same run, in which a large chain's first steps skip the states that it cannot be in."""
-    first, *later = phases
-    most = min(_OPENING, len(first.discounts) - 1)
-    steps = first.step.opening(start, most) if first.step.cost >= STEP_COST else []
-    if not steps:
-        return start, phases
-    early = [
-        replace(first, step=step, discounts=first.discounts[time : time + 1])
-        for time, step in enumerate(steps)
-    ]
-    rest = replace(first, discounts=first.discounts[len(steps) :])
-    return start[start > 0], [*early, rest, *later]
+        return by_state.reshape(*self.shape, len(by_state) // math.prod(self.shape), -1)
 
 
 def _pull_shared(step: Step, factors: Factors, logs: Floats) -> tuple[Floats, NDArray[np.bool_]]:
@@ -253,77 +255,46 @@ def _by_channel(
 
 
 @dataclass(frozen=True, eq=False)
-class TiltedChain:
+class _Forward:
+    """The forward pass at one tilt."""
+
     chain: ChainTransform
     tilt: float
-    cumulant: Any  # a number, or a column with one for each block
+    cumulant: Floats  # one, or a column with one for each block
     stretches: list[Stretch]
-    inexact: float = 0.0  # the error of the factors in the backward pass
+    inexact: float  # the error of the factors in the backward pass
 
-    def characteristic(
-        self, spacing: float, orders: range, negligible: float, work: Work
-    ) -> tuple[Complexes, Floats]:
-        chain = self.chain
-        dropped = np.zeros((*chain.shape, len(orders)))
-        values, inexact = dropped + 0j, np.zeros(len(orders))
-        fixed, done = chain.forward_cost(0), 0
-        most = max(_FEWEST, _BLOCK // chain.channels, min(_WIDE, _WIDE_BLOCK // chain.channels))
-        with progress.task("frequencies", len(orders)) as advance, suppress(OverBudget):
-            while done < len(orders):
-                affordable = int((work.left - fixed) / (chain.forward_cost(1) - fixed))
-                count = min(len(orders) - done, affordable, most)
-                if count < 1:
-                    break
-                block = ..., slice(done, done + count)
-                filled = values[block], dropped[block], inexact[block]
-                self._forward(spacing, orders[done], negligible, *filled, work)
-                done += count
-                advance(count)
-        tilt, cumulant = np.array(self.tilt), np.array(self.cumulant)
-        order = np.array(orders[:done], dtype=float)
+    def values(self, spacing: float, negligible: float, work: Work, orders: range) -> Approximate:
+        chain, tilt = self.chain, np.array(self.tilt)
+        weights = np.exp(chain.started(self.stretches[0].before[:, None])[..., 0] - self.cumulant)
+        mass = np.repeat(weights.reshape(-1, 1) + 0j, len(orders), axis=1)
+        dropped, inexact = np.zeros((*chain.shape, len(orders))), np.full(len(orders), self.inexact)
+        for stretch in self.stretches:
+            if not (alive := orders[: mass.shape[1]]):
+                break
+            phase, discounts = stretch.phase, stretch.discounts
+            each = 2 * _PLAIN_COST + len(alive) * phase.column_costs[1]
+            work.spend(2 * STEP_COST + len(discounts) * each)
+            factors = phase.rotations(discounts, self.tilt, spacing, alive, stretch.shared, work)
+            inexact[: len(alive)] += factors.error
+            # Complex columns are viewed as real pairs for the products.
+            mass = self._push(stretch, mass.view(float), factors, work).view(complex)
+            mass = mass[:, : _alive(chain.by_block(mass), negligible, dropped)]
+            mass = np.ascontiguousarray(mass)
+        values = np.zeros(dropped.shape, dtype=complex)
+        values[..., : mass.shape[1]] = chain.by_block(mass).sum(axis=-2)
         # R6: order k turns by k times these angles, and takes k products at each step.
-        angles = spacing * chain.magnitude(tilt, cumulant) / self.tilt
+        angles = spacing * chain.magnitude(tilt, self.cumulant) / self.tilt
         turns = allowance("recursion: rounding of angles", angles)
         turns += allowance("recursion: rounding of rotations", chain.steps)
-        errors = chain.rounding(tilt, cumulant, self.inexact + inexact[:done])
-        errors = errors + 8 * EPS * order * turns
+        errors = chain.rounding(tilt, self.cumulant, inexact) + 8 * EPS * np.array(orders) * turns
         errors *= allowance("recursion: a backward and a forward pass", 2, unpaid=1)
-        errors = errors + allowance("recursion: dropped frequencies", dropped[..., :done])
-        return values[..., :done], errors
-
-    def _forward(
-        self,
-        spacing: float,
-        first: int,
-        negligible: float,
-        values: Complexes,
-        dropped: Floats,
-        inexact: Floats,
-        work: Work,
-    ) -> None:
-        """Fill `values`, or else `dropped`, and the factors' error, for orders from `first` on."""
-        chain = self.chain
-        weights = np.exp(chain.started(self.stretches[0].before[:, None])[..., 0] - self.cumulant)
-        # Complex columns, viewed as real pairs for the products.
-        mass = np.repeat(weights.reshape(-1, 1) + 0j, values.shape[-1], axis=1).view(float)
-        for stretch in self.stretches:
-            share = len(stretch.discounts) / chain.steps
-            work.spend(2 * STEP_COST + share * chain.forward_cost(mass.shape[1] // 2))
-            work.spend(0 if stretch.shared else 8 * STEP_COST + 2 * stretch.phase.step.careful_cost)
-            orders = range(first, first + mass.shape[1] // 2)
-            factors = stretch.phase.rotations(
-                stretch.discounts, self.tilt, spacing, orders, stretch.shared, work
-            )
-            mass = self._push(stretch, mass, factors, work)
-            inexact[: len(orders)] += factors.error
-            if not (alive := _alive(chain.by_block(mass.view(complex)), negligible, dropped)):
-                return
-            mass = np.ascontiguousarray(mass[:, : 2 * alive])
-        values[..., : mass.shape[1] // 2] = chain.by_block(mass.view(complex)).sum(axis=-2)
+        return values, errors + allowance("recursion: dropped frequencies", dropped)
 
     def _push(self, stretch: Stretch, mass: Floats, factors: Factors, work: Work) -> Floats:
         phase, step = stretch.phase, stretch.phase.step
         if not stretch.shared:
+            work.spend(8 * STEP_COST + 2 * step.careful_cost)
             paid = step.arrive.pull_logs(stretch.after[:, None])[:, 0]
             unpaid = paid + phase.logs(stretch.discounts[0], np.array([self.tilt]), work)[:, 0]
             mass = step.leave.push_tilted(mass, stretch.before, unpaid)

@@ -17,14 +17,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from returnci.core import progress
 from returnci.core.allowances import allowance
 from returnci.core.results import Range
-from returnci.law.transform import Complexes, Surrogate
+from returnci.law.transform import Approximate, Complexes, Surrogate, in_batches
 from returnci.model.chain import Chain
 from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import EPS, Floats, Ints, Mask, owners
-from returnci.numerics.work import STEP_COST, OverBudget, Work
+from returnci.numerics.work import STEP_COST, Work
 
 _LARGEST = 1e100  # Validity: between this and its inverse, underflow is far below rounding.
 # Speed and memory only: numbers in a batch, and operations for a state, an entry and an outcome.
@@ -80,11 +79,10 @@ class System:
         from scipy.sparse.linalg import splu
 
         try:
-            return splu(matrix, "NATURAL", diag_pivot_thresh=0.0, relax=1, panel_size=4).solve(
-                right
-            )
+            factors = splu(matrix, "NATURAL", diag_pivot_thresh=0.0, relax=1, panel_size=4)
         except RuntimeError:  # It is singular, or holds an overflow.
             return np.full_like(right, np.nan)
+        return factors.solve(right)
 
     def solve(self, weights: NDArray[Any], target: Floats | None = None) -> tuple[Any, Floats]:
         """For each row of weights by entry, u and the size of its computed residual.
@@ -221,38 +219,27 @@ class TiltedSolve:
     turn: float  # the most that a step's mean angle can be, at frequency 1
     outer: Any  # the rounding outside the solve
 
-    def characteristic(
-        self, spacing: float, orders: range, negligible: float, work: Work
-    ) -> tuple[Complexes, Floats]:
+    def characteristic(self, spacing: float, orders: range, _: float, work: Work) -> Approximate:
         transform, system = self.transform, self.transform.system
-        each = system.cost + 40 * len(transform.distinct)
-        orders = orders[: max(0, int(work.left / each))]
-        work.spend(each * len(orders))
         shape = system.entries, len(transform.distinct)
         gather = sparse.csr_array((self.weights, (system.entry, transform.code)), shape=shape)
-        frequencies = spacing * np.array(orders, dtype=float)
-        errors = np.zeros((*system.shape, len(orders)))
-        values = errors + 0j
-        count = max(1, _BATCH // max(shape))
-        for batch in progress.counted("frequencies", math.ceil(len(orders) / count)):
-            block = slice(batch * count, (batch + 1) * count)
-            try:
-                turned, inexact = transform.rotations(self.tilt, spacing, orders[block], work)
-            except OverBudget:
-                values, errors = values[..., : block.start], errors[..., : block.start]
-                break
+        each, most = system.cost + 40 * shape[1], max(1, _BATCH // max(shape))
+
+        def values(orders: range) -> Approximate:
+            work.spend(each * len(orders))
+            turned, inexact = transform.rotations(self.tilt, spacing, orders, work)
             u, residual = system.solve(np.ascontiguousarray((gather @ turned).T))
             size = np.maximum((np.abs(u) / self.m).max(axis=1), 1)
-            turning = 8 * EPS * frequencies[block] * self.turn
+            turning = 8 * EPS * spacing * np.array(orders) * self.turn
             noise = size * (self.noise + allowance("solves: rounding of angles", turning))
             noise += size * allowance("solves: inexact factors", inexact)
-            values[..., block] = self.start @ np.vstack([u.T, np.ones(len(u))]) / self.total
-            left = (
-                allowance("solves: the complex residual", (residual / self.m).max(axis=1)) + noise
-            )
-            errors[..., block] = 2 * (self.reach * left + size * self.outer)
-        failed = ~(errors < 1)  # The true value is no larger than 1, up to the error of its scale.
-        return np.where(failed, 0, values), np.where(failed, 2.0, errors)
+            left = allowance("solves: the complex residual", (residual / self.m).max(axis=1))
+            errors = 2 * (self.reach * (left + noise) + size * self.outer)
+            found = self.start @ np.vstack([u.T, np.ones(len(u))]) / self.total
+            # The true value is no larger than 1, up to the error of its scale.
+            return np.where(errors < 1, found, 0), np.where(errors < 1, errors, 2.0)
+
+        return in_batches(values, orders, lambda: min(most, work.left / each))
 
 
 def surrogate(system: System, sign: int, greatest: Floats, above: Range, cap: float) -> Surrogate:

@@ -6,6 +6,7 @@ They are written for the upper tail. The lower tail of R is the upper tail of -R
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -13,12 +14,13 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from returnci.core import progress
 from returnci.core.allowances import allowance
 from returnci.core.errors import NotApplicable
 from returnci.core.results import Range
 from returnci.law.envelope import Atoms, Envelope
 from returnci.numerics.segments import EPS, Floats, Mask
-from returnci.numerics.work import Work
+from returnci.numerics.work import OverBudget, Work
 
 Complexes = NDArray[np.complex128]
 Approximate = tuple[Any, Any]  # values, and their errors
@@ -49,6 +51,20 @@ class Line(NamedTuple):
 
     cumulant: Any  # a number, or in a batch a column with one for each case
     characteristic: Callable[[float, range, float, Work], Approximate]
+
+
+def in_batches(
+    values: Callable[[range], Approximate], orders: range, size: Callable[[], float]
+) -> Approximate:
+    """Those of the first orders, `size()` at a time, until that is none or a batch falls short."""
+    found: list[Approximate] = []
+    with progress.task("frequencies", len(orders)) as advance, suppress(OverBudget):
+        while batch := orders[: max(0, int(min(size(), len(orders))))]:
+            found.append(values(batch))
+            advance(count := found[-1][0].shape[-1])
+            orders = orders[count:] if count == len(batch) else range(0)
+    found = found or [(np.zeros(0, dtype=complex), np.zeros(0))]
+    return np.hstack([each[0] for each in found]), np.hstack([each[1] for each in found])
 
 
 class Transform(Protocol):

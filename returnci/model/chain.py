@@ -59,22 +59,6 @@ class Step:
     def terms(self) -> int:
         return self.leave.terms + self.arrive.terms
 
-    def opening(self, start: Floats, most: int) -> list["Step"]:
-        """The first steps of a run, each on just the states that it can be in, while those are few.
-
-        The first leaves from the possible starts, and the last arrives among all states. There are
-        none if that takes more than `most` steps.
-        """
-        states: Ints = np.flatnonzero(start)
-        steps: list[Step] = []
-        while len(states) < len(start):
-            if len(steps) == most:
-                return []
-            leave, channels = self.leave.from_rows(states)
-            arrive, states = self.arrive.from_rows(channels)
-            steps.append(Step(leave, self.reward[channels], arrive))
-        return steps
-
 
 def factor(matrix: sparse.csr_array, reward: Floats) -> Step:
     """`matrix` has one entry for each outcome of some rows, and `reward` is in the same order."""

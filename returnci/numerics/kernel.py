@@ -30,7 +30,6 @@ _BAND, _MOST_BANDS, _CACHED = 1 << 14, 16, 1 << 18
 _SHORT_ROW, _THREAD_ROWS = 64, 200_000  # Speed only.
 _SHARED_CELLS, _SHARED = 50_000, 0.8  # Speed only.
 _CELL_COST, _COUNT_COST, _SORT_COST = 6, 40, 150  # Speed only: in moving a table of masses.
-_MANY = 0.25  # Speed only: a share of the columns.
 _CANCELLED = 1e-4  # Digits only: a variance below this share of the mean square is found again.
 # Validity: a run that can happen keeps at least the first. Below the second, a product may vanish.
 _LEAST, _SMALLEST_NORMAL = math.ulp(0.0), sys.float_info.min
@@ -54,9 +53,6 @@ class Identity:
 
     cost = careful_cost = 0.0
     terms = 0
-
-    def from_rows(self, rows: Ints) -> tuple["Identity", Ints]:
-        return self, rows
 
     def pull_moments(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
         return mean, variance
@@ -106,17 +102,6 @@ class Kernel:
     @cached_property
     def _full(self) -> bool:
         return isinstance(self._product, np.ndarray) and bool(self._product.all())
-
-    def from_rows(self, rows: Ints) -> tuple["Kernel", Ints]:
-        """The kernel between these rows and the columns that they reach, and those columns.
-
-        If they reach many, it keeps all.
-        """
-        part, width = self._matrix[rows], self._matrix.shape[1]
-        reached, columns = np.unique(part.indices, return_inverse=True)
-        if len(reached) > _MANY * width:
-            return Kernel(part), np.arange(width)
-        return Kernel(segments.as_matrix(part.data, columns, part.indptr, len(reached))), reached
 
     def pull_moments(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
         """The mean and variance of each row's mixture."""

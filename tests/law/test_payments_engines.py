@@ -147,7 +147,8 @@ def test_the_held_discount_stays_within_its_shift(gamma, horizon):
     """On a fair coin, X - R is a weighted sum of signs. Its std is known, and here it is ample."""
     chain = chain_of(cases.single([-1, 1], [0.5, 0.5], gamma, horizon))
     surrogate = powers.surrogate(Schedule(chain), 1, gamma, horizon, Accuracy(0.3, 1e-3))
-    held = np.concatenate([c.discounts.repeat(2**c.doublings) for c in surrogate.transform.chunks])
+    blocks = surrogate.transform.phases[1:-1]
+    held = np.concatenate([each.discounts.repeat(2**each.doublings) for each in blocks])
     steps = np.arange(min(horizon, 1000))
     error = gamma**steps - np.append(held, np.zeros(len(steps) - len(held)))
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (1000, len(steps)))
@@ -167,7 +168,7 @@ def test_the_departure_of_the_discount_is_bounded():
         assert (exact <= np.array(powers._departure(gamma, horizon, starts, lengths))).all()
 
 
-@pytest.mark.pays("powers: rounding", "powers: dropped frequencies")
+@pytest.mark.pays("powers: rounding")
 def test_powers_pay_for_rounding_and_for_the_frequencies_that_they_drop():
     steps, tilt = 2**19 + 12345, 1e-3
     chain = chain_of(cases.single([-1, 1], [0.5, 0.5], 1, steps))
@@ -186,7 +187,7 @@ def test_powers_pay_for_rounding_and_for_the_frequencies_that_they_drop():
 def test_the_shift_of_the_powers_holds_the_rounding_of_their_centre():
     chain = chain_of(cases.single([0.1, 0.7], [0.3, 0.7], 1, 12_345))
     found = powers.surrogate(Schedule(chain), 1, 1.0, 12_345, Accuracy(1, 1e-3))
-    for reward, earned in zip(chain.reward, found.transform.chunks[0].step.earned, strict=True):
+    for reward, earned in zip(chain.reward, found.transform.phases[1].chain.reward, strict=True):
         assert found.shift.low <= 12_345 * (Fraction(reward) - Fraction(earned)) <= found.shift.high
 
 

@@ -16,7 +16,7 @@ from returnci.bounds.sharp import sharp
 from returnci.core.errors import NotApplicable
 from returnci.core.results import Range
 from returnci.core.settings import Question
-from returnci.law import jumps, transform
+from returnci.law import transform
 from returnci.law.inversion import Cumulants, Series
 from returnci.law.recursion import ChainTransform
 from returnci.law.tail import Tail
@@ -118,55 +118,40 @@ def assert_jumps_are_bounded(found):
         assert least <= law.surely(lambda x, point=point: x > max(point, 899))
 
 
-@pytest.mark.pays(
-    "jumps: their chance",
-    "jumps: the runs that end low",
-    "jumps: the union over outcomes",
-    "jumps: the union over steps",
-    "jumps: rounding of the union",
-    "jumps: the error of their chance",
-)
-def test_the_runs_with_a_rare_jump_are_bounded_from_both_sides(monkeypatch):
-    assert_jumps_are_bounded(surrogate(problem(JUMPY), WITHOUT_JUMPS))
-    # The rest is about the bounds from the transforms alone.
-    monkeypatch.setattr(jumps, "_first_jumps", lambda *_: (np.zeros(0), np.zeros(1)))
-    subject = problem(JUMPY)
-    found, exact = surrogate(subject, WITHOUT_JUMPS), 1 - (1 - 2**-9) ** 5
+@pytest.mark.pays("jumps: their chance", "jumps: the runs that end low")
+def test_the_runs_with_a_rare_jump_are_bounded_from_both_sides():
+    found, exact = surrogate(problem(JUMPY), WITHOUT_JUMPS), 1 - (1 - 2**-9) ** 5
     assert_jumps_are_bounded(found)
-    error = 5 * 4000 * EPS  # of the transform at 0, from which both bounds come
+    error = 5 * 4000 * EPS * exact  # of the transform at 0, from which both bounds come
     assert error < found.cut - exact < 1e-10
     assert error < exact - found.cut_above(np.array([-1e9]))[0] < 1e-10
-    spans = subject.schedule.spans(5)
-    rare = jumps.rare_jumps(spans, 1, 1.0, np.zeros(1), WITHOUT_JUMPS, Work(1e9))
-    assert is_padded(rare.expected * 2**9, 5, 5 * 2 * (5 + 2) * (4 + 4))
 
 
-@pytest.mark.pays(
-    "jumps: the losses of the other steps",
-    "jumps: only the first counts",
-    "jumps: the latest discount",
-    "jumps: rounding of a floor",
-)
 @pytest.mark.parametrize("chance", [2**-9, 2**-50])
-def test_a_first_jump_sets_a_floor_however_rare_it_is(chance):
+def test_a_jump_counts_in_the_lower_bound_however_rare_it_is(chance):
     """A jump at the last step still returns 621.7, and a run without one returns less than 0."""
     case = cases.single([-10, 1000], [1 - chance, chance], 0.9, 5)
-    points, law = np.array([0.0, 600, 640, 700]), Law(case)
+    points, law = np.array([0.0, 500, 600, 640, 700]), Law(case)
     found = surrogate(problem(case), WITHOUT_JUMPS).cut_above(points)
     exact = [law.surely(lambda x, point=point: x > point) for point in points.tolist()]
-    assert all(found < exact) and found[1] > (1 - 1e-9) * exact[1]
+    assert all(found < exact) and found[1] > (1 - 1e-9) * exact[1] and found[2] > 0.99 * exact[2]
 
 
-@pytest.mark.pays(
-    "jumps: the error of the whole transform", "jumps: the error of the thinned transform"
-)
-def test_rare_jumps_pay_for_the_errors_of_both_transforms(monkeypatch):
+@pytest.mark.pays("jumps: the other runs")
+def test_a_jump_that_no_run_can_take_counts_for_nothing():
+    case = cases.process([(0, 1, 1, 0), (1, 1, 0.999, 0), (1, 1, 0.001, 1000)], 1, 1)
+    found = surrogate(problem(case), WITHOUT_JUMPS)
+    assert found.cut > 0 and found.cut_above(np.array([-1e9])) == 0
+
+
+@pytest.mark.parametrize("way", [-1, 1])
+@pytest.mark.pays("jumps: the error of their transform")
+def test_rare_jumps_pay_for_the_error_of_their_transform(way, monkeypatch):
     subject, accurate = problem(JUMPY), ChainTransform.cumulants
 
     def adverse(self, tilts, work):
         values, errors = accurate(self, tilts, work)
-        error, whole = np.where(tilts > 0, 0.1, 0), self.phases[0].step is subject.chain.step
-        return values - error if whole else values + error, errors + error
+        return values + way * 0.1, errors + 0.1
 
     monkeypatch.setattr(ChainTransform, "cumulants", adverse)
     assert_jumps_are_bounded(surrogate(subject, WITHOUT_JUMPS))

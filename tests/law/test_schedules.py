@@ -100,9 +100,7 @@ def test_a_long_run_with_a_late_change_and_a_final_reward_reaches_the_tolerance(
     steps = 12_000
     rows = [(0, 0, 0, 0.7, 0), (0, 0, 0, 0.3, 0.7), (steps, 0, 0, 1, 3.0)]
     found = law_of(timed.process(rows, 1, steps + 2, {0: 100}))
-    assert isinstance(
-        found.surrogate(1, Accuracy(1, 1e-3), Work(1e9)).transform, powers.PoweredTransform
-    )
+    assert found.surrogate(1, Accuracy(1, 1e-3), Work(1e9)).transform.steps < 20
     found = timed.process(rows, 1, steps + 2, {0: 100}).interval(budget=0.1)
     low, high = 106 + 0.7 * binom.ppf([0.025, 0.975], steps, 0.3)
     assert found.low <= low <= found.inner_low <= found.low + 1.4

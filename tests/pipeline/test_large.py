@@ -164,9 +164,10 @@ def test_chernoffs_end_is_the_same_when_the_outer_tilts_wait(monkeypatch):
         found = (returnci.interval(mdp, "uniform", 0.999, horizon=h, method=m) for m, h in asked)
         return [(each.low, each.high) for each in found]
 
-    at_once = ends()
-    monkeypatch.setattr(inversion, "_HUGE", 0)
-    assert np.array(ends()) == pytest.approx(np.array(at_once), rel=1e-9)
+    waiting = ends()
+    monkeypatch.setattr(inversion, "_INNER", np.append(inversion._INNER, inversion._OUTER))
+    monkeypatch.setattr(inversion, "_OUTER", np.zeros(0))
+    assert np.array(waiting) == pytest.approx(np.array(ends()), rel=1e-9)
 
 
 def test_the_cvar_of_a_large_model_loses_nothing_with_chernoff(low_limit, monkeypatch):
