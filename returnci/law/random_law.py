@@ -26,7 +26,6 @@ from returnci.model import moments
 from returnci.model.chain import Chain
 from returnci.model.rewards import RandomRewards
 from returnci.model.schedule import Schedule, visited
-from returnci.model.variates import Count
 from returnci.numerics import lattice, segments
 from returnci.numerics.discount import discounted_steps, fading_steps
 from returnci.numerics.rounding import sum_up
@@ -122,7 +121,7 @@ class RandomLaw(Law):
 
     @cached_property
     def unit(self) -> float | None:
-        counts = (isinstance(each, Count) for table in {*self.tables} for each, _ in table.groups())
+        counts = (each.counts for table in {*self.tables} for each, _ in table.groups())
         if self.gamma < 1 or not all(counts):
             return None
         return lattice.binary_unit(self._all(lambda table: np.append(table.shift, table.scale)))
@@ -283,7 +282,7 @@ class RandomLaw(Law):
 
     def _transform(self, rows: ChainLaw, steps: float, tiny: float) -> Transform:
         if math.isinf(steps):
-            return RandomSolves(rows.system, self.tables[0], tiny)
+            return RandomSolves(rows.system, self.tables[0], rows.system.reward, 0.0, tiny)
         known: dict[object, Found] = {}
         spans, phases = self.schedule.spans(self.horizon, steps), []
         for (chain, begin, stop), table in zip(spans, self.tables, strict=False):

@@ -14,7 +14,8 @@ from returnci.core.results import Range
 from returnci.law import following, heavy_tails, passage, traps
 from returnci.law.envelope import Atoms
 from returnci.law.folding import Foldable, Folding
-from returnci.law.stays import Stays, StayTransform, jump_chain
+from returnci.law.reward_factors import RandomSolves
+from returnci.law.stays import Stays, jump_chain
 from returnci.law.sums import signed
 from returnci.law.tail import Engine, Tail
 from returnci.law.timed import TimedTransform
@@ -257,11 +258,12 @@ class RateLaw(Foldable):
     def _whole(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
         chain, top = self.chain, signed(self.range, sign).high
         if self.total and len(chain.regimes) == 1:
-            if 8 * self._stays.system.cost > work.left:
+            if 8 * (stays := self._stays).cost > work.left:
                 raise OverBudget("solving this chain is past the work budget. Raise `budget`.")
+            rewards = chain.rewards.times(sign)
             left_out = max(accuracy.mass, 1e-240) / 2 * bool(chain.rewards.scale.any())
             tiny = left_out and max(left_out / (1 + _MARGIN * self.jumps), 1e-260)
-            transform = StayTransform(self._stays, chain.rewards, sign, tiny)
+            transform = RandomSolves(stays, rewards, stays.paid, sign * stays.stay, tiny)
             found = Surrogate(transform, Range(0.0, 0.0), top, left_out)
             lost = self.trap.chance if self.trap else Range(0.0, 0.0)
         else:

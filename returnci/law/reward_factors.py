@@ -45,11 +45,8 @@ class RandomPhase(Phase):
         return self.rewards.take(self.step.distinct[0].astype(np.intp))
 
     def _found(self, tilts: Floats, spacings: Floats, orders: range, work: Work) -> Found:
-        key = (
-            self.rewards,
-            orders[0],
-            *(x.tobytes() for x in (self.step.distinct[0], tilts, spacings)),
-        )
+        arrays = self.step.distinct[0], tilts, spacings
+        key = self.rewards, orders[0], *(each.tobytes() for each in arrays)
         if key not in self.known or self.known[key][1].shape[2] < len(orders):
             if len(self.known) >= _REMEMBERED:
                 self.known.clear()
@@ -86,22 +83,41 @@ class RandomPhase(Phase):
 
 
 class RandomSolves(SolvedTransform):
-    """The table has its sign already."""
+    """Each outcome pays a row of the table, and in continuous time also the income of a `stay`.
 
-    def __init__(self, system: System, rewards: RandomRewards, tiny: float) -> None:
-        rows = system.reward.astype(np.intp)
-        super().__init__(system, rewards.usual[rows], np.full(system.size, np.inf))
-        self.distinct, self.code = np.unique(rows, return_inverse=True)
-        self._paid, self._tiny = rewards.take(np.unique(rows)), tiny
+    That is exponential with the mean given, so its factor is 1 / (1 - z stay). All have their sign.
+    """
+
+    def __init__(
+        self, system: System, rewards: RandomRewards, rows: Any, stay: Any, tiny: float
+    ) -> None:
+        # No reward is left for the base class to turn, since `rotations` bounds all the rounding.
+        super().__init__(system, np.zeros(len(rows)), np.full(system.size, np.inf))
+        pairs, self.code = np.unique(stay + 1j * rows, return_inverse=True)
+        used, self._row = np.unique(pairs.imag.astype(np.intp), return_inverse=True)
+        self._paid, self._tiny = rewards.take(used), tiny
+        self.distinct = self._stay = pairs.real
+        self._rounding = allowance("stays: rounding", system.rounding)
+
+    @cached_property
+    def _means(self) -> Floats:
+        usual = self._stay + self._paid.usual[self._row]
+        return SolvedTransform(self.system, usual[self.code], self._greatest)._means
 
     def exponents(self, tilt: float, gain: Floats) -> tuple[Floats, Floats]:
         at = np.array([tilt]), np.zeros(1), _REAL, self._tiny, Work(math.inf)
-        logs, _, errors = (each.real.ravel()[self.code] for each in transform(self._paid, *at))
-        return logs + tilt * gain, errors + 4 * EPS * (np.abs(logs) + tilt * np.abs(gain))
+        logs, _, errors = (each.real.ravel()[self._row] for each in transform(self._paid, *at))
+        room = 1 - tilt * self._stay
+        logs = np.where(room > 0, logs - np.log(room), np.inf)
+        errors = errors + self._rounding * (1 + 1 / room) + 4 * EPS * np.abs(logs)
+        return logs[self.code] + tilt * gain, errors[self.code] + 4 * EPS * tilt * np.abs(gain)
 
     def rotations(
         self, tilt: float, spacing: float, orders: range, work: Work
     ) -> tuple[Complexes, Floats]:
         at = np.array([tilt]), np.array([spacing]), orders, self._tiny, work
         _, values, errors = transform(self._paid, *at)
-        return values[:, 0], 2 * errors[:, 0].max(axis=0)
+        room = 1 - tilt * self._stay
+        turned = 1 - 1j * np.outer(self._stay / room, spacing * np.array(orders))
+        errors = 2 * errors[:, 0].max(axis=0) + self._rounding * (2 + 1 / room.min())
+        return values[self._row, 0] / turned, errors

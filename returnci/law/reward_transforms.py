@@ -15,7 +15,7 @@ from scipy import fft
 from returnci.core.allowances import allowance
 from returnci.law.transform import Complexes
 from returnci.model.rewards import RandomRewards
-from returnci.model.variates import Capped, Cut, Density, Variate
+from returnci.model.variates import PHANTOM, Density, Variate
 from returnci.numerics import segments
 from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import OverBudget, Work
@@ -25,7 +25,6 @@ from returnci.numerics.work import OverBudget, Work
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(20)
 _RHO, _REACH, _WIDEST = 3.5, (3.5 + 1 / 3.5) / 2, 1.5
 _RULE = 32 / 15 * _RHO ** (2 - 2 * len(_NODES)) / (_RHO**2 - 1)  # per unit of width and of size
-PHANTOM = 1e-280  # Validity: the chance of a low draw that is added, so that no log is -inf.
 _TERMS = 16  # Validity: of the series of exp(i x), for x up to pi / 4. The rest is below 5 EPS.
 _MOST_BINS, _MOST_PARTS = 100_000, 16  # Speed and width only: in all, and of a bin in a round.
 _LARGEST = 1e260  # Width only: a variate whose bins would reach so far gets no transform.
@@ -51,8 +50,9 @@ def transform(
         work.spend(_TERM_COST * values.size)
         for variate, rows in rewards.groups():
             scales = rewards.scale[rows]
-            found = _closed(variate, scales[:, None, None] * z)
-            if found is None:
+            if variate.log_transform:
+                found = _closed(variate, scales[:, None, None] * z)
+            else:
                 distinct, place = np.unique(scales, return_inverse=True)
                 each = [
                     _integrated(variate, s * tilts, s * spacings, orders, tiny, work)
@@ -69,15 +69,13 @@ def transform(
     return logs, np.where(failed, 0, values), np.where(failed, np.inf, errors)
 
 
-def _closed(variate: Variate, z: Complexes) -> Found | None:
-    if isinstance(variate, Cut) and variate.whole is None:
-        return np.full(z.shape[:2], math.log(PHANTOM)), np.ones_like(z), np.zeros(z.shape)
-    if (whole := variate.log_transform(z)) is None:
-        return None
-    real, size = variate.log_transform(z.real[:, :, :1]) or whole
-    values = np.exp(whole[0] - real)
+def _closed(variate: Variate, z: Complexes) -> Found:
+    assert variate.log_transform
+    whole, tilt = variate.log_transform(z), z.real[:, :, :1]
+    real, size = variate.log_transform(tilt), variate.tilted_size(tilt)
+    values = np.exp(whole - real)
     # The argument is rounded, and the derivative of M is at most `size` times M(Re z).
-    terms = 1 + variate.moments[0] + np.abs(real) + np.abs(whole[0] * values) + np.abs(z) * size
+    terms = 1 + variate.moments[0] + np.abs(real) + np.abs(whole * values) + np.abs(z) * size
     errors = allowance("rewards: rounding of a closed form", 32 * EPS) * terms
     return real[:, :, 0], values, np.where(np.isfinite(size), errors, np.inf)
 
@@ -92,8 +90,7 @@ def _kept(density: Density, tiny: float) -> tuple[float, float, float]:
     width, count = min(_WIDEST, 2 / math.sqrt(density.curvature(mode, 0 * mode)[0])), 128
     while True:
         y = mode + np.outer([-1, 1], np.arange(1, count) * width / 16)
-        logs, slope, _ = density.log_density(y)
-        rare = logs - np.log(np.abs(slope)) < math.log(tiny / 2.01)
+        rare = density.log(y) - np.log(np.abs(density.slope(y))) < math.log(tiny / 2.01)
         if rare[:, -1].all() or count > _MOST_BINS:
             low, high = np.where(rare[:, -1], y[[0, 1], rare.argmax(axis=1)], np.nan).tolist()
             return low, high, width
@@ -103,17 +100,17 @@ def _kept(density: Density, tiny: float) -> tuple[float, float, float]:
 def _integrated(
     variate: Variate, tilts: Floats, spacings: Floats, orders: range, tiny: float, work: Work
 ) -> Found:
-    density = variate.whole if isinstance(variate, Cut | Capped) else variate
-    assert isinstance(density, Density)
+    density = variate.density
+    assert density
     low, high, width = _kept(density, tiny)
     if not (low < high and density.value(np.array(high)) < _LARGEST):
         nothing = np.zeros((len(tilts), len(orders)))
         return np.zeros(len(tilts)), nothing.astype(complex), nothing + np.inf
     atom, chance = density.value(np.array(low)).item(), PHANTOM
-    if isinstance(variate, Cut | Capped) and variate.cap < math.exp(high):
+    if variate.cap < math.exp(min(high, 700)):
         high = math.log(max(variate.cap, math.exp(low), PHANTOM))
-        if isinstance(variate, Capped):
-            atom, chance = variate.high, max(float(density.above(np.array(variate.cap))), PHANTOM)
+        if math.isfinite(variate.ends[1]):
+            atom, chance = variate.ends[1], max(float(variate.above(variate.cap)), PHANTOM)
     edges = np.linspace(low, max(low, high), max(1, math.ceil((high - low) / width)) + 1)
     sizes = np.hypot(tilts, spacings * orders[-1])
     left, right, missed = _bins(density, edges, tilts, sizes, tiny)
@@ -125,8 +122,7 @@ def _integrated(
 
     half = (right - left)[:, None] / 2
     y = ((left + right)[:, None] / 2 + half * _NODES).ravel()
-    logs, slope, constant = density.log_density(y)
-    x = np.append(density.value(y), atom)
+    logs, x = density.log(y), np.append(density.value(y), atom)
     masses = np.append(logs + np.log(half * _WEIGHTS).ravel(), math.log(chance))
     cost = _TERM_COST * (
         len(x) + len(tilts) * (len(x) / 4 + (orders[-1] > 0) * (2 * len(x) + 12 * orders[-1]))
@@ -142,7 +138,8 @@ def _integrated(
     found = top + np.log(total)
 
     # A node's place, its value and its density are rounded, and so is each turn and each addition.
-    own = np.append(np.abs(logs) + constant + np.abs(y * slope), -math.log(chance))
+    own = np.abs(logs) + density.constants + np.abs(y * density.slope(y))
+    own = np.append(own, -math.log(chance))
     moved = weights @ (x * np.append(1 + np.abs(y), 1))
     rounding = 32 * EPS * (weights @ own + sizes * moved + np.abs(found) + _TERMS + len(x) / 16)
     error = allowance("rewards: the error of the bins", np.exp(missed - found), 0 * found)
@@ -166,8 +163,8 @@ def _bins(
     aim = math.log(max(tiny / 100, EPS))
     while True:
         y, half = (left + right) / 2, (right - left) / 2
-        (logs, slope, _), radius = density.log_density(y), _REACH * half
-        middle = logs + np.log(2 * half + PHANTOM)
+        slope, radius = density.slope(y), _REACH * half
+        middle = density.log(y) + np.log(2 * half + PHANTOM)
         ends = np.outer(tilts, density.value(left)), np.outer(tilts, density.value(right))
         most = middle + half * np.abs(slope) + np.maximum(*ends)  # Nodes and integral are less.
         matters = ~(most < most.max(axis=1, keepdims=True) + aim)

@@ -11,7 +11,7 @@ from returnci.model.mdp import MDP
 from returnci.model.outcomes import check_size
 from returnci.model.rewards import RandomRewards
 from returnci.model.sealed import changed
-from returnci.model.variates import Count, Heavy, Variate
+from returnci.model.variates import Variate
 from returnci.numerics import segments
 from returnci.numerics.segments import EPS, Floats
 
@@ -24,10 +24,10 @@ Lottery = tuple[Floats, Floats]  # chances and amounts
 def _beyond(variate: Variate, rarity: float, fine: float) -> float:
     """A bound on the mean of |Y| + fine, over the draws outside the `likely` ends."""
     (low, high), chance = variate.likely(rarity), 2 * math.exp(-rarity)
-    if (low, high) == (variate.low, variate.high):
+    if (low, high) == variate.ends:
         return 0.0
-    if isinstance(variate, Heavy):
-        return 2 * variate.excess(high) + chance * (high + fine)
+    if variate.heavy:
+        return 2 * variate.heavy(high)[2] + chance * (high + fine)
     mean, variance = variate.moments
     return math.sqrt(variance * chance) + chance * (mean + fine)
 
@@ -37,7 +37,7 @@ def _edges(variate: Variate, count: int, rarity: float) -> Floats:
     low, high = variate.likely(rarity)
     steps = np.union1d(np.linspace(0, 1, _POINTS), np.geomspace(1e-6 / max(high, 1), 1, _POINTS))
     x = low + (high - low) * steps
-    if isinstance(variate, Count):
+    if variate.counts:
         x = np.unique(np.append(np.floor(x), math.ceil(high)))
     inner = x[:-1]
     if len(inner) > count:
@@ -63,7 +63,7 @@ def lotteries(
             rarity *= 1.1
         edges, most = _edges(variate, count, rarity), max(most, beyond)
         tail = np.minimum.accumulate(variate.above(edges[1:-1]))
-        lows = np.append(edges[0], edges[1:-1] + isinstance(variate, Count))
+        lows = np.append(edges[0], edges[1:-1] + variate.counts)
         for row in rows.tolist():
             shift, scale = table.shift[row], table.scale[row]
             up = way if scale > 0 else -way

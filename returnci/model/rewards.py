@@ -1,7 +1,7 @@
 """A table of rewards, each of which is a number plus a multiple of a draw from a variate."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from returnci.core import limits
 from returnci.core.errors import EntryError, InputError
-from returnci.model.variates import Capped, Cut, Density, Gamma, Heavy, Variate, standard
+from returnci.model.variates import Variate, capped, cut, nothing, standard
 from returnci.numerics.rounding import affine_up
 from returnci.numerics.segments import Floats, Ints, Mask
 
@@ -31,16 +31,15 @@ class RandomRewards:
                 found.append(standard(name, tuple(np.ravel(given).tolist())))
             except InputError as error:
                 raise EntryError(str(error), int(np.argmax(law == at))) from None
-        variates = {each[2]: None for each in found}
-        places = {variate: place for place, variate in enumerate(variates)}
-        own = np.array([*((at, size, places[each]) for at, size, each in found), (0, 0, -1)])[law]
+        variates, places = _distinct(each[2] for each in found)
+        own = np.array([*(each[:2] for each in found), (0, 0)])[law]
         shift, scale = shift + scale * own[:, 0], scale * own[:, 1]
         EntryError.check(
             ~(np.maximum(np.abs(shift), np.abs(scale)) <= limits.REWARD),
             f"the reward is larger than {limits.REWARD:g} in size. Use another unit.",
         )
-        law = np.where(scale == 0, -1, own[:, 2]).astype(np.intp)
-        return RandomRewards(shift, scale, law, tuple(variates))
+        law = np.where(scale == 0, -1, np.append(places, -1)[law])
+        return RandomRewards(shift, scale, law, variates)
 
     @staticmethod
     def fixed(amounts: Floats) -> "RandomRewards":
@@ -85,7 +84,7 @@ class RandomRewards:
     @cached_property
     def binned(self) -> bool:
         """Whether some transform has no closed form."""
-        return any(variate.log_transform(np.zeros(1)) is None for variate, _ in self.groups())
+        return any(variate.log_transform is None for variate, _ in self.groups())
 
     @cached_property
     def std(self) -> Floats:
@@ -94,12 +93,12 @@ class RandomRewards:
     @cached_property
     def heavy(self) -> Mask:
         """Those with no transform at a positive tilt."""
-        return self.scale * self._each(lambda variate: (variate.heavy, 0))[0] > 0
+        return self.scale * self._each(lambda variate: (bool(variate.heavy), 0))[0] > 0
 
     @cached_property
     def ends(self) -> tuple[Floats, Floats]:
         """The least and the greatest value of each."""
-        return self._paid(self._each(lambda variate: (variate.low, variate.high)))
+        return self._paid(self._each(lambda variate: variate.ends))
 
     def likely(self, level: float) -> tuple[Floats, Floats]:
         """Ends that are each passed with at most this probability."""
@@ -114,17 +113,16 @@ class RandomRewards:
         law, paid = self.law[rows], self.shift[rows]
         for each in np.flatnonzero(np.bincount(law + 1)[1:]).tolist():
             at = np.flatnonzero(law == each)
-            paid[at] += self.scale[rows[at]] * self.variates[each].sample(len(at), rng)
+            paid[at] += self.scale[rows[at]] * self.variates[each].sample(rng, len(at))
         return paid
 
     def capped(self, sign: int, cap: float, collapse: bool) -> tuple["RandomRewards", Floats]:
-        """Each heavy tail on this side as `Capped.of` makes it, and each reward's mean excess."""
+        """With each heavy tail on this side capped, and each reward's mean excess over its cap."""
         excess, changed = np.zeros(len(self)), {}
         for row in np.flatnonzero(self.times(sign).heavy).tolist():
             whole, scale = self.variates[self.law[row]], abs(float(self.scale[row]))
-            assert isinstance(whole, Heavy)
-            changed[row], own = Capped.of(whole, min(cap / scale, limits.REWARD), collapse)
-            excess[row] = scale * own
+            changed[row] = capped(whole, min(cap / scale, limits.REWARD), collapse)
+            excess[row] = scale * changed[row].excess
         return self._with(changed), excess
 
     def cut(self, cap: float, rare: float) -> "RandomRewards":
@@ -134,18 +132,24 @@ class RandomRewards:
         """
         (low, _), (_, high) = self.likely(rare), self.likely(1e-30)
         gone = low > cap
-        changed: dict[int, Variate] = dict.fromkeys(np.flatnonzero(gone).tolist(), Cut())
+        changed = dict.fromkeys(np.flatnonzero(gone).tolist(), nothing())
         for row in np.flatnonzero(~gone & (high > cap) & (self.scale > 0)).tolist():
             whole, scale = self.variates[self.law[row]], float(self.scale[row])
-            if isinstance(whole, Density) and (whole.heavy or isinstance(whole, Gamma)):
-                changed[row] = Cut(whole, float(cap - self.shift[row]) / scale)
+            if whole.density and math.isinf(whole.ends[1]):
+                changed[row] = cut(whole, float(cap - self.shift[row]) / scale)
         return self.times(np.where(gone, 0.0, 1.0))._with(changed)
 
-    def _with(self, changed: dict[int, Any]) -> "RandomRewards":
-        places = {each: len(self.variates) + i for i, each in enumerate(set(changed.values()))}
-        law = self.law.copy()
-        law[list(changed)] = [places[each] for each in changed.values()]
-        return replace(self, law=law, variates=(*self.variates, *places))
+    def _with(self, changed: dict[int, Variate]) -> "RandomRewards":
+        law, (variates, places) = self.law.copy(), _distinct(changed.values())
+        law[list(changed)] = len(self.variates) + places
+        return replace(self, law=law, variates=(*self.variates, *variates))
+
+
+def _distinct(variates: Iterable[Variate]) -> tuple[tuple[Variate, ...], Ints]:
+    """The different ones, and the place of each among them."""
+    known: dict[Variate, int] = {}
+    places = [known.setdefault(each, len(known)) for each in variates]
+    return tuple(known), np.array(places, dtype=np.intp)
 
 
 def joined(tables: Sequence[RandomRewards]) -> tuple[RandomRewards, list[Floats]]:
@@ -153,10 +157,10 @@ def joined(tables: Sequence[RandomRewards]) -> tuple[RandomRewards, list[Floats]
 
     The rows are floats, so that they can stand where a model has its rewards.
     """
-    variates = tuple(dict.fromkeys(each for table in tables for each in table.variates))
-    places, columns = {each: i for i, each in enumerate(variates)}, [np.array([[0, -1.0, 0, 0]])]
+    variates, places = _distinct(each for table in tables for each in table.variates)
+    columns = [np.array([[0, -1.0, 0, 0]])]
     for table in tables:
-        law = np.array([*map(places.get, table.variates), -1])[table.law]
+        law, places = np.append(places, -1)[table.law], places[len(table.variates) :]
         pays = (table.shift != 0) | (law >= 0)
         columns.append(np.column_stack([pays, law, table.scale, table.shift]) + 0.0)
     found, rows = np.unique(np.vstack(columns), axis=0, return_inverse=True)

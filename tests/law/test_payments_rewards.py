@@ -14,7 +14,7 @@ from returnci.law.heavy_tails import without_far
 from returnci.law.transform import Accuracy, Surrogate
 from returnci.model.reward_bins import lotteries
 from returnci.model.rewards import RandomRewards
-from returnci.model.variates import Capped, LogNormal, Lomax
+from returnci.model.variates import capped, standard
 from returnci.numerics.segments import EPS
 from returnci.numerics.work import Work
 from tests.law.test_random_rewards import law, once
@@ -61,7 +61,7 @@ def test_the_bins_of_a_beta_match_its_closed_form():
 
 @pytest.mark.pays("rewards: the error of the bins")
 def test_coarse_bins_are_paid_for():
-    ends = reward_transforms._kept(LogNormal(1.0), 1e-2)[:2]
+    ends = reward_transforms._kept(standard("lognormal", (0, 1))[2].density, 1e-2)[:2]
     exact = integrate.quad(lambda y: stats.norm.pdf(y) * math.exp(-9 * math.exp(y)), *ends)[0]
     values, errors = transform(table("lognormal", 0.0, 1.0), -9.0, tiny=1e-2)
     assert 1e-10 < abs(values[0] - exact) <= errors[0] < 1e-3
@@ -119,9 +119,9 @@ def test_a_gain_is_paid_for_at_every_step():
 
 @pytest.mark.pays("rewards: rounding of the mean excess", "rewards: the error of the mean excess")
 def test_the_mean_excess_is_rounded_up_and_the_collapsed_tail_down():
-    capped, excess = Capped.of(Lomax(1.0, 2.0), 3.0, collapse=True)
-    assert 0.25 + 1e-9 < excess < 0.2501
-    assert 6.999 < capped.high < 7 - 1e-9
+    found = capped(standard("lomax", (2.0, 1.0))[2], 3.0, collapse=True)
+    assert 0.25 + 1e-9 < (excess := found.excess) < 0.2501
+    assert 6.999 < found.ends[1] < 7 - 1e-9
     assert once("lomax(shape=2, scale=1)").law.capped(1, 3.0, False)[1] > excess + 1e-9
 
 
