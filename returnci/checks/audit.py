@@ -1,21 +1,14 @@
 """`audit`: does an interval computed in a model hold in the environment?"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from returnci.bounds.problem import Problem
-from returnci.checks import known_environment
-from returnci.checks.known_environment import (
-    KnownEnvironment,
-    NamedPolicy,
-    chosen,
-    problem_of,
-    profile,
-)
+from returnci.checks import known_environment as known
+from returnci.checks.known_environment import Claim, KnownEnvironment, NamedPolicy
 from returnci.checks.logged_environment import LoggedEnvironment
 from returnci.core.command_results import Audit
 from returnci.core.findings import Finding, reworded
-from returnci.core.results import Interval, Range
+from returnci.learning.equivalence import carried
 from returnci.model.mdp import MDP
 from returnci.model.schedule import induce
 from returnci.pipeline.methods import extremes
@@ -31,22 +24,12 @@ _APPROXIMATE = Finding(
 )
 
 
-@dataclass(frozen=True, eq=False)
-class Claim:
-    """The interval that a model gives for a policy, if it is started as the environment is."""
-
-    model: Model
-    named: NamedPolicy
-    problem: Problem
-    interval: Interval
-
-
 def name_policy(environment: Environment, model: MDP, own: Rule | None) -> NamedPolicy:
     """The policy that comes with the model, or else the environment's."""
     if own is None:
         named = NamedPolicy(environment.terms.rule, model, environment.policy_in(model))
     else:
-        named = NamedPolicy(own, model, chosen(environment.terms, own, model), by_model=True)
+        named = NamedPolicy(own, model, known.chosen(environment.terms, own, model), by_model=True)
     induce(model, named.policy, environment.setting.horizon)  # Refuses one that omits a state.
     return named
 
@@ -54,22 +37,18 @@ def name_policy(environment: Environment, model: MDP, own: Rule | None) -> Named
 def claim(
     environment: Environment, model: Model, named: NamedPolicy, methods: Sequence[str]
 ) -> Claim:
-    setting = environment.setting
-    problem = problem_of(
-        model.mdp, named.policy, setting, about=model.about, assumptions=model.assumptions
-    )
-    return Claim(
-        model,
-        named,
-        problem,
-        known_environment.best_interval(problem, environment.question, methods),
-    )
+    """The model must be started as the environment is."""
+    mdp, about, terms = model.mdp, model.about, model.assumptions
+    policy = named.policy if named.mdp is mdp else carried(named.mdp, named.policy, mdp)
+    problem = known.problem_of(mdp, policy, environment.setting, about=about, assumptions=terms)
+    interval = known.best_interval(problem, environment.question, methods)
+    return Claim(model, named, policy, problem, interval)
 
 
 def audit(environment: Environment, claim: Claim, remarks: Sequence[str] = ()) -> Audit:
     question, named, model = environment.question, claim.named, claim.model.mdp
-    ends = Range(claim.interval.low, claim.interval.high)
-    found = environment.examine(model, named.policy, ends, named, fully=True)
+    found = environment.examine(claim, fully=True)
+    verdict, coverage = known.judged(*found.misses, question.delta)
     notes: list[str] = [_APPROXIMATE] if environment.about == "approximation" else []
     notes += [*remarks, *found.notes, *environment.notes]
     of_model = (*claim.interval.notes, *claim.model.notes, *model.notes)
@@ -79,12 +58,12 @@ def audit(environment: Environment, claim: Claim, remarks: Sequence[str] = ()) -
     stated = not named.rule.optimal and named.rule.kind != "logged"
     choosing = model.has_choice or (stated and len(environment.mdp.actions) > 1)
     return Audit(
-        verdict=known_environment.verdict(*found.misses, question.delta),
+        verdict=verdict,
         model_interval=claim.interval,
-        coverage=known_environment.between(*found.misses),
+        coverage=coverage,
         corrected=found.corrected,
         diagnosis=found.diagnosis,
-        model=profile(claim.problem, question, claim.interval),
+        model=known.profile(claim.problem, question, claim.interval),
         environment=found.profile,
         delta=question.delta,
         about=environment.about,

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,24 +14,21 @@ from returnci.bounds.problem import Problem
 from returnci.bounds.sharp import check_delta
 from returnci.bounds.theorems import azuma, freedman
 from returnci.core.allowances import allowance
-from returnci.core.command_results import Diagnosis, Profile, Residual, Verdict
+from returnci.core.command_results import Diagnosis, Profile, Verdict
 from returnci.core.errors import InputError, quote
 from returnci.core.results import About, Interval, Range, Setting
 from returnci.core.settings import SIGNS, Question
-from returnci.law.cdf import CdfBounds
 from returnci.learning import equivalence
 from returnci.learning.equivalence import carried, completed, match
 from returnci.model.mdp import MDP, check_stationary, horizon_notes
-from returnci.model.policy import Policy, epsilon_greedy, uniform
+from returnci.model.policy import Policy, epsilon_greedy
 from returnci.model.schedule import induce
-from returnci.numerics import graph
+from returnci.numerics.rounding import sum_up
 from returnci.numerics.segments import Floats
-from returnci.numerics.work import OverBudget
 from returnci.pipeline import methods
-from returnci.solver.rules import Rule, Terms
+from returnci.solver.rules import UNIFORM, Rule, Terms
 from returnci.systems.finite.model import Model
 
-_ORDERS = (1, 2, 10, 100)  # of the residuals shown; the bounds hold at any orders
 _AS_DESCRIBED = "The environment is exactly as its config describes it."
 _NO_REGRET = (
     "There is no regret to give: the optimal values diverge, or are all 0, or the model is "
@@ -43,8 +39,6 @@ _BY_STEP = (
     "step's actions, and the corrected interval rests on the environment's own values."
 )
 _NO_VALUES = "The values diverge at gamma = 1, so there is no value error and no residual."
-# A miss below this share of one tail's allowance is not refined. Only speed and width rest on it.
-_NEGLIGIBLE = 1e-3
 RESIDUAL_FORM = (
     "The residual form: the model's values centre the return, and their residual, K and sigma are "
     "taken under the environment. It holds however wrong the model is."
@@ -57,10 +51,10 @@ class Assessment:
 
     misses: tuple[Range, Range]  # bounds on the chance of falling below, and above, the claim
     diagnosis: Diagnosis
+    assumptions: tuple[str, ...]
     corrected: Interval | None = None
     profile: Profile = Profile(None, None, None, None, None)  # noqa: RUF009
-    assumptions: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +74,26 @@ class NamedPolicy:
         """Whether it needs no model to be read. A model's array is in the model's order."""
         kind = self.rule.kind
         return kind in ("uniform", "table") or (kind == "array" and not self.by_model)
+
+    def greedy(self, terms: Terms) -> Policy:
+        """What it does in `mdp` when it does not explore."""
+        exploring = self.rule.kind == "epsilon_greedy"
+        return optimum_of(terms, self.rule, self.mdp) if exploring else self.policy
+
+
+@dataclass(frozen=True, eq=False)
+class Claim:
+    """The interval that a model gives for `policy`, which is its version of the `named` one."""
+
+    model: Model
+    named: NamedPolicy
+    policy: Policy
+    problem: Problem
+    interval: Interval
+
+    @property
+    def ends(self) -> Range:
+        return Range(self.interval.low, self.interval.high)
 
 
 def optimum_of(terms: Terms, rule: Rule, mdp: MDP) -> Policy:
@@ -113,16 +127,9 @@ class KnownEnvironment:
         horizon = source.horizon(terms)
         self.terms, self.question, self.mdp = replace(terms, horizon=horizon), question, source.mdp
         self.notes = (*source.notes, *self.mdp.notes, *horizon_notes(self.mdp, terms.horizon or 0))
-        titles = source.titles(terms.rule.title)
-        self.setting = Setting(
-            *titles[:3],
-            terms.gamma,
-            horizon,
-            question.delta,
-            question.side,
-            label=question.label,
-            unit=question.unit,
-        )
+        titles, asked = source.titles(terms.rule.title)[:3], (question.delta, question.side)
+        names: dict[str, Any] = {"label": question.label, "unit": question.unit}
+        self.setting = Setting(*titles, terms.gamma, horizon, *asked, **names)
         self.about: About = "approximation" if source.about == "approximation" else "environment"
         exact = (_AS_DESCRIBED,) if source.about == "model" else ()
         self.assumptions = (*(exact or source.assumptions), ROUNDING)
@@ -145,66 +152,42 @@ class KnownEnvironment:
 
     def _deployed(self, named: NamedPolicy) -> Policy:
         terms, rule, mdp = self.terms, named.rule, self.mdp
-        if named.stands_alone:
-            return chosen(terms, rule, mdp)
+        if named.stands_alone or rule.epsilon == 1:
+            return chosen(terms, rule if named.stands_alone else UNIFORM, mdp)
         pair = match(mdp, named.mdp)
-        if rule.kind == "epsilon_greedy":
-            if rule.epsilon == 1:
-                return uniform(mdp)
-            given = pair.deploy(optimum_of(terms, rule, named.mdp))
-            decided = ~given.undecided(mdp)[mdp.row_state]
-            policy = epsilon_greedy(mdp, given, rule.epsilon)
-            policy = policy.map(lambda phase: Policy(phase.weights * decided))
-        else:
-            policy = pair.deploy(named.policy)
+        policy = pair.deploy(named.greedy(terms))
         lacking = policy.undecided(mdp) & named.mdp.terminal[pair.inverse[:-1]]
-        if lacking.any():
-            phases = [policy.at(0), *(phase for _, phase in policy.later)]
-            blend = Policy(np.mean([phase.weights for phase in phases], axis=0))
-            moves = equivalence.backup(mdp, completed(mdp, blend), terms.gamma).matrix
-            lacking &= graph.reachable_from(moves, np.append(mdp.start > 0, False))[:-1]
-        if lacking.any():
-            state = mdp.states[int(lacking.argmax())]
+        if rule.epsilon:
+            policy = epsilon_greedy(mdp, completed(mdp, policy), rule.epsilon)
+        _, reached = induce(mdp, completed(mdp, policy), self.setting.horizon).first.visited(mdp)
+        if len(stuck := reached[lacking[reached]]):
             raise InputError(
-                f"the model is terminal in state {quote(state)}, so its "
+                f"the model is terminal in state {quote(mdp.states[stuck[0]])}, so its "
                 "policy has no action there, but a run in the environment can reach it and must "
                 "choose. Give the model that state's actions, or give the policy as a table.",
                 "policy",
             )
         return policy
 
-    def examine(
-        self, model: MDP, policy: Policy, claimed: Range, named: NamedPolicy, fully: bool
-    ) -> Assessment:
-        """`policy` is the model's version of `named`. Unless `fully`, only what `fit` shows."""
-        terms, pair, deployed = self.terms, match(self.mdp, model), self._deployed(named)
-        question = self.question
-        problem = problem_of(
-            self.mdp, deployed, self.setting, about=self.about, assumptions=self.assumptions
-        )
-        both = equivalence.compare(pair, policy.at(0), terms.gamma, deployed.at(0))
-        brief = Diagnosis(value_error=both.value_error, regret=self._regret(model))
+    def examine(self, claim: Claim, fully: bool) -> Assessment:
+        """Unless `fully`, only what `fit` shows."""
+        pair, deployed = match(self.mdp, claim.model.mdp), self._deployed(claim.named)
+        question, about, terms = self.question, self.about, self.assumptions
+        problem = problem_of(self.mdp, deployed, self.setting, about=about, assumptions=terms)
+        both = equivalence.compare(pair, claim.policy.at(0), self.terms.gamma, deployed.at(0))
+        regret = self._regret(pair)
         if not fully:
-            return Assessment(
-                misses(problem, question, claimed), brief, assumptions=self.assumptions
-            )
+            brief = Diagnosis(both.value_error, regret=regret)
+            return Assessment(misses(problem, question, claim.ends), brief, terms)
         own = best_interval(problem, question)
-        found = misses(problem, question, claimed)
-        values = None if problem.later else both.fitted.solution
-        corrected = residual_form(
-            problem, question, values.values[problem.chain.origin] if values else None
-        )
-        notes = [] if brief.regret is not None else [_NO_REGRET]
-        notes += [] if both.value_error is not None else [_NO_VALUES]
+        found = tightened(misses(problem, question, claim.ends), claim.ends, own, question)
+        solution = None if problem.later else both.fitted.solution
+        values = solution.values[problem.chain.origin] if solution else None
+        notes = [_NO_REGRET] if regret is None else []
+        notes += [_NO_VALUES] if both.value_error is None else []
         notes += [_BY_STEP] if problem.later else []
-        return Assessment(
-            tightened(found, claimed, own, question),
-            _diagnose(both, brief),
-            corrected,
-            profile(problem, question, own),
-            self.assumptions,
-            tuple(notes),
-        )
+        corrected, real = residual_form(problem, question, values), profile(problem, question, own)
+        return Assessment(found, both.diagnosis(regret), terms, corrected, real, notes)
 
     @cached_property
     def _best(self) -> equivalence.Backup:
@@ -212,36 +195,14 @@ class KnownEnvironment:
         optimum = equivalence.plan(self.mdp, gamma, self.terms.objective)
         return equivalence.backup(self.mdp, optimum, gamma)
 
-    def _regret(self, model: MDP) -> float | None:
+    def _regret(self, pair: equivalence.Match) -> float | None:
         try:
-            planned = equivalence.plan(model, self.terms.gamma, self.terms.objective)
-            pair = match(self.mdp, model)
-            if pair.deploy(planned).undecided(self.mdp).any():
-                return None
+            planned = equivalence.plan(pair.model, self.terms.gamma, self.terms.objective)
             return equivalence.regret(pair, planned, self._best)
         except InputError:
             if self.terms.gamma < 1:
                 raise
             return None
-
-
-def _diagnose(both: equivalence.Discrepancy, brief: Diagnosis) -> Diagnosis:
-    true, fitted, gamma = both.true.solution, both.fitted.solution, both.true.gamma
-    brief = replace(brief, kl=both.divergence)
-    if true is None or fitted is None:
-        return brief
-    residuals = tuple(
-        Residual(k, both.residual(fitted.values, k), both.residual(true.values, k)) for k in _ORDERS
-    )
-    if gamma == 1:
-        return replace(brief, residuals=residuals)
-    bounds = [both.value_bounds(order) for order in _ORDERS]
-    return replace(
-        brief,
-        residuals=residuals,
-        value_error_bounds=Range(max(b.low for b in bounds), min(b.high for b in bounds)),
-        pinsker_bound=both.pinsker(true.values) / (1 - gamma),
-    )
 
 
 def fixed_methods(names: Sequence[str]) -> tuple[str, ...]:
@@ -259,61 +220,26 @@ def best_interval(problem: Problem, question: Question, names: Sequence[str] = (
     return methods.best_of(problem, question, intervals.values())
 
 
-def between(below: Range, above: Range) -> Range:
-    """From bounds on the chance of each miss to bounds on that of neither, rounded outward."""
-
-    def rest(first: float, second: float, toward: float) -> float:
-        rounded = math.fsum([1, -first, -second])
-        lost = math.fsum([1, -first, -second, -rounded])
-        beyond = allowance("audit: rounding of coverage", math.nextafter(rounded, toward), rounded)
-        return beyond if lost * toward > 0 else rounded
-
-    return Range(
-        max(rest(below.high, above.high, -2), 0.0), min(rest(below.low, above.low, 2), 1.0)
-    )
-
-
-def verdict(below: Range, above: Range, delta: float) -> Verdict:
-    """Judged on the misses, since 1 - delta may round to 1."""
-    less, more = sorted((below.high, above.high))
-    if math.fsum([more, allowance("audit: the union of two misses", less), -delta]) <= 0:
-        return "holds"
-    return "fails" if math.fsum([below.low, above.low, -delta]) > 0 else "undecided"
-
-
 def misses(problem: Problem, question: Question, claimed: Range) -> tuple[Range, Range]:
     """Bounds on P(R < low) and P(R > high), refined further while the verdict is in doubt."""
     check_delta(question.delta)
-    ends, exact = {-1: claimed.low, 1: claimed.high}, problem.cdf(question)
-    found, laws = {-1: Range(0.0, 0.0), 1: Range(0.0, 0.0)}, {}
+    cdf, found = problem.cdf(question), {-1: Range(0.0, 0.0), 1: Range(0.0, 0.0)}
+    cdf.noise = question.tolerance * math.sqrt(question.alpha)  # Far below alpha, few digits count.
+    ends = {sign: x for sign, x in ((-1, claimed.low), (1, claimed.high)) if math.isfinite(x)}
+    found |= {sign: cdf.probabilities(sign, [end])[0].bounds for sign, end in ends.items()}
     for sign, end in ends.items():
-        if math.isinf(end):
-            continue
-        if exact.atoms is None and (rare := _negligible(problem, question, sign, end)):
-            found[sign] = rare
-            continue
-        # Both ends may lie in one tail, where the first would use up the budget of the second.
-        laws[sign] = exact if exact.atoms else _afresh(problem, question, question.alpha)
-        found[sign] = laws[sign].probability(sign, end)[0]
-    for sign, law in laws.items():
-        if verdict(found[-1], found[1], question.delta) == "undecided":
+        if judged(found[-1], found[1], question.delta)[0] == "undecided":
             left = question.delta - (found[-sign].low + found[-sign].high) / 2
-            found[sign] = law.probability(sign, ends[sign], against=left)[0]
+            found[sign] = cdf.probability(sign, end, against=left)[0]
     return found[-1], found[1]
 
 
-def _afresh(problem: Problem, question: Question, alpha: float) -> CdfBounds:
-    """For a law that is already known to have too many atoms to list."""
-    return CdfBounds(problem.law, alpha, question.tolerance, question.budget, list_atoms=False)
-
-
-def _negligible(problem: Problem, question: Question, sign: int, end: float) -> Range | None:
-    """Chernoff's bound on a miss, if it is too small for its digits to be worth any work."""
-    level = _NEGLIGIBLE * question.alpha
-    with suppress(OverBudget):
-        if sign * end >= sign * _afresh(problem, question, level).chernoff(sign):
-            return Range(0.0, allowance("audit: a negligible miss", level))
-    return None
+def judged(below: Range, above: Range, delta: float) -> tuple[Verdict, Range]:
+    """The verdict, and bounds on the coverage. It goes by the misses: 1 - delta may round to 1."""
+    least = -sum_up(-below.low, -above.low)
+    most = sum_up(below.high, allowance("audit: the union of two misses", above.high))
+    coverage = Range(max(0.0, -float(sum_up(most, -1.0))), float(sum_up(1.0, -least)))
+    return "holds" if most <= delta else "fails" if least > delta else "undecided", coverage
 
 
 def tightened(
@@ -343,6 +269,4 @@ def residual_form(problem: Problem, question: Question, values: Floats | None) -
     intervals = [theorem(problem, question, martingale) for theorem in (azuma, freedman)]
     found = methods.best_of(problem, question, intervals)
     terms = found.assumptions + basis
-    return Interval(
-        found.low, found.high, found.method, found.about, terms, _possible=found._possible
-    )
+    return replace(found, assumptions=terms, radius=None, radius_around_value=None)

@@ -11,16 +11,10 @@ from functools import cached_property
 
 import numpy as np
 
-from returnci.checks.known_environment import (
-    RESIDUAL_FORM,
-    Assessment,
-    NamedPolicy,
-    chosen,
-    optimum_of,
-)
+from returnci.checks.known_environment import RESIDUAL_FORM, Assessment, Claim, NamedPolicy, chosen
 from returnci.core import findings
 from returnci.core.allowances import allowance
-from returnci.core.command_results import Diagnosis
+from returnci.core.command_results import Diagnosis, Profile
 from returnci.core.errors import InputError, NotApplicable, listing
 from returnci.core.results import About, Interval, Range
 from returnci.core.settings import Question
@@ -31,7 +25,7 @@ from returnci.model.mdp import MDP
 from returnci.model.policy import Policy, uniform
 from returnci.numerics import segments
 from returnci.numerics.discount import discounted_steps
-from returnci.numerics.segments import EPS, Floats, Ints, Mask
+from returnci.numerics.segments import EPS, Floats, Ints
 from returnci.numerics.work import OPERATIONS, STEP_COST, OverBudget
 from returnci.samples import drift, log_policy, worst_case
 from returnci.samples.confidence_sets import UncertainChain
@@ -41,7 +35,7 @@ from returnci.samples.log_policy import counted_model
 from returnci.samples.log_subject import LogSubject, log_subject
 from returnci.samples.robust import robust, steps_that_matter
 from returnci.samples.worst_case import WorstTail
-from returnci.solver.rules import LOGGED, UNIFORM, Rule, Terms, needs_stationary
+from returnci.solver.rules import LOGGED, UNIFORM, Terms, needs_stationary
 
 _UNKNOWN = "A log does not give the regret, the residuals or the divergence, so none is shown."
 _NO_ACTIONS = (
@@ -58,22 +52,15 @@ class LoggedEnvironment:
 
     def __init__(self, log: Log, title: str, terms: Terms, question: Question) -> None:
         self.terms, self.question, self._whole = terms, question, log
-        if self._whole.not_markov:
-            raise NotApplicable(self._whole.not_markov, "model", "truncation")
-        self._log = self._whole.counted
+        if log.not_markov:
+            raise NotApplicable(log.not_markov, "model", "truncation")
         chain = log_subject(log, title, replace(terms, rule=LOGGED), question.delta)
-        self._as_logged: UncertainChain = chain
-        self._drift = drift.of(chain, question)
+        self._log, self._as_logged, self._drift = log.counted, chain, drift.of(chain, question)
         self.setting, self.notes = chain.setting(question), (*chain.notes, _UNKNOWN)
-        self.doubt: float | None = chain.doubt
-        self._start = np.bincount(
-            chain.start.states, chain.start.estimate, len(self._log.states)
-        ).astype(float)
-        going = chain.sets.going
+        self.doubt, start, going = chain.doubt, chain.start, chain.sets.going
+        self._start = np.bincount(start.states, start.estimate, len(self._log.states)).astype(float)
         worst = going.low if terms.objective == "maximize" else going.high
-        self.seen: Floats | None
         self.mdp, self.seen = counted_model(self._log, self._start, worst, once=False)
-        self._frequencies = frequencies(self.mdp, self.seen)
         self._tails: dict[bytes, dict[int, WorstTail]] = {}
 
     def started(self, model: MDP) -> MDP:
@@ -95,71 +82,61 @@ class LoggedEnvironment:
                 "Give the `policy` that produced the log.",
                 "policy",
             )
-        return equivalence.carried(self.mdp, self._frequencies, model)
+        return equivalence.carried(self.mdp, frequencies(self.mdp, self.seen), model)
 
-    def examine(
-        self, model: MDP, policy: Policy, claimed: Range, named: NamedPolicy, fully: bool
-    ) -> Assessment:
-        """The bounds are for `named`, of which the model's `policy` may be only an estimate."""
-        if policy.later:
+    def examine(self, claim: Claim, fully: bool) -> Assessment:
+        """The bounds are for the named policy, of which the model's may be only an estimate."""
+        question, model, named, notes = self.question, claim.model.mdp, claim.named, list[str]()
+        if claim.policy.later:
             raise needs_stationary("a log")
-        question, notes = self.question, list[str]()
         nameless = len(model.actions) == 1 and model.actions[0] not in self._log.actions
-        as_logged = named.rule.kind == "logged"
         of_log = named.rule.kind == "uniform" or (named.stands_alone and not named.by_model)
-        if not as_logged and (self._log.action is None or (nameless and not of_log)):
-            as_logged = True
-            if len(model.actions) > 1 or self._log.actions:
+        chain, logged = self._as_logged, named.rule.kind == "logged"
+        if logged or self._log.action is None or (nameless and not of_log):
+            findings.refuse(self._drift)  # Another policy's bounds need no fixed logging policy.
+            if not logged and (len(model.actions) > 1 or self._log.actions):
                 notes.append(_NO_ACTIONS)
-        chain, key = self._as_logged, b""
-        if as_logged:  # Another policy's bounds need no fixed logging policy.
-            findings.refuse(self._drift)
+            key = b""
         else:
             if not nameless:
-                self._check_actions(model, policy)
+                self._check_actions(model, claim.policy)
             weight = self._weights(named)
             chain = replace(self._by_action, sets=self._by_action.all_sets.under(weight))
             key = weight.tobytes()
         if key not in self._tails:
             self._tails[key] = {sign: whole_tail(chain, question, sign) for sign in (-1, 1)}
-        missed = worst_misses(self._tails[key], claimed)
+        missed = worst_misses(self._tails[key], claim.ends)
         terms = (
             f"The bounds on coverage hold for every law that the log leaves open. That set is "
             f"wrong with probability at most {self.doubt:.3g}.",
             *chain.assumptions,
         )
-        found = Assessment(missed, Diagnosis(), assumptions=terms)
-        return self._in_full(found, chain, model, policy, notes) if fully else found
-
-    def _in_full(
-        self, found: Assessment, chain: UncertainChain, model: MDP, policy: Policy, notes: list[str]
-    ) -> Assessment:
-        question, places = self.question, self._places(model)
-        solution = equivalence.backup(model, policy, self.terms.gamma).solution
+        if not fully:
+            return Assessment(missed, Diagnosis(), terms)
+        places = self._places(model)
+        solution = equivalence.backup(model, claim.policy, self.terms.gamma).solution
         own = np.zeros(len(places)) if solution is None else solution.values[:-1]
         values = np.zeros(chain.sets.size)  # Any function will do, so the rest share one value.
         values[places] = own
+        corrected = bound = std = ends = errors = None
         try:
             corrected, bound, std = residual_form(chain, question, values)
-            profile = replace(found.profile, K=bound, sigma=std)
-            found = replace(found, corrected=corrected, profile=profile)
         except NotApplicable as error:
             notes.append(f"There is no corrected interval: {error}")
         try:
             direct = robust(chain, question)
             ends = Range(direct.low, direct.high)
-            found = replace(found, profile=replace(found.profile, interval=ends))
         except NotApplicable as error:
             notes.append(f"The log gives no interval of its own: {error}")
         try:
-            low, high = (ends[places] for ends in Theorem6(chain, question).bracket)
-            least = float(np.maximum(low - own, own - high)[model.start > 0].max())
-            bounds = Range(max(least, 0.0), float(np.maximum(high - own, own - low).max()))
-            if solution is not None:
-                found = replace(found, diagnosis=Diagnosis(value_error_bounds=bounds))
+            low, high = (each[places] for each in Theorem6(chain, question).bracket)
+            least = float(np.maximum(low - own, own - high)[model.start > 0].max(initial=0))
+            errors = Range(least, float(np.maximum(high - own, own - low).max()))
         except NotApplicable as error:
             notes.append(f"There are no bounds on the value error: {error}")
-        return replace(found, notes=tuple(notes))
+        diagnosis = Diagnosis(value_error_bounds=errors if solution else None)
+        profile = Profile(None, None, bound, std, ends)
+        return Assessment(missed, diagnosis, terms, corrected, profile, notes)
 
     def _places(self, model: MDP) -> Ints:
         """Where the sets hold each of the model's states. All that the log lacks share the last."""
@@ -172,16 +149,15 @@ class LoggedEnvironment:
         terms = replace(self.terms, rule=UNIFORM)
         return log_subject(self._whole, "", terms, self.question.delta)
 
-    def _in_log(self, model: MDP, policy: Policy) -> tuple[Ints, Ints, Mask]:
-        """The log's state and action for each of the model's rows, and which the policy takes."""
+    def _taken(self, model: MDP, policy: Policy) -> tuple[Ints, Ints, Ints]:
+        """The model's rows that the policy takes in the log's states, and their pairs there."""
         state = find(model.states, self._log.states)[model.row_state]
-        action = find(model.actions, self._log.actions)[model.row_action]
-        return state, action, (policy.weights > 0) & (state >= 0) & ~model.terminal[model.row_state]
+        rows = np.flatnonzero(policy.weights * (state >= 0) * ~model.terminal[model.row_state])
+        return rows, state[rows], find(model.actions, self._log.actions)[model.row_action[rows]]
 
     def _check_actions(self, model: MDP, policy: Policy) -> None:
-        _, action, used = self._in_log(model, policy)
-        if (unknown := used & (action < 0)).any():
-            names = [model.actions[a] for a in np.unique(model.row_action[unknown])]
+        rows, _, action = self._taken(model, policy)
+        if names := [model.actions[a] for a in np.unique(model.row_action[rows[action < 0]])]:
             raise InputError(
                 f"the actions do not match: the policy takes {listing(names)}, and the log has "
                 f"only {listing(self._log.actions)}. Use the log's names, or log that action too.",
@@ -189,27 +165,17 @@ class LoggedEnvironment:
             )
 
     def _weights(self, named: NamedPolicy) -> Floats:
-        terms, rule = self.terms, named.rule
-        if named.stands_alone:
-            return self._as_run(rule)
-        if rule.kind != "epsilon_greedy":
-            return self._carried(named.mdp, named.policy)
-        greedy = self._carried(named.mdp, optimum_of(terms, rule, named.mdp))
-        return (1 - rule.epsilon) * greedy + rule.epsilon * self._as_run(UNIFORM)
-
-    def _as_run(self, rule: Rule) -> Floats:
-        """The weights that `run` gives this policy on the log."""
-        terms = replace(self.terms, rule=rule)
-        return log_policy.weigh(terms, self._log, self._by_action.all_sets)[0]
-
-    def _carried(self, model: MDP, policy: Policy) -> Floats:
         """Where the policy gives no action, the log's only one or else the state's blank row."""
-        sets, (state, action, used) = self._by_action.all_sets, self._in_log(model, policy)
-        weight = np.zeros(len(sets.weight))
-        np.add.at(weight, sets.rows(state[used], action[used]), policy.weights[used])
+        sets, rule = self._by_action.all_sets, named.rule if named.stands_alone else UNIFORM
+        as_run, _ = log_policy.weigh(replace(self.terms, rule=rule), self._log, sets)
+        if named.stands_alone:
+            return as_run
+        greedy, weight = named.greedy(self.terms), np.zeros(len(sets.weight))
+        rows, state, action = self._taken(named.mdp, greedy)
+        np.add.at(weight, sets.rows(state, action), greedy.weights[rows])
         idle = np.flatnonzero(segments.sums(weight, sets.first_row) == 0)
         weight[sets.rows(idle, np.full(len(idle), 0 if len(sets.actions) == 1 else -1))] = 1
-        return weight
+        return (1 - named.rule.epsilon) * weight + named.rule.epsilon * as_run
 
 
 def whole_tail(chain: UncertainChain, question: Question, sign: int) -> WorstTail:

@@ -8,7 +8,7 @@ with probability at most alpha.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,14 +47,6 @@ _OTHERS = Ledger(1.0).pay("1/16", 0.05).pay("1/4", 0.1).pay("4", 0.2).pay("16", 
 _SHARES = np.array([_OTHERS["1/16"], _OTHERS["1/4"], _OTHERS.left, _OTHERS["4"], _OTHERS["16"]])
 
 
-class UnreachableStart(InputError):
-    """The run's first row has a state, or a step, at which no run can be watched."""
-
-    def __init__(self, problem: str, column: str = "state") -> None:
-        super().__init__(problem)
-        self.column = column
-
-
 @dataclass(frozen=True, eq=False)
 class Run:
     """One run, with one entry a step. States and actions are given by their labels."""
@@ -66,6 +58,8 @@ class Run:
     terminated: Mask | None = None
     notes: tuple[str, ...] = ()
     first_step: int | None = None  # as the model numbers its steps
+    # From a column and a problem, the error for a first row at which no run can be watched.
+    fault: Callable[[str, str], InputError] = lambda _, problem: InputError(problem)
 
 
 class _Comparison:
@@ -75,10 +69,10 @@ class _Comparison:
     """
 
     def __init__(self, run: Run, mdp: MDP, gamma: float, largest: float, rates: Floats) -> None:
-        self.run, self.gamma, self.slack, self.rates = run, gamma, MATCH * largest, rates
+        self.run, self.gamma, self.largest, self.rates = run, gamma, largest, rates
         self.action = None if run.action is None else find(run.action, mdp.actions)
         self.after, steps = find(run.next_state, mdp.states), len(run.state)
-        self.fit = np.full(steps, _ACTION)
+        self.fit, self.size = np.full(steps, _ACTION), largest  # The last is that of r + W.
         self.terms, self.logs = np.zeros((2, steps)), np.zeros((2, steps, len(rates)))
 
     def add(
@@ -88,19 +82,16 @@ class _Comparison:
 
         `values` is W by state, and 0 for the end of the run.
         """
+        self.size = max(self.size, self.largest + float(np.abs(values).max()))
         outcome, by_row = segments.select(row, mdp.first_outcome)
         first, run, ends = by_row[by_step], self.run, mdp.terminated[outcome]
-        t, action = (
-            segments.spread_out(times, first),
-            segments.spread_out(mdp.row_action[row], by_row),
-        )
+        t = segments.spread_out(times, first)
+        action, last = segments.spread_out(mdp.row_action[row], by_row), t == len(self.fit) - 1
         tests = [
             t >= 0 if self.action is None else action == self.action[t],
             mdp.next_state[outcome] == self.after[t],
-            np.abs(mdp.reward[outcome] - run.reward[t]) <= self.slack,
-            ~ends | (t == len(self.fit) - 1)
-            if run.terminated is None
-            else ends == run.terminated[t],
+            np.abs(mdp.reward[outcome] - run.reward[t]) <= MATCH * self.largest,
+            ~ends | last if run.terminated is None else ends == run.terminated[t],
         ]
         passed = np.logical_and.accumulate(tests).sum(axis=0)
         self.fit[times] = segments.maxima(passed, first)
@@ -129,17 +120,8 @@ class _Comparison:
         }[int(self.fit[t])]
 
 
-def check_exact(problem: ChainSubject) -> None:
-    if problem.about == "approximation":
-        raise NotApplicable(
-            "this model only approximates a system, so a real run need not follow it and false "
-            "alarms have no bound. Monitor against an exact finite model.",
-            *("model", "kind"),
-        )
-
-
 def monitor(subject: ChainSubject | AugmentedSubject, question: Question, run: Run) -> Alarm:
-    """A run of the model ever raises the alarm with probability at most delta."""
+    """A run of the model, which must be exact, ever raises the alarm with at most delta."""
     mdp, gamma, earned = subject.mdp, subject.gamma, None
     state = find(run.state, mdp.states)
     at_start = state[0] >= 0 and mdp.start[state[0]] > 0
@@ -147,19 +129,17 @@ def monitor(subject: ChainSubject | AugmentedSubject, question: Question, run: R
     if isinstance(subject, AugmentedSubject):
         if _offset(run, mdp) > int(at_start):  # A log may count from 1.
             problem = "the policy looks at all that was earned. Give the run from its first step."
-            raise UnreachableStart(problem, "step")
+            raise run.fault("step", problem)
         earned = _earned(subject.law.chain, run.reward)
-        found, size = _compare_tracked(subject, question, run, state, earned)
+        found = _compare_tracked(subject, question, run, state, earned)
     else:
-        check_exact(subject)
         offset = _offset(run, mdp) if subject.again else 0
-        found, size = _compare(subject, question, run, state, offset)
+        found = _compare(subject, question, run, state, offset)
         if subject.again:
             notes.append(f"The run's first row is the model's step {mdp.first_step + offset}.")
     ruled_out = found.fit < _FITS
     steps = int(ruled_out.argmax()) if ruled_out.any() else len(ruled_out)
-    terms, logs = found.terms[:, :steps], found.logs[:, :steps]
-    track, step, reason = watch(terms, logs, found.rates, size, gamma, question)
+    track, step, reason = _watch(found, steps, question)
     if step is None and ruled_out.any():
         step, reason = steps + 1, found.explain(steps, None if earned is None else earned[1, steps])
     if gamma ** len(state) < _FADED:
@@ -187,14 +167,13 @@ def _offset(run: Run, mdp: MDP) -> int:
         return 0
     if run.first_step < mdp.first_step:
         problem = f"the model begins at step {mdp.first_step}. Number the steps as it does."
-        raise UnreachableStart(problem, "step")
+        raise run.fault("step", problem)
     return run.first_step - mdp.first_step
 
 
 def _compare(
     problem: ChainSubject, question: Question, run: Run, state: Ints, offset: int
-) -> tuple[_Comparison, float]:
-    """The comparison, and the size of the numbers in it."""
+) -> _Comparison:
     if problem.again and offset + len(state) > problem.horizon:
         raise NotApplicable(
             f"the run goes on for {offset + len(state):,} steps, and what varies by step is set "
@@ -205,43 +184,39 @@ def _compare(
     _, reached = problem.chain.visited(mdp)
     # Past a state that the model cannot be in there is nothing to compare, and an alarm before it.
     possible = np.isin(state, reached[~problem.policy.undecided(mdp)[reached]])
-    steps = len(possible) if possible.all() else int(possible.argmin())
-    if steps == 0:
-        raise UnreachableStart(
-            f"the model never reaches {quote(run.state[0])} from its start. "
-            f"Set `start` to it, or use one of {listing(mdp.states)}."
-        )
+    if (steps := int(np.append(possible, False).argmin())) == 0:
+        remedy = f"Set `start` to it, or use one of {listing(mdp.states)}."
+        never = f"the model never reaches {quote(run.state[0])} from its start."
+        raise run.fault("state", f"{never} {remedy}")
     std = math.hypot(*(np.sqrt(schedule.start) * problem.moments.std))
-    size = schedule.largest_reward + float(np.abs(_values(problem)).max())
-    rates = rates_for(max(std, 1e-9 * size) or 1.0, question.alpha)
     largest = max(chain.largest_reward for chain in schedule.chains)
-    found = _Comparison(run, mdp, problem.gamma, largest, rates)
+    found = _Comparison(run, mdp, problem.gamma, largest, rates_for(std, question.alpha, largest))
     found.fit[steps:], values = _FITS, np.zeros(len(mdp.states) + 1)
     for begin, stop, own in _stretches(problem, offset, offset + steps):
-        values[problem.chain.origin], size = own, max(size, float(np.abs(own).max()))
+        values[problem.chain.origin] = own
         model, weights = mdp.at(begin), problem.policy.at(begin).weights
         rows = np.flatnonzero(weights)
-        owner, states = model.row_state[rows], len(model.states)
-        first = segments.boundaries(np.bincount(owner, minlength=states))
-        most = np.bincount(owner, np.diff(model.first_outcome)[rows]).max()
+        first = np.searchsorted(model.row_state[rows], np.arange(len(mdp.states) + 1))
         times = np.arange(begin, stop) - offset
-        times = times[np.diff(first)[state[times]] > 0]
-        at_once = max(int(_OUTCOMES // most), 1)
-        for part in (times[at : at + at_once] for at in range(0, len(times), at_once)):
+        for part in _parts(times[np.diff(first)[state[times]] > 0], model):
             entry, by_step = segments.select(state[part], first)
             found.add(model, part, by_step, rows[entry], weights[rows[entry]], values)
-    return found, size
+    return found
 
 
-def _values(problem: ChainSubject) -> Floats:
-    """Any W gives a martingale. Where V does not exist, the mean to the horizon serves."""
-    return problem.moments.mean if problem.values is None else problem.values.values
+def _parts(times: Ints, mdp: MDP) -> list[Ints]:
+    """Few enough steps at a time to hold all their outcomes."""
+    count = 1 + _OUTCOMES // np.diff(mdp.first_outcome[mdp.first_row]).max()
+    return [times[at : at + count] for at in range(0, len(times), count)]
 
 
 def _stretches(problem: ChainSubject, begin: int, stop: int) -> Iterator[tuple[int, int, Floats]]:
-    """The model's steps that are alike, with W for the state after each."""
+    """The model's steps that are alike, with W for the state after each.
+
+    Any W gives a martingale. Where V does not exist, the mean to the horizon serves.
+    """
     if problem.schedule.stationary:
-        yield begin, stop, _values(problem)
+        yield begin, stop, problem.values.values if problem.values else problem.moments.mean
         return
     changing = problem.schedule.begins[-1]
     if math.isinf(problem.horizon) and stop > changing:
@@ -253,49 +228,40 @@ def _stretches(problem: ChainSubject, begin: int, stop: int) -> Iterator[tuple[i
 
 def _compare_tracked(
     subject: AugmentedSubject, question: Question, run: Run, state: Ints, earned: Floats
-) -> tuple[_Comparison, float]:
+) -> _Comparison:
     """The log shows what has been earned, and so which action each step must take.
 
     A step at which rounding leaves the action open may take either, and adds no term.
     """
     chain, mdp = subject.law.chain, subject.mdp
     if state[0] < 0:
-        known = listing(mdp.states)
-        raise UnreachableStart(f"the model has no state {quote(run.state[0])}. Use one of {known}.")
+        name, known = quote(run.state[0]), listing(mdp.states)
+        raise run.fault("state", f"the model has no state {name}. Use one of {known}.")
     state, bands = np.where(state < 0, chain.end, state), chain.policy.bands
-    values = _tracked_values(chain)
-    size = chain.largest_reward + float(np.abs(values).max())
-    rates = rates_for(max(subject.law.std, 1e-9 * size) or 1.0, question.alpha)
-    found = _Comparison(run, mdp, chain.gamma, chain.largest_reward, rates)
-    opening, last = (bands.find(state, np.arange(len(state)), ends) for ends in earned)
+    values, largest, steps = _tracked_values(chain), chain.largest_reward, np.arange(len(state))
+    rates = rates_for(subject.law.std, question.alpha, largest)
+    found = _Comparison(run, mdp, chain.gamma, largest, rates)
+    opening, last = (bands.find(state, steps, ends) for ends in earned)
     opening = np.where(opening < 0, last, opening)
-    for model, times in _by_phase(mdp, len(state)):
-        if len(times := times[last[times] >= 0]):
-            begin = bands.first[opening[times]]
-            by_step = segments.boundaries(bands.first[last[times] + 1] - begin)
+    for times in np.split(steps, [step for step, _ in mdp.later if step < len(steps)]):
+        model = mdp.at(int(times[0]))
+        for part in _parts(times[last[times] >= 0], model):
+            begin = bands.first[opening[part]]
+            by_step = segments.boundaries(bands.first[last[part] + 1] - begin)
             entry = segments.spread_out(begin - by_step[:-1], by_step) + np.arange(by_step[-1])
-            found.add(model, times, by_step, bands.row[entry], bands.weight[entry], values)
+            found.add(model, part, by_step, bands.row[entry], bands.weight[entry], values)
     found.terms[:, opening != last] = found.logs[:, opening != last] = 0
-    return found, size
-
-
-def _by_phase(mdp: MDP, steps: int) -> Iterator[tuple[MDP, Ints]]:
-    """The steps, in short stretches that each have one model."""
-    cuts = {*range(0, steps, _STEPS), *(step for step, _ in mdp.later if step < steps)}
-    for times in np.split(np.arange(steps), sorted(cuts - {0})):
-        yield mdp.at(int(times[0])), times
+    return found
 
 
 def _earned(chain: AugmentedChain, logged: Floats) -> Floats:
     """The least and greatest return before each step, from the model's rewards that fit the log."""
     paid, slack = np.array([logged, logged], dtype=float), MATCH * chain.largest_reward
-    rewards = {phase: np.unique(phase.reward) for phase in chain.phases}
-    for phase, times in _by_phase(chain.mdp, len(logged)):
-        known = rewards[phase] if phase in rewards else np.unique(phase.reward)
-        low = np.searchsorted(known, logged[times] - 2 * slack)
-        high = np.searchsorted(known, logged[times] + 2 * slack, "right") - 1
-        found = low <= high
-        paid[:, times[found]] = known[low[found]], known[high[found]]
+    phases = {chain.mdp, *(phase for _, phase in chain.mdp.later)}
+    known = np.unique(np.concatenate([phase.reward for phase in phases]))
+    low = np.searchsorted(known, logged - 2 * slack)
+    high = np.searchsorted(known, logged + 2 * slack, "right") - 1
+    paid[:, low <= high] = known[low[low <= high]], known[high[low <= high]]
     times = np.arange(len(logged))
     paid *= chain.gamma**times
     # Validity: the error of a running sum. The first term, and a lattice, are exact.
@@ -316,9 +282,9 @@ def _tracked_values(chain: AugmentedChain) -> Floats:
     return values
 
 
-def rates_for(std: float, alpha: float) -> Floats:
-    """`std` is the model's standard deviation of X at the horizon."""
-    return RATES * math.sqrt(-2 * math.log(alpha)) / std
+def rates_for(std: float, alpha: float, largest: float = 0.0) -> Floats:
+    """From the model's standard deviation of X at the horizon, and its largest reward."""
+    return RATES * math.sqrt(-2 * math.log(alpha)) / (max(std, 1e-9 * largest) or 1.0)
 
 
 def cumulants(terms: Floats, chances: Floats, first: Ints, rates: Floats) -> Floats:
@@ -336,23 +302,20 @@ def edge(step_cumulants: Floats, rates: Floats, alpha: float) -> Floats:
     return padded("monitor: rounding of the edge", nearest, 1, relative=1e-8)
 
 
-def watch(
-    terms: Floats, logs: Floats, rates: Floats, size: float, gamma: float, question: Question
+def _watch(
+    found: _Comparison, steps: int, question: Question
 ) -> tuple[Track, int | None, str | None]:
-    """The run in its band, and the first step at which it is outside, if any, with the reason.
-
-    `terms` holds each step's least and greatest term, and `logs` its cumulants down and up.
-    """
-    (least, most), steps = np.cumsum(terms, axis=1), terms.shape[1]
+    """So many steps in their band, and the first that is outside, if any, with the reason."""
+    least, most = np.cumsum(found.terms[:, :steps], axis=1)
     # Validity: each term is a few operations on numbers up to `size`, and this pays for them.
-    error = allowance("monitor: rounding of the run", 16 * EPS * size)
-    rounding = error * np.cumsum(gamma ** np.arange(steps))
+    error = allowance("monitor: rounding of the run", 16 * EPS * found.size)
+    rounding = error * np.cumsum(found.gamma ** np.arange(steps))
     alpha = allowance("monitor: the union over sides", question.alpha, unpaid=question.delta)
     low, high = (
-        sign * (edge(own, rates, alpha) + rounding)
+        sign * (edge(own, found.rates, alpha) + rounding)
         if sign in SIGNS[question.side]
         else np.full(steps, sign * math.inf)
-        for sign, own in zip((-1, 1), logs, strict=True)
+        for sign, own in zip((-1, 1), found.logs[:, :steps], strict=True)
     )
     track, outside = Track((least + most) / 2, low, high), (most < low) | (least > high)
     if not outside.any():

@@ -276,7 +276,7 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Learn low-rank models under each loss, and score them."""
-    from returnci.config.checking import fit_models
+    from returnci.config.fitting import fit_models
     from returnci.output import export
 
     with working():

@@ -1,41 +1,34 @@
-"""What `audit`, `monitor` and `fit` ask of a config. Errors get the file and line of their key."""
+"""What `audit` and `monitor` ask of a config. Errors get the file and line of their key."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from returnci.checks import audit, known_environment
+from returnci.checks import audit
 from returnci.checks.audit import Environment
 from returnci.checks.known_environment import KnownEnvironment
 from returnci.checks.logged_environment import LoggedEnvironment
-from returnci.checks.monitor import Run, UnreachableStart, check_exact, monitor
-from returnci.checks.scoring import FitPlan, FittedModel, fit_and_score
-from returnci.config import parameters, schema
+from returnci.checks.monitor import Run, monitor
+from returnci.config import parameters
 from returnci.config.asking import finite_kind
 from returnci.config.kind import Finite, refuse_copies
 from returnci.config.kinds.recorded import LogKind
 from returnci.config.loading import Loaded
-from returnci.config.schema import Config, Fit
-from returnci.core.command_results import Audit, FitReport, Saved
-from returnci.core.errors import InputError, NotApplicable, quote
+from returnci.config.schema import Config
+from returnci.core.command_results import Audit
+from returnci.core.errors import NotApplicable, quote
 from returnci.core.results import Alarm
-from returnci.formats import fitted, policy_file
 from returnci.formats.log_file import Steps, read_run
-from returnci.learning.target import MOST_FITS, Options, Target
 from returnci.model.mdp import check_stationary
 from returnci.systems.finite.augmented_subject import AugmentedSubject
 from returnci.systems.finite.chain_subject import ChainSubject
 
 _AUDITED = ("gamma", "horizon", "delta", "side", "objective")  # the environment's config sets these
-# The keys that a fitted model's config takes over.
-_QUESTION = ("objective", "gamma", "horizon", "delta", "side", "tolerance", "budget")
 
 
-def _environment(config: Config) -> Environment:
+def environment_of(config: Config) -> Environment:
     kind, question = config.model, replace(config.question, methods=(), thresholds=())
     if isinstance(kind, LogKind):
         terms = config.terms()
@@ -56,7 +49,7 @@ def audit_model(loaded: Loaded, other: Loaded) -> Audit:
     config, own = loaded.config, other.config
     gives_policy = "policy" in own.model_fields_set
     with loaded.origin.locating():
-        environment = _environment(config)
+        environment = environment_of(config)
     with other.origin.locating():
         remedy = "The environment's config comes first: returnci audit CONFIG MODEL_CONFIG."
         kind = finite_kind(own, "the audit", remedy)
@@ -96,16 +89,14 @@ def monitor_run(loaded: Loaded, path: Path) -> Alarm:
                 "Write each distribution as outcomes with their probabilities.",
                 "model",
             )
-        if isinstance(subject, ChainSubject):
-            check_exact(subject)
-    steps = read_run(path)
-    run = _one_run(steps, choosing=len(subject.mdp.actions) > 1)
-    with loaded.origin.locating():
-        try:
-            return monitor(subject, config.question, run)
-        except UnreachableStart as error:
-            column, problem = error.column, str(error)  # The fault is in the log, not the config.
-    raise steps.cells.fault(0, column, problem)
+        if subject.about == "approximation":
+            raise NotApplicable(
+                "this model only approximates a system, so a real run need not follow it and false "
+                "alarms have no bound. Monitor against an exact finite model.",
+                *("model", "kind"),
+            )
+        run = _one_run(read_run(path), choosing=len(subject.mdp.actions) > 1)
+        return monitor(subject, config.question, run)
 
 
 def _one_run(steps: Steps, choosing: bool) -> Run:
@@ -127,74 +118,5 @@ def _one_run(steps: Steps, choosing: bool) -> Run:
     unsure = log.ended[-1] and (log.cut[-1] or (steps.either and log.truncated is None))
     actions = cells.labels("action") if choosing and "action" in cells.columns else None
     first = None if steps.clock is None or np.isnan(steps.clock[0]) else int(steps.clock[0])
-    ended = None if unsure else log.terminated
-    return Run(states, log.reward, afters, actions, ended, log.notes, first)
-
-
-def fit_models(loaded: Loaded) -> FitReport:
-    fit = loaded.config.fit or Fit()
-    config = loaded.config.model_copy(update={"fit": fit})
-    plan = FitPlan(
-        *(fit.losses, fit.ranks, fit.seeds, fit.iterations, fit.samples),
-        known_rewards=fit.reward != "estimated",
-        deployed=fit.policies == "deployed",
-        methods=config.methods or (),
-        options=partial(_options, fit),
-    )
-    with loaded.origin.locating():
-        _check_plan(config, fit)
-        report, models = fit_and_score(_environment(config), plan)
-    resolved = schema.resolved_config(config, report.setting.horizon)
-    provenance = schema.provenance(config, fitting=True)
-    saved = tuple(_saved(each, config.policy.kind, plan, resolved) for each in models)
-    return replace(report, config=resolved, provenance=provenance, saved=saved)
-
-
-def _check_plan(config: Config, plan: Fit) -> None:
-    if config.gamma == 1:
-        raise NotApplicable(
-            "`fit` needs a gamma below 1, since a fitted model's runs may never end. Use one such "
-            "as 0.999.",
-            "gamma",
-        )
-    if (count := len(plan.losses) * len(plan.ranks) * plan.seeds) > MOST_FITS:
-        raise InputError(
-            f"this asks for {count:,} fits; the most is {MOST_FITS:,}. Use fewer ranks or seeds.",
-            "fit",
-        )
-    if config.model.recorded and (plan.samples or plan.reward == "known"):
-        key = "samples" if plan.samples else "reward"
-        raise InputError("a log brings its own samples and rewards. Remove this key.", "fit", key)
-
-
-def _options(plan: Fit, target: Target) -> Options:
-    features, policies, chosen = plan.vaml.features, plan.ve.policies, plan.ve.functions
-    if isinstance(features, Path):
-        features = policy_file.read_functions(features, target, "feature", "vaml", "features")
-    if isinstance(chosen, Path):
-        chosen = policy_file.read_functions(chosen, target, "function", "ve", "functions")
-    if isinstance(policies, Path):
-        policies = policy_file.read_policies(policies, target)
-    return Options(
-        features=features,
-        weights=policy_file.read_weights(plan.vaml.weights, target) if plan.vaml.weights else None,
-        order=plan.ve.order,
-        policies=None if isinstance(policies, str) else policies,
-        functions=chosen,
-        stochastic=plan.pve.policies == "stochastic",
-        count=plan.pve.count,
-    )
-
-
-def _saved(each: FittedModel, kind: str, plan: FitPlan, resolved: Mapping[str, Any]) -> Saved:
-    path = f"{each.name}.npz"
-    policy = {"kind": "array", "path": path, "key": "deployed"}
-    # An array would spread these over the model's actions, and not the environment's.
-    if each.policy is None or kind == "uniform" or (kind == "epsilon_greedy" and not plan.deployed):
-        policy = resolved["policy"]
-    keys = {"format_version": resolved["format_version"]}
-    keys |= {"model": {"kind": "fitted", "path": path}, "policy": policy}
-    keys |= {key: resolved[key] for key in _QUESTION}
-    if methods := known_environment.fixed_methods(plan.methods):
-        keys["methods"] = list(methods)
-    return Saved(each.name, fitted.as_arrays(each.model, each.policy), keys)
+    ended, fault = None if unsure else log.terminated, partial(cells.fault, 0)
+    return Run(states, log.reward, afters, actions, ended, log.notes, first, fault)

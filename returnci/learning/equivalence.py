@@ -20,6 +20,7 @@ import numpy as np
 from scipy import sparse
 
 from returnci.bounds.problem import Problem
+from returnci.core.command_results import Diagnosis, Residual
 from returnci.core.errors import EntryError, InputError, listing, quote
 from returnci.core.results import Range
 from returnci.learning.target import resting
@@ -32,6 +33,8 @@ from returnci.numerics import graph
 from returnci.numerics.evaluation import Values
 from returnci.numerics.segments import EPS, Floats, Ints, Mask
 from returnci.solver.stepwise import best_policy
+
+_ORDERS = (1, 2, 10, 100)  # of the residuals shown; the bounds hold at any orders
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,12 +165,11 @@ class Discrepancy:
         return None if true is None or fitted is None else self.largest(fitted.values - true.values)
 
     def value_bounds(self, order: int) -> Range:
-        """On the value error, from the PVE residual. At gamma = 1 nothing contracts."""
+        """On the value error, from the PVE residual, for gamma < 1."""
         values = self.true.solution
-        if values is None or self.true.gamma == 1:
-            return Range(0.0, math.inf)
+        assert values is not None
         residual, gamma = self.residual(values.values, order), self.true.gamma
-        gap = -math.expm1(order * math.log(gamma)) if gamma else 1.0  # 1 - gamma^k
+        gap = -math.expm1(order * math.log(gamma))  # 1 - gamma^k
         slack = 4 * values.error_bound
         for each in (self.true, self.fitted):
             size = self.largest(values.values) + order * self.largest(each.reward)
@@ -188,6 +190,20 @@ class Discrepancy:
         span = float(np.ptp(function[self.reached]))
         moved = math.sqrt(2 * self.divergence) * span / 2 if span else 0.0
         return self.largest(self.fitted.reward - self.true.reward) + self.true.gamma * moved
+
+    def diagnosis(self, regret: float | None) -> Diagnosis:
+        true, fitted, gamma = self.true.solution, self.fitted.solution, self.true.gamma
+        residuals, bounds, pinsker = list[Residual](), None, None
+        if true and fitted:
+            for k in _ORDERS:
+                ve, pve = self.residual(fitted.values, k), self.residual(true.values, k)
+                residuals.append(Residual(k, ve, pve))
+        if true and fitted and gamma < 1:  # At gamma = 1 nothing contracts.
+            each = [self.value_bounds(order) for order in _ORDERS]
+            bounds = Range(max(b.low for b in each), min(b.high for b in each))
+            pinsker = self.pinsker(true.values) / (1 - gamma)
+        error = self.value_error
+        return Diagnosis(error, bounds, regret, tuple(residuals), self.divergence, pinsker)
 
 
 def compare(
@@ -211,10 +227,12 @@ def plan(mdp: MDP, gamma: float, objective: str, horizon: float = math.inf) -> P
 def regret(pair: Match, planned: Policy, best: Backup) -> float | None:
     """What the model's plan loses in the environment, as a share of the mean optimal |value|.
 
-    `best` is the environment's optimum. None if either has no values, or the optimum is all zero.
+    `best` is the environment's optimum. None if either has no values, if the optimum is all zero,
+    or if the plan leaves out a state.
     """
-    found = backup(pair.environment, pair.deploy(planned), best.gamma).solution
-    if found is None or best.solution is None:
+    deployed = pair.deploy(planned)
+    found = backup(pair.environment, deployed, best.gamma).solution
+    if found is None or best.solution is None or deployed.undecided(pair.environment).any():
         return None
     lost = np.abs(best.solution.values - found.values)
     lost[lost <= best.solution.error_bound + found.error_bound] = 0

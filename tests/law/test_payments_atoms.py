@@ -133,21 +133,21 @@ def test_the_complement_of_the_other_tail_is_strict_and_rounded_outward(rare):
         assert low <= Law(case).surely(lambda value, x=x: value < x) <= high
 
 
-@pytest.mark.pays("audit: rounding of coverage", "audit: the union of two misses")
+@pytest.mark.pays("audit: the union of two misses")
 def test_an_audit_adds_both_misses():
-    assert known_environment.verdict(Range(0, 0.03), Range(0, 0.03), 0.05) == "undecided"
-    assert known_environment.verdict(Range(0.01, 0.02), Range(0.01, 0.02), 0.05) == "holds"
+    judged = known_environment.judged
+    assert judged(Range(0, 0.03), Range(0, 0.03), 0.05)[0] == "undecided"
+    assert judged(Range(0.01, 0.02), Range(0.01, 0.02), 0.05)[0] == "holds"
     for below, above in np.random.default_rng(0).uniform(0, 0.05, (20, 2)).tolist():
-        found = known_environment.between(Range(below, below), Range(above, above))
+        _, found = judged(Range(below, below), Range(above, above), 0.05)
         assert found.low <= 1 - Fraction(below) - Fraction(above) <= found.high <= found.low + EPS
-    assert known_environment.between(Range(0.125, 0.25), Range(0, 0.5)) == Range(0.25, 0.875)
+    assert judged(Range(0.125, 0.25), Range(0, 0.5), 0.05) == ("fails", Range(0.25, 0.875))
 
 
-@pytest.mark.pays("audit: a negligible miss")
 def test_a_miss_too_rare_to_refine_is_still_counted(monkeypatch):
     monkeypatch.setattr(ChainLaw, "atoms", lambda *_: None)
     below, above = known_environment.misses(coin([-1, 1], 1, 100), ASKED, Range(-60, 34))
-    assert below.low == 0 < sum(p for x, p in walk(100).items() if x < -60) <= below.high
+    assert below.low <= sum(p for x, p in walk(100).items() if x < -60) <= below.high < 2.5e-5
     assert above.low <= sum(p for x, p in walk(100).items() if x > 34) <= above.high
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from returnci.config import asking, checking
+from returnci.config import asking, checking, fitting
 from returnci.core import stored
 from returnci.sweep import jobs
 
@@ -57,8 +57,8 @@ def refused(cli, monkeypatch):
         with monkeypatch.context() as patch:
             for work in ("run", "optimize_model"):
                 patch.setattr(asking, work, None)
-            for work in ("fit_models", "monitor_run"):
-                patch.setattr(checking, work, None)
+            patch.setattr(fitting, "fit_models", None)
+            patch.setattr(checking, "monitor_run", None)
             patch.setattr(jobs, "run_jobs", None)
             said = cli.error(*arguments)
         assert contents() == before
