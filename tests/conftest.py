@@ -58,7 +58,10 @@ def in_a_thread(monkeypatch):
     def thread(count):
         with ThreadPoolExecutor(1) as executor:
             yield SimpleNamespace(
-                executor=executor, death=BrokenExecutor, capacity=lambda: 1, recover=lambda: None
+                submit=executor.submit,
+                death=BrokenExecutor,
+                capacity=lambda: 1,
+                recover=lambda: None,
             )
 
     monkeypatch.setattr("returnci.sweep.pools.processes", thread)

@@ -141,7 +141,7 @@ def _texts(item: Any, inside: bool = False) -> Iterator[tuple[str, bool]]:
     if isinstance(item, Mapping):
         for name, value in item.items():
             yield str(name), inside
-            yield from _texts(value, inside or _opens_options(name))
+            yield from _texts(value, inside or "options" in str(name).split("."))
     elif isinstance(item, list):
         for each in item:
             yield from _texts(each, inside)
@@ -149,24 +149,20 @@ def _texts(item: Any, inside: bool = False) -> Iterator[tuple[str, bool]]:
         yield item, inside
 
 
-def _opens_options(key: Any) -> bool:
-    return "options" in str(key).split(".")  # The keys of `sweep` are dotted.
+def without_options(item: Any, every: bool, keys: tuple[str, ...] = ()) -> Any:
+    """A config without the text of `every` option, or else of those that may be private.
 
-
-def without_options(item: Any, every: bool, inside: bool = False, hide: bool = False) -> Any:
-    """A config without the text of `every` option, or else of those that may be private."""
+    `keys` lead to the item. Those of `sweep` are dotted.
+    """
     if isinstance(item, Mapping):
-        hidden = {}
-        for key, value in item.items():
-            within = inside or _opens_options(key)
-            secret = within and (every or bool(_SECRET.search(str(key).rpartition(".")[2])))
-            hidden[key] = without_options(value, every, within, hide or secret)
-        return hidden
+        inner = {key: (*keys, *str(key).split(".")) for key in item}
+        return {key: without_options(value, every, inner[key]) for key, value in item.items()}
     if isinstance(item, list):
-        return [without_options(each, every, inside, hide) for each in item]
-    if not (inside and isinstance(item, str)):
+        return [without_options(each, every, keys) for each in item]
+    if not (isinstance(item, str) and "options" in keys):
         return item
-    return HIDDEN if hide or (_LOCATION.search(item) and not _is_path(item)) else item
+    secret = every or any(map(_SECRET.search, keys[keys.index("options") :]))
+    return HIDDEN if secret or (_LOCATION.search(item) and not _is_path(item)) else item
 
 
 def to_send(document: dict[str, Any], inputs: Iterable[Path] = ()) -> dict[str, Any]:

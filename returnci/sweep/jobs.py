@@ -1,8 +1,6 @@
-"""A sweep's points, each a validated config with a fingerprint, and how workers run them.
+"""A sweep's points, each a validated config with a fingerprint, and what a worker makes of one.
 
-A task carries its input files, so a worker needs none of the user's. When a worker dies, nothing
-tells which of the jobs in flight killed it, if any did. Each of them is run again alone, and fails
-only if its worker dies then too.
+A task carries its input files, so a worker needs none of the user's.
 """
 
 import hashlib
@@ -12,13 +10,11 @@ import math
 import pickle
 import re
 import tempfile
-from collections import deque
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 from returnci.config import asking, schema
 from returnci.config.kind import Finite
@@ -31,16 +27,12 @@ from returnci.core.results import SCHEMA_VERSION
 from returnci.formats.files import unreadable
 from returnci.version import __version__
 
-_POLL = 1.0  # seconds; only speed rests on it
-_MEMORY = "Use a smaller model, fewer trajectories or fewer --workers."
-
 # JSON data: {"report": ...} or {"error": ...}. A coded point's report comes with the digest of its
 # "model", and is left out if the saved one is about that model.
 Outcome = dict[str, Any]
 
 
-@dataclass(frozen=True, eq=False)
-class Job:
+class Job(NamedTuple):
     """One run. Points with the same fingerprint have the same report, unless they are `coded`."""
 
     loaded: Loaded
@@ -54,29 +46,21 @@ class Job:
         return self.loaded.config.model.kind == "gymnasium"
 
 
-@dataclass(frozen=True)
-class Point:
+class Point(NamedTuple):
     """`job` is None, and `error` says why, if the point's config or files are unusable."""
 
     values: Mapping[str, Any]
     job: Job | None
-    error: str = ""
-    files: Collection[Path] = ()  # those that it names, readable or not
+    error: str
+    files: Collection[Path]  # those that it names, readable or not
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     name: str
-    points: tuple[Point, ...]
     source: str  # the config's path, as errors give it
-
-    @property
-    def files(self) -> list[Path]:
-        return list(dict.fromkeys(path for point in self.points for path in point.files))
-
-    @property
-    def jobs(self) -> dict[str, Job]:
-        return {point.job.fingerprint: point.job for point in self.points if point.job}
+    points: list[Point]
+    jobs: dict[str, Job]  # by fingerprint
+    files: list[Path]
 
 
 def expand(draft: Draft) -> Plan:
@@ -87,10 +71,13 @@ def expand(draft: Draft) -> Plan:
     digest = cache(stored.digest)
     choices = itertools.product(*(range(len(values)) for values in grid.values()))
     points = [_point(base, grid, dict(zip(grid, at, strict=True)), digest) for at in choices]
-    first = next((point.job for point in points if point.job), None)
-    if first is None:
+    jobs = {point.job.fingerprint: point.job for point in points if point.job}
+    if not jobs:
         raise InputError(points[0].error)
-    return Plan(first.loaded.config.name, tuple(points), draft.origin.source)
+    files = list(dict.fromkeys(path for point in points for path in point.files))
+    return Plan(
+        next(iter(jobs.values())).loaded.config.name, draft.origin.source, points, jobs, files
+    )
 
 
 def _grid(draft: Draft) -> dict[str, list[Any]]:
@@ -142,7 +129,7 @@ def _point(
             )
         resolved = schema.resolved_config(loaded.config, loaded.config.horizon or 0)
         with loaded.origin.locating():
-            digests = _digests(files, digest)
+            digests = {path: _reading(digest, path, key) for path, key in files.items()}
         identity = json.dumps([__version__, resolved, list(digests.values())])
         job, problem = Job(loaded, digests, hashlib.sha256(identity.encode()).hexdigest()[:32]), ""
     except InputError as error:
@@ -151,14 +138,11 @@ def _point(
     return Point(values, job, problem, files)
 
 
-def _digests(files: Mapping[Path, Key], digest: Callable[[Path], str]) -> dict[Path, str]:
-    digests = {}
-    for path, key in files.items():
-        try:
-            digests[path] = digest(path)
-        except OSError as error:
-            raise unreadable(path, error, key) from None
-    return digests
+def _reading(read: Callable[[Path], Any], path: Path, key: Key = ()) -> Any:
+    try:
+        return read(path)
+    except OSError as error:
+        raise unreadable(path, error, key) from None
 
 
 def _at(resolved: Any, *key: str) -> Any:
@@ -174,9 +158,7 @@ def _read(typed: Any, resolved: Any) -> Any:
     if isinstance(typed, Mapping):
         return {key: _read(item, _at(resolved, key)) for key, item in typed.items()}
     if isinstance(typed, list):
-        items = resolved if isinstance(resolved, list) else []
-        pairs = itertools.zip_longest(typed, items[: len(typed)])
-        return [_read(item, each) for item, each in pairs]
+        return [_read(item, _at(resolved, str(place))) for place, item in enumerate(typed)]
     if isinstance(resolved, bool):
         return resolved
     if isinstance(typed, float) and not math.isfinite(typed):
@@ -197,12 +179,8 @@ class Task:
 
 def pack(job: Job) -> Task:
     """The job with the very bytes that its fingerprint covers."""
-    files = {}
+    files = {path: _reading(Path.read_bytes, path) for path in job.digests}
     for path, digest in job.digests.items():
-        try:
-            files[path] = path.read_bytes()
-        except OSError as error:
-            raise unreadable(path, error, ()) from None
         if digest != "sha256:" + hashlib.sha256(files[path]).hexdigest():
             raise InputError(f"{path} changed during the sweep. Run the sweep again.")
     return Task(job, files)
@@ -247,89 +225,6 @@ def _moved(loaded: Loaded, copies: Mapping[Path, Path]) -> Loaded:
         paths = {key: copies[value] for key, value in section if isinstance(value, Path)}
         sections[name] = section.model_copy(update=paths)
     return replace(loaded, config=loaded.config.model_copy(update=sections))
-
-
-class Workers(Protocol):
-    """Local processes, or a Dask cluster."""
-
-    @property
-    def executor(self) -> Executor: ...
-
-    @property
-    def death(self) -> type[Exception]:
-        """What a future raises if its worker died."""
-
-    def capacity(self) -> int:
-        """How many jobs can run at once now. Raises `InputError` if the workers are gone."""
-
-    def recover(self) -> None:
-        """Get ready for more jobs after a death. Called with none in flight."""
-
-
-def require_version(version: str | None, worker: str = "a worker") -> None:
-    if version != __version__:
-        has = f"returnci {version}" if version else "no returnci"
-        raise InputError(
-            f"{worker} has {has}, and this is {__version__}. "
-            f"Install returnci=={__version__} on every worker and the scheduler, and restart them."
-        )
-
-
-def run_jobs(jobs: Iterable[Job], workers: Workers) -> Iterator[tuple[Job, Outcome]]:
-    """Each outcome is handed back as soon as it is known."""
-    waiting = deque(jobs)
-    while waiting:
-        suspects = yield from _until_a_death(waiting, workers)
-        for job in suspects:
-            if (yield from _until_a_death(deque([job]), workers)):
-                died = f"its worker died twice, perhaps for lack of memory. {_MEMORY}"
-                yield job, {"error": died}
-
-
-def _until_a_death(
-    waiting: deque[Job], workers: Workers
-) -> Generator[tuple[Job, Outcome], None, list[Job]]:
-    """Take jobs from `waiting`, and return those that were lost with a worker."""
-    running: dict[Future[Outcome], Job] = {}
-    lost: list[Job] = []
-    while running or (waiting and not lost):
-        # What has finished is collected first, in case the workers are gone.
-        capacity = 0 if any(future.done() for future in running) else workers.capacity()
-        # Submitted only as there is room, since each task holds its input files in memory.
-        while waiting and not lost and len(running) < capacity:
-            job = waiting.popleft()
-            try:
-                running[workers.executor.submit(evaluate, pack(job))] = job
-            except InputError as error:
-                yield job, {"error": str(error)}
-            except workers.death:
-                lost.append(job)
-        for future in wait(running, _POLL, FIRST_COMPLETED).done:
-            job = running.pop(future)
-            if future.cancelled() or isinstance(future.exception(), workers.death):
-                lost.append(job)
-            else:
-                yield job, _outcome(future)
-    if lost:
-        workers.recover()
-    return lost
-
-
-def _outcome(future: Future[Outcome]) -> Outcome:
-    error = future.exception()
-    if isinstance(error, MemoryError):
-        return {"error": f"out of memory. {_MEMORY}"}
-    if isinstance(error, OSError) and error.strerror:
-        return {"error": f"the worker failed: {error.strerror}. Check its temporary folder."}
-    if error is not None:
-        return {
-            "error": f"the worker raised {type(error).__name__}: {error}. "
-            "Try this point with `returnci run` to see where."
-        }
-    outcome = future.result()
-    if "report" in outcome:  # A worker may have joined since the versions were checked.
-        require_version(outcome["report"]["provenance"]["versions"]["returnci"])
-    return outcome
 
 
 def document(plan: Plan, outcomes: Mapping[str, Outcome]) -> dict[str, Any]:

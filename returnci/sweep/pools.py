@@ -1,4 +1,8 @@
-"""A sweep's workers: local processes, which never outlive it, or a Dask cluster that is running."""
+"""A sweep's workers: local processes, which never outlive it, or a Dask cluster that is running.
+
+When a worker dies, nothing tells which of the jobs in flight killed it, if any did. Each of them is
+run again alone, and fails only if its worker dies then too.
+"""
 
 import asyncio
 import logging
@@ -11,44 +15,60 @@ import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ProcessPoolExecutor
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent import futures
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
 from returnci.core import progress
 from returnci.core.errors import InputError, quote
-from returnci.sweep.jobs import require_version
+from returnci.sweep import jobs
+from returnci.sweep.jobs import Job, Outcome
+from returnci.version import __version__
 
-# Seconds to wait for the scheduler to answer, and for a cluster with no workers to get one.
-# No result rests on them.
-CONNECT = 10.0
-PATIENCE = 60.0
+# Seconds to wait for the scheduler to answer, for a cluster with no workers to get one, and between
+# looks at the workers. No result rests on them.
+CONNECT, PATIENCE, _POLL = 10.0, 60.0, 1.0
 _ON_WINDOWS = 61  # the most workers that a ProcessPoolExecutor may have there
+_MEMORY = "Use a smaller model, fewer trajectories or fewer --workers."
 
 
-class _Pool(ProcessPoolExecutor):
-    """Its workers exit once the far end of a pipe closes: on `stop`, or if this process dies."""
+class _Processes:
+    """The workers exit once the far end of a pipe closes: on `stop`, or if this process dies."""
+
+    death = futures.BrokenExecutor  # what a future raises if its worker died
 
     def __init__(self, count: int, scratch: str) -> None:
+        self._count, self._scratch = count, scratch
+        self._start()
+
+    def _start(self) -> None:
         context = multiprocessing.get_context("spawn")
         lifeline, self._held = context.Pipe(duplex=False)
-        super().__init__(count, context, _start_worker, (lifeline, scratch))
+        setup = _start_worker, (lifeline, self._scratch)
+        self._pool = futures.ProcessPoolExecutor(self._count, context, *setup)
 
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+    def submit(self, work: Callable[..., Outcome], task: jobs.Task) -> futures.Future[Outcome]:
         """Workers start here and inherit the mask, so Ctrl-C cannot hit them while they import."""
-        if sys.platform == "win32":
-            return super().submit(fn, *args, **kwargs)
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        try:
-            return super().submit(fn, *args, **kwargs)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        with ExitStack() as stack:
+            if sys.platform != "win32":
+                mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+                stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+            return self._pool.submit(work, task)
+
+    def capacity(self) -> int:
+        return self._count
 
     def stop(self) -> None:
         self._held.close()
-        self.shutdown()
+        self._pool.shutdown()
+
+    def recover(self) -> None:
+        """Get ready for more jobs after a death, with none in flight."""
+        self.stop()
+        self._start()
 
 
 def _start_worker(lifeline: Connection, scratch: str) -> None:
@@ -64,21 +84,6 @@ def _start_worker(lifeline: Connection, scratch: str) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-class _Processes:
-    death = BrokenExecutor
-
-    def __init__(self, count: int, scratch: str) -> None:
-        self._count, self._scratch = count, scratch
-        self.executor = _Pool(count, scratch)
-
-    def capacity(self) -> int:
-        return self._count
-
-    def recover(self) -> None:
-        self.executor.stop()
-        self.executor = _Pool(self._count, self._scratch)
-
-
 @contextmanager
 def processes(count: int) -> Iterator[_Processes]:
     """The workers' temporary files go in one folder, which is removed even if they are killed."""
@@ -89,7 +94,7 @@ def processes(count: int) -> Iterator[_Processes]:
             try:
                 yield workers
             finally:
-                workers.executor.stop()
+                workers.stop()
     except OSError as error:
         raise InputError(
             f"cannot run {count:,} local workers: {error.strerror or error}. "
@@ -103,20 +108,20 @@ class _Cluster:
 
         self._client, self._address, self._most = client, address, most
         self._checked: set[str] = set()
-        self.executor: Executor = client.get_executor(pure=False)
+        self.submit = client.get_executor(pure=False).submit
         self.death: type[Exception] = KilledWorker
 
     def capacity(self) -> int:
+        """How many jobs can run at once now."""
         deadline = time.monotonic() + PATIENCE
-        if not (threads := self._threads()):
+        while not (threads := self._threads()):
+            if time.monotonic() > deadline:
+                raise InputError(
+                    f"the cluster has had no workers for {PATIENCE:g} seconds. "
+                    f"Start one with `dask worker {self._address}`."
+                )
             with progress.task(f"Waiting for a worker to join {self._address}"):
-                while not (threads := self._threads()):
-                    if time.monotonic() > deadline:
-                        raise InputError(
-                            f"the cluster has had no workers for {PATIENCE:g} seconds. "
-                            f"Start one with `dask worker {self._address}`."
-                        )
-                    time.sleep(0.2)
+                time.sleep(_POLL)
         return min(threads, self._most or threads)
 
     def recover(self) -> None:
@@ -129,18 +134,15 @@ class _Cluster:
                 raise ConnectionError
             threads = self._client.nthreads()
             new = sorted(threads.keys() - self._checked)
-            versions = (
-                self._client.run(_version_probe(), workers=new, on_error="return") if new else {}
-            )
-        except (OSError, RuntimeError, CancelledError, AttributeError):  # The last: mid-reconnect.
+            versions = new and self._client.run(_version_probe(), workers=new, on_error="return")
+        except (OSError, RuntimeError, futures.CancelledError, AttributeError):  # when reconnecting
             raise InputError(
                 f"lost the scheduler at {self._address}. Check that it is running."
             ) from None
-        for worker, found in versions.items():
-            if isinstance(found, OSError):  # It has just died.
-                continue
-            require_version(found if isinstance(found, str) else None, f"the worker at {worker}")
-            self._checked.add(worker)
+        for worker, found in dict(versions).items():
+            if not isinstance(found, OSError):  # If it is, the worker has just died.
+                _require_version(found, f"the worker at {worker}")
+                self._checked.add(worker)
         return sum(threads.values())
 
 
@@ -162,12 +164,12 @@ def cluster(address: str, most: int | None) -> Iterator[_Cluster]:
         try:
             asyncio.run(asyncio.wait_for(_shake_hands(address), 2 * CONNECT))
             client = Client(address, timeout=CONNECT, set_as_default=False)
+            stack.callback(client.close)
+            found = client.run_on_scheduler(_version_probe())
         except Exception as error:  # Another version's reply may fail in any way.
-            raise InputError(
-                f"--scheduler {quote(address)}: {_no_client(address, error)}"
-            ) from None
-        stack.callback(client.close)
-        _check_scheduler(client, address)
+            why = _no_client(address, error)
+            raise InputError(f"--scheduler {quote(address)}: {why}") from None
+        _require_version(found, f"the scheduler at {address}")  # It unpacks each task.
         yield _Cluster(client, address, most)
 
 
@@ -182,7 +184,7 @@ async def _shake_hands(address: str) -> None:
 
 def _no_client(address: str, error: Exception) -> str:
     """A connection that is refused, or times out, is all that shows no scheduler to be there."""
-    from distributed import __version__
+    from distributed import __version__ as dask
     from distributed.comm.addressing import get_address_host_port
 
     try:
@@ -193,19 +195,10 @@ def _no_client(address: str, error: Exception) -> str:
             "tcp://HOST:8786."
         )
     return (
-        f"something answers there, but Dask {__version__} cannot talk to it "
+        f"something answers there, but Dask {dask} cannot talk to it "
         f"({type(error).__name__}: {quote(str(error))}). If it is the scheduler, and not its "
-        f"dashboard, it may be of another version: install distributed=={__version__} on it."
+        f"dashboard, it may be of another version: install distributed=={dask} on it."
     )
-
-
-def _check_scheduler(client: Any, address: str) -> None:
-    """The scheduler unpacks each task, so it needs returnci too."""
-    try:
-        found = client.run_on_scheduler(_version_probe())
-    except Exception as error:
-        raise InputError(f"--scheduler {quote(address)}: {_no_client(address, error)}") from None
-    require_version(found, f"the scheduler at {address}")
 
 
 def _version_probe() -> Callable[[], str | None]:
@@ -217,3 +210,69 @@ def _version_probe() -> Callable[[], str | None]:
         return __version__
 
     return version
+
+
+def _require_version(version: object, holder: str) -> None:
+    if version != __version__:
+        has = f"returnci {version}" if isinstance(version, str) else "no returnci"
+        raise InputError(
+            f"{holder} has {has}, and this is {__version__}. "
+            f"Install returnci=={__version__} on every worker and the scheduler, and restart them."
+        )
+
+
+def run_jobs(due: Iterable[Job], workers: _Processes | _Cluster) -> Iterator[tuple[Job, Outcome]]:
+    """Each outcome is handed back as soon as it is known."""
+    waiting = deque(due)
+    while waiting:
+        suspects = yield from _until_a_death(waiting, workers)
+        for job in suspects:
+            if (yield from _until_a_death(deque([job]), workers)):
+                died = f"its worker died twice, perhaps for lack of memory. {_MEMORY}"
+                yield job, {"error": died}
+
+
+def _until_a_death(
+    waiting: deque[Job], workers: _Processes | _Cluster
+) -> Generator[tuple[Job, Outcome], None, list[Job]]:
+    """Take jobs from `waiting`, and return those that were lost with a worker."""
+    running: dict[futures.Future[Outcome], Job] = {}
+    lost: list[Job] = []
+    while running or (waiting and not lost):
+        # What has finished is collected first, in case the workers are gone.
+        capacity = 0 if any(future.done() for future in running) else workers.capacity()
+        # Submitted only as there is room, since each task holds its input files in memory.
+        while waiting and not lost and len(running) < capacity:
+            job = waiting.popleft()
+            try:
+                running[workers.submit(jobs.evaluate, jobs.pack(job))] = job
+            except InputError as error:
+                yield job, {"error": str(error)}
+            except workers.death:
+                lost.append(job)
+        for future in futures.wait(running, _POLL, futures.FIRST_COMPLETED).done:
+            job = running.pop(future)
+            if future.cancelled() or isinstance(future.exception(), workers.death):
+                lost.append(job)
+            else:
+                yield job, _outcome(future)
+    if lost:
+        workers.recover()
+    return lost
+
+
+def _outcome(future: futures.Future[Outcome]) -> Outcome:
+    error = future.exception()
+    if isinstance(error, MemoryError):
+        return {"error": f"out of memory. {_MEMORY}"}
+    if isinstance(error, OSError) and error.strerror:
+        return {"error": f"the worker failed: {error.strerror}. Check its temporary folder."}
+    if error is not None:
+        return {
+            "error": f"the worker raised {type(error).__name__}: {error}. "
+            "Try this point with `returnci run` to see where."
+        }
+    outcome = future.result()
+    if "report" in outcome:  # A worker may have joined since the versions were checked.
+        _require_version(outcome["report"]["provenance"]["versions"]["returnci"], "a worker")
+    return outcome

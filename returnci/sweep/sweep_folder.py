@@ -11,7 +11,6 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -24,27 +23,21 @@ from returnci.output.folder import Destination
 from returnci.sweep import jobs, pools, sweep_table
 from returnci.sweep.jobs import Plan
 
-_SUMMARIES = export.names("sweep", plots=True)
-
 
 class SweepFolder:
     def __init__(self, to: Destination, marker: BinaryIO, manifest: Manifest) -> None:
         self._to, self._marker, self._manifest = to, marker, manifest
         self.kept: Path | None = None  # where the files of an earlier format were moved to
 
-    def saved(self, fingerprint: str) -> dict[str, Any] | None:
-        """The outcome of a point that succeeded, unless its file has been damaged or edited."""
-        outcome = self._outcome(fingerprint)
-        return outcome if outcome and "report" in outcome else None
-
-    def _outcome(self, fingerprint: str) -> dict[str, Any] | None:
+    def saved(self, fingerprint: str) -> dict[str, Any]:
+        """The outcome of a point, or nothing if its file is missing, damaged or edited."""
         try:
             outcome = json.loads(self._point(fingerprint).read_bytes())
             version, checksum = outcome.pop("format_version"), outcome.pop("checksum")
         except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
-            return None
+            return {}
         whole = (version, checksum) == (FORMAT_VERSION, _checksum(fingerprint, outcome))
-        return outcome if whole else None
+        return outcome if whole else {}
 
     def _point(self, fingerprint: str) -> Path:
         return self._to.path / "points" / f"{fingerprint}.json"
@@ -54,7 +47,7 @@ class SweepFolder:
         stored = {"format_version": FORMAT_VERSION, "checksum": _checksum(fingerprint, outcome)}
         with self._adding(path.parent) as into:
             export.write_json(into / path.name, {**stored, **outcome})
-            if os.path.lexists(path) and self._outcome(fingerprint) is None:
+            if os.path.lexists(path) and not self.saved(fingerprint):
                 path.rename(folder.new_name(path.with_suffix(".edited")))
 
     def summarise(self, name: str, document: Mapping[str, Any], plots: bool) -> None:
@@ -130,7 +123,8 @@ def opened(to: Destination) -> Iterator[SweepFolder]:
                 raise unwritable(path, "it is not a folder that you can write to")
             earlier = Manifest.parse(data, path) if (data := marker.read()) else Manifest()
             if earlier.version == 1:
-                earlier = replace(earlier, files={name: [] for name in (*_SUMMARIES, "points")})
+                own = (*export.names("sweep", plots=True), "points")
+                earlier = Manifest({name: [] for name in own}, version=1)
             folder.check_files(to, earlier)
             opening = SweepFolder(to, marker, earlier)
             if earlier.version == 1:
@@ -152,15 +146,14 @@ def complete(
     with opened(to) as place:
         if place.kept:
             tell(f"The files of an earlier release are kept in {place.kept}.")
-        outcomes = {key: saved for key in plan.jobs if (saved := place.saved(key))}
+        outcomes = {key: saved for key in plan.jobs if "report" in (saved := place.saved(key))}
 
         def saved_so_far() -> str:
-            good = (p for p in plan.points if p.job and place.saved(p.job.fingerprint))
-            count = sum(1 for _ in good)
+            count = sum("report" in place.saved(p.job.fingerprint) for p in plan.points if p.job)
             return f"{count:,} of {len(plan.points):,} points are saved in {to.path}."
 
         due = [
-            replace(job, model=outcomes.get(key, {}).get("model"))
+            job._replace(model=outcomes.get(key, {}).get("model"))
             for key, job in plan.jobs.items()
             if key not in outcomes or job.coded
         ]
@@ -174,7 +167,7 @@ def complete(
                     else pools.processes(min(most or threads.cores(), len(due)))
                 )
                 with pool as workers, progress.task("Sweeping", len(due)) as advance:
-                    for job, outcome in jobs.run_jobs(due, workers):
+                    for job, outcome in pools.run_jobs(due, workers):
                         if outcome != {"model": job.model}:
                             place.save(job.fingerprint, outcome)
                             outcomes[job.fingerprint] = outcome

@@ -8,7 +8,7 @@ import pytest
 
 from returnci.config import asking, checking, fitting
 from returnci.core import stored
-from returnci.sweep import jobs
+from returnci.sweep import pools
 
 TABLE = "state,action,next_state,probability,reward\na,safe,a,1,1\na,bet,a,0.5,9\na,bet,a,0.5,-5\n"
 CONFIG = """model: {kind: table, path: m.csv}
@@ -59,7 +59,7 @@ def refused(cli, monkeypatch):
                 patch.setattr(asking, work, None)
             patch.setattr(fitting, "fit_models", None)
             patch.setattr(checking, "monitor_run", None)
-            patch.setattr(jobs, "run_jobs", None)
+            patch.setattr(pools, "run_jobs", None)
             said = cli.error(*arguments)
         assert contents() == before
         return said
@@ -192,6 +192,11 @@ def test_the_page_shows_no_path_and_no_text_of_an_option(cli, monkeypatch, tmp_p
     assert not any(each in page for each in ("s3cret", "hunter2", "d.bin", tmp_path.name))
     assert "s3cret" not in printed and tmp_path.name not in printed
     assert "s3cret" in Path(COMMANDS[command][1], "config.yaml").read_text()
+
+
+def test_a_swept_option_under_a_secret_name_is_hidden_however_its_key_is_dotted():
+    grid = {"model.options.auth.user": ["me"], "model.options.map": ["8x8"]}
+    assert list(stored.without_options(grid, every=False).values()) == [["(hidden)"], ["8x8"]]
 
 
 def test_a_file_outside_the_working_folder_never_takes_the_name_of_another(monkeypatch, tmp_path):

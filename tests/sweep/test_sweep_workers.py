@@ -80,13 +80,18 @@ def test_a_point_that_always_kills_its_worker_fails_alone(cli, monkeypatch):
 
 
 def test_a_worker_of_another_version_is_refused(cli, monkeypatch, cluster):
-    monkeypatch.setattr(jobs, "__version__", "99")
+    monkeypatch.setattr(pools, "__version__", "99")
     arguments = (*SWEEP, "--scheduler", cluster.scheduler_address)
     assert "the scheduler at tcp://127.0.0.1" in cli.error(*arguments)
-    monkeypatch.setattr(pools, "_check_scheduler", lambda *_: None)
+    require = pools._require_version
+
+    def only(named):
+        return lambda version, holder: named in holder and require(version, holder)
+
+    monkeypatch.setattr(pools, "_require_version", only("the worker"))
     assert "the worker at tcp://127.0.0.1" in cli.error(*arguments)
     # One that joins between two checks is caught by its report.
-    monkeypatch.setattr(pools, "require_version", lambda *_: None)
+    monkeypatch.setattr(pools, "_require_version", only("a worker"))
     assert "Install returnci==99 on every worker" in cli.error(*arguments)
     assert not (OUT / "points").exists()
 
