@@ -27,7 +27,7 @@ from returnci.numerics.rounding import sum_up
 from returnci.numerics.segments import Floats
 from returnci.pipeline import methods
 from returnci.solver.rules import UNIFORM, Rule, Terms
-from returnci.systems.finite.model import Model
+from returnci.systems.finite.model import Model, Targeted
 
 _AS_DESCRIBED = "The environment is exactly as its config describes it."
 _NO_REGRET = (
@@ -106,6 +106,14 @@ def chosen(terms: Terms, rule: Rule, mdp: MDP) -> Policy:
     return rule.on(mdp, terms.horizon or math.inf, lambda: optimum_of(terms, rule, mdp))
 
 
+def totalled(model: Model, terms: Terms) -> Model:
+    """Where a run that never reaches its target costs infinitely much, none may idle for free."""
+    if isinstance(model, Targeted) and terms.gamma == 1 and math.isinf(model.horizon(terms)):
+        model = model.totalled(terms)
+        model.refuse_idling(np.ones(len(model.mdp.row_action), dtype=bool), "`audit`")
+    return model
+
+
 def problem_of(mdp: MDP, policy: Policy, setting: Setting, **about: Any) -> Problem:
     """It refuses a policy that leaves out a state that a run reaches."""
     found = induce(mdp, policy, setting.horizon)
@@ -124,7 +132,7 @@ class KnownEnvironment:
 
     def __init__(self, source: Model, terms: Terms, question: Question) -> None:
         check_stationary(source.posed(terms), "this command")
-        horizon = source.horizon(terms)
+        source, horizon = totalled(source, terms), source.horizon(terms)
         self.terms, self.question, self.mdp = replace(terms, horizon=horizon), question, source.mdp
         self.notes = (*source.notes, *self.mdp.notes, *horizon_notes(self.mdp, terms.horizon or 0))
         titles, asked = source.titles(terms.rule.title)[:3], (question.delta, question.side)

@@ -8,7 +8,7 @@ import numpy as np
 
 from returnci.checks import audit
 from returnci.checks.audit import Environment
-from returnci.checks.known_environment import KnownEnvironment
+from returnci.checks.known_environment import KnownEnvironment, totalled
 from returnci.checks.logged_environment import LoggedEnvironment
 from returnci.checks.monitor import Run, monitor
 from returnci.config import parameters
@@ -59,7 +59,7 @@ def audit_model(loaded: Loaded, other: Loaded) -> Audit:
         check_stationary(source.mdp, "`audit`")
         if own.final_reward is not None:
             raise NotApplicable("`audit` cannot count a final reward. Remove it.", "final_reward")
-        model = environment.started(source.mdp)
+        model = environment.started(totalled(source, environment.terms).mdp)
     with (other if gives_policy else loaded).origin.locating():
         named = audit.name_policy(environment, model, own.policy.rule() if gives_policy else None)
     with other.origin.locating():

@@ -310,3 +310,17 @@ def test_the_bounds_on_the_value_error_survive_rounding(gamma):
         Fraction(1.1) / (1 - Fraction(gamma)),
     )
     assert bounds.low <= exact <= bounds.high < exact * 1.000001
+
+
+@pytest.mark.parametrize("lost", ["(s'=2)", "(s'=2); [back] s=2 -> (s'=0)"])
+def test_a_run_that_never_reaches_its_target_is_not_taken_to_have_ended(tmp_path, lost):
+    """Half of the runs idle in s=2, where they pay nothing and have an infinite total."""
+    pytest.importorskip("stormpy")
+    commands = f"[] s=0 -> 0.5:(s'=1) + 0.5:(s'=2); [] s=1 -> (s'=1); [stay] s=2 -> {lost};"
+    text = f'mdp module m s:[0..2] init 0; {commands} endmodule rewards "c" s=0:1; endrewards'
+    (tmp_path / "m.nm").write_text(text)
+    model = {"kind": "prism", "path": tmp_path / "m.nm", "until": "s=1"}
+    config = {"model": model, "gamma": 1, "policy": {"kind": "table", "actions": {"s=2": "stay"}}}
+    with pytest.raises(InputError, match=r"for ever"):
+        audited(config, config)
+    assert audited(config | {"horizon": 9}, config).verdict == "holds"
