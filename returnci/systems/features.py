@@ -35,35 +35,34 @@ _MOST_KERNEL_WORK = 2e10  # Speed only: past this many operations, the kernel's 
 _SAMPLE_SHARE = 0.2  # Width only: the share of delta that the samples take.
 
 
-@dataclass(frozen=True, eq=False)
-class Features:
-    mdp: MDP
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LinearModel(Model):
     phi: Floats  # (states, actions, d)
     mu: Floats  # (d, states)
     theta: Floats  # (d,)
-    policy: Policy
 
-    def pairs(self) -> tuple[Chain, Floats]:
-        """The chain of the reachable state-action pairs, and their features."""
-        mdp, rows = self.mdp, np.flatnonzero(self.policy.weights)
-        size, state, weights = len(mdp.states), mdp.row_state[rows], self.policy.weights[rows]
-        moves = segments.as_matrix(mdp.probability, mdp.next_state, mdp.first_outcome, size)[rows]
-        count = np.bincount(state, minlength=size)[moves.indices].sum()
-        if count > limits.GRID_OUTCOMES:
-            raise NotApplicable(f"the chain of state-action pairs would have {count:,} outcomes.")
-        choice = sparse.csr_array((weights, (state, np.arange(len(rows)))), shape=(size, len(rows)))
-        matrix = sparse.csr_array(moves @ choice)
-        reward = np.repeat(mdp.reward[mdp.first_outcome[rows]], np.diff(matrix.indptr))
-        start = mdp.start[state] * weights
-        chain = restricted_to_reachable(
-            Chain(matrix.indptr, matrix.data, reward, matrix.indices, start, rows)
-        )
-        return chain, self.phi[mdp.row_state[chain.origin], mdp.row_action[chain.origin]]
+    def subject(self, **fields: Any) -> ChainSubject:
+        return Featured(**fields, source=self)
 
-    def weights(self, gamma: float) -> Floats:
+    def weights(self, policy: Policy, gamma: float) -> Floats:
         """The w with Q(s, a) = phi(s, a) . w, from a system of d equations."""
-        mean = np.einsum("sa,sad->sd", self.policy.weights.reshape(self.phi.shape[:2]), self.phi)
+        mean = np.einsum("sa,sad->sd", policy.weights.reshape(self.phi.shape[:2]), self.phi)
         return np.linalg.solve(np.eye(len(self.theta)) - gamma * self.mu @ mean, self.theta)
+
+
+def _pair_chain(mdp: MDP, policy: Policy) -> Chain:
+    """That of the reachable state-action pairs. Its `origin` holds their rows."""
+    rows = np.flatnonzero(policy.weights)
+    size, state, weights = len(mdp.states), mdp.row_state[rows], policy.weights[rows]
+    moves = segments.as_matrix(mdp.probability, mdp.next_state, mdp.first_outcome, size)[rows]
+    count = np.bincount(state, minlength=size)[moves.indices].sum()
+    if count > limits.GRID_OUTCOMES:
+        raise NotApplicable(f"the chain of state-action pairs would have {count:,} outcomes.")
+    choice = sparse.csr_array((weights, (state, np.arange(len(rows)))), shape=(size, len(rows)))
+    matrix = sparse.csr_array(moves @ choice)
+    reward = np.repeat(mdp.reward[mdp.first_outcome[rows]], np.diff(matrix.indptr))
+    outcomes = matrix.indptr, matrix.data, reward, matrix.indices
+    return restricted_to_reachable(Chain(*outcomes, mdp.start[state] * weights, rows))
 
 
 def by_features(chain: Chain, features: Floats) -> tuple[Floats, Floats]:
@@ -110,11 +109,11 @@ class Pairs:
 class Featured(ChainSubject):
     """The subject for a linear MDP, with the statistics of its features."""
 
-    features: Features
+    source: LinearModel
 
     @property
     def pairs(self) -> Pairs:
-        return self.lasting(_pairs, self.features)
+        return self.lasting(_pairs)
 
     def feature_spread(self) -> FeatureSpread:
         return self.pairs.spread
@@ -124,14 +123,10 @@ class Featured(ChainSubject):
         if "linear" not in methods:
             return statistics
         spread = self.pairs.spread
-        return replace(
-            statistics,
-            weight_norm=self.pairs.weight_norm,
-            K_phi=_largest(spread.bound),
-            sigma_phi=_largest(spread.std),
-            K_mmd=_largest(spread.kernel_bound),
-            sigma_mmd=_largest(spread.kernel_std),
-        )
+        by_state: dict[str, Floats | None] = {"K_phi": spread.bound, "sigma_phi": spread.std}
+        by_state |= {"K_mmd": spread.kernel_bound, "sigma_mmd": spread.kernel_std}
+        largest: Any = {name: float(x.max()) for name, x in by_state.items() if x is not None}
+        return replace(statistics, weight_norm=self.pairs.weight_norm, **largest)
 
     def banded(self, statistics: Statistics) -> Statistics:
         """Under a random action, Theorem 4's band is around another centre."""
@@ -139,32 +134,20 @@ class Featured(ChainSubject):
         return replace(statistics, weight_norm=None) if random else statistics
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class LinearModel(Model):
-    phi: Floats
-    mu: Floats
-    theta: Floats
-
-    def subject(self, **fields: Any) -> ChainSubject:
-        features = Features(self.mdp, self.phi, self.mu, self.theta, fields["policy"])
-        return Featured(**fields, features=features)
-
-
-def _largest(values: Floats | None) -> float | None:
-    return None if values is None else float(values.max())
-
-
-def _pairs(problem: Featured, model: Features) -> Pairs:
+def _pairs(problem: Featured) -> Pairs:
     if not problem.schedule.stationary:
         raise NotApplicable("Theorem 4 needs a stationary policy and no final reward.")
     if problem.gamma == 1:
         raise NotApplicable("at gamma = 1 a linear MDP has no weights. Use a gamma below 1.")
-    (chain, features), weights = model.pairs(), model.weights(problem.gamma)
+    mdp, policy, source = problem.mdp, problem.policy, problem.source
+    chain, weights = _pair_chain(mdp, policy), source.weights(policy, problem.gamma)
+    state = mdp.row_state[chain.origin]
+    features = source.phi[state, mdp.row_action[chain.origin]]
     affordable = chain.size * len(chain.reward) <= _MOST_KERNEL_WORK
     kernel = by_kernel(chain, features) if affordable else (None, None)
     spread = FeatureSpread(*by_features(chain, features), *kernel)
-    values, state = features @ weights, model.mdp.row_state[chain.origin]
-    mean = np.bincount(state, model.policy.weights[chain.origin] * values)[state]
+    values = features @ weights
+    mean = np.bincount(state, policy.weights[chain.origin] * values)[state]
     advantage = float(np.abs(values - mean).max())
     return Pairs(chain, values, float(np.linalg.norm(weights)), advantage, spread)
 
@@ -253,9 +236,7 @@ def sampled_radius(
             "2 samples."
         )
     if not (seen := float(np.linalg.norm(features, axis=2).max())) <= longest * (1 + 1e-12):
-        raise InputError(
-            f"a feature vector has length {seen:.6g}. Raise feature_bound to cover all."
-        )
+        raise InputError(f"a feature vector has length {seen:.6g}. Raise feature_bound above it.")
     norm, delta = settings.real(weight_norm, "weight_norm", 0), settings.delta(delta)
     root = radii.root_h(settings.gamma(gamma), settings.horizon(horizon))
     if math.isinf(root):

@@ -21,7 +21,7 @@ from returnci.numerics.work import Work
 from returnci.pipeline import methods
 from returnci.solver import discounted
 from returnci.systems import features
-from returnci.systems.features import Features, LinearModel
+from returnci.systems.features import LinearModel
 
 ASKED = Question(0.05)
 
@@ -230,7 +230,7 @@ def test_theorem_4_pays_for_a_random_first_and_last_action():
 )
 def test_theorem_4_does_not_rest_on_exact_features_or_weights(monkeypatch):
     monkeypatch.setattr(features, "by_features", lambda *_: (np.zeros(2), np.zeros(2)))
-    monkeypatch.setattr(Features, "weights", lambda *_: np.array([13.0, 11]))
+    monkeypatch.setattr(LinearModel, "weights", lambda *_: np.array([13.0, 11]))
     found, radius = two_actions(math.inf), freedman(1, 1 / 3, 0.025)
     assert found.radius == pytest.approx(radius + 1)
     # The first action, the residual over the run, and the distance between the two values.

@@ -22,9 +22,9 @@ from returnci.law.recursion import ChainTransform
 from returnci.law.tail import Tail
 from returnci.law.transform import Accuracy, Surrogate
 from returnci.numerics.work import Work
-from returnci.systems.gaussian.riccati import Normal
+from returnci.systems.gaussian.riccati import normal_transform
 
-NORMAL = Surrogate(Normal(1.0), Range(0.0, 0.0), math.inf)
+NORMAL = Surrogate(normal_transform(1.0), Range(0.0, 0.0), math.inf)
 EXACTLY = Accuracy(1e-12, 1e-12)
 JUMPY = cases.single([0, 1, 900, 1000], [0.5, 0.5 - 2**-9, 2**-10, 2**-10], 1, 5)
 WITHOUT_JUMPS = replace(EXACTLY, far=10, rare=0.02)

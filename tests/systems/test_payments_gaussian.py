@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from known import EPS, is_padded
+from known import EPS
 
 from returnci.core.errors import NotApplicable
 from returnci.core.settings import Question
@@ -14,7 +14,7 @@ from returnci.law.transform import Accuracy
 from returnci.numerics.work import Work
 from returnci.systems.gaussian.closed_loop import ClosedLoop
 from returnci.systems.gaussian.gaussian_problem import GaussianProblem, normal
-from returnci.systems.gaussian.riccati import Normal
+from returnci.systems.gaussian.riccati import normal_transform
 
 ASKED, ACCURACY = Question(0.05), Accuracy(1e-3, 1e-4)
 
@@ -166,9 +166,15 @@ def test_the_quadratic_transform_states_its_errors(inexact):
     assert errors[0] >= 2 * 0.25 * 1e-7
 
 
-@pytest.mark.pays("gaussian: rounding of the cumulant", "gaussian: rounding of a frequency")
-def test_the_normal_transform_states_its_errors():
-    _, errors = Normal(1.0).cumulants(np.array([2.0, 1e7]), Work(1e9))
-    assert is_padded(errors[0], 0, 8 * 2) and errors[1] == math.inf
-    _, errors = Normal(1.0, 2.0).characteristic(1.0, range(1), 0.0, Work(1e9))
-    assert is_padded(errors[0], 0, 32 * 3)
+@pytest.mark.parametrize("std", [1.0, 3e-120])
+@pytest.mark.pays("gaussian: rounding of a normal transform")
+def test_the_normal_transform_states_its_errors(std):
+    transform = normal_transform(std)
+    values, errors = transform.cumulants(np.array([2.0, 100.0, 1e7]) / std, Work(1e9))
+    assert values[:2] == pytest.approx([2, 5000], rel=4 * EPS) and errors[2] == math.inf
+    assert (8 * EPS * values[:2] <= errors[:2]).all() and errors[0] < 1e-12
+    phi, errors = transform.tilted(2 / std, Work(1e9)).characteristic(
+        1 / std, range(3), 0, Work(1e9)
+    )
+    exact = np.exp(np.arange(3) * (2j - np.arange(3) / 2))
+    assert (np.abs(phi - exact) <= errors).all() and 32 * 3 * EPS <= errors[0] < 1e-12

@@ -7,7 +7,7 @@ then quadratic forms in x too.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count, islice
 from typing import Any
@@ -104,30 +104,22 @@ class ClosedLoop:
         of_variance[-1, -1] += deviation @ np.abs(variance) @ deviation
         of_variance[-1, -1] += 2 * (exposed @ deviation) ** 2
         share = 4 * (len(move) + 2) * EPS
-        return (
-            allowance("gaussian: rounding of the mean", share) * of_mean,
-            allowance("gaussian: rounding of the variance", share) * gamma**2 * of_variance,
-        )
+        of_mean *= allowance("gaussian: rounding of the mean", share)
+        of_variance *= allowance("gaussian: rounding of the variance", share) * gamma**2
+        return of_mean, of_variance
 
+    @np.errstate(over="ignore", invalid="ignore")
     def finite(self, gamma: float, horizon: int) -> Forms:
         mean = variance = np.zeros_like(self.reward)
-        errors = np.zeros(2)
-        with np.errstate(over="ignore", invalid="ignore"):
-            for step, size in reversed(list(enumerate(islice(self.sizes(), horizon)))):
-                loop = self.at(step)
-                added = [size @ each @ size for each in loop._rounding(mean, variance, gamma)]
-                errors = (
-                    allowance(
-                        "gaussian: rounding at every step",
-                        errors * [gamma, gamma**2],
-                        unpaid=np.zeros(2),
-                    )
-                    + added
-                )
-                variance = gamma**2 * (loop.step_variance(mean) + loop._expect(variance))
-                mean = loop.reward + gamma * loop._expect(mean)
-            start = np.abs(self.start)
-            largest = start @ (np.abs(mean) + np.sqrt(np.abs(variance))) @ start
+        errors, kept = np.zeros(2), allowance("gaussian: rounding at every step", [gamma, gamma**2])
+        for step, size in reversed(list(enumerate(islice(self.sizes(), horizon)))):
+            loop = self.at(step)
+            added = [size @ each @ size for each in loop._rounding(mean, variance, gamma)]
+            errors = errors * kept + added
+            variance = gamma**2 * (loop.step_variance(mean) + loop._expect(variance))
+            mean = loop.reward + gamma * loop._expect(mean)
+        start = np.abs(self.start)
+        largest = start @ (np.abs(mean) + np.sqrt(np.abs(variance))) @ start
         if not largest < limits.REWARD:
             raise NotApplicable(
                 f"the return grows past {limits.REWARD:g} within {horizon:,} steps: the closed "
@@ -137,6 +129,7 @@ class ClosedLoop:
             )
         return Forms(mean, variance, *errors)
 
+    @np.errstate(over="ignore", invalid="ignore")
     def infinite(self, gamma: float) -> Forms:
         if gamma == 1:
             raise NotApplicable(
@@ -152,17 +145,16 @@ class ClosedLoop:
                 "be below 1. Use a stabilising policy, a smaller gamma or a finite horizon.",
                 "gamma",
             )
-        with np.errstate(over="ignore", invalid="ignore"):
-            mean = self._discounted_sum(self.reward, gamma)
-            added = gamma**2 * self.step_variance(mean)
-            variance = self._discounted_sum(added, gamma**2)
-            # However these were found, what they leave of their equations acts as a reward.
-            of_mean, of_variance = self._rounding(mean, variance, gamma)
-            residual = self.reward + gamma * self._expect(mean) - mean
-            of_mean += allowance("gaussian: the mean's residual", np.abs(residual))
-            residual = added + gamma**2 * self._expect(variance) - variance
-            of_variance += allowance("gaussian: the variance's residual", np.abs(residual))
-            return Forms(mean, variance, *self._along_the_run(of_mean, of_variance, gamma))
+        mean = self._discounted_sum(self.reward, gamma)
+        added = gamma**2 * self.step_variance(mean)
+        variance = self._discounted_sum(added, gamma**2)
+        # However these were found, what they leave of their equations acts as a reward.
+        of_mean, of_variance = self._rounding(mean, variance, gamma)
+        residual = self.reward + gamma * self._expect(mean) - mean
+        of_mean += allowance("gaussian: the mean's residual", np.abs(residual))
+        residual = added + gamma**2 * self._expect(variance) - variance
+        of_variance += allowance("gaussian: the variance's residual", np.abs(residual))
+        return Forms(mean, variance, *self._along_the_run(of_mean, of_variance, gamma))
 
     def _along_the_run(self, of_mean: Floats, of_variance: Floats, gamma: float) -> Floats:
         """The discounted sums of two forms in the sizes of the state, over an endless run."""
@@ -232,16 +224,19 @@ class LinearSystem:
     action_quadratic: Floats  # R
     start: Floats
 
+    @cached_property
+    def _idle(self) -> ClosedLoop:
+        """Under no action."""
+        move, reward = np.pad(self.dynamics, (0, 1)), np.pad(self.reward_quadratic, (0, 1))
+        move[-1, -1], reward[-1, :-1] = 1, self.reward_linear
+        noise = np.pad(_root(self.noise_covariance), ((0, 1), (0, 0)))
+        return ClosedLoop(move, noise, reward, np.append(self.start, 1.0))
+
     def closed(self, policy: Floats) -> ClosedLoop:
         """Under a = policy (s, 1)."""
-        size = len(self.start)
-        move, reward = np.eye(size + 1), np.zeros((size + 1, size + 1))
-        move[:size, :size] = self.dynamics
-        move[:size] += self.control @ policy
-        reward[:size, :size], reward[-1, :size] = self.reward_quadratic, self.reward_linear
-        reward += policy.T @ self.action_quadratic @ policy
-        noise = np.pad(_root(self.noise_covariance), ((0, 1), (0, 0)))
-        return ClosedLoop(move, noise, (reward + reward.T) / 2, np.append(self.start, 1.0))
+        move = self._idle.move + np.pad(self.control @ policy, ((0, 1), (0, 0)))
+        reward = self._idle.reward + policy.T @ self.action_quadratic @ policy
+        return replace(self._idle, move=move, reward=(reward + reward.T) / 2)
 
     def optimal(self, gamma: float, sign: int) -> Floats:
         """The discounted LQR gain, and the constant action that a linear reward term adds."""
@@ -271,23 +266,19 @@ class LinearSystem:
 
     def optimal_by_step(self, gamma: float, sign: int, horizon: int) -> list[Floats]:
         """The Riccati recursion: the gains of the last steps. The first also holds before them."""
-        (q, r), (size, inputs) = self._costs(sign), self.control.shape
-        a, b = np.eye(size + 1), np.pad(self.control, ((0, 1), (0, 0)))
-        a[:size, :size] = self.dynamics
-        cost = np.pad(q, (0, 1))
-        cost[-1, :size] = cost[:size, -1] = -sign * self.reward_linear / 2
-        to_go, gains = np.zeros_like(cost), list[Floats]()
+        (_, r), (size, inputs) = self._costs(sign), self.control.shape
+        a, b = self._idle.move, np.pad(self.control, ((0, 1), (0, 0)))
+        to_go, gains = np.zeros_like(a), list[Floats]()
         for _ in range(horizon):
             curvature, slope = r + gamma * b.T @ to_go @ b, gamma * b.T @ to_go @ a
             # An action that neither costs nor changes anything, as at the last step, is left at 0.
             gain = 0.0 - np.linalg.lstsq(curvature, slope, rcond=None)[0]
-            if np.abs(curvature @ gain + slope).max() > _UNSOLVED * np.abs(slope).max():
-                raise InputError(_NO_OPTIMUM, "policy")
+            solved = np.abs(curvature @ gain + slope).max() <= _UNSOLVED * np.abs(slope).max()
             gains.append(gain)
-            before, move = to_go, a + b @ gain
-            to_go = cost + gain.T @ r @ gain + gamma * move.T @ to_go @ move
+            before, loop = to_go, self.closed(gain)
+            to_go = gamma * loop.move.T @ to_go @ loop.move - sign * loop.reward
             to_go[-1, -1] = 0  # No gain depends on the constant.
-            if not np.abs(to_go).max() < limits.REWARD:
+            if not (solved and np.abs(to_go).max() < limits.REWARD):
                 raise InputError(_NO_OPTIMUM, "policy")
             scale = np.abs(to_go).max(axis=0)
             if (np.abs(to_go - before) <= _SETTLED * np.minimum.outer(scale, scale)).all():

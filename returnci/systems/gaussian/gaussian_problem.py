@@ -24,14 +24,8 @@ from returnci.numerics.discount import fading_steps
 from returnci.numerics.segments import Floats
 from returnci.simulation import sampling
 from returnci.solver.rules import Terms
-from returnci.systems.gaussian import riccati
-from returnci.systems.gaussian.closed_loop import (
-    ClosedLoop,
-    Forms,
-    GaussianProcess,
-    LinearSystem,
-    shaped,
-)
+from returnci.systems.gaussian import closed_loop, riccati
+from returnci.systems.gaussian.closed_loop import ClosedLoop, Forms, GaussianProcess, LinearSystem
 from returnci.systems.gaussian.riccati import GaussianLaw
 
 # A simulated run ends where its discounted rewards have shrunk by this much, and is not simulated
@@ -138,12 +132,8 @@ class GaussianProblem(KnownLaw):
         returns, trace = sampling.sample(
             process, self.gamma, steps, question.trajectories, rng, times.tolist()
         )
-        if statistics.nu is None:
-            return Check(returns, "the system")
-        paths = radii.paths(
-            times, trace.returns, trace.states, self.gamma, statistics, question.alpha
-        )
-        return Check(returns, "the system", paths)
+        traced = times, trace.returns, trace.states, self.gamma, statistics, question.alpha
+        return Check(returns, "the system", None if statistics.nu is None else radii.paths(*traced))
 
 
 def regulate(system: LinearSystem, terms: Terms) -> GaussianProblem:
@@ -153,7 +143,7 @@ def regulate(system: LinearSystem, terms: Terms) -> GaussianProblem:
     elif rule.optimal:
         gains, title = _optimal(system, terms, rule.planning_horizon(horizon))
     elif rule.kind == "linear" and inputs:
-        gain = shaped(rule.given, (inputs, size), "policy", "gain")
+        gain = closed_loop.shaped(rule.given, (inputs, size), "policy", "gain")
         gains, title = [np.pad(gain, ((0, 0), (0, 1)))], rule.title
     else:
         remedy = "Use `optimal` or `{kind: linear, gain: ...}`." if inputs else "Add `control`."

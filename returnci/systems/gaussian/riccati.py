@@ -1,9 +1,8 @@
 """The return of a linear-Gaussian closed loop as a `Law`, through its transform.
 
-With a linear reward it is normal. Otherwise the transform is of the return less that of the
-noiseless path. Let e be the state's distance from that path, and x = (e, 1). Then
-u_t = exp(x' W_t x) times a constant. With the next x = F x + L xi and N = I - 2 L' W L, the
-Gaussian integral gives
+The transform is of the return less that of the noiseless path. Let e be the state's distance from
+that path, and x = (e, 1). Then u_t = exp(x' W_t x) times a constant. With the next x = F x + L xi
+and N = I - 2 L' W L, the Gaussian integral gives
 
     W  <-  F' W F + 2 F' W L N^-1 L' W F + z gamma^t Q_t,      log M  <-  log M - log det(N) / 2.
 
@@ -13,7 +12,7 @@ real part, so the sum of their logs is on the right branch, which the log of det
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -24,7 +23,7 @@ from returnci.core.allowances import allowance
 from returnci.core.errors import NotApplicable
 from returnci.core.results import Range
 from returnci.law.envelope import Atoms
-from returnci.law.transform import Accuracy, Complexes, Law, Surrogate
+from returnci.law.transform import Accuracy, Complexes, Law, Line, Surrogate
 from returnci.numerics.discount import discounted_steps
 from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import STEP_COST, Work, too_long
@@ -35,37 +34,8 @@ _WELL_KNOWN = 0.02  # Only what is refused: the most padding, as a share of the 
 _LEAST_PIVOT = 1e-5  # Width only: a tilt with a smaller pivot, near where M diverges, is not used.
 _FEWEST, _BLOCK = 6, 1 << 19  # Speed and memory only.
 _COMPLEX_COST = 3  # Speed only: a complex pass, in real ones.
-
-
-@dataclass(frozen=True)
-class Normal:
-    """The transform of a centred normal variable. With a tilt, it is also its own `Tilted`."""
-
-    std: float
-    tilt: float = 0.0
-
-    def cost(self, tilts: int) -> float:
-        return STEP_COST + tilts
-
-    def cumulants(self, tilts: Floats, work: Work) -> tuple[Floats, Floats]:
-        values = np.minimum(tilts * self.std, 1e150) ** 2 / 2
-        error = allowance("gaussian: rounding of the cumulant", 8 * EPS)
-        return values, np.where(values < 1e12, error * values, np.inf)
-
-    def tilted(self, tilt: float, work: Work) -> "Normal":
-        return Normal(self.std, tilt)
-
-    @property
-    def cumulant(self) -> float:
-        return (self.tilt * self.std) ** 2 / 2
-
-    def characteristic(
-        self, spacing: float, orders: range, negligible: float, work: Work
-    ) -> tuple[Complexes, Floats]:
-        w = self.std * spacing * np.array(orders)
-        values = np.exp(w * (1j * self.tilt * self.std - w / 2))
-        error = allowance("gaussian: rounding of a frequency", 32 * EPS * (1 + self.cumulant))
-        return values, np.full(len(w), error)
+# Its state is one standard normal variable.
+_ONE_DRAW = ClosedLoop(np.diag([0.0, 1.0]), np.eye(2, 1), np.zeros((2, 2)), np.array([0.0, 1.0]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,10 +95,8 @@ class GaussianLaw(Law):
         first = float(loop.start @ loop.reward @ loop.start)
         rounding = allowance("gaussian: rounding of the range", 2 * self.forms.mean_error)
         rewards = [each.reward for each in (loop, *loop.later)]
-        low, high = (
-            sign * first + rounding + later * max(_greatest(sign * each) for each in rewards)
-            for sign in (-1, 1)
-        )
+        peaks = {sign: max(_greatest(sign * each) for each in rewards) for sign in (-1, 1)}
+        low, high = (sign * first + rounding + later * peaks[sign] for sign in (-1, 1))
         return Range(0.0 - low, high)
 
     def atoms(self, negligible: float, work: Work) -> Atoms | None:
@@ -138,7 +106,8 @@ class GaussianLaw(Law):
         loop = self.loop
         padding = allowance("gaussian: padding of the law", self.padding)
         if loop.linear:
-            return Surrogate(Normal(self.std), _around(sign * self.mean, padding), math.inf)
+            shift = _around(sign * self.mean, padding)
+            return Surrogate(normal_transform(self.std), shift, math.inf)
         steps, rest, slack, unfinished = self._length(accuracy, work)
         path = np.tile(loop.start, (steps, 1))
         with np.errstate(over="ignore", invalid="ignore"):
@@ -203,84 +172,100 @@ def _greatest(form: Floats) -> float:
     return float(constant + gain + rounding)
 
 
-class QuadraticTransform:
-    def __init__(
-        self,
-        loop: ClosedLoop,
-        discounts: Floats,
-        slopes: Floats,
-        std: float,
-        errors: tuple[float, float],
-    ) -> None:
-        """`discounts` carry the sign. `errors` are those of the return's mean and variance.
+def normal_transform(std: float) -> "QuadraticTransform":
+    """A linear reward makes the return normal, like that of a single draw which pays std xi."""
+    errors = 0.0, allowance("gaussian: rounding of a normal transform", 8 * EPS) * std**2
+    return QuadraticTransform(_ONE_DRAW, np.ones(2), np.eye(2, k=-1) * std / 2, std, errors)
 
-        `slopes` holds, for each step, the noiseless path times that step's reward form.
-        """
-        self._discounts, self._std, self._errors = discounts, std, errors
-        self._loop, self._slopes, self._rank = loop, slopes[:, :-1], loop.noise.shape[1]
-        self.width = sum(loop.noise.shape)
+
+@dataclass(frozen=True, eq=False)
+class QuadraticTransform:
+    loop: ClosedLoop
+    discounts: Floats  # They carry the sign.
+    slopes: Floats  # for each step, the noiseless path times that step's reward form
+    std: float
+    errors: tuple[float, float]  # of the return's mean and variance
 
     def cost(self, tilts: int) -> float:
-        return len(self._discounts) * step_cost(self._loop, tilts)
+        return len(self.discounts) * step_cost(self.loop, tilts)
 
     def cumulants(self, tilts: Floats, work: Work) -> tuple[Floats, Floats]:
         work.spend(self.cost(len(tilts)))
-        logs, pivots = self.logs(tilts)
-        errors = self.rounding(tilts, pivots)
+        logs, pivots = self._logs(tilts)
+        errors = self._rounding(tilts, pivots)
         return np.where(np.isfinite(errors), logs, np.inf), errors
 
-    def tilted(self, tilt: float, work: Work) -> "TiltedQuadratic | None":
+    def tilted(self, tilt: float, work: Work) -> Line | None:
         if self.cost(1) + self.cost(_COMPLEX_COST * _FEWEST) > work.left:
             return None
         work.spend(self.cost(1))
-        (cumulant,), (pivot,) = self.logs(np.array([tilt]))
-        return TiltedQuadratic(self, tilt, float(cumulant), float(pivot))
+        (cumulant,), (pivot,) = self._logs(np.array([tilt]))
+        return Line(float(cumulant), partial(self._characteristic, (tilt, cumulant, pivot)))
 
-    def rounding(self, z: NDArray[Any], pivots: Floats | float) -> Floats:
+    def _characteristic(
+        self, line: tuple[float, ...], spacing: float, orders: range, negligible: float, work: Work
+    ) -> tuple[Complexes, Floats]:
+        """|phi| of a quadratic form in normals falls with the frequency, so it dies only once."""
+        (tilt, cumulant, pivot), fixed, done = line, self.cost(0), 0
+        values, errors = np.zeros(len(orders), dtype=complex), np.zeros(len(orders))
+        each, most = self.cost(_COMPLEX_COST) - fixed, 1 + _BLOCK // sum(self.loop.noise.shape) ** 2
+        while done < len(orders):
+            wanted = max(_FEWEST, int(fixed / each), done // 2)
+            count = min(wanted, most, len(orders) - done, int((work.left - fixed) / each))
+            if count < 1:
+                return values[:done], errors[:done]
+            work.spend(fixed + count * each)
+            block = slice(done, done + count)
+            z = tilt + 1j * spacing * np.array(orders[block])
+            logs, pivots = self._logs(z)
+            error = self._rounding(z, np.minimum(pivots, pivot))
+            known = np.isfinite(error)
+            values[block][known] = np.exp(logs[known] - cumulant)
+            relative = allowance("riccati: the error of a frequency", 2 * error)
+            errors[block] = np.where(known, relative * (np.abs(values[block]) + EPS), 2)
+            done += count
+            if (size := abs(values[done - 1]) + errors[done - 1]) <= negligible:
+                errors[done:] = allowance("riccati: dropped frequencies", size)
+                break
+        return values, errors
+
+    @np.errstate(all="ignore")
+    def _rounding(self, z: NDArray[Any], pivots: Floats) -> Floats:
         """The error of log M.
 
         W is about z times the mean's form plus z^2 / 2 times the variance's, and has their errors.
         A tilt makes the state larger, the more so as a pivot nears 0, where M becomes infinite.
         """
-        size = np.minimum(np.abs(z), 1e100)
-        growth = np.minimum(1 + z.real * self._std, 32) ** 2
-        moments = allowance(
-            "riccati: the errors of the moments", self._errors[0] + size * self._errors[1]
-        )
-        terms = (
-            4 * allowance("riccati: a tilted state is larger", growth, unpaid=1) * size * moments
-        )
-        terms += (
-            allowance("riccati: rounding at every step", 16 * EPS)
-            * len(self._discounts)
-            * self.width
-        )
-        error = terms / allowance(
-            "riccati: a pivot near 0", np.maximum(pivots, _LEAST_PIVOT) ** 2, unpaid=1
-        )
+        (of_mean, of_variance), size = self.errors, np.abs(z)
+        moments = allowance("riccati: the errors of the moments", of_mean + size * of_variance)
+        growth = np.minimum(1 + z.real * self.std, 32) ** 2
+        terms = 4 * allowance("riccati: a tilted state is larger", growth, 1) * size * moments
+        operations = len(self.discounts) * sum(self.loop.noise.shape)
+        terms += allowance("riccati: rounding at every step", 16 * EPS) * operations
+        error = terms / allowance("riccati: a pivot near 0", pivots**2, unpaid=1)
         return np.where((pivots > _LEAST_PIVOT) & (error < 0.1), error, np.inf)
 
-    def logs(self, z: NDArray[Any]) -> tuple[NDArray[Any], Floats]:
+    @np.errstate(all="ignore")
+    def _logs(self, z: NDArray[Any]) -> tuple[NDArray[Any], Floats]:
         """log M, and the least real part of a pivot; where that is too small, log M is void."""
-        loop, rank, reward = self._loop, self._rank, np.zeros_like(self._loop.reward)
+        loop, rank, reward = self.loop, self.loop.noise.shape[1], np.zeros_like(self.loop.reward)
         both = np.hstack([loop.noise, np.eye(len(reward))]).astype(z.dtype)
         form = np.zeros((len(z), *reward.shape), dtype=z.dtype)
         logs, least, identity = np.zeros_like(z), np.ones(len(z)), np.eye(rank)
-        with np.errstate(all="ignore"):
-            for t in range(len(self._discounts) - 1, 0, -1):
-                reward[:-1, :-1] = loop.at(t).reward[:-1, :-1]
-                both[:-1, rank:-1] = loop.at(t - 1).move[:-1, :-1]
-                reward[-1, :-1] = reward[:-1, -1] = self._slopes[t]
-                form += (self._discounts[t] * z)[:, None, None] * reward
-                whole = both.T @ form @ both
-                inner = identity - 2 * whole[:, :rank, :rank]
-                pivots = _pivots(inner.copy())
-                least = np.minimum(least, np.nan_to_num(pivots.real.min(axis=1)))
-                void = least <= _LEAST_PIVOT
-                inner[void], whole[void], pivots[void] = identity, 0, 1
-                logs -= np.log(pivots).sum(axis=1) / 2
-                solved = np.linalg.solve(inner, whole[:, :rank, rank:])
-                form = whole[:, rank:, rank:] + 2 * whole[:, rank:, :rank] @ solved
+        for t in range(len(self.discounts) - 1, 0, -1):
+            reward[:-1, :-1] = loop.at(t).reward[:-1, :-1]
+            both[:-1, rank:-1] = loop.at(t - 1).move[:-1, :-1]
+            reward[-1, :-1] = reward[:-1, -1] = self.slopes[t, :-1]
+            form += (self.discounts[t] * z)[:, None, None] * reward
+            whole = both.T @ form @ both
+            inner = identity - 2 * whole[:, :rank, :rank]
+            pivots = _pivots(inner.copy())
+            least = np.minimum(least, np.nan_to_num(pivots.real.min(axis=1)))
+            void = least <= _LEAST_PIVOT
+            inner[void], whole[void], pivots[void] = identity, 0, 1
+            logs -= np.log(pivots).sum(axis=1) / 2
+            solved = np.linalg.solve(inner, whole[:, :rank, rank:])
+            form = whole[:, rank:, rank:] + 2 * whole[:, rank:, :rank] @ solved
         logs += form[:, -1, -1]
         return np.nan_to_num(logs), np.where(np.isfinite(logs), least, 0)
 
@@ -296,40 +281,3 @@ def _pivots(matrices: NDArray[Any]) -> NDArray[Any]:
         factors = matrices[:, k + 1 :, k] / matrices[:, k, k, None]
         matrices[:, k + 1 :, k + 1 :] -= factors[:, :, None] * matrices[:, None, k, k + 1 :]
     return np.diagonal(matrices, axis1=1, axis2=2).copy()
-
-
-@dataclass(frozen=True, eq=False)
-class TiltedQuadratic:
-    transform: QuadraticTransform
-    tilt: float
-    cumulant: float
-    pivot: float
-
-    def characteristic(
-        self, spacing: float, orders: range, negligible: float, work: Work
-    ) -> tuple[Complexes, Floats]:
-        """|phi| of a quadratic form in normals falls with the frequency, so it dies only once."""
-        transform = self.transform
-        values, errors = np.zeros(len(orders), dtype=complex), np.zeros(len(orders))
-        fixed, done = transform.cost(0), 0
-        each = transform.cost(_COMPLEX_COST) - fixed
-        while done < len(orders):
-            wanted = max(_FEWEST, int(fixed / each), done // 2)
-            count = min(wanted, len(orders) - done, int((work.left - fixed) / each))
-            count = min(count, math.ceil(_BLOCK / transform.width**2))
-            if count < 1:
-                return values[:done], errors[:done]
-            work.spend(fixed + count * each)
-            block = slice(done, done + count)
-            z = self.tilt + 1j * spacing * np.array(orders[block])
-            logs, pivots = transform.logs(z)
-            error = transform.rounding(z, np.minimum(pivots, self.pivot))
-            known = np.isfinite(error)
-            values[block][known] = np.exp(logs[known] - self.cumulant)
-            relative = allowance("riccati: the error of a frequency", 2 * error)
-            errors[block] = np.where(known, relative * (np.abs(values[block]) + EPS), 2)
-            done += count
-            if (size := abs(values[done - 1]) + errors[done - 1]) <= negligible:
-                errors[done:] = allowance("riccati: dropped frequencies", size)
-                break
-        return values, errors
