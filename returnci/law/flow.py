@@ -14,21 +14,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from returnci.core.allowances import allowance
-from returnci.law.motion import Leg, Motion, summing
+from returnci.law.motion import Adder, Leg, Motion
 from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import EPS, Floats, Mask
 from returnci.numerics.work import STEP_COST, OverBudget, Work
 
 Array = NDArray[Any]
 
-_FLOOR = (
-    1e-100  # Validity: an upper entry is at least this share of the largest, to cover underflow.
-)
+_FLOOR = 1e-100  # Validity: an upper entry is at least this share of the largest, for underflow.
 # Speed and width only. What a series may leave out, and the most that the norm of a step's matrix
 # may be, or its phases may add to that. Then the steps that any tilt may take by squaring, and
 # the numbers below which a call costs more than its arithmetic.
-_LEFT_OUT, _NORM, _TURN = 1e-22, 300.0, 9.0
-_STEPS, _SMALL = 1e9, 1_000
+_LEFT_OUT, _NORM, _TURN, _STEPS, _SMALL = 1e-22, 300.0, 9.0, 1e9, 1_000
 
 
 class Flow:
@@ -62,11 +59,8 @@ class Flow:
         self.exponent = self.exponent + own + exponent
 
     def _keep(self, kept: Mask) -> None:
-        self.mass, self.exponent, self.alive = (
-            self.mass[kept],
-            self.exponent[kept],
-            self.alive[kept],
-        )
+        self.mass, self.exponent = self.mass[kept], self.exponent[kept]
+        self.alive = self.alive[kept]
 
     def times(self, logs: Array) -> None:
         """Multiply by exp(logs), which has a row for each live column."""
@@ -74,10 +68,10 @@ class Flow:
         self.slack += allowance("flow: rounding of a factor", 16 * EPS * (np.abs(logs).max() + 1))
         self._take(self.mass * np.exp(logs - whole[:, None] * math.log(2)), whole)
 
-    def drop(self, negligible: float) -> Mask:
+    def _drop(self, negligible: float) -> Mask:
         """Stop following the small complex columns. The upper one takes over what they held."""
         sizes = np.abs(self.mass)
-        kept = sizes.sum(axis=1) > negligible * sizes[0].sum()
+        kept = (sizes.sum(axis=1) > negligible * sizes[0].sum()) | (negligible == 0)
         kept[:2] = True
         if not kept.all():
             self.mass[0] += allowance("flow: dropped frequencies", sizes[~kept].max(axis=0))
@@ -95,12 +89,12 @@ class Flow:
         """Pass some pieces. The arrays are by piece, live column, and weighted jump or state.
 
         A jump's weight is its rate times a factor, whose error is a share of the real one. The
-        diagonal is `gain` less the exit rate. Raises OverBudget if a series runs out of work.
+        diagonal is `gain` less the exit rate. Complex columns are dropped once they are
+        `negligible`. Raises OverBudget if a series runs out of work.
         """
         motion, length, shape = batch.motion, batch.length, (len(batch.rows), len(self))
-        errors = allowance("flow: the errors of the weights", errors) + np.zeros(
-            (*shape, len(motion.jumps))
-        )
+        errors = allowance("flow: the errors of the weights", errors)
+        errors = errors + np.zeros((*shape, len(motion.jumps)))
         errors = errors.max(axis=1, keepdims=True) + 0 * errors if self._paired else errors
         exits, gain = motion.exit[batch.rows, None], gain + np.zeros((*shape, motion.size))
         with np.errstate(all="ignore"):
@@ -109,8 +103,7 @@ class Flow:
             if np.iscomplexobj(gain):
                 shift = shift + 0.5j * (gain.imag.min(axis=2) + gain.imag.max(axis=2))[..., None]
             diagonal = gain - exits - shift
-            leaving = (np.abs(weights) * (1 + 12 * errors)).reshape(math.prod(shape), -1)
-            sums = (motion.leaving @ leaving.T).T.reshape(gain.shape) + motion.free_exit
+            sums = motion.leaving(np.abs(weights) * (1 + 12 * errors)) + motion.free_exit
             sizes = np.abs(diagonal)
             # By piece and column, the norm of the matrix and how much of it is due to its phases.
             pace = np.maximum(sums + sizes, np.abs(shift.real)).max(axis=2) * length[:, None]
@@ -119,7 +112,7 @@ class Flow:
         most = pace.max(axis=0)
         kept = np.full(len(self), most.max() < 1 / EPS)
         if not self._paired:  # A tilt that would take far more steps than the others gets no bound.
-            allowed = _STEPS if np.less(*motion.costs(_NORM)) else _NORM
+            allowed = _STEPS if np.less(*motion.costs(_NORM)[:2]) else _NORM
             kept = most <= min(max(4 * np.fmin.reduce(most), allowed), 1 / EPS)
         parts = [pace, turn, size, weights, errors, diagonal, shift]
         if not kept.all():
@@ -128,19 +121,20 @@ class Flow:
         if len(self) == 0:
             return
         pace, turn, size, *arrays = parts
-        squaring, stepping = motion.costs(float((pace + 1.5 * turn).max()))
+        squaring, stepping, _ = motion.costs(float((pace + 1.5 * turn).max()))
         dense = bool(squaring < stepping + 10 * STEP_COST / len(self))
         self.slack += 2 * motion.error(dense) * float(size.max(axis=1).sum())
         if dense:
             self._spend(40 * STEP_COST + float(squaring) * pace.size)
             self._squared(motion, length, float(pace.max()), float(turn.max()), *arrays)
+            self._drop(negligible)
             return
         for piece, whole in enumerate(length.tolist()):
             left = 1.0
             while left > 0:
                 own = (each[piece] for each in parts)
                 left = self._stepped(motion, whole, left, bool(negligible), *own)
-                if negligible and not (kept := self.drop(negligible)).all():
+                if not (kept := self._drop(negligible)).all():
                     parts = [each[:, kept] for each in parts]
 
     def _spend(self, operations: float) -> None:
@@ -169,11 +163,10 @@ class Flow:
         steps, error = 2 ** math.ceil(math.log2(max(pace, 1))), motion.error(dense=True)
         tick = length[:, None, None] / steps
         whole, each = self._boosts(error, turn / steps, errors)
-        matrices = np.zeros((*diagonal.shape, size), dtype=diagonal.dtype) + motion.free.toarray().T
-        flat = matrices.reshape(-1, size * size)
-        cells = summing(motion.source * size + motion.target, size * size)
-        flat += (cells @ (weights * each).reshape(len(flat), -1).T).T
-        flat[:, :: size + 1] += diagonal.reshape(-1, size)
+        cells = Adder(motion.source * size + motion.target, size * size)(weights * each)
+        cells = cells.astype(diagonal.dtype, order="C")
+        cells[..., :: size + 1] += diagonal
+        matrices = cells.reshape(*diagonal.shape, size) + motion.free.toarray().T
         matrices *= (tick * whole[:, None])[..., None]
         matrices, rest = _series(matrices, pace / steps)
         matrices[:, self._upper] += 2 * rest
@@ -212,7 +205,7 @@ class Flow:
             later = (motion.free @ term.view(float)).view(term.dtype)
             if len(weights):
                 paying = weights * term[motion.source]
-                later += (motion.entering @ paying.view(float)).view(term.dtype)
+                later += (motion.entering.matrix @ paying.view(float)).view(term.dtype)
             term *= diagonal
             term += later
             term *= whole * (tick / k)

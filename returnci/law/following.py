@@ -2,8 +2,7 @@
 pieces. Each saving is paid for, as a shift of the return or as runs that are left unfinished."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,20 +10,18 @@ from returnci.core.allowances import allowance
 from returnci.core.results import Range
 from returnci.law import held
 from returnci.law.flow import Flow
-from returnci.law.motion import Pieces, Timeline
+from returnci.law.motion import Timeline
 from returnci.law.timed import TimedTransform
 from returnci.law.transform import Accuracy
 from returnci.model import rate_moments
-from returnci.model.rates import RateChain, Regime
+from returnci.model.rates import RateChain
 from returnci.numerics import graph
 from returnci.numerics.segments import EPS, Floats, Mask
 from returnci.numerics.work import OverBudget, Work
 
-# Speed and width only. Pieces are dear, so the shift may be this much larger than was asked; the
-# most pieces; the frequencies that must stay affordable; and the states and the chance below which
-# no state is left out.
-_LENIENCE, _MOST_PIECES, _FREQUENCIES, _FEW_STATES, _LEAST_LOST = 6, 50_000, 300, 40, 1e-10
-_MOST_TRIES = 20
+# Speed and width only. Pieces are dear, so the shift may be this much larger than was asked; and
+# the states and the chance below which no state is left out.
+_LENIENCE, _FEW_STATES, _LEAST_LOST = 6, 40, 1e-10
 _TOO_DEAR = "following a run of this chain is past the work budget. Raise `budget`."
 
 
@@ -38,30 +35,30 @@ class Course:
 
     def suits(self, accuracy: Accuracy) -> bool:
         """Whether it is about as close as this, and not far dearer than it need be."""
-        allowed, dear = _LENIENCE * accuracy.shift, len(self.transform.pieces.begin) > _FREQUENCIES
+        allowed = _LENIENCE * accuracy.shift
+        dear = len(self.transform.timeline.edges) > held.FREQUENCIES
         near = (dear and self.shift > 0) * allowed / 4 <= self.shift <= 2 * allowed
         return near and self.unfinished <= 4 * accuracy.mass
 
 
-def _plain(regimes: Sequence[Regime], kept: Mask) -> Timeline:
-    return Timeline(regimes, kept, [each.rate < 0 for each in regimes])
-
-
-def _carry(flow: Flow, timeline: Timeline, pieces: Pieces, work: Work) -> None:
+def _carry(flow: Flow, timeline: Timeline, work: Work, unpaid: bool = False) -> None:
     """With no rewards, so that the columns bound the chances of the states."""
-    if sum(timeline.cost(pieces)[:2]) > work.left:
+    if sum(timeline.cost[:2]) > work.left:
         raise OverBudget(_TOO_DEAR)
-    for batch in timeline.batches(pieces, flow):
-        flow.through(batch)
+    for batch in timeline.batches(flow):
+        flow.through(batch, batch.motion.regime.paid[batch.motion.jumps] == 0 if unpaid else 1.0)
     if len(flow) == 0 or flow.slack > 1:
         raise OverBudget("runs take too many jumps to be followed in floating point.")
 
 
-def reached(chain: RateChain, kept: Mask, time: float, work: Work) -> Flow:
-    """The chances of the kept states at a time, for the runs that have been in no other."""
-    flow, regimes = Flow(chain.start[kept], 2, True, work), [e for e, _ in chain.spans(time)]
-    if regimes:
-        _carry(flow, _plain(regimes, kept), held.spans(regimes, time, 0.0), work)
+def reached(chain: RateChain, kept: Mask, time: float, work: Work, unpaid: bool = False) -> Flow:
+    """The chances of the kept states at a time, for the runs that have been in no other.
+
+    If `unpaid`, it leaves out the runs that have made a jump that pays.
+    """
+    flow = Flow(chain.start[kept], 2, True, work)
+    if time > 0:
+        _carry(flow, Timeline.until(time, chain.regimes, kept), work, unpaid)
     return flow
 
 
@@ -94,21 +91,22 @@ def plan(
         if not kept.all():
             left = 1 - chance(reached(chain, kept, time, work), 1.0).low + EPS
             unfinished += allowance("following: the states that are left out", left)
-    regimes = [regime for regime, _ in spans]
-    draws = max(e.by_state(e.rate * (chain.rewards.law[e.paid] >= 0)).max() for e in regimes) * time
+    drawn = chain.rewards.law >= 0
+    draws = time * max(e.by_state(e.rate * drawn[e.paid]).max() for e, _ in spans)
     unfinished += allowance("following: the draws that are left out", mass / 8 * (draws > 0))
+    tiny = max(mass / 8 / (1 + draws), 1e-260)
+    timeline = Timeline.until(time, chain.regimes, kept, held.EDGES / decay if decay else ())
     last = math.exp(-decay * time) * chain.final * (time == horizon)
-    whole = TimedTransform(
-        Timeline(regimes, kept, [each.paid > 0 for each in regimes]),
-        held.spans(regimes, time, decay),
-        *(chain.rewards, 1, chain.start, np.zeros(size), decay, last, np.where(trapped, 0.0, 1.0)),
-        tiny=max(mass / 8 / (1 + draws), 1e-260),
-    )
+    whole = TimedTransform(chain, timeline, decay, np.zeros(size), last, ~trapped, tiny)
     if whole.cost(4) > work.left:
         raise OverBudget(_TOO_DEAR)
     if decay:
-        whole, change = _in_pieces(whole, chain, time, kept, allowed, mass, work)
-        rest += change + 1e3 * EPS * float(np.abs([last, whole.last]).max()) + 1e-200
+        whole, change = held.in_pieces(whole, allowed, mass, work)
+        if math.isinf(change):
+            raise OverBudget(_TOO_DEAR)
+        rounding = 1e3 * EPS * float(np.abs([last, whole.potential]).max()) + 1e-200
+        rest += allowance("following: rounding of the final reward and the potential", rounding)
+        rest += allowance("following: the held discount", change)
         unfinished += allowance("following: the risk of the held discount", mass)
     return Course(whole, time, rest, unfinished, lost)
 
@@ -142,63 +140,12 @@ def _ended(
     going = graph.leading_to(last.edges, last.pays | (chain.final != 0) | trapped) & ~trapped
     if last.begin < most and graph.leading_to(last.edges, ~going).all():
         flow, time = reached(chain, every, last.begin, work), last.begin
-        timeline, growth = _plain([last], every), 1 if chain.size <= _FEW_STATES else 0.5
+        growth = 1 if chain.size <= _FEW_STATES else 0.5
         length = max(time / 16, 16 / float(last.exit.max()) if last.exit.any() else 0)
         while time + length < most:
-            _carry(flow, timeline, Pieces.between(np.array([time, time + length]), [last]), work)
+            _carry(flow, Timeline([last], every, np.array([time, time + length])), work)
             time, length = time + length, max(length, (time - last.begin) * growth)
             if (running := chance(flow, going).high) <= mass:
                 lost = chance(flow, trapped) if trapped.any() else Range(0.0, 0.0)
                 return time, running, Range(lost.low, lost.high + running * trapped.any())
     return most, 0.0, Range(0.0, 0.0)
-
-
-def _in_pieces(
-    whole: TimedTransform,
-    chain: RateChain,
-    time: float,
-    kept: Mask,
-    allowed: float,
-    risk: float,
-    work: Work,
-) -> tuple[TimedTransform, float]:
-    """With pieces so short that holding the discount changes little, and a bound on the change."""
-    decay, parts, spans = whole.decay, whole.pieces, list(chain.spans(time))
-    every = Timeline([e for e, _ in spans], kept, [e.rate > 0 for e, _ in spans])
-    longest = max(spans, key=lambda span: span[1] - span[0].begin)[0]
-    first, found, change = min(0.1 / decay, float(parts.length.max())), whole, math.inf
-    ways = [False, True]  # whether the jumps are taken to be many
-    for _ in range(_MOST_TRIES):
-        pieces, lengths = held.divided(parts, decay, first)
-        tried = {}
-        for many in ways:
-            own, drift = replace(whole, timeline=every), None
-            if many:
-                h, drift = _smoothed(chain, longest, decay, 0.25 / first)
-                own = replace(own, potential=h, last=whole.last - math.exp(-decay * time) * h)
-            tried[many] = (
-                held.change(own, drift, lengths, allowed, risk, work),
-                own if many else whole,
-            )
-        many = min(ways, key=lambda k: tried[k][0] * (1 + k))
-        change, found = tried[many][0], replace(tried[many][1], pieces=pieces)
-        ways = [k for k in ways if tried[k][0] <= 100 * change]
-        # Where jumps are many, most frequencies die out at once.
-        room = work.left / found.cost(_FREQUENCIES // (1 + 3 * many))
-        if change <= allowed or (room := min(room, _MOST_PIECES / len(pieces.begin))) < 1.3:
-            break
-        first /= min(1.2 * (change / allowed) ** 0.6, 8, room)
-    if math.isinf(change):
-        raise OverBudget(_TOO_DEAR)
-    return found, allowance("following: the held discount", change)
-
-
-def _smoothed(
-    chain: RateChain, regime: Regime, decay: float, speed: float
-) -> tuple[Floats, Floats]:
-    """A potential, and the drift that it leaves: the mean rate of earning, a short time later."""
-    drift, potential = np.nan_to_num(chain.earning(regime), posinf=0, neginf=0), 0.0 * chain.start
-    for _ in range(3):
-        values = rate_moments.totals(regime, drift, decay + speed, regime.finished).values
-        potential, drift = potential + values, speed * values
-    return potential, drift

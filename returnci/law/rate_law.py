@@ -11,7 +11,7 @@ import numpy as np
 from returnci.core.allowances import allowance
 from returnci.core.errors import NotApplicable
 from returnci.core.results import Range
-from returnci.law import following, heavy_tails, passage, traps
+from returnci.law import following, heavy_tails, passage, support, traps
 from returnci.law.envelope import Atoms
 from returnci.law.folding import Foldable, Folding
 from returnci.law.reward_factors import RandomSolves
@@ -21,10 +21,11 @@ from returnci.law.tail import Engine, Tail
 from returnci.law.timed import TimedTransform
 from returnci.law.transform import Accuracy, Surrogate, Trap
 from returnci.model import rate_moments
+from returnci.model.chain import Chain
 from returnci.model.rates import RateChain
 from returnci.model.rewards import RandomRewards
 from returnci.numerics import graph, lattice, segments
-from returnci.numerics.rounding import affine_up, outward, sum_error, sum_up
+from returnci.numerics.rounding import affine_up, sum_up
 from returnci.numerics.segments import EPS, Floats, Ints
 from returnci.numerics.work import OPERATIONS, OverBudget, Work
 
@@ -144,17 +145,13 @@ class RateLaw(Foldable):
         to_the_end = self.total and len(chain.regimes) == 1 and self.trap is None
         if not gain.any() or math.isinf(gain.max()) or (gain.max() <= 0 and not to_the_end):
             return float(gain.max(initial=0))
-        unit = lattice.binary_unit(gain)
-        exact = unit is not None and size * np.abs(gain).max() < 2**53 * unit
-        gain = outward(gain, 1, 0.0 if exact else sum_error(size))
+        # One more state ends the path.
         stops = np.flatnonzero(np.append(chain.last.finished | (not to_the_end), True))
         order = np.argsort(source := np.append(source, stops), kind="stable")
-        target = np.append(target, 0 * stops + size)
-        first = segments.boundaries(np.bincount(source))
-        edges = segments.as_matrix(np.ones(len(order)), target[order], first, size + 1)
-        gain, ends = np.append(gain, 0 * stops)[order], np.arange(size + 1) == size
-        best = graph.longest(edges, gain, ends, exact=exact, finishes=True)
-        return float(best[:-1][chain.start > 0].max())
+        parts = np.append(gain, 0 * stops)[order], np.append(target, 0 * stops + size)[order]
+        first, start = segments.boundaries(np.bincount(source)), np.append(chain.start, 0)
+        paths = Chain(first, np.ones(len(order)), *parts, start, np.arange(size + 1))
+        return float(support.greatest_return(paths, 1, 1.0, math.inf)[start > 0].max())
 
     @cached_property
     def _sure(self) -> bool:
@@ -186,21 +183,16 @@ class RateLaw(Foldable):
 
     def _unchanged(self, kept: segments.Mask, counted: Floats) -> float:
         """A lower bound on the chance of keeping to these states, by jumps that pay nothing."""
-        chain, time, away = self.chain, self.horizon, self.chain.size
-        # A jump that pays leads to one more state, which is not kept.
-        regimes = [
-            replace(e, target=np.where(e.paid > 0, away, e.target), income=np.zeros(away + 1))
-            for e in chain.regimes
-        ]
-        kept, counted = np.append(kept, False), np.append(counted, 0.0)
-        if math.isinf(time):
-            last, safe = regimes[-1], np.append(chain.last.finished, False)
-            hopeless = ~graph.leading_to(last.only(kept[last.source]).edges, safe)
-            entering = last.by_state(last.rate * safe[last.target])
-            found = rate_moments.totals(last, entering, 0.0, safe | hopeless)
-            counted, time = np.maximum(found.values - found.error_bound - 8 * EPS, safe), last.begin
-        wider = replace(chain, regimes=tuple(regimes), start=np.append(chain.start, 0.0))
-        flow = following.reached(wider, kept, time, Work(OPERATIONS))
+        time, last = self.horizon, self.chain.last
+        if math.isinf(time):  # From then on, such a run must get to a finished state.
+            keeps = (last.paid == 0) & kept[last.source]
+            free, leak = last.only(keeps), last.by_state(last.rate * ~keeps)
+            over = last.finished | ~graph.leading_to(free.edges, last.finished)
+            entering = free.by_state(free.rate * last.finished[free.target])
+            found = rate_moments.totals(free, entering, leak, over)
+            counted = np.maximum(found.values - found.error_bound - 8 * EPS, last.finished)
+            time = last.begin
+        flow = following.reached(self.chain, kept, time, Work(OPERATIONS), unpaid=True)
         return following.chance(flow, counted[kept]).low
 
     def atom_within(self, surrogate: Surrogate) -> Atoms:

@@ -24,7 +24,7 @@ from returnci.numerics.segments import EPS, Floats, Mask
 _PRODUCT_COST, _ENTRY_COST, _MOST_DENSE = 10_000, 2, 1_500
 
 
-def totals(regime: Regime, earning: Floats, decay: float, over: Mask) -> Values:
+def totals(regime: Regime, earning: Floats, decay: Floats | float, over: Mask) -> Values:
     """By state, the mean of what is earned at these rates, discounted, until a state is `over`."""
     size, leaving = regime.size, np.where(over, 1.0, regime.exit + decay)
     # The discount is one more jump, to a new last state.

@@ -23,11 +23,11 @@ from returnci.numerics.work import Work
 SWITCH = [(0, 1, 1.0, 0), (1, 0, 2.0, 0)]
 
 
-def law(rows, income, horizon, decay=0.0, rewards=None):
+def law(rows, income, horizon, decay=0.0, rewards=None, final=0):
     source, target, rate, paid = map(np.array, zip(*rows, strict=True))
     rewards, start = rewards or RandomRewards.fixed(1.0 * paid), np.eye(len(income))[0]
     chain = rates.chain(source, target, rate, rewards, np.array(income, float), start, 0 * rate)
-    return rate_law.law(chain, decay, horizon)
+    return rate_law.law(replace(chain, final=chain.final + final), decay, horizon)
 
 
 def plan(found, shift=1e-3, mass=1e-6):
@@ -36,8 +36,7 @@ def plan(found, shift=1e-3, mass=1e-6):
 
 def batch(rows, length, weighted=False):
     regimes = law(rows, [0, 1], length).chain.regimes
-    timeline = Timeline(regimes, np.ones(2, bool), [np.full(len(rows), weighted)])
-    return next(timeline.legs(held.spans(regimes, length, 0.0)))[0]
+    return Timeline(regimes, np.ones(2, bool), np.array([0, length]), weighted).legs[0]
 
 
 def pair(count=2):
@@ -87,21 +86,19 @@ def test_a_dropped_frequency_is_within_its_error():
     assert values[0] == 0 and math.exp(3 * (math.cos(3) - 1)) <= errors[0] < 0.01
 
 
-@pytest.mark.pays("timed: rounding of the potential")
-def test_a_large_potential_is_paid_for():
-    transform = plan(law([(0, 1, 1e3, 0), (1, 0, 1e3, 0)], [0, 1], 1.0)).transform
-    weighted = batch([(0, 1, 1e3, 0), (1, 0, 1e3, 0)], 1.0, weighted=True).motion
-    transform.timeline._motions = [weighted]
-    moved = replace(transform, potential=np.full(2, 1e9), last=np.full(2, -1e9))
-    (value,), _ = moved.cumulants(np.array([1e-3]), Work(1e9))
-    assert value > 1e-3 / 2 + 1e3 * 1e-3 * 1e9 * EPS
+@pytest.mark.pays("following: rounding of the final reward and the potential")
+def test_a_large_final_reward_or_potential_is_paid_for():
+    found = law(SWITCH, [0, 0], 1.0, 0.1, final=np.array([0, 1e12]))
+    assert plan(found).shift > 1e12 * EPS
+    found = plan(law([(0, 1, 1e6, 1e3), (1, 0, 1e6, -1e3)], [0, 0], 1.0, 0.1), shift=10)
+    h = found.transform.potential
+    assert Fraction(h[0]) - Fraction(h[1]) == h[0] - h[1] > 999 and found.shift > 500 * EPS
 
 
 def change(rows, income, length, risk):
-    whole = plan(found := law(rows, income, length, 0.01), shift=1e9).transform
-    regimes = found.chain.regimes
-    every = Timeline(regimes, np.ones(found.chain.size, bool), [regimes[0].rate > 0])
-    whole = replace(whole, timeline=every, pieces=held.spans(regimes, length, 0.01))
+    whole = plan(law(rows, income, length, 0.01), shift=1e9).transform
+    every = replace(whole.timeline, edges=np.array([0, length]), every=True)
+    whole = replace(whole, timeline=every)
     return held.change(whole, None, np.array([length]), 0.05, risk, Work(1e9))
 
 
@@ -143,7 +140,7 @@ def test_runs_that_outlast_the_plan():
 @pytest.mark.pays("following: the states that are left out")
 def test_runs_that_reach_a_state_which_is_left_out():
     found = plan(law([(s, s + 1, 1.0, 0) for s in range(60)] + [(60, 0, 1.0, 0)], [1, 2] * 31, 2.0))
-    kept = len(found.transform.timeline.states)
+    kept = int(found.transform.timeline.kept.sum())
     assert kept < 30 and math.exp(-2) * 2**kept / math.factorial(kept) <= found.unfinished <= 1e-6
 
 
