@@ -21,8 +21,8 @@ from benchmarks.timing import Timing, duration, require, table
 from returnci.bounds.problem import Problem
 from returnci.bounds.sharp import sharp
 from returnci.core.settings import Question
-from returnci.numerics.work import Work
 from returnci.optimizer import by_levels
+from returnci.optimizer.optimization import Optimization
 from returnci.solver import solving
 from returnci.solver.rules import OPTIMAL, Terms
 
@@ -115,8 +115,9 @@ def fixed_row(case: Case, model: Any, races: list[tuple[float, float]]) -> list[
 
 def best_row(case: Case, model: Any, races: list[tuple[float, float]]) -> list[str]:
     usual = timed(lambda: solving.optimise(replace(model.mdp), 1.0, "minimize").rows)
-    search = lambda: by_levels.search_of(replace(model.mdp), -1.0, usual.result, must_end=True)  # noqa: E731
-    ours = timed(lambda: search().floor(0.05, Work(1e12)))
+    goal = 1.0, math.inf, "minimize", "floor", 0.0, 0.05, 0.01, 50.0, 1.0
+    task = lambda: Optimization(replace(model.mdp), *goal)  # noqa: E731
+    ours = timed(lambda: by_levels.search(task(), -math.inf, usual.result, must_end=True))
     (theirs,) = storm(case, best=True) or [None]
     agree(case, ours.result.guaranteed, -theirs.result if theirs else ours.result.unbeatable)
     agree(case, ours.result.guaranteed, ours.result.unbeatable)

@@ -74,6 +74,21 @@ class TrackingPolicy:
         action = mdp.row_action[row[at]]
         return TrackingPolicy(mdp, state[at], step[at], entries.earned[at], action, chances)
 
+    @staticmethod
+    def taking(
+        mdp: MDP,
+        row: Ints,
+        step: Ints | int = 0,
+        earned: Floats | float = -math.inf,
+        chances: Floats | None = None,
+    ) -> "TrackingPolicy":
+        """That of these rows of the model, sorted, each from its step and its `earned` on."""
+        state, step, earned = np.broadcast_arrays(mdp.row_state[row], step, earned)
+        at = np.lexsort((earned, step, state))
+        at = at[~mdp.terminal[state[at]]]
+        action, chances = mdp.row_action[row[at]], None if chances is None else chances[at]
+        return TrackingPolicy(mdp, state[at], step[at], earned[at], action, chances)
+
     def entries(self, first_step: int) -> Entries:
         """By label, for a model that may be another and calls its first step so."""
         return Entries(
@@ -88,6 +103,11 @@ class TrackingPolicy:
     def tracks(self) -> bool:
         """Whether any row depends on the return so far. If none does, it is a policy by step."""
         return bool(np.isfinite(self.earned).any())
+
+    @property
+    def by_state(self) -> bool:
+        """Whether it has one action for each state."""
+        return not (self.tracks or self.step.any() or self.probability is not None)
 
     def act(self, state: Any, step: int = 0, earned: float = 0.0) -> Label:
         """The action in a state, where `earned` is the discounted return of the earlier steps.
@@ -169,23 +189,19 @@ class TrackingPolicy:
         self.mdp.check_available(bands.row, begin[stage], stop[stage])
 
     def with_stand_ins(self) -> "TrackingPolicy":
-        """The same policy, which takes no action before the model has it. For a search's result."""
+        """A search's sorted policy, changed so as to take no action before the model has it."""
         mdp = self.mdp
         if mdp.opens is None or (stand_in := mdp.at(0).stand_in) is None:
             return self
-        # Each state's rows are listed again at every step at which one of its actions opens.
-        order = np.lexsort((self.step, self.state))
-        stages, first = np.unique(pairs(self.state, self.step)[order], return_index=True)
-        openings = np.append(pairs(mdp.row_state, mdp.opens), pairs(mdp.row_state, 0))
-        wanted = np.union1d(stages, openings[np.isin(openings.real, self.state)])
-        earliest = np.searchsorted(stages.real, wanted.real)
-        stage = np.maximum(np.searchsorted(stages, wanted, "right") - 1, earliest)
-        entries, packed = segments.select(stage, np.append(first, len(order)))
-        at, step = order[entries], segments.spread_out(wanted.imag.astype(np.intp), packed)
-        row = find_rows(mdp.row_state, mdp.row_action, self.state[at], self.action[at])
-        action = mdp.row_action[np.where(step < mdp.opens[row], stand_in[row], row)]
-        chances = None if self.probability is None else self.probability[at]
-        return TrackingPolicy(mdp, self.state[at], step, self.earned[at], action, chances)
+        # A state's rows are listed again at each step at which one of its actions opens.
+        row = find_rows(mdp.row_state, mdp.row_action, self.state, self.action)
+        stages, first = np.unique(pairs(self.state, self.step), return_index=True)
+        wanted = np.union1d(stages, pairs(self.state, mdp.opens[row]))
+        stage = np.searchsorted(stages, wanted, "right") - 1
+        at, packed = segments.select(stage, np.append(first, len(row)))
+        row, step = row[at], segments.spread_out(wanted.imag.astype(np.intp), packed)
+        row = np.where(step < mdp.opens[row], stand_in[row], row)
+        return TrackingPolicy.taking(mdp, row, step, self.earned[at])
 
     def silent(self, state: int, step: int, earned: float) -> InputError:
         """The error for a run that comes to a place where the policy has no row."""

@@ -4,24 +4,24 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from returnci.bounds.known_law import ROUNDING
 from returnci.bounds.sharp import check_delta
-from returnci.core.command_results import Baseline, Criterion, Optimized
+from returnci.core.command_results import Baseline, Optimized
 from returnci.core.errors import InputError, NotApplicable
 from returnci.core.findings import Finding
 from returnci.core.results import Columns
 from returnci.core.settings import Objective, Question
+from returnci.model.mdp import MDP
 from returnci.model.tracking import TrackingPolicy
 from returnci.numerics.segments import Ints
 from returnci.numerics.work import out_of_budget
 from returnci.optimizer import by_levels, by_state, by_step, grading, pricing, refinement
 from returnci.optimizer.grading import Graded
-from returnci.optimizer.optimization import Bracket, Optimization, Stop, allowed_gap
-from returnci.optimizer.pricing import Option, noise
+from returnci.optimizer.optimization import Bracket, Optimization, Option
 from returnci.solver import solving
 from returnci.solver.rules import OPTIMAL, Terms
 from returnci.systems.finite.chain_subject import ChainSubject
@@ -70,11 +70,6 @@ class Goal:
     def limit(self) -> float | None:
         return self.at_most if self.at_least is None else self.at_least
 
-    @property
-    def scored(self) -> Criterion:
-        """What `guaranteed` is."""
-        return self.criterion if self.limit is None else "miss"
-
     def direction(self, objective: Objective) -> Objective:
         """A limit says which side is the bad one."""
         if self.limit is None:
@@ -87,10 +82,49 @@ class Goal:
         side: Literal["lower", "upper"] = "lower" if lower else "upper"
         return replace(question, side=side, methods=(), thresholds=(), quantiles=())
 
-    def notes(self, objective: Objective) -> list[str]:
-        if self.direction(objective) == objective:
-            return []
-        return [f"The limit is on the good side of `objective: {objective}`. Check it."]
+    def task(
+        self, mdp: MDP, terms: Terms, horizon: float, asked: Question, width: float
+    ) -> Optimization:
+        check_delta(asked.delta)
+        objective, limit = self.direction(terms.objective), self.limit
+        return Optimization(
+            *(mdp, terms.gamma, horizon, objective, self.criterion if limit is None else "miss"),
+            target=solving.sign_of(objective) * (limit or 0.0),
+            delta=asked.delta,
+            tolerance=asked.tolerance,
+            budget=asked.budget,
+            width=width,
+            planned=terms.rule.optimal and objective == terms.objective,
+            for_mean=self.criterion == "mean",
+        )
+
+    def result(
+        self,
+        terms: Terms,
+        best: Option,
+        usual: Option,
+        bounds: tuple[float | None, float | None],
+        notes: list[str],
+        **fields: Any,
+    ) -> Optimized:
+        """With the user's signs. `bounds` are the score and the mean that no policy can beat."""
+        sign = solving.sign_of(objective := self.direction(terms.objective))
+        shown, (score, mean) = sign if self.limit is None else -1.0, bounds
+        miss = self.limit is not None and self.criterion == "floor"
+        odd = f"The limit is on the good side of `objective: {terms.objective}`. Check it."
+        return Optimized(
+            criterion="miss" if miss else self.criterion,
+            guaranteed=shown * best.score + 0.0,
+            unbeatable=None if score is None else shown * score + 0.0,
+            mean=sign * best.mean,
+            baseline=Baseline(shown * usual.score + 0.0, sign * usual.mean),
+            at_least=self.at_least,
+            at_most=self.at_most,
+            notes=(*notes, *[odd] * (objective != terms.objective)),
+            best_mean=None if mean is None else sign * mean,
+            _improved=best.policy is not None,
+            **fields,
+        )
 
 
 def optimized(
@@ -101,127 +135,92 @@ def optimized(
     *,
     compare: bool = False,
     figures: bool = False,
-    rounded: bool = False,
 ) -> Optimized:
-    """`terms` name the baseline. `compare` and `figures` add what a summary and figures need.
-
-    If the rewards are `rounded` to the bad side, the guarantee holds for any better ones too.
-    """
-    check_delta(question.delta)
+    """`terms` name the baseline. `compare` and `figures` add what a summary and figures need."""
     if goal.memory != "return":
         terms.rule.refuse_tracking(f"as its baseline, a search for a policy by {goal.memory}")
     if goal.limit is None and model.mdp.has_choice:
         terms.check_objective(model.mdp.reward_name)
     model = model.totalled(terms) if isinstance(model, Targeted) else model
-    objective, baseline = goal.direction(terms.objective), model.under(terms)
-    question = goal.asked(question, terms.objective)
-    sign = solving.sign_of(objective)
-    task = Optimization(
-        *(model.posed(terms), terms.gamma, baseline.horizon, objective, goal.scored),
-        target=sign * (goal.limit or 0.0),
-        delta=question.delta,
-        tolerance=question.tolerance,
-        budget=question.budget,
-        width=grading.width(baseline, question),
-        planned=terms.rule.optimal and objective == terms.objective,
-        for_mean=goal.criterion == "mean",
-        rounded=rounded,
-    )
-    choice = _Choice(model, terms, question, task, baseline)
-    setting, caveats = baseline.setting(question), baseline.notes
+    baseline, question = model.under(terms), goal.asked(question, terms.objective)
+    width, setting = grading.width(baseline, question), baseline.setting(question)
+    task = goal.task(model.posed(terms), terms, baseline.horizon, question, width)
+    choice, caveats = Choice(model, terms, question, task, baseline), baseline.notes
     del baseline  # The search may let go of it.
-    found, best, most = choice.of_all() if goal.memory == "return" else choice.simple(goal.memory)
-    policy = best.policy or choice.usual_policy
-    subject = cache(partial(choice.subject, best.policy))
-    mean, estimated = (sign * best.mean, False) if best.exact else grading.mean(subject(), question)
-    settled = found.stop == "exact" and best.score >= found.guaranteed
-    if best.policy and not (rounded or estimated or best.exact or settled):
-        # Its returns were few enough to list, which gives what it achieves with no grid.
-        best = best._replace(score=max(best.score, grading.score(subject(), question, task)))
-    best = best._replace(mean=sign * mean)
+    found, best, most = choice.made(goal.memory)
+    subject, estimated = cache(partial(choice.subject, best.policy)), False
+    if not best.exact:
+        mean, estimated = grading.mean(subject(), question)
+        best = best._replace(mean=task.sign * mean)
+        if best.policy and not (estimated or (found.exact and best.score >= found.guaranteed)):
+            # Its returns were few enough to list, which gives what it achieves with no grid.
+            best = best._replace(score=max(best.score, grading.score(subject(), question, task)))
     unbeatable = max(found.unbeatable, best.score)
-    top = found.guaranteed if found.stop == "exact" else unbeatable
-    exact = best.score >= top - noise(task, top)
-    notes = [*_shortfall(task, found, best.score), *caveats]
-    if goal.memory == "return" and best.policy and by_state.holds(policy) and not exact:
-        notes.append(_BY_STATE)
-    short = 0.0 if most is None else most - best.mean
-    if goal.memory == "return" and task.tolerance * task.width < short < math.inf:
-        notes.append(_UNMIXED)
-    notes += [ESTIMATE] * estimated + goal.notes(terms.objective)
-    if model.about == "approximation":
-        notes.append(_APPROXIMATE)
+    top = found.guaranteed if found.exact else unbeatable
+    exact, achieved = best.score >= top - task.noise(top), max(best.score, found.guaranteed)
+    why = out_of_budget(task.budget) if found.starved else _stalled(task)
+    notes = [*([] if found.exact else shortfall(task, achieved, unbeatable, why)), *caveats]
+    if goal.memory == "return":
+        notes += [_BY_STATE] * bool(best.policy and best.policy.by_state and not exact)
+        short = 0.0 if most is None else most - best.mean
+        notes += [_UNMIXED] * (task.tolerance * width < short < math.inf)
+    notes += [ESTIMATE] * estimated + [_APPROXIMATE] * (model.about == "approximation")
     comparison = None
     if compare:
         comparison = grading.comparison(task, question, choice.baseline, subject(), best, figures)
-    # Where only rounding puts the baseline ahead, both get the weaker number.
-    known = min(choice.usual.score, best.score if best.score >= choice.par else math.inf)
-    shown = -1.0 if task.criterion == "miss" else sign
-    return Optimized(
-        "mean" if task.for_mean else task.criterion,
-        shown * best.score + 0.0,
-        shown * unbeatable + 0.0,
-        mean,
-        Baseline(shown * known + 0.0, sign * choice.usual.mean),
-        goal.at_least,
-        goal.at_most,
-        question.delta,
-        model.about,
-        (*model.assumptions, ROUNDING),
-        tuple(notes),
-        replace(policy, stepless=goal.memory == "state"),
-        setting,
-        best.policy is not None,
-        exact,
-        comparison,
-        best_mean=None if most is None else sign * most,
+    usual = choice.usual
+    if choice.par <= best.score < usual.score:  # Only rounding puts the baseline ahead.
+        usual = usual._replace(score=best.score)
+    return goal.result(
+        *(terms, best, usual, (unbeatable, most), notes),
+        delta=question.delta,
+        about=model.about,
+        assumptions=(*model.assumptions, ROUNDING),
+        policy=replace(best.policy or choice.usual_policy, stepless=goal.memory == "state"),
+        setting=setting,
+        _exact=exact,
+        _comparison=comparison,
         _memory=goal.memory,
         _tradeoff=partial(choice.tradeoff, found, best),
     )
 
 
-def _shortfall(task: Optimization, found: Bracket, score: float) -> list[str]:
-    score = max(score, found.guaranteed)
-    gap = found.unbeatable - score
-    if found.stop in ("exact", "met") or gap <= allowed_gap(task, score, found.unbeatable):
-        return []
-    if task.for_mean and score >= -task.delta:  # The least chance is then of no interest.
+def shortfall(task: Optimization, score: float, unbeatable: float, why: str) -> list[str]:
+    """Where the goal is a mean and the limit is kept, the least chance is of no interest."""
+    gap = unbeatable - score
+    if gap <= task.allowed_gap(score, unbeatable) or (task.for_mean and score >= -task.delta):
         return []
     distance = f"{gap * 1.005:.3g} apart" if math.isfinite(gap) else "far apart"
-    why = out_of_budget(task.budget)
-    if found.stop == "stalled" and task.criterion == "miss":
-        why = "Finer grids did not help: the limit may be a possible return. Move it a little."
-    elif found.stop == "stalled":
-        why = "Finer grids did not help: some policy may miss with probability exactly delta."
-    if found.stop == "stalled" and task.endless:
-        why += " Or a policy may put off the end of the run for ever; a horizon rules that out."
     return [f"Both bounds hold, but they did not reach the tolerance: they are {distance}. {why}"]
 
 
+def _stalled(task: Optimization) -> str:
+    why = "some policy may miss with probability exactly delta."
+    if task.criterion == "miss":
+        why = "the limit may be a possible return. Move it a little."
+    late = " Or a policy may put off the end of the run for ever; a horizon rules that out."
+    return f"Finer grids did not help: {why}{late * task.endless}"
+
+
 @dataclass(eq=False)
-class _Choice:
-    """A search gives the bracket of all policies, its choice and, `for_mean`, the best mean."""
+class Choice:
+    """Of a policy, for a task that `model` and `terms` pose."""
 
     model: Model
     terms: Terms
     question: Question
     task: Optimization
-    _baseline: Graded | None
+    _baseline: Graded | None = None
 
     @property
     def baseline(self) -> Graded:
         self._baseline = self._baseline or self.model.under(self.terms)
         return self._baseline
 
-    def _make_room(self) -> None:
-        """A policy by step has a chain for each step, and in a large model those take gigabytes."""
-        if isinstance(held := self._baseline, ChainSubject) and held.large and held.policy.later:
-            self._baseline = None
-
     @cached_property
     def usual(self) -> Option:
         mean = self.task.sign * grading.mean(self.baseline, self.question)[0]
-        return Option(grading.score(self.baseline, self.question, self.task), mean, None)
+        return Option(grading.score(self.baseline, self.question, self.task), mean)
 
     @cached_property
     def usual_policy(self) -> TrackingPolicy:
@@ -238,63 +237,70 @@ class _Choice:
 
     def _graded(self, policy: TrackingPolicy, least_mean: float = -math.inf) -> Option:
         """With less mean, it is not scored. That of a policy that tracks may be an estimate."""
-        self._make_room()
+        if isinstance(held := self._baseline, ChainSubject) and held.large and held.policy.later:
+            self._baseline = None  # It has a chain for each step, and those take gigabytes.
         with suppress(NotApplicable):  # Such as a policy whose runs never end.
-            subject = self.subject(policy := policy.with_stand_ins())
+            subject = self.subject(policy)
             if (mean := self.task.sign * subject.law.mean) >= least_mean:
                 score = grading.score(subject, self.question, self.task)
                 return Option(score, mean, policy, not policy.tracks)
         return Option(-math.inf, -math.inf, policy)
 
-    def of_all(self) -> tuple[Bracket, Option, float | None]:
+    def made(self, memory: str) -> tuple[Bracket, Option, float | None]:
+        """The bracket of all policies, the one chosen and, under a limit, a bound on the mean."""
         task, usual = self.task, self.usual
-        found = self._by_level(task, usual.score) or refinement.search(self._checked(), usual.score)
-        least = pricing.least_score(task, found.guaranteed, found.unbeatable)
-        best, most = usual, None
-        settled = self._richest and usual.score >= least
-        if not (settled and (task.for_mean or by_state.holds(self.usual_policy))):
+        search = refinement.search if memory == "return" else by_step.bounded
+        found = self._by_level(task, usual.score) or search(self._checked(), usual.score)
+        least = task.least_score(found.guaranteed, found.unbeatable)
+        if memory != "return":
+            best, most = self._simple(memory, found), None
+            if task.for_mean and best.score >= -task.delta:
+                settled = self._richest and not best.policy
+                most = pricing.within_limit(task, found, best, usual.mean, settled)[1]
+            return found, best, most
+        best, most, settled = usual, None, self._richest and usual.score >= least
+        if not (settled and (task.for_mean or self.usual_policy.by_state)):
             best = self._safest(found)
         if task.for_mean and best.score >= -task.delta:
-            best = pricing.preferred(task, [usual, best], -task.delta)
+            best = task.preferred([usual, best], -task.delta)
             best, most = pricing.within_limit(task, found, best, usual.mean, settled, self._graded)
         elif best.policy or not self._richest:
-            # On a lattice the best floor is a whole number of units, and it is kept.
-            whole = task.criterion == "floor" and found.lattice and found.stop == "exact"
-            kept = best.score - noise(task, best.score) if whole else least
-            options = [usual, best]
-            near = usual.score >= kept or best.mean + pricing.near(task, whole) >= usual.mean
-            if not (self._richest and near):
-                options.append(self._raised(found, kept, best))
-            best = pricing.preferred(task, options, self._no_worse(kept))
-        if best.policy:
-            best = best._replace(policy=best.policy.with_stand_ins())
+            best = self._richer(found, least, best)
         return found, self._simplest(best, self._no_worse(least)), most
 
     @property
     def par(self) -> float:
         """The least score that is as good as the baseline's, but for rounding."""
-        return self.usual.score - noise(self.task, self.usual.score)
+        return self.usual.score - self.task.noise(self.usual.score)
 
     def _no_worse(self, least: float) -> float:
         """Only a mean that keeps to a limit may be bought with some of the baseline's guarantee."""
         kept = self.task.for_mean and least == -self.task.delta
         return least if kept else max(least, self.par)
 
-    def _raised(self, found: Bracket, least: float, known: Option) -> Option:
-        """A grid cannot prove that a policy ties with the baseline, but grading it may."""
-        top = max(self.usual.mean, known.mean)
-        best = pricing.raised(self.task, found, least, known, top)
-        if best.policy and best.score < self.par and not self.task.rounded:
-            best = self._graded(best.policy)
-        if best.score < self.par:
-            best = pricing.raised(self.task, found, self.par, known, top)
-        return best
+    def _richer(self, found: Bracket, least: float, safest: Option) -> Option:
+        """A policy with nearly the best mean of those that have at least this score."""
+        task, usual = self.task, self.usual
+        # On a lattice the best floor is a whole number of units, and it is kept.
+        whole = task.criterion == "floor" and found.lattice and found.exact
+        least = safest.score - task.noise(safest.score) if whole else least
+        options, top = [usual, safest], max(usual.mean, safest.mean)
+        near = usual.score >= least or safest.mean + task.near(whole) >= usual.mean
+        if not (self._richest and near):
+            raised = pricing.raised(task, found, least, safest, top)
+            # A grid cannot prove that a policy ties with the baseline, but grading it may.
+            if raised.policy and raised.score < self.par and not task.rounded:
+                raised = self._graded(raised.policy)
+            if raised.score < self.par:
+                raised = pricing.raised(task, found, self.par, safest, top)
+            options.append(raised)
+        return task.preferred(options, self._no_worse(least))
 
     def _safest(self, found: Bracket) -> Option:
         if found.policy is None:
             return self.usual
         try:
-            mean = self.subject(found.policy.with_stand_ins()).law.mean
+            mean = self.subject(found.policy).law.mean
         except NotApplicable as error:
             if error.key != ("gamma",):
                 raise
@@ -305,108 +311,65 @@ class _Choice:
         """A policy by state, if one is found that has this score and nearly this mean."""
         task, own = self.task, best.policy or self.usual_policy
         least_mean, tried = best.mean - task.tolerance * task.width, set()
-        if by_state.holds(own):
-            return best
-        for guide in dict.fromkeys((self.usual_policy, own)):
-            if guide is self.usual_policy and by_state.holds(guide):
+        for guide in () if own.by_state else dict.fromkeys((self.usual_policy, own)):
+            if guide.by_state:
                 found = self.usual
             elif (rows := by_state.commonest(task, guide)).tobytes() not in tried:
                 tried.add(rows.tobytes())
-                found = self._graded(by_state.policy_of(task.mdp, rows), least_mean)
-            gain = found.mean > self.usual.mean + pricing.near(task, True)
+                found = self._graded(by_state.policy_of(task, rows), least_mean)
+            gain = found.mean > self.usual.mean + task.near(True)
             good = found.score >= min(least, best.score) and found.mean >= least_mean
             if good and (gain or found.score >= self.par):
                 return found
         return best
 
-    def simple(self, memory: str) -> tuple[Bracket, Option, float | None]:
+    def _simple(self, memory: str, found: Bracket) -> Option:
         """The best of some policies by step, or by state."""
-        task, usual = self.task, self.usual
-        found = self._by_level(task, usual.score)
+        task = self.task
         if memory == "step":
-            options = [usual, *map(self._graded, by_step.candidates(self._checked()))]
-            known = max(each.score for each in options)
-            found = found or by_step.bounded(task, known)
-        else:
-            found = found or by_step.bounded(self._checked(), usual.score)
-            guides = [self.usual_policy, *filter(None, [found.policy])]
-            with suppress(NotApplicable, InputError):
-                guides += by_step.candidates(task)
-            options = [usual] * by_state.holds(self.usual_policy)
-            options += by_state.options(task, guides, self._graded)
-        top = max(each.score for each in options)
-        least = pricing.least_score(task, top, top)
-        least = self._no_worse(least) if memory == "step" else least
-        best, most = pricing.preferred(task, options, least), None
-        if task.for_mean and best.score >= -task.delta:
-            most = pricing.within_limit(
-                task, found, best, usual.mean, self._richest and not best.policy
-            )[1]
-        return found, best, most
+            options = [self.usual, *map(self._graded, by_step.candidates(self._checked()))]
+            top = max(each.score for each in options)
+            return task.preferred(options, self._no_worse(task.least_score(top, top)))
+        guides = [self.usual_policy, *filter(None, [found.policy])]
+        with suppress(NotApplicable, InputError):
+            guides += by_step.candidates(task)
+        options = by_state.options(task, guides, self._graded)
+        return task.preferred([self.usual] * self.usual_policy.by_state + options)
 
     def tradeoff(self, found: Bracket, best: Option) -> Columns:
         """Only this table needs the best floor, if the goal was another."""
-        task, richest = replace(self.task, criterion="floor", for_mean=False), self.usual
-        known = [best] if self.task.criterion == "floor" else []
-        floors = means = np.zeros(0)
+        task, criterion = replace(self.task, criterion="floor", for_mean=False), self.task.criterion
+        richest, known, floors, means = self.usual, [best], np.zeros(0), np.zeros(0)
         with suppress(NotApplicable, InputError):  # Such as a mean with no finite optimum.
-            if not (known and self._richest):
-                terms = replace(
-                    self.terms, rule=OPTIMAL, objective=task.objective, default_objective=False
-                )
-                subject = self.baseline if self._richest else self.model.under(terms)
-                richest = Option(
-                    grading.score(subject, self.question, task), task.sign * subject.law.mean, None
-                )
-            if not known:
-                rough = replace(
-                    task, tolerance=max(task.tolerance, _ROUGH), budget=task.budget * _BUDGET_SHARE
-                )
-                found = self._by_level(rough, richest.score) or by_step.bounded(
-                    rough, richest.score
-                )
+            if criterion != "floor" or not self._richest:
+                terms = replace(self.terms, objective=task.objective, default_objective=False)
+                held = self.baseline if self._richest else None
+                optimal = replace(self, terms=replace(terms, rule=OPTIMAL), _baseline=held)
+                richest = replace(optimal, task=task).usual
+            if criterion != "floor":
+                tolerance, budget = max(task.tolerance, _ROUGH), task.budget * _BUDGET_SHARE
+                rough, score = replace(task, tolerance=tolerance, budget=budget), richest.score
+                found, known = self._by_level(rough, score) or by_step.bounded(rough, score), []
                 with suppress(NotApplicable):
                     known += [self._safest(found)] if found.policy else []
                 if best.policy and not task.rounded:
-                    asked = replace(self.question, tolerance=rough.tolerance, budget=rough.budget)
+                    asked = replace(self.question, tolerance=tolerance, budget=budget)
                     floor = grading.score(self.subject(best.policy), asked, task)
                     known.append(best._replace(score=floor))
-            if self.task.criterion == "miss" and best.score >= -task.delta:
+            if criterion == "miss" and best.score >= -task.delta:
                 known.append(best._replace(score=task.target))
             floors, means = pricing.tradeoff(task, found, [richest, *known])
-        end = "floor" if task.sign > 0 else "ceiling"
-        return {
-            end: (task.sign * floors + 0.0).tolist(),
-            "mean": (task.sign * means + 0.0).tolist(),
-        }
+        ends, mean = ((task.sign * each + 0.0).tolist() for each in (floors, means))
+        return {"floor" if task.sign > 0 else "ceiling": ends, "mean": mean}
 
     def _by_level(self, task: Optimization, known: float) -> Bracket | None:
         """The search level by level. None if it does not apply, or would take too long."""
-        mdp, must_end = task.mdp, isinstance(self.model, Targeted)
-        if task.rounded or not task.endless or not by_levels.suits(mdp):
+        if not by_levels.suits(task):
             return None
-        if must_end and (task.sign * mdp.reward).max() > 0:
+        must_end = isinstance(self.model, Targeted)
+        if must_end and (task.sign * task.mdp.reward).max() > 0:
             self._checked()  # Never arriving would be the best that a run can do.
-        if (levels := by_levels.search_of(mdp, task.sign, self._usual_rows, must_end)) is None:
-            return None
-        work, way = by_levels.work_for(task), -1 if task.criterion == "miss" else 1
-        if task.criterion == "miss":
-            best = levels.miss(task.target, task.delta, work)
-        else:
-            best = (levels.floor if task.criterion == "floor" else levels.cvar)(task.delta, work)
-        if best is None:
-            return None
-        achieved, unbeatable = way * best.guaranteed, way * best.unbeatable
-        better = achieved > known + noise(task, achieved)
-        guaranteed = achieved if better else known
-        unbeatable = max(unbeatable, guaranteed)
-        stop: Stop = "stalled"
-        if unbeatable - guaranteed <= noise(task, guaranteed):
-            stop = "exact"
-        elif unbeatable - guaranteed <= allowed_gap(task, guaranteed, unbeatable):
-            stop = "met"
-        policy = best.policy if better else None
-        return Bracket(guaranteed, unbeatable, policy, stop, True, levels.pricer)
+        return by_levels.search(task, known, self._usual_rows, must_end)
 
     def _checked(self) -> Optimization:
         """The searches by step count a run that goes on for ever at no cost as ended."""

@@ -4,7 +4,6 @@ Outcomes that cost nothing stay within a level, whose states are taken in stages
 that it leads to. A stage with a loop is iterated, from above or from below.
 """
 
-import math
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -16,7 +15,7 @@ from returnci.model.costs import Rows
 from returnci.numerics import graph, segments
 from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import Floats, Ints, Mask
-from returnci.numerics.work import Work
+from returnci.numerics.work import OverBudget, Work
 
 _TIE = 1e-13  # Rows this near the best count as equal. It is paid for, so only width rests on it.
 _LEAST = 1e-200  # Validity: added on a loop, so that going round it is worse than any way out.
@@ -56,8 +55,8 @@ class _LevelStage:
 class BestAction:
     """The reducer. Where a stage loops, its values err upward for `way` 1 and downward for -1.
 
-    Upward, they bound the chance under the rows that `tracker` gives, with a run that loops for
-    ever counted as a miss. Downward, they bound that under any policy, with it counted as none.
+    Upward, they bound the chance under the rows that `RowTracker` gives, with a run that loops
+    for ever counted as a miss. Downward, they bound that under any policy, with it counted as none.
 
     The values may also be mean shortfalls. A gain's is at most its aim, which `rises` by 1 a level.
     A cost's has no bound, so its `ceiling` is only where the iteration of a loop begins.
@@ -77,11 +76,11 @@ class BestAction:
         slot = graph.inverse(self._by_state) - self._first_row[rows.state]
         listed = self._by_state[segments.select(order, self._first_row)[0]]
         listed = listed[_by(stage[rows.state[listed]], slot[listed])]
-        self._spot = graph.inverse(listed)  # of each row, in `_action_values`
+        self.spot = graph.inverse(listed)  # of each row, in `action_values`
         table, width, self.reach = rows.taken(listed), size + 1, int(rows.cost.max())
         columns = (self.reach - table.cost) * width + place[table.next_state]
         step_error = dot_error(2.0 * np.diff(rows.first).max()) + _TIE
-        self._action_values, self._charge = np.zeros((2, len(listed)))
+        self.action_values, self._charge = np.zeros((2, len(listed)))
         self._stages = []
         row_cuts = segments.boundaries(np.bincount(stage[rows.state])).tolist()
         state_cuts = segments.boundaries(np.bincount(stage)).tolist()
@@ -93,7 +92,7 @@ class BestAction:
             chances = table.probability[entries] * (1 + way * raised)
             first = table.first[begin : end + 1] - table.first[begin]
             matrix = segments.as_matrix(chances, columns[entries], first, (self.reach + 1) * width)
-            action_values = self._action_values[begin:end]
+            action_values = self.action_values[begin:end]
             slots = np.split(action_values, np.cumsum(np.bincount(slot[listed[begin:end]]))[:-1])
             parts = action_values, slots, self._charge[begin:end]
             self._stages.append(_LevelStage(slice(*states), matrix, *parts, looping))
@@ -102,18 +101,18 @@ class BestAction:
 
     def charge(self, amounts: Floats) -> None:
         """From now on, each row counts with so much more."""
-        self._charge[self._spot] = amounts
+        self._charge[self.spot] = amounts
 
     def confine(self, states: Ints, rows: Ints) -> None:
         """From now on, these states take these rows."""
-        self._charge[self._spot[self._rows_of(states)[0]]] = np.inf
-        self._charge[self._spot[rows]] = 0
+        self._charge[self.spot[self.rows_of(states)[0]]] = np.inf
+        self._charge[self.spot[rows]] = 0
 
     def fill(self, window: Floats, levels: Floats, work: Work) -> None:
         level = levels[0]
         if self.rises:
             level[-1] = self.ceiling = self.ceiling + 1
-        self._action_values[:] = self._charge
+        self.action_values[:] = self._charge
         for stage in self._stages:
             if stage.looping:
                 self._iterate(stage, window, level[stage.states], work)
@@ -135,15 +134,10 @@ class BestAction:
             work.spend(4 * stage.matrix.nnz + 6 * _CALL_COST)
             if np.abs(values - before).max() <= self._enough or work.left < 0:
                 break
-        if not self.rises and values.max() == self.ceiling > 1:  # It was cut to what is no bound.
-            work.spend(math.inf)
+        if not self.rises and values.max() == self.ceiling > 1:
+            raise OverBudget("a loop's value was cut to what is no bound.")
 
-    def tracker(self, states: Ints, usual: Ints) -> "RowTracker":
-        return RowTracker(
-            self._action_values, self.place[states], self._spot, usual, *self._rows_of(states)
-        )
-
-    def _rows_of(self, states: Ints) -> tuple[Ints, Ints]:
+    def rows_of(self, states: Ints) -> tuple[Ints, Ints]:
         entries, first = segments.select(states, self._first_row)
         return self._by_state[entries], first
 
@@ -151,36 +145,25 @@ class BestAction:
 class RowTracker:
     """Follows which row some states take as the levels rise: the usual one wherever it ties."""
 
-    def __init__(
-        self, action_values: Floats, places: Ints, spot: Ints, usual: Ints, rows: Ints, first: Ints
-    ) -> None:
-        self._action_values, self._places, self._spot = action_values, places, spot
-        self._rows, self._first = rows, first
-        self._usual, self._usual_spot = usual, spot[usual]
+    def __init__(self, best: BestAction, states: Ints, usual: Ints) -> None:
+        self._best, self._states, self._places = best, states, best.place[states]
+        self._usual, self._usual_spot = usual, best.spot[usual]
         self._taken, self._unusual = usual.copy(), np.zeros(len(usual), dtype=bool)
-        self._any = False  # whether a row that is taken is unusual
 
-    def changes(self, level: Floats, ceiling: float) -> tuple[Ints, Ints]:
+    def changes(self, level: Floats) -> tuple[Ints, Ints]:
         """Which of the states take another row than at the level below, and their rows."""
-        limit = level.take(self._places)
+        values, spot, limit = self._best.action_values, self._best.spot, level.take(self._places)
         limit *= 1 + _TIE
-        unusual = self._action_values.take(self._usual_spot) > limit
-        if not (self._any or unusual.any()):
+        unusual = values.take(self._usual_spot) > limit
+        if not (unusual.any() or self._unusual.any()):
             return _NONE, _NONE
-        unusual &= limit < ceiling
-        back = np.flatnonzero(self._unusual & ~unusual)
-        away = np.flatnonzero(unusual)
-        away = away[
-            self._action_values.take(self._spot.take(self._taken.take(away))) > limit.take(away)
-        ]
+        unusual &= limit < self._best.ceiling
+        back, away = np.flatnonzero(self._unusual & ~unusual), np.flatnonzero(unusual)
+        away = away[values.take(spot.take(self._taken.take(away))) > limit.take(away)]
         self._taken[back], self._unusual = self._usual[back], unusual
-        self._any = bool(unusual.any())
         if len(away):
-            entries, first = segments.select(away, self._first)
-            rows = self._rows[entries]
-            self._taken[away] = rows[
-                segments.argmaxima(-self._action_values[self._spot[rows]], first)
-            ]
+            rows, first = self._best.rows_of(self._states[away])
+            self._taken[away] = rows[segments.argmaxima(-values[spot[rows]], first)]
         changed = np.append(back, away)
         return changed, self._taken[changed]
 

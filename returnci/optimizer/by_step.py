@@ -6,13 +6,12 @@ only candidates: each is scored as any policy would be, so no guarantee rests on
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from returnci.core import progress
 from returnci.core.allowances import allowance, padded
-from returnci.model.mdp import MDP
 from returnci.model.tracking import TrackingPolicy
 from returnci.numerics import rounding, segments
 from returnci.numerics.segments import Floats, Ints
@@ -30,98 +29,60 @@ _MOST_OUTCOMES = 1e7  # of all the chains of one policy: past it, actions are he
 _GAIN = 1e-6  # An action changes only for more than this share of the width.
 
 
-@dataclass(frozen=True, eq=False)
-class _Candidate:
-    policy: TrackingPolicy
-    promise: float  # by Chernoff's bound, to choose which are scored
-
-
-def bounded(task: Optimization, known: float) -> Bracket:
-    """The search over all policies, for its bound. `known` is what some policy achieves."""
-    try:
-        found = refinement.search(task, known)
-    except OverBudget:
-        found = Bracket(known, 0.0 if task.criterion == "miss" else math.inf, None, "budget")
-    if found.stop == "budget" and task.criterion != "miss":
-        steps, rest = _followed(task)
-        bound = min(found.unbeatable, no_floor_above(task, steps, rest.most))
-        found = replace(found, unbeatable=max(known, bound))
-    return found
-
-
-def _followed(task: Optimization) -> tuple[int, Continuation]:
-    return continuation(task, 1.0, task.tolerance * task.delta)
-
-
 def candidates(task: Optimization) -> list[TrackingPolicy]:
     """The mean-optimal policy, and as many that leave it for some steps as can be scored."""
-    steps, rest = _followed(task)
-    mdp = task.mdp
-    outcomes = max(len(phase.reward) for phase in phases(mdp))
+    mdp, (steps, rest) = task.mdp, continuation(task, 1.0, task.tolerance * task.delta)
+    outcomes, work = max(len(phase.reward) for phase in phases(mdp)), task.budget * OPERATIONS
     each = steps * (5 * STEP_COST + _OUTCOME_COST * outcomes)
     if each > _MOST_WORK * task.budget:
         raise too_long(f"{steps:,}")
     chain = outcomes * len(mdp.states) / len(mdp.row_action)
     hold = math.ceil(steps / max(2, _MOST_OUTCOMES // chain))
-    work = task.budget * OPERATIONS
     normal = math.sqrt(-2 * math.log(task.delta)) / (task.width / 4)
     rates = [normal * rate for rate in _RATES[: max(_FEWEST_RATES, int(work / each))]]
-    found = [_induced(task, rest, steps, hold, rate) for rate in rates]
-    found.sort(key=lambda candidate: -candidate.promise)
+    found = sorted((_induced(task, rest, steps, hold, rate) for rate in rates), key=lambda x: -x[1])
     afforded = int(work / (_SCORE_COST * steps * (STEP_COST / 10 + chain)))
-    distinct = {_key(each.policy): each.policy for each in found}
-    chosen = dict(list(distinct.items())[: max(_FEWEST_SCORED, afforded)])
+    chosen = _distinct([policy for policy, _ in found])[: max(_FEWEST_SCORED, afforded)]
     if task.planned and afforded < _FEWEST_SCORED:  # The baseline is it, or is much like it.
-        return list(chosen.values())
-    usual = _induced(task, rest, steps, hold, 0.0).policy
-    return list(({_key(usual): usual} | chosen).values())
+        return chosen
+    return _distinct([_induced(task, rest, steps, hold, 0.0)[0], *chosen])
+
+
+def _distinct(policies: list[TrackingPolicy]) -> list[TrackingPolicy]:
+    return list({np.array([x.state, x.step, x.action]).tobytes(): x for x in policies}.values())
 
 
 def _induced(
     task: Optimization, rest: Continuation, steps: int, hold: int, rate: float
-) -> _Candidate:
-    """Backward induction on the certainty equivalent, which at rate 0 is the mean."""
-    mdp, rows = task.mdp, rest.rows[:-1]
-    values = rest.value
-    changes: list[tuple[Ints, Ints, Ints]] = []
+) -> tuple[TrackingPolicy, float]:
+    """Backward induction on the certainty equivalent. It also gives the promise of Chernoff."""
+    mdp, rows, values, changes = task.mdp, rest.rows[:-1].copy(), rest.value, []
     for left in progress.counted("policies by step", steps):
         t, model = steps - 1 - left, mdp.at(steps - 1 - left)
-        if left % hold and model is mdp.at(t + 1):
-            values = np.append(_action_values(task, model, rows, values, t, rate), 0.0)
-            continue
-        equivalents = _action_values(task, model, None, values, t, rate)
-        best = segments.argmaxima(equivalents, mdp.first_row)
-        state = np.flatnonzero(equivalents[best] > equivalents[rows] + _GAIN * task.width / steps)
-        if t + 1 < task.horizon:
-            changes.append((state, np.full(len(state), t + 1), rows[state]))
-        rows = rows.copy()
-        rows[state] = best[state]
-        values = np.append(equivalents[rows], 0.0)
-    changes.append((np.arange(len(rows)), np.zeros(len(rows), dtype=np.intp), rows))
-    state, step, row = (np.concatenate(column) for column in zip(*changes, strict=True))
-    order = np.lexsort((step, state))
-    order = order[~mdp.terminal[state[order]]]
-    earned, action = np.full(len(order), -np.inf), mdp.row_action[row[order]]
-    policy = TrackingPolicy(mdp, state[order], step[order], earned, action)
-    starts = np.flatnonzero(mdp.start)
-    sure = float(_sure(values[starts], mdp.start[starts], np.array([0, len(starts)]), rate)[0])
+        held = left % hold and model is mdp.at(t + 1)
+        at, first = slice(None), model.first_outcome
+        outcomes, first = segments.select(rows, first) if held else (at, first)
+        amounts = np.where(model.terminated[outcomes], 0.0, values[model.next_state[outcomes]])
+        amounts += task.sign * task.gamma**t * model.reward[outcomes]
+        worth = _sure(amounts, model.probability[outcomes], first, rate)
+        if not held:
+            best = segments.argmaxima(worth, mdp.first_row)
+            better = worth[best] > worth[rows] + _GAIN * task.width / steps
+            changes.append((t + 1, rows[better & (t + 1 < task.horizon)]))
+            rows[better] = best[better]
+        values = np.append(worth if held else worth[rows], 0.0)
+    step, row = zip(*changes, (0, rows), strict=True)
+    policy = TrackingPolicy.taking(mdp, np.concatenate(row), np.repeat(step, list(map(len, row))))
+    sure = float(_sure(*_at_start(task, values), rate)[0])
     if task.criterion == "miss" or rate == 0:
-        return _Candidate(policy, rate * (sure - task.target))
-    return _Candidate(policy, sure + math.log(task.delta) / rate)
+        return policy.with_stand_ins(), rate * (sure - task.target)
+    return policy.with_stand_ins(), sure + math.log(task.delta) / rate
 
 
-def _action_values(
-    task: Optimization, model: MDP, rows: Ints | None, later: Floats, t: int, rate: float
-) -> Floats:
-    """The certainty equivalent of these rows, or else of all."""
-    outcomes, first = (
-        (slice(None), model.first_outcome)
-        if rows is None
-        else segments.select(rows, model.first_outcome)
-    )
-    amounts = np.where(model.terminated[outcomes], 0.0, later[model.next_state[outcomes]])
-    amounts += task.sign * task.gamma**t * model.reward[outcomes]
-    return _sure(amounts, model.probability[outcomes], first, rate)
+def _at_start(task: Optimization, values: Floats) -> tuple[Floats, Floats, Ints]:
+    """The values of the starts and their chances, as one segment."""
+    starts = np.flatnonzero(task.start)
+    return values[starts], task.start[starts], np.array([0, len(starts)])
 
 
 def _sure(amounts: Floats, chances: Floats, first: Ints, rate: float) -> Floats:
@@ -138,6 +99,19 @@ def _hoped(amounts: Floats, chances: Floats, first: Ints, rate: float) -> Floats
     return padded("optimize: rounding of a mean of exponentials", found, 1, absolute=error)
 
 
+def bounded(task: Optimization, known: float) -> Bracket:
+    """The search over all policies, for its bound. `known` is what some policy achieves."""
+    try:
+        found = refinement.search(task, known)
+    except OverBudget:
+        found = Bracket(known, 0.0 if task.criterion == "miss" else math.inf, starved=True)
+    if not found.starved or task.criterion == "miss":
+        return found
+    steps, rest = continuation(task, 1.0, task.tolerance * task.delta)
+    bound = min(found.unbeatable, no_floor_above(task, steps, rest.most))
+    return replace(found, unbeatable=max(known, bound))
+
+
 def no_floor_above(task: Optimization, steps: int, most: Floats) -> float:
     """A bound on every policy's floor that needs no grid, for models that are too large for one.
 
@@ -152,17 +126,10 @@ def no_floor_above(task: Optimization, steps: int, most: Floats) -> float:
     rate = math.sqrt(2 * max(kept, 1e-8)) / (task.width / 3)
     values, mdp = allowance("optimize: the rest, with no grid", most, 0 * most), task.mdp
     for left in progress.counted("Bounding all policies", steps):
-        t = steps - 1 - left
-        model = mdp.at(t)
+        model = mdp.at(t := steps - 1 - left)
         amounts = summed(task.sign * model.reward, task.gamma**t, 1, t) + values[model.successor]
         by_row = _hoped(amounts, model.probability, model.first_outcome, rate)
         values = np.append(segments.maxima(by_row, mdp.first_row), 0.0)
-    starts = np.flatnonzero(mdp.start)
-    (hoped,) = _hoped(values[starts], mdp.start[starts], np.array([0, len(starts)]), rate)
+    (hoped,) = _hoped(*_at_start(task, values), rate)
     missed = allowance("optimize: the runs that miss, with no grid", kept / rate)
     return float(hoped + missed + rounding.sum_error(8.0) * (abs(hoped) + missed))
-
-
-def _key(policy: TrackingPolicy) -> int:
-    """Only the choice of candidates rests on unequal policies having unequal keys."""
-    return hash((policy.state.tobytes(), policy.step.tobytes(), policy.action.tobytes()))

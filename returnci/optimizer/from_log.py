@@ -7,7 +7,7 @@ The best action against the worst law suggests policies by state, which `robust`
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,15 +15,16 @@ import numpy as np
 
 from returnci.bounds.subject import Subject
 from returnci.core import findings
-from returnci.core.command_results import Baseline, Optimized
+from returnci.core.command_results import Optimized
 from returnci.core.errors import InputError, NotApplicable, quote
 from returnci.core.results import Range
 from returnci.core.settings import SIGNS, Question
 from returnci.model.mdp import MDP
 from returnci.model.tracking import TrackingPolicy
 from returnci.numerics import segments
-from returnci.numerics.segments import Floats, Ints
+from returnci.numerics.segments import Floats
 from returnci.optimizer.best import Goal
+from returnci.optimizer.optimization import Option
 from returnci.pipeline.methods import answer
 from returnci.samples import drift, log_policy, robust, worst_case
 from returnci.samples.log import Log
@@ -71,64 +72,50 @@ def optimized(
     question, sure = goal.asked(question, terms.objective), question.confidence
     sure = sure if goal.limit is None else sure or CONFIDENCE
     own = replace(terms, rule=UNIFORM, objective=goal.direction(terms.objective))
-    search = _LogSearch(
-        log_subject(log, title, own, question.delta, None, sure), question, goal.limit
-    )
-    search.base.check_markov()
-    findings.refuse(search.base.notes)
+    base = log_subject(log, title, own, question.delta, None, sure)
+    search = _LogSearch(base, question, goal.limit)
+    base.check_markov()
+    findings.refuse(base.notes)
     drifted = drift.of(baseline, question)  # Only the logged policy has its returns in the log.
     findings.refuse([findings.reworded(note, f"{note} {_LEARNING}") for note in drifted])
-    notes = [*search.base.notes, *drifted]
+    notes = [*base.notes, *drifted]
     best, tracking = search.best()
     chosen, sign = search.under(best.weight), -search.bad
     if best.score <= (-1.0 if goal.limit is not None else -chosen.greatest(-sign, chosen.horizon)):
         raise NotApplicable(search.too_little(), "model", "path")
-    if goal.limit is None and tracking > best.score + question.tolerance * abs(
-        best.mean - best.score
-    ):
+    margin = question.tolerance * abs(best.mean - best.score)
+    if goal.limit is None and tracking > best.score + margin:
         notes.append(
             f"The log could prove about {sign * tracking:.4g} for a policy that also looks at the "
             "step and the return so far. `run` and `certify` take no such policy on a log."
         )
-    known, shown = search.as_run(baseline), sign if goal.limit is None else -1
-    notes += [_BEHIND] * (best.score < known)
-    notes += [*chosen.remarks(question, ["robust"]), _NO_BOUND, *goal.notes(terms.objective)]
+    known = search.as_run(baseline)
+    notes += [*[_BEHIND] * (best.score < known), *chosen.remarks(question, ["robust"]), _NO_BOUND]
     usual = search.logged
     if terms.rule.kind not in ("logged", "target"):
         usual = log_policy.weigh(terms, log.counted, search.sets)[0]
     mean = math.nan if terms.rule.kind == "target" else search.mean(usual)
-    return Optimized(
-        goal.scored,
-        shown * best.score + 0.0,
-        None,
-        sign * best.mean,
-        Baseline(shown * known + 0.0, mean),
-        goal.at_least,
-        goal.at_most,
-        question.delta,
-        chosen.about,
-        best.assumptions,
-        tuple(notes),
-        search.policy(best.weight),
-        baseline.setting(question),
-        True,
-        False,
+    found = Option(best.score, best.mean, search.policy(best.weight))
+    return goal.result(
+        *(terms, found, Option(known, mean), (None, None), notes),
+        delta=question.delta,
+        about=chosen.about,
+        assumptions=best.assumptions,
+        policy=found.policy,
+        setting=baseline.setting(question),
+        _exact=False,
     )
 
 
-@dataclass(eq=False)
 class _LogSearch:
-    base: LogSubject  # under any policy
-    question: Question
-    limit: float | None
-
-    def __post_init__(self) -> None:
-        self.sets, (self.bad,) = self.base.all_sets, SIGNS[self.question.side]
-        total = segments.spread_out(
-            segments.sums(self.sets.samples, self.sets.first_row), self.sets.first_row
-        )
+    def __init__(self, base: LogSubject, question: Question, limit: float | None) -> None:
+        """`base` may be under any policy."""
+        self.base, self.question, self.limit = base, question, limit
+        self.sets, (self.bad,) = base.all_sets, SIGNS[question.side]
+        samples, first = self.sets.samples, self.sets.first_row
+        total = segments.spread_out(segments.sums(samples, first), first)
         # The log's own frequencies. Where it has none, the blank row.
-        self.logged = np.where(total > 0, self.sets.samples / np.maximum(total, 1), 1.0)
+        self.logged = np.where(total > 0, samples / np.maximum(total, 1), 1.0)
 
     def under(self, weight: Floats) -> LogSubject:
         """The sets were built with the question's confidence."""
@@ -137,19 +124,16 @@ class _LogSearch:
 
     def _taking(self, merit: Floats) -> Floats:
         """The weights of the tried row with the most merit in each state."""
-        rows = segments.argmaxima(
-            np.where(self.sets.samples > 0, merit, -np.inf), self.sets.first_row
-        )
+        tried = np.where(self.sets.samples > 0, merit, -np.inf)
+        rows = segments.argmaxima(tried, self.sets.first_row)
         return np.bincount(rows, minlength=len(merit)).astype(float)
 
     @cached_property
     def _counted(self) -> MDP:
         base, worst = self.base, self.sets.going.low if self.bad < 0 else self.sets.going.high
-        start = np.bincount(base.start.states, base.start.estimate, len(base.log.states)).astype(
-            float
-        )
-        for_ever = worst / (1 - base.gamma) if base.gamma < 1 else worst
-        return log_policy.counted_model(base.log.counted, start, for_ever, once=True)[0]
+        start = np.bincount(base.start.states, base.start.estimate, len(base.log.states))
+        log, for_ever = base.log.counted, worst / (1 - base.gamma) if base.gamma < 1 else worst
+        return log_policy.counted_model(log, start.astype(float), for_ever, once=True)[0]
 
     @cached_property
     def _richest(self) -> Floats:
@@ -169,14 +153,15 @@ class _LogSearch:
 
     def mean(self, weight: Floats) -> float:
         by_state = segments.sums(weight * self._rewards, self.sets.first_row)
-        return float(self.under(weight).gaps.visits @ by_state)
+        return -self.bad * float(self.under(weight).gaps.visits @ by_state)
 
     def _proved(self, weight: Floats) -> _Proved:
-        subject, mean = self.under(weight), -self.bad * self.mean(weight)
+        subject, mean = self.under(weight), self.mean(weight)
         if self.limit is not None:
             tails = subject.tails(self.question)
             chance = tails.against(self.bad, self.limit, self.question.delta).bounds.high
-            return _Proved(-chance, mean, weight, (*tails.assumptions, _sure(tails.confidence)))
+            sure = f"The bound holds with confidence {100 * (tails.confidence or CONFIDENCE):g}%"
+            return _Proved(-chance, mean, weight, (*tails.assumptions, f"{sure}, over the log."))
         with suppress(NotApplicable):  # A run may pay for ever.
             ends = robust.robust(subject, self.question)
             return _Proved(ends.low if self.bad < 0 else -ends.high, mean, weight, ends.assumptions)
@@ -197,9 +182,8 @@ class _LogSearch:
         """And the floor of the best action against the worst law, by step and return so far."""
         first = self._proved(self._richest)
         suggested, tracking = self._suggested(first)
-        weights = {
-            each.tobytes(): each for each in (*suggested, self._taking(self.logged), self.logged)
-        }
+        others = *suggested, self._taking(self.logged), self.logged
+        weights = {each.tobytes(): each for each in others}
         weights.pop(first.weight.tobytes(), None)
         found = [first, *map(self._proved, weights.values())]
         return max(found, key=lambda each: (each.score, each.mean)), tracking
@@ -212,16 +196,11 @@ class _LogSearch:
         steps = max(robust.steps_that_matter(self.under(each), question) for each in both)
         floor = known.score if self.limit is None else -bad * self.limit
         sought = Range(-math.inf if self.limit is None else -floor, -floor)
-        grid = robust.grid_for(
-            chain, question, bad, steps, Range(0, 2 * abs(known.mean - floor)), sought
-        )
-        if grid is None:
+        bulk = Range(0, 2 * abs(known.mean - floor))
+        if (grid := robust.grid_for(chain, question, bad, steps, bulk, sought)) is None:
             return [], -math.inf
-        alpha = (
-            question.delta
-            if question.confidence or self.limit is not None
-            else chain.alpha(question)
-        )
+        apart = question.confidence or self.limit is not None
+        alpha = question.delta if apart else chain.alpha(question)
         levels = np.append((alpha * _LEVELS).clip(max=0.5), 1.0)
         risks = np.zeros((len(levels), len(self.logged)))
 
@@ -234,46 +213,28 @@ class _LogSearch:
         end = worst_case.tail_end(chain, bad, grid, alpha, best_action)
         # A state with no target within one level is left to the next.
         for lower, higher in zip(risks[-2::-1], risks[:0:-1], strict=True):
-            lower[:] = np.where(
-                segments.spread_out(segments.maxima(lower, first), first), lower, higher
-            )
+            np.copyto(lower, higher, where=~segments.maxima(lower > 0, first)[self.sets.row_state])
         return [self._taking(-each * (1 - 1e-9 * self._richest)) for each in risks], -end
 
     def policy(self, weight: Floats) -> TrackingPolicy:
-        sets = self.sets
-        rows: Ints = np.flatnonzero((weight > 0) & (sets.samples > 0))
+        sets, rows = self.sets, np.flatnonzero((weight > 0) & (self.sets.samples > 0))
         state, chances = sets.row_state[rows], None if (weight[rows] == 1).all() else weight[rows]
-        earned = np.full(len(rows), -np.inf)
-        return TrackingPolicy(
-            self._counted, state, 0 * state, earned, sets.row_action[rows], chances, True
-        )
+        earned, action = np.full(len(rows), -np.inf), sets.row_action[rows]
+        return TrackingPolicy(self._counted, state, 0 * state, earned, action, chances, True)
 
     def too_little(self) -> str:
         """It names the pairs whose sets are widest along the runs of the counted optimum."""
         sets, chosen = self.sets, self.under(self._richest)
         doubt = (1 - segments.sums(sets.boxes.lower, sets.boxes.first)) * self._richest
         doubt *= chosen.gaps.visits[sets.row_state]
-        named = [
-            f"state {quote(sets.states[sets.row_state[row]])} with "
-            + (
-                f"action {quote(sets.actions[sets.row_action[row]])}"
-                if sets.samples[row]
-                else "any action"
-            )
-            + f" ({sets.samples[row]:,} samples)"
-            for row in np.argsort(-doubt, kind="stable")[: min(_NAMED, np.count_nonzero(doubt))]
-        ]
-        what = (
-            "a better return than the worst possible"
-            if self.limit is None
-            else "any chance of keeping to the limit"
-        )
+        named = []
+        for row in np.argsort(-doubt, kind="stable")[: min(_NAMED, np.count_nonzero(doubt))]:
+            state, count = quote(sets.states[sets.row_state[row]]), sets.samples[row]
+            how = f"action {quote(sets.actions[sets.row_action[row]])}" if count else "any action"
+            named.append(f"state {state} with {how} ({count:,} samples)")
+        what = "a better return than the worst possible"
+        if self.limit is not None:
+            what = "any chance of keeping to the limit"
+        problem = f"for no policy chosen from it does the log prove {what}."
         needs = f"More data are needed most for {', '.join(named)}."
-        advice = chosen.remarks(self.question, ["robust"])[1:]
-        return " ".join(
-            [f"for no policy chosen from it does the log prove {what}.", needs, *advice]
-        )
-
-
-def _sure(confidence: float | None) -> str:
-    return f"The bound holds with confidence {100 * (confidence or CONFIDENCE):g}%, over the log."
+        return " ".join([problem, needs, *chosen.remarks(self.question, ["robust"])[1:]])

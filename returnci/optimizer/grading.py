@@ -22,8 +22,7 @@ from returnci.numerics.discount import fading_steps
 from returnci.numerics.segments import Floats, Ints
 from returnci.numerics.work import OPERATIONS, OverBudget
 from returnci.optimizer import passes, windows
-from returnci.optimizer.optimization import Optimization
-from returnci.optimizer.pricing import Option
+from returnci.optimizer.optimization import Optimization, Option
 from returnci.optimizer.value_bounds import bounds_of
 from returnci.pipeline.report import why_bad
 from returnci.simulation.processes import TrackingProcess
@@ -39,7 +38,7 @@ _BULK, _ROUGH, _PADDING = 0.05, 0.03, 1e-9
 _LARGE, _NORMAL = 20_000, 3.29  # The same: past so many states, the width is that of a normal law.
 _NARROWEST = 1e-250  # Width only: a cell is a share of a width, and must not underflow to 0.
 # Looks and speed only. Every bound that is shown holds.
-_RUNS, _MOST_STEPS, _FADED, _MAPPED, _PIXELS = 1000, 1000, 0.01, 4, 240
+_RUNS, _MOST_STEPS, _FADED, _MAPPED, _PIXELS = 1000, 1000, 0.01, 8, 240
 _TOLERANCE, _BUDGET_SHARE, _LEAST_DELTA, _POINTS = 0.02, 0.2, 1e-3, 120
 
 
@@ -106,11 +105,10 @@ def policy_of(subject: Graded) -> TrackingPolicy:
     """The subject's policy as the rows of a file."""
     if isinstance(subject, AugmentedSubject):
         return subject.policy
-    mdp, states = subject.mdp, np.arange(len(subject.mdp.states))
-    steps, rows, chances = subject.policy.changes(mdp, states, math.inf)
-    state, action, earned = mdp.row_state[rows], mdp.row_action[rows], np.full(len(rows), -np.inf)
+    mdp = subject.mdp
+    steps, rows, chances = subject.policy.changes(mdp, np.arange(len(mdp.states)), math.inf)
     mixed = (chances != 1).any()
-    return TrackingPolicy(mdp, state, steps, earned, action, chances if mixed else None)
+    return TrackingPolicy.taking(mdp, rows, steps, chances=chances if mixed else None)
 
 
 def comparison(
@@ -124,7 +122,12 @@ def comparison(
     before = after = Risk(_floor(baseline, question), _cvar(baseline, question))
     departures: list[Departure] = []
     if found.policy is not None:
-        after = _risk(task, question, best, found)
+        # The number that was optimised is known already. A floor is never worse than the CVaR.
+        tolerance, proved = max(question.tolerance, _TOLERANCE), task.sign * found.score
+        rough = replace(question, tolerance=tolerance, budget=question.budget * _BUDGET_SHARE)
+        floor = proved if task.criterion == "floor" else _floor(best, rough)
+        cvar = proved if task.criterion == "cvar" else _cvar(best, rough)
+        after = Risk(task.sign * max(task.sign * floor, task.sign * cvar), cvar)
         departures = _departures(task, question, found.policy, policy_of(baseline))
     frontier = None
     if figures:
@@ -132,15 +135,6 @@ def comparison(
             frontier = _frontier(task, question, baseline)
     causes = why_bad(best, question, *SIGNS[question.side]) if figures else ""
     return Comparison(after, before, departures, _RUNS, frontier, causes)
-
-
-def _risk(task: Optimization, question: Question, subject: Graded, found: Option) -> Risk:
-    """The number that was optimised is known already. A floor is never worse than the CVaR."""
-    tolerance, proved = max(question.tolerance, _TOLERANCE), task.sign * found.score
-    rough = replace(question, tolerance=tolerance, budget=question.budget * _BUDGET_SHARE)
-    floor = proved if task.criterion == "floor" else _floor(subject, rough)
-    cvar = proved if task.criterion == "cvar" else _cvar(subject, rough)
-    return Risk(task.sign * max(task.sign * floor, task.sign * cvar), cvar)
 
 
 class Visits(NamedTuple):
@@ -179,33 +173,32 @@ def _departures(
     mdp, rng = task.mdp, np.random.default_rng(question.seed)
     step, run, state, earned, own = visits(task, policy, rng)
     usual = baseline.rows(state, step, earned, rng)
-    steps = int(
-        step.max(initial=0) + 1 if math.isinf(task.horizon) else min(task.horizon, _MOST_STEPS)
-    )
+    steps = int(min(task.horizon, _MOST_STEPS))
+    steps = steps if math.isfinite(task.horizon) else step.max(initial=0) + 1
     differs = np.flatnonzero((own != usual) & (usual >= 0))
-    counts = np.bincount(np.unique(state[differs] * _RUNS + run[differs]) // _RUNS)
-    order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-    found = []
-    for rank, each in enumerate(order.tolist()):
-        if rank >= 2 * _MAPPED:
-            share, empty = counts[each] / _RUNS, np.zeros(0)
-            found.append(Departure(mdp.states[each], share, (), (), empty, empty, ()))
-            continue
+    states, runs = _by_count(np.unique(state[differs] * _RUNS + run[differs]) // _RUNS)
+    found = [
+        Departure(mdp.states[each], count / _RUNS, (), (), np.zeros(0), np.zeros(0), mdp.actions)
+        for each, count in zip(states.tolist(), runs, strict=True)
+    ]
+    for at, each in enumerate(states[:_MAPPED].tolist()):
         there, here = differs[state[differs] == each], state == each
-        actions = (_commonest(mdp.row_action[rows[there]]) for rows in (usual, own))
-        before, after = (named(mdp.actions, places) for places in actions)
+        taken = (mdp.row_action[rows[there]] for rows in (usual, own))
+        before, after = (named(mdp.actions, _by_count(actions)[0]) for actions in taken)
         if policy.tracks:
-            drawn = _map(policy, each, step[here], earned[here])
-        else:
-            drawn = _strip(policy, each, steps)
-        share = counts[each] / _RUNS
-        found.append(Departure(mdp.states[each], share, before, after, *drawn, mdp.actions))
+            heights, drawn = _map(policy, each, step[here], earned[here])
+        else:  # The map of a policy by step has no heights, and one row.
+            rows = policy.rows(np.full(steps, each), np.arange(steps), np.zeros(steps))
+            heights, drawn = np.zeros(0), mdp.row_action[rows][None]
+        found[at] = found[at]._replace(usual=before, instead=after, earned=heights, actions=drawn)
     return found
 
 
-def _commonest(actions: Ints) -> Ints:
-    counts = np.bincount(actions)
-    return np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+def _by_count(values: Ints) -> tuple[Ints, Ints]:
+    """The different values, with the most frequent first, and their counts."""
+    distinct, counts = np.unique(values, return_counts=True)
+    order = np.argsort(-counts, kind="stable")
+    return distinct[order], counts[order]
 
 
 def _map(policy: TrackingPolicy, state: int, step: Ints, earned: Floats) -> tuple[Floats, Ints]:
@@ -221,13 +214,6 @@ def _map(policy: TrackingPolicy, state: int, step: Ints, earned: Floats) -> tupl
     return heights, actions
 
 
-def _strip(policy: TrackingPolicy, state: int, steps: int) -> tuple[Floats, Ints]:
-    """The map of a policy by step has no heights, and one row."""
-    bands = policy.bands
-    band = bands.find(np.full(steps, state), np.arange(steps), np.zeros(steps))
-    return np.zeros(0), policy.mdp.row_action[bands.row[bands.first[band]]][None]
-
-
 def _frontier(task: Optimization, question: Question, baseline: Graded) -> Frontier:
     """One pass gives the best floor at every delta, so a few coarse ones draw the whole curve."""
     deltas = np.geomspace(min(task.delta / 2, _LEAST_DELTA), max(0.5, task.delta), _POINTS)
@@ -238,7 +224,7 @@ def _frontier(task: Optimization, question: Question, baseline: Graded) -> Front
     envelope = tails.envelope(bad)
     usual = np.array([-envelope.quantile(delta).high for delta in deltas.tolist()])
     bounds = bounds_of(replace(task, criterion="floor", delta=deltas[0], tolerance=_TOLERANCE))
-    achieved, unbeatable = usual, np.full(_POINTS, windows.plain_bound(bounds))
+    achieved, unbeatable = usual, np.full(_POINTS, bounds.at_first(0.0)[0])
     known = usual[np.isfinite(usual)]
     low, high = (known.min(), known.max()) if len(known) else (0.0, 0.0)
     sought = Range(low, max(low, min(unbeatable[0], high + 2 * task.width)))
@@ -249,11 +235,12 @@ def _frontier(task: Optimization, question: Question, baseline: Graded) -> Front
         if grid.cost > left / (4 if grid.exact else 1):
             continue
         left -= grid.cost
-        upper = passes.achieved(grid, passes.Coarsening(grid.drift / 8))[0]
+        upper = passes.achieved(grid, passes.Coarsening(grid.drift / 8)).proved
         lower = passes.unbeatable(grid, _TOLERANCE * deltas[0] / (2 * bounds.steps))
-        aims, risks = windows.proved(grid, upper)
-        floors = np.where(risks <= deltas[:, None], aims, -np.inf).max(axis=1)
-        limits = [windows.no_floor_above(grid, lower, delta) for delta in deltas]
+        floors, limits = (
+            np.where(risks <= deltas[:, None], aims, unsought).max(axis=1)
+            for (aims, risks), unsought in ((upper, -np.inf), (lower, sought.low))
+        )
         achieved, unbeatable = np.maximum(achieved, floors), np.minimum(unbeatable, limits)
         if grid.exact:
             break

@@ -4,10 +4,10 @@ Returns are discounted to step 0 and are to be maximised. Arrays by state end wi
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
@@ -18,11 +18,10 @@ from returnci.core.settings import Objective
 from returnci.law.backward import RowLaws
 from returnci.model.mdp import MDP
 from returnci.model.tracking import TrackingPolicy
-from returnci.numerics import graph, segments
+from returnci.numerics import segments
 from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.numerics.work import OPERATIONS, STEP_COST
 
-Stop = Literal["exact", "met", "budget", "stalled"]
 _MANY = 3  # Speed only: the rows a state past which some are worth ruling out.
 # Speed only: a step is multiplied if its laws have, on average, so many outcomes and such a share
 # of the states.
@@ -31,6 +30,12 @@ _MERGED, _DENSE = 4, 1 / 8
 _OUTCOME_COST, _MOST_ENTRIES = 20, 4e7
 _NEGLIGIBLE = 1e-6  # Width only: the share of delta within which two chances count as equal.
 _SHORTFALL = 0.1  # Speed and width only: a mean shortfall is about its chance times so many widths.
+# Only wording and the choice of a policy rest on these. Scores differ by mere rounding within the
+# first share of their size, the second of the width or, if they are chances, the third number.
+_EXACT, _EXACT_AT_ZERO, _NO_CHANCE = 1e-7, 1e-9, 1e-240
+# Only the mean rests on these. Two means count as equal within this share of the tolerance. The
+# second is for a lattice, whose passes are cheap, for equal scores, and where the mean is the goal.
+_NEAR, _CLOSE = 0.5, 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,23 +55,15 @@ class StepModel:
     terms: int  # the most outcomes in a row of the model
     _last: list["StateRows"] = field(default_factory=list)
 
-    @cached_property
-    def _support(self) -> tuple[Ints, Ints]:
-        """The states of each source, in segments."""
-        assert self.mix is not None
-        source, state = np.nonzero(self.mix)
-        return state, segments.boundaries(np.bincount(source))
-
     def mean_next(self, values: Floats) -> Floats:
         """By outcome, the mean of a finite value of the next state."""
         return (values if self.mix is None else self.mix @ values)[self.source]
 
     def most_next(self, values: Floats) -> Floats:
         """By outcome, the greatest value that the next state can have."""
-        if self.mix is None:
-            return values[self.source]
-        state, first = self._support
-        return segments.maxima(values[state], first)[self.source]
+        if self.mix is not None:
+            values = np.where(self.mix > 0, values, -np.inf).max(axis=1)
+        return values[self.source]
 
     def most_arriving(self, outcomes: Ints, amounts: Floats) -> Floats:
         """By state, the greatest amount of those of these outcomes that lead there, or -inf."""
@@ -101,12 +98,6 @@ class StateRows(RowLaws):
     def many_rows(self) -> bool:
         return len(self.rows) > _MANY * len(self.states)
 
-    @cached_property
-    def slots(self) -> Ints:
-        """Row k holds each state's k-th row, or its last if it has fewer."""
-        most = int(np.diff(self.first_row).max())
-        return np.minimum(self.first_row[:-1] + np.arange(most)[:, None], self.first_row[1:] - 1)
-
     def only(self, kept: Mask) -> tuple["StateRows", Ints]:
         """With these rows, of which each state needs one, and the places of their outcomes."""
         places, first = segments.select(np.flatnonzero(kept), self.first)
@@ -116,20 +107,17 @@ class StateRows(RowLaws):
 
     def least(self, by_row: Floats) -> Floats:
         """By state, the least of its rows."""
-        (first, *others), place = self._ranks
-        found = by_row[first]
-        for rows in others:
-            np.minimum(found[: len(rows)], by_row[rows], out=found[: len(rows)])
-        return found[place]
+        found = np.empty((len(self.states), by_row.shape[1]))
+        for states, rows in self._alike:
+            found[states] = by_row[rows].min(axis=0)
+        return found
 
     @cached_property
-    def _ranks(self) -> tuple[list[Ints], Ints]:
-        """The k-th rows of the states that have one, those with most first, and their places."""
+    def _alike(self) -> list[tuple[Ints, Ints]]:
+        """States with equally many rows, and the k-th row of each."""
         counts = np.diff(self.first_row)
-        order = np.argsort(-counts, kind="stable")
-        having = np.searchsorted(-counts[order], -np.arange(counts.max()))
-        first = self.first_row[order]
-        return [first[:n] + k for k, n in enumerate(having.tolist())], graph.inverse(order)
+        groups = [np.flatnonzero(counts == count) for count in np.unique(counts)]
+        return [(at, self.first_row[at] + np.arange(counts[at[0]])[:, None]) for at in groups]
 
 
 def _transitions(mdp: MDP, sign: float) -> StepModel:
@@ -152,9 +140,30 @@ def _transitions(mdp: MDP, sign: float) -> StepModel:
     return StepModel(first_row, first, total, reward[alike[:-1]], source.ravel(), mix, 3 * terms)
 
 
+class Risks(NamedTuple):
+    """By ascending aim, the chance of a return below it or, for the CVaR, the mean shortfall.
+
+    From above, each risk is proved for some policy. From below, an aim stands for all that are
+    above the one before, and no policy has less risk at any of those. The best of their scores
+    is then one that no policy can beat.
+    """
+
+    aims: Floats
+    risks: Floats
+
+
+class Option(NamedTuple):
+    """A policy, or None for the baseline, with its proved score and its mean. Greater is better."""
+
+    score: float
+    mean: float
+    policy: TrackingPolicy | None = None
+    exact: bool = False  # whether both are as good as grading the policy would give
+
+
 @dataclass(frozen=True, eq=False)
 class Optimization:
-    """`target`, for the criterion "miss", and `width` are in returns that are to be maximised."""
+    """A score is a floor, a CVaR or, for the criterion "miss" of the `target`, minus its chance."""
 
     mdp: MDP
     gamma: float
@@ -180,20 +189,57 @@ class Optimization:
         """Whether only the end of a run limits what it can earn."""
         return self.gamma == 1 and math.isinf(self.horizon)
 
-    def scores(self, aims: Floats, risks: Floats) -> Floats:
-        """What is proved by each bound on the chance, or the mean size, of a miss of its aim."""
+    def scores(self, found: Risks) -> Floats:
+        aims, risks = found
         if self.criterion == "cvar":
             return aims - risks / self.delta
         if self.criterion == "floor":
             return np.where(risks <= self.delta, aims, -np.inf)
-        return np.where(aims >= self.target, -np.minimum(risks, 1.0), -np.inf)
+        return np.where(aims >= self.target, -np.minimum(risks, 1.0), -1.0)
 
-    def excess(self, aims: Floats, risks: Floats, score: float) -> Floats:
+    def excess(self, found: Risks, score: float) -> Floats:
         """By how much each risk is too great to prove this score."""
+        aims, risks = found
         if self.criterion == "cvar":
             return risks - self.delta * (aims - score)
         least, most = (score, self.delta) if self.criterion == "floor" else (self.target, -score)
         return np.where(aims >= least, risks - most, np.inf)
+
+    def noise(self, score: float) -> float:
+        """A difference from this score that only rounding makes."""
+        if self.criterion == "miss":
+            return _EXACT * abs(score) + _NO_CHANCE
+        return _EXACT * min(abs(score), 100 * self.width) + _EXACT_AT_ZERO * self.width
+
+    def allowed_gap(self, guaranteed: float, unbeatable: float) -> float:
+        """The gap at which to stop. For a miss, delta must not lie within it either."""
+        if self.criterion != "miss":
+            return self.tolerance * self.width
+        least, most = -unbeatable, -guaranteed
+        allowed = max(self.tolerance * min(most, 1 - least), _NEGLIGIBLE * self.delta)
+        return min(allowed, (most - least) / 2) if least <= self.delta < most else allowed
+
+    def least_score(self, guaranteed: float, unbeatable: float) -> float:
+        """What a policy must be proved to achieve to count as one of the best."""
+        within = self.criterion == "miss" and guaranteed >= -self.delta
+        if self.for_mean and within:
+            return -self.delta
+        allowed = self.allowed_gap(guaranteed, unbeatable)
+        least = (unbeatable if unbeatable - guaranteed <= allowed else guaranteed) - allowed
+        return max(least, -self.delta) if within else least
+
+    def near(self, close: bool) -> float:
+        """The difference within which two means count as equal."""
+        return (_CLOSE if close or self.for_mean else _NEAR) * self.tolerance * self.width
+
+    def preferred(self, options: Sequence[Option], least: float | None = None) -> Option:
+        """The best score, unless another that will do has a clearly better mean."""
+        safest = max(options, key=lambda each: each.score)
+        least = self.least_score(safest.score, safest.score) if least is None else least
+        kept = [each for each in options if each.score >= least]
+        richest = max(kept, key=lambda each: each.mean, default=safest)
+        free = richest.score >= safest.score - self.noise(safest.score)
+        return richest if richest.mean > safest.mean + self.near(free) else safest
 
     def usual_risk(self, chance: float) -> float:
         """About the risk that matters. `chance` is that of missing a limit, if there is one."""
@@ -223,15 +269,20 @@ class Optimization:
 class Priced(NamedTuple):
     """By aim, the policy with the best mean less a price times its risk of missing that aim."""
 
-    aims: Floats
-    risks: Floats  # proved
+    proved: Risks
     means: Floats  # estimated, unless the returns lie on the lattice of the pass
     policy: Callable[[int], TrackingPolicy]  # from the place of an aim
 
 
 class Pricer(Protocol):
+    """An action's regret is the mean that it loses against the mean-optimal one."""
+
     exact: bool  # whether no reward is rounded
     by_step: bool  # whether its pass goes step by step, and so can be wary
+
+    @property
+    def best_mean(self) -> float:
+        """The mean of any policy is at most this less its mean sum of regrets."""
 
     def priced(self, price: float, care: float = 1.0, wary: bool = False) -> Priced | None:
         """None if the work has run out. With more care, fewer targets share an action.
@@ -239,30 +290,27 @@ class Pricer(Protocol):
         If `wary`, the first step looks only at the risk, and no risk is proved.
         """
 
-    def best_mean(self, price: float) -> float:
-        """At least the mean of any policy that misses the target with probability at most delta."""
+    def unbeatable(self, price: float) -> Risks | None:
+        """From below, the chance of a miss plus the regret over the price."""
 
 
 @dataclass(frozen=True, eq=False)
 class Bracket:
-    """Greater is better in both numbers, so a chance of a miss is negated."""
+    """A score that is proved for a policy, and one that no policy can beat."""
 
     guaranteed: float
     unbeatable: float
-    policy: TrackingPolicy | None  # None if the policy to beat was not beaten
-    stop: Stop
+    policy: TrackingPolicy | None = None  # None if the policy to beat was not beaten
+    exact: bool = False  # whether only rounding keeps them apart
+    starved: bool = False  # whether they are not within the tolerance, for want of budget
     lattice: bool = False  # whether the returns lie on one
     # For a task and the aims that are sought, on a grid so many times as coarse as the search's.
     pricer: Callable[[Optimization, Range, float], Pricer | None] = lambda *_: None
 
 
-def allowed_gap(task: Optimization, guaranteed: float, unbeatable: float) -> float:
-    """The gap at which to stop. For a miss, delta must not lie within it either."""
-    if task.criterion != "miss":
-        return task.tolerance * task.width
-    least, most = -unbeatable, -guaranteed
-    allowed = max(task.tolerance * min(most, 1 - least), _NEGLIGIBLE * task.delta)
-    return min(allowed, (most - least) / 2) if least <= task.delta < most else allowed
+def deciding(mdp: MDP) -> Mask:
+    """The states that a policy's file lists: those with a choice or, if none has one, all."""
+    return (np.diff(mdp.first_row) > 1) | (not mdp.has_choice)
 
 
 def phases(mdp: MDP) -> list[MDP]:

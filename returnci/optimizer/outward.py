@@ -5,28 +5,26 @@ policy can beat. docs/derivations/random-rewards.md has the derivation.
 """
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from returnci.bounds.known_law import ROUNDING
 from returnci.core.allowances import allowance
-from returnci.core.command_results import Baseline, Optimized
+from returnci.core.command_results import Optimized
 from returnci.core.errors import InputError, NotApplicable
 from returnci.core.results import Columns
 from returnci.core.settings import Question
-from returnci.model.mdp import MDP
 from returnci.model.reward_bins import lotteries, split
 from returnci.model.rewards import RandomRewards
 from returnci.model.sealed import opened, paying_amounts
 from returnci.model.tracking import TrackingPolicy
 from returnci.numerics.discount import discounted_steps
 from returnci.numerics.segments import Floats
-from returnci.optimizer import best, by_state, by_step, grading, pricing
-from returnci.optimizer.best import Goal
-from returnci.optimizer.optimization import Optimization, allowed_gap
+from returnci.optimizer import best, by_step, grading, pricing
+from returnci.optimizer.best import Choice, Goal
+from returnci.optimizer.optimization import Optimization, Option
 from returnci.solver import solving
 from returnci.solver.rules import Rule, Terms
 from returnci.systems.finite.model import Model
@@ -37,20 +35,28 @@ from returnci.systems.random_rewards.random_subject import subject_of
 _SHIFT_SHARE, _RISK_SHARE, _LUCKY = 0.05, 0.1, 1e-3
 _SEARCH_SHARE = 0.6  # The same: of the tolerance, for each search. Only one end of each counts.
 _FEWEST, _MOST, _WORK = 16, 4000, 1e9  # The same: bins, and the operations that they may cause.
+_COARSE = (
+    "Each random reward was rounded to {:,} bins. A smaller `tolerance` with a larger `budget` "
+    "gives more."
+)
 _APART = (
     "The bound on the mean rounds each reward to its good side, and covers policies that act at "
     "random, so it may be out of reach."
 )
 
 
-@dataclass(frozen=True, eq=False)
 class _Rounding:
-    """`way` is -1 for the bad side, and 1 for the good."""
+    """`way` is -1 for the bad side, and 1 for the good. The task's rewards number the table's."""
 
-    model: Model
-    numbered: MDP
-    table: RandomRewards
-    task: Optimization
+    def __init__(self, task: Optimization, table: RandomRewards) -> None:
+        self.task, self.table = task, table
+        self.shift = _SHIFT_SHARE * task.tolerance * task.width
+        self.draws = max(1.0, self.most(np.where(table.law < 0, 0.0, 1.0)))
+        # The grids' cells grow with the bins and the steps, and their work with all three.
+        outcomes = int((table.law[task.mdp.reward.astype(np.intp)] >= 0).sum())
+        affordable = math.sqrt(_WORK * task.budget / max(outcomes, 1)) / self.draws
+        wanted = 4 * math.sqrt(self.draws) / task.tolerance
+        self.count = int(np.clip(min(wanted, affordable), _FEWEST, _MOST))
 
     def most(self, amounts: Floats) -> float:
         """A bound on the mean return of any policy, if each row paid an amount of at least 0."""
@@ -58,7 +64,7 @@ class _Rounding:
         if not task.endless:
             return float(amounts.max()) * (discounted_steps(task.gamma, task.horizon) + 1)
         try:
-            found = solving.optimise(paying_amounts(self.numbered, amounts), 1.0, "maximize")
+            found = solving.optimise(paying_amounts(self.task.mdp, amounts), 1.0, "maximize")
         except InputError:
             raise NotApplicable(
                 "with random rewards, `optimize` needs a limit on how many a run can be paid. Set "
@@ -66,22 +72,6 @@ class _Rounding:
                 "horizon",
             ) from None
         return float(found.values.max()) + found.error_bound
-
-    @cached_property
-    def draws(self) -> float:
-        return max(1.0, self.most(np.where(self.table.law < 0, 0.0, 1.0)))
-
-    @cached_property
-    def count(self) -> int:
-        """The grids' cells grow with the bins and the steps, and their work with all three."""
-        outcomes = int((self.table.law[self.numbered.reward.astype(np.intp)] >= 0).sum())
-        affordable = math.sqrt(_WORK * self.task.budget / max(outcomes, 1)) / self.draws
-        wanted = 4 * math.sqrt(self.draws) / self.task.tolerance
-        return int(np.clip(min(wanted, affordable), _FEWEST, _MOST))
-
-    @property
-    def shift(self) -> float:
-        return _SHIFT_SHARE * self.task.tolerance * self.task.width
 
     def bounding(self, way: int) -> tuple[Optimization, float]:
         """The task on a rounded model, and the mean cost of the draws that lie beyond its bins.
@@ -107,52 +97,38 @@ class _Rounding:
         cost = allowance("outward: the draws beyond the bins", beyond * steps)
         rounded = replace(
             task,
-            mdp=split(self.numbered, parts),
+            mdp=split(self.task.mdp, parts),
             target=task.target - way * self.shift,
             delta=task.delta + way * cost / self.shift,
             tolerance=_SEARCH_SHARE * task.tolerance,
+            rounded=way < 0,
         )
         return rounded, cost
 
-    def _true(self, score: float, way: int, cost: float) -> float:
+    def true(self, score: float, way: int, cost: float) -> float:
         """A rounded model's bound, as one for the true model."""
-        if self.task.criterion == "miss":
+        task = self.task
+        if task.criterion == "miss":
             return min(0.0, max(-1.0, score + way * cost / self.shift))
-        return score + way * (
-            cost / self.task.delta if self.task.criterion == "cvar" else self.shift
-        )
+        return score + way * (cost / task.delta if task.criterion == "cvar" else self.shift)
 
-    def achieved(self, terms: Terms, question: Question, goal: Goal) -> tuple[Optimized, float]:
-        """The result on the bad side, and the score that it proves."""
-        task, cost = self.bounding(-1)
-        question = replace(question, delta=task.delta, tolerance=task.tolerance)
-        if goal.limit is not None:
-            limit = task.sign * task.target
-            goal = replace(goal, at_least=limit) if task.sign > 0 else replace(goal, at_most=limit)
-        model = replace(self.model, mdp=task.mdp)
-        found = best.optimized(model, terms, question, goal, rounded=True)
-        shown = task.sign if goal.limit is None else -1
-        return found, self._true(shown * found.guaranteed, -1, cost)
-
-    def unbeatable(self, known: pricing.Option, usual_mean: float) -> tuple[float, float | None]:
+    def unbeatable(self, known: Option, usual_mean: float) -> tuple[float, float | None]:
         """A score that no policy can beat and, if `known` keeps to a limit, such a mean."""
         task, cost = self.bounding(1)
         found, most = by_step.bounded(task, known.score), None
         if task.for_mean and known.score >= -self.task.delta:
-            most = task.sign * (
-                pricing.within_limit(task, found, known, usual_mean, False)[1] + cost
-            )
-        return max(known.score, self._true(found.unbeatable, 1, cost)), most
+            most = pricing.within_limit(task, found, known, usual_mean, False)[1] + cost
+        return max(known.score, self.true(found.unbeatable, 1, cost)), most
 
     def mean_under(self, policy: TrackingPolicy, terms: Terms, question: Question) -> float:
         """An estimate, from bins that are moved together so that each reward keeps its mean."""
         parts = lotteries(self.table, -1, self.count, 0.0, self.shift / self.draws)[0]
         kept = [(p, x + m - p @ x) for (p, x), m in zip(parts, self.table.mean, strict=True)]
-        near = Model(split(self.numbered, kept), "")
+        near = Model(split(self.task.mdp, kept), "")
         return grading.mean(grading.under(near, terms, policy), question)[0]
 
 
-def _rounding(model: Model, baseline: Any, question: Question, goal: Goal) -> _Rounding:
+def _rounding(baseline: Any, terms: Terms, asked: Question, goal: Goal) -> _Rounding:
     numbered, table = opened(baseline.mdp)
     final = numbered.final_reward
     if final is not None and (table.law[final.astype(np.intp)] >= 0).any():
@@ -160,14 +136,8 @@ def _rounding(model: Model, baseline: Any, question: Question, goal: Goal) -> _R
         raise NotApplicable(problem, "final_reward")
     if np.isinf(table.mean).any():
         raise NotApplicable("`optimize` needs rewards whose means are finite.", "model")
-    sign, sizes = 1 if question.side == "lower" else -1, np.abs(table.shift) + np.abs(table.scale)
-    task = Optimization(
-        *(numbered, baseline.gamma, baseline.horizon, "maximize" if sign > 0 else "minimize"),
-        *(goal.scored, sign * (goal.limit or 0.0), question.delta, question.tolerance),
-        *(question.budget, grading.width(baseline, question, sizes)),
-        for_mean=goal.criterion == "mean",
-    )
-    return _Rounding(model, numbered, table, task)
+    width = grading.width(baseline, asked, np.abs(table.shift) + np.abs(table.scale))
+    return _Rounding(goal.task(numbered, terms, baseline.horizon, asked, width), table)
 
 
 def optimized(model: Model, terms: Terms, question: Question, goal: Goal) -> Optimized:
@@ -176,58 +146,42 @@ def optimized(model: Model, terms: Terms, question: Question, goal: Goal) -> Opt
         terms.check_objective(model.mdp.reward_name)
     baseline: Any = subject_of(model, terms)
     asked, plain = goal.asked(question, terms.objective), replace(terms, final_reward=None)
-    rounding = _rounding(model, baseline, asked, goal)
-    task, sign, delta = rounding.task, rounding.task.sign, question.delta
-    worse, score = rounding.achieved(plain, question, goal)
-    assert isinstance(worse.policy, TrackingPolicy)
-    policy = replace(worse.policy, mdp=baseline.mdp)
+    rounding = _rounding(baseline, terms, asked, goal)
+    task, sign, (worse, cost) = rounding.task, rounding.task.sign, rounding.bounding(-1)
+    finer = replace(asked, delta=worse.delta, tolerance=worse.tolerance)
+    choice = Choice(replace(model, mdp=worse.mdp), plain, finer, worse)
+    found, chosen, _ = choice.made(goal.memory)
+    policy = replace(chosen.policy or choice.usual_policy, mdp=baseline.mdp)
+    score = rounding.true(chosen.score, -1, cost)
     if policy.tracks:
-        mean = rounding.mean_under(policy, plain, asked)
+        mean = sign * rounding.mean_under(policy, plain, asked)
     else:
         own: Any = subject_of(model, replace(terms, rule=Rule("array", "", given=policy)))
-        score, mean = max(score, grading.score(own, asked, task)), own.law.mean
-    usual, known = grading.policy_of(baseline), grading.score(baseline, asked, task)
-    improved = score > known
-    if goal.criterion == "mean" and known >= -delta:
-        improved = score >= -delta and sign * mean > sign * baseline.law.mean
-    improved |= goal.memory == "state" and not by_state.holds(usual)
-    if not improved:
-        score, mean, policy = known, baseline.law.mean, replace(usual, stepless=policy.stepless)
+        score, mean = max(score, grading.score(own, asked, task)), sign * own.law.mean
+    usual = Option(grading.score(baseline, asked, task), sign * baseline.law.mean)
+    usual_policy, improved = grading.policy_of(baseline), score > usual.score
+    if task.for_mean and usual.score >= -task.delta:
+        improved = score >= -task.delta and mean > usual.mean
+    improved |= goal.memory == "state" and not usual_policy.by_state
+    kept, policy = (Option(score, mean, policy), policy) if improved else (usual, usual_policy)
 
     def tradeoff() -> Columns:
-        (end, floors), means = worse.tradeoff.items()
+        (end, floors), means = choice.tradeoff(found, chosen).items()
         return dict([(end, [each - sign * rounding.shift for each in floors]), means])
 
-    notes = [*baseline.notes, *[best.ESTIMATE] * policy.tracks, *goal.notes(terms.objective)]
-    top, most = rounding.unbeatable(
-        pricing.Option(score, sign * mean, None), sign * baseline.law.mean
-    )
-    shown = sign if goal.limit is None else -1.0
-    loose = top - score > allowed_gap(task, score, top)
-    if loose and goal.memory == "return" and (goal.criterion != "mean" or score < -delta):
-        notes.append(
-            f"Both bounds hold, but they did not reach the tolerance: they are "
-            f"{(top - score) * 1.005:.3g} apart. Each random reward was rounded to "
-            f"{rounding.count:,} bins. A smaller `tolerance` with a larger `budget` gives more."
-        )
-    short = 0.0 if most is None else sign * (most - mean)
-    if goal.memory == "return" and short > task.tolerance * task.width:
-        notes.append(_APART)
-    return replace(
-        worse,
-        guaranteed=shown * score + 0.0,
-        unbeatable=shown * top + 0.0,
-        mean=mean,
-        baseline=Baseline(shown * known + 0.0, baseline.law.mean),
-        at_least=goal.at_least,
-        at_most=goal.at_most,
-        delta=delta,
+    notes = [*baseline.notes, *[best.ESTIMATE] * policy.tracks]
+    top, most = rounding.unbeatable(kept, usual.mean)
+    if goal.memory == "return":
+        notes += best.shortfall(task, kept.score, top, _COARSE.format(rounding.count))
+        notes += [_APART] * (most is not None and most - kept.mean > task.tolerance * task.width)
+    return goal.result(
+        *(terms, kept, usual, (top, most), notes),
+        delta=task.delta,
+        about=model.about,
         assumptions=(*baseline.assumptions, ROUNDING),
-        notes=tuple(notes),
-        policy=policy,
+        policy=replace(policy, stepless=goal.memory == "state"),
         setting=baseline.setting(asked),
-        best_mean=most,
-        _improved=improved,
         _exact=False,
+        _memory=goal.memory,
         _tradeoff=tradeoff,
     )

@@ -12,6 +12,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from returnci.law.backward import BATCH, DOWN, UP, CellTable, GridStep, Shifted,
 from returnci.model.tracking import TrackingPolicy
 from returnci.numerics import graph, rounding, segments
 from returnci.numerics.segments import Floats, Ints, Mask
-from returnci.optimizer.optimization import StateRows, moves, phases
+from returnci.optimizer.optimization import Priced, Risks, StateRows, deciding, moves, phases
 from returnci.optimizer.windows import MARGIN, SearchGrid
 
 # Speed and memory only: the cells that are gathered at once and that all rows may hold at once,
@@ -29,17 +30,17 @@ _GATHERED, _HELD, _SPACING = 2**17, 2**23, 12
 _WARY = 2.0**10  # Only the mean rests on it: a wary step has so many times the price.
 _EXACT_POWER = 22  # Looks only: the greatest power of ten that is a float.
 
+Listed = tuple[Ints, Ints, Floats, Ints]  # the steps, states, `earned` and model's rows of a file
 
-@dataclass(frozen=True)
-class Coarsening:
+
+class Coarsening(NamedTuple):
     """What is given up for a small policy. The pass pays for it, so no validity rests on it."""
 
     block: float = 0.0  # a stretch of targets that share one action
     slack: float = 0.0  # how much worse than the best an action may be
 
 
-@dataclass(frozen=True, eq=False)
-class DecisionRule:
+class DecisionRule(NamedTuple):
     """The actions of one step. An entry has the targets above the one before, up to cell `last`.
 
     A state's first entry goes on to the left, and its last, whose `last` is inf, to the right.
@@ -77,80 +78,73 @@ class ActionValues:
         later = step.read(grid.left[t][part.owner], count, reward, source)
         return ActionValues(part, width, later, screened, charge)
 
-    def pieces(self, block: int = 1) -> Iterator[tuple[slice, Floats]]:
-        """By row and cell, some whole blocks of cells at a time."""
-        size = min(_GATHERED // min(len(self.part.outcomes), BATCH), _HELD // len(self.part.rows))
-        size = block * max(1, size // block)
-        for begin in range(0, self.width, size):
-            count = min(size, self.width - begin)
-            means = self.later.means(self.part, begin, count)
-            if self.charge is not None:
-                means += self.charge[self.part.rows, None]
-            yield slice(begin, begin + count), means
+    def cells(self, begin: int, end: int) -> Floats:
+        """By row and cell."""
+        means = self.later.means(self.part, begin, end - begin)
+        if self.charge is not None:
+            means += self.charge[self.part.rows, None]
+        return means
+
+    @property
+    def at_once(self) -> int:
+        """How many cells it is best to ask for."""
+        outcomes, rows = len(self.part.outcomes), len(self.part.rows)
+        return max(1, min(_GATHERED // min(outcomes, BATCH), _HELD // rows))
+
+    def pieces(self) -> Iterator[Floats]:
+        for begin in range(0, self.width, self.at_once):
+            yield self.cells(begin, min(begin + self.at_once, self.width))
 
     def samples(self) -> Floats:
         """At every _SPACING-th cell, from the first to one past the last."""
         later = replace(self.later, stride=self.later.stride * _SPACING)
         sparse = replace(self, width=(self.width - 1) // _SPACING + 2, later=later)
-        return np.hstack([means for _, means in sparse.pieces()])
+        return np.hstack(list(sparse.pieces()))
 
     def only(self, kept: Mask) -> "ActionValues":
         part, places = self.part.only(kept)
         return replace(self, part=part, later=self.later.only(places))
 
 
-def unbeatable(grid: SearchGrid, slack: float = 0.0, price: float | None = None) -> Floats:
-    """At each cell that is sought, a value that no policy can get below.
-
-    A row that seems to gain less than `slack` may be bounded roughly, which costs only width.
-    """
+def unbeatable(grid: SearchGrid, slack: float = 0.0, price: float = math.inf) -> Risks:
+    """From below. A row that seems to gain under `slack` may be bounded roughly, at some width."""
 
     def best_action(step: GridStep) -> CellTable:
-        charge = None if price is None else grid.bounds.least_regrets(step.t) / price
+        charge = grid.bounds.least_regrets(step.t) / price if price < math.inf else None
         each = ActionValues.of(grid, step, charge)
         return _table(grid, step.t, _least(grid, step.t, each, slack), UP)
 
     return _passed(grid, UP, best_action, "Bounding all policies")
 
 
-def achieved(grid: SearchGrid, coarsening: Coarsening) -> tuple[Floats, list[DecisionRule]]:
-    """At each cell that is sought, a value that these decision rules, by step, stay within."""
-    rules = []
-
-    def chosen_action(step: GridStep) -> CellTable:
-        (values,), rule = _decided(grid, step.t, [ActionValues.of(grid, step)], coarsening)
-        rules.append(rule)
-        return _table(grid, step.t, _steadied(grid, step.t, values), DOWN)
-
-    return _passed(grid, DOWN, chosen_action, "Choosing actions"), rules[::-1]
-
-
-def priced(
-    grid: SearchGrid, coarsening: Coarsening, price: float, wary: bool = False
-) -> tuple[Floats, Floats, list[DecisionRule]]:
-    """As `achieved`, for the least regret plus the price times the risk. It gives both.
+def achieved(
+    grid: SearchGrid, coarsening: Coarsening, price: float = math.inf, wary: bool = False
+) -> Priced:
+    """The policies with the least risk plus regret over the price. With no price, no mean is found.
 
     If `wary`, the regret only settles ties at the first step. The risks are then estimates, since a
     cell does not answer for smaller targets, at which a policy may well risk more.
     """
-    rules = []
+    bounds, rules = grid.bounds, list[DecisionRule]()
     lost = _extended(grid.left[-1], np.zeros((len(grid.states[-1]), 1)))
 
-    def cheapest_action(step: GridStep) -> CellTable:
+    def chosen_action(step: GridStep) -> CellTable:
         nonlocal lost, price
         if wary and step.t == 0:
             lost, price = _extended(lost.left, lost.values / _WARY), price * _WARY
-        charge = grid.bounds.regrets(step.t) / price
-        regrets = ActionValues.of(grid, replace(step, later=lost), charge)
-        (risk, regret), rule = _decided(
-            grid, step.t, [ActionValues.of(grid, step), regrets], coarsening
-        )
+        terms = [ActionValues.of(grid, step)]
+        if price < math.inf:
+            charge = bounds.regrets(step.t) / price
+            terms.append(ActionValues.of(grid, replace(step, later=lost), charge))
+        values, rule = _decided(grid, step.t, terms, coarsening)
         rules.append(rule)
-        lost = _extended(grid.left[step.t], regret)
-        return _table(grid, step.t, risk if wary else _steadied(grid, step.t, risk), DOWN)
+        lost = _extended(grid.left[step.t], values[-1])
+        return _table(grid, step.t, values[0] if wary else _steadied(grid, step.t, values[0]), DOWN)
 
-    risks = _passed(grid, DOWN, cheapest_action, "Raising the mean")
-    return risks, price * _at_start(grid, lost), rules[::-1]
+    proved, means = _passed(grid, DOWN, chosen_action, "Choosing actions"), np.zeros(0)
+    if price < math.inf:
+        means = bounds.task.start @ bounds.values[0] - price * _at_start(grid, lost)
+    return Priced(proved, means, lambda place: _policy(grid, rules[::-1], grid.first + place))
 
 
 def _extended(left: Floats, values: Floats) -> CellTable:
@@ -164,9 +158,9 @@ def _at_start(grid: SearchGrid, table: CellTable) -> Floats:
 
 def _passed(
     grid: SearchGrid, way: int, reducer: Callable[[GridStep], CellTable], title: str
-) -> Floats:
+) -> Risks:
     last = _table(grid, grid.steps, _final(grid, way), way)
-    return _at_start(grid, backward_pass(grid, last, way, reducer, title))
+    return grid.risks(_at_start(grid, backward_pass(grid, last, way, reducer, title)), way)
 
 
 def _decided(
@@ -176,25 +170,28 @@ def _decided(
     if terms[0].screened:  # Keep the usual rows, and those that would be chosen at some sample.
         part, samples = terms[0].part, reduce(np.add, (each.samples() for each in terms))
         usual, kept = _usual(grid, t, part), np.zeros(len(part.rows), dtype=bool)
-        kept[usual] = kept[_choose(grid, part, samples, usual, 1, coarsening.slack)] = True
+        kept[usual] = kept[_choose(grid, t, part, samples, coarsening.slack)] = True
         terms = [each.only(kept) for each in terms]
-    part, width, usual = terms[0].part, terms[0].width, _usual(grid, t, terms[0].part)
+    part, width = terms[0].part, terms[0].width
     block = int(min(width, max(1, min(coarsening.block / grid.units[t], _HELD / len(part.rows)))))
-    values, pieces, outer = np.empty((len(terms), len(part.states), width)), [], []
-    for piece in zip(*(each.pieces(block) for each in terms), strict=True):
-        columns, means = piece[0][0], [each for _, each in piece]
-        pieces.append(_choose(grid, part, reduce(np.add, means), usual, block, coarsening.slack))
+    # The first and the last cell stand for all targets beyond them, so each is a block of its own.
+    edges = np.union1d(np.arange(1, width, block), [0, width - 1, width])
+    values, pieces = np.empty((len(terms), len(part.states), width)), []
+    for first in range(0, len(edges) - 1, blocks := 2 + terms[0].at_once // block):
+        cuts = edges[first : first + blocks + 1]
+        begin, end, sizes = int(cuts[0]), int(cuts[-1]), np.diff(cuts)
+        means = [each.cells(begin, end) for each in terms]
+        total = reduce(np.add, means)
+        if block > 1:
+            total = np.add.reduceat(total, cuts[:-1] - begin, axis=1) / sizes
+        pieces.append(_choose(grid, t, part, total, coarsening.slack))
+        places = np.repeat(pieces[-1] * (end - begin), sizes, axis=1) + np.arange(end - begin)
         for own, each in zip(values, means, strict=True):
-            own[:, columns] = _taken(each, pieces[-1], block)
-        outer.append(np.array([each[:, [0, -1]] for each in means]))
-    # The first and the last cell stand for all targets beyond them, so they choose alone.
-    ends = np.stack([outer[0][..., 0], outer[-1][..., 1]], axis=2)
-    alone = _choose(grid, part, ends.sum(axis=0), usual, 1, coarsening.slack)
-    values[..., [0, -1]] = ends[:, alone, [0, 1]]
-    chosen = np.hstack([alone[:, :1], *pieces, alone[:, 1:]])
-    last = np.minimum(np.arange(block - 1, width + block - 1, block), width - 2)
-    last, distinct = np.unique([0, *np.maximum(last, 0), width - 1], return_index=True)
-    return values, _rule(part, chosen[:, distinct], grid.left[t], last)
+            own[:, begin:end] = each.take(places)
+    chosen = np.hstack(pieces)
+    state, place = np.nonzero(np.diff(chosen, append=-1))
+    last = np.where(place == len(edges) - 2, np.inf, grid.left[t][state] + edges[place + 1] - 1)
+    return values, DecisionRule(part.states[state], last, part.rows[chosen[state, place]])
 
 
 def _final(grid: SearchGrid, way: int) -> Floats:
@@ -258,9 +255,7 @@ def _least(grid: SearchGrid, t: int, means: ActionValues, slack: float) -> Float
         samples[kept] = np.inf
         others = allowance("optimize: rows that are ruled out", part.least(samples), None)
         means = means.only(kept)
-    values = np.empty((len(part.states), means.width))
-    for columns, piece in means.pieces():
-        values[:, columns] = means.part.least(piece)
+    values = np.hstack([means.part.least(piece) for piece in means.pieces()])
     if others is not None:
         np.minimum(values, np.repeat(others, _SPACING, axis=1)[:, : means.width], out=values)
     return values
@@ -270,63 +265,37 @@ def _usual(grid: SearchGrid, t: int, part: StateRows) -> Ints:
     return np.searchsorted(part.rows, grid.bounds.usual[t, part.states])
 
 
-def _choose(
-    grid: SearchGrid, part: StateRows, means: Floats, usual: Ints, block: int, slack: float
-) -> Ints:
-    """By state and block, the usual row unless another is better by more than the slack."""
-    if block > 1:
-        means = np.add.reduceat(means, np.arange(0, means.shape[1], block), axis=1)
-    least, own = part.least(means), means[usual]
-    tie = rounding.outward(least, 1, grid.bounds.error / grid.bounds.steps) + block * slack
-    state, place = np.nonzero(own > tie)
+def _choose(grid: SearchGrid, t: int, part: StateRows, means: Floats, slack: float) -> Ints:
+    """By state and column, the usual row unless another is better by more than the slack."""
+    usual, first = _usual(grid, t, part), part.first_row
+    tie = rounding.outward(part.least(means), 1, grid.bounds.error / grid.bounds.steps) + slack
+    state, place = np.nonzero(means[usual] > tie)
     chosen = np.repeat(usual[:, None], means.shape[1], axis=1)
-    rows = part.slots.T[state]
-    chosen[state, place] = part.first_row[state] + means[rows, place[:, None]].argmin(axis=1)
+    rows = np.minimum(first[:-1, None] + np.arange(np.diff(first).max()), first[1:, None] - 1)
+    chosen[state, place] = first[state] + means[rows[state], place[:, None]].argmin(axis=1)
     return chosen
 
 
-def _taken(means: Floats, chosen: Ints, block: int) -> Floats:
-    """Each state's value at each cell, where its blocks take these rows."""
-    count = means.shape[1]
-    whole = count // block
-    blocks = means[:, : whole * block].reshape(len(means), whole, block)
-    taken = blocks[chosen[:, :whole], np.arange(whole)].reshape(len(chosen), -1)
-    if whole * block == count:
-        return taken
-    return np.hstack([taken, means[chosen[:, -1], whole * block :]])
-
-
-def _rule(part: StateRows, chosen: Ints, left: Floats, last: Ints) -> DecisionRule:
-    """Column j of `chosen` holds up to column `last[j]` of the window."""
-    ends = np.ones(chosen.shape, dtype=bool)
-    ends[:, :-1] = chosen[:, 1:] != chosen[:, :-1]
-    state, place = np.nonzero(ends)
-    cell = np.where(place == len(last) - 1, np.inf, left[state] + last[place])
-    return DecisionRule(part.states[state], cell, part.rows[chosen[state, place]])
-
-
-def policy_of(grid: SearchGrid, rules: list[DecisionRule], aim: float) -> TrackingPolicy:
+def _policy(grid: SearchGrid, rules: list[DecisionRule], aim: float) -> TrackingPolicy:
     """The policy that sets out to earn `aim` cells of step 0."""
-    bounds, mdp = grid.bounds, grid.bounds.task.mdp
-    listed = list(_within_reach(grid, rules, aim))
+    mdp, listed = grid.bounds.task.mdp, list(_within_reach(grid, rules, aim))
+    unlisted = np.setdiff1d(np.arange(len(mdp.states)), np.concatenate([x[1] for x in listed]))
+    listed.append(_usual_rows(grid, 0, unlisted))
     step, state, earned, row = (np.concatenate(column) for column in zip(*listed, strict=True))
-    several = np.append(np.diff(mdp.first_row) > 1, False)
-    unlisted = np.setdiff1d(np.flatnonzero(~mdp.terminal), state)
-    step, state = np.append(step, 0 * unlisted), np.append(state, unlisted)
-    earned = np.append(earned, np.full(len(unlisted), -np.inf))
-    row = np.append(row, bounds.usual[0, unlisted])
-    kept = np.flatnonzero(several[state] if several.any() else state < len(mdp.states))
+    kept = np.flatnonzero(np.append(deciding(mdp), False)[state])
     kept = kept[np.lexsort((earned[kept], step[kept], state[kept]))]
     kept = kept[_new(state[kept], step[kept], earned[kept], row[kept])]
     state, step = state[kept], step[kept]
     # A state's earliest rows also hold before their step.
     step = np.where(step == step[np.searchsorted(state, state)], 0, step)
-    return TrackingPolicy(mdp, state, step, earned[kept], mdp.row_action[row[kept]])
+    return TrackingPolicy.taking(mdp, row[kept], step, earned[kept]).with_stand_ins()
 
 
-def _within_reach(
-    grid: SearchGrid, rules: list[DecisionRule], aim: float
-) -> Iterator[tuple[Ints, Ints, Floats, Ints]]:
+def _usual_rows(grid: SearchGrid, t: int, state: Ints) -> Listed:
+    return np.full(len(state), t), state, np.full(len(state), -np.inf), grid.bounds.usual[t, state]
+
+
+def _within_reach(grid: SearchGrid, rules: list[DecisionRule], aim: float) -> Iterator[Listed]:
     """Follow the least and the greatest return so far that the policy can have in each state."""
     task = grid.bounds.task
     low, high = np.where(task.start > 0, 0.0, np.inf), np.where(task.start > 0, 0.0, -np.inf)
@@ -376,14 +345,14 @@ def _shortened(grid: SearchGrid, earned: Floats) -> Floats:
     return np.where(earned == 0, 0.0, raised)
 
 
-def _afterwards(grid: SearchGrid, reached: Mask) -> Iterator[tuple[Ints, Ints, Floats, Ints]]:
+def _afterwards(grid: SearchGrid, reached: Mask) -> Iterator[Listed]:
     """The usual policy, from the last step of the pass on, wherever it leads from these states."""
     bounds, usual = grid.bounds, grid.bounds.usual
     edges = sum(moves(each, usual[grid.steps :, :-1]) for each in phases(bounds.task.mdp))
     reached = graph.reachable_from(edges, reached)
     for t in range(grid.steps, int(min(bounds.steps + 1, bounds.task.horizon))):
-        state = np.flatnonzero(reached & ((usual[t] != usual[t - 1]) | (t == grid.steps)))
-        yield np.full(len(state), t), state, np.full(len(state), -np.inf), usual[t, state]
+        changed = (usual[t] != usual[t - 1]) | (t == grid.steps)
+        yield _usual_rows(grid, t, np.flatnonzero(reached & changed))
 
 
 def _new(state: Ints, step: Ints, earned: Floats, row: Ints) -> Mask:

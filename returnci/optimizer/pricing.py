@@ -7,38 +7,27 @@ The pass proves that risk, so no guarantee rests on how the prices are chosen.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from returnci.core.allowances import allowance
 from returnci.core.results import Range
 from returnci.model.tracking import TrackingPolicy
 from returnci.numerics.segments import Floats
-from returnci.optimizer.optimization import Bracket, Optimization, Pricer, allowed_gap
+from returnci.optimizer.optimization import Bracket, Optimization, Option, Pricer
 
 # Only the mean, the width of its bound and speed rest on these.
-# Two means count as equal within this share of the tolerance. The second is for a lattice, whose
-# passes are cheap, for equal scores, and for where the mean is the goal.
-_NEAR, _CLOSE = 0.5, 0.03
 _MOST_PRICES, _STRIDE, _NARROW, _RAREST, _CARE = 12, 8, 1.15, 1e-6, 16
 _HALVINGS = 8  # of the range of prices, below the hull
 _LOWER_PRICES = 3  # the halvings of the price at which a bound on the mean is tried
 _DEAR_PRICES = 3  # Off a lattice, each price costs about as much as the whole search.
 _FINER = (1, 1 / 4, 1 / 16)  # the grids on which a best mean is sought
-_EXACT = 1e-7  # Wording and the choice of a policy only: scores this near differ by rounding.
 # Looks and speed only: the prices of the trade-off, in widths for each delta and with the most
 # telling first; its rows, its finest tolerance and its share of the budget.
 _PRICES = 2.0 ** np.array([-2, -5, 1, -4, 20, -3, -7, -1, -6, 0, -8, 3])
 _ROWS, _FINEST, _BUDGET_SHARE = 41, 0.01, 0.125
-
-
-class Option(NamedTuple):
-    """A policy, or None for the baseline, with its proved score and its mean. Greater is better."""
-
-    score: float
-    mean: float
-    policy: TrackingPolicy | None
-    exact: bool = False  # whether both are as good as grading the policy would give
 
 
 class _Point(NamedTuple):
@@ -46,37 +35,12 @@ class _Point(NamedTuple):
     excess: float  # of the risk, over what the guarantee allows
     mean: float
 
-
-def noise(task: Optimization, score: float) -> float:
-    """A difference from this score that only rounding makes."""
-    size = min(abs(score), math.inf if task.criterion == "miss" else 100 * task.width)
-    return _EXACT * size
+    def value(self) -> float:
+        """About the best mean that keeps the guarantee, or more."""
+        return self.mean - self.price * self.excess
 
 
-def least_score(task: Optimization, guaranteed: float, unbeatable: float) -> float:
-    """What a policy must be proved to achieve to count as one of the best."""
-    within = task.criterion == "miss" and guaranteed >= -task.delta
-    if task.for_mean and within:
-        return -task.delta
-    allowed = allowed_gap(task, guaranteed, unbeatable)
-    least = (unbeatable if unbeatable - guaranteed <= allowed else guaranteed) - allowed
-    return max(least, -task.delta) if within else least
-
-
-def preferred(task: Optimization, options: Sequence[Option], least: float) -> Option:
-    """The best score, unless another of at least this has a clearly better mean."""
-    safest = max(options, key=lambda each: each.score)
-    kept = [each for each in options if each.score >= least]
-    richest = max(kept, key=lambda each: each.mean, default=safest)
-    free = richest.score >= safest.score - noise(task, safest.score)
-    return richest if richest.mean > safest.mean + near(task, free) else safest
-
-
-def near(task: Optimization, close: bool) -> float:
-    return (_CLOSE if close or task.for_mean else _NEAR) * task.tolerance * task.width
-
-
-def cheapest(
+def _cheapest(
     task: Optimization, pricer: Pricer, least: float, known: Option, top: float
 ) -> tuple[Option, float]:
     """The best mean found with at least this score, and the price at which the search ended.
@@ -84,42 +48,31 @@ def cheapest(
     `known` has the score, and `top` is a good mean. Each price is the slope between the nearest
     policies on either side.
     """
-    equal, care, best = near(task, pricer.exact), 1, None
+    equal, care, policy = task.near(pricer.exact), 1, None
     safe, risky, slope = _Point(math.inf, 0.0, known.mean), _Point(0.0, math.inf, math.inf), None
     stake = _STRIDE * (top - known.mean) if equal < top - known.mean < math.inf else task.width
     price = stake / task.usual_risk(max(-least, _RAREST * task.delta))
     for tried in range(_MOST_PRICES if pricer.exact or task.for_mean else _DEAR_PRICES):
         if (found := pricer.priced(price, care)) is None:
             break
-        scores = task.scores(found.aims, found.risks)
+        scores, excess = task.scores(found.proved), task.excess(found.proved, least)
         means = np.where(scores >= least, found.means, -np.inf)
         place = int(np.lexsort((scores, means))[-1])
         if means[place] > known.mean:
             final = pricer.exact and task.endless  # Such runs are slow to list.
             known = Option(float(scores[place]), float(means[place]), None, final)
-            best = found.policy, place
-        excess = task.excess(found.aims, found.risks, least)
+            policy = partial(found.policy, place)
         place = int((found.means - price * excess).argmax())
         point = _Point(price, float(excess[place]), float(found.means[place]))
-        if (
-            point.mean - price * point.excess < known.mean - equal
-            and care == 1
-            and not pricer.exact
-        ):
+        if point.value() < known.mean - equal and care == 1 and not pricer.exact:
             care = _CARE  # The known policy does better at this price, so the pass was too rough.
             continue
         # If a slope finds one of its own two ends, no policy between them stands out at any price.
         stuck = price == slope and min(abs(point.mean - x.mean) for x in (safe, risky)) < equal / 4
         safe, risky = (point, risky) if point.excess <= 0 else (safe, point)
-        most = min(
-            risky.mean, safe.mean - safe.price * safe.excess if safe.price < math.inf else math.inf
-        )
-        if (
-            stuck
-            or most <= known.mean + equal
-            or safe.price < _NARROW * risky.price
-            or math.isinf(point.excess)
-        ):
+        most = min(risky.mean, safe.value() if safe.price < math.inf else math.inf)
+        narrow = safe.price < _NARROW * risky.price
+        if stuck or narrow or most <= known.mean + equal or math.isinf(point.excess):
             break
         if risky.price == 0:
             price /= np.clip(-price * point.excess / equal, _STRIDE, _STRIDE**2)
@@ -129,7 +82,7 @@ def cheapest(
             price = min(max(price, _NARROW**2 * risky.price), 3 ** (tried + 1) * risky.price)
         elif not _NARROW**0.5 * risky.price < price < safe.price:  # A pass is not exactly the best.
             price = math.sqrt(risky.price * safe.price)
-    return (known._replace(policy=best[0](best[1])) if best else known), price
+    return (known._replace(policy=policy()) if policy else known), price
 
 
 def raised(task: Optimization, found: Bracket, least: float, known: Option, top: float) -> Option:
@@ -140,24 +93,7 @@ def raised(task: Optimization, found: Bracket, least: float, known: Option, top:
         reach = max(top - least, 0.0) / (1 - task.delta)
         sought = Range(least, least + reach if math.isfinite(reach) else least + task.width)
     pricer = found.pricer(task, sought, 1.0) if math.isfinite(least) else None
-    return cheapest(task, pricer, least, known, top)[0] if pricer else known
-
-
-def _below_the_hull(task: Optimization, pricer: Pricer, price: float) -> TrackingPolicy | None:
-    """No price finds anything between two policies that part at the first step. So that step takes
-    the least risk, and a lower price spends the rest of delta later. It is only a candidate.
-    """
-    cheap, dear, best = price / _STRIDE**2, price, None
-    for _ in range(_HALVINGS):
-        price = math.sqrt(cheap * dear)
-        if (found := pricer.priced(price, wary=True)) is None:
-            break
-        place = int((found.aims >= task.target).argmax())
-        if found.risks[place] <= task.delta:
-            dear, best = price, (found.policy, place)
-        else:
-            cheap = price
-    return best[0](best[1]) if best else None
+    return _cheapest(task, pricer, least, known, top)[0] if pricer else known
 
 
 def within_limit(
@@ -172,47 +108,67 @@ def within_limit(
 
     It is `settled` if `known` has the best mean of all. `graded` takes a policy and a least mean.
     """
-    most, price, sought = math.inf, 0.0, Range(task.target, task.target)
+    most, price, allowed = math.inf, 0.0, task.tolerance * task.width
+    pricers = partial(found.pricer, task, Range(task.target, task.target))
     for coarser in _FINER:
-        if (pricer := found.pricer(task, sought, coarser)) is None:
+        if (pricer := pricers(coarser)) is None:
             break
-        known, price = (known, 0.0) if settled else cheapest(task, pricer, -task.delta, known, top)
-        most = min(most, _mean_bound(pricer, price, known.mean + task.tolerance * task.width))
-        if pricer.exact or settled or most - known.mean <= task.tolerance * task.width:
+        known, price = (known, 0.0) if settled else _cheapest(task, pricer, -task.delta, known, top)
+        most = min(most, _mean_bound(task, pricer, price, known.mean + allowed))
+        if pricer.exact or settled or most - known.mean <= allowed:
             break
     # A score by `graded` would not hold for better rewards than the rounded ones.
-    if graded and price and not task.rounded and most - known.mean > task.tolerance * task.width:
-        pricer = found.pricer(task, sought, 1.0)
+    if graded and price and not task.rounded and most - known.mean > allowed:
+        pricer = pricers(1.0)
         if pricer and pricer.by_step and (policy := _below_the_hull(task, pricer, price)):
-            other = graded(policy, known.mean + near(task, True))
+            other = graded(policy, known.mean + task.near(True))
             known = other if other.score >= -task.delta else known
     return known, most
 
 
-def _mean_bound(pricer: Pricer, price: float, enough: float) -> float:
-    """Any price gives one. The search's may be too high: a cell's risk covers smaller targets."""
-    most = pricer.best_mean(price)
-    for _ in range(_LOWER_PRICES if price and pricer.by_step else 0):
-        price /= 2
-        if most <= enough or (bound := pricer.best_mean(price)) > most:
+def _mean_bound(task: Optimization, pricer: Pricer, price: float, enough: float) -> float:
+    """A policy's chance of a miss plus its regret over the price is at least the pass's.
+
+    Any price gives a bound. The search's may be too high: a cell's risk covers smaller targets.
+    """
+    most, missed = math.inf, allowance("optimize: the misses that a limit allows", task.delta)
+    for each in price / 2.0 ** np.arange(1 + _LOWER_PRICES * pricer.by_step) if price else ():
+        least = -task.scores(lower).max() if (lower := pricer.unbeatable(each)) else 0.0
+        before, most = most, min(most, bound := pricer.best_mean - each * max(least - missed, 0.0))
+        if most <= enough or bound > before:
             break
-        most = bound
-    return most
+    return float(min(most, pricer.best_mean))
+
+
+def _below_the_hull(task: Optimization, pricer: Pricer, price: float) -> TrackingPolicy | None:
+    """No price finds anything between two policies that part at the first step. So that step takes
+    the least risk, and a lower price spends the rest of delta later. It is only a candidate.
+    """
+    cheap, dear, policy = price / _STRIDE**2, price, None
+    for _ in range(_HALVINGS):
+        price = math.sqrt(cheap * dear)
+        if (found := pricer.priced(price, wary=True)) is None:
+            break
+        place = int((found.proved.aims >= task.target).argmax())
+        if found.proved.risks[place] <= task.delta:
+            dear, policy = price, partial(found.policy, place)
+        else:
+            cheap = price
+    return policy() if policy else None
 
 
 def tradeoff(task: Optimization, found: Bracket, known: Sequence[Option]) -> tuple[Floats, Floats]:
     """Ascending floors, and the best mean found at each. The first option has the best mean."""
-    floors, means = [np.array([each.score for each in known])], [[each.mean for each in known]]
+    floor, mean = np.array([each[:2] for each in known]).T
     low, high = known[0].score, found.guaranteed
     apart = math.isfinite(low) and high > low + task.tolerance * task.width
     task, coarser = replace(task, budget=task.budget * _BUDGET_SHARE), _FINEST / task.tolerance
     pricer = found.pricer(task, Range(low, high), max(1.0, coarser)) if apart else None
-    for price in _PRICES if pricer else ():
-        if not (pricer and (each := pricer.priced(price * task.width / task.delta))):
+    for price in _PRICES * task.width / task.delta:
+        if not (pricer and (each := pricer.priced(price))):
             break
-        floors.append(task.scores(each.aims, each.risks))
-        means.append(each.means.clip(max=known[0].mean).tolist())
-    floor, mean = np.concatenate(floors), np.concatenate(means)
+        floor = np.append(floor, task.scores(each.proved))
+        mean = np.append(mean, each.means.clip(max=known[0].mean))
     order = np.lexsort((-mean, -floor))
     order = order[floor[order] >= low]
     record = np.maximum.accumulate(mean[order])

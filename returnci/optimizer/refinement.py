@@ -1,18 +1,18 @@
 """Rounds of both passes, each on a finer grid and for fewer returns, until their results meet."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from returnci.core.allowances import allowance
 from returnci.core.results import Range
-from returnci.numerics.segments import Floats
+from returnci.model.tracking import TrackingPolicy
 from returnci.numerics.work import OPERATIONS, Work
-from returnci.optimizer import passes, windows
-from returnci.optimizer.optimization import Bracket, Optimization, Priced, Stop, allowed_gap
-from returnci.optimizer.passes import Coarsening, DecisionRule
+from returnci.optimizer import passes
+from returnci.optimizer.optimization import Bracket, Optimization, Priced, Risks
+from returnci.optimizer.passes import Coarsening
 from returnci.optimizer.value_bounds import ValueBounds, bounds_of, induction
 from returnci.optimizer.windows import SearchGrid, grid_of, units_for
 
@@ -20,38 +20,42 @@ from returnci.optimizer.windows import SearchGrid, grid_of, units_for
 _WORK = 2 * OPERATIONS  # for `budget: 1`
 _EXACT_SHARE = 0.15  # of the work that is left, for which a lattice is solved at once
 _MOST_ROUNDS, _PATIENCE, _IDLE_SHRINK = 40, 4, 3
-_PILOT, _COARSEST, _MOST_SHRINK, _AIM = 6, 16, 10, 0.8
+_PILOT, _COARSEST = 0.08, 8  # the drift of the first grid, and the most of any, in widths
+_MOST_SHRINK, _AIM = 10, 0.8
 _BLOCK, _SLACK, _FINER = 0.15, 0.04, 2
 _PRICED_WORK = 4 * OPERATIONS  # of all the priced passes on one grid
 _PRICED_PASSES, _REGRET = 4, 0.1  # the fewest that it must allow, and their slack in tolerances
 
 
 def search(task: Optimization, known: float) -> Bracket:
-    """`known` is what some policy is already proved to achieve, in the terms of `Bracket`."""
-    return _Search(bounds_of(task), known).run()
+    """`known` is a score that some policy is already proved to achieve."""
+    each = _Search(bounds_of(task), known)
+    starved = not each.refine() and each.gap > each.allowed
+    drift = _AIM * task.tolerance * task.width
+    if each.drift:  # A tiny chance of a miss takes a finer grid than a mean does.
+        drift = max(each.drift, drift / _FINER * task.for_mean)
+
+    def pricer(task: Optimization, sought: Range, coarser: float) -> GridPricer | None:
+        bounds = each.bounds if task is each.task else replace(each.bounds, task=task)
+        work = _PRICED_WORK * task.budget
+        grid = _planned(bounds, sought, coarser * drift, work / _PRICED_PASSES, 2 * coarser * drift)
+        return GridPricer(grid, each.care, Work(work)) if grid else None
+
+    ends = each.guaranteed, max(each.unbeatable, each.guaranteed)
+    lattice = each.bounds.lattice is not None
+    return Bracket(*ends, each.policy(), each.exact, starved, lattice, pricer)
 
 
 class _Search:
     def __init__(self, bounds: ValueBounds, known: float) -> None:
-        self.bounds, self.task = bounds, bounds.task
-        self.guaranteed, self.unbeatable = known, windows.plain_bound(bounds)
-        self.sought = windows.first_sought(bounds, known, self.unbeatable)
-        # A policy whose floor lies below all that is sought has a CVaR that does too.
-        self.unsought = self.sought.low if self.task.criterion == "cvar" else -math.inf
-        self.best: tuple[SearchGrid, list[DecisionRule], float] | None = None
+        self.bounds, self.task, self.known, self.guaranteed = bounds, bounds.task, known, known
+        self.unbeatable, self.sought = bounds.at_first(known)
+        # A policy whose aim lies below all that is sought has a floor, or a CVaR, that does too.
+        self.unsought = -1.0 if self.task.criterion == "miss" else self.sought.low
         self.left, self.care = _WORK * self.task.budget, 1.0
-        self.pilot = self._first_drift()
-
-    def run(self) -> Bracket:
-        stop = self._refine()
-        policy = None if self.best is None else passes.policy_of(*self.best)
-        grid = self.best and self.best[0]
-        drift = _AIM * self.task.tolerance * self.task.width
-        if grid and not grid.exact:  # A tiny chance of a miss takes a finer grid than a mean does.
-            drift = max(grid.drift, drift / _FINER * self.task.for_mean)
-        ends = self.guaranteed, max(self.unbeatable, self.guaranteed)
-        pricer = partial(GridPricer.of, self.bounds, drift, self.care)
-        return Bracket(*ends, policy, stop, self.bounds.lattice is not None, pricer)
+        # The best policy so far, and the drift of its grid.
+        self.policy: Callable[[], TrackingPolicy | None] = lambda: None
+        self.drift = 0.0
 
     @property
     def gap(self) -> float:
@@ -59,115 +63,81 @@ class _Search:
 
     @property
     def allowed(self) -> float:
-        return allowed_gap(self.task, self.guaranteed, self.unbeatable)
+        return self.task.allowed_gap(self.guaranteed, self.unbeatable)
 
-    def _refine(self) -> Stop:
-        drift, finest, idle = self.pilot, math.inf, 0
+    @property
+    def exact(self) -> bool:
+        return self.gap <= self.task.noise(self.guaranteed)
+
+    def refine(self) -> bool:
+        """False if the work ran out."""
+        task, finest, idle = self.task, math.inf, 0
+        # A short run is cheap to follow closely.
+        drift = task.width * max(_PILOT * min(1, self.bounds.steps / 16), _AIM * task.tolerance)
         for _ in range(_MOST_ROUNDS):
-            if self.gap <= 0:
-                return "exact"
-            grid = self._plan(drift)
-            if grid is None or (not grid.exact and grid.drift > 0.8 * finest):
-                return "met" if self.gap <= self.allowed else "budget"
+            met = self.gap <= self.allowed
+            if self.exact or (met and self.bounds.lattice is None):
+                break
+            grid = _planned(self.bounds, self.sought, drift, self.left, _COARSEST * task.width)
+            if grid is None or not (grid.exact or (grid.drift <= 0.8 * finest and not met)):
+                return False  # Once the tolerance is met, only an exact round is worth more work.
             before = self.gap
             self._round(grid)
-            if grid.exact and self.gap <= windows.rounding_gap(grid, self.guaranteed):
-                return "exact"
-            if self.gap <= self.allowed and not self._lattice_is_near(grid):
-                return "met"
-            excess = self._excess(grid)
-            fine = grid.exact or grid.drift <= self.task.tolerance * self.task.width
+            fine = grid.exact or grid.drift <= task.tolerance * task.width
             idle = idle + 1 if fine and not self.gap < 0.75 * before else 0
-            if idle >= _PATIENCE or (grid.exact and not self.task.endless):
+            # A run that was not followed to its end may yet settle which return is the floor.
+            open_ = task.endless and (self.gap > self.allowed or task.criterion == "floor")
+            if self.exact or idle >= _PATIENCE or (grid.exact and not open_):
                 break
-            if fine and self.task.endless and (grid.exact or idle or math.isinf(self.gap)):
-                if not self._follow_longer():
-                    return "met" if self.gap <= self.allowed else "budget"
-                finest = math.inf
+            if fine and task.endless and (grid.exact or idle or math.isinf(self.gap)):
+                steps = min(2 * self.bounds.steps + 8, task.most_steps)
+                if steps <= self.bounds.steps:
+                    return False
+                self.bounds, finest = induction(task, steps, self.bounds.rest), math.inf
                 continue
-            if idle and self.task.criterion == "miss":
-                self.care *= 4
+            # The gap to the baseline says little about the gap between the passes.
+            apart = self.gap if self.drift or task.criterion == "miss" else max(self.gap, drift)
+            shrink = max(apart / self.allowed / _AIM, 1.5)
             finest = grid.drift
-            drift = finest / min(max(excess / _AIM, 1.5), _IDLE_SHRINK if idle else _MOST_SHRINK)
-        return "met" if self.gap <= self.allowed else "stalled"
-
-    def _excess(self, grid: SearchGrid) -> float:
-        """How many times too coarse this grid was."""
-        if math.isinf(self.gap):
-            return _MOST_SHRINK
-        if self.task.criterion == "miss" or self.best is not None:
-            return self.gap / self.allowed
-        # The gap to the baseline says little about the gap between the passes.
-        return max(self.gap, grid.drift) / self.allowed
-
-    def _first_drift(self) -> float:
-        """A share of the widest window that there would be with nothing rounded."""
-        bounds, task, widest = self.bounds, self.task, self._widest()
-        # A short run is cheap to follow closely.
-        last = _AIM * task.tolerance * task.width
-        rough = max(widest / _PILOT * min(1, bounds.steps / 16), last)
-        near = min(rough, _MOST_SHRINK * last)
-        costs = [grid_of(bounds, self.sought, units_for(bounds, x)).cost for x in (rough, near)]
-        return near if costs[1] <= 2 * costs[0] else rough
-
-    def _widest(self) -> float:
-        bounds, sought = self.bounds, self.sought
-        unit = 1e-9 * (abs(sought.low) + abs(sought.high) + self.task.width)
-        grid = grid_of(bounds, sought, np.full(bounds.steps + 1, unit))
-        return max(grid.count, *grid.widths) * unit
-
-    def _plan(self, drift: float) -> SearchGrid | None:
-        return _planned(self.bounds, self.sought, drift, self.left, _COARSEST * self.pilot)
-
-    def _lattice_is_near(self, grid: SearchGrid) -> bool:
-        """Whether one more round would be exact and cheap, now that less is sought."""
-        if self.bounds.lattice is None or self.gap <= 0:
-            return False
-        if grid.exact:
-            return self.task.endless and self.task.criterion == "floor"
-        following = self._plan(grid.drift)
-        return following is not None and following.exact
-
-    def _follow_longer(self) -> bool:
-        steps = min(2 * self.bounds.steps + 8, self.task.most_steps)
-        if steps <= self.bounds.steps:
-            return False
-        self.bounds = induction(self.task, steps, self.bounds.rest)
+            drift = finest / min(shrink, _IDLE_SHRINK if idle else _MOST_SHRINK)
         return True
 
     def _round(self, grid: SearchGrid) -> None:
         task, self.left = self.task, self.left - grid.cost
         slack = task.tolerance / (2 * self.bounds.steps) * self._level()
-        slack /= 8 if task.criterion == "miss" else 1
-        lower = passes.unbeatable(grid, slack)
-        bound, sought = windows.bound(grid, lower, self.guaranteed)
-        self.unbeatable = min(self.unbeatable, max(bound, self.unsought))
+        lower = passes.unbeatable(grid, slack / 8 if task.criterion == "miss" else slack)
+        scores, before = task.scores(lower), self.unbeatable
+        self.unbeatable = min(self.unbeatable, max(float(scores.max()), self.unsought))
         if self.gap > 0:
             self._improve(grid, lower)
-        fine = task.criterion != "miss" and not grid.exact and grid.drift < self.allowed
+        fine = not grid.exact and grid.drift < task.tolerance * task.width
+        fine &= task.criterion != "miss" or before - self.unbeatable < self.gap
         if fine and self.allowed < self.gap < math.inf and grid.cost / 2 <= self.left:
             # The grid is fine enough, so it may be the coarsening that keeps the two apart.
             self.care, self.left = 4 * self.care, self.left - grid.cost / 2
             self._improve(grid, lower)
-        if task.criterion == "cvar":
-            self.sought = windows.bound(grid, lower, self.guaranteed)[1]
+        low, high = self.sought.low, self.sought.high
+        if task.criterion == "cvar" and len(aims := lower.aims[scores >= self.guaranteed]):
+            self.sought = Range(float(aims[0] - grid.units[0]), float(aims[-1]))
         elif task.criterion == "floor" and math.isinf(self.unbeatable):
-            self.sought = Range(self.sought.low, sought.high + 4 * (sought.high - sought.low))
+            self.sought = Range(low, high + 4 * (high - low + 2 * grid.drift))
         elif task.criterion == "floor":
-            self.sought = Range(max(self.sought.low, self.guaranteed), self.unbeatable)
+            self.sought = Range(max(low, self.guaranteed), self.unbeatable)
 
-    def _improve(self, grid: SearchGrid, lower: Floats) -> None:
-        upper, rules = passes.achieved(grid, self._coarsening(grid, lower))
-        value, aim = windows.achievement(grid, upper)
-        if value > self.guaranteed + windows.rounding_gap(grid, value):
-            self.guaranteed, self.best = value, (grid, rules, aim)
+    def _improve(self, grid: SearchGrid, lower: Risks) -> None:
+        found = passes.achieved(grid, self._coarsening(grid, lower))
+        scores = self.task.scores(found.proved)
+        score = float(scores.max())
+        if score > max(self.guaranteed, self.known + self.task.noise(score)):
+            self.guaranteed, self.drift = score, grid.drift
+            self.policy = partial(found.policy, int(scores.argmax()))
 
-    def _coarsening(self, grid: SearchGrid, lower: Floats) -> Coarsening:
+    def _coarsening(self, grid: SearchGrid, lower: Risks) -> Coarsening:
         task, level = self.task, self.task.delta
         if grid.exact:
             # Of a floor, whatever the best policy leaves of delta may be spent.
-            within = lower[lower <= level] if task.criterion == "floor" else np.zeros(0)
-            spare = level * (1 - 4 * self.bounds.error) - max(within, default=level)
+            within = lower.risks[lower.risks <= level] if task.criterion == "floor" else np.zeros(0)
+            spare = level * (1 - 8 * self.bounds.error) - max(within, default=level)
             return Coarsening(slack=max(0.0, spare) / (grid.steps + 1) / (4 if task.endless else 1))
         slack = _SLACK * min(grid.drift / task.width, 2 * task.tolerance) * self._level()
         return Coarsening(_BLOCK * grid.drift / self.care, slack / self.care)
@@ -181,67 +151,35 @@ def _planned(
     bounds: ValueBounds, sought: Range, drift: float, left: float, coarsest: float
 ) -> SearchGrid | None:
     """The lattice if it is cheap. Otherwise this grid, or a coarser one that fits the work left."""
-    exact = None
-    if bounds.lattice is not None:
-        exact = grid_of(bounds, sought, None)
-        if exact.cost <= _EXACT_SHARE * left:
-            return exact
-    for _ in range(_MOST_ROUNDS):
+    exact = None if bounds.lattice is None else grid_of(bounds, sought, None)
+    if exact and exact.cost <= _EXACT_SHARE * left:
+        return exact
+    while True:
         grid = grid_of(bounds, sought, units_for(bounds, drift))
-        if exact is not None and exact.cost <= min(2 * grid.cost, left):
+        if exact and exact.cost <= min(2 * grid.cost, left):
             return exact
         if grid.cost <= left:
             return grid
-        if left <= 0 or drift > coarsest:
-            break
+        if left <= 0 or not 0 < drift <= coarsest:
+            return None
         drift *= min(4.0, 1.1 * grid.cost / left)
-    return None
 
 
-@dataclass(eq=False)
 class GridPricer:
-    grid: SearchGrid
-    block: float
-    work: Work
-    exact: bool
     by_step = True
 
-    @staticmethod
-    def of(
-        bounds: ValueBounds,
-        drift: float,
-        care: float,
-        task: Optimization,
-        sought: Range,
-        coarser: float,
-    ) -> "GridPricer | None":
-        work, drift = Work(_PRICED_WORK * task.budget), coarser * drift
-        bounds = bounds if task is bounds.task else replace(bounds, task=task)
-        grid = _planned(bounds, sought, drift, work.left / _PRICED_PASSES, 2 * drift)
-        return GridPricer(grid, _BLOCK * grid.drift / care, work, grid.exact) if grid else None
-
-    def _slack(self, price: float) -> float:
-        task = self.grid.bounds.task
-        return _REGRET * task.tolerance * task.width / (price * self.grid.steps)
+    def __init__(self, grid: SearchGrid, care: float, work: Work) -> None:
+        self._grid, self._block, self._work = grid, _BLOCK * grid.drift / care, work
+        self.exact, self.best_mean, task = grid.exact, grid.bounds.best_mean, grid.bounds.task
+        self._regret = _REGRET * task.tolerance * task.width / grid.steps
 
     def priced(self, price: float, care: float = 1.0, wary: bool = False) -> Priced | None:
-        grid, bounds = self.grid, self.grid.bounds
-        if not self.work.affords(grid.cost):
+        if not self._work.affords(self._grid.cost):
             return None
-        coarsening = Coarsening(self.block / care, self._slack(price))
-        upper, regrets, rules = passes.priced(grid, coarsening, price, wary)
-        means = bounds.task.start @ bounds.values[0] - regrets
-        return Priced(
-            *windows.proved(grid, upper),
-            means,
-            lambda place: passes.policy_of(grid, rules, grid.first + place),
-        )
+        coarsening = Coarsening(self._block / care, self._regret / price)
+        return passes.achieved(self._grid, coarsening, price, wary)
 
-    def best_mean(self, price: float) -> float:
-        """A policy's regret plus the price times its chance of a miss is at least the table's."""
-        grid, most = self.grid, windows.best_mean(self.grid.bounds)
-        if price == 0 or not np.isfinite(grid.bounds.mean).all():
-            return most
-        least = windows.least_miss(grid, passes.unbeatable(grid, self._slack(price), price))
-        missed = allowance("optimize: the misses that a limit allows", grid.bounds.task.delta)
-        return most - price * max(least - missed, 0.0)
+    def unbeatable(self, price: float) -> Risks | None:
+        if not np.isfinite(self._grid.bounds.mean).all():
+            return None
+        return passes.unbeatable(self._grid, self._regret / price, price)

@@ -3,6 +3,7 @@
 They come from ordinary backward induction, and settle the targets that the grid need not keep.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 
 from returnci.core.allowances import allowance, padded
 from returnci.core.errors import NotApplicable
+from returnci.core.results import Range
 from returnci.core.settings import Objective
 from returnci.law.support import discounted_outward
 from returnci.model.mdp import MDP, check_stationary
@@ -30,8 +32,7 @@ _RUINOUS = 1e100  # Only the choice of a policy rests on it: it stands for an in
 _LEAST_UNIT = 1e-250  # Validity: far above any reward that is moved because it may underflow.
 
 
-@dataclass(frozen=True, eq=False)
-class Continuation:
+class Continuation(NamedTuple):
     """By state, with the ended run last. Rewards are discounted to step 0 and to be maximised."""
 
     rows: Ints  # the policy from here on
@@ -163,15 +164,30 @@ class ValueBounds:
     worst: Floats  # at most what that policy earns
     most: Floats  # at least what any policy earns
     mean: Floats  # at least the mean of any policy; inf if no bound is known
+    values: Floats  # about the mean of the mean-optimal policy
 
-    @cached_property
-    def values(self) -> Floats:
-        """About the mean of the mean-optimal policy."""
-        found = np.empty(self.mean.shape)
-        found[-1] = self.rest.value
-        for t in reversed(range(self.steps)):
-            found[t] = _worth(self.task, t, found[t + 1])[self.usual[t]]
-        return found
+    @property
+    def best_mean(self) -> float:
+        """At least the mean of any policy."""
+        starts = self.task.start > 0
+        chances, means = self.task.start[starts], self.mean[0, starts]
+        error = allowance("optimize: rounding of a mean over the starts", self.error)
+        return float(chances @ means + error * (chances @ np.abs(means)))
+
+    def at_first(self, known: float) -> tuple[float, Range]:
+        """Before any pass, a score that no policy can beat, and the aims that may beat `known`."""
+        task, starts = self.task, self.task.start > 0
+        most, low = float(self.most[0, starts].max()), known
+        if task.criterion == "miss":
+            return -1.0 if task.target > most else 0.0, Range(task.target, task.target)
+        if math.isinf(low):
+            low = max(float(self.worst[0, starts].min()), min(most, 0.0) - 100 * task.width)
+        if task.criterion == "floor":
+            return most, Range(low, max(low, most) if math.isfinite(most) else low + 2 * task.width)
+        # The mean of a policy is at least delta times its CVaR plus the rest times its floor.
+        reach = (self.best_mean - low) / (1 - task.delta)
+        high = min(most, low + reach + 1e-9 * (abs(low) + abs(reach)))
+        return min(most, self.best_mean), Range(low, max(low, high))
 
     def regrets(self, t: int) -> Floats:
         """By row, about the mean that is lost by taking it at this step in place of the usual."""
@@ -246,28 +262,25 @@ def induction(task: Optimization, steps: int, rest: Continuation) -> ValueBounds
     """Backward over so many steps, from the bounds on what comes after them."""
     shape = steps + 1, len(task.start)
     usual = np.empty(shape, dtype=np.int32)
-    worst, most, mean = (np.empty(shape) for _ in range(3))
-    usual[-1], worst[-1], most[-1], mean[-1] = rest.rows, rest.worst, rest.most, rest.mean
-    guide, bounded = None if rest.lasting else rest.value, np.isfinite(rest.mean).all()
+    worst, most, mean, values = np.full((4, *shape), np.inf)
+    usual[-1], worst[-1], most[-1], mean[-1], values[-1] = rest[:5]
     for t in reversed(range(steps)):
-        stage = task.stage(t)
+        stage, worth = task.stage(t), _worth(task, t, values[t + 1])
         first, rows = stage.first, stage.first_row
-        low, high = (summed(stage.reward, task.gamma**t, way, steps) for way in (-1, 1))
         usual[t] = usual[t + 1]
-        if guide is not None:
-            worth = _worth(task, t, guide)
+        if not rest.lasting:
             best = segments.argmaxima(worth, rows)
-            guide = worth[best]
-            better = guide - worth[usual[t]] > _TIE * np.abs(guide)
+            better = worth[best] - worth[usual[t]] > _TIE * np.abs(worth[best])
             usual[t, better] = best[better]
-            if t == task.horizon - 1:
-                usual[-1] = usual[t]
+        if t == task.horizon - 1:
+            usual[-1] = usual[t]
+        values[t] = worth[usual[t]]
+        low, high = (summed(stage.reward, task.gamma**t, way, steps) for way in (-1, 1))
         worst[t] = -segments.maxima(stage.most_next(-worst[t + 1]) - low, first)[usual[t]]
         most[t] = segments.maxima(high + stage.most_next(most[t + 1]), first[rows])
-        mean[t] = np.inf
-        if bounded:
+        if np.isfinite(rest.mean).all():
             mean[t] = segments.maxima(_most_worth(task, t, steps, mean[t + 1]), rows)
-    return ValueBounds(task, steps, rest, usual, worst, most, mean)
+    return ValueBounds(task, steps, rest, usual, worst, most, mean, values)
 
 
 def _worth(task: Optimization, t: int, later: Floats) -> Floats:

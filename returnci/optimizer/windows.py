@@ -1,7 +1,4 @@
-"""The grid of one round, with a window of targets for each step and state, and what it proves.
-
-Greater is better, so a chance of a miss is negated.
-"""
+"""The grid of one round, with a window of targets for each step and state, and what it proves."""
 
 import math
 from dataclasses import dataclass
@@ -10,10 +7,11 @@ import numpy as np
 
 from returnci.core.allowances import allowance, padded
 from returnci.core.results import Range
-from returnci.law.backward import CellGrid
+from returnci.law.backward import UP, CellGrid
 from returnci.numerics import rounding
 from returnci.numerics.segments import Floats, Ints
 from returnci.numerics.work import STEP_COST
+from returnci.optimizer.optimization import Risks
 from returnci.optimizer.value_bounds import ValueBounds
 
 # Validity: with no cell past the first number, the error of adding a reward to the return so far,
@@ -36,6 +34,28 @@ class SearchGrid(CellGrid):
     count: int
     drift: float  # about the most by which the two passes can differ
     cost: float  # in operations, of both passes; inf if the grid cannot be held
+
+    def risks(self, table: Floats, way: int) -> Risks:
+        """What the first step of a pass proves: from above if it rounded DOWN, and else below."""
+        bounds, unit, cells = self.bounds, self.units[0], self.first + np.arange(self.count)
+        aims = cells * unit
+        if self.exact and bounds.lattice is not None:
+            aims += way * bounds.lattice.error
+        elif way == UP:
+            highest = np.nextafter((cells + 1) * unit, -np.inf)
+            aims = allowance("optimize: an aim anywhere in its cell", highest, aims)
+        if way == UP:  # The least risk rises with the aim.
+            table = np.maximum.accumulate(table)
+        if way == UP and bounds.task.criterion == "floor":
+            aims[-1] = np.inf
+        if bounds.task.criterion != "cvar":
+            error = bounds.error, bounds.underflow
+            return Risks(aims, padded("optimize: rounding of chances", table, -way, *error))
+        # A mean shortfall is also a difference of targets, and of a target and a mean.
+        ends = zip(self.left, self.widths, self.units, strict=True)
+        size = max((np.abs(left).max() + width) * each for left, width, each in ends)
+        error = bounds.error, bounds.error * (size + np.abs(aims).max())
+        return Risks(aims, padded("optimize: rounding of a mean shortfall", table, -way, *error))
 
 
 def units_for(bounds: ValueBounds, drift: float) -> Floats:
@@ -115,124 +135,3 @@ def grid_of(bounds: ValueBounds, sought: Range, units: Floats | None) -> SearchG
         drift=float(drifts[0]),
         cost=2 * cost,
     )
-
-
-def plain_bound(bounds: ValueBounds) -> float:
-    """What no policy can beat, before any pass."""
-    task, starts = bounds.task, bounds.task.start > 0
-    most = float(bounds.most[0, starts].max())
-    if task.criterion == "miss":
-        return -1.0 if task.target > most else 0.0
-    return min(most, best_mean(bounds)) if task.criterion == "cvar" else most
-
-
-def best_mean(bounds: ValueBounds) -> float:
-    """At least the mean of any policy."""
-    starts = bounds.task.start > 0
-    chances, means = bounds.task.start[starts], bounds.mean[0, starts]
-    error = allowance("optimize: rounding of a mean over the starts", bounds.error)
-    return float(chances @ means + error * (chances @ np.abs(means)))
-
-
-def first_sought(bounds: ValueBounds, known: float, unbeatable: float) -> Range:
-    """Returns that hold the aim of any policy that achieves more than `known`."""
-    task, starts = bounds.task, bounds.task.start > 0
-    if task.criterion == "miss":
-        return Range(task.target, task.target)
-    most, low = float(bounds.most[0, starts].max()), known
-    if math.isinf(low):
-        low = max(float(bounds.worst[0, starts].min()), min(most, 0.0) - 100 * task.width)
-    if task.criterion == "floor":
-        return Range(low, max(low, unbeatable) if math.isfinite(most) else low + 2 * task.width)
-    # The mean of a policy is at least delta times its CVaR plus the rest times its floor.
-    reach = (best_mean(bounds) - low) / (1 - task.delta)
-    return Range(low, max(low, min(most, low + reach + 1e-9 * (abs(low) + abs(reach)))))
-
-
-def _blur(grid: SearchGrid) -> float:
-    """How far from its lattice a return may be."""
-    lattice = grid.bounds.lattice
-    return lattice.error if grid.exact and lattice is not None else 0.0
-
-
-def _targets(grid: SearchGrid) -> Floats:
-    return (grid.first + np.arange(grid.count)) * grid.units[0]
-
-
-def least_miss(grid: SearchGrid, lower: Floats) -> float:
-    """From the table of a target whose misses are all misses of the limit."""
-    target = grid.bounds.task.target
-    if grid.exact:
-        place = int(np.searchsorted(_targets(grid), target - _blur(grid)))
-    else:
-        place = int(grid.cells(np.array([target]), 0, -1)[0] - grid.first)
-    return max(0.0, float(_padded(grid, lower, -1)[place]))
-
-
-def _shortfall_error(grid: SearchGrid, values: Floats) -> Floats:
-    """A mean shortfall is also a difference of targets, and of a target and a mean."""
-    bounds = grid.bounds
-    ends = zip(grid.left, grid.widths, grid.units, strict=True)
-    size = max((np.abs(left).max() + width) * unit for left, width, unit in ends)
-    size += float(np.abs(_targets(grid)).max())
-    error = allowance(
-        "optimize: rounding of a mean shortfall", bounds.error * (np.abs(values) + size), 0 * values
-    )
-    return error + _blur(grid) * bounds.task.delta
-
-
-def proved(grid: SearchGrid, upper: Floats) -> tuple[Floats, Floats]:
-    """For the policies of a pass, the returns at which they aim and bounds on their risks."""
-    if grid.bounds.task.criterion == "cvar":
-        return _targets(grid), upper + _shortfall_error(grid, upper)
-    return _targets(grid) - _blur(grid), _padded(grid, upper, 1)
-
-
-def achievement(grid: SearchGrid, upper: Floats) -> tuple[float, float]:
-    """What the policy of a pass is proved to achieve, and the cell at which it must aim."""
-    scores = grid.bounds.task.scores(*proved(grid, upper))
-    return float(scores.max()), grid.first + int(scores.argmax())
-
-
-def _padded(grid: SearchGrid, chances: Floats, way: int) -> Floats:
-    return padded(
-        "optimize: rounding of chances", chances, way, grid.bounds.error, grid.bounds.underflow
-    )
-
-
-def no_floor_above(grid: SearchGrid, lower: Floats, delta: float) -> float:
-    """Every floor is below the first target that all policies miss too often."""
-    past = np.flatnonzero(_padded(grid, lower, -1) > delta)
-    if len(past) == 0:
-        return math.inf
-    back = allowance("optimize: a floor anywhere in its cell", int(grid.exact), 1)
-    return (grid.first + int(past[0]) - back) * float(grid.units[0]) + _blur(grid)
-
-
-def bound(grid: SearchGrid, lower: Floats, known: float) -> tuple[float, Range]:
-    """What no policy can beat, and the returns that are still to be sought."""
-    bounds, targets = grid.bounds, _targets(grid)
-    task, whole = bounds.task, Range(float(targets[0]), float(targets[-1]))
-    if task.criterion == "cvar":
-        # Off a lattice, a policy's floor can lie anywhere in a cell.
-        cell = 0.0 if grid.exact else float(grid.units[0])
-        highest = targets + allowance("optimize: a CVaR's floor anywhere in its cell", cell)
-        scores = highest - (lower - _shortfall_error(grid, lower)) / task.delta
-        open_ = targets[scores >= known]
-        if len(open_) == 0:
-            return known, whole
-        return float(scores.max()), Range(float(open_[0]), float(open_[-1]) + cell)
-    if task.criterion == "floor":
-        return no_floor_above(grid, lower, task.delta), whole
-    return -least_miss(grid, lower), whole
-
-
-def rounding_gap(grid: SearchGrid, value: float) -> float:
-    """A difference that only the padding for rounding accounts for. Only wording rests on it."""
-    task = grid.bounds.task
-    size = abs(value) if math.isfinite(value) else 0.0
-    if task.criterion == "cvar":
-        return 4 * float(_shortfall_error(grid, np.array([size]))[0]) / task.delta
-    if task.criterion == "miss":
-        return 8 * grid.bounds.error * size + 4 * grid.bounds.underflow
-    return 4 * _blur(grid) + 2 * rounding.dot_error(4.0) * size

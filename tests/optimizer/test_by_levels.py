@@ -1,5 +1,6 @@
 """The best floor by levels, against every policy in exact fractions."""
 
+import math
 import os
 from fractions import Fraction
 
@@ -8,8 +9,8 @@ import numpy as np
 import pytest
 
 import returnci
-from returnci.numerics.work import Work
 from returnci.optimizer import by_levels, refinement
+from returnci.optimizer.optimization import Optimization
 
 MODELS = int(os.environ.get("CHAINS", "40"))
 
@@ -20,9 +21,16 @@ def built(rows, sign=1):
     return returnci.MDP.from_outcomes(*zip(*signed, strict=True), terminal=ends, start="in")
 
 
-def search_of(rows, sign, costs, must_end=False):
-    mdp = built(rows, sign)
-    return by_levels.search_of(mdp, -sign if costs else sign, mdp.first_row[:-1], must_end)
+def task_of(rows, sign, costs, criterion, target=0.0, delta=0.05, budget=0.05):
+    objective = "minimize" if (sign > 0) == costs else "maximize"
+    goal = objective, criterion, target, delta, 0.01, budget, 1.0
+    return Optimization(built(rows, sign), 1.0, math.inf, *goal)
+
+
+def search(*task, must_end=False, **terms):
+    """With no policy to beat. For a miss, the two numbers are minus its chances."""
+    task = task_of(*task, **terms)
+    return by_levels.search(task, -math.inf, task.mdp.first_row[:-1], must_end)
 
 
 def miss(rows, costs, must_end, target, policy=None, sign=1, *, or_equal=False):
@@ -41,17 +49,17 @@ def test_by_levels_both_certificates_hold(seed):
     rows = budgets.model(seed, 2, [[1, 2], [0.25, 0.75], [0.1, 0.2]][seed % 3])
     sign, costs = int(rng.choice([-1, 1])), rng.random() < 0.6
     must_end, delta = bool(costs and rng.random() < 0.5), float(rng.choice([0.6, 0.3, 0.1]))
-    search, unit = search_of(rows, sign, costs, must_end), rows[0][4]
+    terms, unit = {"must_end": must_end, "delta": delta}, rows[0][4]
     target = (-1 if costs else 1) * unit * rng.choice([-1, 2, 3.5, 4])
     rare = min(row[3] for row in rows) < 0.01
-    found = search.miss(target, delta, Work(1e7 if rare else 1e9))
+    found = search(rows, sign, costs, "miss", target, budget=5e-4 if rare else 0.05, **terms)
     if found is not None or not rare:
         achieved = miss(rows, costs, must_end, target, found.policy, sign)
-        assert found.unbeatable <= miss(rows, costs, must_end, target) <= achieved
-        assert achieved <= found.guaranteed
+        assert -found.unbeatable <= miss(rows, costs, must_end, target) <= achieved
+        assert achieved <= -found.guaranteed
     if seed % 3 < 2 and not rare:
-        assert found.guaranteed - found.unbeatable < 1e-7
-    best = search.floor(delta, Work(1e7))
+        assert found.unbeatable - found.guaranteed < 1e-7
+    best = search(rows, sign, costs, "floor", budget=5e-4, **terms)
     if best is not None and abs(best.unbeatable) <= 8 * unit:
         assert miss(rows, costs, must_end, best.guaranteed, best.policy, sign) <= delta
         assert miss(rows, costs, must_end, best.unbeatable, or_equal=True) > delta
@@ -63,8 +71,8 @@ def test_by_levels_pays_for_rounding(p, q):
     rows = [("in", 0, "in", p, 1), ("in", 0, "end", q, 1), ("in", 1, "in", 1.0, 1)]
     stay = Fraction(p) / (Fraction(p) + Fraction(q))
     for steps in (3, 10, 40):
-        found = search_of(rows, 1, costs=True).miss(-steps, 0.05, Work(1e9))
-        assert found.unbeatable <= stay**steps <= found.guaranteed
+        found = search(rows, 1, True, "miss", -steps)
+        assert -found.unbeatable <= stay**steps <= -found.guaranteed
 
 
 WAITING = [
@@ -77,12 +85,12 @@ WAITING = [
 
 @pytest.mark.pays("optimize: idling is no way out", "optimize: rounding on a free loop")
 def test_by_levels_waiting_for_ever_is_no_way_to_arrive():
-    best = search_of(WAITING, 1, costs=True, must_end=True).floor(0.05, Work(1e9))
+    best = search(WAITING, 1, True, "floor", must_end=True)
     assert (best.guaranteed, best.unbeatable) == (-2, -2)
     assert [best.policy.act("in", 0, earned) for earned in (0, 1)] == ["try", "try"]
-    free = search_of(WAITING, 1, costs=True).floor(0.05, Work(1e9))
+    free = search(WAITING, 1, True, "floor")
     assert (free.guaranteed, free.unbeatable, free.policy.act("in")) == (0, 0, "wait")
-    sure = search_of(WAITING, 1, costs=True, must_end=True).miss(-5, 0.05, Work(1e9))
+    sure = search(WAITING, 1, True, "miss", -5, must_end=True)
     assert sure.policy.act("in") == "slow"
 
 
@@ -131,7 +139,7 @@ def least_mean(rows, loss, act=None, most=130):
 
 @pytest.mark.parametrize("seed", range(MODELS // 8))
 def test_by_levels_the_cvar_and_the_best_mean_hold(seed, monkeypatch):
-    monkeypatch.delattr(refinement, "search")
+    monkeypatch.setattr(refinement, "search", None)
     rng, rows = ending(seed)
     unit, sign, way = rng.choice([1, 0.25, 0.1]), rng.choice([-1, 1]), rng.choice([-1, 1])
     mdp, delta = built(rows, sign * unit), rng.choice([0.05, 0.3, 0.6])
@@ -166,6 +174,7 @@ def test_by_levels_the_cvar_and_the_best_mean_hold(seed, monkeypatch):
 
 @pytest.mark.pays("optimize: rounding of a CVaR by levels")
 def test_by_levels_a_cvar_pays_for_its_own_rounding():
-    search, shortfall = search_of(WAITING, 1, costs=True), 2.0**-70
-    aims, risks = search.in_returns(np.full(6, shortfall), 1, 0.5)
-    assert Fraction(aims[5] - risks[5] / 0.5) <= -5 - 2 * Fraction(shortfall)
+    task, shortfall = task_of(WAITING, 1, True, "cvar", delta=0.5), 2.0**-70
+    levels = by_levels.LevelSearch(task, task.mdp.first_row[:-1], False, 1.0)
+    scores = task.scores(levels._risks(np.full(6, shortfall), 1))
+    assert Fraction(scores[0]) <= -5 - 2 * Fraction(shortfall)

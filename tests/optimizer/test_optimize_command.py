@@ -115,6 +115,13 @@ def test_the_policy_takes_no_action_before_its_first_step(cli, memory):
     cli("certify", "c.yaml", "--at-least", 7, "--set", own)
 
 
+def test_a_policy_by_state_lists_a_state_once_though_an_action_opens_later():
+    rows = [(0, "bet", 0, 0.5, 0), (0, "bet", 0, 0.5, 3), (0, "stay", 0, 1, 1), (0, "x", 0, 1, 0)]
+    mdp = returnci.MDP.from_outcomes(*zip(*rows, strict=True), step=[0, 0, 0, 2])
+    best = returnci.optimize(mdp, 1, horizon=4, memory="state")
+    assert best.policy.columns() == {"state": [0], "action": ["stay"]}
+
+
 def test_a_cost_is_not_maximised_unasked(cli):
     Path("m.csv").write_text("state,action,next_state,probability,cost\ns,a,s,1,1\ns,b,s,1,2")
     model = "model: {kind: table, path: m.csv, columns: {reward: cost}}"
@@ -158,8 +165,8 @@ def test_the_trade_off_runs_from_the_best_mean_to_the_best_floor(cli, bet, sign,
     floors, means = ([sign * float(row[name]) for row in rows] for name in (end, "mean"))
     assert (floors, means[0]) == ([6, 7, 8], 12)
     assert 12 > means[1] > means[2] == 8
-    shown = "".join(page.of_optimum(returnci.optimize(bet, criterion=goal), OUT))
-    assert f"<td>{sign * 8}</td><td>{sign * 8}</td>" in shown
+    (shown := page.Page(OUT)).summarise(returnci.optimize(bet, criterion=goal))
+    assert f"<td>{sign * 8}</td><td>{sign * 8}</td>" in shown.markup
 
 
 def test_a_policy_by_state_says_what_it_costs(cli):

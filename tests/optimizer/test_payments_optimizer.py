@@ -10,11 +10,12 @@ import pytest
 from returnci import MDP, optimize
 from returnci.core.results import Range
 from returnci.numerics.evaluation import Bellman, Values
-from returnci.optimizer import by_step, passes, windows
+from returnci.optimizer import by_step, passes
 from returnci.optimizer.optimization import Optimization
 from returnci.optimizer.value_bounds import bounds_of
 from returnci.optimizer.windows import MARGIN, grid_of
 from returnci.solver import solving
+from tests.optimizer.tiny import best_score
 
 
 def one_step(chances, rewards, criterion, target=0.0, delta=0.05, objective="maximize"):
@@ -26,13 +27,20 @@ def one_step(chances, rewards, criterion, target=0.0, delta=0.05, objective="max
     return grid_of(bounds, Range(-5, 5), np.ones(2))
 
 
+def achieved(grid):
+    return best_score(grid, passes.achieved(grid, passes.Coarsening()).proved)
+
+
+def unbeatable(grid):
+    return best_score(grid, passes.unbeatable(grid))
+
+
 @pytest.mark.parametrize(("limit", "miss"), [(1.2, 0), (1.499, 0), (1.7, 1)])
 def test_a_limit_is_rounded_to_the_safe_side_of_each_pass(limit, miss):
     """A reward of 1.5 counts as 1 or 2, and a reward of 0 as itself."""
     for reward, target in ((1.5, limit), (0.0, limit - 1.5)):
         grid = one_step([1], [reward], "miss", target)
-        upper, lower = passes.achieved(grid, passes.Coarsening())[0], passes.unbeatable(grid)
-        assert windows.achievement(grid, upper)[0] <= -miss <= windows.bound(grid, lower, -1)[0]
+        assert achieved(grid) <= -miss <= unbeatable(grid)
 
 
 @pytest.mark.pays("optimize: smaller targets", "optimize: the slope of a shortfall")
@@ -57,7 +65,7 @@ def test_a_chance_that_only_rounds_to_delta_is_not_within_it():
     chances, delta = [0.25, 2.0**-57, 0.75], 0.25
     grid = one_step(chances, [-2.5, -3.5, 2.5], "floor", delta=delta)
     assert sum(map(Fraction, chances[:2])) > delta
-    assert windows.achievement(grid, passes.achieved(grid, passes.Coarsening())[0])[0] <= -2.5
+    assert achieved(grid) <= -2.5
 
 
 def test_a_pass_that_stops_early_counts_the_rest_at_its_best():
@@ -65,7 +73,7 @@ def test_a_pass_that_stops_early_counts_the_rest_at_its_best():
     mdp = MDP.from_outcomes([0, 0], None, [0, 0], [0.5, 0.5], [0, 10])
     bounds = bounds_of(Optimization(mdp, 1.0, 3, "maximize", "floor", 0.0, 0.9, 0.01, 1.0, 1.0))
     grid = grid_of(bounds, Range(0, 40), np.ones(2))
-    assert windows.bound(grid, passes.unbeatable(grid), 0)[0] >= 30
+    assert unbeatable(grid) >= 30
 
 
 @pytest.mark.pays("optimize: a shortened threshold")
@@ -109,11 +117,11 @@ def test_rewards_may_all_be_next_to_underflow(memory):
     assert best.guaranteed <= 3 * rewards[0] <= best.unbeatable
 
 
-@pytest.mark.pays("optimize: a floor anywhere in its cell")
+@pytest.mark.pays("optimize: an aim anywhere in its cell")
 def test_a_floor_can_lie_between_the_cells_of_the_first_step():
     bounds = one_step([1], [2.5], "floor").bounds
     grid = grid_of(bounds, Range(-5, 5), np.array([2.0, 1.0]))
-    assert windows.bound(grid, passes.unbeatable(grid), 0)[0] >= 2.5
+    assert unbeatable(grid) >= 2.5
 
 
 @pytest.mark.pays("optimize: rounding of a run's sum")
@@ -129,8 +137,8 @@ def test_a_cvar_on_a_lattice_holds_the_exact_one(chance):
     mdp = MDP.from_outcomes([0, 0], None, [0, 0], [chance, 1 - chance], [-3, 0])
     bounds = bounds_of(Optimization(mdp, 1.0, 1, "maximize", "cvar", 0.0, 0.05, 0.01, 1.0, 1.0))
     grid = grid_of(bounds, Range(-5, 5), None)
-    low = windows.achievement(grid, passes.achieved(grid, passes.Coarsening())[0])[0]
-    high = windows.bound(grid, passes.unbeatable(grid), low)[0]
+    low = achieved(grid)
+    high = unbeatable(grid)
     assert low <= -3 * Fraction(chance) / Fraction(0.05) <= high < low + 1e-10
 
 
@@ -150,7 +158,7 @@ def test_the_best_mean_allows_for_chances_that_sum_to_less_than_one():
 def test_the_best_mean_allows_for_starts_that_sum_to_less_than_one():
     states = list(range(1024))
     mdp = MDP.from_outcomes(states, None, states, [1] * 1024, [1] * 1024)
-    assert windows.plain_bound(for_cvar(replace(mdp, start=np.full(1024, 2**-10 - 1e-16)), 1)) >= 1
+    assert for_cvar(replace(mdp, start=np.full(1024, 2**-10 - 1e-16)), 1).at_first(0)[0] >= 1
 
 
 def geometric(reward):

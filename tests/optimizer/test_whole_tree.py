@@ -11,12 +11,12 @@ import pytest
 
 import returnci
 from returnci.core.results import Range
-from returnci.optimizer import by_step, optimization, passes, windows
+from returnci.optimizer import by_step, optimization, passes
 from returnci.optimizer.optimization import Optimization
 from returnci.optimizer.value_bounds import bounds_of
 from returnci.optimizer.windows import grid_of, units_for
 from tests.optimizer import tree
-from tests.optimizer.tiny import as_mdp, written
+from tests.optimizer.tiny import as_mdp, best_score, written
 
 MODELS = int(os.environ.get("TREES", "18"))
 SLIP = 1e-14  # The oracle sums the best mean shortfall in floats.
@@ -123,7 +123,7 @@ def test_a_policy_by_state_has_its_own_guarantee(seed, tmp_path):
 
 
 @pytest.mark.pays(
-    "optimize: a CVaR's floor anywhere in its cell",
+    "optimize: an aim anywhere in its cell",
     "optimize: left of a window",
     "optimize: right of a window",
     "optimize: rows that are ruled out",
@@ -150,15 +150,12 @@ def test_any_grid_window_and_coarsening_give_true_bounds(tmp_path, monkeypatch):
             grid = grid_of(narrow, sought, None if exact else units_for(bounds, drift))
             grid = replace(grid, bounds=bounds)
             lower = passes.unbeatable(grid, rng.choice([0, 0.3]))
-            bound = windows.bound(grid, lower, -math.inf)[0]
-            assert best <= bound + SLIP * (criterion == "cvar"), seed
+            assert best <= best_score(grid, lower) + SLIP * (criterion == "cvar"), seed
             coarsening = passes.Coarsening(rng.choice([0, 0.5, 3]), rng.choice([0, 0.05, 0.3]))
-            upper, runs = passes.achieved(grid, coarsening)
-            if seed % 4 == 0:
-                upper, _, runs = passes.priced(grid, coarsening, 10.0)
-            value, aim = windows.achievement(grid, upper)
-            law = tree.law_of_file(model, written(passes.policy_of(grid, runs, aim), tmp_path))
-            assert value <= score(law, delta), seed
+            found = passes.achieved(grid, coarsening, math.inf if seed % 4 else 10.0)
+            scores = bounds.task.scores(found.proved)
+            law = tree.law_of_file(model, written(found.policy(scores.argmax()), tmp_path))
+            assert scores.max() <= score(law, delta), seed
 
 
 @pytest.mark.pays("optimize: the rest, with no grid", "optimize: the runs that miss, with no grid")

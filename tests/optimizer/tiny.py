@@ -25,6 +25,10 @@ def as_mdp(model):
     return replace(first, later=tuple(enumerate(later, 1)), final_reward=final)
 
 
+def best_score(grid, found):
+    return grid.bounds.task.scores(found).max()
+
+
 def written(policy, folder):
     write_csv(folder / "policy.csv", policy.columns())
     with (folder / "policy.csv").open(newline="") as file:
