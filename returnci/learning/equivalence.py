@@ -206,13 +206,11 @@ class Discrepancy:
         return Diagnosis(error, bounds, regret, tuple(residuals), self.divergence, pinsker)
 
 
-def compare(
-    pair: Match, policy: Policy, gamma: float, deployed: Policy | None = None
-) -> Discrepancy:
-    """`policy` is the model's, and `deployed` the environment's if that is another."""
+def compare(pair: Match, policy: Policy, gamma: float, real: Policy | None = None) -> Discrepancy:
+    """`policy` is the model's, and `real` the environment's if that is another."""
     policy = completed(pair.model, policy)
     return Discrepancy(
-        backup(pair.environment, deployed or pair.deploy(policy), gamma),
+        backup(pair.environment, real or pair.deploy(policy), gamma),
         backup(pair.model, policy, gamma, pair.inverse),
         np.append(pair.environment.start > 0, False),
     )

@@ -16,7 +16,7 @@ from returnci.learning.target import MOST_NUMBERS, Arrivals, Payments, Target
 from returnci.model.labels import Label
 from returnci.model.mdp import MDP, build
 from returnci.model.outcomes import Outcomes
-from returnci.numerics.segments import EPS, Floats
+from returnci.numerics.segments import EPS, Floats, Ints
 
 Factors = tuple[Floats, Floats]  # left (A, S, k) and right (A, k, C)
 # From the two factors to the value and the gradient in each.
@@ -65,10 +65,8 @@ def model_of(target: Target, factors: Factors) -> LowRank:
     mdp, entry = target.mdp, target.arrivals.reward
     shift = (target.kernel - factors[0] @ factors[1]) @ entry
     shift[np.abs(shift) <= 8 * EPS * np.abs(entry).max()] = 0
-    paid = target.payments.shifted(shift)
-    return LowRank(
-        mdp.states, mdp.actions, *factors, target.arrivals, paid, mdp.start, mdp.step_limit
-    )
+    rewards = target.arrivals, target.payments.shifted(shift)
+    return LowRank(mdp.states, mdp.actions, *factors, *rewards, mdp.start, mdp.step_limit)
 
 
 def stochastic(weights: Floats) -> Floats:
@@ -78,18 +76,18 @@ def stochastic(weights: Floats) -> Floats:
 
 
 def from_groups(
-    target: Target, members: Floats, weights: Floats, blur: float, rng: np.random.Generator
+    target: Target, group: Ints, rank: int, weights: Floats, blur: float, rng: np.random.Generator
 ) -> Factors:
-    """Factors that give each group of pairs, (A, S, k), its mean row.
+    """Factors that give each group of pairs its mean row. `group` is by pair, (A, S).
 
     Neither EM nor descent can leave a zero, so a share `blur` of every row is spread at random.
     """
-    right = stochastic((members * weights[..., None]).mT @ target.kernel)
-    left, right = (
-        (1 - blur) * factor + blur * stochastic(rng.random(factor.shape))
-        for factor in (stochastic(members), right)
-    )
-    return left, right
+
+    def blurred(factor: Floats) -> Floats:
+        return (1 - blur) * stochastic(factor) + blur * stochastic(rng.random(factor.shape))
+
+    members = (group[..., None] == np.arange(rank)) * 1.0
+    return blurred(members), blurred((members * weights[..., None]).mT @ target.kernel)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,23 +99,32 @@ class Descent:
     ranking: Floats | None = None
 
     def __call__(self, rank: int, iterations: int, rng: np.random.Generator) -> Factors:
-        return minimise(self.loss, self._start(rank, rng), iterations)
+        from scipy.optimize import minimize
+
+        start = self._start(rank, rng)
+        # The stopping rule is absolute, so the loss starts at 1 whatever the unit of the rewards.
+        if not (unit := self.loss(*start)[0]) > 0:
+            return start
+
+        def scaled(point: Floats) -> tuple[float, Floats]:
+            value, gradient = objective(point, self.loss, start)
+            return value / unit, gradient / unit
+
+        point = np.sqrt(np.concatenate([factor.ravel() for factor in start]))
+        options = {"maxiter": iterations, "maxfun": 2 * iterations + 20, "maxcor": _MEMORY}
+        stopping = options | {"ftol": 1e-20, "gtol": 0}
+        found = minimize(scaled, point, jac=True, method="L-BFGS-B", options=stopping)
+        left, right = factors_at(found.x, start)[0]
+        return left, right
 
     def _start(self, rank: int, rng: np.random.Generator) -> Factors:
-        target = self.target
-        actions, states, arrivals = target.kernel.shape
+        actions, states, arrivals = self.target.kernel.shape
         if self.ranking is None:
-            left, right = (
-                rng.normal(size=(actions, states, rank)),
-                rng.normal(size=(actions, rank, arrivals)),
-            )
-            return stochastic(left**2), stochastic(right**2)
-        used = np.isfinite(self.ranking)
-        place = self.ranking.argsort(axis=1).argsort(axis=1)
+            left = stochastic(rng.normal(size=(actions, states, rank)) ** 2)
+            return left, stochastic(rng.normal(size=(actions, rank, arrivals)) ** 2)
+        used, place = np.isfinite(self.ranking), self.ranking.argsort(axis=1).argsort(axis=1)
         group = place * rank // np.maximum(used.sum(axis=1, keepdims=True), 1)
-        return from_groups(
-            target, (group[..., None] == np.arange(rank)) * 1.0, 1.0 * used, _BLUR, rng
-        )
+        return from_groups(self.target, group, rank, 1.0 * used, _BLUR, rng)
 
 
 def factors_at(point: Floats, like: Factors) -> tuple[list[Floats], list[Floats]]:
@@ -142,34 +149,10 @@ def objective(point: Floats, loss: Loss, like: Factors) -> tuple[float, Floats]:
     return value, np.concatenate(parts)
 
 
-def minimise(loss: Loss, start: Factors, iterations: int) -> Factors:
-    from scipy.optimize import minimize
-
-    # The stopping rule is absolute, so the loss starts at 1 whatever the unit of the rewards.
-    unit = loss(*start)[0]
-    if not unit > 0:
-        return start
-
-    def scaled(point: Floats) -> tuple[float, Floats]:
-        value, gradient = objective(point, loss, start)
-        return value / unit, gradient / unit
-
-    point = np.sqrt(np.concatenate([factor.ravel() for factor in start]))
-    options = {"maxiter": iterations, "maxfun": 2 * iterations + 20, "maxcor": _MEMORY}
-    found = minimize(
-        scaled, point, jac=True, method="L-BFGS-B", options=options | {"ftol": 1e-20, "gtol": 0}
-    )
-    left, right = factors_at(found.x, start)[0]
-    return left, right
-
-
 def check_numbers(count: int, remedy: str, *key: str) -> None:
     if count > MOST_NUMBERS:
-        raise InputError(
-            f"this loss would hold {count:,} numbers; the most is {MOST_NUMBERS:,}. {remedy}",
-            "fit",
-            *key,
-        )
+        problem = f"this loss would hold {count:,} numbers; the most is {MOST_NUMBERS:,}. {remedy}"
+        raise InputError(problem, "fit", *key)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ import numpy as np
 
 from returnci.learning.lowrank import Factors, Fitter, from_groups, stochastic
 from returnci.learning.target import Options, Target
-from returnci.numerics.segments import Floats, Mask
+from returnci.numerics.segments import Floats, Ints, Mask
 
 # Only speed and fit rest on these: the start's noise and look-ahead, and when to stop.
 _BLUR = 0.5
@@ -40,25 +40,29 @@ def mle(target: Target, options: Options, rng: np.random.Generator) -> Fitter:
         actions, states = weights.shape
         if rank >= states:
             return np.tile(np.eye(states), (actions, 1, 1)), stochastic(target.kernel)
-        members = np.stack(
-            [_clusters(*each, rank) for each in zip(ahead, weights > 0, strict=True)]
-        )
-        return _maximise(loss, from_groups(target, members, weights, _BLUR, rng), iterations)
+        group = np.stack([_clusters(*each, rank) for each in zip(ahead, weights > 0, strict=True)])
+        (left, right), before = from_groups(target, group, rank, weights, _BLUR, rng), np.inf
+        for _ in range(iterations):
+            value, by_left, by_right = loss(left, right)
+            if before - value <= _SETTLED * value:
+                break
+            left = np.maximum(stochastic(-left * by_left), _FAINT)
+            right, before = np.maximum(stochastic(-right * by_right), _FAINT), value
+        return left, right
 
     return fit
 
 
 def _look_ahead(target: Target) -> Floats:
     """Each row after a few lazy random steps, so that rows into nearby states look alike."""
-    wander = target.onward @ np.einsum(
-        "as,asc->sc", target.normalised(target.counts), target.kernel
-    )
+    as_sampled = target.normalised(target.counts)
+    wander = target.onward @ np.einsum("as,asc->sc", as_sampled, target.kernel)
     lazy = wander / 2 + np.diag(1 - wander.sum(axis=1) / 2)
     return target.kernel @ np.linalg.matrix_power(lazy, _STEPS_AHEAD)
 
 
-def _clusters(rows: Floats, used: Mask, count: int) -> Floats:
-    """Ward's clusters of the used rows in Hellinger distance, as (S, count) indicators."""
+def _clusters(rows: Floats, used: Mask, count: int) -> Ints:
+    """Ward's clusters of the used rows in Hellinger distance, and -1 for the others."""
     from scipy.cluster import hierarchy
     from scipy.spatial.distance import pdist
 
@@ -68,16 +72,4 @@ def _clusters(rows: Floats, used: Mask, count: int) -> Floats:
     else:
         tree = hierarchy.ward(pdist(np.sqrt(rows[used])))
         group[used] = hierarchy.cut_tree(tree, count)[:, 0]
-    return (group[:, None] == np.arange(count)) * 1.0
-
-
-def _maximise(loss: Likelihood, start: Factors, iterations: int) -> Factors:
-    (left, right), before = start, np.inf
-    for _ in range(iterations):
-        value, by_left, by_right = loss(left, right)
-        if before - value <= _SETTLED * value:
-            break
-        left = np.maximum(stochastic(-left * by_left), _FAINT)
-        right = np.maximum(stochastic(-right * by_right), _FAINT)
-        before = value
-    return left, right
+    return group

@@ -94,10 +94,7 @@ class Target:
     @cached_property
     def onward(self) -> Floats:
         """(C, S): 1 where the run goes on in that state."""
-        size = len(self.mdp.states)
-        return (
-            (self.arrivals.state[:, None] == np.arange(size)) * (~self.arrivals.ends)[:, None] * 1.0
-        )
+        return self.carry(np.eye(len(self.mdp.states)))
 
     @cached_property
     def transitions(self) -> Floats:
@@ -183,24 +180,17 @@ def target_of(
     np.add.at(kernel, (action, state, column.ravel()), chance)
     centred = own - np.bincount(row, chance * own)[row]
     np.add.at(covariance, (action, state, column.ravel()), chance * centred)
-    counts = np.zeros(shape)
+    counts, shift = np.zeros((2, *shape))
     counts[action, state] = totals[row]
-    shift = np.zeros(shape)
     np.add.at(shift, (action, state), (paying - chance) * entry)
-    payments = payments.shifted(shift)
     arrivals = Arrivals(place // 2, place % 2 == 1, distinct[:, 1])
-    return Target(mdp, gamma, sign, arrivals, payments, kernel, covariance, counts)
+    return Target(mdp, gamma, sign, arrivals, payments.shifted(shift), kernel, covariance, counts)
 
 
 def _paid_on_entry(row: Ints, place: Ints, reward: Floats, states: int) -> bool:
     """A reward that varies within a pair goes with the arrival, unless that makes too many."""
-
-    def distinct(*columns: Ints | Floats) -> int:
-        return len(np.unique(np.column_stack(columns), axis=0))
-
-    if distinct(row, reward) == distinct(row):
-        return False
-    return distinct(place, reward) <= 2 * states
+    pairs, arrivals = (len(np.unique(np.column_stack([x, reward]), axis=0)) for x in (row, place))
+    return pairs > len(np.unique(row)) and arrivals <= 2 * states
 
 
 def _payments(mdp: MDP, row: Ints, reward: Floats, chance: Floats) -> Payments:

@@ -34,10 +34,6 @@ def vaml(target: Target, options: Options, rng: np.random.Generator) -> Fitter:
     return Descent(target, matching(target, features, weights))
 
 
-def one_hot(target: Target) -> Floats:
-    return np.eye(len(target.mdp.states))
-
-
 def coordinates(target: Target) -> Floats:
     """The numbers in each state's name, scaled to [0, 1], and a constant."""
     states = target.mdp.states
@@ -68,6 +64,10 @@ def _scaled(points: Floats) -> Floats:
     return (points - points.min(axis=0)) / np.where(spread > 0, spread, 1)
 
 
+def one_hot(target: Target) -> Floats:
+    return np.eye(len(target.mdp.states))
+
+
 FEATURES = {"distance": distance, "coordinates": coordinates, "one_hot": one_hot}
 
 
@@ -81,9 +81,8 @@ def ve(target: Target, options: Options, rng: np.random.Generator) -> Fitter:
     used = options.policies if options.deployed is None else options.deployed[None]
     if used is None and options.order == 1:
         # One step under any policy is a mixture of the single actions.
-        return Descent(
-            target, matching(target, target.worth(functions), target.available.astype(float))
-        )
+        weights = target.available.astype(float)
+        return Descent(target, matching(target, target.worth(functions), weights))
     count = actions if used is None else used if isinstance(used, int) else len(used)
     check_numbers(count * functions.size * actions * options.order, remedy, "ve")
     if used is None:
@@ -97,12 +96,13 @@ def ve(target: Target, options: Options, rng: np.random.Generator) -> Fitter:
 def chosen(
     target: Target, options: Options, rng: np.random.Generator, mixed: bool
 ) -> tuple[Floats, Floats, Floats | None]:
-    """The policies to fit to, their values, and with only one, the ranking to start from."""
+    """The policies to fit to, their values, and with only one, what each of its pairs leads to."""
     if options.deployed is None:
         check_numbers(options.count * target.counts.size, "Use a lower `count`.", "pve", "count")
         return *improving(target, options.count, rng, mixed), None
     values = values_of(target, options.deployed[None])
-    return options.deployed[None], values, _ranking(target, options.deployed, values)
+    ahead = (target.kernel @ target.worth(values))[..., 0]
+    return options.deployed[None], values, np.where(options.deployed > 0, ahead, np.inf)
 
 
 def pve(target: Target, options: Options, rng: np.random.Generator) -> Fitter:
@@ -185,8 +185,3 @@ def improving(
             advance(1)
     kept = np.linspace(runs * _STEPS - 1, 0, count).astype(np.intp)
     return np.concatenate(met)[kept], np.concatenate(worth, axis=1)[:, kept]
-
-
-def _ranking(target: Target, policy: Floats, values: Floats) -> Floats:
-    """What each pair of one policy leads to, for a start sorted by value; inf for the others."""
-    return np.where(policy > 0, (target.kernel @ target.worth(values))[..., 0], np.inf)
