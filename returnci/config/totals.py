@@ -15,7 +15,8 @@ from returnci.core import findings, limits, progress
 from returnci.core.errors import InputError, NotApplicable, at_key, quote
 from returnci.formats import portfolio_file
 from returnci.formats.portfolio_file import Position
-from returnci.law.portfolio import FEW_ROWS, Exposures
+from returnci.law.portfolio import FEW_ROWS
+from returnci.law.sums import Exposures
 from returnci.model.expressions import Valuation, parse
 from returnci.numerics.segments import Floats
 from returnci.solver.rules import Terms

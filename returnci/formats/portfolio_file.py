@@ -10,7 +10,7 @@ from returnci.core import limits
 from returnci.core.errors import InputError, listing
 from returnci.formats.source import Readable, Source
 from returnci.formats.table import read_table
-from returnci.law.portfolio import Exposures
+from returnci.law.sums import Exposures
 
 # What else people call the two optional columns. Left unread, either would change the answer.
 _OTHER_NAMES = {

@@ -140,7 +140,7 @@ def listed(
         faint = mass < negligible / (max(len(mass), 1) * (t + 2) ** 2)
         over = t == chain.longest or mass.sum() < negligible
         yield (runs := following.without(chain, chain.done(following) | faint | over))
-        following = None if runs.complete else _stepped(chain, runs, most, work)
+        following = None if runs.complete else stepped(chain, runs, most, work)
 
 
 def advance(chain: Listable, runs: RunList, most: int, negligible: float, work: Work) -> RunList:
@@ -148,7 +148,8 @@ def advance(chain: Listable, runs: RunList, most: int, negligible: float, work: 
     return deque(listed(chain, runs, most, negligible, work), maxlen=1)[0]
 
 
-def _stepped(chain: Listable, runs: RunList, most: int, work: Work) -> RunList | None:
+def stepped(chain: Listable, runs: RunList, most: int, work: Work) -> RunList | None:
+    """None if the next step would hold more than `most` runs, or is past the work."""
     if (taken := chain.rows(runs)) is None:
         return None
     step, count = chain.step(runs.step), runs.sums.shape[1]

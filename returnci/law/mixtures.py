@@ -5,7 +5,7 @@ docs/derivations/distributions.md has the derivations.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -15,9 +15,9 @@ import numpy as np
 from returnci.core.allowances import allowance, padded
 from returnci.core.results import Range
 from returnci.law.envelope import Atoms
-from returnci.law.products import Moved, OverCases, Stacked
-from returnci.law.sums import BAD_LUCK, common_unit, likely_least, signed
-from returnci.law.transform import Accuracy, Complexes, Law, Surrogate, Tilted, Transform
+from returnci.law.products import Mixed, Stacked, moved
+from returnci.law.sums import BAD_LUCK, as_part, common_unit, likely_least, signed
+from returnci.law.transform import Accuracy, Approximate, Law, Line, Surrogate, Transform
 from returnci.numerics.rounding import affine_up, dot_error, sum_up
 from returnci.numerics.segments import EPS, Floats, Mask
 from returnci.numerics.work import Work
@@ -52,32 +52,7 @@ class Constant(Law):
         return 1.0
 
     def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
-        return shift_only(self, sign)
-
-
-def shift_only(law: Law, sign: int) -> Surrogate:
-    """For a law with no spread."""
-    return Surrogate(_Zero(), signed(law.range, sign), 0.0)
-
-
-class _Zero:
-    """The transform of a return that is always 0. It is also its own `Tilted`."""
-
-    cumulant = 0.0
-
-    def cost(self, tilts: int) -> float:
-        return 1.0 + tilts
-
-    def cumulants(self, tilts: Floats, work: Work) -> tuple[Floats, Floats]:
-        return np.zeros(len(tilts)), np.zeros(len(tilts))
-
-    def tilted(self, tilt: float, work: Work) -> "_Zero":
-        return self
-
-    def characteristic(
-        self, spacing: float, orders: range, negligible: float, work: Work
-    ) -> tuple[Complexes, Floats]:
-        return np.ones(len(orders), dtype=complex), np.zeros(len(orders))
+        return as_part(self, sign, accuracy, work)
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +147,7 @@ class Scaled:
         errors = errors + allowance("scale: a rounded tilt", 4 * EPS * (np.abs(values) + errors))
         return values, np.where(above > _MOST_TILT, np.inf, errors)
 
-    def tilted(self, tilt: float, work: Work) -> "TiltedScaled | None":
+    def tilted(self, tilt: float, work: Work) -> Line | None:
         """|X| exp(u X) <= (exp((t + s) X) + exp((t - s) X)) / (2 s) for u within s / 4 of t."""
         tilt *= self.scale
         if (line := self.transform.tilted(tilt, work)) is None:
@@ -180,29 +155,17 @@ class Scaled:
         step = tilt / min(_NEIGHBOUR + float(np.abs(line.cumulant).max()), 1 / (64 * EPS))
         values, errors = self.transform.cumulants(np.array([tilt - step, tilt + step]), work)
         ratios = np.exp(np.minimum(values + errors - line.cumulant, 700))
+        # Twice a bound on |M'(z)| / exp(cumulant), for z within rounding of the line.
         slope = float(np.where(ratios < 1e300, ratios, np.inf).sum(axis=-1).max()) / step
-        return TiltedScaled(line, self.scale, tilt, slope)
 
+        def phi(spacing: float, orders: range, negligible: float, work: Work) -> Approximate:
+            spacing *= self.scale
+            values, errors = line.characteristic(spacing, orders, negligible, work)
+            off = EPS * (tilt + spacing * np.array(orders[: values.shape[-1]]))
+            rounding = allowance("scale: a rounded frequency", np.minimum(off * slope, 1e50))
+            return values, errors + rounding
 
-@dataclass(frozen=True, eq=False)
-class TiltedScaled:
-    line: Tilted
-    scale: float
-    tilt: float  # of the line
-    slope: float  # twice a bound on |M'(z)| / exp(cumulant), for z within rounding of the line
-
-    @property
-    def cumulant(self) -> float:
-        return self.line.cumulant
-
-    def characteristic(
-        self, spacing: float, orders: range, negligible: float, work: Work
-    ) -> tuple[Complexes, Floats]:
-        spacing *= self.scale
-        values, errors = self.line.characteristic(spacing, orders, negligible, work)
-        moved = EPS * (self.tilt + spacing * np.array(orders[: values.shape[-1]]))
-        rounding = allowance("scale: a rounded frequency", np.minimum(moved * self.slope, 1e50))
-        return values, errors + rounding
+        return Line(line.cumulant, phi)
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,15 +177,11 @@ class MixtureLaw(Law):
 
     @cached_property
     def mean(self) -> float:
-        return self._moments[0]
+        return sum(float(w) * law.mean for w, law in zip(self.weights, self.parts, strict=True))
 
     @cached_property
     def std(self) -> float:
-        return self._moments[1]
-
-    @property
-    def _moments(self) -> tuple[float, float]:
-        return mixed_moments(self.weights, [(law.mean, law.std) for law in self.parts])
+        return mixed_moments(self.weights, [(law.mean, law.std) for law in self.parts])[1]
 
     @cached_property
     def range(self) -> Range:
@@ -268,24 +227,13 @@ class MixtureLaw(Law):
         near, rare = (list(compress(self.parts, mask)) for mask in (~far, far))
         kept = MixtureLaw(self.weights[~far], near)._of_every_part(sign, accuracy, work)
         least = np.array([[likely_least(law, sign, accuracy.shift, work)] for law in rare])
-        weights = np.append(1.0, self.weights[far])
-
-        def cut_above(x: Floats) -> Floats:
-            shift = allowance("mixture: the shift of a cut part", kept.shift.high)
-            sure = 1 - allowance("mixture: a cut part's bad luck", BAD_LUCK)
-            passed = sure * (sum_up(x, shift) < least)
-            return averaged(weights, np.vstack([kept.cut_above(x), passed]), -1)
-
-        cut = averaged(weights, np.append(kept.cut, np.ones(len(rare)))[:, None], 1).item()
-        return replace(kept, cut=allowance("mixture: a cut part", cut), cut_above=cut_above)
+        sure = 1 - allowance("mixture: a cut part's bad luck", BAD_LUCK)
+        return with_cut_cases(kept, self.weights[far], lambda x: np.where(x < least, sure, 0.0))
 
     def _of_every_part(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
         """Each part's surrogate is moved by the middle of its shift, less that of the likeliest."""
         weights, uncapped = self.weights, replace(accuracy, cap=math.inf)
-        parts = [
-            law.surrogate(sign, uncapped, work) if law.std > 0 else shift_only(law, sign)
-            for law in self.parts
-        ]
+        parts = [as_part(law, sign, uncapped, work) for law in self.parts]
         middles = np.nan_to_num(
             [(part.shift.low + part.shift.high) / 2 for part in parts], posinf=0.0, neginf=0.0
         )
@@ -296,17 +244,31 @@ class MixtureLaw(Law):
             each = [part.cut_above(sum_up(x, -d)) for part, d in zip(parts, moves, strict=True)]
             return averaged(weights, np.array(each), -1)
 
-        moved = [Moved(part.transform, move) for part, move in zip(parts, moves, strict=True)]
+        batch = moved(Stacked([part.transform for part in parts]), moves[:, None])
         left_out = averaged(weights, np.array([(part.unfinished, part.cut) for part in parts]), 1)
         unfinished, cut = allowance("mixture: runs left out", left_out.tolist(), unpaid=(0.0, 0.0))
         return Surrogate(
-            OverCases.of([(Stacked(moved), 1)], weights),
+            Mixed(batch, weights),
             allowance("mixture: every part's shift", hull(shifts), shifts[weights.argmax()]),
             float(sum_up(np.array([part.greatest for part in parts]), moves).max()),
             unfinished,
             cut,
             cut_above if cut else np.zeros_like,
         )
+
+
+def with_cut_cases(
+    kept: Surrogate, weights: Floats, above: Callable[[Floats], Floats]
+) -> Surrogate:
+    """`above(x)` has a row for each of these cases, and is at most its chance of passing x."""
+    weights = np.append(1.0, weights)
+
+    def cut_above(x: Floats) -> Floats:
+        shift = allowance("mixture: the shift of a cut part", kept.shift.high)
+        return averaged(weights, np.vstack([kept.cut_above(x), above(sum_up(x, shift))]), -1)
+
+    cut = averaged(weights, np.append(kept.cut, np.ones(len(weights) - 1))[:, None], 1).item()
+    return replace(kept, cut=allowance("mixture: a cut part", cut), cut_above=cut_above)
 
 
 def at_zero(weights: Floats, masses: Floats) -> Atoms | None:
@@ -322,8 +284,8 @@ def averaged(weights: Floats, chances: Floats, sign: int) -> Floats:
 
 def rounded(sums: Floats, positive: Mask, terms: int, sign: int) -> Floats:
     """Sums of weighted chances. The weights were divided by their sum, which rounds each twice."""
-    moved = padded("mixture: rounding", sums, sign, dot_error(terms), _TINY * positive)
-    return np.maximum(moved, 0.0)
+    found = padded("mixture: rounding", sums, sign, dot_error(terms), _TINY * positive)
+    return np.maximum(found, 0.0)
 
 
 def mixed_moments(weights: Floats, parts: Sequence[tuple[float, float]]) -> tuple[float, float]:

@@ -14,8 +14,8 @@ from returnci.core.allowances import allowance, padded
 from returnci.core.results import Range
 from returnci.law import sums
 from returnci.law.envelope import Atoms
-from returnci.law.mixtures import Constant, mapped, shift_only
-from returnci.law.products import Moved
+from returnci.law.mixtures import Constant, mapped
+from returnci.law.products import moved
 from returnci.law.transform import Accuracy, Complexes, Law, Surrogate, Tilted, Transform
 from returnci.numerics.rounding import dot_error, sum_up
 from returnci.numerics.segments import EPS, Floats
@@ -95,9 +95,7 @@ class PoissonLaw(Law):
         each = for_each_run(accuracy, self.rate)
         if sums.signed(self.law.range, sign).low >= 0:
             each = replace(each, cap=accuracy.cap)
-        run = (
-            self.law.surrogate(sign, each, work) if self.law.std > 0 else shift_only(self.law, sign)
-        )
+        run = sums.as_part(self.law, sign, each, work)
         whole = compounded(run, self.rate, accuracy.mass / 2)
         if run.cut == 0:
             return whole
@@ -149,7 +147,7 @@ def compounded(run: Surrogate, rate: Any, chance: float) -> Surrogate:
     if run.cap < math.inf:
         cap = -float(sum_up(sum_up(-run.cap, -move), shift.high))
     return Surrogate(
-        Compound(Moved(run.transform, move), rate),
+        Compound(moved(run.transform, move), rate),
         shift,
         math.inf if sum_up(run.greatest, move) > 0 else 0.0,
         (unfinished + greatest_rate * sums.NEGLECTED + chance) * (1 + 4 * EPS),

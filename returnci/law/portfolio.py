@@ -9,14 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from typing import NamedTuple
 
 import numpy as np
 
 from returnci.core.allowances import allowance, padded
 from returnci.core.results import Range
 from returnci.law import poisson
-from returnci.law.batch import FewValues, exposed
+from returnci.law.batch import FewValues, by_case, exposed
 from returnci.law.chainlaw import ChainLaw
 from returnci.law.envelope import Atoms
 from returnci.law.mixtures import (
@@ -24,17 +23,15 @@ from returnci.law.mixtures import (
     Constant,
     MixtureLaw,
     at_zero,
-    averaged,
     hull,
     mixed_moments,
-    shift_only,
+    with_cut_cases,
 )
-from returnci.law.products import OverCases, Stacked
-from returnci.law.sums import NEGLECTED, SumLaw, common_unit, signed
-from returnci.law.support import FAINT
+from returnci.law.products import Mixed, Point, Product, Stacked
+from returnci.law.sums import Exposures, SumLaw, as_part, common_unit, summed, times, total
 from returnci.law.transform import Accuracy, Law, Surrogate
 from returnci.numerics import lattice
-from returnci.numerics.rounding import UNDERFLOW, affine_up, dot_error, sum_up
+from returnci.numerics.rounding import UNDERFLOW, dot_error
 from returnci.numerics.segments import EPS, Floats, Ints, Mask
 from returnci.numerics.work import Work
 
@@ -46,15 +43,7 @@ FEW_ROWS, _BLUR, _NARROWER = 200, 12, 0.85
 # Speed and width only: the most cases that are cut out; how many times the accuracy in probability
 # they may leave in doubt; and how many times too far a case must be to be cut whatever its doubt.
 _MOST_CUT, _DOUBT, _REMOTE = 200, 10, 1000
-# The operations for listing a batch's values. Validity: they must buy fewer steps than the second.
-_LISTING, _MOST_STEPS = 4e8, 250
-
-
-class Exposures(NamedTuple):
-    """Distinct exposures, above 0 and ascending, and how many runs have each."""
-
-    exposures: Floats
-    counts: Floats
+_LISTING = 4e8  # Speed and width only: the operations for listing a batch's values.
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +63,8 @@ class Holding:
         return Holding(laws, self.rows)
 
     @cached_property
-    def few(self) -> FewValues | None:
-        return FewValues.of(self.batch, Work(_LISTING)) if self.batch else None
+    def few(self) -> Atoms | None:
+        return by_case(self.batch, Work(_LISTING)) if self.batch else None
 
     @cached_property
     def moments(self) -> tuple[Floats, Floats]:
@@ -96,28 +85,20 @@ class Holding:
     @property
     def nothing(self) -> Floats | float:
         """By case, a lower bound on the chance that a run is paid nothing."""
-        if not (self.batch and self.few):
+        if not self.few:
             return 0.0
-        rewards, paid = self.batch.schedule.rewards, np.abs(self.few.values)
-        # A listed 0 is a true one if no rewards can cancel, and no discount comes near underflow.
-        sure = (
-            rewards.low >= 0 or rewards.high <= 0
-        ) and self.batch.gamma**_MOST_STEPS > FAINT**0.5
-        chance = self.few.chances @ (paid == 0) * (sure or self.few.blur == 0)
+        chance = self.few.mass @ ((self.few.low == 0) & (self.few.high == 0))
         return padded("portfolio: the chance of nothing", chance, -1, self.few.error + 8 * EPS)
 
     def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
         """One run's, as a batch. What it leaves out is bounded for every case alike."""
         if self.range.low == self.range.high:
-            return shift_only(self.laws[0], sign)
+            return as_part(Constant(self.range.low), sign, accuracy, work)
         if self.few:
-            return self.few.surrogate(sign)
+            return FewValues.surrogate(self.few, sign)
         if self.batch:
             return self.batch.surrogate(sign, accuracy, work)
-        parts = [
-            law.surrogate(sign, accuracy, work) if law.std > 0 else shift_only(law, sign)
-            for law in self.laws
-        ]
+        parts = [as_part(law, sign, accuracy, work) for law in self.laws]
         return Surrogate(
             Stacked([part.transform for part in parts]),
             hull([part.shift for part in parts]),
@@ -138,16 +119,11 @@ class PortfolioLaw(Law):
         if self.rates is not None:
             means, variances = self.holdings[0].moments
             return self.rates * means, self.rates * (variances + means**2)
-        means, variances = (
-            np.sum(
-                [
-                    x.moments[k] * (x.rows.counts @ x.rows.exposures ** (k + 1))
-                    for x in self.holdings
-                ],
-                0,
-            )
-            for k in (0, 1)
-        )
+        means, variances = np.zeros((2, len(self.weights)))
+        for each in self.holdings:
+            exposures, counts = each.rows
+            means += each.moments[0] * (counts @ exposures)
+            variances += each.moments[1] * (counts @ exposures**2)
         return means, variances
 
     @cached_property
@@ -171,7 +147,7 @@ class PortfolioLaw(Law):
         """The range of the sum, from that of a run in each holding."""
         if self.rates is not None:
             return poisson.any_number(runs[0])
-        return _summed([(ends, each.rows) for ends, each in zip(runs, self.holdings, strict=True)])
+        return total([(ends, each.rows) for ends, each in zip(runs, self.holdings, strict=True)])
 
     @cached_property
     def unit(self) -> float | None:
@@ -208,10 +184,8 @@ class PortfolioLaw(Law):
         """Only those of a single run are listed."""
         (only, *others) = self.holdings
         single = not others and self.rates is None and np.array_equal(only.rows, [[1], [1]])
-        if not (single and only.batch and (few := FewValues.of(only.batch, work, self.weights))):
-            return None
-        low, high = -sum_up(-few.values, few.blur), sum_up(few.values, few.blur)
-        return Atoms(low, high, few.chances[0], few.error)
+        few = by_case(only.batch, work, self.weights) if single and only.batch else None
+        return few and replace(few, mass=few.mass[0])
 
     @cached_property
     def atom(self) -> Atoms | None:
@@ -228,7 +202,7 @@ class PortfolioLaw(Law):
         for each in self.holdings:
             if not each.few or self.rates is not None:
                 return 0.0
-            chances *= each.few.chances[:, -1 if sign > 0 else 0] ** each.rows.counts.sum()
+            chances *= each.few.mass[:, -1 if sign > 0 else 0] ** each.rows.counts.sum()
         return float(self.weights @ chances)
 
     def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
@@ -260,12 +234,7 @@ class PortfolioLaw(Law):
         rates = None if self.rates is None else self.rates[near]
         rest = PortfolioLaw(weights[near], [each.only(near) for each in self.holdings], rates)
         kept = rest._of_every_case(sign, accuracy, work)
-
-        def cut_above(x: Floats) -> Floats:
-            return averaged(weights[far], above(sum_up(x, kept.shift.high), far), -1)
-
-        cut = averaged(weights[far], np.ones((len(far), 1)), 1).item()
-        return replace(kept, cut=allowance("portfolio: the cut cases", cut), cut_above=cut_above)
+        return with_cut_cases(kept, weights[far], lambda x: above(x, far))
 
     def _of_every_case(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
         """Each run gets its share of the accuracy, as in any sum."""
@@ -284,17 +253,9 @@ class PortfolioLaw(Law):
             for part, rows in pairs
             for exposure, count in np.column_stack(rows).tolist()
         ]
-        shifts = [(part.shift, rows) for part, rows in pairs]
-        shifts.append((Range(-blur, blur), Exposures(np.ones(1), np.ones(1))))
-        unfinished = sum((part.unfinished + NEGLECTED) * r.counts.sum() for part, r in pairs)
-        unfinished = allowance("portfolio: unfinished runs", unfinished)
-        unfinished += allowance("portfolio: the chance that merging errs by more", failing)
-        return Surrogate(
-            OverCases.of(groups, self.weights),
-            _summed(shifts),
-            _summed([(Range(0.0, part.greatest), rows) for part, rows in pairs]).high,
-            unfinished * (1 + dot_error(len(pairs))),
-        )
+        failing = allowance("portfolio: the chance that merging errs by more", failing)
+        pairs.append((Surrogate(Point(0.0), Range(-blur, blur), 0.0, failing), times(1)))
+        return summed(Mixed(Product.of(groups), self.weights), pairs)
 
     def _merged(self, blur: float, chance: float) -> tuple[list[Exposures], float, float]:
         """Few rows, by how much their sum may differ from the true one, and but for what chance.
@@ -340,18 +301,3 @@ def _binned(rows: Exposures, width: float) -> tuple[Exposures, float, float, flo
     changes = exposures - means[place]
     drift = abs(counts @ changes) + dot_error(len(counts)) * (counts @ np.abs(changes))
     return Exposures(means, totals), counts @ changes**2, np.abs(changes).max(), drift
-
-
-def _summed(parts: Sequence[tuple[Range, Exposures]]) -> Range:
-    """Each range times every exposure and its count, all added up and rounded outward."""
-
-    def above(sign: int) -> float:
-        each = [affine_up(signed(ends, sign).high, rows.exposures, 0.0) for ends, rows in parts]
-        counts = [rows.counts for _, rows in parts]
-        terms = affine_up(np.hstack(each), np.hstack(counts), 0.0).tolist()
-        if math.isinf(total := math.fsum(terms)):
-            return total
-        short = math.fsum([*terms, -total]) > 0
-        return padded("portfolio: rounding of a total", total, 1, EPS * short)
-
-    return Range(0.0 - above(-1), above(1))

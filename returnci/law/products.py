@@ -3,268 +3,211 @@
     M(z) = sum over cases i of w_i * product over groups of M_i(z)^n
 
 A case is a scenario, a draw or a part of a mixture, and a plain sum has one. A group is n runs of
-one kind. Its transform is a *batch* if its results have a row for each case, and otherwise serves
+one kind. A transform is a *batch* if its results have a row for each case, and otherwise serves
 them all. docs/derivations/distributions.md has the derivation.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import groupby, islice
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from returnci.core import progress
 from returnci.core.allowances import allowance
-from returnci.law.transform import Complexes, Tilted, Transform
+from returnci.law.transform import Approximate, Complexes, Line, Tilted, Transform, in_batches
 from returnci.numerics.rounding import UNDERFLOW, dot_error
 from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import Work
 
-Approximate = tuple[Any, Any]  # values, and their errors
 _USELESS, _MOST_LOG = 1e3, 7.0  # Validity: an error of exp(_MOST_LOG) is taken to bound nothing.
 _TRIFLE = 1e-7  # Speed and width only: an error below this needs no closer bound.
-# Speed and memory only: the values worked on at once; the groups with one count that are raised
-# together, if it is small; the operations for a case's value; and work with no limit.
-_BLOCK, _TOGETHER, _SMALL, _CASE_COST, _PLENTY = 1 << 16, 50, 64, 50, 1e15
+_BLOCK, _CASE_COST = 1 << 16, 50  # Speed and memory only: the values at once, and the cost of one.
 
 
 @dataclass(frozen=True, eq=False)
-class Moved:
-    """The transform of X + move is exp(z move) M(z)."""
+class Point:
+    """The transform of a number, or of a column with one for each case.
 
-    transform: Transform
-    move: float
+    It serves as a part of a `Product`, which pays for the rounding of its log.
+    """
+
+    value: Any
 
     def cost(self, tilts: int) -> float:
-        return self.transform.cost(tilts)
+        return 1.0 + tilts
 
-    def _log(self, tilts: Any, cumulants: Any) -> Approximate:
-        size = np.abs(cumulants) + np.abs(tilts * self.move)
-        return cumulants + tilts * self.move, allowance("move: rounding", 8 * EPS * (size + 1))
+    def cumulants(self, tilts: Floats, work: Work) -> Approximate:
+        return self.value * tilts, np.zeros(len(tilts))
 
-    def cumulants(self, tilts: Floats, work: Work) -> tuple[Floats, Floats]:
-        values, errors = self.transform.cumulants(tilts, work)
-        values, rounding = self._log(tilts, values)
-        return values, errors + rounding
+    def tilted(self, tilt: float, work: Work) -> Line:
+        def phi(spacing: float, orders: range, negligible: float, work: Work) -> Approximate:
+            angles = self.value * spacing * np.arange(orders.start, orders.stop)
+            errors = allowance("point: a rounded angle", 2 * EPS * (abs(angles) + 1), 0 * angles)
+            return np.exp(1j * angles), errors
 
-    def tilted(self, tilt: float, work: Work) -> "TiltedMove | None":
-        line = self.transform.tilted(tilt, work)
-        return TiltedMove(*self._log(tilt, line.cumulant), line, self.move) if line else None
+        return Line(self.value * tilt, phi)
 
 
 @dataclass(frozen=True, eq=False)
-class TiltedMove:
-    cumulant: Any
-    rounding: Any  # of that
-    line: Tilted
-    move: float
-
-    def characteristic(
-        self, spacing: float, orders: range, negligible: float, work: Work
-    ) -> tuple[Complexes, Floats]:
-        values, errors = self.line.characteristic(spacing, orders, negligible, work)
-        angles = self.move * spacing * np.array(orders[: values.shape[-1]])
-        turned = allowance("move: a rounded angle", 2 * EPS * np.abs(angles))
-        relative = np.expm1(np.minimum(self.rounding, 100)) + turned
-        return values * np.exp(1j * angles), errors + (np.abs(values) + errors) * relative
-
-
-@dataclass(frozen=True, eq=False)
-class Stacked:
-    """A batch of transforms that are computed one by one."""
+class Several:
+    """Transforms that are computed one by one, and share the work by their costs."""
 
     parts: Sequence[Transform]
 
+    @cached_property
+    def _costs(self) -> Floats:
+        """By part, that of a pass with no argument and with one."""
+        return np.array([(part.cost(0), part.cost(1)) for part in self.parts]).T
+
     def cost(self, tilts: int) -> float:
-        return sum(part.cost(tilts) for part in self.parts)
+        fixed, one = self._costs.sum(axis=1).tolist()
+        return float(fixed + tilts * (one - fixed))
 
-    def cumulants(self, tilts: Floats, work: Work) -> tuple[Floats, Floats]:
-        values, errors = zip(*(part.cumulants(tilts, work) for part in self.parts), strict=True)
-        return np.array(values), np.array(errors)
+    def _cumulants(self, tilts: Floats, work: Work) -> Iterator[Approximate]:
+        for index in progress.counted("transforms", len(self.parts)):
+            yield self.parts[index].cumulants(tilts, work)
 
-    def tilted(self, tilt: float, work: Work) -> "TiltedStack | None":
-        if (lines := _Lines.of(self.parts, tilt, work)) is None:
-            return None
-        return TiltedStack(np.array([[line.cumulant] for line in lines.each]), lines)
-
-
-@dataclass(frozen=True, eq=False)
-class _Lines:
-    """Several transforms at one tilt. They share the work by their costs."""
-
-    each: Sequence[Tilted]
-    of_the_rest: Sequence[float]  # each one's share of the work that is left at its turn
-
-    @staticmethod
-    def of(parts: Sequence[Transform], tilt: float, work: Work) -> "_Lines | None":
+    def _lines(self, tilt: float, work: Work) -> list[Tilted]:
+        """There are none unless the work buys them all."""
         lines = []
-        for index in progress.counted("transforms", len(parts)):
-            if work.left < 0 or (line := parts[index].tilted(tilt, work)) is None:
-                return None
+        for index in progress.counted("transforms", len(self.parts)):
+            if work.left < 0 or (line := self.parts[index].tilted(tilt, work)) is None:
+                return []
             lines.append(line)
-        costs = [part.cost(1) for part in parts]
-        return _Lines(lines, (costs / np.cumsum(costs[::-1])[::-1]).tolist())
+        return lines
 
-    def characteristics(
-        self, which: Sequence[int], spacing: float, orders: range, negligible: float, work: Work
+    def _values(
+        self, lines: list[Tilted], spacing: float, orders: range, negligible: Floats, work: Work
     ) -> Iterator[Approximate]:
         """None has more orders than the one before it could afford."""
-        for index in which:
-            own = Work(share := self.of_the_rest[index] * work.left)
-            found = self.each[index].characteristic(spacing, orders, negligible, own)
-            work.spend(share - own.left)
+        of_the_rest = self._costs[1] / np.cumsum(self._costs[1][::-1])[::-1]
+        for line, share, small in zip(lines, of_the_rest.tolist(), negligible, strict=True):
+            own = Work(allowed := share * work.left)
+            found = line.characteristic(spacing, orders, small, own)
+            work.spend(allowed - own.left)
             orders = orders[: found[0].shape[-1]]
             yield found
 
 
-@dataclass(frozen=True, eq=False)
-class TiltedStack:
-    cumulant: Any
-    lines: _Lines
+class Stacked(Several):
+    """A batch with a row for each part."""
 
-    def characteristic(
-        self, spacing: float, orders: range, negligible: float, work: Work
-    ) -> tuple[Complexes, Floats]:
-        every = range(len(self.cumulant))
-        found = list(self.lines.characteristics(every, spacing, orders, negligible, work))
-        values, errors = zip(*(_first(each, len(found[-1][0])) for each in found), strict=True)
+    def cumulants(self, tilts: Floats, work: Work) -> Approximate:
+        values, errors = zip(*self._cumulants(tilts, work), strict=True)
         return np.array(values), np.array(errors)
 
+    def tilted(self, tilt: float, work: Work) -> Line | None:
+        def phi(spacing: float, orders: range, negligible: float, work: Work) -> Approximate:
+            each = list(self._values(lines, spacing, orders, np.full(len(lines), negligible), work))
+            values, errors = ([x[k][: len(each[-1][0])] for x in each] for k in (0, 1))
+            return np.array(values), np.array(errors)
+
+        lines = self._lines(tilt, work)
+        return Line(np.array([[line.cumulant] for line in lines]), phi) if lines else None
+
 
 @dataclass(frozen=True, eq=False)
-class OverCases:
-    weights: Floats
-    parts: Sequence[Transform]  # of a run in each group
-    counts: Sequence[int]  # of the runs, the greatest first
+class Product(Several):
+    """That of a sum of independent runs. It is a batch if any part is."""
+
+    counts: Sequence[int]  # of the runs that have each part
 
     @staticmethod
-    def of(groups: Sequence[tuple[Transform, int]], weights: Floats | None = None) -> "OverCases":
-        ordered = sorted(groups, key=lambda group: -group[1])
-        parts, counts = [part for part, _ in ordered], [count for _, count in ordered]
-        return OverCases(np.ones(1) if weights is None else weights, parts, counts)
+    def of(groups: Sequence[tuple[Transform, int]]) -> "Product":
+        """Groups of one size are neighbours, so that one power serves them all."""
+        parts, counts = zip(*sorted(groups, key=lambda group: -group[1]), strict=True)
+        return Product(parts, counts)
 
-    @cached_property
-    def costs(self) -> tuple[float, float]:
-        """That of a pass, and what each argument adds."""
-        fixed, one = (sum(part.cost(tilts) for part in self.parts) for tilts in (0, 1))
-        return fixed, one - fixed + _CASE_COST * len(self.weights)
+    def _log(self, cumulants: Iterator[Approximate]) -> Approximate:
+        log, error, size = 0.0, 0.0, 0.0
+        for (value, own), count in zip(cumulants, self.counts, strict=True):
+            log, size = log + count * value, size + count * (np.abs(value) + own)
+            error = error + count * allowance("product: a run's error in a cumulant", own)
+        rounding = allowance("product: rounding of a log", dot_error(len(self.parts)))
+        return log, error + rounding * size
+
+    def cumulants(self, tilts: Floats, work: Work) -> Approximate:
+        return self._log(self._cumulants(tilts, work))
+
+    def tilted(self, tilt: float, work: Work) -> Line | None:
+        if not (lines := self._lines(tilt, work)):
+            return None
+        cumulant, rounding = self._log((line.cumulant, 0.0) for line in lines)
+        relative, counts = np.expm1(np.minimum(rounding, 100)), np.array(self.counts)
+
+        def phi(spacing: float, orders: range, negligible: float, work: Work) -> Approximate:
+            each = self._values(lines, spacing, orders, (negligible / counts) ** (1 / counts), work)
+            groups = groupby(zip(self.counts, each, strict=True), lambda pair: pair[0])
+            powers = (_power(*reduce(_times, (x for _, x in alike)), n) for n, alike in groups)
+            values, errors = reduce(_times, powers)
+            return values, errors + (np.abs(values) + errors) * relative
+
+        return Line(cumulant, phi)
+
+
+def moved(transform: Transform, move: Any) -> Product:
+    """That of the return plus a number, or plus a column with one for each case."""
+    return Product([transform, Point(move)], [1, 1])
+
+
+@dataclass(frozen=True, eq=False)
+class Mixed:
+    """The weighted sum of a batch's rows."""
+
+    batch: Transform
+    weights: Floats
 
     def cost(self, tilts: int) -> float:
-        return self.costs[0] + tilts * self.costs[1]
+        return self.batch.cost(tilts) + tilts * _CASE_COST * len(self.weights)
 
-    def _logs(self, cumulants: Iterator[Any]) -> Approximate:
-        """That of each case's term, and its rounding."""
+    def _terms(self, cumulants: Any) -> Approximate:
+        """The log of each case's term, and its rounding."""
         logs = np.log(self.weights)[:, None]
-        size = np.abs(logs) + 1
-        for cumulant, count in zip(cumulants, self.counts, strict=True):
-            term = count * cumulant
-            logs, size = logs + term, size + np.abs(term)
-        return logs, allowance("product: rounding of a log", dot_error(len(self.parts))) * size
+        return logs + cumulants, 4 * EPS * (np.abs(logs) + np.abs(cumulants) + 1)
 
-    def cumulants(self, tilts: Floats, work: Work) -> tuple[Floats, Floats]:
+    def cumulants(self, tilts: Floats, work: Work) -> Approximate:
         """The value is itself an upper bound."""
-
-        def most(index: int) -> Floats:
-            values, errors = self.parts[index].cumulants(tilts, work)
-            return values + allowance("product: a run's error in a cumulant", errors)
-
         with np.errstate(over="ignore", invalid="ignore"):
-            logs = np.add(*self._logs(map(most, progress.counted("transforms", len(self.parts)))))
+            logs = np.add(*self._terms(np.add(*self.batch.cumulants(tilts, work))))
             top = logs.max(axis=0)
             values = top + np.log(np.exp(logs - top).sum(axis=0))
         values[np.isnan(values)] = np.inf
         return values, dot_error(len(self.weights)) * (np.abs(values) + 1)
 
-    def tilted(self, tilt: float, work: Work) -> "TiltedCases | None":
-        if (lines := _Lines.of(self.parts, tilt, work)) is None:
+    def tilted(self, tilt: float, work: Work) -> Line | None:
+        if (line := self.batch.tilted(tilt, work)) is None:
             return None
-        logs, rounding = (x[:, 0] for x in self._logs(line.cumulant for line in lines.each))
+        logs, rounding = (each[:, 0] for each in self._terms(line.cumulant))
         cumulant = float(np.logaddexp.reduce(logs))
         relative = 2 * (rounding + EPS * abs(cumulant) + dot_error(len(logs)))
         most = np.exp(np.minimum(logs - cumulant + relative, _MOST_LOG)) + UNDERFLOW
-        errors = allowance("product: rounding of shares", most * -np.expm1(-relative), 0 * most)
-        return TiltedCases(cumulant, np.exp(logs - cumulant), errors, lines, self)
+        shares = np.exp(logs - cumulant)  # of the tilted law that each case has
+        unsure = allowance("product: rounding of shares", most * -np.expm1(-relative), 0 * most)
+        fixed, each = self.cost(0), self.cost(1) - self.cost(0)
 
+        def phi(spacing: float, orders: range, negligible: float, work: Work) -> Approximate:
+            def values(orders: range) -> Approximate:
+                work.spend(_CASE_COST * len(orders) * len(shares))
+                with np.errstate(all="ignore"):
+                    found = line.characteristic(spacing, orders, negligible, work)
+                    rows, errors = np.broadcast_arrays(*found, shares[:, None])[:2]
+                    # A row's value is at most 1 and twice its error.
+                    mean, errors = shares @ rows, (shares + 3 * unsure) @ errors + unsure.sum()
+                useful = errors < _USELESS
+                return np.where(useful, mean, 0), np.where(useful, errors, 1e50)
 
-@dataclass(frozen=True, eq=False)
-class TiltedCases:
-    cumulant: float
-    shares: Floats  # of the tilted law that each case has
-    share_errors: Floats
-    lines: _Lines
-    transform: OverCases
+            most = max(32, _BLOCK // len(shares))
+            return in_batches(values, orders, lambda: min(most, (work.left - fixed) / each))
 
-    @cached_property
-    def _factors(self) -> list[tuple[list[int], int]]:
-        """Lines with one count are multiplied first, so that one power serves them all."""
-        counts, found = self.transform.counts, []
-        for count, alike in groupby(range(len(counts)), counts.__getitem__):
-            while some := list(islice(alike, _TOGETHER if count < _SMALL else 1)):
-                found.append((some, count))
-        return found
-
-    def characteristic(
-        self, spacing: float, orders: range, negligible: float, work: Work
-    ) -> tuple[Complexes, Floats]:
-        values, errors = np.zeros(len(orders), dtype=complex), np.zeros(len(orders))
-        fixed, each = self.transform.costs
-        done, most = 0, max(32, _BLOCK // len(self.shares))
-        weights = self.shares + 3 * self.share_errors  # A value is at most 1 and twice its error.
-        with progress.task("frequencies", len(orders)) as advance, np.errstate(all="ignore"):
-            while (count := min(len(orders) - done, most, int((work.left - fixed) / each))) > 0:
-                whole, dropped = self._product(spacing, orders[done:][:count], negligible, work)
-                work.spend(_CASE_COST * count * len(self.shares))
-                alive = done + whole[0].shape[1]
-                values[done:alive], errors[done:alive] = self.shares @ whole[0], weights @ whole[1]
-                errors[alive:][: len(dropped)] = [size * self._excess for size in dropped]
-                found, done = alive + len(dropped) - done, alive + len(dropped)
-                advance(found)
-                if found < count:
-                    break
-        errors = errors[:done] + self.share_errors.sum()
-        useful = errors < _USELESS
-        return np.where(useful, values[:done], 0), np.where(useful, errors, 1e50)
-
-    @cached_property
-    def _excess(self) -> float:
-        """The most that a product of some factors can be in size. It is 1 but for their errors."""
-        counts = self.transform.counts
-        found = self.lines.characteristics(range(len(counts)), 1.0, range(1), 0.0, Work(_PLENTY))
-        sizes = [(np.abs(v) + e).max(initial=1) if v.size else math.inf for v, e in found]
-        return float(np.prod((np.array(sizes) + 4 * EPS) ** counts))
-
-    def _product(
-        self, spacing: float, orders: range, negligible: float, work: Work
-    ) -> tuple[Approximate, list[float]]:
-        """By case and order. The last orders may die on the way, and have only their size then."""
-        shape, weights = (len(self.shares), len(orders)), self.shares + self.share_errors
-        whole: Approximate = np.ones(shape, dtype=complex), np.zeros(shape)
-        dropped: list[float] = []
-        for index, (some, count) in enumerate(self._factors):
-            size = weights @ (np.abs(whole[0]) + whole[1]) if index else np.ones(len(orders))
-            alive = int(np.flatnonzero(~(size <= negligible)).max(initial=-1)) + 1
-            dropped[:0] = allowance("product: dropped frequencies", size, 0 * size)[alive:].tolist()
-            whole = _first(whole, alive)
-            if not (orders := orders[:alive]):
-                break
-            tiny = (negligible / count) ** (1 / count)
-            factors = self.lines.characteristics(some, spacing, orders, tiny, work)
-            whole = _times(whole, _power(*reduce(_times, factors), count))
-            if whole[0].shape[1] < alive:  # The work has run out.
-                orders, dropped = orders[: whole[0].shape[1]], []
-        return whole, dropped
-
-
-def _first(found: Approximate, orders: int) -> Approximate:
-    return found[0][..., :orders], found[1][..., :orders]
+        return Line(cumulant, phi)
 
 
 def _times(one: Approximate, other: Approximate) -> Approximate:
     """The true size of each is at most 1 and its error. A batch's array is used again."""
-    (values, errors), (factor, own) = _first(one, other[0].shape[-1]), other
+    (values, errors), (factor, own) = (x[..., : other[0].shape[-1]] for x in one), other
     own = allowance("product: the errors of a product", own + 4 * EPS, 0 * own)
     if own.max(initial=0) < _TRIFLE and errors.max(initial=0) < _TRIFLE:
         errors = errors + own

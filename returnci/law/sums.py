@@ -2,21 +2,21 @@
 product of powers. docs/derivations/distributions.md has the derivation."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from returnci.core.allowances import allowance
+from returnci.core.allowances import allowance, padded
 from returnci.core.results import Range
 from returnci.law.envelope import Atoms
-from returnci.law.products import OverCases
+from returnci.law.products import Mixed, Point, Product
 from returnci.law.tail import chernoff_envelope
-from returnci.law.transform import Accuracy, Law, Surrogate
-from returnci.numerics.rounding import dot_error, sum_up
+from returnci.law.transform import Accuracy, Law, Surrogate, Transform
+from returnci.numerics.rounding import affine_up, dot_error, sum_up
 from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import OverBudget, Work
 
@@ -27,6 +27,18 @@ _MOST_CUT = 10  # Speed and width only: with more laws that are cut, the others'
 # Speed and width only: the most pairs in one sum, what one costs, and how near two atoms must be,
 # for their size, to be merged into one that covers both.
 _MOST_PAIRS, _PAIR_COST, _NEAR = 250_000, 400, 1e-13
+
+
+class Exposures(NamedTuple):
+    """Distinct exposures, above 0 and ascending, and how many runs have each."""
+
+    exposures: Floats
+    counts: Floats
+
+
+def times(count: int) -> Exposures:
+    """So many runs, each with an exposure of 1."""
+    return Exposures(np.ones(1), np.array([count], dtype=float))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +56,7 @@ class SumLaw(Law):
 
     @cached_property
     def range(self) -> Range:
-        return _total((law.range, count) for law, count in self.parts)
+        return total([(law.range, times(count)) for law, count in self.parts])
 
     @cached_property
     def unit(self) -> float | None:
@@ -65,7 +77,7 @@ class SumLaw(Law):
         atoms = [(each, count) for each, count in known if each]
         if len(atoms) < len(known):
             return None
-        place = _total((Range(each.low.item(), each.high.item()), n) for each, n in atoms)
+        place = total([(Range(each.low.item(), each.high.item()), times(n)) for each, n in atoms])
         missed = _any([(np.minimum(1 - each.mass + EPS, 0.5), n) for each, n in atoms], 1)
         return replace(Atoms.one(place), mass=1 - missed - EPS) if missed < 0.4 else None
 
@@ -74,11 +86,11 @@ class SumLaw(Law):
 
     def capped(self, sign: int, cap: float, collapse: bool) -> tuple[Law, float]:
         found = [(*law.capped(sign, cap, collapse), count) for law, count in self.parts]
-        excess = _total_up((own, count) for _, own, count in found)
+        excess = total([(Range(0.0, own), times(count)) for _, own, count in found]).high
         return SumLaw([(law, count) for law, _, count in found]) if excess else self, excess
 
     def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
-        """Each run gets its share of the accuracy. One that has no spread is only a shift.
+        """Each run gets its share of the accuracy.
 
         No run is capped, since the others may bring a return past the cap back below it.
         """
@@ -86,45 +98,56 @@ class SumLaw(Law):
         each = Accuracy(
             accuracy.shift / runs, accuracy.mass / runs, accuracy.far, accuracy.rare / runs
         )
-        random, shifts = {}, []
-        for index, (law, count) in enumerate(self.parts):
-            shift = signed(law.range, sign)
-            if law.std > 0:
-                random[index] = law.surrogate(sign, each, work), count
-                shift = random[index][0].shift
-            shifts.append((shift, allowance("sum: each run's shift", count, unpaid=1)))
-        parts = list(random.values())
-        tops = [(part.greatest, allowance("sum: each run's top", n, 1)) for part, n in parts]
-        unfinished = _total_up((part.unfinished + NEGLECTED, n) for part, n in parts)
-        cuts = [(np.array(part.cut), allowance("sum: each run's cut", n, 1)) for part, n in parts]
-        whole = Surrogate(
-            OverCases.of([(part.transform, count) for part, count in parts]),
-            _total(shifts),
-            greatest=_total_up(tops),
-            unfinished=allowance("sum: unfinished runs", unfinished),
-            cut=float(_any(cuts, 1)),
-        )
-        if whole.cut == 0:
+        parts = [(as_part(law, sign, each, work), count) for law, count in self.parts]
+        transform = Mixed(Product.of([(part.transform, n) for part, n in parts]), np.ones(1))
+        whole = summed(transform, [(part, times(count)) for part, count in parts])
+        cut = [(index, part, count) for index, (part, count) in enumerate(parts) if part.cut > 0]
+        if not cut:
             return whole
-        cut, few = [], sum(part.cut > 0 for part, _ in parts) <= _MOST_CUT
-        for index, (part, count) in random.items():
-            if part.cut > 0:
-                rest = _total_up([(whole.shift.high, 1), (part.shift.high, -1)])
-                if few:
-                    least = self._others_least(index, sign, accuracy.shift, work)
-                else:
-                    own = signed(self.parts[index][0].range, sign).low
-                    least = -_total_up([(own, 1), (signed(self.range, sign).low, -1)])
-                losses = allowance("sum: the others' losses", -least)
-                shifted = allowance("sum: the others' shifts", rest)
-                cut.append((part, count, -_total_up([(losses, 1), (shifted, 1)])))
+        ends = []  # with how far past x a run must end, to make up for the others
+        for index, part, count in cut:
+            if len(cut) <= _MOST_CUT:
+                losses = -self._others_least(index, sign, accuracy.shift, work)
+            else:
+                own = signed(self.parts[index][0].range, sign)
+                losses = float(sum_up(own.low, -signed(self.range, sign).low))
+            shifted = sum_up(whole.shift.high, -part.shift.high)
+            losses = allowance("sum: the others' losses", losses)
+            if np.isfinite(needed := sum_up(losses, allowance("sum: the others' shifts", shifted))):
+                ends.append((part, count, needed))
         failing = allowance("sum: the others' bad luck", BAD_LUCK) + whole.unfinished
-        return replace(whole, cut_above=_cut_above(cut, failing))
+
+        def above(x: Floats) -> Floats:
+            """Some run is cut and ends so high that the sum passes x, but for bad luck."""
+            chances = [(part.cut_above(sum_up(x, needed)), n) for part, n, needed in ends]
+            expected = sum(count * chance for chance, count in chances)
+            return np.maximum(_any(chances, -1) - failing * expected * (1 + 1e-9), np.zeros(len(x)))
+
+        cuts = [(np.array(part.cut), allowance("sum: each run's cut", n, 1)) for _, part, n in cut]
+        return replace(whole, cut=float(_any(cuts, 1)), cut_above=above)
 
     def _others_least(self, index: int, sign: int, shift: float, work: Work) -> float:
         """That of the sum of all runs but one."""
         counts = ((law, count - (i == index)) for i, (law, count) in enumerate(self.parts))
         return likely_least(SumLaw([(law, n) for law, n in counts if n]), sign, shift, work)
+
+
+def as_part(law: Law, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
+    """Its surrogate. A law with no spread is only a shift."""
+    if law.std > 0:
+        return law.surrogate(sign, accuracy, work)
+    return Surrogate(Point(0.0), signed(law.range, sign), 0.0)
+
+
+def summed(transform: Transform, runs: Sequence[tuple[Surrogate, Exposures]]) -> Surrogate:
+    """That of a sum with this transform. The caller pays for the runs that are cut."""
+    unfinished = sum((run.unfinished + NEGLECTED) * rows.counts.sum() for run, rows in runs)
+    return Surrogate(
+        transform,
+        total([(run.shift, rows) for run, rows in runs]),
+        total([(Range(0.0, run.greatest), rows) for run, rows in runs]).high,
+        allowance("sum: unfinished runs", unfinished) * (1 + dot_error(len(runs))),
+    )
 
 
 def likely_least(law: Law, sign: int, shift: float, work: Work) -> float:
@@ -135,23 +158,6 @@ def likely_least(law: Law, sign: int, shift: float, work: Work) -> float:
             ends = chernoff_envelope(law, -sign, BAD_LUCK / 2, shift, work)
             least = max(least, -ends.quantile(BAD_LUCK).high)
     return least
-
-
-def _cut_above(
-    cut: Sequence[tuple[Surrogate, int, float]], failing: float
-) -> Callable[[Floats], Floats]:
-    """Some run is cut and ends so high that the sum passes x, if the others reach their `least`."""
-
-    def above(x: Floats) -> Floats:
-        chances = [
-            (part.cut_above(sum_up(x, -least)), count)
-            for part, count, least in cut
-            if math.isfinite(least)
-        ]
-        expected = sum(count * chance for chance, count in chances)
-        return np.maximum(_any(chances, -1) - failing * expected * (1 + 1e-9), np.zeros(len(x)))
-
-    return above
 
 
 def _any(chances: Sequence[tuple[Floats, int]], sign: int) -> Floats:
@@ -172,20 +178,20 @@ def signed(ends: Range, sign: int) -> Range:
     return Range(low + 0.0, high + 0.0)
 
 
-def _total(parts: Iterable[tuple[Range, int]]) -> Range:
-    listed = list(parts)
-    low = _total_up((-ends.low, count) for ends, count in listed)
-    return Range(0.0 - low, _total_up((ends.high, count) for ends, count in listed))
+def total(parts: Sequence[tuple[Range, Exposures]]) -> Range:
+    """Each range times every exposure and its count, all added up and rounded outward."""
+    exposures, counts = np.hstack([rows for _, rows in parts])
+    counts = allowance("sum: every run's range", counts, unpaid=1.0)
 
+    def above(sign: int) -> float:
+        ends = [signed(each, sign).high for each, _ in parts]
+        each = affine_up(np.repeat(ends, [len(rows.counts) for _, rows in parts]), exposures, 0.0)
+        if not np.isfinite(terms := affine_up(each, counts, 0.0)).all():
+            return math.inf
+        near = math.fsum(terms)
+        return padded("sum: rounding of a total", near, 1, EPS * (math.fsum([*terms, -near]) > 0))
 
-def _total_up(terms: Iterable[tuple[float, int]]) -> float:
-    """The least float that is at least the sum of each number times its count."""
-    counted = [(number, count) for number, count in terms if count]
-    if not all(math.isfinite(number) for number, _ in counted):
-        return math.inf
-    near = float(exact := sum(Fraction(number) * count for number, count in counted))
-    above = near if near >= exact else math.nextafter(near, math.inf)
-    return allowance("sum: rounding of a total", above, unpaid=near)
+    return Range(0.0 - above(-1), above(1))
 
 
 def atoms_to_add(law: Law, negligible: float, work: Work, parts: int = 1) -> Atoms | None:

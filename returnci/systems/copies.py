@@ -19,7 +19,8 @@ from returnci.core.results import About, Check, Columns, Interval, Setting, Titl
 from returnci.core.settings import Question
 from returnci.law.cdf import CdfBounds
 from returnci.law.mixtures import MixtureLaw
-from returnci.law.portfolio import Exposures, Holding, PortfolioLaw
+from returnci.law.portfolio import Holding, PortfolioLaw
+from returnci.law.sums import Exposures
 from returnci.law.transform import Law
 from returnci.model.expressions import Valuation
 from returnci.model.policy import Policy

@@ -13,8 +13,9 @@ import pytest
 from returnci.config.loading import load
 from returnci.core.results import Range
 from returnci.law import batch, portfolio
-from returnci.law.portfolio import Exposures, PortfolioLaw
-from returnci.law.products import OverCases
+from returnci.law.portfolio import PortfolioLaw
+from returnci.law.products import Mixed, Product
+from returnci.law.sums import Exposures
 from returnci.law.transform import Accuracy, Surrogate
 from returnci.numerics.work import Work
 
@@ -33,7 +34,7 @@ def group(value, error=0.0, cumulant=0.0):
 
 
 def at_a_frequency(groups, negligible=0.0):
-    line = OverCases.of(groups).tilted(1.0, Work(1e9))
+    line = Mixed(Product.of(groups), ONE).tilted(1.0, Work(1e9))
     return (each.item() for each in line.characteristic(1.0, range(1), negligible, Work(1e9)))
 
 
@@ -41,7 +42,6 @@ def at_a_frequency(groups, negligible=0.0):
     "product: each run's error",
     "product: rounding of a power",
     "product: the errors of a product",
-    "product: dropped frequencies",
     "product: rounding of shares",
 )
 def test_the_errors_at_a_frequency_add_up():
@@ -52,19 +52,22 @@ def test_the_errors_at_a_frequency_add_up():
     size = (Decimal(turn.real) ** 2 + Decimal(turn.imag) ** 2) ** (10**9 // 2)
     assert abs(Decimal(abs(value)) - size) <= error < 1e-4
     value, error = at_a_frequency([(group(1e-3 + 0j), 2), (group(1 + 0j), 1)], negligible=1e-5)
-    assert value == 0 and 1e-6 <= error < 2e-6
+    assert abs(value - 1e-6) <= error < 1e-6
     value, error = at_a_frequency(
         [(group(1 + 0j, 0, 1e9 + 0.1), 1001), (group(1 + 0j, 0, -1e12), 1)]
     )
     lost = Fraction(1e9 + 0.1) * 1001 - Fraction((1e9 + 0.1) * 1001)
     assert 1e-6 < abs(math.exp(lost) - value) <= error < 0.1
+    line = Mixed(group(1 + 0j, 0, 1e12), 0.3 * ONE).tilted(1.0, Work(1))
+    (value,), (error,) = line.characteristic(1.0, range(1), 0.0, Work(1e9))
+    assert 1e-6 < abs(0.3 * math.exp(1e12 - line.cumulant) - value) <= error < 0.1
 
 
 @pytest.mark.pays("product: a run's error in a cumulant", "product: rounding of a log")
 def test_the_errors_of_a_cumulant_add_up():
     for given in (0.0, 1e-9):
         groups = [(group(0.1, given), 10**6), (group(-1e5), 1)]
-        found = sum(OverCases.of(groups).cumulants(ONE, Work(1))).item()
+        found = sum(Mixed(Product.of(groups), ONE).cumulants(ONE, Work(1))).item()
         assert found >= 10**6 * (Fraction(0.1) + Fraction(given)) - 10**5
 
 
@@ -72,9 +75,11 @@ def test_the_errors_of_a_cumulant_add_up():
 def test_listed_values_are_rounded_outward():
     model = {"kind": "table", "rows": [[0, 0, "p", 0.1], [0, 0, "rest", 0.1]]}
     config = {"model": model, "scenarios": [{"p": 0.5}] * 20, "gamma": 1, "horizon": 10}
-    atoms = load(config).config.subject().law.atoms(0, Work(1e9))
+    law = load(config).config.subject().law
+    atoms, run = law.atoms(0, Work(1e9)), law.holdings[0].surrogate(1, None, None)
+    assert Fraction(run.transform.values.item()) + Fraction(run.shift.high) >= 10 * Fraction(0.1)
     assert atoms.low.item() <= 10 * Fraction(0.1) <= atoms.high.item() < 1 + 1e-12
-    line = batch.FewValues(np.array([1e9 + 0.5]), np.ones((1, 1)), 0.0, 0.0).tilted(0.0, Work(1))
+    line = batch.FewValues(np.array([1e9 + 0.5]), np.ones((1, 1)), 0.0).tilted(0.0, Work(1))
     value, error = (np.sum(each) for each in line.characteristic(0.1, range(1, 2), 0, Work(1)))
     tau = 2 * Decimal("3.141592653589793238462643383279")
     angle = float(Decimal.from_float(1e9 + 0.5) * Decimal.from_float(0.1) % tau)
@@ -113,7 +118,7 @@ def test_merged_exposures_differ_from_the_true_ones_by_the_shift(chance, monkeyp
     assert failing > 1e-200
 
 
-@pytest.mark.pays("portfolio: unfinished runs", "portfolio: rounding of a total")
+@pytest.mark.pays("sum: unfinished runs", "sum: rounding of a total")
 def test_what_runs_leave_out_adds_up():
     law = PortfolioLaw(ONE, [holding([2.0**-60, 1.0], 0.5, 1e-6)])
     assert law.surrogate(1, Accuracy(1, 1), Work(1)).unfinished >= 2e-6

@@ -14,7 +14,7 @@ from returnci.core.results import Range
 from returnci.law import mixtures, sums
 from returnci.law.cdf import Probability
 from returnci.law.envelope import Atoms
-from returnci.law.products import Moved, OverCases, Stacked
+from returnci.law.products import Mixed, Product, Stacked, moved
 from returnci.law.transform import Accuracy, Surrogate
 from returnci.numerics.rounding import affine_up
 from returnci.numerics.work import Work
@@ -32,7 +32,7 @@ def line(value, error=0.0):
 
 def halves(part, move):
     """An even mixture of one moved transform with itself."""
-    return OverCases.of([(Stacked([Moved(part, move)] * 2), 1)], HALVES)
+    return Mixed(moved(Stacked([part] * 2), move), HALVES)
 
 
 def law_of(own):
@@ -43,11 +43,9 @@ def law_of(own):
 
 
 @pytest.mark.pays(
-    "sum: each run's shift",
-    "sum: each run's top",
+    "sum: every run's range",
     "sum: each run's cut",
     "sum: unfinished runs",
-    "sum: rounding of a total",
     "sum: the others' losses",
     "sum: the others' shifts",
     "sum: the others' bad luck",
@@ -68,7 +66,7 @@ def test_what_a_surrogate_leaves_out_scales_with_the_count():
 
 def test_the_errors_of_a_transform_scale_with_the_count():
     def raised(value, error):
-        product = OverCases.of([(line(value, error), 1000)]).tilted(1.0, Work(1))
+        product = Product.of([(line(value, error), 1000)]).tilted(1.0, Work(1))
         return (each.item() for each in product.characteristic(1, range(1), 0, Work(1e9)))
 
     value, error = raised(0.999 + 0j, 1e-6)
@@ -76,7 +74,7 @@ def test_the_errors_of_a_transform_scale_with_the_count():
     value, error = raised(0.9 + 0j, 0.0)
     assert abs(Fraction(value.real) - Fraction(0.9) ** 1000) <= error
     for given in (0.0, 1e-9):
-        (value,), (error,) = OverCases.of([(line(0.1, given), 1000)]).cumulants(np.ones(1), Work(1))
+        (value,), (error,) = Product.of([(line(0.1, given), 1000)]).cumulants(np.ones(1), Work(1))
         assert Fraction(value) + Fraction(error) >= 1000 * (Fraction(0.1) + Fraction(given))
 
 
@@ -154,7 +152,7 @@ def test_a_mixture_leaves_out_what_any_part_does():
     )
     mixed = mixtures.MixtureLaw(np.array([0.75, 0.25]), [law_of(narrow), law_of(wide)])
     found = mixed.surrogate(1, Accuracy(1, 1), Work(0))
-    assert [each.move for each in found.transform.parts[0].parts] == [0, -6]
+    assert found.transform.batch.parts[1].value.ravel().tolist() == [0, -6]
     assert (found.shift.low, found.shift.high) == (3, 7)
     assert found.unfinished >= 0.25e-6 and found.cut >= 0.25e-3
 
@@ -166,18 +164,18 @@ def test_mixed_atoms_keep_the_greatest_error():
     assert mixtures.MixtureLaw(HALVES, parts).atoms(0.0, Work(1)).error >= 1e-6
 
 
-@pytest.mark.pays("move: rounding")
+@pytest.mark.pays("product: rounding of a log")
 def test_a_mixed_cumulant_pays_for_terms_that_cancel():
     """Both parts are the constant 1e9 + 0.1 less 1e9, written as a move and a transform."""
     tilts, move = np.linspace(0.1, 0.9, 9), 1e9 + 0.1
-    part = SimpleNamespace(cumulants=lambda t, _: (-1e9 * t, 0 * t))
+    part = SimpleNamespace(cumulants=lambda t, _: (-1e9 * t, 0 * t), cost=lambda _: 1)
     values, errors = halves(part, move).cumulants(tilts, Work(1))
     for tilt, most in zip(tilts.tolist(), values + errors, strict=True):
         exact = Decimal(move) * Decimal(tilt) + Decimal(-1e9 * tilt)
         assert exact <= most < exact + Decimal("1e-4")
 
 
-@pytest.mark.pays("move: a rounded angle", "product: the errors of a product")
+@pytest.mark.pays("point: a rounded angle", "product: the errors of a product")
 def test_a_mixed_frequency_pays_for_its_angle_and_its_parts():
     def mixed(move, error):
         tilted = halves(line(1 + 0j, error), move).tilted(0.0, Work(1))

@@ -3,7 +3,6 @@
 import cmath
 import math
 from decimal import Decimal
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from returnci.core.results import Range
 from returnci.law import poisson, sums
 from returnci.law.cdf import CdfBounds
 from returnci.law.mixtures import Constant
-from returnci.law.products import Moved
+from returnci.law.products import moved
 from returnci.law.transform import Accuracy, Surrogate
 from returnci.numerics.work import Work
 from tests.law.test_payments_sums import law_of, line
@@ -76,19 +75,19 @@ def test_what_a_surrogate_leaves_out_scales_with_the_count(monkeypatch):
 
 @pytest.mark.pays(
     "poisson: a run's error",
-    "move: rounding",
+    "product: rounding of a log",
     "poisson: a run's error at a frequency",
-    "move: a rounded angle",
+    "point: a rounded angle",
 )
 def test_the_errors_of_the_transform_scale_with_the_rate():
     for given in (0.0, 1e-9):
-        whole = poisson.Compound(Moved(line(100.1, given), -1001.0), 1000.0)
+        whole = poisson.Compound(moved(line(100.1, given), -1001.0), 1000.0)
         value = sum(whole.cumulants(np.array([0.1]), Work(1))).item()
         log = Decimal.from_float(100.1) + Decimal(given) - 1001 * Decimal.from_float(0.1)
         assert value >= 1000 * (log.exp() - 1)
 
     def at(run, move, spacing):
-        tilted = poisson.Compound(Moved(SimpleNamespace(tilted=lambda *_: run), move), 10.0)
+        tilted = poisson.Compound(moved(run, move), 10.0)
         found = tilted.tilted(0.0, Work(1)).characteristic(spacing, range(1, 2), 0, Work(1))
         return (each.item() for each in found)
 

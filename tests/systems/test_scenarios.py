@@ -274,7 +274,7 @@ def test_a_sum_that_is_nearly_always_zero_has_that_ceiling(copies):
     assert 0.9998 < law.holdings[0].nothing[0] < 1 - 1e-4 - 1e-15
 
 
-@pytest.mark.pays("portfolio: the cut cases", "portfolio: a cut case's spread")
+@pytest.mark.pays("mixture: a cut part", "portfolio: a cut case's spread")
 @pytest.mark.parametrize("copies", [50, "poisson(50)"])
 def test_a_rare_and_huge_scenario_is_cut_out_of_a_batch(copies):
     sizes, weights = np.append(1 + np.arange(19) / 20, 1e9), np.append([0.98 / 19] * 19, 0.02)
