@@ -28,8 +28,10 @@ class Html(Writer):
         self._title = tag("h2" if self.whole else "h4", title)
 
     def prose(self, words: str, kind: str = "") -> None:
-        bold = kind and not self.whole  # A notebook has no style of ours.
-        self.add(tag("p", words, kind), "<strong>{}</strong>" if bold else "{}")
+        if kind and not self.whole:  # A notebook has no style of ours.
+            self.add(tag("strong", words), "<p>{}</p>")
+        else:
+            self.add(tag("p", words, kind))
 
     def items(self, sentences: Sequence[str]) -> None:
         self.add("".join(tag("li", words) for words in sentences), "<ul>{}</ul>")
