@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from returnci.core.errors import EntryError, InputError, listing
-from returnci.formats import formulas
+from returnci.core.errors import EntryError, InputError
+from returnci.formats import formulas, strays
 from returnci.formats.source import MODEL, Cells, Frame, Readable, Source
 from returnci.formats.table import Table, percent_notes, read_table
 from returnci.model.amounts import averaged, built, totals
 from returnci.model.expressions import Valuation
-from returnci.model.labels import lookalikes, named, repeats
-from returnci.model.mdp import MDP
+from returnci.model.labels import lookalikes, repeats
 from returnci.numerics.segments import Ints, Mask
 from returnci.solver.rules import FinalReward
 from returnci.systems.finite.model import Model
@@ -88,7 +87,8 @@ def _model(table: Table, terminal: Iterable[Any], start: Any, first_step: int | 
             step=table.steps() if "step" in table.columns else None,
             first_step=first_step,
         )
-    notes = (*table.notes, *percent, *lookalikes(mdp.states, "states"), *_stray_notes(mdp))
+    notes = (*table.notes, *percent, *lookalikes(mdp.states, "states"))
+    notes += strays.among_outcomes(table, mdp)
     mdp = replace(mdp, reward_name=table.source.reward_name)
     return Model(mdp, table.source.name, notes=notes, cases=cases)
 
@@ -111,16 +111,6 @@ def _refuse_repeats(table: Table, group: Ints, rows: Mask) -> None:
         "add up, write them as one row with a probability such as 0.1 + 0.2."
     )
     table.refuse(rows & repeats(np.unique(keys, axis=1, return_inverse=True)[1]), None, problem)
-
-
-def _stray_notes(mdp: MDP) -> tuple[str, ...]:
-    """A slip in the `state` column makes a new state, and takes an action from the right one."""
-    entered = np.zeros(len(mdp.states), dtype=bool)
-    for phase in {mdp, *(phase for _, phase in mdp.later)}:
-        entered[phase.next_state] = True
-    names = listing(named(mdp.states, np.flatnonzero(~entered & (mdp.start == 0))))
-    note = f"No row leads to state {names}, and no run starts there. Check the spelling."
-    return (note,) if names else ()
 
 
 def final_reward(given: Readable | Mapping[Any, Any], valuation: Valuation) -> FinalReward:

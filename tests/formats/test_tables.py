@@ -295,3 +295,17 @@ def test_bad_parallel_arrays_are_refused(change, expected):
     columns = {"state": [0, 1], "action": None, "next_state": [1, 0]}
     with pytest.raises(InputError, match=expected):
         MDP.from_outcomes(**{**columns, "probability": [1, 1], "reward": [0, 1], **change})
+
+
+@pytest.mark.parametrize(
+    ("table", "withheld"),
+    [
+        (TABLE + "nwe,sell,end,1,50\n", True),
+        (TABLE + "nwe,wait,nwe,1,50\n", True),
+        (TABLE + "old,sell,end,1,50\nnew,run,old,0,0\n", False),
+        (HEADER + "new,go,new,1,1\nnew,stop,end,1,0\nold,go,new,1,2\n", False),
+        ("step,state,next_state,probability,reward\n0,new,end,1,1\n2,nwe,end,1,5\n", True),
+    ],
+)
+def test_a_slip_that_may_take_an_action_or_a_step_withholds_the_guarantee(table, withheld):
+    assert run(table, ["end"], start="new").withheld == withheld
