@@ -5,7 +5,7 @@ Every family of models or data is a subclass of `Subject`, and fills in what it 
 
 import math
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -27,7 +27,7 @@ from returnci.core.results import (
     Titles,
 )
 from returnci.core.settings import Question, Side
-from returnci.numerics.segments import Floats
+from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.simulation.sampling import Runs
 
 T = TypeVar("T")
@@ -60,6 +60,21 @@ class Sample:
     seeds: NDArray[Any] | None = None  # what each run was reset with, or a file's word for it
     earned: Floats | None = None  # what each run of an agent was paid, up to its end or its cut
     pending: int = 0  # the most runs that began before the last of these, and have not yet ended
+    weights: Floats | None = None  # what makes each count as a run of another policy
+
+    @property
+    def unknown(self) -> Mask:
+        """The runs that were cut, and may have had any return."""
+        return (self.least == self.possible.low) & (self.greatest == self.possible.high)
+
+    def missed(self, sign: int, limit: float) -> tuple[Mask, Mask]:
+        """The runs that are surely beyond the limit on this side, and those that may be."""
+        near, far = (self.least, self.greatest)[::sign]
+        return sign * near > sign * limit, sign * far > sign * limit
+
+    def take(self, rows: Ints | Mask | slice) -> Self:
+        by_run: dict[str, Any] = {k: x for k, x in vars(self).items() if isinstance(x, np.ndarray)}
+        return replace(self, **{name: each[rows] for name, each in by_run.items()})
 
 
 class Subject:

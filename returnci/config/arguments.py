@@ -98,7 +98,7 @@ def groups(returns: Any, by: Any, truncation: Truncation | None) -> dict[str, li
     if not listed.holds_returns(returns) and not isinstance(returns, Mapping):
         raise InputError("by groups returns. Give a list of them, or certify each group by itself.")
     if not isinstance(by, str):
-        runs = len(listed.from_python(returns, None, None, None).returns)
+        runs = len(listed.from_python(returns, None, None, None).runs.least)
         returns, by = {"return": returns, "by": by, "episode": range(runs)}, "by"
     return read_groups(python_source(returns, None, None), by, truncation)
 

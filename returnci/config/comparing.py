@@ -21,18 +21,18 @@ from returnci.core.errors import InputError, at_key, quote
 from returnci.core.settings import Objective, Question
 from returnci.model.expressions import Valuation, parse
 from returnci.numerics.segments import Floats
+from returnci.pipeline.certify import Gate
 from returnci.pipeline.compare import Candidate, comparison
 from returnci.samples import listed
-from returnci.samples.pairing import Limit
 from returnci.solver.rules import LOGGED, Terms
 from returnci.systems.copies import fixed_rule
 
 _SAME = 1e-12  # Two values of a parameter that agree to this share are one, but for rounding.
 
 
-def compare(new: Loaded | Candidate, old: Loaded | Candidate, limit: Limit | None) -> Compared:
+def compare(new: Loaded | Candidate, old: Loaded | Candidate, gate: Gate | None) -> Compared:
     """A list of returns has no config, and comes as a `Candidate`."""
-    both = [_directed(each, limit) if isinstance(each, Loaded) else each for each in (new, old)]
+    both = [_directed(each, gate) if isinstance(each, Loaded) else each for each in (new, old)]
     notes: list[str] = []
     if isinstance(both[0], Loaded) and isinstance(both[1], Loaded):
         both[0], both[1] = _sharing(both[0], both[1]), _sharing(both[1], both[0])
@@ -40,11 +40,11 @@ def compare(new: Loaded | Candidate, old: Loaded | Candidate, limit: Limit | Non
         _check_statistics(both[0].config.policy, both[1].config.policy)
         notes = _shared_parameters(both[0], both[1])
     first, second = (_candidate(each) if isinstance(each, Loaded) else each for each in both)
-    return comparison(first, second, limit, notes)
+    return comparison(first, second, gate, notes)
 
 
 def from_python(
-    new: Any, old: Any, keys: Mapping[str, Any], limit: Limit | None, paired: bool
+    new: Any, old: Any, keys: Mapping[str, Any], gate: Gate | None, paired: bool
 ) -> tuple[Loaded | Candidate, Loaded | Candidate]:
     """The `keys` that are not None apply to both."""
     given, lists = {k: v for k, v in keys.items() if v is not None}, {}
@@ -52,7 +52,7 @@ def from_python(
         settings.delta(given.get("delta", 0.05)),
         confidence=settings.confidence(given["confidence"]) if "confidence" in given else None,
         objective=settings.choice(
-            given.get("objective", limit.objective if limit else "maximize"),
+            given.get("objective", gate.objective if gate else "maximize"),
             *("objective", get_args(Objective)),
         ),
     )
@@ -60,7 +60,7 @@ def from_python(
         if listed.holds_returns(each):
             with at_key(prefix=f"{name}: "):
                 lists[name] = listed.from_python(each, None, None, None)
-    sizes = {len(each.returns) for each in lists.values()}
+    sizes = {len(each.runs.least) for each in lists.values()}
     if paired and (len(lists) < 2 or len(sizes) > 1):
         raise InputError(
             "paired=True needs two lists of the same length. Files are paired by a `seed` column."
@@ -69,19 +69,19 @@ def from_python(
     def read(name: str, source: Any) -> Loaded | Candidate:
         if name not in lists:
             return load(by_position(source), [f"{key}={getattr(question, key)}" for key in given])
-        seeds = np.arange(*sizes) if paired else None
-        return Candidate(name, replace(lists[name], seeds=seeds), question)
+        runs = replace(lists[name].runs, seeds=np.arange(*sizes) if paired else None)
+        return Candidate(name, replace(lists[name], runs=runs), question)
 
     return read("new", new), read("old", old)
 
 
-def _directed(loaded: Loaded, limit: Limit | None) -> Loaded:
+def _directed(loaded: Loaded, gate: Gate | None) -> Loaded:
     """`objective` says which is better. Where it chooses no policy, a limit may stand for it."""
     config = loaded.config
     if "objective" in config.model_fields_set:
         return loaded
-    if limit is not None and (config.model.recorded or config.policy.is_agent):
-        return replace(loaded, config=config.model_copy(update={"objective": limit.objective}))
+    if gate is not None and (config.model.recorded or config.policy.is_agent):
+        return replace(loaded, config=config.model_copy(update={"objective": gate.objective}))
     with loaded.origin.locating():
         Terms(LOGGED, config.gamma, default_objective=True).check_objective(_reward_name(config))
     return loaded

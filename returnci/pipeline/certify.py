@@ -15,12 +15,13 @@ from returnci.core import findings
 from returnci.core.allowances import allowance
 from returnci.core.errors import NotApplicable, quote
 from returnci.core.results import Certificate, Columns, Range
-from returnci.core.settings import Question
+from returnci.core.settings import Objective, Question
+from returnci.law.sums import signed
 from returnci.pipeline import methods
 from returnci.samples import drift
 from returnci.samples.listed import Listed
 from returnci.samples.sampled_tails import CONFIDENCE, EmpiricalTails, SampledTails
-from returnci.samples.sequential import ANY_TIME, SequentialTails, StoppingRule
+from returnci.samples.sequential import SequentialTails, StoppingRule
 from returnci.samples.simulator import Simulator
 
 _Verdict = Literal["certified", "refuted", "undecided"]
@@ -49,6 +50,7 @@ class Gate:
     at_most: float | None
     criterion: Literal["floor", "cvar"] = "floor"
     sequential: bool = False
+    margin: float = 0.0  # for `compare`: by how much NEW may be likelier to miss than OLD
 
     @property
     def sign(self) -> int:
@@ -59,12 +61,24 @@ class Gate:
         (limit,) = (each for each in (self.at_least, self.at_most) if each is not None)
         return limit
 
+    @property
+    def objective(self) -> Objective:
+        return "maximize" if self.sign < 0 else "minimize"
+
+    def asked(self, question: Question) -> Question:
+        return replace(question, side="upper" if self.sign > 0 else "lower", thresholds=())
+
+
+def verdict_on(bounds: Range, most: float) -> _Verdict:
+    """Whether something within these bounds is at most so much."""
+    return "certified" if bounds.high <= most else "refuted" if bounds.low > most else "undecided"
+
 
 def certificate(
     subject: Subject, question: Question, gate: Gate, *, keep: bool = False, shares: int = 1
 ) -> Certificate:
     """With `keep`, Ctrl-C ends an agent's runs. A refutation gets one of the doubt's `shares`."""
-    question = replace(question, side="upper" if gate.sign > 0 else "lower", thresholds=())
+    question = gate.asked(question)
     methods.check_offered(subject, question)
     check_delta(question.delta)
     tails = _tails(subject, question, gate, keep)
@@ -92,12 +106,12 @@ def certificate(
     if not isinstance(tails, SampledTails):
         return found
     tally = tails.tally(gate.sign, gate.limit, question.delta)
-    if counted := isinstance(tails, EmpiricalTails) and isinstance(subject, Simulator | Listed):
-        sample = tails.sample
-        notes += drift.in_sample(sample, shares)
-        runs = _table(sample, gate, [*subject.notes, *notes])
-        found = replace(found, missed_seeds=_missed(sample, gate), _runs=runs)
-    notes += [*tally.notes * (worst is None), *(() if counted else drift.of(subject, question))]
+    notes += tally.notes * (worst is None)
+    if isinstance(tails, EmpiricalTails):
+        notes += drift.in_sample(tails.sample, shares)
+        found = _with_the_runs(found, tails.sample, gate, [*subject.notes, *notes])
+    else:
+        notes += drift.of(subject, question)
     notes += tails.notes
     # Where nothing is guaranteed, the notes on bounds have nothing to explain.
     why = findings.withholding([*notes, *subject.notes])
@@ -120,16 +134,12 @@ def _tails(subject: Subject, question: Question, gate: Gate, keep: bool) -> Tail
         return tails
     if gate.sequential and gate.criterion == "cvar":
         raise NotApplicable(_FIXED_CVAR)
-    confidence = question.confidence or CONFIDENCE
+    kind = SequentialTails if gate.sequential else EmpiricalTails
     if isinstance(subject, Listed):
-        sample = subject.sample(question)
-    else:
-        rule = StoppingRule(gate.sign, gate.limit, question.delta, 1 - confidence)
-        sample = subject.runs(question, rule if gate.sequential else None, keep)
-    if not gate.sequential:
-        return EmpiricalTails.of(sample, question)
-    terms = (ANY_TIME, *sample.assumptions)
-    return SequentialTails(sample.about, terms, confidence, sample.notes, sample)
+        return kind.of(subject.runs, question)
+    doubt = 1 - (question.confidence or CONFIDENCE)
+    rule = StoppingRule(gate.sign, gate.limit, question.delta, doubt) if gate.sequential else None
+    return kind.of(subject.runs(question, rule, keep), question)
 
 
 def _on_misses(
@@ -137,8 +147,8 @@ def _on_misses(
 ) -> tuple[Range, _Verdict, list[str]]:
     """Bounds on the chance of passing the limit, and why if delta still lies between them."""
     delta, limit = question.delta, gate.limit
-    if not miss.low <= delta < miss.high:
-        return miss, "certified" if miss.high <= delta else "refuted", []
+    if (verdict := verdict_on(miss, delta)) != "undecided":
+        return miss, verdict, []
     why = tails.shortfall(starved)
     if not isinstance(tails, SampledTails):  # For data, that would be a second try at them.
         # An interval can also draw on the paper's ends. If it clears the limit, so does the miss.
@@ -165,13 +175,12 @@ def _on_cvar(
         other = found if refuting is tails else cvar(refuting, sign, question.delta, 1)
         below, above = (found, other)[::-sign]
         bounds = Range(below.bounds.low, above.bounds.high)
-        worst, best = (bounds.low, bounds.high)[::-sign]
-        if sign * worst <= sign * limit or sign * best > sign * limit:
-            return bounds, "certified" if sign * worst <= sign * limit else "refuted", []
+        if (verdict := verdict_on(signed(bounds, sign), sign * limit)) != "undecided":
+            return bounds, verdict, []
         if not found.met:
             break
     why = tails.shortfall(found.starved)
-    if math.isinf(worst) and isinstance(tails, SampledTails):
+    if math.isinf(signed(bounds, sign).high) and isinstance(tails, SampledTails):
         why = (
             "A run too rare to have been seen could be as bad as you like, so no number of runs "
             "certifies a CVaR until you give `return_range`, or for a log `reward_range`."
@@ -180,28 +189,24 @@ def _on_cvar(
     return bounds, "undecided", [f"The bounds lie on both sides of the limit. {why}"]
 
 
-def _missed(sample: Sample, gate: Gate) -> tuple[int, ...] | None:
-    """The seeds of an agent's runs that may have missed, the worst first."""
-    if sample.seeds is None or sample.earned is None:
-        return None
-    excess = gate.sign * ((sample.greatest if gate.sign > 0 else sample.least) - gate.limit)
-    order = np.argsort(-excess, kind="stable")
-    return tuple(sample.seeds[order[excess[order] > 0]].tolist())
-
-
-def _table(sample: Sample, gate: Gate, notes: list[str]) -> Columns:
-    """An agent's runs, as a file of returns that gives them back with what stands against them."""
-    if sample.earned is None:
-        return {}
-    columns: Columns = {"episode": range(1, len(sample.earned) + 1)}
-    columns |= {} if sample.seeds is None else {"seed": sample.seeds.tolist()}
-    columns |= {"return": sample.earned.tolist()}
+def _with_the_runs(found: Certificate, runs: Sample, gate: Gate, notes: list[str]) -> Certificate:
+    """An agent's, as a file of returns that gives them back with what stands against them."""
+    if runs.earned is None:
+        return found
+    columns: Columns = {"episode": range(1, len(runs.earned) + 1)}
+    if runs.seeds is not None:
+        order = np.argsort(runs.least if gate.sign < 0 else -runs.greatest, kind="stable")
+        missed = order[runs.missed(gate.sign, gate.limit)[1][order]]
+        found = replace(found, missed_seeds=tuple(runs.seeds[missed].tolist()))
+        columns["seed"] = runs.seeds.tolist()
+    columns["return"] = runs.earned.tolist()
     # Drift shows in the returns themselves.
     kinds: list[str] = [each.kind for each in findings.withholding(notes) if each.kind != "drift"]
     if marks := [*kinds, *["sequential"] * gate.sequential]:
-        columns |= {"gate": marks[:1] * len(sample.earned)}
-    cut = (sample.least == sample.possible.low) & (sample.greatest == sample.possible.high)
-    return columns | ({"truncated": cut.tolist()} if cut.any() else {})
+        columns["gate"] = marks[:1] * len(runs.earned)
+    if runs.unknown.any():
+        columns["truncated"] = runs.unknown.tolist()
+    return replace(found, _runs=columns)
 
 
 def by_group(

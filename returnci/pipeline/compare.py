@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -16,12 +16,12 @@ from returnci.core.allowances import allowance
 from returnci.core.compared import Arm, Compared
 from returnci.core.errors import InputError, NotApplicable, listing, quote
 from returnci.core.results import About, Columns, Interval
-from returnci.core.settings import Question, Side
+from returnci.core.settings import Question
 from returnci.model.environments import stepping
 from returnci.pipeline import mean_differences, methods, miss_differences
+from returnci.pipeline.certify import Gate, verdict_on
 from returnci.pipeline.mean_differences import Means
 from returnci.samples import drift, order, pairing
-from returnci.samples.pairing import Limit
 from returnci.samples.sampled_tails import CONFIDENCE, INDEPENDENT
 from returnci.samples.simulator import Simulator
 
@@ -42,7 +42,7 @@ _NO_MIX = (
 )
 
 
-def limit_of(at_least: Any, at_most: Any, margin: Any, names: Sequence[str]) -> Limit | None:
+def limit_of(at_least: Any, at_most: Any, margin: Any, names: Sequence[str]) -> Gate | None:
     """From what the user gave. The `names` are what the caller calls these three."""
     if at_least is not None and at_most is not None:
         raise InputError(f"give only one of {names[0]} and {names[1]}.")
@@ -58,8 +58,8 @@ def limit_of(at_least: Any, at_most: Any, margin: Any, names: Sequence[str]) -> 
             f"{names[2]} must be a difference of probabilities, such as 0.02, not {quote(margin)}."
         )
     if at_most is None:
-        return Limit(-1, settings.real(at_least, names[0]), share)
-    return Limit(1, settings.real(at_most, names[1]), share)
+        return Gate(settings.real(at_least, names[0]), None, margin=share)
+    return Gate(None, settings.real(at_most, names[1]), margin=share)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,9 +83,7 @@ class Candidate:
         return Arm(self.name, best, mean, setting, provenance=self.provenance, config=config)
 
 
-def comparison(
-    new: Candidate, old: Candidate, limit: Limit | None, notes: Sequence[str]
-) -> Compared:
+def comparison(new: Candidate, old: Candidate, gate: Gate | None, notes: Sequence[str]) -> Compared:
     modelled = [each.subject.about != "environment" for each in (new, old)]
     if modelled[0] != modelled[1]:
         raise NotApplicable(_NO_MIX)
@@ -97,9 +95,9 @@ def comparison(
         for each in (new, old)
     )
     _check_alike(new, old)
-    found = (_of_models if modelled[0] else _of_runs)(new, old, limit)
+    found = (_of_models if modelled[0] else _of_runs)(new, old, gate)
     found = replace(found, notes=methods.by_importance([*notes, *found.notes], ()))
-    return found if limit is None else _judged(found, limit)
+    return found if gate is None else _judged(found, gate)
 
 
 def _check_alike(new: Candidate, old: Candidate) -> None:
@@ -132,17 +130,12 @@ def _told(new: Sequence[str], old: Sequence[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*both, *own]))
 
 
-def _judged(found: Compared, limit: Limit) -> Compared:
+def _judged(found: Compared, gate: Gate) -> Compared:
     assert found.miss_difference is not None
-    verdict: Literal["certified", "refuted", "undecided"] = "undecided"
-    notes: list[str] = []
+    verdict, notes = verdict_on(found.miss_difference, gate.margin), []
     if found.withheld or found.about == "approximation":
-        pass
-    elif found.miss_difference.high <= limit.margin:
-        verdict = "certified"
-    elif found.miss_difference.low > limit.margin:
-        verdict = "refuted"
-    elif limit.margin == 0:
+        verdict = "undecided"
+    elif verdict == "undecided" and gate.margin == 0:
         notes.append(
             "With no margin, NEW must be shown to miss less often than OLD, which cannot be done "
             "if they are equally good. Decide beforehand how much more often it may miss, as "
@@ -155,20 +148,20 @@ def _judged(found: Compared, limit: Limit) -> Compared:
             else "More runs would narrow the bounds. Fix their number first, and make them afresh: "
             "adding runs until the gate passes voids the confidence."
         )
-    side: dict[str, Any] = {"at_least" if limit.sign < 0 else "at_most": limit.value}
-    notes += found.notes
-    return replace(found, verdict=verdict, margin=limit.margin, notes=tuple(notes), **side)
+    found = replace(found, at_least=gate.at_least, at_most=gate.at_most, margin=gate.margin)
+    return replace(found, verdict=verdict, notes=(*notes, *found.notes))
 
 
-def _of_runs(new: Candidate, old: Candidate, limit: Limit | None) -> Compared:
+def _of_runs(new: Candidate, old: Candidate, gate: Gate | None) -> Compared:
     question, confidence = new.question, new.question.confidence or CONFIDENCE
     envs = [each.subject.env for each in (new, old) if isinstance(each.subject, Simulator)]
     if len(envs) == 2 and not all(map(stepping.seeds_each, envs)):
         # Runs that cannot be paired must not share their seeds.
         old = replace(old, question=replace(old.question, seed=question.seed + 1))
     samples = _sample(new), _sample(old)
-    (first, said), (second, also) = map(_run_arm, (new, old), samples, (limit, limit))
-    both = pairing.match(*samples)
+    (first, said), (second, also) = map(_run_arm, (new, old), samples, (gate, gate))
+    withheld = findings.withholding([*said, *also])  # That says more than any fault of the seeds.
+    both = pairing.Matched(*samples, False) if withheld else pairing.match(*samples)
     higher = (both if question.bad_sign < 0 else both.swapped()).higher(1 - confidence)
     notes = [*both.notes, *_told(said, also)]
     if np.array_equal(samples[0].least, samples[1].least) and len(np.unique(samples[0].least)) > 2:
@@ -183,12 +176,12 @@ def _of_runs(new: Candidate, old: Candidate, limit: Limit | None) -> Compared:
         pairs=runs if both.paired else None,
         tables={"pairs": {k: each.tolist() for k, each in table.items()}} if both.paired else {},
     )
-    if limit is None:
+    if gate is None:
         return found
-    counts = both.misses(limit.sign, limit.value)
+    counts = both.misses(gate.sign, gate.limit)
     return replace(
         found,
-        miss_difference=both.miss_difference(limit.sign, limit.value, 1 - confidence),
+        miss_difference=both.miss_difference(gate.sign, gate.limit, 1 - confidence),
         discordant=(counts.first, counts.second) if both.paired else None,
     )
 
@@ -205,7 +198,7 @@ def _sample(candidate: Candidate) -> Sample:
             raise NotApplicable(problem, *(error.key or ("model",))) from None
 
 
-def _run_arm(candidate: Candidate, sample: Sample, limit: Limit | None) -> tuple[Arm, list[str]]:
+def _run_arm(candidate: Candidate, sample: Sample, gate: Gate | None) -> tuple[Arm, list[str]]:
     subject, question = candidate.subject, candidate.question
     notes = [*subject.notes, *sample.notes]
     notes += findings.withholding(notes) or drift.in_sample(sample)
@@ -215,12 +208,12 @@ def _run_arm(candidate: Candidate, sample: Sample, limit: Limit | None) -> tuple
         best = Interval(-math.inf, math.inf, "order_statistics", sample.about, ())
         notes.append(f"There is no interval for one run: {error}")
     returns = pairing.known(sample)
-    misses = int(pairing.missed(sample, limit.sign, limit.value)[1].sum()) if limit else None
+    misses = int(sample.missed(gate.sign, gate.limit)[1].sum()) if gate else None
     arm = candidate.arm(best, float(returns.mean()))
     return replace(arm, runs=len(returns), misses=misses, returns=returns), notes
 
 
-def _of_models(new: Candidate, old: Candidate, limit: Limit | None) -> Compared:
+def _of_models(new: Candidate, old: Candidate, gate: Gate | None) -> Compared:
     question, good = new.question, -new.question.bad_sign
     (first, means, said), (second, others, also) = _model_arm(new), _model_arm(old)
     gap, notes = means.plus(others, -1), list(_told(said, also))
@@ -235,7 +228,7 @@ def _of_models(new: Candidate, old: Candidate, limit: Limit | None) -> Compared:
     if gap.draws:
         found = replace(found, draws=gap.draws, confidence=question.confidence or CONFIDENCE)
     found = _with_the_columns(found, gap, new, old)
-    return found if limit is None else _with_the_misses(found, new, old, limit)
+    return found if gate is None else _with_the_misses(found, new, old, gate)
 
 
 def _model_arm(candidate: Candidate) -> tuple[Arm, Means, tuple[str, ...]]:
@@ -285,21 +278,18 @@ def _with_the_columns(found: Compared, gap: Means, new: Candidate, old: Candidat
     )
 
 
-def _with_the_misses(found: Compared, new: Candidate, old: Candidate, limit: Limit) -> Compared:
+def _with_the_misses(found: Compared, new: Candidate, old: Candidate, gate: Gate) -> Compared:
     doubt = 1 - (found.confidence or CONFIDENCE)
-    if gap := miss_differences.by_draw(new.subject, old.subject, new.question, limit, doubt):
+    if gap := miss_differences.by_draw(new.subject, old.subject, new.question, gate, doubt):
         return replace(found, miss_difference=gap, assumptions=(*found.assumptions, _SIMULATED))
     if found.new.setting.draws and found.old.setting.draws:
         doubt /= allowance("compare: the draws of both models", 2, unpaid=1)
 
     def tails(each: Candidate) -> Tails:
-        side: Side = "lower" if limit.sign < 0 else "upper"
         with each.locating():
-            asked = replace(each.question, side=side, confidence=1 - doubt)
+            asked = replace(gate.asked(each.question), confidence=1 - doubt)
             return each.subject.distribution(asked).tails
 
-    own, other, gap = miss_differences.by_subtraction(
-        tails(new), tails(old), limit, not found.draws
-    )
+    own, other, gap = miss_differences.by_subtraction(tails(new), tails(old), gate, not found.draws)
     arms = replace(found.new, miss_probability=own), replace(found.old, miss_probability=other)
     return replace(found, new=arms[0], old=arms[1], miss_difference=gap)

@@ -16,7 +16,8 @@ from returnci.core.settings import Question
 from returnci.law.support import FAINT
 from returnci.numerics.rounding import sum_up
 from returnci.numerics.segments import Floats
-from returnci.samples.pairing import Limit, Matched, missed
+from returnci.pipeline.certify import Gate
+from returnci.samples.pairing import Matched
 from returnci.samples.sampled_tails import strict
 from returnci.systems.copies import Copies
 
@@ -27,20 +28,20 @@ _BETS = 0.99 * 0.5 ** np.arange(7)  # Validity needs only that they lie between 
 _ROUNDING = 1e-9  # Validity: far more than the rounding of a simulated return, beside the largest.
 
 
-def by_subtraction(new: Tails, old: Tails, limit: Limit, refine: bool) -> tuple[Range, ...]:
+def by_subtraction(new: Tails, old: Tails, gate: Gate, refine: bool) -> tuple[Range, ...]:
     """NEW's chance, OLD's, and their difference. Each may be refined until the verdict is plain."""
-    first, second = (each.against(limit.sign, limit.value, 0.5).bounds for each in (new, old))
-    if refine and first.low - second.high <= limit.margin < first.high - second.low:
-        level = (second.low + second.high) / 2 + limit.margin
-        first = new.against(limit.sign, limit.value, level).bounds
-        level = (first.low + first.high) / 2 - limit.margin
-        second = old.against(limit.sign, limit.value, level).bounds
+    first, second = (each.against(gate.sign, gate.limit, 0.5).bounds for each in (new, old))
+    if refine and first.low - second.high <= gate.margin < first.high - second.low:
+        level = (second.low + second.high) / 2 + gate.margin
+        first = new.against(gate.sign, gate.limit, level).bounds
+        level = (first.low + first.high) / 2 - gate.margin
+        second = old.against(gate.sign, gate.limit, level).bounds
     below, above = sum_up(second.high, -first.low), sum_up(first.high, -second.low)
     return first, second, Range(0.0 - float(below), float(above))
 
 
 def by_draw(
-    new: Subject, old: Subject, question: Question, limit: Limit, doubt: float
+    new: Subject, old: Subject, question: Question, gate: Gate, doubt: float
 ) -> Range | None:
     """Both are simulated in each draw, so what the draw does to both cancels. None if they cannot.
 
@@ -48,7 +49,7 @@ def by_draw(
     """
     if not (isinstance(new, Copies) and isinstance(old, Copies)):
         return None
-    if _fades(new) and limit.value == 0:
+    if _fades(new) and gate.limit == 0:
         return None
     draws = min(new.valuation.draws, old.valuation.draws)
     steps = draws * max(new.steps_of_a_sum(question), old.steps_of_a_sum(question))
@@ -62,9 +63,9 @@ def by_draw(
     except NotApplicable:
         return None
     if repeats == 1:
-        return both.miss_difference(limit.sign, limit.value, doubt)
+        return both.miss_difference(gate.sign, gate.limit, doubt)
     (sure, may), (also_sure, also_may) = (
-        [each.reshape(draws, -1).mean(axis=1) for each in missed(runs, limit.sign, limit.value)]
+        [each.reshape(draws, -1).mean(axis=1) for each in runs.missed(gate.sign, gate.limit)]
         for runs in (both.new, both.old)
     )
     high = upper_mean(may - also_sure, doubt)

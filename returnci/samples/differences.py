@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from returnci.core.allowances import allowance
-from returnci.numerics.segments import Floats, Ints
+from returnci.numerics.bisection import edge
+from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.samples.sampled_tails import binomial_cdf, lower_limit, strict, upper_limit
 
 # Only width and speed rest on these: the share of the doubt for the second probability's interval,
@@ -96,12 +97,11 @@ def _knots(runs: int, least: float, most: float) -> Ints:
 def _most_firsts(seen: Events, seconds: Ints, trials: Ints, doubt: float) -> Ints:
     """With each count of the second event, the most of the first that score no higher, or -1."""
     own = seen.score(doubt, seen.first, seen.second)
-    low, high = np.full(len(seconds), -1), trials
-    while (low < high).any():
-        middle = np.maximum((low + high + 1) // 2, 0)
-        fits = seen.score(doubt, middle, seconds) <= own
-        low, high = np.where(fits, middle, low), np.where(fits, high, middle - 1)
-    return low
+
+    def fits(firsts: Ints) -> Mask:
+        return seen.score(doubt, np.maximum(firsts, 0), seconds) <= own
+
+    return edge(fits, np.full(len(seconds), -1), trials + 1, whole=True)
 
 
 def _cdf(count: Any, trials: Any, chance: Any) -> Floats:

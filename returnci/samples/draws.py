@@ -6,7 +6,7 @@ bounds their mean. docs/derivations/scenarios.md has the derivations.
 """
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -28,14 +28,13 @@ from returnci.core.settings import SIGNS, Question
 from returnci.law.cdf import CdfBounds, Probability
 from returnci.law.envelope import Envelope
 from returnci.law.sums import signed
+from returnci.numerics.bisection import edge
 from returnci.numerics.segments import Floats
-from returnci.samples.sampled_tails import CONFIDENCE, SampledTails, Tally
+from returnci.samples.sampled_tails import CONFIDENCE, SampledTails, Tally, promise
 from returnci.systems.copies import Copies
 
 _SLACK = 1e-9  # Validity: a relative margin, far above the rounding of a divergence or a level.
-# Width only: the band's share of the doubt, its levels for each root of a draw, and the halvings
-# of a search.
-_BAND, _LEVELS, _HALVINGS = 0.5, 12, 64
+_BAND, _LEVELS = 0.5, 12  # Width only: the band's share of the doubt, and levels a root of a draw.
 _NOISE = 0.25  # Width only: a chance is refined to this share of its standard error.
 _FINE = 0.05  # The same, for a quantile: a share of the distance between its bounds.
 _ESTIMATES = "The mean and the standard deviation are estimates, from the draws."
@@ -43,14 +42,6 @@ _NO_WORST = (
     "CVaR needs a bound on the worst return, which no number of draws can show. There is one if "
     "the model is finite, its rewards depend on no parameter that varies, and its runs are bounded."
 )
-
-
-def _edge(holds: Callable[[Any], Any], inside: Any, outside: Any) -> Any:
-    """A point at which something holds, next to where it stops."""
-    for _ in range(_HALVINGS):
-        middle = (inside + outside) / 2
-        inside, outside = np.where(holds(middle), (middle, outside), (inside, middle))
-    return inside
 
 
 def _unlikely(seen: Any, truth: Any, draws: int, doubt: Any) -> Any:
@@ -62,14 +53,14 @@ def _unlikely(seen: Any, truth: Any, draws: int, doubt: Any) -> Any:
 def least_seen(truth: Any, draws: int, doubt: Any) -> Any:
     """The mean is above this but for a chance of `doubt`. It is -1 if even 0 may be seen."""
     holds, zero = partial(_unlikely, truth=truth, draws=draws, doubt=doubt), 0.0 * truth
-    return np.where(holds(zero), _edge(holds, zero, truth), -1.0)
+    return np.where(holds(zero), edge(holds, zero, truth), -1.0)
 
 
 def truth_within(seen: Range, draws: int, doubt: float) -> Range:
     """Each end fails with probability at most `doubt`."""
     ends = np.array([seen.low, seen.high])
     holds = partial(_unlikely, ends, draws=draws, doubt=doubt)
-    return Range(*_edge(holds, np.array([0.0, 1.0]), ends).tolist())
+    return Range(*edge(holds, np.array([0.0, 1.0]), ends).tolist())
 
 
 def level(question: Question, draws: int) -> float:
@@ -264,12 +255,7 @@ def _interval(method: str, subject: DrawnSubject, question: Question) -> Interva
             notes.append(
                 f"sharp holds, but did not reach the tolerance. {cdf.shortfall(cdf.out_of_work)}"
             )
-    basis = (
-        f"With probability {sure:g} over {draws:,} draws, the ends cover 1 - delta of later runs."
-        if sure
-        else f"The probability is over {draws:,} draws and the new run together."
-    )
-    terms = (basis, ROUNDING)
+    terms = (promise(question, f"{draws:,} draws"), ROUNDING)
     return subject.interval(
         method, question, ends, terms, confidence=sure, notes=tuple(notes), _draws=draws
     )

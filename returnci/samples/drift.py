@@ -74,8 +74,7 @@ def notes(
     )
     if chance > math.log(level):
         return ()
-    steps, rounding = np.diff(returns), 1e-12 * np.abs(returns).max()
-    if not ordered and ((steps >= -rounding).all() or (steps <= rounding).all()):
+    if not ordered and is_sorted(returns):
         return (_SORTED,)
     group, rest = np.split(returns if end == "first" else returns[::-1], [size])
     mean, others = float(group.mean()), float(rest.mean())
@@ -86,6 +85,12 @@ def notes(
         "to run."
     )
     return (Finding("drift", sentence, runs=runs, end=end, size=size, mean=mean, others=others),)
+
+
+def is_sorted(returns: Floats) -> bool:
+    """Whether they only rise or only fall, but for rounding."""
+    steps, rounding = np.diff(returns), 1e-12 * np.abs(returns).max()
+    return bool((steps >= -rounding).all() or (steps <= rounding).all())
 
 
 def _comparable(least: Floats, greatest: Floats) -> Floats:

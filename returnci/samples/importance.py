@@ -14,8 +14,10 @@ inequality this wealth reaches 1 / doubt with probability at most doubt. X needs
 import math
 from bisect import bisect_left
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 
@@ -24,18 +26,18 @@ from returnci.bounds.tails import Tails
 from returnci.core.allowances import Ledger, allowance
 from returnci.core.errors import InputError, NotApplicable
 from returnci.core.findings import Finding
-from returnci.core.results import About, Interval, Range, Titles
+from returnci.core.results import Interval, Range
 from returnci.core.settings import SIGNS, Question
 from returnci.law.cdf import Probability
 from returnci.law.envelope import Envelope
-from returnci.numerics import segments
-from returnci.numerics.rounding import dot_error, sum_error, sum_up
+from returnci.numerics.bisection import edge
+from returnci.numerics.rounding import dot_error, sum_up
 from returnci.numerics.segments import Floats, Mask
 from returnci.samples import drift, log_policy
-from returnci.samples.listed import EpisodeReturns
+from returnci.samples.listed import GivenRuns, summed
 from returnci.samples.log import Episodes, Log
 from returnci.samples.log_subject import LogSubject
-from returnci.samples.sampled_tails import CONFIDENCE, SampledTails, Tally
+from returnci.samples.sampled_tails import CONFIDENCE, SampledTails, Tally, promise
 from returnci.solver.rules import LOGGED, Terms
 
 # The data's part of delta is this over the root of the number of episodes, and at most this
@@ -52,7 +54,6 @@ ASSUMPTIONS = (
     "Each propensity is exactly the logging policy's probability of the action that it took, and "
     "the target policy was not chosen from these episodes.",
 )
-_HEAVIEST = 1e100  # Validity: cutting a weight down only lowers the mean that is bounded.
 # Right propensities are refused with at most this probability. No guarantee rests on it.
 _FALSE_ALARM = 1e-6
 # `importance` is preferred from this many episodes times delta squared. The number of episodes
@@ -90,11 +91,7 @@ class Bettor:
 
     def least_mean(self, happened: Mask) -> float:
         """A lower bound on E X, up to 1."""
-        low, high = 0.0, 1.0
-        for _ in range(_HALVINGS):
-            middle = (low + high) / 2
-            low, high = (middle, high) if self.rejects(happened, middle) else (low, middle)
-        return low
+        return float(edge(partial(self.rejects, happened), 0.0, 1.0, _HALVINGS))
 
     def floor(self, values: Floats, mean: float) -> float:
         """The greatest x with E[weight 1(value >= x)] > mean, or -inf.
@@ -106,70 +103,50 @@ class Bettor:
         return float(points[at]) if at < len(points) else -math.inf
 
 
-def weights_of(found: Episodes, ratio: Floats, horizon: float) -> Floats:
-    """`ratio` has an entry for each step of the episodes. The products are rounded down."""
-    step = np.arange(len(ratio)) - segments.spread_out(found.first[:-1], found.first)
-    with np.errstate(divide="ignore"):
-        logs = np.log(np.where(step < horizon, ratio, 1.0))
-    size = segments.sums(1 + np.abs(logs), found.first)
-    error = sum_error(np.diff(found.first) + 2.0) * size
-    total = segments.sums(logs, found.first) - allowance("importance: rounding of a weight", error)
-    return np.exp(np.minimum(total, np.log(_HEAVIEST)))
+def _weights(runs: Sample) -> Floats:
+    assert runs.weights is not None
+    return runs.weights
 
 
-@dataclass(frozen=True, eq=False)
-class WeightedRuns:
-    sample: Sample
-    weights: Floats
+def _effective(weights: Floats) -> float:
+    """Kish's effective sample size."""
+    return float(weights.sum() ** 2 / max(np.square(weights).sum(), 1e-300))
 
-    def __post_init__(self) -> None:
-        if Bettor(self.weights, _FALSE_ALARM, 0.01).rejects(self.weights > 0, 1.0):
-            raise InputError(
-                f"the episodes' weights have a mean of {self.weights.mean():.4g}, and with right "
-                "propensities it is at most 1. Give the logging policy's probability of the "
-                "action taken, with all its digits.",
-                *("model", "path"),
-            )
 
-    def within(self, sign: int, x: float) -> Mask:
-        """The runs that surely did not pass x on this side."""
-        return self.sample.least >= x if sign < 0 else self.sample.greatest <= x
-
-    def beyond(self, sign: int, x: float) -> Mask:
-        return self.sample.greatest < x if sign < 0 else self.sample.least > x
-
-    @cached_property
-    def effective(self) -> float:
-        """Kish's effective sample size."""
-        return float(self.weights.sum() ** 2 / max(np.square(self.weights).sum(), 1e-300))
-
-    @cached_property
-    def notes(self) -> tuple[str, ...]:
-        count, mean = len(self.weights), float(self.weights.mean())
-        notes = [
-            f"The {count:,} episodes are worth about {self.effective:,.0f} of the target policy "
-            f"(the effective sample size). Their weights have a mean of {mean:.3g}."
-        ]
-        # Only wording rests on these two numbers.
-        if 1 - mean > max(0.02, 4 * self.weights.std() / np.sqrt(count)):
-            sentence = (
-                f"The weights have a mean of {mean:.3g}, and not 1. The log seldom or never does "
-                "some of what the target policy does, and all such runs count as misses."
-            )
-            notes.append(Finding("poor_overlap", sentence, mean_weight=mean))
-        return (*notes, *self.sample.notes, *drift.notes(self.sample.least, self.sample.greatest))
+def _checked(runs: Sample) -> Sample:
+    """With what weighting them assumes, and what their weights and their order show."""
+    weights, mean = _weights(runs), float(_weights(runs).mean())
+    if Bettor(weights, _FALSE_ALARM, 0.01).rejects(weights > 0, 1.0):
+        raise InputError(
+            f"the episodes' weights have a mean of {mean:.4g}, and with right propensities it is "
+            "at most 1. Give the logging policy's probability of the action taken, with all its "
+            "digits.",
+            *("model", "path"),
+        )
+    notes = [
+        f"The {len(weights):,} episodes are worth about {_effective(weights):,.0f} of the target "
+        f"policy (the effective sample size). Their weights have a mean of {mean:.3g}."
+    ]
+    # Only wording rests on these two numbers.
+    if 1 - mean > max(0.02, 4 * weights.std() / np.sqrt(len(weights))):
+        sentence = (
+            f"The weights have a mean of {mean:.3g}, and not 1. The log seldom or never does some "
+            "of what the target policy does, and all such runs count as misses."
+        )
+        notes.append(Finding("poor_overlap", sentence, mean_weight=mean))
+    notes += [*runs.notes, *drift.in_sample(runs)]
+    return replace(runs, assumptions=(*ASSUMPTIONS, *runs.assumptions), notes=tuple(notes))
 
 
 @dataclass(frozen=True, eq=False)
 class WeightedTails(SampledTails):
-    runs: WeightedRuns
+    runs: Sample
     delta: float
 
-    @staticmethod
-    def of(runs: WeightedRuns, question: Question) -> "WeightedTails":
-        terms = (*ASSUMPTIONS, *runs.sample.assumptions)
-        confidence = question.confidence or CONFIDENCE
-        return WeightedTails("environment", terms, confidence, runs.notes, runs, question.delta)
+    @classmethod
+    def of(cls, runs: Sample, question: Question) -> Self:
+        sure = question.confidence or CONFIDENCE
+        return cls(runs.about, runs.assumptions, sure, runs.notes, runs, question.delta)
 
     def band(self, sign: int, points: Floats) -> tuple[Floats, Floats]:
         bounds = allowance("importance: the union over thresholds", 2 * len(points), unpaid=1)
@@ -181,14 +158,14 @@ class WeightedTails(SampledTails):
         return Probability(Range(*self._bounds(sign, x, 1 - self.confidence)), True, False)
 
     def _bounds(self, sign: int, x: float, doubt: float) -> tuple[float, float]:
-        bettor = Bettor(self.runs.weights, doubt, self.delta)
+        bettor = Bettor(_weights(self.runs), doubt, self.delta)
+        sure, possible = self.runs.missed(sign, x)
         # The bounds on a mean are multiples of 2^-40, so this difference is exact.
-        high = 1 - bettor.least_mean(self.runs.within(sign, x))
-        low = bettor.least_mean(self.runs.beyond(sign, x))
+        low, high = bettor.least_mean(sure), 1 - bettor.least_mean(~possible)
         return min(low, high), high
 
     def tally(self, sign: int, x: float, delta: float) -> Tally:
-        missed = ~self.runs.within(sign, x) & (self.runs.weights > 0)
+        missed = self.runs.missed(sign, x)[1] & (_weights(self.runs) > 0)
         return Tally(len(missed), int(missed.sum()))
 
     def shortfall(self, starved: bool) -> str:
@@ -202,21 +179,8 @@ class WeightedTails(SampledTails):
         )
 
 
-@dataclass(frozen=True, eq=False)
-class WeightedReturns(Subject):
+class WeightedReturns(GivenRuns):
     """The target policy of a log of which only the weighted sums of episodes are used."""
-
-    runs: WeightedRuns
-    gamma: float
-    horizon: float
-    titles: Titles
-    notes: tuple[str, ...]
-    about: About = "environment"
-    assumptions: tuple[str, ...] = ASSUMPTIONS
-
-    @property
-    def range(self) -> Range:
-        return self.runs.sample.possible
 
     def tails(self, question: Question) -> Tails:
         return WeightedTails.of(self.runs, question)
@@ -226,10 +190,10 @@ class WeightedReturns(Subject):
 class WeightedLog(LogSubject):
     """Another policy on a log that has both confidence sets and propensities."""
 
-    runs: WeightedRuns
+    runs: Sample
 
     def unsuited(self, question: Question) -> Collection[str]:
-        few = len(self.runs.weights) * self.ledger.total**2 < _SUITED
+        few = len(self.runs.least) * self.ledger.total**2 < _SUITED
         unfit = self.fragments or few
         return ("importance",) if unfit and not self.not_markov else ()
 
@@ -257,37 +221,19 @@ def weighted(
 ) -> WeightedReturns:
     if terms.start is not None:
         raise InputError("weighted episodes show only their own start. Remove this key.", "start")
-    summed, runs = _weighted_runs(found, span, title, terms)
+    own = summed(found, span, title, replace(terms, rule=LOGGED), notes)
     policy = log_policy.UNIFORM if terms.rule.kind == "uniform" else terms.rule.title
-    titles = summed.titles._replace(policy=policy)
-    return WeightedReturns(runs, summed.gamma, summed.horizon, titles, notes)
+    titles = own.titles._replace(policy=policy)
+    return WeightedReturns(_checked(own.runs), own.gamma, own.horizon, titles, notes)
 
 
 def also_weighted(subject: LogSubject) -> Subject:
-    """Where the log's episodes start as the new run does."""
-    found, starts = subject.episodes, subject.start.states
-    if isinstance(found, str) or (subject.terms.start is not None and len(starts) > 1):
-        return subject
-    span = subject.log.known.reward_range
-    _, runs = _weighted_runs(found, Range(min(span.low, 0), max(span.high, 0)), "", subject.terms)
-    if not (kept := np.isin(found.start, starts)).any():
-        return subject
-    sample = replace(
-        runs.sample, least=runs.sample.least[kept], greatest=runs.sample.greatest[kept]
-    )
-    where = f"The new run: {subject.titles.start}."
-    sample = replace(sample, assumptions=(sample.assumptions[0], *subject.declared, where))
-    own = {field.name: getattr(subject, field.name) for field in fields(subject)}
-    return WeightedLog(**own, runs=WeightedRuns(sample, runs.weights[kept]))
-
-
-def _weighted_runs(
-    found: Episodes, span: Range, title: str, terms: Terms
-) -> tuple[EpisodeReturns, WeightedRuns]:
-    assert found.ratio is not None
-    summed = EpisodeReturns.of(found, span, title, replace(terms, rule=LOGGED, start=None), ())
-    weights = weights_of(found, found.ratio, summed.horizon)
-    return summed, WeightedRuns(summed.sample(Question(0.5)), weights)
+    """Where some of the log's episodes start as the new run does."""
+    with suppress(NotApplicable):
+        if len((runs := subject.started_alike).least):
+            own = {field.name: getattr(subject, field.name) for field in fields(subject)}
+            return WeightedLog(**own, runs=_checked(runs))
+    return subject
 
 
 def accounts(question: Question, episodes: int) -> tuple[float, float]:
@@ -301,10 +247,10 @@ def accounts(question: Question, episodes: int) -> tuple[float, float]:
 
 
 def importance(subject: WeightedReturns | WeightedLog, question: Question) -> Interval:
-    runs, sample = subject.runs, subject.runs.sample
-    doubt, alpha = accounts(question, len(runs.weights))
-    bettor, mean = Bettor(runs.weights, doubt, alpha), float(sum_up(1.0, -alpha))
-    found = Range(bettor.floor(sample.least, mean), -bettor.floor(-sample.greatest, mean))
+    runs, weights = subject.runs, _weights(subject.runs)
+    doubt, alpha = accounts(question, len(weights))
+    bettor, mean = Bettor(weights, doubt, alpha), float(sum_up(1.0, -alpha))
+    found = Range(bettor.floor(runs.least, mean), -bettor.floor(-runs.greatest, mean))
     notes = list(runs.notes)
     if any(math.isinf(found.low if sign < 0 else found.high) for sign in SIGNS[question.side]):
         # The bets win about alpha for each episode, against a spread of that of the weights.
@@ -314,23 +260,10 @@ def importance(subject: WeightedReturns | WeightedLog, question: Question) -> In
             f"size of roughly {float(f'{needed:.1g}'):,.0f}, and whole episodes. Log more of them, "
             "log with a policy that is nearer the target, or raise delta."
         )
-    basis = (
-        f"With probability {question.confidence:g} over the episodes, the ends cover 1 - delta of "
-        "all later runs."
-        if question.confidence
-        else "The probability is over the episodes and the new run together."
-    )
-    ends = clipped(found, subject.range, question.side)
-    return Interval(
-        ends.low,
-        ends.high,
-        "importance",
-        "environment",
-        (*ASSUMPTIONS, *sample.assumptions, basis),
-        notes=tuple(notes),
-        confidence=question.confidence,
-        effective_runs=runs.effective,
-    )
+    ends, sure = clipped(found, subject.range, question.side), question.confidence
+    terms = (*runs.assumptions, promise(question, "the episodes"))
+    shown = Interval(ends.low, ends.high, "importance", runs.about, terms, notes=tuple(notes))
+    return replace(shown, confidence=sure, effective_runs=_effective(weights))
 
 
 _NEEDS = (

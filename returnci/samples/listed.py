@@ -1,8 +1,9 @@
 """The subjects that show only whole runs: a list of returns, and the sums of a log's episodes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -18,8 +19,11 @@ from returnci.model.labelled import check_unmasked
 from returnci.numerics.discount import discounted_steps
 from returnci.numerics.segments import Floats, Mask
 from returnci.samples.log import Episodes
-from returnci.samples.sampled_tails import EmpiricalTails, checked_range
+from returnci.samples.sampled_tails import EmpiricalTails, within
 from returnci.solver.rules import LOGGED, Terms
+
+_SLACK = 1e-6  # Validity: far more than the relative rounding of a sum of up to a billion rewards.
+_FINISHED = ("Each return is that of a finished run, however it was summed.",)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,79 +44,76 @@ class Recorded:
 
 
 @dataclass(frozen=True, eq=False)
-class Listed(Subject):
-    returns: Floats
+class GivenRuns(Subject):
+    runs: Sample
     gamma: float
     horizon: float
     titles: Titles
     notes: tuple[str, ...] = ()
-    possible: Range = UNBOUNDED
     about: About = "environment"
-    assumptions: tuple[str, ...] = (
-        "Each return is that of a finished run, however it was summed.",
-    )
-    cut: Mask | None = None
-    timed: bool = False
-    seeds: NDArray[Any] | None = None
-    pending: int = 0  # as in `Sample`
+    assumptions: tuple[str, ...] = ()  # The runs have them.
+
+    @property
+    def range(self) -> Range:
+        return self.runs.possible
+
+
+class OwnRuns(GivenRuns):
+    """Those of the very policy that is asked about."""
+
+    def sample(self, question: Question) -> Sample:
+        return self.runs
+
+    def tails(self, question: Question) -> EmpiricalTails:
+        return EmpiricalTails.of(self.runs, question)
+
+
+class Listed(OwnRuns):
+    """A list of returns, which came already summed."""
 
     @classmethod
     def of(cls, found: Recorded, title: str, terms: Terms) -> Self:
-        if terms.rule.kind != "logged" or terms.start is not None:
-            key = "policy" if terms.start is None else "start"
-            raise InputError(f"a list of returns shows only its own {key}. Remove this key.", key)
-        described = f"{title}, {len(found.returns):,} returns"
+        _check_own(terms, "a list of returns shows only its own {}. Remove this key.")
+        least = greatest = found.returns
+        notes: tuple[str, ...] = ()
+        if (cut := found.cut) is not None and cut.any():
+            least, greatest = np.where(cut, -np.inf, least), np.where(cut, np.inf, greatest)
+            notes = (
+                f"{cut.sum():,} of the {len(cut):,} runs were cut, and count at their worst. "
+                "`model.return_range` bounds what they might have returned.",
+            )
+        known = cls.about, _FINISHED, UNBOUNDED, notes
+        runs = Sample(least, greatest, *known, found.timed, found.seeds)
+        described = f"{title}, {len(least):,} returns"
         titles = Titles(described, terms.rule.title, "starting as those runs did")
-        asked = terms.gamma, terms.horizon or math.inf
-        listed = cls(found.returns, *asked, titles, found.notes)
-        return replace(listed, cut=found.cut, timed=found.timed, seeds=found.seeds)
+        return cls(runs, terms.gamma, terms.horizon or math.inf, titles, found.notes)
 
     def within(self, possible: Range) -> Self:
-        """With the user's word on the least and greatest return that a run can have."""
-        term = checked_range(*self._ends(possible), possible)
-        return replace(self, possible=possible, assumptions=(*self.assumptions, term))
+        return replace(self, runs=within(self.runs, possible))
 
     def growing(self, at_once: int, unread: bool) -> Self:
         """Runs are listed as they end, so some that began earlier may be missing.
 
         A last line that is `unread` is the worst run of a sorted file, and not the latest.
         """
-        terms = [
-            f"At most {at_once:,} runs were made at once. The {at_once - 1:,} that may still be "
-            "under way count at their worst."
-            if at_once > 1
-            else "The runs were made one at a time; if not, set `model.num_envs`."
-        ]
-        last = allowance("sequential: the unread last line", unread and not self.timed, False)
-        terms += ["The unread last line counts at its worst."] * last
-        return replace(self, assumptions=(*self.assumptions, *terms), pending=at_once - 1 + last)
-
-    @property
-    def range(self) -> Range:
-        return self.possible
+        runs, order = self.runs, "The runs were made one at a time; if not, set `model.num_envs`."
+        if at_once > 1:
+            order = (
+                f"At most {at_once:,} runs were made at once. The {at_once - 1:,} that may still "
+                "be under way count at their worst."
+            )
+        last = allowance("sequential: the unread last line", unread and not runs.timed, False)
+        terms = (*runs.assumptions, order, *["The unread last line counts at its worst."] * last)
+        return replace(self, runs=replace(runs, assumptions=terms, pending=at_once - 1 + last))
 
     def setting(self, question: Question) -> Setting:
         return replace(super().setting(question), summed=True)
 
-    def tails(self, question: Question) -> EmpiricalTails:
-        return EmpiricalTails.of(self.sample(question), question)
 
-    def sample(self, question: Question) -> Sample:
-        notes: tuple[str, ...] = ()
-        if self.cut is not None and self.cut.any():
-            notes = (
-                f"{self.cut.sum():,} of the {len(self.cut):,} runs were cut, and count at their "
-                "worst. `model.return_range` bounds what they might have returned.",
-            )
-        terms = self.about, self.assumptions, self.possible, notes
-        least, greatest = self._ends(self.possible)
-        return Sample(least, greatest, *terms, self.timed, self.seeds, pending=self.pending)
-
-    def _ends(self, possible: Range) -> tuple[Floats, Floats]:
-        if self.cut is None or not self.cut.any():
-            return self.returns, self.returns
-        low, high = (np.where(self.cut, end, self.returns) for end in (possible.low, possible.high))
-        return low, high
+def _check_own(terms: Terms, problem: str) -> None:
+    if terms.rule.kind != "logged" or terms.start is not None:
+        key = "policy" if terms.start is None else "start"
+        raise InputError(problem.format(key), key)
 
 
 def holds_returns(thing: Any) -> bool:
@@ -153,73 +154,51 @@ def _numbers(given: Any) -> Recorded:
     return Recorded(returns)
 
 
-# Validity: far more than the relative rounding of a sum of up to a billion rewards.
-_SLACK = 1e-6
+def summed(
+    found: Episodes, span: Range, title: str, terms: Terms, notes: tuple[str, ...]
+) -> OwnRuns:
+    """A log of which only the sums of episodes are used. A missing step pays within `span`."""
+    _check_own(
+        terms,
+        "the sums of a log's episodes show only its own {}. Remove this key, or give a table with "
+        "`state` and `next_state`, and `model.reward_range`.",
+    )
+    assumed = ["Each episode is logged from its first step, in order, and starts afresh."]
+    assumed += [f"Every reward lies in [{span.low:g}, {span.high:g}]."] * (span != UNBOUNDED)
+    remedy = (
+        ", or `model.truncation: end`. `model.reward_range` bounds what they might still have "
+        "earned"
+    )
+    gamma, horizon = terms.gamma, terms.horizon or math.inf
+    runs = completed(found, gamma, horizon, partial(most_earned, span, gamma), assumed, remedy)
+    model = f"{title}, {len(found.reward):,} steps, {len(found.start):,} episodes"
+    titles = Titles(model, terms.rule.title, "starting as its episodes do")
+    return OwnRuns(runs, gamma, horizon, titles, notes)
 
 
-@dataclass(frozen=True, eq=False)
-class EpisodeReturns(Subject):
-    episodes: Episodes
-    rewards: Range  # what a step that was not logged may pay
-    gamma: float
-    horizon: float
-    titles: Titles
-    notes: tuple[str, ...]
-    assumptions: tuple[str, ...]
-    about: About = "environment"
-
-    @classmethod
-    def of(
-        cls, found: Episodes, span: Range, title: str, terms: Terms, notes: tuple[str, ...]
-    ) -> Self:
-        if terms.rule.kind != "logged" or terms.start is not None:
-            key = "policy" if terms.start is None else "start"
-            raise InputError(
-                f"the sums of a log's episodes show only its own {key}. Remove this key, or give a "
-                "table with `state` and `next_state`, and `model.reward_range`.",
-                key,
-            )
-        if (outside := (found.reward < span.low) | (found.reward > span.high)).any():
-            problem = f"the log pays {found.reward[outside][0]}. Widen the range to hold it."
-            raise InputError(problem, "model", "reward_range")
-        assumed = ["Each episode is logged from its first step, in order, and starts afresh."]
-        if span != UNBOUNDED:
-            assumed.append(f"Every reward lies in [{span.low:g}, {span.high:g}].")
-        model = f"{title}, {len(found.reward):,} steps, {len(found.start):,} episodes"
-        titles = Titles(model, terms.rule.title, "starting as its episodes do")
-        return cls(found, span, terms.gamma, terms.horizon or math.inf, titles, notes, (*assumed,))
-
-    @property
-    def range(self) -> Range:
-        return Range(0.0 - self.greatest(-1, self.horizon), self.greatest(1, self.horizon))
-
-    def tails(self, question: Question) -> EmpiricalTails:
-        return EmpiricalTails.of(self.sample(question), question)
-
-    def sample(self, question: Question) -> Sample:
-        ends = completions(self.episodes, self.gamma, self.horizon, self.greatest)
-        remedy = (
-            ", or `model.truncation: end`. `model.reward_range` bounds what they might still have "
-            "earned"
-        )
-        notes = cut_notes(self.episodes.cut_short(self.horizon), remedy)
-        seeds = self.episodes.seeds
-        return Sample(*ends, self.about, self.assumptions, self.range, notes, seeds=seeds)
-
-    def greatest(self, sign: int, steps: float) -> float:
-        """The most that sign times the rewards can add up to in so many steps. A run may end."""
-        most = max(sign * self.rewards.low, sign * self.rewards.high, 0.0)
-        if most in (0, math.inf):
-            return most
-        exact = self.gamma == 1 and most % 1 == 0 and most * steps < 2**53
-        total = discounted_steps(self.gamma, steps) * most
-        return total if exact else padded("episodes: rounding of the rest", total, 1, _SLACK)
+def most_earned(span: Range, gamma: float, sign: int, steps: float) -> float:
+    """The most that sign times the rewards can add up to in so many steps. A run may end."""
+    most = max(sign * span.low, sign * span.high, 0.0)
+    if most in (0, math.inf):
+        return most
+    exact = gamma == 1 and most % 1 == 0 and most * steps < 2**53
+    total = discounted_steps(gamma, steps) * most
+    return total if exact else padded("episodes: rounding of the rest", total, 1, _SLACK)
 
 
-def completions(
-    found: Episodes, gamma: float, horizon: float, greatest: Callable[[int, float], float]
-) -> tuple[Floats, Floats]:
-    """The least and greatest return that each episode could have had by the horizon."""
+def completed(
+    found: Episodes,
+    gamma: float,
+    horizon: float,
+    greatest: Callable[[int, float], float],
+    assumed: Sequence[str],
+    remedy: str = "",
+    kept: Mask | slice = slice(None),
+) -> Sample:
+    """The `kept` episodes, each with the least and greatest return that it could have had.
+
+    `greatest` is as `most_earned`, from a sign and a number of steps.
+    """
     total, error = found.earned(gamma, horizon)
     cut, ends = found.cut_short(horizon), []
     lengths, back = np.unique(np.diff(found.first)[cut], return_inverse=True)
@@ -230,12 +209,12 @@ def completions(
         end = sign * total + allowance("episodes: rounding of a return", error)
         end[cut] += np.where(found.may_have_ended[cut], np.maximum(most, 0), most)
         ends.append(sign * end)
-    return ends[0], ends[1]
-
-
-def cut_notes(cut: Mask, remedy: str = "") -> tuple[str, ...]:
     note = (
-        f"{cut.sum():,} of the {len(cut):,} episodes stop before the horizon, and count at their "
-        "worst completion. If they were cut at the task's own step limit, set `horizon` to it"
+        f"{cut[kept].sum():,} of the {len(cut[kept]):,} episodes stop before the horizon, and "
+        "count at their worst completion. If they were cut at the task's own step limit, set "
+        f"`horizon` to it{remedy}."
     )
-    return (f"{note}{remedy}.",) if cut.any() else ()
+    possible = Range(0.0 - greatest(-1, horizon), greatest(1, horizon))
+    known = tuple(assumed), possible, (note,) if cut[kept].any() else ()
+    runs = Sample(ends[0], ends[1], "environment", *known, seeds=found.seeds)
+    return replace(runs, weights=found.weights(horizon)).take(kept)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from returnci.core.allowances import allowance
 from returnci.core.errors import NotApplicable, quote
 from returnci.core.results import Range
 from returnci.core.settings import Rewards, Truncation
@@ -19,6 +20,7 @@ from returnci.numerics.segments import Floats, Ints, Mask
 _PIECE = 2**18  # rows. Only speed and memory rest on it.
 # Codes below this may be doubled within 32 bits, which a right reading rests on.
 _SMALL = 2**29
+_HEAVIEST = 1e100  # Validity: cutting a weight down only lowers the mean that is bounded.
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,6 +223,16 @@ class Episodes:
         exact = gamma == 1 and once | ((terms % 1 == 0).all() & (size < 2**53))
         error = np.where(exact, 0.0, sum_error(np.diff(self.first).astype(float)) * size)
         return segments.sums(terms, self.first), error
+
+    def weights(self, horizon: float) -> Floats | None:
+        """The product of each episode's ratios up to the horizon, rounded down."""
+        if self.ratio is None:
+            return None
+        with np.errstate(divide="ignore"):
+            logs = np.log(np.where(_times(self.first) < horizon, self.ratio, 1.0))
+        error = sum_error(np.diff(self.first) + 2.0) * segments.sums(1 + np.abs(logs), self.first)
+        error = allowance("importance: rounding of a weight", error)
+        return np.exp(np.minimum(segments.sums(logs, self.first) - error, np.log(_HEAVIEST)))
 
 
 def _in_order(log: Log) -> tuple[Ints | slice, Mask]:

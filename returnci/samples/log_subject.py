@@ -26,7 +26,7 @@ from returnci.samples.confidence_sets import (
     data_ledger,
 )
 from returnci.samples.epistemic import Theorem6
-from returnci.samples.listed import completions, cut_notes
+from returnci.samples.listed import completed
 from returnci.samples.log import Episodes, Knowledge, Log, episodes
 from returnci.samples.robust import RobustTails
 from returnci.samples.sampled_tails import CONFIDENCE, EmpiricalTails, SampledTails
@@ -128,27 +128,24 @@ class LogSubject(UncertainChain):
         return ("order_statistics",) if self.fragments or spoilt else ()
 
     def sample(self, question: Question) -> Sample:
-        found, given = self.episodes, self.terms.start is not None
         if self.terms.rule.kind != "logged":
             raise NotApplicable("the episodes show only the logged policy.")
+        return self.started_alike
+
+    @cached_property
+    def started_alike(self) -> Sample:
+        """The episodes that start as the new run does."""
+        found, given = self.episodes, self.terms.start is not None
         if isinstance(found, str):
             raise NotApplicable(found)
         if given and len(self.start.states) > 1:
             raise NotApplicable(
                 "the episodes were not started from `start`. Give one state, or none."
             )
+        where = f"The new run: {self.titles.start if given else 'starting as its episodes do'}."
+        terms = (*self.declared, "Each episode is logged from its first step.", where)
         kept = np.isin(found.start, self.start.states)
-        least, greatest = completions(found, self.gamma, self.horizon, self.greatest)
-        where = self.titles.start if given else "starting as its episodes do"
-        terms = (
-            *self.declared,
-            "Each episode is logged from its first step.",
-            f"The new run: {where}.",
-        )
-        notes = cut_notes(found.cut_short(self.horizon)[kept])
-        seeds = None if found.seeds is None else found.seeds[kept]
-        ends = least[kept], greatest[kept]
-        return Sample(*ends, self.about, terms, self.range, notes, seeds=seeds)
+        return completed(found, self.gamma, self.horizon, self.greatest, terms, kept=kept)
 
     def summary(self, question: Question, methods: Collection[str]) -> Summary:
         theorem = self._theorem6(question, methods)

@@ -18,9 +18,9 @@ from returnci.core.errors import NotApplicable
 from returnci.core.results import Interval, Range
 from returnci.core.settings import SIGNS, Question
 from returnci.samples import sampled_tails
-from returnci.samples.listed import EpisodeReturns, Listed
+from returnci.samples.listed import OwnRuns
 from returnci.samples.log_subject import LogSubject
-from returnci.samples.sampled_tails import INDEPENDENT
+from returnci.samples.sampled_tails import INDEPENDENT, promise
 from returnci.samples.simulator import Simulator
 from returnci.systems.finite.augmented_subject import AugmentedSubject
 from returnci.systems.random_rewards.random_subject import RandomSubject
@@ -67,26 +67,14 @@ def of_sample(sample: Sample, question: Question) -> Interval:
     check_enough(runs, question, confidence)
     k = rank(runs, question, confidence)
     ends = Range(np.partition(least, k - 1)[k - 1], np.partition(greatest, runs - k)[runs - k])
-    basis = f"Each end has rank {k:,} from its side among {runs:,} runs. " + (
-        f"With probability {confidence:g} over those, the ends cover 1 - delta of all later runs."
-        if confidence
-        else "The probability is over those runs and the new one together."
-    )
-    terms = (INDEPENDENT, *sample.assumptions, basis)
+    basis = f"Each end has rank {k:,} from its side among {runs:,} runs."
+    terms = (INDEPENDENT, *sample.assumptions, f"{basis} {promise(question, 'those runs')}")
     ends = clipped(ends, sample.possible, question.side)
     found = Interval(ends.low, ends.high, "order_statistics", sample.about, terms)
     return replace(found, confidence=confidence, notes=sample.notes)
 
 
-_SUBJECTS = (
-    AugmentedSubject,
-    Problem,
-    RandomSubject,
-    LogSubject,
-    Listed,
-    EpisodeReturns,
-    Simulator,
-)
+_SUBJECTS = (AugmentedSubject, Problem, RandomSubject, LogSubject, OwnRuns, Simulator)
 METHODS = [
     Method("order_statistics", order_statistics, _SUBJECTS, "independent runs", sampled=True)
 ]

@@ -12,9 +12,9 @@ from returnci.bounds.subject import Sample
 from returnci.core.allowances import allowance
 from returnci.core.errors import InputError, listing
 from returnci.core.results import Range
-from returnci.core.settings import Objective
 from returnci.model.labels import encode, named, repeats
-from returnci.numerics.segments import Floats, Ints, Mask
+from returnci.numerics.segments import Floats
+from returnci.samples import drift
 from returnci.samples.differences import Events, upper_difference
 
 _KNOWN = 1e-9  # Stated in the result: a return known to this share is compared as it was computed.
@@ -25,30 +25,11 @@ _PAIRED = "Runs with the same seed are pairs, and the pairs are independent of e
 _APART = "NEW's runs are independent of OLD's: they share no seed or start."
 
 
-@dataclass(frozen=True)
-class Limit:
-    """A run misses if it is beyond `value`: below it if the sign is -1, and above it if 1."""
-
-    sign: int
-    value: float
-    margin: float
-
-    @property
-    def objective(self) -> Objective:
-        return "maximize" if self.sign < 0 else "minimize"
-
-
 def known(sample: Sample) -> Floats:
     """Each return, or NaN for a run that was cut."""
     least, greatest = sample.least, sample.greatest
     sure = np.isfinite(least) & np.isclose(least, greatest, rtol=_KNOWN, atol=0)
     return np.where(sure, least, np.nan) / 2 + greatest / 2
-
-
-def missed(sample: Sample, sign: int, limit: float) -> tuple[Mask, Mask]:
-    """The runs that are surely beyond the limit, and those that may be."""
-    near, far = (sample.least, sample.greatest)[::sign]
-    return sign * near > sign * limit, sign * far > sign * limit
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +50,7 @@ class Matched:
 
     def misses(self, sign: int, limit: float) -> Events:
         """At their worst for NEW. A pair in which both miss tells nothing apart."""
-        (sure, new), (old, possible) = (missed(each, sign, limit) for each in (self.new, self.old))
+        (sure, new), (old, possible) = (each.missed(sign, limit) for each in (self.new, self.old))
         new, old = allowance("pairing: a cut run's miss", (new, old), unpaid=(sure, possible))
         if self.paired:
             new, old = new & ~old, old & ~new
@@ -137,39 +118,31 @@ def match(new: Sample, old: Sample) -> Matched:
                 "of a run, list it in `model.ignore`."
             )
     if 2 * len(shared) >= min(len(first), len(second)):
-        for name, codes, rows in (("OLD", first, here), ("NEW", second, there)):
-            if len(gaps := np.setdiff1d(codes[rows.min() : rows.max()], shared)):
+        for name, others in (("OLD", first), ("NEW", second)):
+            if len(lacked := np.setdiff1d(others, shared)):
                 raise InputError(
-                    f"{name} lacks the seed {listing(named(seeds, gaps))}, which the other has "
-                    "between seeds of both. If those runs crashed, add them with their worst "
-                    "return. If they were never begun, remove them from the other too."
+                    f"{name} lacks the seed {listing(named(seeds, lacked))}, which the other has. "
+                    "If those runs crashed, add them with their worst return. If they were never "
+                    "begun, remove them from the other too, or give both as many runs."
                 )
-        note = (
-            f"Only the {len(shared):,} seeds that both have are compared. Left out: "
-            f"{len(first) - len(shared):,} of NEW's runs and {len(second) - len(shared):,} of "
-            f"OLD's, with the seeds {listing(named(seeds, np.setxor1d(first, second)))}. If a run "
-            "is missing because it crashed, add it with its worst return."
-        )
-        whole = len(first) == len(second) == len(shared)
-        pairs = Matched(_rows(new, here), _rows(old, there), True, () if whole else (note,))
-        if _is_sorted(new) and _is_sorted(old) and whole and (here == there).all():
+        if (here == there).all() and _sorted_by_hand(new) and _sorted_by_hand(old):
             raise InputError(
                 "both sets of returns are in order of size, with the same seeds in the same rows, "
                 "as if each had been sorted apart from its seeds. Give the runs as they were made."
             )
-        return pairs
+        return Matched(new.take(here), old.take(there), True)
     note = (
         f"Only {len(shared):,} seeds are in both, so the runs are not paired. To keep the two "
         "independent, the runs with those seeds are left out of the larger."
     )
     if len(first) > len(second):
-        return Matched(_rows(new, ~np.isin(first, shared)), old, False, (note,))
-    return Matched(new, _rows(old, ~np.isin(second, shared)), False, (note,))
+        return Matched(new.take(~np.isin(first, shared)), old, False, (note,))
+    return Matched(new, old.take(~np.isin(second, shared)), False, (note,))
 
 
-def _is_sorted(sample: Sample) -> bool:
-    steps = np.diff(known(sample))
-    return len(steps) >= _SORTED and bool((steps > 0).any() != (steps < 0).any())
+def _sorted_by_hand(sample: Sample) -> bool:
+    returns = (each := known(sample))[~np.isnan(each)]
+    return len(returns) > _SORTED and len(set(returns)) > 1 and drift.is_sorted(returns)
 
 
 def _numbered(seeds: Iterable[Any]) -> list[Any]:
@@ -178,8 +151,3 @@ def _numbered(seeds: Iterable[Any]) -> list[Any]:
     if all(_DECIMALS.fullmatch(each) for each in texts):
         return texts
     return [int(re.sub(r"\D", "", each)) if _WHOLE.fullmatch(each) else each for each in texts]
-
-
-def _rows(sample: Sample, rows: Ints | Mask) -> Sample:
-    parts: dict[str, Any] = {key: getattr(sample, key) for key in ("least", "greatest", "seeds")}
-    return replace(sample, **{key: part[rows] for key, part in parts.items()})

@@ -8,7 +8,7 @@ Pearson.
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import ClassVar, Self
 
@@ -23,6 +23,7 @@ from returnci.core.results import Drawn, Range
 from returnci.core.settings import Question
 from returnci.law.cdf import Probability
 from returnci.law.envelope import Envelope
+from returnci.numerics.bisection import edge
 from returnci.numerics.segments import Floats, Ints, Mask
 
 # The confidence unless one is set. It is part of the promise, and every output states it.
@@ -86,20 +87,26 @@ class EmpiricalTails(SampledTails):
     """A run that was cut counts at its worst for an upper bound, and at its best for a lower."""
 
     sample: Sample
+    assumes: ClassVar[str] = INDEPENDENT
+    advice: ClassVar[str] = (
+        "Fix the number of runs first, and make them afresh. Adding runs until the gate passes "
+        "voids the confidence, unless it is sequential from the start."
+    )
 
     @classmethod
     def of(cls, sample: Sample, question: Question) -> Self:
-        terms = (INDEPENDENT, *sample.assumptions)
+        terms = (cls.assumes, *sample.assumptions)
         return cls(sample.about, terms, question.confidence or CONFIDENCE, sample.notes, sample)
 
     def band(self, sign: int, points: Floats) -> tuple[Floats, Floats]:
-        sure, possible = self._beyond(sign, points)
+        near, far = (sign * each[::sign] for each in self._sorted[::sign])
+        sure, possible = (len(x) - np.searchsorted(x, sign * points, "right") for x in (near, far))
         return complement(self._upper[::-1][sure]), self._upper[possible]
 
     def against(self, sign: int, x: float, level: float) -> Probability:
-        (sure,), (possible,) = self._beyond(sign, np.array([x]))
+        sure, possible = (int(each.sum()) for each in self.sample.missed(sign, x))
         possible = allowance("gates: a cut run may have missed", possible, unpaid=sure)
-        found = self.limits(int(sure), int(possible))
+        found = self.limits(sure, possible)
         # Only a confidence below a half lets the bounds cross, and lowering one is safe.
         return Probability(Range(min(found.low, found.high), found.high), True, False)
 
@@ -112,14 +119,8 @@ class EmpiricalTails(SampledTails):
     def certifies(self, misses: Floats, runs: Floats, delta: float) -> Mask:
         return binomial_cdf(misses, runs, delta) <= strict(1 - self.confidence)
 
-    def advice(self) -> str:
-        return (
-            "Fix the number of runs first, and make them afresh. Adding runs until the gate "
-            "passes voids the confidence, unless it is sequential from the start."
-        )
-
     def tally(self, sign: int, x: float, delta: float) -> Tally:
-        sure, possible = (int(count[0]) for count in self._beyond(sign, np.array([x])))
+        sure, possible = (int(each.sum()) for each in self.sample.missed(sign, x))
         runs, notes = len(self.sample.least), []
         if possible > sure:
             notes.append(
@@ -128,7 +129,7 @@ class EmpiricalTails(SampledTails):
             )
         bounds = self.against(sign, x, delta).bounds
         if bounds.low <= delta < bounds.high:
-            notes.append(self.advice())
+            notes.append(self.advice)
         needed = runs_needed(possible / runs, delta, partial(self.certifies, delta=delta))
         none = np.zeros(0)  # A certificate has no figure, so it needs no band.
         shown = Drawn(runs, _finished(self.sample), self.confidence, none, none, none)
@@ -148,30 +149,25 @@ class EmpiricalTails(SampledTails):
         found &= Envelope.within(self.sample.possible)
         return {1: found, -1: found.mirrored()}
 
-    def _beyond(self, sign: int, points: Floats) -> tuple[Ints, Ints]:
-        """How many runs surely lie beyond each point, and how many may."""
-        least, greatest = self._sorted
-        if sign < 0:
-            return np.searchsorted(greatest, points), np.searchsorted(least, points)
-        runs = len(least)
-        return (
-            runs - np.searchsorted(least, points, "right"),
-            runs - np.searchsorted(greatest, points, "right"),
-        )
-
     @cached_property
     def _sorted(self) -> tuple[Floats, Floats]:
-        least = np.sort(self.sample.least)
-        same = self.sample.greatest is self.sample.least
-        return least, least if same else np.sort(self.sample.greatest)
+        return np.sort(self.sample.least), np.sort(self.sample.greatest)
 
     @cached_property
     def _upper(self) -> Floats:
         return confidence_band(len(self.sample.least), 1 - self.confidence)
 
 
-def checked_range(least: Floats, greatest: Floats, possible: Range) -> str:
-    """The assumption that every return lies in this range, unless a run contradicts it."""
+def promise(question: Question, data: str) -> str:
+    """Which of the two kinds of promise an interval makes."""
+    if sure := question.confidence:
+        return f"With probability {sure:g} over {data}, the ends cover 1 - delta of all later runs."
+    return f"The probability is over {data} and the new run together."
+
+
+def within(runs: Sample, possible: Range) -> Sample:
+    """With the user's word on the range of a return, unless a run contradicts it."""
+    least, greatest = runs.least, runs.greatest
     if (outside := (greatest < possible.low) | (least > possible.high)).any():
         run = int(outside.argmax())
         raise InputError(
@@ -179,7 +175,9 @@ def checked_range(least: Floats, greatest: Floats, possible: Range) -> str:
             "hold every return that is possible.",
             *("model", "return_range"),
         )
-    return f"Every return lies in [{possible.low:g}, {possible.high:g}]."
+    terms = (*runs.assumptions, f"Every return lies in [{possible.low:g}, {possible.high:g}].")
+    least, greatest = np.maximum(least, possible.low), np.minimum(greatest, possible.high)
+    return replace(runs, least=least, greatest=greatest, assumptions=terms, possible=possible)
 
 
 def _finished(sample: Sample) -> Floats:
@@ -238,10 +236,8 @@ def runs_needed(
     More runs let more misses pass, so it is the fewest that `certifies` some number of misses.
     """
     for misses in _MISSES if rate < delta else ():
-        few, many = misses, np.ceil((4 * misses + _AMPLE) / delta)
-        while ((few < (middle := (few + many) // 2)) & (middle < many)).any():
-            passes = certifies(misses, middle) & (few < middle)
-            few, many = np.where(passes, few, middle), np.where(passes, middle, many)
+        ample = np.ceil((4 * misses + _AMPLE) / delta)
+        many = edge(partial(certifies, misses), ample, misses, 128, whole=True)
         if (likely := binomial_cdf(misses, many, rate) >= POWER).any():
             return int(many[likely.argmax()])
     return None

@@ -20,10 +20,9 @@ from scipy import sparse
 
 from returnci.core.allowances import allowance
 from returnci.numerics import segments
-from returnci.numerics.segments import Floats, Ints
+from returnci.numerics.bisection import edge
+from returnci.numerics.segments import Floats, Ints, Mask
 
-# Only width rests on this: the search returns the end of its bracket that lies outside the set.
-_HALVINGS = 56
 # Added to a log-likelihood, for its rounding, with 1e-13 for each sample: `betaln` errs by a few
 # EPS of n log n. Validity rests on both.
 _SLACK = 1e-9
@@ -58,12 +57,12 @@ def probabilities(count: Ints, samples: Ints, log_level: float) -> tuple[Floats,
     c, n = np.divmod(pairs, base)
     least = log_level + log_mixture(c, n)
     power = c - allowance("sequences: the union over outcomes", 1, unpaid=0)
-    inside, outside = np.tile(c / n, (2, 1)), np.repeat([[0.0], [1.0]], len(c), axis=1)
-    for _ in range(_HALVINGS):
-        p = (inside + outside) / 2
-        within = scipy.special.xlogy(power, p) + scipy.special.xlog1py(n - c, -p) >= least
-        inside, outside = np.where(within, p, inside), np.where(within, outside, p)
-    return outside[0, back], outside[1, back]
+
+    def ruled_out(p: Floats) -> Mask:
+        return scipy.special.xlogy(power, p) + scipy.special.xlog1py(n - c, -p) < least
+
+    low, high = edge(ruled_out, np.array([[0.0], [1.0]]), c / n, 56) + np.zeros(len(c))
+    return low[back], high[back]
 
 
 def unseen_mass(seen: Ints, samples: Ints, log_level: float, possible: int | None) -> Floats:
@@ -171,10 +170,8 @@ def _most_below(p: Floats, n: Ints, log_level: Floats) -> Ints:
 
     The log of the ratio is concave in c and peaks near n p, so bisection finds it.
     """
-    inside, outside = np.minimum(np.floor(n * p).astype(np.int64) + 1, n), n + 1
-    while (outside - inside > 1).any():
-        c = (inside + outside) // 2
-        likelihood = c * np.log(p) + (n - c) * np.log1p(-p)
-        within = likelihood >= log_level + log_mixture(c, n)
-        inside, outside = np.where(within, c, inside), np.where(within | (c == inside), outside, c)
-    return inside
+
+    def allowed(c: Ints) -> Mask:
+        return c * np.log(p) + (n - c) * np.log1p(-p) >= log_level + log_mixture(c, n)
+
+    return edge(allowed, np.minimum(np.floor(n * p).astype(np.int64) + 1, n), n + 1, whole=True)

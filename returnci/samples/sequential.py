@@ -8,24 +8,21 @@ falls with each miss. Misses and passes change places for the lower bound.
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy
 
+from returnci.bounds.subject import Sample
 from returnci.core.allowances import allowance
 from returnci.core.results import Range
+from returnci.numerics.bisection import edge
 from returnci.numerics.segments import Floats, Mask
 from returnci.samples.sampled_tails import EmpiricalTails, complement
 
-ANY_TIME = (
-    "The sampled runs and the new one are independent runs of one policy on one system, and every "
-    "run is counted, in the order in which they began. When to stop may depend on their returns."
-)
 # Validity: far more than the rounding of the evidence's log, in all and for each run.
 _SLACK, _SLACK_A_RUN = 1e-9, 1e-13
-# Only width rests on this: the search keeps the end of its bracket that has been ruled out.
-_HALVINGS = 100
 # Runs stop with this share of the doubt to spare, so that the search surely gives their verdict.
 _SPARE = 1e-6
 
@@ -43,18 +40,19 @@ def rules_out(misses: Any, runs: Any, chance: float, doubt: float) -> Mask:
 
 
 def greatest_chance(misses: int, runs: int, doubt: float) -> float:
-    inside, outside = misses / runs, 1.0
-    for _ in range(_HALVINGS):
-        if not inside < (middle := (inside + outside) / 2) < outside:
-            break
-        out = rules_out(misses, runs, middle, doubt)
-        inside, outside = (inside, middle) if out else (middle, outside)
-    return outside
+    return float(edge(partial(rules_out, misses, runs, doubt=doubt), 1.0, misses / runs))
 
 
 @dataclass(frozen=True, eq=False)
 class SequentialTails(EmpiricalTails):
     """Only `against` and `tally` hold whenever one stops."""
+
+    assumes = (
+        "The sampled runs and the new one are independent runs of one policy on one system, and "
+        "every run is counted, in the order in which they began. When to stop may depend on their "
+        "returns."
+    )
+    advice = "Runs may be added to these, and checked as often as you like."
 
     def limits(self, sure: int, possible: int) -> Range:
         pending = allowance("sequential: the runs under way", self.sample.pending, unpaid=0)
@@ -65,9 +63,6 @@ class SequentialTails(EmpiricalTails):
     def certifies(self, misses: Floats, runs: Floats, delta: float) -> Mask:
         pending = self.sample.pending
         return rules_out(misses + pending, runs + pending, delta, 1 - self.confidence)
-
-    def advice(self) -> str:
-        return "Runs may be added to these, and checked as often as you like."
 
 
 @dataclass
@@ -82,11 +77,10 @@ class StoppingRule:
     sure: int = 0
     possible: int = 0
 
-    def __call__(self, least: Floats, greatest: Floats, copies: int) -> bool:
-        for low, high in zip(least.tolist(), greatest.tolist(), strict=True):
-            self.runs += 1
-            self.sure += high < self.limit if self.sign < 0 else low > self.limit
-            self.possible += low < self.limit if self.sign < 0 else high > self.limit
+    def __call__(self, new: Sample, copies: int) -> bool:
+        sure, possible = (int(each.sum()) for each in new.missed(self.sign, self.limit))
+        self.runs += len(new.least)
+        self.sure, self.possible = self.sure + sure, self.possible + possible
         runs, doubt = self.runs // copies, self.doubt * (1 - _SPARE)
         if self.sure > self.delta * self.runs:
             return bool(rules_out(runs - self.sure // copies, runs, 1 - self.delta, doubt))

@@ -8,10 +8,9 @@ does after its run is ignored, so it does not matter on which step it resets its
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
-from functools import cached_property, reduce
-from itertools import islice
-from operator import add
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -24,24 +23,26 @@ from returnci.core.errors import InputError, NotApplicable, quote
 from returnci.core.results import About, Range, Titles
 from returnci.core.settings import Question, Truncation
 from returnci.model.environments import independence, normalization, stepping
-from returnci.model.environments.stepping import Agent, step_limit
+from returnci.model.environments.stepping import Agent
 from returnci.numerics.rounding import sum_error
-from returnci.numerics.segments import Floats, Ints, Mask
-from returnci.samples.sampled_tails import EmpiricalTails, checked_range
+from returnci.numerics.segments import Floats
+from returnci.samples.sampled_tails import EmpiricalTails, within
 
-# How many runs to watch after a cut, to tell a step limit from other cuts. It only shapes advice.
-_WATCHED = 200
 # Independent copies are refused as alike with at most this probability.
 _CHANCE = 1e-6
 _ENDLESS = f"a run lasted {limits.HORIZON:,} steps with no end. Pass a horizon."
+_CUT = (
+    "the environment cut a run short at step {0:,}, so its return is unknown. If every cut comes "
+    "there, pass horizon={0}, or raise the step limit. Otherwise no horizon avoids it. If a cut "
+    "ends the run, set `truncation` to `end`, or have step() return `terminated or truncated` as "
+    "terminated. If not, set it to `cut`, and such runs count at their worst."
+)
 _INTERRUPTED = (
     "The runs were interrupted, so their number may depend on what they showed, and they were not "
     "checked for dependence. Run the gate again to its end."
 )
-# Told the least and greatest returns of each new round, and as how many copies each run may stand.
-Enough = Callable[[Floats, Floats, int], bool]
-# Each run's return, its rounding and whether it was cut too soon; any findings; and any seeds.
-_Made = tuple[Floats, Floats, Mask, list[str], Ints | None]
+# Told the runs of each new round, and as how many copies each may stand.
+Enough = Callable[[Sample, int], bool]
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +82,7 @@ class Simulator(Subject):
     @cached_property
     def _agent(self) -> Agent:
         agent = Agent(self.policy)
-        shared = stepping.is_vector(self.env) and self.env.num_envs > 1 and not agent.batched
+        shared = stepping.size(self.env) > 1 and not agent.batched
         return independence.WatchedAgent(self.policy) if shared else agent
 
     @property
@@ -89,11 +90,11 @@ class Simulator(Subject):
         return self.possible
 
     def simulate(self, trajectories: int, rng: np.random.Generator) -> Floats:
-        returns, _, cut, found, _ = self._returns(trajectories, rng)
-        findings.refuse([*self.notes, *found])  # Bare returns have no place for a note.
-        if cut.any():
+        runs = self._runs(trajectories, rng)
+        findings.refuse([*self.notes, *runs.notes])  # Bare returns have no place for a note.
+        if runs.earned is None or runs.unknown.any():
             raise NotApplicable("some runs were cut short, so their returns are unknown.")
-        return returns
+        return runs.earned
 
     def tails(self, question: Question) -> EmpiricalTails:
         _check_some(question)
@@ -103,7 +104,7 @@ class Simulator(Subject):
         return self.shared(Simulator._sample, question)
 
     def _sample(self, question: Question) -> Sample:
-        return self._bounded(self._returns(question.trajectories, question.seed))
+        return self._runs(question.trajectories, question.seed)
 
     def runs(self, question: Question, enough: Enough | None = None, keep: bool = False) -> Sample:
         """As `sample`, with a seed for each run that depends on the question's seed alone.
@@ -111,53 +112,24 @@ class Simulator(Subject):
         They stop early if `enough` says so. With `keep`, Ctrl-C ends them with a finding.
         """
         _check_some(question)
-        made = self._returns(question.trajectories, question.seed, True, enough, keep)
-        return self._bounded(made)
+        return self._runs(question.trajectories, question.seed, True, enough, keep)
 
     def replay(self, seed: int) -> float:
         """What the run with this seed earns."""
         with self.around(np.random.default_rng(seed)):
-            return float(self._seeded([seed] * self._copies)[0, 0])
+            return float(self._seeded([seed] * stepping.size(self.env))[0, 0])
 
-    @property
-    def _copies(self) -> int:
-        return self.env.num_envs if stepping.is_vector(self.env) else 1
-
-    def _ends(self, returns: Floats, pad: Floats, cut: Mask) -> tuple[Floats, Floats]:
-        least, greatest = returns - pad, returns + pad
-        least[cut], greatest[cut] = self.possible.low, self.possible.high
-        return least, greatest
-
-    def _bounded(self, made: _Made) -> Sample:
-        returns, pad, cut, notes, seeds = made
-        least, greatest = self._ends(returns, pad, cut)
-        terms = list(self.assumptions)
-        if self.possible != UNBOUNDED:
-            terms.append(checked_range(least, greatest, self.possible))
-        if self.truncation == "end":
-            terms.append("A run that the environment truncates is finished.")
-        if self._agent.deterministic:
-            terms.append("The agent acts by predict(deterministic=True).")
-        if self._agent.batched:
-            terms.append("The agent gets its observations as it did in training.")
-        if cut.any():
-            notes.append(
-                f"{cut.sum():,} runs were cut before the horizon, and count at their worst."
-            )
-        known = self.about, tuple(terms), self.possible, tuple(notes)
-        return Sample(least, greatest, *known, timed=True, seeds=seeds, earned=returns)
-
-    def _returns(
+    def _runs(
         self,
-        trajectories: int,
+        count: int,
         source: Any,
         each: bool = False,
         enough: Enough | None = None,
         keep: bool = False,
-    ) -> _Made:
+    ) -> Sample:
         """Unless `each` run is to have a seed, only the first reset gets one."""
-        rng, copies, longest = np.random.default_rng(source), self._copies, 0
-        first, rounds = int(rng.integers(2**31)), -(-trajectories // copies)
+        rng, copies = np.random.default_rng(source), stepping.size(self.env)
+        first, rounds = int(rng.integers(2**31)), -(-count // copies)
         found, done = np.zeros((4, rounds, copies)), 0
         fresh, seeds, notes = _fresh_seeds(first), list[int](), list[str]()
         try:
@@ -167,20 +139,14 @@ class Simulator(Subject):
                 twins = bool(enough) and copies > 1 and independence.start_alike(self.env)
                 for turn in progress.counted("sampling runs", rounds):
                     seeds += islice(fresh, copies * each)
-                    made = (
-                        self._seeded(seeds[-copies:])
-                        if each
-                        else self._made(None if turn else first)
-                    )
-                    found[:, turn], lengths, cut = made, made[2], made[3] > 0
-                    longest = max(longest, int(lengths.max()))
-                    if self.truncation is None and cut.any():
-                        raise NotApplicable(self._advice(int(lengths[cut].min()), longest))
-                    done, twins = turn + 1, twins and not np.ptp(made[[0, 2]], axis=1).any()
-                    if enough is not None:
-                        ends = self._ends(made[0], made[1], cut & (self.truncation == "cut"))
-                        if enough(*ends, copies if twins else 1):
-                            break
+                    seed = None if turn else first
+                    made = self._seeded(seeds[-copies:]) if each else self._round(seed)
+                    if self.truncation is None and made[3].any():
+                        raise NotApplicable(_CUT.format(int(made[2, made[3] > 0].min())))
+                    found[:, turn], done = made, turn + 1
+                    twins = twins and not np.ptp(made[[0, 2]], axis=1).any()
+                    if enough and enough(self._bounded(made), copies if twins else 1):
+                        break
                 notes += independence.carried_state(self.env, counts)
                 if done and not notes:
                     notes += self._dependence(done, np.random.default_rng(first))
@@ -188,24 +154,30 @@ class Simulator(Subject):
             if not (keep and done):
                 raise
             notes.append(findings.Finding("interrupted", _INTERRUPTED))
-        found = found[:, :done]
-        returns, errors, _, cuts = found.reshape(4, -1)[:, :trajectories]
-        if not np.isfinite(returns).all():
+        runs = self._bounded(found[:, :done].reshape(4, -1)[:, :count])
+        _check_copies_differ(found[0, :done], found[2, :done])
+        used = (
+            np.array(seeds[: len(runs.least)]) if each and stepping.seeds_each(self.env) else None
+        )
+        runs = replace(runs, notes=(*notes, *runs.notes), seeds=used)
+        return runs if self.possible == UNBOUNDED else within(runs, self.possible)
+
+    def _bounded(self, made: Floats) -> Sample:
+        """From what `_round` gives."""
+        earned, error, _, short = made
+        if not np.isfinite(earned).all():
             raise InputError("the environment paid a reward that is not a finite number. Fix it.")
-        _check_copies_differ(found[0], found[2])
-        used = np.array(seeds[: len(returns)]) if each and stepping.seeds_each(self.env) else None
-        return returns, errors, (cuts > 0) & (self.truncation == "cut"), notes, used
-
-    def _seeded(self, seeds: list[int]) -> Floats:
-        if self.reseed is not None:
-            self.reseed(seeds[0])
-        listed = stepping.is_vector(self.env) and stepping.seeds_each(self.env)
-        return self._made(seeds if listed else seeds[0])
-
-    def _made(self, seed: stepping.Seed) -> Floats:
-        """What `_run` gives, with a column for each copy."""
-        made = (self._round if stepping.is_vector(self.env) else self._run)(seed)
-        return np.array(made, dtype=float).reshape(4, -1)
+        cut = (short > 0) & (self.truncation == "cut")
+        error = np.where(cut, np.inf, error)
+        assumed = {
+            "A run that the environment truncates is finished.": self.truncation == "end",
+            "The agent acts by predict(deterministic=True).": self._agent.deterministic,
+            "The agent gets its observations as it did in training.": self._agent.batched,
+        }
+        terms = (*self.assumptions, *compress(assumed, assumed.values()))
+        note = f"{cut.sum():,} runs were cut before the horizon, and count at their worst."
+        known = self.about, terms, UNBOUNDED, (note,) if cut.any() else ()
+        return Sample(earned - error, earned + error, *known, timed=True, earned=earned)
 
     def _dependence(self, rounds: int, rng: np.random.Generator) -> list[findings.Finding]:
         """The first finding of the checks that go on to use the agent and the environment."""
@@ -218,65 +190,22 @@ class Simulator(Subject):
             return [independence.drawn_when_made(self.titles.model)]
         return []
 
-    def _round(self, seed: stepping.Seed) -> tuple[Floats, Floats, Floats, Mask]:
-        """As `_run`, for the first run of each copy in a vector environment."""
-        total, size, length = np.zeros((3, self.env.num_envs))
-        going, short = np.ones(len(total), dtype=bool), np.zeros(len(total), dtype=bool)
-        whole = going & (self.gamma == 1)
-        steps = stepping.batch_steps(self.env, self._agent, seed)
-        for t, (reward, terminated, truncated) in zip(range(limits.HORIZON), steps, strict=False):
-            term = self.gamma**t * np.where(going, reward, 0)
-            total, size, length = total + term, size + np.abs(term), length + going
-            whole &= term == np.floor(term)
-            going &= ~terminated & (t + 1 < self.horizon)
-            short |= going & truncated
-            going &= ~truncated
-            if not going.any():
-                return total, _rounding(length - 1, size, whole), length, short
-        raise NotApplicable(_ENDLESS)
+    def _seeded(self, seeds: list[int]) -> Floats:
+        if self.reseed is not None:
+            self.reseed(seeds[0])
+        listed = stepping.is_vector(self.env) and stepping.seeds_each(self.env)
+        return self._round(seeds if listed else seeds[0])
 
-    def _run(self, seed: stepping.Seed) -> tuple[float, float, int, bool]:
-        """One run's return, its rounding, its length, and whether it was cut too soon."""
-        observation = stepping.reset(self.env, seed)
-        self._agent.begin()
-        env, act, step, rewards = self.env, self._agent.action, stepping.step, []
+    def _round(self, seed: stepping.Seed) -> Floats:
+        """By copy: a run's return, its rounding, its length, and whether it was cut too soon."""
         # Rewards have no known bound, so no step is late enough to leave out.
-        for _ in range(int(min(self.horizon, limits.HORIZON))):
-            observation, reward, terminated, truncated = step(env, act(observation))
-            rewards.append(reward)
-            if terminated or truncated:
-                break
-        finished = terminated or len(rewards) == self.horizon
-        if not (finished or truncated):
-            raise NotApplicable(_ENDLESS)
-        terms = rewards if self.gamma == 1 else [self.gamma**t * r for t, r in enumerate(rewards)]
-        whole = self.gamma == 1 and all(map(float.is_integer, set(terms)))
-        size = sum(map(abs, terms))
-        if whole and size < 2**53:  # This only saves time.
-            return sum(terms), 0.0, len(terms), not finished
-        error = _rounding(len(terms) - 1, size, whole)
-        return reduce(add, terms, 0.0), error, len(terms), not finished
-
-    def _advice(self, cut_at: int, longest: int) -> str:
-        """A horizon helps only if every cut comes at one step. Else the next would come sooner."""
-        if cut_at == step_limit(self.env) or (longest <= cut_at and self._always_cut_at(cut_at)):
-            return (
-                f"the environment cut a run short at step {cut_at:,}, so its return is unknown. "
-                f"Pass horizon={cut_at}, or raise the environment's step limit. If such a run is "
-                "finished, set `truncation` to `end`."
-            )
-        return (
-            f"the environment truncates runs by itself, one at step {cut_at:,} but not all at "
-            "that step, so their returns are unknown and no horizon avoids it. If a cut ends the "
-            "run, set `truncation` to `end`, or have step() return `terminated or truncated` as "
-            "terminated. If not, set it to `cut`, and such runs count at their worst."
-        )
-
-    def _always_cut_at(self, step: int) -> bool:
-        if stepping.is_vector(self.env):
-            return False
-        runs = (self._run(None) for _ in progress.counted("watching cuts", _WATCHED))
-        return all(length == step if cut else length <= step for _, _, length, cut in runs)
+        steps, made = int(min(self.horizon, limits.HORIZON)), []
+        for rewards, terminated, truncated in stepping.runs(self.env, self._agent, seed, steps):
+            finished = terminated or len(rewards) == self.horizon
+            if not (finished or truncated):
+                raise NotApplicable(_ENDLESS)
+            made.append((*_summed(rewards, self.gamma), len(rewards), not finished))
+        return np.array(made, dtype=float).T
 
 
 def _check_some(question: Question) -> None:
@@ -294,10 +223,13 @@ def _fresh_seeds(source: int) -> Iterator[int]:
                 yield seed
 
 
-def _rounding(t: Any, size: Any, whole: Any) -> Any:
-    """Of a sum up to step t, whose terms have this size. Whole numbers add exactly below 2^53."""
-    error = allowance("simulator: rounding of a return", sum_error(t + 1.0) * size)
-    return np.where(whole & (size < 2**53), 0.0, error)
+def _summed(rewards: list[float], gamma: float) -> tuple[float, float]:
+    """A return, and a bound on its rounding. Whole numbers add exactly below 2^53."""
+    terms = rewards if gamma == 1 else [gamma**t * reward for t, reward in enumerate(rewards)]
+    size = sum(map(abs, terms))
+    exact = gamma == 1 and size < 2**53 and all(map(float.is_integer, set(terms)))
+    error = allowance("simulator: rounding of a return", sum_error(float(len(terms))) * size)
+    return sum(terms), 0.0 if exact else error
 
 
 def _check_copies_differ(returns: Floats, lengths: Floats) -> None:

@@ -48,7 +48,6 @@ def test_a_seed_column_pairs_the_runs_in_any_order(cli):
 @pytest.mark.parametrize(
     ("seeds", "pairs", "note"),
     [
-        (range(50, 250), 150, "Only the 150 seeds that both have"),
         (range(190, 390), None, "Only 10 seeds are in both"),
         (range(200, 400), None, "No seed is in both"),
     ],
@@ -59,8 +58,8 @@ def test_seeds_that_only_partly_agree(cli, seeds, pairs, note):
     assert note in " ".join(found["notes"])
 
 
-def test_runs_that_crashed_cannot_drop_out_of_the_pairs(cli):
-    kept = np.flatnonzero(HARD > 250)
+@pytest.mark.parametrize("kept", [np.flatnonzero(HARD > 250), np.arange(199), np.arange(50, 200)])
+def test_runs_that_crashed_cannot_drop_out_of_the_pairs(cli, kept):
     files = write("a.csv", HARD[kept], kept), write("b.csv", HARD, range(200))
     assert "NEW lacks the seed" in cli.error("compare", *files, "--at-least", 250)
     assert "OLD lacks the seed" in cli.error("compare", *files[::-1])

@@ -12,6 +12,7 @@ import pytest
 from scipy import integrate, stats
 
 import returnci
+from returnci.bounds.subject import Sample
 from returnci.samples.sequential import StoppingRule, rules_out
 
 DELTA, DOUBT, MOST = 0.05, 0.05, 2000
@@ -125,9 +126,10 @@ def test_an_agent_stops_at_the_first_run_that_gives_a_verdict():
 
 
 def test_a_run_that_may_have_missed_neither_certifies_nor_refutes():
+    cut = Sample(np.array([-np.inf]), np.array([np.inf]), "environment", ())
     for sign in (-1, 1):
         rule = StoppingRule(sign, 0, DELTA, DOUBT)
-        assert not any(rule(np.array([-np.inf]), np.array([np.inf]), 1) for _ in range(200))
+        assert not any(rule(cut, 1) for _ in range(200))
 
 
 def test_the_bounds_are_the_chances_at_which_the_verdict_changes():

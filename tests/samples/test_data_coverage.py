@@ -14,12 +14,12 @@ from oracle import Case, Law, faults
 import returnci
 from benchmarks.logs import reference_log
 from returnci.config.loading import load
-from returnci.core.results import Range, Titles
+from returnci.core.results import Range
 from returnci.core.settings import Question
 from returnci.samples import order, sequences, worst_case
 from returnci.samples.confidence_sets import Boxes
 from returnci.samples.epistemic import innovations
-from returnci.samples.listed import Listed
+from returnci.samples.listed import from_python
 
 LOGS = int(os.environ.get("LOGS", 50))
 METHODS = {"epistemic_azuma", "epistemic_freedman", "robust", "order_statistics"}
@@ -168,7 +168,7 @@ def test_order_statistics_miss_exactly_as_often_as_their_rank_says(side):
     misses = []
     for *runs, new in permutations(range(6)):
         runs = np.array(runs, dtype=float)
-        ends = order.order_statistics(Listed(runs, 1, 1, Titles()), Question(0.4, side))
+        ends = order.order_statistics(from_python(runs, None, 1, 1), Question(0.4, side))
         misses.append(not ends.low <= new <= ends.high)
     assert Fraction(sum(misses), len(misses)) == Fraction(1, 3)
 

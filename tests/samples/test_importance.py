@@ -13,7 +13,7 @@ import returnci
 from returnci.bounds.subject import Sample
 from returnci.core.settings import Question
 from returnci.samples import importance
-from returnci.samples.importance import Bettor, WeightedRuns, WeightedTails, weights_of
+from returnci.samples.importance import Bettor, WeightedTails
 from returnci.samples.log import Episodes
 
 HEADER = ("episode", "state", "action", "reward", "next_state", "terminated", "propensity")
@@ -44,8 +44,8 @@ def test_a_policy_just_above_delta_is_seldom_certified(runs):
     certified = 0.0
     for count in range(runs // 5):
         returns = 1.0 * (np.arange(runs) < runs - count)
-        sample = Sample(returns, returns, "environment", ())
-        tails = WeightedTails.of(WeightedRuns(sample, np.ones(runs)), Question(0.1))
+        sample = Sample(returns, returns, "environment", (), weights=np.ones(runs))
+        tails = WeightedTails.of(sample, Question(0.1))
         passes = tails.against(-1, 1, 0.1).bounds.high <= 0.1
         certified += passes * stats.binom.pmf(count, runs, 0.1001)
     assert 0.001 < certified <= 0.05
@@ -66,7 +66,7 @@ def test_the_accounts_add_up(side):
 @pytest.mark.pays("importance: the union over thresholds")
 def test_thresholds_share_the_confidence():
     returns = np.random.default_rng(0).random(500)
-    runs = WeightedRuns(Sample(returns, returns, "environment", ()), np.ones(500))
+    runs = Sample(returns, returns, "environment", (), weights=np.ones(500))
     several = WeightedTails.of(runs, Question(0.1)).probabilities(-1, [0.1, 0.2])[0]
     alone = WeightedTails.of(runs, Question(0.1, confidence=1 - 0.05 / 4)).against(-1, 0.1, 0.1)
     assert several.bounds == alone.bounds
@@ -75,8 +75,8 @@ def test_thresholds_share_the_confidence():
 @pytest.mark.pays("importance: rounding of a weight")
 def test_a_weight_is_rounded_down_and_stops_at_the_horizon():
     ratio = np.random.default_rng(1).uniform(0.5, 1.7, 600)
-    found = Episodes(np.arange(0, 601, 30), ratio, *np.zeros((3, 20), bool))
-    for steps, weight in zip(ratio.reshape(20, 30), weights_of(found, ratio, 25), strict=True):
+    found = Episodes(np.arange(0, 601, 30), ratio, *np.zeros((3, 20), bool), ratio)
+    for steps, weight in zip(ratio.reshape(20, 30), found.weights(25), strict=True):
         exact = math.prod(map(Decimal, steps[:25]))
         assert exact * Decimal(1 - 1e-11) < Decimal(weight) < exact
 

@@ -13,9 +13,9 @@ from logs import write
 
 import returnci
 from returnci.checks import monitor
-from returnci.core.results import Range, Titles
+from returnci.core.results import Range
 from returnci.samples import sampled_tails
-from returnci.samples.listed import EpisodeReturns
+from returnci.samples.listed import most_earned
 
 
 def ranks(folder, runs, confidence=None, **keys):
@@ -90,10 +90,9 @@ def test_a_cut_episode_counts_at_its_worst_for_each_end(tmp_path):
 
 @pytest.mark.pays("episodes: rounding of the rest")
 def test_what_an_episode_may_still_earn_is_rounded_up():
-    subject = EpisodeReturns(None, Range(0, 0.1), 0.9, 20, Titles(), (), ())
     for steps in range(1, 20):
         exact = sum(Fraction(0.1) * Fraction(0.9) ** t for t in range(steps))
-        assert exact <= subject.greatest(1, steps) < exact + 1e-5
+        assert exact <= most_earned(Range(0, 0.1), 0.9, 1, steps) < exact + 1e-5
 
 
 class Script:

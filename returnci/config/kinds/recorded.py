@@ -132,7 +132,7 @@ class LogKind(Tabular, Kind):
     def _summed(self, read: "Log", terms: Terms, states: bool) -> Subject:
         """Without states and a range of rewards there are no confidence sets, only episodes."""
         from returnci.samples import importance
-        from returnci.samples.listed import EpisodeReturns
+        from returnci.samples.listed import summed
         from returnci.samples.log import episodes
         from returnci.samples.log_subject import check_endings
 
@@ -149,7 +149,7 @@ class LogKind(Tabular, Kind):
         span = read.known.reward_range
         if self.rewards == "terminal":  # The other steps pay 0, whatever the range.
             span = Range(min(span.low, 0), max(span.high, 0))
-        make = EpisodeReturns.of if read.ratio is None else importance.weighted
+        make = summed if read.ratio is None else importance.weighted
         return make(found, span, self.path.name, terms, read.notes)
 
 

@@ -84,7 +84,7 @@ class _Recording:
 
     def __init__(self, env: Any, agent: Agent, steps: int, seed: int | None = None) -> None:
         observation = stepping.reset(env, seed)
-        agent.begin(env.num_envs if stepping.is_vector(env) else 1)
+        agent.begin(stepping.size(env))
         self.seed, self.seen = seed, [deepcopy(observation)]
         self.actions: list[Any] = []
         for _ in range(steps):

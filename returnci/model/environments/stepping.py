@@ -2,13 +2,13 @@
 
 import inspect
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 from returnci.core.errors import InputError, quote
-from returnci.numerics.segments import Floats, Mask
+from returnci.numerics.segments import Floats
 
 # The base classes of Gymnasium's and Stable-Baselines3's batches of environments.
 _VECTORS = frozenset({"VectorEnv", "VecEnv"})
@@ -30,6 +30,11 @@ def class_names(thing: Any) -> set[str]:
 
 def is_vector(env: Any) -> bool:
     return "VectorEnv" in class_names(env) and not isinstance(env, type)
+
+
+def size(env: Any) -> int:
+    """How many runs it makes at once."""
+    return env.num_envs if is_vector(env) else 1
 
 
 def copies(env: Any) -> list[Any]:
@@ -165,7 +170,7 @@ class Agent:
     def __init__(self, given: Any) -> None:
         if isinstance(given, type) and hasattr(given, "predict"):
             raise InputError(f"{given.__name__} is a class. Give the agent that it makes.")
-        self._given, self._takes = given, _parameters(getattr(given, "predict", None))
+        self.given, self._takes = given, _parameters(getattr(given, "predict", None))
         # A network can be called too, but only its `predict` takes plain observations.
         self.predicts = hasattr(given, "predict") and (
             "state" in self._takes or not callable(given)
@@ -184,18 +189,13 @@ class Agent:
         """Forget the last run, or the last batch of them."""
         self._state, self._starts = None, np.ones(runs, dtype=bool)
         if self.remembers:
-            self._given.reset()
-
-    @property
-    def action(self) -> Callable[[Any], Any]:
-        """`act`, without the cost of a call that adds nothing."""
-        return self.act if self.predicts else self._given
+            self.given.reset()
 
     def act(self, observation: Any) -> Any:
         if not self.predicts:
-            return self._given(observation)
+            return self.given(observation)
         offered = {"state": self._state, "episode_start": self._starts, "deterministic": True}
-        action = self._given.predict(
+        action = self.given.predict(
             observation, **{name: offered[name] for name in offered if name in self._takes}
         )
         self._starts = np.zeros(len(self._starts), dtype=bool)
@@ -213,24 +213,42 @@ def _parameters(function: Any) -> Collection[str]:
         return ()
 
 
-def batch_steps(env: Any, agent: Agent, seed: Seed) -> Iterator[tuple[Floats, Mask, Mask]]:
-    """Each step's rewards, endings and cuts, from a reset of every copy, for as long as asked."""
+def runs(env: Any, agent: Agent, seed: Seed, steps: int) -> list[tuple[list[float], bool, bool]]:
+    """Each copy's first run, of at most so many steps: its rewards, and its last two flags."""
+    observation, rewards = reset(env, seed), list[float]()
+    agent.begin(size(env))
+    if is_vector(env):
+        return _side_by_side(env, agent, observation, steps)
+    choose = agent.act if agent.predicts else agent.given  # This only saves a call.
+    for _ in range(steps):
+        observation, reward, terminated, truncated = step(env, choose(observation))
+        rewards.append(reward)
+        if terminated or truncated:
+            break
+    return [(rewards, terminated, truncated)]
+
+
+def _side_by_side(env: Any, agent: Agent, observations: Any, steps: int) -> list[Any]:
     if agent.remembers and not agent.batched:
         raise InputError(
             "an agent with `reset` remembers one run, and a vector environment has several at "
             "once. Use a single environment."
         )
     mode = getattr(env.metadata.get("autoreset_mode"), "name", None)
-    observations = reset(env, seed)
-    agent.begin(env.num_envs)
-    while True:
+    rewards, length = list[Floats](), np.zeros(env.num_envs, dtype=int)
+    terminated, truncated = np.zeros((2, env.num_envs), dtype=bool)
+    while (going := ~(terminated | truncated)).any() and len(rewards) < steps:
         observations, paid, ended, cut, _ = env.step(act(env, agent, observations))
         if np.shape(paid) != (env.num_envs,):
             raise InputError("the environment must pay one number for each copy at each step.")
         ended, cut = np.array(ended, dtype=bool), np.array(cut, dtype=bool)
-        yield np.array(paid, dtype=float), ended, cut
+        rewards.append(np.array(paid, dtype=float))
+        length += going
+        terminated, truncated = terminated | (going & ended), truncated | (going & cut)
         if mode == "DISABLED" and (ended | cut).any():
             observations = env.reset(options={"reset_mask": ended | cut})[0]
+    own = (each[:n].tolist() for each, n in zip(np.transpose(rewards), length, strict=True))
+    return list(zip(own, terminated, truncated, strict=True))
 
 
 def act(env: Any, agent: Agent, observations: Any) -> Any:
