@@ -22,6 +22,7 @@ from returnci.core.allowances import Ledger, allowance, padded
 from returnci.core.errors import NotApplicable
 from returnci.core.results import About, Range, Titles
 from returnci.core.settings import SIGNS, Question
+from returnci.law.sums import signed
 from returnci.model.labels import Label
 from returnci.model.policy import find_rows
 from returnci.numerics import graph, segments
@@ -215,10 +216,7 @@ class ConfidenceSets:
         values = payoff(laws.reward, targets, np.concatenate([table, groups]))
         noisy = len(laws.reward) >= len(laws.first)
         if noisy and logs:
-            top = segments.maxima(values, laws.first)
-            values -= segments.spread_out(top, laws.first)
-            # What underflows is far below the rounding of the greatest term, of at least 2^-40.
-            values = top + np.log(laws.mixing @ np.exp(values))
+            values = segments.log_sums(values, laws.first, laws.mass[:, None])
         elif noisy:
             values = laws.mixing @ values
         last = self.boxes.first[1:][self.may_end] - 1
@@ -412,12 +410,8 @@ class UncertainChain(Subject):
         return Range(0.0 - self.greatest(-1, self.horizon), self.greatest(1, self.horizon))
 
     @cached_property
-    def frequency(self) -> Floats:
-        """Each entry's share of its row's samples. In a blank row it is 0."""
+    def counted(self) -> Floats:
+        """Each entry's chance in its state, by the log's frequencies. In a blank row it is 0."""
         sets = self.sets
-        return sets.count / segments.spread_out(np.maximum(sets.samples, 1), sets.boxes.first)
-
-
-def signed(span: Range, sign: int) -> Range:
-    """The range of sign * x."""
-    return span if sign > 0 else Range(-span.high, -span.low)
+        each = sets.weight / np.maximum(sets.samples, 1)
+        return sets.count * segments.spread_out(each, sets.boxes.first)

@@ -137,9 +137,8 @@ class Theorem6:
         chain, sets = self.chain, self.chain.sets
         table, gamma = np.append(self.estimate[0], 0.0), chain.gamma
         step = (sets.one_step(table, gamma, 1) - sets.one_step(table, gamma, -1)) / 2
-        chance = chain.frequency * segments.spread_out(sets.weight, sets.boxes.first)
         state = segments.owners(sets.first_entry)
-        chance /= np.maximum(np.bincount(state, chance), EPS)[state]
+        chance = chain.counted / np.maximum(np.bincount(state, chain.counted), EPS)[state]
         surprise = (step - np.bincount(state, chance * step)[state]) * (chance > 0)
         surprise *= chain.reachable[state]
         variance = np.bincount(state, chance * surprise**2).max()

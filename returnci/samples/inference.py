@@ -11,11 +11,12 @@ import numpy as np
 
 from returnci.core.allowances import Ledger, allowance
 from returnci.core.results import Range
+from returnci.law.sums import signed
 from returnci.model.policy import find_rows
 from returnci.numerics import segments
 from returnci.numerics.segments import EPS, Floats, Ints
 from returnci.samples import sequences
-from returnci.samples.confidence_sets import Boxes, ConfidenceSets, StartSet, signed
+from returnci.samples.confidence_sets import Boxes, ConfidenceSets, StartSet
 from returnci.samples.log import Counts, Knowledge, Log, count
 from returnci.samples.sequences import RewardLaws, upper_edges
 

@@ -1,7 +1,7 @@
 """A log of transitions, what its owner knows beyond it, its counts and its episodes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +21,10 @@ _PIECE = 2**18  # rows. Only speed and memory rest on it.
 # Codes below this may be doubled within 32 bits, which a right reading rests on.
 _SMALL = 2**29
 _HEAVIEST = 1e100  # Validity: cutting a weight down only lowers the mean that is bounded.
+_BY_STEP = (
+    *("state", "action", "reward", "next_state", "terminated", "truncated", "episode"),
+    *("uncounted", "ratio", "seed"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,19 +90,8 @@ class Log:
         return np.argsort(self.episode, kind="stable")
 
     def take(self, rows: Ints | Mask | slice) -> "Log":
-        return replace(
-            self,
-            state=self.state[rows],
-            action=None if self.action is None else self.action[rows],
-            reward=self.reward[rows],
-            next_state=self.next_state[rows],
-            terminated=None if self.terminated is None else self.terminated[rows],
-            truncated=None if self.truncated is None else self.truncated[rows],
-            episode=None if self.episode is None else self.episode[rows],
-            ratio=None if self.ratio is None else self.ratio[rows],
-            seed=None if self.seed is None else self.seed[rows],
-            uncounted=None if self.uncounted is None else self.uncounted[rows],
-        )
+        taken = {name: each[rows] for name in _BY_STEP if (each := getattr(self, name)) is not None}
+        return replace(self, **taken)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,40 +107,29 @@ class Counts:
 
 def count(log: Log, by_action: bool) -> Counts:
     """Without `by_action`, the logging policy's choice is part of what happens in a state."""
-    parts = []
-    for rows in pieces(len(log.state)):
-        state = log.state[rows].astype(np.intp)
-        action = log.action[rows] if by_action and log.action is not None else -np.ones_like(state)
-        after = np.where(log.ended[rows], -1, log.next_state[rows]).astype(np.intp)
-        steps = Counts(state, action.astype(np.intp), after, log.reward[rows], np.ones_like(state))
-        parts.append(_merged(log, steps))
-    columns = ([getattr(part, each.name) for part in parts] for each in fields(Counts))
-    return parts[0] if len(parts) == 1 else _merged(log, Counts(*map(np.concatenate, columns)))
+    action = log.action if by_action and log.action is not None else np.full(1, -1)
+    after = np.where(log.ended, -1, log.next_state)
+    return Counts(*distinct(*np.broadcast_arrays(log.state, action, after, log.reward)))
 
 
-def _merged(log: Log, steps: Counts) -> Counts:
-    _, row = np.unique(steps.state * (len(log.actions) + 1) + steps.action, return_inverse=True)
-    order, first = _sorted(row * (len(log.states) + 1) + steps.next_state, steps.reward)
-    kept, times = order[first[:-1]], segments.sums(steps.count[order], first)
-    return Counts(
-        steps.state[kept], steps.action[kept], steps.next_state[kept], steps.reward[kept], times
-    )
+def distinct(*columns: NDArray[Any]) -> list[NDArray[Any]]:
+    """The distinct rows, sorted by each column in turn. One more column counts them."""
+
+    def merged(*table: NDArray[Any]) -> list[NDArray[Any]]:
+        order = np.lexsort(table[-2::-1])
+        first = segments.runs(np.any([np.diff(each[order]) != 0 for each in table[:-1]], axis=0))
+        kept = (each[order[first[:-1]]] for each in table[:-1])
+        wide = (each.astype(np.promote_types(each.dtype, np.intp)) for each in kept)
+        return [*wide, segments.sums(table[-1][order], first)]
+
+    ones = np.broadcast_to(np.intp(1), len(columns[0]))
+    parts = [merged(*(each[rows] for each in (*columns, ones))) for rows in pieces(len(ones))]
+    return merged(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def pieces(rows: int) -> list[slice]:
     """A long log is worked on a piece at a time, so that few copies of it are held."""
     return [slice(at, at + _PIECE) for at in range(0, max(rows, 1), _PIECE)]
-
-
-def _sorted(key: Ints, reward: Floats) -> tuple[Ints, Ints]:
-    order = np.lexsort((reward, key))
-    return order, segments.runs((np.diff(key[order]) != 0) | (np.diff(reward[order]) != 0))
-
-
-def distinct(key: Ints, reward: Floats) -> tuple[Ints, Ints]:
-    """One position for each distinct key and reward, in their order, and how often it occurs."""
-    order, first = _sorted(key, reward)
-    return order[first[:-1]], np.diff(first)
 
 
 def joint(*columns: Ints | None) -> Ints:

@@ -29,7 +29,9 @@ def weigh(terms: Terms, log: Log, sets: ConfidenceSets) -> tuple[Floats, str]:
     rule = _usable(terms, log)
     uniform = (sets.row_action >= 0) / len(log.actions)
     if rule.kind in ("table", "array"):
-        weight, title = _from_entries(sets, _entries(rule), rule), rule.title
+        state, action, chances = _in_the_log(log, rule)
+        weight = np.bincount(sets.rows(state, action), chances, len(uniform)).astype(float)
+        title = rule.title
     elif rule.kind == "uniform":
         weight, title = uniform, UNIFORM
     elif rule.planned:
@@ -74,23 +76,16 @@ def chances_taken(terms: Terms, log: Log) -> Floats:
     assert log.action is not None
     if rule.kind == "uniform":
         return np.full(len(log.action), 1 / len(log.actions))
-    state, action, chances = _in_the_log(log, _entries(rule), rule)
+    state, action, chances = _in_the_log(log, rule)
     shape, tried = (len(log.states), len(log.actions)), action >= 0
     table = sparse.csr_array((chances[tried], (state[tried], action[tried])), shape)
     return table[log.state, log.action]
 
 
-def _from_entries(sets: ConfidenceSets, entries: Entries, rule: Rule) -> Floats:
-    state, action, chances = _in_the_log(sets, entries, rule)
-    return np.bincount(sets.rows(state, action), chances, len(sets.weight)).astype(float)
-
-
-def _in_the_log(
-    log: Log | ConfidenceSets, entries: Entries, rule: Rule
-) -> tuple[Ints, Ints, Floats]:
+def _in_the_log(log: Log, rule: Rule) -> tuple[Ints, Ints, Floats]:
     """The entries for the log's states, by position. An action that it lacks is -1."""
-    states, actions, chances, fault = entries.states, entries.actions, entries.chances, rule.fault
-    chances = probability.without_residue(chances)
+    entries, fault = _entries(rule), rule.fault
+    states, chances = entries.states, probability.without_residue(entries.chances)
     _, (own,) = encode(states)
     if (wrong := probability.invalid(chances)).any():
         entry = int(wrong.argmax())
@@ -103,7 +98,7 @@ def _in_the_log(
             f"the policy's probabilities in state {quote(states[entry])} sum to "
             f"{total[own[entry]]:.8g}. Give one action a state, or probabilities that sum to 1.",
         )
-    state, action = find(states, log.states), find(actions, log.actions)
+    state, action = find(states, log.states), find(entries.actions, log.actions)
     if not ((known := state >= 0) & (action >= 0)).any():
         raise fault(
             0,
@@ -136,16 +131,13 @@ def counted_model(log: Log, start: Floats, pays: float, once: bool) -> tuple[MDP
     size, actions = len(log.states), log.actions or [0]
     taken = np.zeros_like(log.state) if log.action is None else log.action
     stuck = np.setdiff1d(np.union1d(log.next_state[~log.ended], np.flatnonzero(start)), log.state)
-    shape = (size, len(actions), size, 2)
-    steps = np.ravel_multi_index((log.state, taken, log.next_state, log.ended), shape)
-    key = np.append(steps, np.ravel_multi_index((stuck, 0, stuck, int(once)), shape))
-    reward = np.append(log.reward, np.full(len(stuck), pays))
-    kept, count = distinct(key, reward)
-    state, action, after, ended = np.unravel_index(key[kept], shape)
+    steps = log.state, taken, log.next_state, log.ended, log.reward
+    loops = np.broadcast_arrays(stuck, 0, stuck, once, pays)
+    state, action, after, ended, reward, count = distinct(*map(np.append, steps, loops))
     samples = np.zeros((size, len(actions)))
     np.add.at(samples, (state, action), count)
     chance = count / samples[state, action]
-    table = Outcomes(log.states, actions, state, action, after, chance, reward[kept], ended == 1)
+    table = Outcomes(log.states, actions, state, action, after, chance, reward, ended == 1)
     mdp = build(table, (), start)
     by_row = np.maximum(samples[mdp.row_state, mdp.row_action], 1)
     return mdp, mdp.probability * segments.spread_out(by_row, mdp.first_outcome)

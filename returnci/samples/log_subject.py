@@ -192,9 +192,8 @@ class LogSubject(UncertainChain):
 
 def _gaps(chain: UncertainChain) -> Gaps:
     sets = chain.sets
-    chance = chain.frequency * segments.spread_out(sets.weight, sets.boxes.first)
     target = np.minimum(sets.target, sets.size)
-    flow = segments.as_matrix(chance, target, sets.first_entry, sets.size + 1).T
+    flow = segments.as_matrix(chain.counted, target, sets.first_entry, sets.size + 1).T
     here = np.bincount(chain.start.states, chain.start.estimate, sets.size)
     visits = np.zeros(sets.size)
     for _ in range(int(min(chain.horizon, _MOST_STEPS))):

@@ -18,10 +18,11 @@ from returnci.core import progress
 from returnci.core.allowances import allowance
 from returnci.core.results import Range
 from returnci.law.backward import UP, CellGrid, CellTable, GridStep, backward_pass
+from returnci.law.sums import signed
 from returnci.numerics import segments
 from returnci.numerics.segments import EPS, Floats, Ints
 from returnci.numerics.work import STEP_COST
-from returnci.samples.confidence_sets import UncertainChain, signed
+from returnci.samples.confidence_sets import UncertainChain
 from returnci.samples.sampled_tails import complement
 
 # Each round tries rates this many octaves from the best so far. The first starts from 1 / span.

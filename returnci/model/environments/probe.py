@@ -27,10 +27,16 @@ _REWARD_TOLERANCE = 1e-6  # A reward may have passed through single precision.
 _SURPRISE = 25
 # The alternatives are Dirichlet laws centred on the stated probabilities, from far to near. They
 # decide only what is noticed.
-_CONCENTRATIONS = np.array([[0.3], [3.0], [30.0], [300.0]])
+_CONCENTRATIONS = np.array([0.3, 3.0, 30.0, 300.0])
 
 _CORRECT = "Correct the table, or sample the environment: returnci.interval(env, policy, gamma)."
 _CORRECT_START = "Correct the distribution (`initial_state_distrib`), or set `start`."
+_CUT = (
+    "step() gave truncated=True at step {0:,}, a limit that no TimeLimit states. Correct the "
+    "environment. If every run is cut there, pass the option max_episode_steps={0}, or wrap it in "
+    "gymnasium.wrappers.TimeLimit(env, {0}). If a cut comes at no fixed step and ends the run, "
+    "make it an outcome with terminated=True in both step() and the table. Otherwise remove it."
+)
 
 
 class Contradiction(Exception):
@@ -40,15 +46,19 @@ class Contradiction(Exception):
 def check(env: Any, table: Table, start: Mapping[Any, float] | None, limit: int | None) -> None:
     """Raise Contradiction if runs of up to `limit` steps depart from the table or the start."""
     walk = _Walk(env, table, start, limit)
-    walk.go(_STEPS, walk.at_random)
+    walk.go(lambda state: walk.random.choice(list(table[state])))
     for _ in range(_RESETS if start else 0):
         walk.restart()
-    walk.go(_STEPS, walk.lingering)
+    # Keep the run going, to show what depends on its length.
+    walk.go(walk.greedy(exploring=False))
+    # Head for the outcomes not yet seen, such as a goal that chance would never reach.
+    exploring = walk.greedy(exploring=True)
     for _ in range(_MOST_ROUNDS):
-        found = walk.outcomes_seen()
-        walk.go(_STEPS, walk.exploring)
-        if walk.outcomes_seen() == found:
+        found = sum(map(len, walk.seen.values()))
+        walk.go(exploring)
+        if sum(map(len, walk.seen.values())) == found:
             break
+    walk.check_frequencies()
 
 
 @contextmanager
@@ -113,100 +123,64 @@ class _Walk:
         self.random = random.Random(0)
         self.starts: Counter[Any] = Counter()
         self.seen: dict[tuple[Any, Any], Counter[Outcome]] = defaultdict(Counter)
-        self.cuts: set[int] = set()
-        # Optimistic values, lowered on each visit as in real-time dynamic programming.
-        self.survival: dict[Any, float] = defaultdict(lambda: 1.0)
-        self.novelty: dict[Any, float] = defaultdict(lambda: 1.0)
 
-    def outcomes_seen(self) -> int:
-        return sum(len(counts) for counts in self.seen.values())
+    def greedy(self, exploring: bool) -> Callable[[Any], Any]:
+        """By optimistic values, lowered on each visit as in real-time dynamic programming."""
+        values: dict[Any, float] = defaultdict(lambda: 1.0)
+        discount = _DISCOUNT if exploring else 1.0
 
-    def at_random(self, state: Any) -> Any:
-        return self.random.choice(list(self.table[state]))
-
-    def lingering(self, state: Any) -> Any:
-        """Keep the run going, to show what depends on its length."""
-
-        def worth(action: Any) -> float:
-            row = self.table[state][action].items()
-            return sum(p * self.survival[reached] for (reached, _, ends), p in row if not ends)
-
-        return self._greedy(state, worth, self.survival)
-
-    def exploring(self, state: Any) -> Any:
-        """Head for the outcomes not yet seen, such as a goal that chance would never reach."""
-
-        def worth(action: Any) -> float:
-            counts, total = self.seen[state, action], 0.0
-            for outcome, p in self.table[state][action].items():
-                if outcome not in counts:
-                    total += p
+        def worth(state: Any, action: Any) -> float:
+            seen, total = self.seen[state, action], 0.0
+            for outcome, chance in self.table[state][action].items():
+                if exploring and outcome not in seen:
+                    total += chance
                 elif not outcome[2]:
-                    total += p * _DISCOUNT * self.novelty[outcome[0]]
+                    total += chance * discount * values[outcome[0]]
             return total
 
-        return self._greedy(state, worth, self.novelty)
+        def choose(state: Any) -> Any:
+            worths = {action: worth(state, action) for action in self.table[state]}
+            values[state] = best = max(worths.values())
+            return self.random.choice([action for action in worths if worths[action] >= best])
 
-    def _greedy(self, state: Any, worth: Callable[[Any], float], values: dict[Any, float]) -> Any:
-        worths = {action: worth(action) for action in self.table[state]}
-        values[state] = best = max(worths.values())
-        return self.random.choice([action for action in worths if worths[action] >= best])
+        return choose
 
     def restart(self) -> Any:
         state = as_state(stepping.reset(self.env, None if self.starts else 0))
-        if state not in self.table:
-            raise Contradiction(f"reset() gave state {state}, which it rules out. {_CORRECT}")
-        if self.start and state not in self.start:
-            raise Contradiction(f"reset() gave state {state}, which it rules out. {_CORRECT_START}")
+        if state not in self.table or (self.start and state not in self.start):
+            remedy = _CORRECT_START if state in self.table else _CORRECT
+            raise Contradiction(f"reset() gave state {state}, which it rules out. {remedy}")
         self.starts[state] += 1
         return state
 
-    def go(self, steps: int, choose: Callable[[Any], Any]) -> None:
+    def go(self, choose: Callable[[Any], Any]) -> None:
         state, age = None, 0
-        for _ in range(steps):
+        for _ in range(_STEPS):
             if age == 0:
                 state = self.restart()
             (state, _, ended), truncated = self._step(state, choose(state))
             age += 1
             if truncated and not ended and age != self.limit:
-                self.cuts.add(age)
+                raise Contradiction(_CUT.format(age))
             if ended or truncated or age == self.limit or state not in self.table:
                 age = 0
-        self._check_cuts()
-        self._check_frequencies()
 
     def _step(self, state: Any, action: Any) -> tuple[Outcome, bool]:
         observation, reward, ended, truncated = stepping.step(self.env, action)
         reached, row = as_state(observation), self.table[state][action]
         outcome = (reached, reward, ended)
         if outcome not in row:
-            close = [
-                (s, r, end)
-                for s, r, end in row
-                if (s, end) == (reached, ended)
-                and math.isclose(r, reward, rel_tol=_REWARD_TOLERANCE)
-            ]
-            if not close:
-                raise Contradiction(
-                    f"action {action} in state {state} gave state {reached}, reward {reward:.10g} "
-                    f"and terminated={ended}, which it rules out. {_CORRECT}"
-                )
-            outcome = min(close, key=lambda each: abs(each[1] - reward))
+            alike = [each for each in row if (each[0], each[2]) == (reached, ended)]
+            outcome = min(alike, key=lambda each: abs(each[1] - reward), default=outcome)
+        if outcome not in row or not math.isclose(outcome[1], reward, rel_tol=_REWARD_TOLERANCE):
+            raise Contradiction(
+                f"action {action} in state {state} gave state {reached}, reward {reward:.10g} and "
+                f"terminated={ended}, which it rules out. {_CORRECT}"
+            )
         self.seen[state, action][outcome] += 1
         return outcome, truncated
 
-    def _check_cuts(self) -> None:
-        if self.cuts:
-            first = min(self.cuts)
-            raise Contradiction(
-                f"step() gave truncated=True at step {first:,}, a limit that no TimeLimit states. "
-                "Correct the environment. If every run is cut there, pass the option "
-                f"max_episode_steps={first}, or wrap it in gymnasium.wrappers.TimeLimit(env, "
-                f"{first}). If a cut comes at no fixed step and ends the run, make it an outcome "
-                "with terminated=True in both step() and the table. Otherwise remove it."
-            )
-
-    def _check_frequencies(self) -> None:
+    def check_frequencies(self) -> None:
         if self.start and (odd := _misfit({"reset": (self.starts, self.start)})):
             _, state, how_often = odd
             raise Contradiction(f"reset() gave state {state} {how_often}. {_CORRECT_START}")
@@ -225,24 +199,19 @@ def _misfit(
     """If luck cannot explain one row's counts, or all rows' together: the worst row, its worst
     outcome, and how often that came. Every outcome counted must have a positive probability.
     """
-    keys = [key for key, (counts, chances) in rows.items() if counts and len(chances) > 1]
-    if not keys:
+    ratios = {key: _log_ratios(*row) for key, row in rows.items() if row[0] and len(row[1]) > 1}
+    if not ratios or np.max([*ratios.values(), sum(ratios.values())]) <= _SURPRISE:
         return None
-    entries = [(key, outcome) for key in keys for outcome in rows[key][1]]
-    count = np.array([rows[key][0][outcome] for key, outcome in entries])
-    chance = np.array([rows[key][1][outcome] for key, outcome in entries])
-    row = np.repeat(np.arange(len(keys)), [len(rows[key][1]) for key in keys])
-    first = np.flatnonzero(np.diff(row, prepend=-1))
-    chance /= np.add.reduceat(chance, first)[row]
-    tries = np.add.reduceat(count, first)
-    prior, log_gamma = _CONCENTRATIONS * chance, scipy.special.gammaln
+    counts, chances = rows[key := max(ratios, key=lambda key: ratios[key].max())]
+    worst = max(counts, key=lambda each: counts[each] - counts.total() * chances[each])
+    seen = f"{counts[worst]} times in {counts.total()}"
+    return key, worst, f"{seen}, where it has probability {chances[worst]:g}"
+
+
+def _log_ratios(counts: Counter[Any], chances: Mapping[Any, float]) -> Any:
+    """Of the likelihood of the counts under each alternative, to that under the chances."""
+    count, chance = np.array([(n, chances[outcome]) for outcome, n in counts.items()]).T
+    chance, log_gamma = chance / sum(chances.values()), scipy.special.gammaln
+    prior = np.outer(_CONCENTRATIONS, chance)
     each = log_gamma(prior + count) - log_gamma(prior) - count * np.log(chance)
-    ratios = np.add.reduceat(each, first, axis=1)
-    ratios -= log_gamma(_CONCENTRATIONS + tries) - log_gamma(_CONCENTRATIONS)
-    if not max(ratios.max(), ratios.sum(axis=1).max()) > _SURPRISE:
-        return None
-    worst = int(ratios.max(axis=0).argmax())
-    excess = np.where(row == worst, count - tries[row] * chance, -math.inf)
-    at = int(excess.argmax())
-    how_often = f"{count[at]} times in {tries[worst]}, where it has probability {chance[at]:g}"
-    return *entries[at], how_often
+    return each.sum(axis=1) - log_gamma(_CONCENTRATIONS + count.sum()) + log_gamma(_CONCENTRATIONS)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from returnci.core.errors import InputError, quote
+from returnci.core.errors import InputError, at_key
 from returnci.model.environments import probe, stepping
 from returnci.model.labelled import numbers
 from returnci.model.labels import Label, label
@@ -56,12 +56,12 @@ def read_environment(env: Any, own_start: bool = True) -> tuple[Outcomes, Any, i
     start = _start(env, table.states) if own_start else None
     step_limit = None if (limit := stepping.step_limit(env)) == np.inf else int(limit)
     _check_observations(env, described, name, list(dict.fromkeys(row[0] for row in rows)))
-    if not is_stock(described):
+    if not _is_stock(described):
         _probe(described, name, rows, start, step_limit)
     return table, start, step_limit
 
 
-def is_stock(env: Any) -> bool:
+def _is_stock(env: Any) -> bool:
     """Whether it runs Gymnasium's own `step` and `reset`, on plain attributes that stay put."""
     members = (getattr(type(env), name, None) for name in ("P", _START, "s"))
     return _runs_only(env, _FAITHFUL) and not any(hasattr(each, "__get__") for each in members)
@@ -75,15 +75,13 @@ def published(env: Any) -> tuple[list[Row], list[tuple[Any, Any]]]:
 
 def _runs_only(layer: Any, classes: frozenset[str]) -> bool:
     """Whether its `step` and `reset` are the very code that Gymnasium gives these classes."""
-    for method in (layer.step, layer.reset):
-        # `functools.wraps` copies a function's name and module, but not its code or globals.
-        if not (
-            getattr(method, "__self__", None) is layer
-            and getattr(method, "__globals__", {}).get("__name__", "").startswith("gymnasium.")
-            and method.__code__.co_qualname.partition(".")[0] in classes
-        ):
-            return False
-    return True
+    # `functools.wraps` copies a function's name and module, but not its code or globals.
+    return all(
+        getattr(method, "__self__", None) is layer
+        and getattr(method, "__globals__", {}).get("__name__", "").startswith("gymnasium.")
+        and method.__code__.co_qualname.partition(".")[0] in classes
+        for method in (layer.step, layer.reset)
+    )
 
 
 def _own(layer: Any, name: str) -> Any:
@@ -92,11 +90,14 @@ def _own(layer: Any, name: str) -> Any:
     return value if name != "P" or isinstance(value, Mapping | list | tuple) else None
 
 
-def _attribute(env: Any, name: str) -> Any:
-    """The attribute on the outermost layer that has it, or None."""
+def _owner(env: Any, name: str) -> Any:
+    """The outermost wrapper that has this attribute, or else the environment itself."""
     *wrappers, base = stepping.layers(env)
-    values = (_own(wrapper, name) for wrapper in wrappers)
-    return next((value for value in values if value is not None), getattr(base, name, None))
+    return next((wrapper for wrapper in wrappers if _own(wrapper, name) is not None), base)
+
+
+def _attribute(env: Any, name: str) -> Any:
+    return getattr(_owner(env, name), name, None)
 
 
 def _described(env: Any, name: str) -> Any:
@@ -156,24 +157,22 @@ def _items(container: Any, space: Any = None) -> Iterable[tuple[Any, Any]]:
     return enumerate(container, int(getattr(space, "start", 0)) if whole else 0)
 
 
+@at_key("model", "id")
 def _rows(env: Any, name: str) -> list[Row]:
     table = _attribute(env, "P")
     if not isinstance(table, Mapping | list | tuple):
         raise InputError(
             f"{name} has no transition table (`env.unwrapped.P`), so there is no model to bound. "
             "To run your agent in it instead, set `policy: {kind: python, function: agent:act}`, "
-            "or in Python pass the environment itself with a function.",
-            *("model", "id"),
+            "or in Python pass the environment itself with a function."
         )
-    *wrappers, base = stepping.layers(env)
-    owner = next((wrapper for wrapper in wrappers if _own(wrapper, "P") is not None), base)
-    state_space = getattr(owner, "observation_space", None)
-    action_space = getattr(owner, "action_space", None)
+    owner = _owner(env, "P")
+    states, choices = (getattr(owner, each, None) for each in ("observation_space", "action_space"))
     try:
         rows = [
             (state, action, next_state, probability, reward, terminated)
-            for state, actions in _items(table, state_space)
-            for action, outcomes in _items(actions, action_space)
+            for state, actions in _items(table, states)
+            for action, outcomes in _items(actions, choices)
             for probability, next_state, reward, terminated in outcomes
         ]
     except (TypeError, ValueError):
@@ -181,23 +180,9 @@ def _rows(env: Any, name: str) -> list[Row]:
     if not rows:
         raise InputError(
             f"`P` of {name} is not a transition table. "
-            "Make P[state][action] a list of (probability, next state, reward, terminated).",
-            *("model", "id"),
+            "Make P[state][action] a list of (probability, next state, reward, terminated)."
         )
-    return [_with_one_reward(row, name) for row in rows]
-
-
-def _with_one_reward(row: Row, name: str) -> Row:
-    reward = row[4]
-    if not isinstance(reward, np.ndarray | list | tuple | Mapping):
-        return row
-    if isinstance(reward, np.ndarray) and reward.size == 1:
-        return (*row[:4], reward.item(), row[5])
-    raise InputError(
-        f"the table of {name} has the reward {quote(reward)}, which is not one number. For a "
-        "vector of rewards, choose one or weigh them, in both `P` and step().",
-        *("model", "id"),
-    )
+    return [(*row[:4], stepping.as_reward(row[4]), row[5]) for row in rows]
 
 
 def _start(env: Any, states: Sequence[Label]) -> Mapping[Any, float] | None:
@@ -227,7 +212,7 @@ def _probe(
     for state, action, next_state, probability, reward, terminated in rows:
         if (chance := float(probability)) > 0:
             row = table.setdefault(state, {}).setdefault(action, {})
-            outcome = (probe.as_state(next_state), float(reward), bool(terminated))
+            outcome = (probe.as_state(next_state), reward, bool(terminated))
             row[outcome] = row.get(outcome, 0.0) + chance
     spelling = {label(state): state for state in table}
     allowed = {spelling.get(label(s), s): p for s, p in (start or {}).items() if p > 0}

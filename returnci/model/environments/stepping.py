@@ -148,19 +148,24 @@ def _read_step(result: Any) -> tuple[Any, float, bool, bool]:
             f"the environment's step() returned {quote(result)}. Make it return the 5 values "
             f"{_FIVE}. Old Gym's `done` does not say whether a run ended or was cut short."
         ) from None
-    try:
-        paid = float(reward.item() if isinstance(reward, np.ndarray) else reward)
-    except (TypeError, ValueError, RuntimeError):  # The last is what a torch tensor raises.
-        raise InputError(
-            f"the environment paid the reward {quote(reward)}, which is not one number. For a "
-            "vector of rewards, choose one or weigh them with gymnasium.wrappers.TransformReward."
-        ) from None
+    paid = as_reward(reward)
     try:
         return observation, paid, bool(terminated), bool(truncated)
     except (ValueError, RuntimeError):
         raise InputError(
             f"the environment's step() gave terminated={quote(terminated)} and "
             f"truncated={quote(truncated)}. Make each a single true or false."
+        ) from None
+
+
+def as_reward(reward: Any) -> float:
+    try:
+        return float(reward.item() if isinstance(reward, np.ndarray) else reward)
+    except (TypeError, ValueError, RuntimeError):  # The last is what a torch tensor raises.
+        raise InputError(
+            f"the environment pays the reward {quote(reward)}, which is not one number. For a "
+            "vector of rewards, choose one or weigh them with gymnasium.wrappers.TransformReward, "
+            "and likewise in any table `P`."
         ) from None
 
 
