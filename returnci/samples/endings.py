@@ -168,12 +168,9 @@ def _by_length(
         return flags.cut(rows, f"`{flag}` piles up at step {length:,}, and the horizon is no later")
     if horizon <= length or truncation == "end":
         return _not_markov(log, flags.step[rows])
-    raise InputError(
+    raise _ambiguous(
         f"`{flag}` is true at step {length:,} of {(flags.step[rows] == length).sum():,} episodes, "
-        "and no state explains why. That looks like a time limit. Set `model.truncation` "
-        "to `cut` if those runs would have gone on, or to `end` if they were finished.",
-        "model",
-        "truncation",
+        "and no state explains why. That looks like a time limit."
     )
 
 
@@ -185,13 +182,15 @@ def _out_of_order(flags: _Flags, flag: str, truncation: Truncation | None) -> Lo
         return log
     if truncation == "cut":
         return flags.cut(mixed, "`model.truncation` says so")
-    raise InputError(
+    raise _ambiguous(
         f"`{flag}` is true on {mixed.sum():,} rows whose transition does not always end the run, "
-        "and the log is not in episodes that would show a time limit. Set `model.truncation` to "
-        "`cut` if those runs would have gone on, or to `end` if they were finished.",
-        "model",
-        "truncation",
+        "and the log is not in episodes that would show a time limit."
     )
+
+
+def _ambiguous(why: str) -> InputError:
+    remedy = "to `cut` if those runs would have gone on, or to `end` if they were finished."
+    return InputError(f"{why} Set `model.truncation` {remedy}", "model", "truncation")
 
 
 def _finished(log: Log, step: Ints, whole: bool, blind: bool, horizon: float) -> Log | None:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress, islice
 from typing import Any
 
@@ -90,29 +90,32 @@ class Simulator(Subject):
         return self.possible
 
     def simulate(self, trajectories: int, rng: np.random.Generator) -> Floats:
-        runs = self._runs(trajectories, rng)
+        runs = self._runs(trajectories, rng, each=False, enough=None, keep=False)
         findings.refuse([*self.notes, *runs.notes])  # Bare returns have no place for a note.
         if runs.earned is None or runs.unknown.any():
             raise NotApplicable("some runs were cut short, so their returns are unknown.")
         return runs.earned
 
     def tails(self, question: Question) -> EmpiricalTails:
-        _check_some(question)
         return EmpiricalTails.of(self.sample(question), question)
 
     def sample(self, question: Question) -> Sample:
-        return self.shared(Simulator._sample, question)
+        return self.shared(_SEEDED_ONCE, question)
 
-    def _sample(self, question: Question) -> Sample:
-        return self._runs(question.trajectories, question.seed)
-
-    def runs(self, question: Question, enough: Enough | None = None, keep: bool = False) -> Sample:
-        """As `sample`, with a seed for each run that depends on the question's seed alone.
+    def runs(
+        self,
+        question: Question,
+        enough: Enough | None = None,
+        keep: bool = False,
+        each: bool = True,
+    ) -> Sample:
+        """`each` run has a seed that depends on the question's alone, or else only the first has.
 
         They stop early if `enough` says so. With `keep`, Ctrl-C ends them with a finding.
         """
-        _check_some(question)
-        return self._runs(question.trajectories, question.seed, True, enough, keep)
+        if question.trajectories == 0:
+            raise NotApplicable("there are no runs to count. Set `trajectories` above 0.")
+        return self._runs(question.trajectories, question.seed, each, enough, keep)
 
     def replay(self, seed: int) -> float:
         """What the run with this seed earns."""
@@ -120,14 +123,8 @@ class Simulator(Subject):
             return float(self._seeded([seed] * stepping.size(self.env))[0, 0])
 
     def _runs(
-        self,
-        count: int,
-        source: Any,
-        each: bool = False,
-        enough: Enough | None = None,
-        keep: bool = False,
+        self, count: int, source: Any, each: bool, enough: Enough | None, keep: bool
     ) -> Sample:
-        """Unless `each` run is to have a seed, only the first reset gets one."""
         rng, copies = np.random.default_rng(source), stepping.size(self.env)
         first, rounds = int(rng.integers(2**31)), -(-count // copies)
         found, done = np.zeros((4, rounds, copies)), 0
@@ -208,9 +205,7 @@ class Simulator(Subject):
         return np.array(made, dtype=float).T
 
 
-def _check_some(question: Question) -> None:
-    if question.trajectories == 0:
-        raise NotApplicable("there are no runs to count. Set `trajectories` above 0.")
+_SEEDED_ONCE = partial(Simulator.runs, each=False)
 
 
 def _fresh_seeds(source: int) -> Iterator[int]:

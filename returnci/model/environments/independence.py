@@ -271,17 +271,11 @@ class WatchedAgent(Agent):
 
 def _generators() -> list[tuple[Callable[[], Any], Callable[[Any], Any]]]:
     """How to get and set the state of every generator in this process."""
-    found: list[Any] = [
-        (random.getstate, random.setstate),
-        (np.random.get_state, np.random.set_state),
-    ]
+    found: list[Any] = [(random.getstate, random.setstate)]
+    found.append((np.random.get_state, np.random.set_state))
     if torch := sys.modules.get("torch"):
-        found.append(
-            (
-                lambda: torch.get_rng_state().numpy(),
-                lambda state: torch.set_rng_state(torch.from_numpy(state)),
-            )
-        )
+        get, put = torch.get_rng_state, torch.set_rng_state
+        found.append((lambda: get().numpy(), lambda state: put(torch.from_numpy(state))))
     for each in gc.get_objects():
         if issubclass(type(each), np.random.BitGenerator):
             found.append((partial(getattr, each, "state"), partial(setattr, each, "state")))

@@ -47,6 +47,7 @@ def check(env: Any, table: Table, start: Mapping[Any, float] | None, limit: int 
     """Raise Contradiction if runs of up to `limit` steps depart from the table or the start."""
     walk = _Walk(env, table, start, limit)
     walk.go(lambda state: walk.random.choice(list(table[state])))
+    walk.check_frequencies()
     for _ in range(_RESETS if start else 0):
         walk.restart()
     # Keep the run going, to show what depends on its length.

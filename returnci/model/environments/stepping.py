@@ -109,10 +109,6 @@ def step(env: Any, action: Any) -> tuple[Any, float, bool, bool]:
                 f"step() failed on the action {quote(action)}. Give an action in {space}."
             ) from error
         raise
-    if type(result) is tuple and len(result) == 5:  # This only saves time.
-        observation, reward, terminated, truncated, _ = result
-        if type(reward) is float and terminated is False and truncated is False:
-            return observation, reward, False, False
     return _read_step(result)
 
 
