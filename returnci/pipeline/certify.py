@@ -219,10 +219,8 @@ def by_group(
     among at least j, so it takes at most 1 / (j (j + 1)) of the doubt, and those sum to 1.
     """
     count = len(subjects)
-    shares = count * allowance(
-        "groups: those still to come", count + 1 if gate.sequential else 1, 1
-    )
-    shares = allowance("groups: the union over refutations", shares, unpaid=1)
+    later = allowance("groups: those still to come", count + 1 if gate.sequential else 1, unpaid=1)
+    shares = allowance("groups: the union over refutations", count * later, unpaid=1)
     groups = {
         name: certificate(subject, question, gate, shares=shares)
         for name, subject in subjects.items()

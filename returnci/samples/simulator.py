@@ -90,7 +90,9 @@ class Simulator(Subject):
         return self.possible
 
     def simulate(self, trajectories: int, rng: np.random.Generator) -> Floats:
-        runs = self._runs(trajectories, rng, each=False, enough=None, keep=False)
+        if trajectories == 0:
+            return np.zeros(0)
+        runs = _SEEDED_ONCE(self, Question(0.5, trajectories=trajectories, seed=rng))
         findings.refuse([*self.notes, *runs.notes])  # Bare returns have no place for a note.
         if runs.earned is None or runs.unknown.any():
             raise NotApplicable("some runs were cut short, so their returns are unknown.")
@@ -115,17 +117,8 @@ class Simulator(Subject):
         """
         if question.trajectories == 0:
             raise NotApplicable("there are no runs to count. Set `trajectories` above 0.")
-        return self._runs(question.trajectories, question.seed, each, enough, keep)
-
-    def replay(self, seed: int) -> float:
-        """What the run with this seed earns."""
-        with self.around(np.random.default_rng(seed)):
-            return float(self._seeded([seed] * stepping.size(self.env))[0, 0])
-
-    def _runs(
-        self, count: int, source: Any, each: bool, enough: Enough | None, keep: bool
-    ) -> Sample:
-        rng, copies = np.random.default_rng(source), stepping.size(self.env)
+        count, copies = question.trajectories, stepping.size(self.env)
+        rng = np.random.default_rng(question.seed)
         first, rounds = int(rng.integers(2**31)), -(-count // copies)
         found, done = np.zeros((4, rounds, copies)), 0
         fresh, seeds, notes = _fresh_seeds(first), list[int](), list[str]()
@@ -153,11 +146,15 @@ class Simulator(Subject):
             notes.append(findings.Finding("interrupted", _INTERRUPTED))
         runs = self._bounded(found[:, :done].reshape(4, -1)[:, :count])
         _check_copies_differ(found[0, :done], found[2, :done])
-        used = (
-            np.array(seeds[: len(runs.least)]) if each and stepping.seeds_each(self.env) else None
-        )
-        runs = replace(runs, notes=(*notes, *runs.notes), seeds=used)
+        runs = replace(runs, notes=(*notes, *runs.notes))
+        if each and stepping.seeds_each(self.env):
+            runs = replace(runs, seeds=np.array(seeds[: len(runs.least)]))
         return runs if self.possible == UNBOUNDED else within(runs, self.possible)
+
+    def replay(self, seed: int) -> float:
+        """What the run with this seed earns."""
+        with self.around(np.random.default_rng(seed)):
+            return float(self._seeded([seed] * stepping.size(self.env))[0, 0])
 
     def _bounded(self, made: Floats) -> Sample:
         """From what `_round` gives."""
@@ -233,15 +230,10 @@ def _check_copies_differ(returns: Floats, lengths: Floats) -> None:
     if copies == 1 or np.ptp(returns, axis=1).any() or np.ptp(lengths, axis=1).any():
         return
     counts = np.unique(np.c_[returns[:, 0], lengths[:, 0]], axis=0, return_counts=True)[1]
-
-    def log_orders(each: int) -> float:
-        return float(
-            scipy.special.gammaln(each * rounds + 1)
-            - scipy.special.gammaln(each * counts + 1).sum()
-        )
-
     # Independent runs are as likely to come in any order.
-    if log_orders(1) - log_orders(copies) < math.log(_CHANCE):
+    each, log_gamma = np.array([1, copies]), scipy.special.gammaln
+    orders = log_gamma(each * rounds + 1) - log_gamma(np.outer(each, counts) + 1).sum(axis=1)
+    if orders[0] - orders[1] < math.log(_CHANCE):
         raise InputError(
             f"all {copies:,} copies of the environment made the same run in every round, so the "
             "runs are not independent. Draw from `self.np_random`, which reset(seed=...) sets for "
