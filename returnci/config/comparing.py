@@ -195,4 +195,4 @@ def _candidate(loaded: Loaded) -> Candidate:
 
     # A weight that varies is no price.
     prices = {name: math.nan if np.ndim(each) else float(each) for name, each in weights.items()}
-    return replace(found, weights=prices, column=column)
+    return replace(found, weights=prices, columns={name: partial(column, name) for name in summed})

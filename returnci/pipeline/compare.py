@@ -72,7 +72,7 @@ class Candidate:
     copies: int | None = 1  # None for a portfolio, whose size may be part of a strategy
     # Where the reward is a weighted sum: the weights, and the same policy's return in one column.
     weights: Mapping[str, float] = field(default_factory=dict)
-    column: Callable[[str], Subject] | None = None
+    columns: Mapping[str, Callable[[], Subject]] = field(default_factory=dict)
     # If it came from a config: what was read, and the config as it is resolved at a horizon.
     provenance: Mapping[str, Any] | None = None
     resolved: Callable[[float], Mapping[str, Any]] = lambda _: {}
@@ -88,12 +88,8 @@ def comparison(new: Candidate, old: Candidate, gate: Gate | None, notes: Sequenc
     if modelled[0] != modelled[1]:
         raise NotApplicable(_NO_MIX)
     sure = new.question.confidence or old.question.confidence  # One that is set serves both.
-    new, old = (
-        each
-        if each.question.confidence
-        else replace(each, question=replace(each.question, confidence=sure))
-        for each in (new, old)
-    )
+    asked = (replace(x.question, confidence=x.question.confidence or sure) for x in (new, old))
+    new, old = replace(new, question=next(asked)), replace(old, question=next(asked))
     _check_alike(new, old)
     found = (_of_models if modelled[0] else _of_runs)(new, old, gate)
     found = replace(found, notes=methods.by_importance([*notes, *found.notes], ()))
@@ -246,15 +242,12 @@ def _with_the_columns(found: Compared, gap: Means, new: Candidate, old: Candidat
     """A column that only one has is 0 in the other."""
     question, notes = new.question, list(found.notes)
     weights = {**new.weights, **old.weights} if new.weights and old.weights else {}
-    columns, zeros = {}, np.zeros(gap.values.shape)
-    for name in weights:
-        columns[name] = replace(gap, values=zeros, errors=zeros)
-        for each, factor in ((new, 1), (old, -1)):
-            if each.column is not None and name in each.weights:
-                with each.locating():
-                    columns[name] = columns[name].plus(
-                        Means.of(each.column(name), question), factor
-                    )
+    zeros = np.zeros(gap.values.shape)
+    columns = dict.fromkeys(weights, replace(gap, values=zeros, errors=zeros))
+    for each, factor in ((new, 1), (old, -1)):
+        for name in each.weights if weights else ():
+            with each.locating():
+                columns[name] = columns[name].plus(Means.of(each.columns[name](), question), factor)
     plane, ratio = mean_differences.plane(columns, weights, -question.bad_sign)
     parts = sum((weights[name] * each.average() for name, each in columns.items()), 0.0)
     slack = sum(abs(weights[name]) * each.average(each.errors) for name, each in columns.items())
