@@ -10,7 +10,7 @@ import scipy
 from returnci.core.errors import InputError
 from returnci.core.settings import Truncation
 from returnci.numerics.segments import Floats, Ints, Mask
-from returnci.samples.log import Log, joins_up, joint, pieces, steps_taken, tally
+from returnci.samples.log import Log, joins_up, joint, steps_taken
 
 # A pattern that a Markov log shows less often than `DOUBT` is asked about, and one rarer than
 # `SURE` is not put down to chance. No interval's level rests on them.
@@ -64,11 +64,11 @@ class _Flags:
         return choice, joint(choice, self.log.next_state)
 
     def always(self, kind: Ints, marked: Mask) -> Mask:
-        return np.asarray(tally(kind, ~marked) == 0)[kind]
+        return np.asarray(_tally(kind, ~marked) == 0)[kind]
 
     def elsewhere(self, kind: Ints, rows: Mask) -> Mask:
         """Whether a row's kind ends a run outside `rows`."""
-        return np.asarray(tally(kind, self.ended & ~rows) > 0)[kind]
+        return np.asarray(_tally(kind, self.ended & ~rows) > 0)[kind]
 
     @cached_property
     def dead_end(self) -> Mask:
@@ -244,9 +244,14 @@ def _not_markov(log: Log, steps: Ints | None) -> Log:
     return replace(log, not_markov=why)
 
 
+def _tally(kind: Ints, marked: Mask | None = None) -> Ints:
+    """The rows of each kind, or the marked ones."""
+    return np.bincount(kind if marked is None else kind[marked], minlength=int(kind.max()) + 1)
+
+
 def chance_all_marked(kind: Ints, marked: Mask, chosen: Mask) -> float:
     """The chance that the chosen rows are all marked, if marks fall at random within a kind."""
-    rows, marks, picks = (tally(kind, among) for among in (None, marked, marked & chosen))
+    rows, marks, picks = (_tally(kind, among) for among in (None, marked, marked & chosen))
 
     def log_orders(among: Floats | Ints) -> float:
         return float(
@@ -258,10 +263,9 @@ def chance_all_marked(kind: Ints, marked: Mask, chosen: Mask) -> float:
 
 def crowded_steps(kind: Ints, marked: Mask, step: Ints) -> Ints:
     """The steps with far more marks than their kinds of row have overall, by a Poisson tail."""
-    rate, seen = tally(kind, marked) / np.maximum(tally(kind), 1), tally(step, marked)
+    rate, seen = _tally(kind, marked) / np.maximum(_tally(kind), 1), _tally(step, marked)
     expected = np.zeros(len(seen))
-    for rows in pieces(len(step)):
-        np.add.at(expected, step[rows], rate[kind[rows]])
+    np.add.at(expected, step, rate[kind])
     at = np.flatnonzero(seen > expected)
     exponent = seen[at] * np.log(seen[at] / expected[at]) - seen[at] + expected[at]
     return at[(exponent > math.log(len(seen) / SURE)) & (seen[at] > 2)]

@@ -18,8 +18,6 @@ from returnci.numerics.rounding import sum_error
 from returnci.numerics.segments import Floats, Ints, Mask
 
 _PIECE = 2**18  # rows. Only speed and memory rest on it.
-# Codes below this may be doubled within 32 bits, which a right reading rests on.
-_SMALL = 2**29
 _HEAVIEST = 1e100  # Validity: cutting a weight down only lowers the mean that is bounded.
 _BY_STEP = (
     *("state", "action", "reward", "next_state", "terminated", "truncated", "episode"),
@@ -123,49 +121,25 @@ def distinct(*columns: NDArray[Any]) -> list[NDArray[Any]]:
         return [*wide, segments.sums(table[-1][order], first)]
 
     ones = np.broadcast_to(np.intp(1), len(columns[0]))
-    parts = [merged(*(each[rows] for each in (*columns, ones))) for rows in pieces(len(ones))]
+    # A long log is sorted a piece at a time, so that few copies of it are held.
+    pieces = (slice(at, at + _PIECE) for at in range(0, len(ones), _PIECE))
+    parts = [merged(*(each[rows] for each in (*columns, ones))) for rows in pieces]
     return merged(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def pieces(rows: int) -> list[slice]:
-    """A long log is worked on a piece at a time, so that few copies of it are held."""
-    return [slice(at, at + _PIECE) for at in range(0, max(rows, 1), _PIECE)]
 
 
 def joint(*columns: Ints | None) -> Ints:
     """One code for each combination of values. None is a column that the log lacks."""
     first, *rest = (column for column in columns if column is not None)
     for column in rest:
-        base = int(column.max(initial=0)) + 1
-        size = (int(first.max(initial=0)) + 1) * base
-        if size > min(len(first), _SMALL):
-            first = np.unique(first.astype(np.intp) * base + column, return_inverse=True)[1]
-            continue
-        # The same codes with no sort, and in half the memory.
-        both = np.multiply(first, base, dtype=np.int32, casting="unsafe")
-        both += column
-        rank = np.cumsum(tally(both) > 0) - 1
-        for rows in pieces(len(both)):
-            both[rows] = rank[both[rows]]
-        first = both
+        base = int(column.max()) + 1
+        first = segments.distinct(first.astype(np.intp) * base + column)[1].astype(np.int32)
     return first
-
-
-def tally(kind: Ints, marked: Mask | None = None) -> Ints:
-    """The rows of each kind, or the marked ones. numpy's `bincount` would copy all the codes."""
-    counts = np.zeros(int(kind.max(initial=0)) + 1, dtype=np.intp)
-    for rows in pieces(len(kind)):
-        np.add.at(counts, kind[rows] if marked is None else kind[rows][marked[rows]], 1)
-    return counts
 
 
 def previous(stream: Ints | None, rows: int) -> Ints:
     """The row before each row in its stream, or -1."""
     before = np.arange(-1, rows - 1, dtype=np.int32)
     if stream is None:
-        return before
-    if (stream[1:] >= stream[:-1]).all():  # This only saves time and memory.
-        before[1:][stream[1:] != stream[:-1]] = -1
         return before
     order = np.argsort(stream, kind="stable")
     before[order] = np.append(-1, np.where(np.diff(stream[order]) == 0, order[:-1], -1))
