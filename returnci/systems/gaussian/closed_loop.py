@@ -85,14 +85,17 @@ class ClosedLoop:
         mean[-1, -1] += (self.noise * (form @ self.noise)).sum()
         return mean
 
+    def moments(self, gamma: float = 1.0) -> Iterator[tuple[Floats, Floats]]:
+        """The mean and the covariance of gamma^(t / 2) x at each step t."""
+        mean, covariance, noise = self.start, np.zeros_like(self.move), self.noise @ self.noise.T
+        for step in count():
+            yield mean, covariance
+            move = math.sqrt(gamma) * self.at(step).move
+            mean, covariance = move @ mean, move @ covariance @ move.T + gamma ** (step + 1) * noise
+
     def sizes(self) -> Iterator[Floats]:
         """The root mean square of each coordinate of x, at each step."""
-        mean, covariance = self.start, np.zeros_like(self.move)
-        noise = self.noise @ self.noise.T
-        for step in count():
-            yield np.sqrt(mean * mean + np.abs(covariance.diagonal()))
-            move = self.at(step).move
-            mean, covariance = move @ mean, move @ covariance @ move.T + noise
+        return (np.sqrt(mean**2 + np.abs(spread.diagonal())) for mean, spread in self.moments())
 
     def _rounding(self, mean: Floats, variance: Floats, gamma: float) -> tuple[Floats, Floats]:
         """Entry by entry, bounds on the error of one step back from these forms."""
@@ -294,11 +297,9 @@ class LinearSystem:
         for name, cost in (("reward_quadratic", q), ("action_quadratic", r)):
             if np.linalg.eigvalsh(cost)[0] < -_ROUNDING * np.abs(cost).max():
                 wanted = "negative" if sign > 0 else "positive"
-                raise InputError(
-                    f"an optimal policy needs {name} to be {wanted} semidefinite. Check its sign "
-                    f"and `objective`. Or else: {_ASK}",
-                    *("model", name),
-                )
+                problem = f"an optimal policy needs {name} to be {wanted} semidefinite."
+                remedy = f"Check its sign and `objective`. Or else: {_ASK}"
+                raise InputError(f"{problem} {remedy}", "model", name)
         return q, r
 
 

@@ -109,10 +109,8 @@ class GaussianLaw(Law):
             shift = _around(sign * self.mean, padding)
             return Surrogate(normal_transform(self.std), shift, math.inf)
         steps, rest, slack, unfinished = self._length(accuracy, work)
-        path = np.tile(loop.start, (steps, 1))
         with np.errstate(over="ignore", invalid="ignore"):
-            for t in range(1, steps):
-                path[t] = loop.at(t - 1).move @ path[t - 1]
+            path = np.array([mean for mean, _ in islice(loop.moments(), steps)])
             slopes = np.array([x @ loop.at(t).reward for t, x in enumerate(path)])
             discounts = self.gamma ** np.arange(steps, dtype=float)
             centre = float(discounts @ np.einsum("ij,ij->i", slopes, path))
@@ -134,24 +132,21 @@ class GaussianLaw(Law):
             return int(self.horizon), 0.0, 0.0, 0.0
         loop, gamma, value, variance = self.loop, self.gamma, self.forms.mean, self.forms.variance
         order = max(2.0, -math.log(accuracy.mass))
-        most = int(work.left / step_cost(loop))
+        most = max(int(work.left / step_cost(loop)), 0)
         markov = allowance("gaussian: Markov's factor e", math.e, unpaid=1)
         norms = allowance("gaussian: hypercontractivity", order - 1, unpaid=1)
         chance = allowance("gaussian: the chance of a large rest", math.exp(-order))
         # The state's mean and covariance carry the discount, so that they cannot overflow.
-        move, noise = math.sqrt(gamma) * loop.move, loop.noise @ loop.noise.T
-        mean, covariance = loop.start, np.zeros_like(noise)
-        for steps in range(1, most + 1):
-            mean, covariance = move @ mean, move @ covariance @ move.T + gamma**steps * noise
-            if steps % _CHECK_EVERY == 0:
-                slope, mixed = value @ mean, value @ covariance
-                spread = 4 * slope @ covariance @ slope + 2 * (mixed * mixed.T).sum()
-                spread += gamma**steps * (mean @ variance @ mean + (variance * covariance).sum())
-                slack = 1.01 * markov * norms * math.sqrt(abs(spread))
-                if 2 * slack <= accuracy.shift:
-                    rest = float(mean @ slope + np.trace(mixed))
-                    return steps, rest, allowance("gaussian: the spread of the rest", slack), chance
-        raise too_long(f"more than {max(most, 0):,}")
+        checked = islice(enumerate(loop.moments(gamma)), _CHECK_EVERY, most + 1, _CHECK_EVERY)
+        for steps, (mean, covariance) in checked:
+            slope, mixed = value @ mean, value @ covariance
+            spread = 4 * slope @ covariance @ slope + 2 * (mixed * mixed.T).sum()
+            spread += gamma**steps * (mean @ variance @ mean + (variance * covariance).sum())
+            slack = 1.01 * markov * norms * math.sqrt(abs(spread))
+            if 2 * slack <= accuracy.shift:
+                rest = float(mean @ slope + np.trace(mixed))
+                return steps, rest, allowance("gaussian: the spread of the rest", slack), chance
+        raise too_long(f"more than {most:,}")
 
 
 def _around(centre: float, slack: float) -> Range:

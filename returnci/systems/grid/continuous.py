@@ -228,36 +228,30 @@ class SystemTails(Tails):
     problem: Gridded
     question: Question
 
-    def _planned(self, question: Question) -> tuple[Transfer, Tails | None, bool]:
-        transfer, chain, met = self.problem.shared(_plan, question)
-        return transfer, chain.tails(_lowered(question, transfer)) if chain else None, met
-
     @cached_property
-    def _first(self) -> tuple[Transfer, Tails | None, bool]:
-        """The interval's own chain."""
-        return self._planned(self.question)
-
-    @cached_property
-    def _source(self) -> tuple[Transfer, Tails | None, bool]:
-        """The chain to refine. For `quantiles` it is a finer one, made for their least tail."""
-        if not (question := self.question).quantiles:
-            return self._first
-        least = min(min(level, 1 - level) for level in question.quantiles)
-        tolerance, budget = question.tolerance / _FINER, question.budget * _DEARER
-        return self._planned(
-            replace(question, delta=least, side="lower", tolerance=tolerance, budget=budget)
-        )
+    def _plans(self) -> list[tuple[Transfer, Tails | None, bool]]:
+        """The interval's own and, for `quantiles`, a finer one at their least tail to refine."""
+        asked = [own := self.question]
+        if own.quantiles:
+            least = min(min(level, 1 - level) for level in own.quantiles)
+            tolerance, budget = own.tolerance / _FINER, own.budget * _DEARER
+            asked += [replace(own, delta=least, side="lower", tolerance=tolerance, budget=budget)]
+        return [
+            (transfer, chain.tails(_lowered(question, transfer)) if chain else None, met)
+            for question in asked
+            for transfer, chain, met in [self.problem.shared(_plan, question)]
+        ]
 
     def envelope(self, sign: int) -> Envelope:
         found = Envelope.within(UNBOUNDED)
-        for transfer, chain, _ in dict.fromkeys([self._first, self._source]):
+        for transfer, chain, _ in self._plans:
             known = chain.envelope(sign) if chain else Envelope.within(UNBOUNDED)
             found &= transfer.envelope(sign, known)
         return found
 
     def probabilities(self, sign: int, points: Sequence[float]) -> list[Probability]:
         """The chain's law is first refined at both ends of each point's shift."""
-        transfer, chain, met = self._first
+        transfer, chain, met = self._plans[0]
         starved = np.full(len(points), not met)
         if chain is not None:
             shift = transfer.shift(transfer.spare)
@@ -275,7 +269,7 @@ class SystemTails(Tails):
 
     def refine(self, sign: int, level: float, resolution: float, gap: float) -> bool:
         """Only the chain's part of the gap can be closed."""
-        if (chain := self._source[1]) is None:
+        if (chain := self._plans[-1][1]) is None:
             return False
         own = chain.envelope(sign).quantile(level)
         left = own.high - own.low
@@ -283,16 +277,16 @@ class SystemTails(Tails):
         return worth and chain.refine(sign, level, resolution / 2, left)
 
     def allow(self, share: float) -> None:
-        if chain := self._source[1]:
+        if chain := self._plans[-1][1]:
             chain.allow(share)
 
     @property
     def spent(self) -> float:
-        return chain.spent if (chain := self._source[1]) else 0.0
+        return chain.spent if (chain := self._plans[-1][1]) else 0.0
 
     @property
     def starved(self) -> bool:
-        _, chain, met = self._source
+        _, chain, met = self._plans[-1]
         return not met or chain is None or chain.starved
 
     @property
