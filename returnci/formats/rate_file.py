@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from returnci.core.errors import EntryError, InputError, at_key, listing, quote
 from returnci.formats import formulas, strays
@@ -17,7 +16,6 @@ from returnci.model.amounts import Amounts
 from returnci.model.expressions import Valuation
 from returnci.model.labels import Label, lookalikes, named, repeats
 from returnci.model.rewards import RandomRewards
-from returnci.numerics import graph
 from returnci.numerics.segments import Floats, Ints
 from returnci.systems.finite.rate_subject import RateModel
 
@@ -173,14 +171,12 @@ def model(
     # itself with the rate 0, which every state of a generator has.
     vouched, stray = over | (chances > 0), (chances == 0) & ~np.isin(range(len(states)), target)
     vouched[places] = vouched[source[(source == target) & (rate == 0)]] = True
-    rows = sparse.csr_array((np.ones(len(source)), (source, target)), (len(states),) * 2)
-    doubtful = ~graph.reachable_from(rows, vouched)
     if start is None and (stray & ~over).any():
         raise InputError(
             f"{table.source}: No row leads to state {quote(states[(stray & ~over).argmax()])}, and "
             "no run starts there. Check the spelling, or set `start`."
         )
-    notes += strays.notes(states, stray, doubtful, "rate")
+    notes += strays.notes(states, stray, ~strays.reached(source, target, vouched), "rate")
     if not chances[~over].any():
         notes += ("The start is terminal, so the return is 0. Check `start`.",)
     return RateModel(chain, states, over, table.source.name, table.notes + notes, start is None)

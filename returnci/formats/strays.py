@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import sparse
 
 from returnci.core.errors import listing
 from returnci.core.findings import Finding
@@ -10,7 +11,14 @@ from returnci.formats.table import Table
 from returnci.model.labelled import locate
 from returnci.model.labels import Label, named
 from returnci.model.mdp import MDP
-from returnci.numerics.segments import Mask
+from returnci.numerics import graph
+from returnci.numerics.segments import Ints, Mask
+
+
+def reached(source: Ints, target: Ints, starts: Mask) -> Mask:
+    """The states to which rows lead from these, whatever their chances."""
+    rows = sparse.csr_array((np.ones(len(source)), (source, target)), (len(starts),) * 2)
+    return graph.reachable_from(rows, starts)
 
 
 def notes(states: Sequence[Label], stray: Mask, doubtful: Mask, amount: str) -> tuple[str, ...]:
@@ -26,11 +34,12 @@ def notes(states: Sequence[Label], stray: Mask, doubtful: Mask, amount: str) -> 
 def among_outcomes(table: Table, mdp: MDP) -> tuple[str, ...]:
     """Probabilities sum to 1, so a slip takes all the rows of an action, or of it at a step.
 
-    That is ruled out if all the other states have such rows of their own.
+    That is ruled out if all the states that a run can meet have such rows of their own.
     """
     states, (source, target) = table.encoded("state", "next_state")
     place, size = locate(states, mdp.states), len(states)
-    stray = (mdp.start[place] == 0) & (np.bincount(target, source != target, size) == 0)
+    starts, moving = mdp.start[place] > 0, source != target
+    stray = ~starts & (np.bincount(target, moving, size) == 0)
     if not stray.any():
         return ()
     keys = table.encoded("action")[1] if "action" in table.columns else [0 * source]
@@ -38,6 +47,10 @@ def among_outcomes(table: Table, mdp: MDP) -> tuple[str, ...]:
     kind = np.unique(keys[0] + 1j * step, return_inverse=True)[1]
     kind, owner = np.divmod(np.unique(kind * size + source), size)
     live = ~mdp.terminal[place]
-    common = np.bincount(kind, (live & ~stray)[owner]) == (live & ~stray).sum()
+    met = live & reached(source, target, starts)
+    common = np.bincount(kind, met[owner]) == met.sum()
     doubtful = stray & live & (np.bincount(owner, common[kind], size) == 0)
+    # The table's first state is an earlier stage if it leads to a start to which no run returns.
+    later = starts & (np.bincount(target, moving & met[source], size) == 0)
+    doubtful[source[0]] &= not reached(source, target, np.arange(size) == source[0])[later].any()
     return notes(states, stray, doubtful, "probability")
