@@ -107,7 +107,7 @@ def valuation(
     found = _derived(found, given, partial(_levels, seed, draws, each))
     if not found.varies:
         return found.case(0)
-    return replace(found, drawn=tuple(drawn), tables={})
+    return replace(found, sources=(*found.columns, *drawn), tables={})
 
 
 def _needs(given: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
+import numpy as np
 from pydantic import PlainValidator, ValidationInfo, model_validator
 
 from returnci.config.fields import Actions, File, Matrix, Section, checked, file_path
@@ -13,6 +14,7 @@ from returnci.config.tabular import Ignored, TableFile
 from returnci.core import limits, settings
 from returnci.core.errors import InputError, quote
 from returnci.formats.source import Source
+from returnci.model.policy import Entries
 from returnci.solver import rules
 from returnci.solver.rules import Rule
 
@@ -57,7 +59,8 @@ class PolicyTable(PolicySection):
 
         if self.path is not None:
             return policy_file.from_csv(Source(self.path, ignore=self.ignore or ()))
-        return policy_file.from_mapping(self.actions)
+        given = Entries(list(self.actions), list(self.actions.values()), np.ones(len(self.actions)))
+        return Rule("table", "policy from the config", given=given)
 
 
 class PolicyArray(PolicySection):
@@ -66,9 +69,14 @@ class PolicyArray(PolicySection):
     key: str
 
     def rule(self) -> Rule:
-        from returnci.formats import policy_file
+        from returnci.formats.array_files import read_array
 
-        return policy_file.from_npz(self.path, self.key)
+        return Rule(
+            "array",
+            f"policy {self.key}",
+            given=read_array(self.path, self.key, "policy", "key"),
+            fault=lambda _, problem: InputError(f"{self.path}: {problem}", "policy", "key"),
+        )
 
 
 class Linear(PolicySection):

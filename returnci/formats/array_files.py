@@ -1,17 +1,18 @@
 """Named arrays, in an .npz or an HDF5 file: a model, a linear MDP or a Minari dataset."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 
 from returnci.core import limits
-from returnci.core.errors import InputError, at_key, listing, quote
+from returnci.core.errors import InputError, listing, quote
 from returnci.formats import files
 from returnci.formats.source import MODEL
 from returnci.model.mdp import MDP
@@ -41,28 +42,22 @@ def is_minari(path: Path) -> bool:
 
 
 def names(path: Path) -> set[str]:
-    with _npz(path, MODEL) if path.suffix.lower() == ".npz" else _hdf5(path) as file:
+    with _opened(path, MODEL) as file:
         return set(file)
 
 
-def array(path: Path, name: str) -> NDArray[Any]:
-    if path.suffix.lower() == ".npz":
-        return read_array(path, name, *MODEL)
-    with _hdf5(path) as file:
-        return _numbers(path, name, file[name])
-
-
-def read_array(path: Path, name: str, section: str, key: str) -> NDArray[Any]:
-    """One array of an .npz file, never unpickled. `section` and `key` are where it was named."""
-    with _npz(path, (section, "path")) as archive:
-        if name not in archive.files:
-            problem = f"{path} has no array {quote(name)}. Name one of {listing(archive.files)}."
+def read_array(path: Path, name: str, section: str = "model", key: str = "path") -> NDArray[Any]:
+    """One array, never unpickled. `section` and `key` are where it was named."""
+    with _opened(path, (section, "path")) as file:
+        if name not in file:
+            problem = f"{path} has no array {quote(name)}. Name one of {listing(file)}."
             raise InputError(problem, section, key)
-        with archive.zip.open(f"{name}.npy") as member:  # Its size, before it takes any memory.
-            npy, first = np.lib.format, np.lib.format.read_magic(member) == (1, 0)
-            shape = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(member)[0]
-        _check_entries(path, name, math.prod(shape))
-        return _numbers(path, name, archive[name])
+        if not _is_hdf5(path):  # Its size, before it takes any memory.
+            with file.zip.open(f"{name}.npy") as member:
+                npy, first = np.lib.format, np.lib.format.read_magic(member) == (1, 0)
+                header = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
+                _check_entries(path, name, math.prod(header(member)[0]))
+        return _numbers(path, name, file[name])
 
 
 def minari_steps(path: Path) -> dict[str, NDArray[Any]]:
@@ -76,7 +71,7 @@ def minari_steps(path: Path) -> dict[str, NDArray[Any]]:
 
 def _episodes(path: Path) -> list[list[NDArray[Any]]]:
     if path.name != _METADATA:
-        with _hdf5(path) as file:
+        with _opened(path, MODEL) as file:
             groups = (file[f"episode_{number}"] for number in range(len(file)))
             return [[_numbers(path, name, each[name]) for name in _PER_STEP] for each in groups]
     library = _extra("minari", "minari", path)
@@ -108,28 +103,27 @@ def _check_entries(path: Path, name: str, count: int) -> None:
         )
 
 
+def _is_hdf5(path: Path) -> bool:
+    return path.suffix.lower() in (".h5", ".hdf5")
+
+
 @contextmanager
-def _npz(path: Path, key: tuple[str, ...]) -> Iterator[Any]:
+def _opened(path: Path, key: tuple[str, ...]) -> Iterator[Any]:
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            yield archive
-    except OSError as error:
-        raise files.unreadable(path, error, key) from None
+        with path.open("rb") as raw:
+            hdf5 = _extra("h5py", "hdf5", path) if _is_hdf5(path) else None
+            with hdf5.File(path, "r") if hdf5 else NpzFile(raw, allow_pickle=False) as file:
+                yield file
     except InputError:
         raise
-    except files.DAMAGED as error:
+    except (OSError, *files.DAMAGED) as error:
+        if _is_hdf5(path):
+            problem = f"cannot read {path} as HDF5: {error}. Check the file."
+            raise InputError(problem, *key) from None
+        if isinstance(error, OSError):
+            raise files.unreadable(path, error, key) from None
         problem = f"{path}: not an .npz file of numbers ({error})"
         raise InputError(f"{problem}. Save arrays of numbers with numpy.savez.") from None
-
-
-@contextmanager
-def _hdf5(path: Path) -> Iterator[Any]:
-    library = _extra("h5py", "hdf5", path)
-    try:
-        with library.File(path, "r") as file:
-            yield file
-    except (OSError, KeyError) as error:
-        raise InputError(f"cannot read {path} as HDF5: {error}. Check the file.", *MODEL) from None
 
 
 def _extra(module: str, extra: str, path: Path) -> Any:
@@ -142,32 +136,9 @@ def _extra(module: str, extra: str, path: Path) -> Any:
         ) from None
 
 
-def read_model(
-    path: Path,
-    transitions: str,
-    rewards: str,
-    layout: str | None,
-    terminal: Sequence[Any],
-    start: Any,
-    start_key: tuple[str, ...],
-) -> Model:
-    """`start` may name an array; `start_key` is where in the config it was given."""
-    kernel = read_array(path, transitions, "model", "transitions")
-    payoff = read_array(path, rewards, "model", "rewards")
-    if isinstance(start, str):
-        with at_key(*start_key):
-            start = read_array(path, start, "model", "start")[()]
-    try:
-        mdp = MDP.from_arrays(kernel, payoff, layout=layout, terminal=terminal, start=start)
-    except InputError as error:
-        key = start_key if error.key == ("start",) else error.key
-        raise InputError(f"{path}: {error}", *key) from None
-    return Model(mdp, path.name)
-
-
 def read_linear_mdp(path: Path, start: Any) -> Model:
     """From the arrays phi, mu and theta."""
-    phi, mu, theta = (read_array(path, n, *MODEL).astype(float) for n in ("phi", "mu", "theta"))
+    phi, mu, theta = (read_array(path, n).astype(float) for n in ("phi", "mu", "theta"))
     fitting = (*phi.shape[2:], *phi.shape[:1]), phi.shape[2:]
     if phi.ndim != 3 or not phi.size or (mu.shape, theta.shape) != fitting:
         raise InputError(

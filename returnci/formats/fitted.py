@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from returnci.core import stored
 from returnci.core.errors import EntryError, InputError, quote
-from returnci.formats.array_files import read_array
+from returnci.formats import array_files
 from returnci.learning.lowrank import LowRank
 from returnci.learning.target import MOST_OUTCOMES, Arrivals, Payments
 from returnci.model.labels import Label, label
@@ -60,12 +60,9 @@ def _fault(path: Path, problem: str) -> InputError:
 
 def _read(path: Path) -> LowRank:
     def array(name: str, *shape: int | None, below: int | None = None) -> NDArray[Any]:
-        try:
-            found = read_array(path, name, "model", "fitted")
-        except InputError as error:
-            if error.key != ("model", "fitted"):
-                raise
-            raise _fault(path, f"there is no array {quote(name)}") from None
+        if name not in array_files.names(path):
+            raise _fault(path, f"there is no array {quote(name)}")
+        found = array_files.read_array(path, name)
         fits = [size in (None, have) for size, have in zip(shape, found.shape, strict=False)]
         if found.ndim != len(shape) or not all(fits) or found.size == 0:
             raise _fault(path, f"array {quote(name)} has the wrong shape, {found.shape}")

@@ -96,7 +96,7 @@ def _of_arrays(source: Source, path: Path) -> Table:
         flags = [name for name in array_files.names(path) if plain(name) in runs.FLAGS]
         if not flags:
             raise InputError(f"{path} does not mark its episodes. Add `terminals` and `timeouts`.")
-        arrays = {name: array_files.array(path, name) for name in ("rewards", *flags)}
+        arrays = {name: array_files.read_array(path, name) for name in ("rewards", *flags)}
     count, columns, headers = arrays["rewards"].size, {}, {}
     for name, values in arrays.items():
         if count == 0 or values.shape[:1] != (count,) or values.size != count:
@@ -243,10 +243,8 @@ def read_log(
     table, flag, either = found.cells, found.flag, found.either
     log = replace(found.log, known=Knowledge(span, rewards, bool(states), truncation=truncation))
     del found  # It holds a log that is about to be replaced.
-    pairs, named = None, []
-    if support:
-        pairs = read_table(Source.of(support, "model", "support"), _ENDS)
-        named = [pairs.labels(name) for name in _ENDS]
+    pairs = read_table(Source.of(support, "model", "support"), _ENDS) if support else None
+    named = map(pairs.labels, _ENDS) if pairs else ()
     labels, (listed, place, *possible) = encode(states or (), log.states, *named)
     if list(labels) != list(log.states):
         log = replace(log, states=labels, state=place[log.state], next_state=place[log.next_state])
@@ -310,21 +308,14 @@ def _check_rewards(table: Table, log: Log) -> None:
         early = "is paid before the end, against `rewards: terminal`. Use `rewards: random`."
         table.refuse(~log.terminated & (reward != 0), "reward", lambda i: f"{reward[i]} {early}")
         outside &= log.terminated
-    table.refuse(
-        outside,
-        "reward",
-        lambda row: (
-            f"{reward[row]} is outside reward_range [{span.low}, {span.high}]. "
-            "Widen the range to hold every reward that is possible, or correct the log."
-        ),
-    )
+    wider = "Widen the range to hold every reward that is possible, or correct the log."
+    problem = f"is outside reward_range [{span.low}, {span.high}]. {wider}"
+    table.refuse(outside, "reward", lambda row: f"{reward[row]} {problem}")
 
 
 def _check_fixed(table: Table, log: Log, counted: Mask) -> None:
     """With a support, a transition that occurred is taken to have no other outcome at all."""
-    _, key = np.unique(log.state * len(log.states) + log.next_state, return_inverse=True)
-    if log.action is not None:
-        key = key * len(log.actions) + log.action
+    key = joint(log.state, log.next_state, log.action)
     key = np.where(counted, key, -1 - np.arange(len(key)))
     _, first, back = np.unique(key, return_index=True, return_inverse=True)
     earlier = first[back]

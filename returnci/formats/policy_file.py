@@ -1,28 +1,21 @@
-"""A policy from a file or a config, and the policies, functions and weights that `fit` reads."""
+"""A policy from a table, and the policies, functions and weights that `fit` reads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from returnci.core import limits
 from returnci.core.errors import InputError, listing
-from returnci.formats.array_files import read_array
 from returnci.formats.source import Readable, Source
 from returnci.formats.table import Table, read_table
 from returnci.learning.target import MOST_FUNCTIONS, Target
 from returnci.model.labels import Label, find, repeats
-from returnci.model.policy import Entries, from_entries
-from returnci.numerics.segments import Floats, Ints
+from returnci.model.policy import Entries
+from returnci.numerics.segments import Floats
 from returnci.solver.rules import Rule
 
 _NO_LIMIT = ("", "-inf", "-infinity", "-∞", "none")
-
-
-def from_mapping(actions: Mapping[Any, Any]) -> Rule:
-    given = Entries(list(actions), list(actions.values()), np.ones(len(actions)))
-    return Rule("table", "policy from the config", given=given)
 
 
 def entries(table: Table) -> Entries:
@@ -53,72 +46,49 @@ def from_csv(path: Readable) -> Rule:
     )
 
 
-def from_npz(path: Path, key: str) -> Rule:
-    return Rule(
-        "array",
-        f"policy {key}",
-        given=read_array(path, key, "policy", "key"),
-        fault=lambda _, problem: InputError(f"{path}: {problem}", "policy", "key"),
-    )
-
-
-def _table(path: Path, key: tuple[str, ...], *parts: str) -> Table:
-    """`key` is where the file was named, under `fit`."""
-    optional = ("probability",) if "policy" in parts else ()
-    return read_table(Source.of(path, "fit", *key), parts, optional)
-
-
-def _positions(table: Table, column: str, labels: Sequence[Label]) -> Ints:
-    found = find(table.labels(column), labels)
-    table.refuse_cell(found < 0, column, f"is not in the model. Use one of {listing(labels)}.")
-    return found
-
-
-def _groups(table: Table, column: str) -> tuple[int, Ints]:
+def _names(table: Table, column: str) -> list[Label]:
     names, (codes,) = table.encoded(column)
-    table.refuse_cell(
-        codes >= MOST_FUNCTIONS, column, f"is too many: give {MOST_FUNCTIONS:,} at most."
-    )
-    return len(names), codes.astype(np.intp)
+    too_many = f"is too many: give {MOST_FUNCTIONS:,} at most."
+    table.refuse_cell(codes >= MOST_FUNCTIONS, column, too_many)
+    return names
 
 
-def _filled(table: Table, column: str, shape: tuple[int, int], at: tuple[Ints, Ints]) -> Floats:
-    numbers, filled = table.numbers(column), np.zeros(shape)
+def _filled(table: Table, column: str, **axes: Sequence[Label]) -> Floats:
+    """A column's numbers, with an axis for each column of labels. What is left out is 0."""
+    at = tuple(find(table.labels(name), labels) for name, labels in axes.items())
+    for name, found in zip(axes, at, strict=True):
+        known = listing(axes[name])
+        table.refuse_cell(found < 0, name, f"is not in the model. Use one of {known}.")
+    numbers, filled = table.numbers(column), np.zeros(list(map(len, axes.values())))
     table.refuse_cell(np.abs(numbers) > limits.REWARD, column, "is too large. Rescale the numbers.")
-    again = repeats(np.ravel_multi_index(at, shape))
+    again = repeats(np.ravel_multi_index(at, filled.shape))
     table.refuse_cell(again, "state", "repeats an earlier row. Keep one.")
     filled[at] = numbers
     return filled
 
 
 def read_functions(path: Path, target: Target, column: str, *key: str) -> Floats:
-    """(S, m), from the columns state, `column` and value. What is left out is 0."""
-    table = _table(path, key, "state", column, "value")
-    count, which = _groups(table, column)
-    at = _positions(table, "state", target.mdp.states), which
-    return _filled(table, "value", (len(target.mdp.states), count), at)
+    """(S, m), from the columns state, `column` and value. `key` is under `fit`."""
+    table = read_table(Source.of(path, "fit", *key), ("state", column, "value"))
+    return _filled(table, "value", state=target.mdp.states, **{column: _names(table, column)})
 
 
 def read_weights(path: Path, target: Target) -> Floats:
     """(A, S). A pair that is left out has no weight."""
-    table = _table(path, ("vaml", "weights"), "state", "action", "weight")
-    mdp = target.mdp
-    at = _positions(table, "action", mdp.actions), _positions(table, "state", mdp.states)
+    table = read_table(Source.of(path, "fit", "vaml", "weights"), ("state", "action", "weight"))
+    weights = _filled(table, "weight", action=target.mdp.actions, state=target.mdp.states)
     table.refuse_cell(table.numbers("weight") < 0, "weight", "is negative. Give 0 or more.")
-    weights = _filled(table, "weight", (len(mdp.actions), len(mdp.states)), at) * target.available
-    if not weights.any():
+    if not (weights := weights * target.available).any():
         raise InputError(f"{path}: no available pair has any weight. Give one a weight above 0.")
     return weights / weights.max()
 
 
 def read_policies(path: Path, target: Target) -> Floats:
     """(n, A, S). A policy is uniform in a state that it leaves out."""
-    table = _table(path, ("ve", "policies"), "policy", "state", "action")
-    count, which = _groups(table, "policy")
-    given, policies = entries(table), []
-    for index in range(count):
-        rows = np.flatnonzero(which == index).tolist()
-        with table.take(which == index).locating():
-            named = [given.states[row] for row in rows], [given.actions[row] for row in rows]
-            policies.append(target.table(from_entries(target.mdp, *named, given.chances[rows])))
+    source = Source.of(path, "fit", "ve", "policies")
+    table = read_table(source, ("policy", "state", "action"), ("probability",))
+    which, policies = find(table.labels("policy"), _names(table, "policy")), []
+    for index in range(which.max() + 1):
+        with (own := table.take(which == index)).locating():
+            policies.append(target.table(entries(own).on(target.mdp)))
     return np.stack(policies)

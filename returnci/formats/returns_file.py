@@ -402,7 +402,7 @@ def _check_whole_rows(table: Table) -> None:
 
 def read_checkpoint(path: Path, checkpoint: int | None) -> tuple[Recorded, str]:
     """From the evaluations.npz of `EvalCallback`, with a title. Each row is another policy."""
-    results, steps = (array_files.array(path, name) for name in ("results", "timesteps"))
+    results, steps = (array_files.read_array(path, n) for n in ("results", "timesteps"))
     if results.ndim != 2 or results.size == 0 or steps.shape != results.shape[:1]:
         raise InputError(
             f"{path}: `results` has the shape {results.shape}, and `timesteps` {steps.shape}. "

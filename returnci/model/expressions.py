@@ -64,7 +64,7 @@ class Valuation:
     draws: int = 0  # 0 if the weights are exact
     places: Sequence[str] = ()  # what to call each scenario, if there are any
     columns: tuple[str, ...] = ()  # the parameters that scenarios give
-    drawn: tuple[str, ...] = ()  # those that are drawn
+    sources: tuple[str, ...] = ()  # those, and the ones that are drawn
     needs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # to derive each, in all
     notes: tuple[str, ...] = ()
     added: tuple[str, ...] = ()  # those that only --set or a sweep gives
@@ -82,10 +82,6 @@ class Valuation:
     @property
     def varies(self) -> bool:
         return self.count > 1 or self.draws > 0
-
-    @property
-    def sources(self) -> tuple[str, ...]:
-        return self.columns + self.drawn
 
     @cached_property
     def _loose(self) -> dict[str, str]:
@@ -163,81 +159,61 @@ class Expression(NamedTuple):
                 "has a distribution, which cannot stand here. Give it a name under `parameters`, "
                 "and write that name."
             )
+        return self.amount(values, levels).shift
 
-        def drawn(call: ast.Call, arguments: Arguments) -> Any:
-            assert levels
-            return FAMILIES[_called(call)].quantile(levels(self.random.index(call)), *arguments)
-
-        return self._finite(self._evaluated(self.tree, values, drawn), values)
-
-    def amount(self, values: Valuation) -> Amount:
-        """As a reward, which holds at most one distribution, scaled and shifted."""
-        if not self.random:
-            return Amount(self.value(values))
-        if len(self.random) > 1:
+    def amount(self, values: Valuation, levels: Callable[[int], Any] | None = None) -> Amount:
+        """Without `levels` it is a reward, which holds at most one distribution."""
+        if len(self.random) > 1 and levels is None:
             raise InputError("has several distributions, and a reward can hold only one.")
-        found: list[Arguments] = []
 
-        def at_zero(_: ast.Call, arguments: Arguments) -> Any:
-            found.append(arguments)
-            return np.float64(0)
+        def of(node: ast.expr) -> Amount:
+            match node:
+                case ast.Constant(number):
+                    return Amount(np.asarray(number)[()])
+                case ast.Name(name):
+                    return Amount(values.use(name))
+                case ast.BinOp(ast.Constant(1), ast.Sub(), ast.Call(ast.Name("exp"), [power])):
+                    # A small rate would lose its digits.
+                    return _applied(lambda x: 0 - np.expm1(x), of(power))
+                case ast.UnaryOp(op, operand):
+                    return _applied(_OPERATORS[type(op)], of(operand))
+                case ast.BinOp(left, op, right):
+                    return _applied(_OPERATORS[type(op)], of(left), of(right))
+            assert isinstance(node, ast.Call)
+            if (name := _called(node)) in FUNCTIONS:
+                return _applied(FUNCTIONS[name], *map(of, node.args))
+            given = {str(each.arg): of(each.value).shift for each in node.keywords}
+            arguments, valid = canonical(name, tuple(given), tuple(given.values()))
+            if not valid.all():
+                where = values.where(int(valid.argmin()), self.names)
+                raise InputError(f"is no distribution{where}: {name} needs {FAMILIES[name].needs}.")
+            if levels is None:
+                return Amount(0.0, 1.0, name, arguments)
+            return Amount(FAMILIES[name].quantile(levels(self.random.index(node)), *arguments))
 
         with np.errstate(all="ignore"):
-            scale = self._scale(self.tree, lambda node: self._evaluated(node, values, at_zero))
-        shift = self._finite(self._evaluated(self.tree, values, at_zero), values)
-        return Amount(shift, self._finite(scale, values), _called(self.random[0]), found[0])
+            found = of(self.tree)
+        if not (finite := np.isfinite(found.shift) & np.isfinite(found.scale)).all():
+            where = values.where(int(finite.argmin()), self.names)
+            raise InputError(f"has no finite value{where}.")
+        return found
 
-    def _scale(self, node: ast.expr, evaluated: Callable[[ast.expr], Any]) -> Any:
-        """The factor of the one distribution, which is somewhere in `node`."""
-        match node:
-            case _ if node is self.random[0]:
-                return np.float64(1)
-            case ast.UnaryOp(op, operand):
-                return _OPERATORS[type(op)](self._scale(operand, evaluated))
-            case ast.BinOp(left, op, right):
-                first = self.random[0] in ast.walk(left)
-                scale = self._scale(left if first else right, evaluated)
-                if isinstance(op, ast.Add | ast.Sub):
-                    return -scale if isinstance(op, ast.Sub) and not first else scale
-                if isinstance(op, ast.Mult) or (isinstance(op, ast.Div) and first):
-                    return _OPERATORS[type(op)](scale, evaluated(right if first else left))
+
+def _applied(function: Callable[..., Any], *given: Amount) -> Amount:
+    """At most one of the amounts is random."""
+    shift = function(*(each.shift for each in given))
+    if (random := next((each for each in given if each.family), None)) is None:
+        return Amount(shift)
+    if function in (np.add, np.subtract, np.negative, np.positive):
+        scales = [each.scale for each in given]
+    elif function is np.multiply or (function is np.divide and random is given[0]):
+        scales = [each.scale if each.family else each.shift for each in given]
+    else:
         raise InputError(
             "does more to its distribution than scale and shift it. Write a reward such as "
             "100 - 2 * gamma(shape=2, scale=5)."
         )
-
-    def _evaluated(self, tree: ast.expr, values: Valuation, drawn: Callable[..., Any]) -> Any:
-        def of(node: ast.expr) -> Any:
-            match node:
-                case ast.Constant(number):
-                    return np.asarray(number)[()]
-                case ast.Name(name):
-                    return values.use(name)
-                case ast.BinOp(ast.Constant(1), ast.Sub(), ast.Call(ast.Name("exp"), [power])):
-                    return 0 - np.expm1(of(power))  # A small rate would lose its digits.
-                case ast.UnaryOp(op, operand):
-                    return _OPERATORS[type(op)](of(operand))
-                case ast.BinOp(left, op, right):
-                    return _OPERATORS[type(op)](of(left), of(right))
-            assert isinstance(node, ast.Call)
-            if (name := _called(node)) in FUNCTIONS:
-                return FUNCTIONS[name](*map(of, node.args))
-            form = tuple(str(each.arg) for each in node.keywords)
-            given = tuple(of(each.value) for each in node.keywords)
-            arguments, valid = canonical(name, form, given)
-            if not valid.all():
-                where = values.where(int(valid.argmin()), self.names)
-                raise InputError(f"is no distribution{where}: {name} needs {FAMILIES[name].needs}.")
-            return drawn(node, arguments)
-
-        with np.errstate(all="ignore"):
-            return of(tree)
-
-    def _finite(self, found: Any, values: Valuation) -> Any:
-        if not (finite := np.isfinite(found)).all():
-            where = values.where(int(finite.argmin()), self.names)
-            raise InputError(f"has no finite value{where}.")
-        return found
+    return random._replace(shift=shift, scale=function(*scales))
 
 
 def _unknown(name: str, known: Iterable[str]) -> str:

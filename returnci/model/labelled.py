@@ -28,18 +28,18 @@ class Names(list[Label]):
 class Axis:
     """`titles` has the name of each level. A `default` axis has labels that nobody gave it."""
 
-    labels: list[Any]
+    labels: Sequence[Any]
     titles: tuple[Any, ...] = (None,)
     default: bool = False
 
     @staticmethod
     def counting(length: int, title: Any = None) -> "Axis":
-        return Axis(list(range(length)), (title,), default=True)
+        return Axis(range(length), (title,), default=True)
 
     @property
     def counts(self) -> bool:
         """Whether the labels are 0, 1, 2 and so on."""
-        return self.labels == list(range(len(self.labels)))
+        return self.default or self.labels == list(range(len(self.labels)))
 
 
 def axes(value: Any) -> list[Axis]:
@@ -148,7 +148,7 @@ def places(axis: Axis, labels: Sequence[Label], name: str) -> Ints:
         )
     if (found < 0).any():
         raise InputError(
-            f"{name} has the label {quote(axis.labels[found.argmin()])}, which is not one of "
+            f"{name} has the label {quote(axis.labels[int(found.argmin())])}, which is not one of "
             f"{listing(labels)}. Correct it. {BY_POSITION}"
         )
     return found
@@ -168,7 +168,7 @@ def in_one_order(given: Mapping[str, tuple[Any, str]]) -> dict[str, Any]:
     Each comes with a letter for each of its axes. Axes with the same letter run over the same
     things. Whatever has no labels is left as it is.
     """
-    orders: dict[str, list[Label]] = {}
+    orders: dict[str, Sequence[Label]] = {}
     result = {}
     for name, (value, letters) in given.items():
         check_unmasked(value, name)
@@ -209,12 +209,10 @@ def in_step(columns: Mapping[str, Any]) -> dict[str, Any]:
         return dict(columns)
     indexes = {name: found[0] for name, each in given.items() if len(found := axes(each)) == 1}
     labelled = [name for name, axis in indexes.items() if not axis.default]
-    if not labelled:
-        return dict(columns)
-    first = indexes[labelled[0]].labels
+    first = indexes[labelled[0]].labels if labelled else []
     # A shuffled index beside a default one may or may not be meant to be put back in order.
-    shuffled = set(first) == set(range(len(first)))
-    others = [name for name in (indexes if shuffled else labelled) if indexes[name].labels != first]
+    shuffled = first and set(first) == set(range(len(first)))
+    others = [n for n in (indexes if shuffled else labelled) if list(indexes[n].labels) != first]
     if not others:
         return dict(columns)
     same = all(set(indexes[name].labels) == set(first) for name in others)

@@ -1,7 +1,7 @@
 """The forms of a policy in Python: arrays, mappings, Series and DataFrames, wide or long."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -187,7 +187,7 @@ def _named(axis: Axis, labels: Any) -> list[Any]:
     return [labels[at] for at in labelled.places(axis, labels, _NAME)]
 
 
-def _fits(names: list[Any], labels: Any) -> bool:
+def _fits(names: Sequence[Any], labels: Any) -> bool:
     return bool((labelled.locate(names, labels) >= 0).all())
 
 
@@ -240,11 +240,11 @@ def _from_frame(mdp: MDP, axes: list[Axis], values: Any) -> Entries:
     if values.size == 0:
         raise InputError("the policy is empty. Give each state an action.")
     # A column that is named like an action holds that action's probabilities.
-    other = np.flatnonzero(labelled.locate(columns.labels, mdp.actions) < 0)
+    other = np.flatnonzero(labelled.locate(columns.labels, mdp.actions) < 0).tolist()
     column = {plain(columns.labels[at]): at for at in other}
     if "state" in column and len(rows.titles) == 1 and plain(rows.titles[0]) != "action":
         at = column["state"]
-        rest = Axis(columns.labels[:at] + columns.labels[at + 1 :])
+        rest = Axis([*columns.labels[:at], *columns.labels[at + 1 :]])
         rows = Axis(list(values[:, at]), ("state",))
         return _from_frame(mdp, [rows, rest], np.delete(values, at, axis=1))
     if "action" in column:

@@ -12,11 +12,12 @@ from returnci.config.fields import File, Names, Positive, Real, Start, amount, c
 from returnci.config.kind import Finite, needs_steps
 from returnci.config.tabular import TableFile, Tabular, header_name
 from returnci.core import limits, settings
-from returnci.core.errors import InputError, quote
+from returnci.core.errors import InputError, at_key, quote
 from returnci.examples import built_in
 from returnci.formats import formulas, model_table
 from returnci.formats.matrix_file import Timing, read_matrix
 from returnci.model.expressions import Valuation
+from returnci.model.mdp import MDP
 from returnci.solver.rules import Terms
 from returnci.systems.finite.model import Model
 
@@ -66,21 +67,23 @@ class Arrays(Finite):
     terminal: Names = Field(default_factory=list)
 
     def build(self, start: Any) -> Model:
-        from returnci.formats import array_files
+        from returnci.formats.array_files import read_array
 
-        found = array_files.read_model(
-            self.path,
-            self.transitions,
-            self.rewards,
-            self.layout,
-            self.terminal,
-            _or(start, self.start),
-            ("model", "start") if start is None else ("start",),
-        )
+        kernel = read_array(self.path, self.transitions, "model", "transitions")
+        payoff = read_array(self.path, self.rewards, "model", "rewards")
         default = start is None and "start" not in self.model_fields_set
-        return replace(
-            found, mdp=replace(found.mdp, default_start=default, reward_name=self.rewards)
-        )
+        start, key = (self.start, ("model", "start")) if start is None else (start, ("start",))
+        if isinstance(start, str):
+            with at_key(*key):
+                start = read_array(self.path, start)[()]
+        try:
+            mdp = MDP.from_arrays(
+                kernel, payoff, layout=self.layout, terminal=self.terminal, start=start
+            )
+        except InputError as error:
+            at = key if error.key == ("start",) else error.key
+            raise InputError(f"{self.path}: {error}", *at) from None
+        return Model(replace(mdp, default_start=default, reward_name=self.rewards), self.path.name)
 
 
 class PeakControl(Finite):
