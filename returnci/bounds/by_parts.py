@@ -5,7 +5,7 @@ Each part so keeps the engines that suit it, where no one transform suits them a
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from returnci.bounds.tails import LawTails, MixedTails
@@ -19,40 +19,35 @@ ROUND_COST = 3e7  # Speed and width only: about the operations of one part's rou
 
 
 @dataclass(frozen=True, eq=False)
-class Scenarios(MixtureLaw):
+class ByParts(MixtureLaw):
+    """A mixture that is also its own engine."""
+
     question: Question
-
-    def engines(self, tails: Mapping[int, Tail], tolerance: float) -> list[Engine]:
-        return [ByParts(self, self.question)]
-
-
-class ByParts:
+    _done: set[tuple[int, float]] = field(default_factory=set, init=False)  # the aims given up
     blind = False
 
-    def __init__(self, law: MixtureLaw, question: Question) -> None:
-        self._law, self._question = law, question
-        self._done: set[tuple[int, float]] = set()  # the aims at which no part can do more
+    def engines(self, tails: Mapping[int, Tail], tolerance: float) -> list[Engine]:
+        return [self]
 
     @cached_property
-    def _parts(self) -> list[CdfBounds]:
-        asked = self._question
-        return [CdfBounds(x, asked.alpha, asked.tolerance, asked.budget) for x in self._law.parts]
+    def _bounds(self) -> list[CdfBounds]:
+        asked = self.question
+        return [CdfBounds(x, asked.alpha, asked.tolerance, asked.budget) for x in self.parts]
 
     @cached_property
     def _tails(self) -> MixedTails:
-        parts = [LawTails("model", (), each) for each in self._parts]
-        return MixedTails("model", (), self._law.weights, parts, self._law.std)
+        parts = [LawTails("model", (), each) for each in self._bounds]
+        return MixedTails("model", (), self.weights, parts, self.std)
 
     def price(self, sign: int, aim: Aim) -> float:
-        return math.inf if (sign, aim.x) in self._done else ROUND_COST * len(self._law.parts)
+        return math.inf if (sign, aim.x) in self._done else ROUND_COST * len(self.parts)
 
     def refine(self, sign: int, aim: Aim, work: Work) -> Found:
         tails = self._tails
         tails.allow(1.0)
         known = tails.envelope(sign).quantile(aim.level)
-        if not tails.refine(
-            sign, aim.level, aim.resolution, min(known.high - known.low, aim.width)
-        ):
+        gap = min(known.high - known.low, aim.width)
+        if not tails.refine(sign, aim.level, aim.resolution, gap):
             self._done.add((sign, aim.x))
-        work.spend(sum(max(each.operations, ROUND_COST) for each in self._parts))
+        work.spend(sum(max(each.operations, ROUND_COST) for each in self._bounds))
         return {side: tails.envelope(side) for side in (-1, 1)}

@@ -81,30 +81,40 @@ class Tails(ABC):
         return None
 
     def capped(self, sign: int, cap: float, collapse: bool) -> tuple["Tails", float]:
-        """As `Law.capped`. They get the work that these have been allowed."""
+        """As `Law.capped`. They get the work that these have been allowed.
+
+        The excess is also infinite where runs that earn for ever make the mean so.
+        """
         return self, 0.0
 
     def refine(self, sign: int, level: float, resolution: float, gap: float) -> bool:
         """Bring the envelopes nearer where the tail is `level`. False if no more can be done."""
         return False
 
-    def allow(self, share: float) -> None:  # noqa: B027
+    @property
+    def sources(self) -> Sequence["Tails"]:
+        """Those that these are made of, and that do the work of `refine`."""
+        return ()
+
+    def allow(self, share: float) -> None:
         """Give `refine` this share of a budget afresh."""
+        for each in self.sources:
+            each.allow(share)
 
     @property
     def spent(self) -> float:
         """How much of that the two tails have used, together."""
-        return 0.0
+        return max((each.spent for each in self.sources), default=0.0)
 
     @property
     def starved(self) -> bool:
         """Whether `refine` has stopped for want of budget."""
-        return False
+        return any(each.starved for each in self.sources)
 
     @property
     def spread(self) -> float:
         """About the width of the law's bulk, to guide a search."""
-        return math.inf
+        return max((each.spread for each in self.sources), default=math.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,24 +140,19 @@ class LawTails(Tails):
     def as_part(self, sign: int) -> Envelope:
         return self.envelope(sign).thinned
 
-    def mean_of_top(self, sign: int, mass: float, tolerance: float) -> tuple[Range, bool] | None:
-        law = self.distribution.law
-        endless = law.trap and sign == law.trap.sign
-        return (Range(math.inf, math.inf), True) if endless else None
-
     def overshoot(self, sign: int, x: Floats, chance: Floats) -> Floats:
         """On the side away from a trap, the runs beyond x are those of a law that stops at it."""
         law = self.distribution.law
         if law.trap and sign != law.trap.sign:
             law = law.without_trap
         # To cap the other side only raises sign R, and may give it a variance.
-        law = law.capped(-sign, 0.0, False)[0]
-        if math.isinf(law.std):
-            return super().overshoot(sign, x, chance)
-        return overshoot(law, sign, x, chance)
+        return overshoot(law.capped(-sign, 0.0, False)[0], sign, x, chance)
 
     def capped(self, sign: int, cap: float, collapse: bool) -> tuple[Tails, float]:
-        law, excess = self.distribution.law.capped(sign, cap, collapse)
+        law = self.distribution.law
+        if law.trap and sign == law.trap.sign:
+            return self, math.inf
+        law, excess = law.capped(sign, cap, collapse)
         if not 0 < excess < math.inf:
             return self, excess
         return LawTails(self.about, self.assumptions, self.distribution.alike(law)), excess
@@ -194,7 +199,7 @@ class AffineTails(Tails):
         """The part's tail that becomes this one."""
         return sign if self.factor > 0 else -sign
 
-    def _sources(self, x: float) -> tuple[float, float]:
+    def _origins(self, x: float) -> tuple[float, float]:
         """Two numbers around the return that becomes x. They are equal if a float holds it."""
         exact = (Fraction(x) - Fraction(self.offset)) / Fraction(self.factor)
         if (near := float(exact)) == exact:
@@ -206,7 +211,7 @@ class AffineTails(Tails):
 
     def probabilities(self, sign: int, points: Sequence[float]) -> list[Probability]:
         own = self._own(sign)
-        found = self.part.probabilities(own, [y for x in points for y in self._sources(x)[::own]])
+        found = self.part.probabilities(own, [y for x in points for y in self._origins(x)[::own]])
         return [
             Probability(
                 Range(far.bounds.low, near.bounds.high),
@@ -250,16 +255,9 @@ class AffineTails(Tails):
     def shortfall(self, starved: bool) -> str:
         return self.part.shortfall(starved)
 
-    def allow(self, share: float) -> None:
-        self.part.allow(share)
-
     @property
-    def spent(self) -> float:
-        return self.part.spent
-
-    @property
-    def starved(self) -> bool:
-        return self.part.starved
+    def sources(self) -> Sequence[Tails]:
+        return [self.part]
 
     @property
     def spread(self) -> float:
@@ -282,9 +280,7 @@ class MixedTails(Tails):
         high = np.minimum(averaged(self.weights, bounds[..., 1], 1), 1.0)
         return [
             Probability(Range(*ends), all(p.met for p in each), any(p.starved for p in each))
-            for *ends, each in zip(
-                low.tolist(), high.tolist(), zip(*found, strict=True), strict=True
-            )
+            for ends, *each in zip(np.column_stack([low, high]).tolist(), *found, strict=True)
         ]
 
     def envelope(self, sign: int) -> Envelope:
@@ -354,30 +350,24 @@ class MixedTails(Tails):
                 continue
             able = part.refine(side, aim, resolution, gap)
             gained = _gap(part, side, aim) < 0.9 * gap
-            self._idle[index, side, _near(aim)] = (
-                (0 if gained else idle + 1) if able else _MOST_IDLE
-            )
+            idle = 0 if gained else idle + 1
+            self._idle[index, side, _near(aim)] = idle if able else _MOST_IDLE
         return True
 
     def shortfall(self, starved: bool) -> str:
         return max(self.parts, key=lambda p: (p.starved, _gap(p, 1, _BULK))).shortfall(starved)
 
+    @property
+    def sources(self) -> Sequence[Tails]:
+        return self.parts
+
     def allow(self, share: float) -> None:
         self._idle.clear()
-        for part in self.parts:
-            part.allow(share)
-
-    @property
-    def spent(self) -> float:
-        return max(part.spent for part in self.parts)
-
-    @property
-    def starved(self) -> bool:
-        return any(part.starved for part in self.parts)
+        super().allow(share)
 
     @property
     def spread(self) -> float:
-        return 4 * self.std if self.std < math.inf else max(part.spread for part in self.parts)
+        return 4 * self.std if self.std < math.inf else super().spread
 
 
 def _near(level: float) -> int:

@@ -19,15 +19,15 @@ from returnci.core.allowances import allowance
 from returnci.law.backward import CellTable
 from returnci.law.chainlaw import ChainLaw
 from returnci.law.envelope import Envelope
+from returnci.law.support import discounted_outward
 from returnci.law.tail import Aim, Found
 from returnci.numerics.discount import STEPS_ERROR, discounted_steps, fading_steps
-from returnci.numerics.rounding import UNDERFLOW, dot_error, outward
+from returnci.numerics.rounding import UNDERFLOW, dot_error
 from returnci.numerics.segments import EPS, Floats, Ints
 from returnci.numerics.work import STEP_COST, Work
 
 FARTHEST = 2.0**50  # Validity: no window reaches half as far, so a larger reward leaves it too.
 _FADED = 1e-200  # Validity: a discount that underflows, times 1e100 over 1e6 steps, is less.
-_FAINTEST = 1e-290  # Validity: a discount or a product that may underflow is rounded outward.
 # Speed, memory and width only.
 _TILTS = np.array([0.4, 0.65, 1, 1.5, 2.5, 4])  # multiples of the likeliest tilt
 _MOST_STEPS, _MOST_CELLS, _FEWEST_CELLS = 50_000, 1 << 24, 2_000
@@ -157,15 +157,12 @@ def _later(law: ChainLaw, sign: int, steps: int) -> tuple[Floats, Floats]:
     if sign < 0:
         least, most = -most, -least
     least, most = allowance("grid: the later steps", (least, most), np.zeros((2, schedule.size)))
-    fade = law.gamma**steps
-    ends = []
-    for way, end in ((-1, least), (1, most)):
-        with np.errstate(invalid="ignore"):
-            faded = outward(end * max(fade, _FAINTEST), way, STEPS_ERROR + 4 * EPS)
-        if fade < _FAINTEST:
-            faded = way * np.abs(faded)
-        ends.append(np.where(np.isinf(end), end, faded))
-    return ends[0], ends[1]
+    fade, error = law.gamma**steps, STEPS_ERROR + 4 * EPS
+    low, high = (
+        discounted_outward(end * (1 + way * np.sign(end) * error), fade, way)
+        for way, end in ((-1, least), (1, most))
+    )
+    return low, high
 
 
 @dataclass(frozen=True, eq=False)

@@ -107,26 +107,32 @@ class Envelope:
         `overshoot(x, p)` bounds E max(R - x, 0), given P(R > x) <= p. It is needed only if the
         upper bound never reaches 0.
         """
-        weights = -np.diff(np.minimum(np.append(self.low, 0.0), mass))
-        low = -math.inf
+        low, high = -math.inf, math.inf
         if self.low[0] >= mass:
-            points, weights = self.at_low[weights > 0], weights[weights > 0]
-            low = -_weighted_mean(-points, weights / mass)
+            # From the last point with this mass beyond it, to the last with any.
+            kept = slice(np.flatnonzero(self.low >= mass)[-1], np.count_nonzero(self.low))
+            points, chances = self.at_low[kept], self.low[kept]
+            if np.isinf(points[0]) or np.isinf(points[-1]):
+                low = float(points[0] if np.isinf(points[0]) else points[-1])
+            else:
+                low = _mean_beyond(points, float(chances[1:] @ np.diff(points)), mass, -1)
         points, chances = self.at_high[self.high < mass], self.high[self.high < mass]
-        if len(points) == 0 or np.isinf(points[0]):
-            return Range(low, math.inf)
-        points, chances = points[np.isfinite(points)], chances[np.isfinite(points)]
-        # Stop at the step where the integral of the upper bound, and all beyond it, is least.
-        rest = (
-            np.where(chances > 0, math.inf, 0.0) if chances[-1] == 0 else overshoot(points, chances)
-        )
-        areas = np.append(0.0, np.cumsum(chances[:-1] * np.diff(points)))
-        excess = float((areas + allowance("cvar: beyond the last step", rest)).min()) / mass
-        rounding = dot_error(len(points)) * excess + 2 * EPS * abs(points[0]) * (excess > 0)
-        rounding = allowance("cvar: rounding of the upper bound", rounding)
-        underflow = (len(points) - 1) * _LEAST * (1 + 1 / mass)
-        rounding += allowance("cvar: areas that underflow", underflow)
-        return Range(low, float(points[0] + (excess + rounding)))
+        if len(points) and np.isfinite(points[0]):
+            points, chances = points[np.isfinite(points)], chances[np.isfinite(points)]
+            # Stop at the step where the integral of the upper bound, and all beyond it, is least.
+            rest = overshoot(points, chances) if chances[-1] else np.where(chances, math.inf, 0.0)
+            areas = np.append(0.0, np.cumsum(chances[:-1] * np.diff(points)))
+            areas = areas + allowance("cvar: beyond the last step", rest)
+            high = _mean_beyond(points, float(areas.min()), mass, 1)
+        return Range(low, high)
+
+
+def _mean_beyond(points: Floats, area: float, mass: float, way: int) -> float:
+    """The first point plus the area under the tail from there, over the mass. `way` 1 rounds up."""
+    first, excess = float(points[0]), area / mass
+    rounding = dot_error(len(points)) * excess + 2 * EPS * abs(first) * (excess > 0)
+    underflow = allowance("cvar: areas that underflow", (len(points) - 1) * _LEAST * (1 + 1 / mass))
+    return first + max(0.0, excess + way * (allowance("cvar: rounding", rounding) + underflow))
 
 
 def complement(low: Floats, high: Floats) -> tuple[Floats, Floats]:
@@ -134,18 +140,6 @@ def complement(low: Floats, high: Floats) -> tuple[Floats, Floats]:
     below = allowance("envelope: rounding of a complement, below", EPS) * (high > 0)
     above = allowance("envelope: rounding of a complement, above", EPS) * (low < 1)
     return 1 - high - below, 1 - low + above
-
-
-def _weighted_mean(points: Floats, weights: Floats) -> float:
-    """Rounded up. The weights sum to 1, and the first point is the greatest."""
-    if np.isinf(points[0]):
-        return float(points[0])
-    if np.isinf(points[-1]):
-        return float(points[-1])
-    less = float(weights @ (points[0] - points)) * (1 - dot_error(len(points)))
-    less = max(0.0, less - allowance("cvar: products that underflow", len(points) * _LEAST))
-    rounding = 2 * EPS * (abs(points[0]) + less) * (less > 0)
-    return float(points[0] - less + allowance("cvar: rounding of the lower bound", rounding))
 
 
 def _apart(at: Floats, opposite: Floats) -> Mask:

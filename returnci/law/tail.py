@@ -307,6 +307,8 @@ def overshoot(law: Law, sign: int, x: Floats, chance: Floats) -> Floats:
 
     It is for a return with no greatest value, some of whose runs no transform has followed.
     """
+    if math.isinf(law.std):
+        return np.full(len(x), math.inf)
     spread = _STD_MARGIN * law.std + _MEAN_MARGIN * abs(law.mean)
     beyond = allowance("cvar: a mean beyond the last step", np.maximum(sign * law.mean - x, 0))
     return allowance("cvar: the spread of the far tail", spread * np.sqrt(chance)) + chance * beyond

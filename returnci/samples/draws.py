@@ -184,20 +184,9 @@ class DrawnTails(SampledTails):
     def shortfall(self, starved: bool) -> str:
         return self.seen.shortfall(starved) if starved else "More `draws` would narrow them."
 
-    def allow(self, share: float) -> None:
-        self.seen.allow(share)
-
     @property
-    def spent(self) -> float:
-        return self.seen.spent
-
-    @property
-    def starved(self) -> bool:
-        return self.seen.starved
-
-    @property
-    def spread(self) -> float:
-        return self.seen.spread
+    def sources(self) -> Sequence[Tails]:
+        return [self.seen]
 
 
 class DrawnSubject(Copies):

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from returnci.bounds.by_parts import Scenarios
+from returnci.bounds.by_parts import ByParts
 from returnci.bounds.distribution import about_a_part
 from returnci.bounds.known_law import KnownLaw
 from returnci.bounds.subject import Subject, Summary
@@ -103,7 +103,7 @@ class Copies(KnownLaw):
         """The budget grows with the number of laws, as it does with the size of one model."""
         law, cases = self.law, self.valuation.count
         if isinstance(law, MixtureLaw):
-            law = Scenarios(law.weights, law.parts, question)
+            law = ByParts(law.weights, law.parts, question)
         effort = max(min(cases, 4), cases / _LAWS)
         if isinstance(law, PortfolioLaw):
             outcomes = sum(

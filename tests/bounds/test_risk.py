@@ -157,7 +157,7 @@ def test_the_tail_beyond_the_last_step_is_bounded_or_missing():
     assert overshoot(high_mean, 1, np.ones(1), np.ones(1)) >= 4
 
 
-@pytest.mark.pays("cvar: rounding of the upper bound", "cvar: rounding of the lower bound")
+@pytest.mark.pays("cvar: rounding")
 def test_cvar_and_the_mirror_image_round_outward():
     rng = np.random.default_rng(0)
     for _ in range(40):

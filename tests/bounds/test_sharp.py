@@ -223,7 +223,7 @@ def test_a_second_step_counts_however_small_gamma_is():
 
 @pytest.mark.parametrize("unit", [5e-324, 1e-320, 1e-310])
 @pytest.mark.parametrize("sign", [1, -1])
-@pytest.mark.pays("cvar: areas that underflow", "cvar: products that underflow")
+@pytest.mark.pays("cvar: areas that underflow")
 def test_cvar_is_padded_for_underflow(unit, sign):
     case = cases.single([0, sign * unit, 2 * sign * unit], [0.125, 0.125, 0.75], 1, 1)
     levels = [0.3125, 0.4375] if sign > 0 else [0.6875, 0.5625]

@@ -276,13 +276,9 @@ class SystemTails(Tails):
         worth = left > max(resolution / 2, gap / 8) or math.isinf(left)
         return worth and chain.refine(sign, level, resolution / 2, left)
 
-    def allow(self, share: float) -> None:
-        if chain := self._plans[-1][1]:
-            chain.allow(share)
-
     @property
-    def spent(self) -> float:
-        return chain.spent if (chain := self._plans[-1][1]) else 0.0
+    def sources(self) -> Sequence[Tails]:
+        return [chain] if (chain := self._plans[-1][1]) else []
 
     @property
     def starved(self) -> bool:
