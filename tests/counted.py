@@ -49,5 +49,5 @@ def exact_chain(case):
     sets = replace(sets, boxes=Boxes(sets.boxes.first, chance, chance))
     start = StartSet.given(np.array(list(case.start)), np.array(list(case.start.values())))
     return UncertainChain(
-        sets, start, case.gamma, case.horizon, (), data_ledger(0.1, start_given=True)
+        sets, start, case.gamma, case.horizon, (), data_ledger(0.1, start_given=True), rebuilt=None
     )

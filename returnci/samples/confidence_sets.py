@@ -309,6 +309,8 @@ class UncertainChain(Subject):
     horizon: float
     assumptions: tuple[str, ...]
     ledger: Ledger  # what `sets` and `start` were built with
+    # From a confidence to the same log, with sets that hold with it and take nothing of delta.
+    rebuilt: "Callable[[float], UncertainChain]"
     own: OwnValues | None = None
     not_markov: str | None = None  # why the sets say nothing about this system, if they do not
     titles: Titles = field(default_factory=Titles)
@@ -334,10 +336,6 @@ class UncertainChain(Subject):
                 f"{question.delta:g} for the run. Read it again at that delta."
             )
         return ledger.pay("run", ledger.left)
-
-    def confident(self, confidence: float) -> "UncertainChain":
-        """The same log, with sets that hold with this probability and take nothing of delta."""
-        raise NotApplicable("these sets were not built from a log, so they take no `confidence`.")
 
     def alpha(self, question: Question, own_error: bool = False) -> float:
         """The probability that the run may have in each bounded tail."""

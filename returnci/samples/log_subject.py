@@ -1,9 +1,10 @@
 """The subject for a log of transitions: its confidence sets, and also its episodes."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,7 +28,7 @@ from returnci.samples.confidence_sets import (
 )
 from returnci.samples.epistemic import Theorem6
 from returnci.samples.listed import completed
-from returnci.samples.log import Episodes, Knowledge, Log, episodes
+from returnci.samples.log import Episodes, Log, episodes
 from returnci.samples.robust import RobustTails
 from returnci.samples.sampled_tails import CONFIDENCE, EmpiricalTails, SampledTails
 from returnci.solver.rules import Terms
@@ -46,14 +47,13 @@ _STATIONARY = "The logging policy chose by the state alone, and did not change."
 _STARTS = "Each episode is logged from its first step, and starts afresh as the new run will."
 
 
-@dataclass(frozen=True, eq=False)
-class Gaps:
+class Gaps(NamedTuple):
     """By state, what limits the answer. These figures explain the width and guarantee nothing."""
 
     samples: Floats
     visits: Floats  # discounted, in one run of the counted model
     unseen: Floats  # the most probability of an outcome that the log lacks
-    share: Floats  # of the probability that the sets leave open along a run
+    share_of_doubt: Floats  # of the probability that the sets leave open along a run
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -63,17 +63,13 @@ class LogSubject(UncertainChain):
     terms: Terms
     declared: tuple[str, ...]  # what the log's owner knows, as assumptions
     episodes: Episodes | str  # or why there are none
-    rebuilt: Callable[[float], UncertainChain]  # from a confidence
-
-    def confident(self, confidence: float) -> UncertainChain:
-        return self.rebuilt(confidence)
 
     def tails(self, question: Question) -> SampledTails:
         confidence = question.confidence or CONFIDENCE
         if sample := self._counted(question, confidence):
             return EmpiricalTails.of(sample, question)
         self.check_markov()
-        sets = self.confident(confidence).for_tails
+        sets = self.rebuilt(confidence).for_tails
         question = replace(question, methods=())
         return RobustTails(self.about, sets.assumptions, confidence, (), sets, question)
 
@@ -156,18 +152,12 @@ class LogSubject(UncertainChain):
             return [f"Each stop was taken as the end of its run. But {self.not_markov}"]
         if set(methods) <= {"order_statistics"}:
             return []
-        return _advice(self, self.gaps, self.log.known, question.alpha)
+        return _advice(self, question.alpha)
 
     def tables(
         self, question: Question, intervals: Mapping[str, Interval]
     ) -> tuple[dict[str, Columns], list[str]]:
-        sets, gaps = self.sets, self.gaps
-        columns = {
-            "samples": gaps.samples,
-            "visits": gaps.visits,
-            "unseen": gaps.unseen,
-            "share_of_doubt": gaps.share,
-        }
+        sets, columns = self.sets, self.gaps._asdict()
         if theorem := self._theorem6(question, intervals):
             columns["value_low"], columns["value_high"] = theorem.bracket
         listed = {name: column[: len(sets.states)].tolist() for name, column in columns.items()}
@@ -211,11 +201,11 @@ def _gaps(chain: UncertainChain) -> Gaps:
     return Gaps(samples, visits, sets.mixed(sets.unseen), open_mass / (open_mass.sum() or 1))
 
 
-def _advice(chain: UncertainChain, found: Gaps, known: Knowledge, alpha: float) -> list[str]:
-    sets = chain.sets
-    most = [s for s in np.argsort(-found.share, kind="stable")[:_NAMED] if found.share[s] > 0]
+def _advice(chain: LogSubject, alpha: float) -> list[str]:
+    sets, found, known, share = chain.sets, chain.gaps, chain.log.known, chain.gaps.share_of_doubt
+    most = [s for s in np.argsort(-share, kind="stable")[:_NAMED] if share[s] > 0]
     needs = ", ".join(
-        f"{quote(sets.states[s])} ({found.samples[s]:,} samples, {found.share[s]:.0%} of the doubt)"
+        f"{quote(sets.states[s])} ({found.samples[s]:,} samples, {share[s]:.0%} of the doubt)"
         for s in most
     )
     notes = [f"More data would help most in state {needs}."] if most else []

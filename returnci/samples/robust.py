@@ -39,7 +39,7 @@ def robust(chain: UncertainChain, question: Question) -> Interval:
     chain.check_markov()
     check_delta(question.delta)
     if confidence := question.confidence:
-        chain, alpha = chain.confident(confidence), question.alpha
+        chain, alpha = chain.rebuilt(confidence), question.alpha
     else:
         alpha = chain.alpha(question)
     signs = SIGNS[question.side]

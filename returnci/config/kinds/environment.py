@@ -58,18 +58,13 @@ class Gymnasium(Finite):
     def subject(self, terms: Terms, delta: float) -> Subject:
         if terms.rule.kind != "python":
             return super().subject(terms, delta)
-        if self.first_step is not None:
-            problem = "this numbers the steps of a table, and an agent has none. Remove it."
-            raise InputError(problem, "model", "first_step")
-        if terms.start is not None:
-            raise InputError(
-                "the environment's reset() chooses the start. Remove this key.", "start"
-            )
-        if terms.final_reward is not None:
-            problem = (
-                "an agent's runs earn only what step() pays. Pay it there, and remove this key."
-            )
-            raise InputError(problem, "final_reward")
+        for given, key, why in (
+            (self.first_step, ("model", "first_step"), "an agent has no table of steps to number."),
+            (terms.start, ("start",), "the environment's reset() chooses the start."),
+            (terms.final_reward, ("final_reward",), "pay it in the environment's step()."),
+        ):
+            if given is not None:
+                raise InputError(f"{why} Remove this key.", *key)
         return self._simulator(terms)
 
     def _simulator(self, terms: Terms) -> Subject:
