@@ -17,8 +17,9 @@ from typing import NamedTuple
 import numpy as np
 
 from returnci.core.allowances import allowance, padded
+from returnci.law import backward
 from returnci.law.augmented_chain import AugmentedChain
-from returnci.law.backward import BOTH_WAYS, CellGrid, CellTable, GridStep, RowLaws, backward_pass
+from returnci.law.backward import BOTH_WAYS, CellGrid, CellTable, GridStep, RowLaws
 from returnci.law.listing import RunList
 from returnci.law.particles import Particles
 from returnci.numerics import segments
@@ -31,7 +32,7 @@ from returnci.numerics.work import STEP_COST
 _FINEST, _MARGIN = 2.0**-30, 2.0**-16
 # Speed and width only.
 _STEP_COST, _OUTCOME_COST, _CELL_COST, _TABLE_COST = 40 * STEP_COST, 200, 2, 15
-_MOST_CELLS, _MOST_HALVINGS, _SPARE = 2e7, 8, 2
+_MOST_CELLS, _SPARE = 2e7, 2
 _BLOCKS, _LEAST_BLOCK, _GREATEST_BLOCK = 8, 16, 512
 
 
@@ -101,18 +102,12 @@ class CellPass:
 
     @cached_property
     def _units(self) -> Floats:
-        """In proportion to the root of each step's span, which costs least for their sum."""
-        lengths = np.array(
-            [(len(low) - 1) * (high - low).max() for _, low, high in self._spans[:-1]]
-        )
-        lengths, steps = np.maximum.accumulate(lengths[::-1])[::-1], np.arange(len(lengths))
-        shares = np.maximum(lengths / (lengths[0] or 1), 4.0**-_MOST_HALVINGS)
-        halvings = np.minimum.accumulate(np.rint(-np.log2(shares) / 2) - steps) + steps
-        alive = np.array([window.mass for window in self.particles.windows[: len(steps)]])
-        alive = np.maximum(np.sqrt(alive / alive[0]), 1e-3)
-        first = 2.0 ** round(math.log2(max(self.resolution / (alive @ 2**-halvings), self._finest)))
-        units: Floats = np.maximum(first * 2 ** -np.append(halvings, halvings[-1]), self._finest)
-        return units
+        """Their sum over a likely run is about the resolution."""
+        shares = backward.shrinking(self.chain.gamma, len(self._spans) - 1)
+        alive = np.array([window.mass for window in self.particles.windows[: len(shares) - 1]])
+        steps = np.maximum(np.sqrt(alive / alive[0]), 1e-3) @ shares[:-1]
+        first = 2.0 ** round(math.log2(max(self.resolution / steps, self._finest)))
+        return np.maximum(first * shares, self._finest)
 
     @cached_property
     def _windows(self) -> list[_Window]:
@@ -155,7 +150,7 @@ class CellPass:
                 margin=0.0 if chain.unit else _MARGIN,
             )
             last, title = self._table(steps, None), "cells of the return so far"
-            table = backward_pass(grid, last, BOTH_WAYS, self._policy_mean, title)
+            table = backward.backward_pass(grid, last, BOTH_WAYS, self._policy_mean, title)
             values = np.minimum(values, self._of_the_runs(table))
         least, greatest, mass = runs.settled
         total = runs.mass @ values + mass @ payoff.at(greatest if payoff.side > 0 else least)

@@ -120,9 +120,7 @@ class AugmentedChain:
         """None if a run is within rounding of a change of action."""
         bands, (low, high) = self.policy.bands, runs.earned
         band = bands.find(runs.state, runs.step, high)
-        if (band < 0).any():
-            at = band.argmin()
-            raise self.policy.silent(int(runs.state[at]), runs.step, float(high[at]))
+        self.policy.refuse_silence(band < 0, runs.state, runs.step, high)
         low = allowance("augmented: a run within rounding of a threshold", low, high)
         if (low < bands.least[band]).any():
             return None
@@ -165,8 +163,7 @@ class AugmentedChain:
         if t == self.horizon:
             return self.paid(self.final, t, way)
         listed = self._rests[way]
-        rest = way * listed[min(t, len(listed) - 1)]
-        return self.paid(rest, t, way)
+        return self.paid(way * listed[min(t, len(listed) - 1)], t, way)
 
     @cached_property
     def finished(self) -> Mask:
@@ -188,7 +185,7 @@ class AugmentedChain:
     def resting(self) -> "IdleSets | None":
         """None where a horizon or a discount ends a wait anyway."""
         endless = self.gamma == 1 and math.isinf(self.horizon)
-        return _idle_sets(self.policy) if endless else None
+        return _idle_sets(self) if endless else None
 
     @property
     def can_finish(self) -> bool:
@@ -345,24 +342,22 @@ class IdleSets:
         return found & (stretch == (len(self.cuts) - 1 if drift > 0 else 0))
 
 
-def _idle_sets(policy: TrackingPolicy) -> IdleSets | None:
+def _idle_sets(chain: AugmentedChain) -> IdleSets | None:
     """Until something is paid, the return so far stays in its stretch."""
-    since = max([int(policy.step.max(initial=0)), *(step for step, _ in policy.mdp.later)])
-    bands, model, size = policy.bands, policy.mdp.at(since), len(policy.mdp.states) + 1
+    since = max([int(chain.policy.step.max(initial=0)), *(step for step, _ in chain.mdp.later)])
+    bands, size = chain.policy.bands, chain.end + 1
     lasting = np.isin(bands.key.real, bands.first_stage - 1)
     cuts = np.unique(np.append(bands.least[lasting], -np.inf))
-    if len(cuts) * len(model.reward) > _MOST_WAITS:
+    if len(cuts) * len(chain.mdp.at(since).reward) > _MOST_WAITS:
         return None
     stretch, state = np.divmod(np.arange(len(cuts) * size), size)
     band = bands.find(state, since, cuts[stretch])
-    acting = np.flatnonzero(band >= 0)
-    entry, by_band = segments.select(band[acting], bands.first)
-    outcome, by_entry = segments.select(bands.row[entry], model.first_outcome)
-    source = segments.spread_out(acting, by_entry[by_band])
-    paying = (band < 0) & (state < size - 1)  # Where the policy is silent, it may do anything.
-    paying[source[model.reward[outcome] != 0]] = True
-    edges = np.ones(len(source)), (source, stretch[source] * size + model.successor[outcome])
-    moves = sparse.csr_array(edges, (len(band),) * 2)
-    idle = ~graph.leading_to(moves, paying)
-    stuck = ~graph.leading_to(moves, idle | (band < 0))
+    moves = chain.moves(band[band >= 0], since)
+    source = segments.spread_out(np.flatnonzero(band >= 0), moves.first)
+    paying = (band < 0) & (state < chain.end)  # Where the policy is silent, it may do anything.
+    paying[source[moves.reward != 0]] = True
+    ends = source, stretch[source] * size + moves.after
+    edges = sparse.csr_array((np.ones(len(source)), ends), (len(band),) * 2)
+    idle = ~graph.leading_to(edges, paying)
+    stuck = ~graph.leading_to(edges, idle | (band < 0))
     return IdleSets(since, cuts, idle.reshape(-1, size), stuck.reshape(-1, size))

@@ -36,7 +36,7 @@ _LONGER = 0.01  # Figures only: the share of runs that may outlast one.
 NO_TRANSFORM = "the policy looks at the return so far, so the run is no Markov chain on the states."
 # Speed and width only: these steer the search, and every pass holds.
 _ATOMS_SHARE, _PARTICLES_SHARE, _NEGLIGIBLE = 0.3, 0.05, 1e-7
-_ROUNDS, _STRIDES, _STALLS, _OUTLINE_POINTS = 16, 12, 3, 16
+_ROUNDS, _STRIDES, _STALLS, _OUTLINE_POINTS = 16, 20, 3, 16
 _PASSES = 5  # The first round of a search leaves work for so many of its passes.
 _LEAST_SHARE = 0.25  # of a tail's work, for a CVaR, whose passes serve nothing else
 _SAVING = 0.8  # A coarser pass is worth it if it costs at most this share.
@@ -82,14 +82,8 @@ class AugmentedLaw(Law):
     @property
     def usual_steps(self) -> int:
         """About how long the longer runs last."""
-        found = particles(
-            self.chain,
-            RunList.opening(self.chain.mdp.start),
-            _LONGER,
-            _ROUGH_SHARE,
-            Work(OPERATIONS),
-        )
-        return len(found.windows) - 1
+        runs = RunList.opening(self.chain.mdp.start)
+        return len(particles(self.chain, runs, _LONGER, _ROUGH_SHARE, Work(OPERATIONS)).windows) - 1
 
     @property
     def unit(self) -> float | None:
@@ -110,9 +104,11 @@ class AugmentedLaw(Law):
 class CellBounds(CdfBounds):
     """In place of the engines, passes over cells refine the envelopes, on each tail's work."""
 
+    law: AugmentedLaw
+
     def __init__(self, law: AugmentedLaw, alpha: float, tolerance: float, budget: float) -> None:
         super().__init__(law, alpha, tolerance, budget, list_atoms=False)
-        self._augmented, self._each_tail = law, self._tails[1].work.left
+        self._each_tail = self._tails[1].work.left
         self._found: dict[Side, Quantiles] = {}
         for sign, tail in self._tails.items():
             tail.learn(law.crude.envelope(sign))
@@ -120,7 +116,7 @@ class CellBounds(CdfBounds):
     @cached_property
     def atoms(self) -> Atoms | None:
         negligible = min(1e-18, 1e-9 * self._alpha)
-        atoms = self._augmented.atoms(negligible, Work(_ATOMS_SHARE * self._budget * OPERATIONS))
+        atoms = self.law.atoms(negligible, Work(_ATOMS_SHARE * self._budget * OPERATIONS))
         if atoms is not None:
             for sign, tail in self._tails.items():
                 tail.learn(atoms.envelope(sign))
@@ -136,7 +132,7 @@ class CellBounds(CdfBounds):
 
     @cached_property
     def particles(self) -> Particles:
-        law, work = self._augmented, Work(self._budget * OPERATIONS)
+        law, work = self.law, Work(self._budget * OPERATIONS)
         return particles(law.chain, law.runs, _NEGLIGIBLE * self._alpha, _PARTICLES_SHARE, work)
 
     @property
@@ -172,44 +168,25 @@ class CellBounds(CdfBounds):
     def _close_in(self, sign: int, level: float, wanted: float) -> bool:
         """Bring the ends of a quantile of sign times the return so near. False if they are not."""
         tail, centre = self._tails[sign], sign * self.particles.end(sign, level)
-        known, offset = tail.envelope.quantile(level), 0.49 * wanted
-        for each in self._finer(TailPayoff(sign, sign * centre, 1), 0.6 * wanted, 2):
-            if known.high - known.low <= wanted:
-                break
-            offset = max(offset, 0.6 * each.resolution)
-            at_once = [self._stride(each, level, centre, way * offset) for way in (1, -1)]
-            known = tail.envelope.quantile(level)
-            offset = max(0.49 * wanted, min(offset, (known.high - known.low) / 4))
-            if not all(at_once) and known.high - known.low < math.inf:
+        passes = self._finer(TailPayoff(sign, sign * centre, 1), 0.6 * wanted, 2)
+        known = tail.envelope.quantile(level)
+        while not known.high - known.low <= wanted and (each := next(passes, None)):
+            strides = max(0.49 * wanted, 0.6 * each.resolution) * 1.5 ** np.arange(_STRIDES)
+            for way in (1, -1):  # Move out from the centre until a pass proves an end there.
+                for x in (centre + way * strides).tolist():
+                    if known.low < x < known.high:
+                        self._learn(each, sign * x, way)
+                        known = tail.envelope.quantile(level)
+                    proved = known.high <= x if way > 0 else known.low >= x
+                    if proved or tail.work.left < -self._each_tail * _PARTICLES_SHARE:
+                        break
+            if known.high - known.low < math.inf:
                 centre = (known.low + known.high) / 2
-            if known.high - known.low <= wanted:
-                break
         return known.high - known.low <= wanted
-
-    def _stride(self, like: CellPass, level: float, centre: float, offset: float) -> bool:
-        """Move out from the centre until a pass proves an end there. True if the first does."""
-        sign, way = like.payoff.sign, 1 if offset > 0 else -1
-        tail = self._tails[sign]
-
-        def proves(distance: float) -> bool:
-            x, known = centre + distance, tail.envelope.quantile(level)
-            if known.low < x < known.high:
-                self._learn(replace(like, payoff=TailPayoff(sign, sign * x, way)))
-                known = tail.envelope.quantile(level)
-            return known.high <= x if way > 0 else known.low >= x
-
-        for stride in range(_STRIDES):
-            if proves(offset * 2**stride):
-                if stride:
-                    proves(0.75 * offset * 2**stride)
-                return stride == 0
-            if tail.work.left < -self._each_tail * _PARTICLES_SHARE:
-                break
-        return False
 
     def _finer(self, payoff: TailPayoff, resolution: float, factor: float) -> Iterator[CellPass]:
         """Ever finer passes, from this resolution or the finest that the work left allows."""
-        law, tail = self._augmented, self._tails[payoff.sign]
+        law, tail = self.law, self._tails[payoff.sign]
         each = CellPass(law.chain, law.runs, self.particles, payoff, resolution)
         while each.cost * _PASSES > tail.work.left and each.resolution < self._width() / 2:
             coarser = replace(each, resolution=2 * each.resolution)
@@ -228,20 +205,19 @@ class CellBounds(CdfBounds):
                 finer = replace(each, resolution=each.resolution / 2)
             each = finer
 
-    def _run(self, each: CellPass) -> float:
-        """The bound on the mean payoff, from above for `way` 1 and from below for -1."""
+    def _run(self, like: CellPass, x: float, way: int) -> float:
+        """The bound on the mean payoff at x, from above for `way` 1 and from below for -1."""
+        each = replace(like, payoff=like.payoff._replace(x=x, way=way))
         self._tails[each.payoff.sign].work.spend(each.cost)
-        if each.cost == math.inf:
-            return each.payoff.way * math.inf
-        return each.payoff.way * each.bound()
+        return way * (math.inf if each.cost == math.inf else each.bound())
 
-    def _learn(self, each: CellPass) -> None:
-        sign, x, way, _ = each.payoff
-        chance, none = np.array([self._run(each)]), np.zeros(0)
-        # The pass bounds P(sign R > sign x), which an envelope keeps as >= the next float.
-        at = np.array([sign * x])
-        above, below = (at, chance, none, none), (none, none, np.nextafter(at, np.inf), chance)
-        self._tails[sign].learn(Envelope.of(*(above if way > 0 else below)))
+    def _learn(self, like: CellPass, x: float, *ways: int) -> None:
+        """A pass bounds P(sign R > sign x), which from below is kept as >= the next float."""
+        sign, none = like.payoff.sign, np.zeros(0)
+        for way in ways:
+            at, chance = np.array([sign * x]), np.array([self._run(like, x, way)])
+            above, below = (at, chance, none, none), (none, none, np.nextafter(at, np.inf), chance)
+            self._tails[sign].learn(Envelope.of(*(above if way > 0 else below)))
 
     def probability(
         self, sign: int, x: float, against: float | None = None, share: float = 1.0
@@ -249,21 +225,17 @@ class CellBounds(CdfBounds):
         self.allow(2 * share)  # Only one tail works.
         listed, x = self.atoms is not None, self._between_returns(sign, x)
         low, high, _, met = self._known(sign, x)
-        if listed:
-            return Range(low, high), met
         stalls = 0
-        for each in self._finer(TailPayoff(sign, x, 1), self._width() / 64, 4):
+        for each in () if listed else self._finer(TailPayoff(sign, x, 1), self._width() / 64, 4):
             if against is None or not low <= against < high:
                 dear = against is not None and each.cost > _CHEAP * self._budget * OPERATIONS
                 if met or dear or stalls >= _STALLS:
                     break
             before = high - low
-            self._learn(each)
-            self._learn(replace(each, payoff=TailPayoff(sign, x, -1)))
+            self._learn(each, x, 1, -1)
             low, high, _, met = self._known(sign, x)
-            stalls = stalls + 1 if high - low > 0.95 * before else 0
-            if each.resolution > _FINE * self._width():
-                stalls = 0
+            idle = high - low > 0.95 * before and each.resolution <= _FINE * self._width()
+            stalls = stalls + 1 if idle else 0
         return Range(low, high), met
 
     def probabilities(self, sign: int, points: Sequence[float]) -> list[Probability]:
@@ -273,10 +245,7 @@ class CellBounds(CdfBounds):
             self.probability(sign, x, share=max(left, 0) / count)
             left, starved[x] = left - self.spent / 2, self.out_of_work
         known = [(x, *self._known(sign, self._between_returns(sign, x))) for x in points]
-        return [
-            Probability(Range(low, high), met, starved[x] and not met)
-            for x, low, high, _, met in known
-        ]
+        return [Probability(Range(a, b), met, starved[x] and not met) for x, a, b, _, met in known]
 
     def mean_of_top(self, sign: int, mass: float, tolerance: float) -> tuple[Range, bool]:
         """The mean of the highest `mass` of sign times the return, and if it is near enough.
@@ -296,8 +265,7 @@ class CellBounds(CdfBounds):
         # From the quantile up to x, the slope is 1 - P(sign R > y) / mass, and so at most 1.
         fall = allowance("augmented: a CVaR away from its quantile", known.high - known.low)
         for each in self._finer(TailPayoff(sign, sign * x, 1, excess=True), wanted / 2.5, 2):
-            most = self._run(each) / mass
-            least = max(self._run(replace(each, payoff=each.payoff._replace(way=-1))), 0) / mass
+            most, least = (max(self._run(each, sign * x, way), 0) / mass for way in (1, -1))
             before = high - low
             low = max(low, known.low, _sum_of((x, least, -fall), -1))
             high = min(high, _sum_of((x, most), 1))
@@ -305,13 +273,8 @@ class CellBounds(CdfBounds):
                 break
         return Range(low, high), high - low <= wanted
 
-    def overshoot(self, x: Floats, chance: Floats) -> Floats:
-        """For either sign, E max(sign R - x, 0) given P(sign R > x), by Cauchy and Schwarz."""
-        spread = self._augmented.chain.root_mean_square
-        return spread * np.sqrt(chance) + chance * np.maximum(-x, 0)
-
     def _width(self) -> float:
-        size = max(abs(self.particles.mean), self._augmented.chain.largest_reward, 1e-100)
+        size = max(abs(self.particles.mean), self.law.chain.largest_reward, 1e-100)
         return max(4 * self.particles.std, 1e-6 * size)
 
     def outline(self, points: Floats) -> tuple[Floats, Floats]:
@@ -319,10 +282,9 @@ class CellBounds(CdfBounds):
             span, step = float(points[-1] - points[0]), len(points) // _OUTLINE_POINTS
             for x in points[step // 2 :: step].tolist():
                 self.allow(_PASSES / _OUTLINE_POINTS)
-                for each in self._finer(TailPayoff(-1, x, 1), span / _OUTLINE_POINTS / 2, 2):
-                    self._learn(each)
-                    self._learn(replace(each, payoff=TailPayoff(-1, x, -1)))
-                    break
+                passes = self._finer(TailPayoff(-1, x, 1), span / _OUTLINE_POINTS / 2, 2)
+                if each := next(passes, None):
+                    self._learn(each, x, 1, -1)
         return self.beyond(-1, points)
 
 

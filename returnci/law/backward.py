@@ -14,6 +14,7 @@ A table keeps a window of targets, and outside it a bound that always holds. So 
 width and never validity.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -28,6 +29,13 @@ from returnci.numerics.segments import Floats, Ints
 
 UP, DOWN, BOTH_WAYS = 1, -1, 0  # The directions in which rewards are rounded.
 BATCH = 256  # Speed only: the outcomes that are gathered at once.
+_MOST_HALVINGS = 12  # Speed and width only.
+
+
+def shrinking(gamma: float, steps: int) -> Floats:
+    """By step, shares of the first unit. They fall about as gamma^(t/2), which costs least."""
+    halvings = np.floor(min(1.0, -math.log2(gamma) / 2) * np.arange(steps + 1))
+    return np.exp2(-halvings.clip(max=_MOST_HALVINGS))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -90,9 +98,6 @@ class Shifted:
     place: Ints
     beyond: Floats
     stride: int
-
-    def only(self, outcomes: Ints) -> "Shifted":
-        return replace(self, place=self.place[outcomes], beyond=self.beyond[outcomes])
 
     def values(self, count: int) -> Floats:
         """By outcome, the first so many cells."""
@@ -183,20 +188,23 @@ class GridStep:
     later: CellTable
     way: int
 
-    def read(self, first: Floats | float, count: int, reward: Floats, row: Ints) -> Shifted:
-        """For `count` cells of this step from `first` on, where each outcome takes them.
+    def read(
+        self, first: Floats | float, count: int, reward: Floats, row: Ints, spacing: int = 1
+    ) -> Shifted:
+        """Where each outcome takes `count` cells of this step, so far apart, from `first` on.
 
         An outcome pays `reward` and leads to a `row` of the later table.
         """
         grid, t = self.grid, self.t
         stride = round(grid.units[t] / grid.units[t + 1])
-        span, shift = (count - 1) * stride + 1, grid.shift(reward, t, self.way or UP)
+        shift, apart = grid.shift(reward, t, self.way or UP), stride * spacing
+        begin, span = first * stride - shift, (count - 1) * apart + 1
         if self.way != BOTH_WAYS:
-            return self.later.shifted(row, first * stride - shift, span, stride)
+            return self.later.shifted(row, begin, span, apart)
         # A cell now stands for every target up to the next, and so reaches so many more cells.
         more = (shift - grid.shift(reward, t, DOWN)).astype(np.intp)
         more += allowance("backward pass: both halves of a cell", stride - 1, 0)
-        found = self.later.shifted(row, first * stride - shift, span + more.max(), stride)
+        found = self.later.shifted(row, begin, span + more.max(), apart)
         greatest = np.empty((more.max() + 1, len(found.flat)))  # of each cell and the next j
         greatest[0], greatest[1:, -1] = found.flat, np.inf
         for j in range(more.max()):

@@ -12,7 +12,7 @@ import numpy as np
 
 from returnci.core import limits
 from returnci.core.errors import NotApplicable
-from returnci.law.augmented_chain import AugmentedChain
+from returnci.law.augmented_chain import AugmentedChain, IdleSets
 from returnci.law.envelope import Atoms
 from returnci.law.listing import RunList
 from returnci.numerics import segments
@@ -83,8 +83,8 @@ def particles(
         band = chain.policy.bands.find(state, t, earned)
         gone = over | chain.finished[state] | resting | (mass < negligible / len(mass))
         if mass[silent := ~gone & (band < 0)].sum() > _REACHED:
-            at = (mass * silent).argmax()
-            raise chain.policy.silent(int(state[at]), t, float(earned[at]))
+            likeliest = np.arange(len(mass)) == (mass * silent).argmax()
+            chain.policy.refuse_silence(likeliest, state, t, earned)
         gone |= silent
         done.append((earned[gone] + _middle(least[gone], most[gone]), variance[gone], mass[gone]))
         shown = ~gone | resting | gone.all()
@@ -95,7 +95,7 @@ def particles(
             break
         spent = work.left < 0 or t == limits.HORIZON - 1
         if spent or (work.left < patience and t > _MIXED * chain.end):
-            _refuse_runaways(chain, windows, t, state, earned, mass)
+            _refuse_runaways(chain.resting, windows, t, (state, earned, mass))
         if spent:
             raise too_long(f"more than {t:,}")
         earned, variance, mass, band = earned[~gone], variance[~gone], mass[~gone], band[~gone]
@@ -117,18 +117,13 @@ def particles(
 
 
 def _refuse_runaways(
-    chain: AugmentedChain,
-    windows: list[Occupancy],
-    t: int,
-    state: Ints,
-    earned: Floats,
-    mass: Floats,
+    sets: IdleSets | None, windows: list[Occupancy], t: int, runs: tuple[Ints, Floats, Floats]
 ) -> None:
     """No budget would see the end of runs that drift away from every threshold that stops them."""
-    if chain.resting is None or t < chain.resting.since or len(windows) < 3:
+    if sets is None or t < sets.since or len(windows) < 3:
         return
-    before = windows[len(windows) // 2]
-    away = mass @ chain.resting.runaway(state, earned, windows[-1].mean - before.mean)
+    (state, earned, mass), before = runs, windows[len(windows) // 2]
+    away = mass @ sets.runaway(state, earned, windows[-1].mean - before.mean)
     if away > _NEARLY_ALL * before.mass:
         raise NotApplicable(
             "the return diverges: under this policy a run can go on earning for ever, with no "
@@ -170,10 +165,8 @@ def _merged(
     earned = earned - mean
     position = np.arcsinh(earned / max(3 * scale, 1e-9 * float(np.ptp(earned)), 1e-300))
     position -= position.min()
-    place = state * bins + (position * ((bins - 1) / (position.max() or 1))).astype(np.int64)
-    places = np.arange(place.max() + 1) if place.max() < 4 * len(place) else None
-    if places is None:
-        places, place = np.unique(place, return_inverse=True)
+    own = (position * ((bins - 1) / (position.max() or 1))).astype(np.int64)
+    places, place = segments.distinct(state * bins + own)
     total = np.bincount(place, mass)
     kept = np.flatnonzero(total)
     centre = np.bincount(place, mass * earned)[kept] / total[kept]

@@ -16,7 +16,7 @@ from returnci.model.labels import Label, named
 from returnci.model.mdp import MDP
 from returnci.model.policy import Entries, find_rows, pairs
 from returnci.numerics import segments
-from returnci.numerics.segments import Floats, Ints
+from returnci.numerics.segments import Floats, Ints, Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,10 +117,14 @@ class TrackingPolicy:
         with at_key():
             here = located([state], self.mdp.states)
         step, earned = settings.whole(step, "step", 0, 2**53), settings.real(earned, "earned")
-        (row,) = self.rows(here, step, np.array([earned]), np.random.default_rng())
-        if row < 0:
-            raise self.silent(int(here[0]), step, earned)
+        (row,) = self.acting(here, step, np.array([earned]), np.random.default_rng())
         return self.mdp.actions[int(self.mdp.row_action[row])]
+
+    def acting(self, state: Ints, step: int, earned: Floats, rng: np.random.Generator) -> Ints:
+        """`rows`, for runs that must all have one."""
+        rows = self.rows(state, step, earned, rng)
+        self.refuse_silence(rows < 0, state, step, earned)
+        return rows
 
     def rows(
         self, state: Ints, step: int | Ints, earned: Floats, rng: np.random.Generator | None = None
@@ -203,14 +207,17 @@ class TrackingPolicy:
         row = np.where(step < mdp.opens[row], stand_in[row], row)
         return TrackingPolicy.taking(mdp, row, step, self.earned[at])
 
-    def silent(self, state: int, step: int, earned: float) -> InputError:
-        """The error for a run that comes to a place where the policy has no row."""
-        return InputError(
-            f"the policy gives no action in state {quote(self.mdp.states[state])} with "
-            f"{earned:.10g} earned after {step} step{'' if step == 1 else 's'}. Give that state "
-            "a row whose `earned` is empty, or list it under `terminal` if it ends the run.",
-            "policy",
-        )
+    def refuse_silence(self, silent: Mask, state: Ints, step: int, earned: Floats) -> None:
+        """Of runs that come to a place where the policy has no row, the first is named."""
+        if silent.any():
+            at = int(silent.argmax())
+            raise InputError(
+                f"the policy gives no action in state {quote(self.mdp.states[int(state[at])])} "
+                f"with {earned[at]:.10g} earned after {step} step{'' if step == 1 else 's'}. Give "
+                "that state a row whose `earned` is empty, or list it under `terminal` if it ends "
+                "the run.",
+                "policy",
+            )
 
     def __repr__(self) -> str:
         return f"TrackingPolicy({len(self.state):,} rows, {len(np.unique(self.state)):,} states)"

@@ -19,7 +19,7 @@ from returnci.model.mdp import MDP
 from returnci.model.tracking import TrackingPolicy
 from returnci.numerics.segments import Ints
 from returnci.numerics.work import out_of_budget
-from returnci.optimizer import by_levels, by_state, by_step, grading, pricing, refinement
+from returnci.optimizer import by_levels, grading, pricing, refinement, simple
 from returnci.optimizer.grading import Graded
 from returnci.optimizer.optimization import Bracket, Optimization, Option
 from returnci.solver import solving
@@ -249,7 +249,7 @@ class Choice:
     def made(self, memory: str) -> tuple[Bracket, Option, float | None]:
         """The bracket of all policies, the one chosen and, under a limit, a bound on the mean."""
         task, usual = self.task, self.usual
-        search = refinement.search if memory == "return" else by_step.bounded
+        search = refinement.search if memory == "return" else simple.bounded
         found = self._by_level(task, usual.score) or search(self._checked(), usual.score)
         least = task.least_score(found.guaranteed, found.unbeatable)
         if memory != "return":
@@ -314,9 +314,9 @@ class Choice:
         for guide in () if own.by_state else dict.fromkeys((self.usual_policy, own)):
             if guide.by_state:
                 found = self.usual
-            elif (rows := by_state.commonest(task, guide)).tobytes() not in tried:
+            elif (rows := simple.commonest(task, guide)).tobytes() not in tried:
                 tried.add(rows.tobytes())
-                found = self._graded(by_state.policy_of(task, rows), least_mean)
+                found = self._graded(simple.taking(task, rows), least_mean)
             gain = found.mean > self.usual.mean + task.near(True)
             good = found.score >= min(least, best.score) and found.mean >= least_mean
             if good and (gain or found.score >= self.par):
@@ -327,13 +327,13 @@ class Choice:
         """The best of some policies by step, or by state."""
         task = self.task
         if memory == "step":
-            options = [self.usual, *map(self._graded, by_step.candidates(self._checked()))]
+            options = [self.usual, *map(self._graded, simple.by_step(self._checked()))]
             top = max(each.score for each in options)
             return task.preferred(options, self._no_worse(task.least_score(top, top)))
         guides = [self.usual_policy, *filter(None, [found.policy])]
         with suppress(NotApplicable, InputError):
-            guides += by_step.candidates(task)
-        options = by_state.options(task, guides, self._graded)
+            guides += simple.by_step(task)
+        options = simple.by_state(task, guides, self._graded)
         return task.preferred([self.usual] * self.usual_policy.by_state + options)
 
     def tradeoff(self, found: Bracket, best: Option) -> Columns:
@@ -349,7 +349,7 @@ class Choice:
             if criterion != "floor":
                 tolerance, budget = max(task.tolerance, _ROUGH), task.budget * _BUDGET_SHARE
                 rough, score = replace(task, tolerance=tolerance, budget=budget), richest.score
-                found, known = self._by_level(rough, score) or by_step.bounded(rough, score), []
+                found, known = self._by_level(rough, score) or simple.bounded(rough, score), []
                 with suppress(NotApplicable):
                     known += [self._safest(found)] if found.policy else []
                 if best.policy and not task.rounded:

@@ -79,16 +79,10 @@ def optimized(
     drifted = drift.of(baseline, question)  # Only the logged policy has its returns in the log.
     findings.refuse([findings.reworded(note, f"{note} {_LEARNING}") for note in drifted])
     notes = [*base.notes, *drifted]
-    best, tracking = search.best()
+    best = search.best()
     chosen, sign = search.under(best.weight), -search.bad
     if best.score <= (-1.0 if goal.limit is not None else -chosen.greatest(-sign, chosen.horizon)):
         raise NotApplicable(search.too_little(), "model", "path")
-    margin = question.tolerance * abs(best.mean - best.score)
-    if goal.limit is None and tracking > best.score + margin:
-        notes.append(
-            f"The log could prove about {sign * tracking:.4g} for a policy that also looks at the "
-            "step and the return so far. `run` and `certify` take no such policy on a log."
-        )
     known = search.as_run(baseline)
     notes += [*[_BEHIND] * (best.score < known), *chosen.remarks(question, ["robust"]), _NO_BOUND]
     usual = search.logged
@@ -178,17 +172,15 @@ class _LogSearch:
             return ends.low if self.bad < 0 else -ends.high
         return -math.inf if self.limit is None else -1.0
 
-    def best(self) -> tuple[_Proved, float]:
-        """And the floor of the best action against the worst law, by step and return so far."""
+    def best(self) -> _Proved:
         first = self._proved(self._richest)
-        suggested, tracking = self._suggested(first)
-        others = *suggested, self._taking(self.logged), self.logged
+        others = *self._suggested(first), self._taking(self.logged), self.logged
         weights = {each.tobytes(): each for each in others}
         weights.pop(first.weight.tobytes(), None)
         found = [first, *map(self._proved, weights.values())]
-        return max(found, key=lambda each: (each.score, each.mean)), tracking
+        return max(found, key=lambda each: (each.score, each.mean))
 
-    def _suggested(self, known: _Proved) -> tuple[list[Floats], float]:
+    def _suggested(self, known: _Proved) -> list[Floats]:
         """Each state takes the row with the least risk over the targets that are within reach."""
         question, bad, first = self.question, self.bad, self.sets.first_row
         chain = replace(self.base, sets=self.sets).for_tails
@@ -198,7 +190,7 @@ class _LogSearch:
         sought = Range(-math.inf if self.limit is None else -floor, -floor)
         bulk = Range(0, 2 * abs(known.mean - floor))
         if (grid := robust.grid_for(chain, question, bad, steps, bulk, sought)) is None:
-            return [], -math.inf
+            return []
         apart = question.confidence or self.limit is not None
         alpha = question.delta if apart else chain.alpha(question)
         levels = np.append((alpha * _LEVELS).clip(max=0.5), 1.0)
@@ -210,11 +202,11 @@ class _LogSearch:
                 total += (by_row * segments.spread_out(least <= level, first)).sum(axis=1)
             return least
 
-        end = worst_case.tail_end(chain, bad, grid, alpha, best_action)
+        worst_case.worst_tail(chain, bad, grid, best_action)
         # A state with no target within one level is left to the next.
         for lower, higher in zip(risks[-2::-1], risks[:0:-1], strict=True):
             np.copyto(lower, higher, where=~segments.maxima(lower > 0, first)[self.sets.row_state])
-        return [self._taking(-each * (1 - 1e-9 * self._richest)) for each in risks], -end
+        return [self._taking(-each * (1 - 1e-9 * self._richest)) for each in risks]
 
     def policy(self, weight: Floats) -> TrackingPolicy:
         sets, rows = self.sets, np.flatnonzero((weight > 0) & (self.sets.samples > 0))

@@ -65,23 +65,27 @@ class StepModel:
             values = np.where(self.mix > 0, values, -np.inf).max(axis=1)
         return values[self.source]
 
-    def most_arriving(self, outcomes: Ints, amounts: Floats) -> Floats:
-        """By state, the greatest amount of those of these outcomes that lead there, or -inf."""
-        found = np.full(len(self.first_row) - 1 if self.mix is None else len(self.mix), -np.inf)
-        np.maximum.at(found, self.source[outcomes], amounts)
-        if self.mix is None:
-            return found
-        return np.where(self.mix > 0, found[:, None], -np.inf).max(axis=0)
+    def arriving(self, outcomes: Ints, low: Floats, high: Floats) -> Floats:
+        """By state, the least and the greatest end of those of these outcomes that lead there."""
+        sources = len(self.first_row) - 1 if self.mix is None else len(self.mix)
+        found = np.full((2, sources), -np.inf)
+        np.maximum.at(found[0], self.source[outcomes], -low)
+        np.maximum.at(found[1], self.source[outcomes], high)
+        if self.mix is not None:
+            found = np.where(self.mix > 0, found[:, :, None], -np.inf).max(axis=1)
+        return found * [[-1], [1]]
 
     def part(self, states: Ints) -> "StateRows":
         """Most steps have the same states as the step before."""
         if not (self._last and np.array_equal(self._last[0].states, states)):
-            rows, first_row = segments.select(states, self.first_row)
-            outcomes, first = segments.select(rows, self.first)
-            owner = segments.owners(first_row)[segments.owners(first)]
-            chance = self.probability[outcomes]
-            self._last[:] = [StateRows(first, chance, states, rows, first_row, outcomes, owner)]
+            self._last[:] = [self.some(states, *segments.select(states, self.first_row))]
         return self._last[0]
+
+    def some(self, states: Ints, rows: Ints, first_row: Ints) -> "StateRows":
+        outcomes, first = segments.select(rows, self.first)
+        owner = segments.owners(first_row)[segments.owners(first)]
+        chances = self.probability[outcomes]
+        return StateRows(first, chances, states, rows, first_row, outcomes, owner)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,13 +101,6 @@ class StateRows(RowLaws):
     @property
     def many_rows(self) -> bool:
         return len(self.rows) > _MANY * len(self.states)
-
-    def only(self, kept: Mask) -> tuple["StateRows", Ints]:
-        """With these rows, of which each state needs one, and the places of their outcomes."""
-        places, first = segments.select(np.flatnonzero(kept), self.first)
-        first_row = np.append(0, np.cumsum(kept))[self.first_row]
-        rows = self.states, self.rows[kept], first_row, self.outcomes[places], self.owner[places]
-        return StateRows(first, self.probability[places], *rows), places
 
     def least(self, by_row: Floats) -> Floats:
         """By state, the least of its rows."""
@@ -318,11 +315,13 @@ def phases(mdp: MDP) -> list[MDP]:
 
 
 def moves(mdp: MDP, rows: Ints | None = None) -> sparse.csr_array:
-    """From state to state by these rows, or else by any. The ended run stays ended."""
-    size, taken = len(mdp.states), np.full(len(mdp.row_state), rows is None)
+    """From state to state by these rows, or else by any. The phases of a model add up."""
+    size, taken, found = len(mdp.states), np.full(len(mdp.row_state), rows is None), []
     if rows is not None:
         taken[rows] = True
-    entries = np.flatnonzero(segments.spread_out(taken, mdp.first_outcome))
-    first = np.append(np.searchsorted(entries, mdp.first_outcome[mdp.first_row]), len(entries) + 1)
-    chances, targets = np.append(mdp.probability[entries], 1.0), mdp.successor[entries]
-    return segments.as_matrix(chances, np.append(targets, size), first, size + 1)
+    for each in phases(mdp):
+        at = np.flatnonzero(segments.spread_out(taken, each.first_outcome))
+        first = np.append(np.searchsorted(at, each.first_outcome[mdp.first_row]), len(at) + 1)
+        chances, after = np.append(each.probability[at], 1.0), np.append(each.successor[at], size)
+        found.append(segments.as_matrix(chances, after, first, size + 1))
+    return sum(found[1:], found[0])

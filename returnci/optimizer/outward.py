@@ -22,7 +22,7 @@ from returnci.model.sealed import opened, paying_amounts
 from returnci.model.tracking import TrackingPolicy
 from returnci.numerics.discount import discounted_steps
 from returnci.numerics.segments import Floats
-from returnci.optimizer import best, by_step, grading, pricing
+from returnci.optimizer import best, grading, pricing, simple
 from returnci.optimizer.best import Choice, Goal
 from returnci.optimizer.optimization import Optimization, Option
 from returnci.solver import solving
@@ -115,7 +115,7 @@ class _Rounding:
     def unbeatable(self, known: Option, usual_mean: float) -> tuple[float, float | None]:
         """A score that no policy can beat and, if `known` keeps to a limit, such a mean."""
         task, cost = self.bounding(1)
-        found, most = by_step.bounded(task, known.score), None
+        found, most = simple.bounded(task, known.score), None
         if task.for_mean and known.score >= -self.task.delta:
             most = pricing.within_limit(task, found, known, usual_mean, False)[1] + cost
         return max(known.score, self.true(found.unbeatable, 1, cost)), most

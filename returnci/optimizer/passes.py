@@ -10,18 +10,18 @@ mean that it loses against the mean-optimal one.
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from returnci.core.allowances import allowance
-from returnci.law.backward import BATCH, DOWN, UP, CellTable, GridStep, Shifted, backward_pass
+from returnci.law.backward import BATCH, DOWN, UP, CellTable, GridStep, backward_pass
 from returnci.model.tracking import TrackingPolicy
 from returnci.numerics import graph, rounding, segments
 from returnci.numerics.segments import Floats, Ints, Mask
-from returnci.optimizer.optimization import Priced, Risks, StateRows, deciding, moves, phases
+from returnci.optimizer.optimization import Priced, Risks, deciding, moves
 from returnci.optimizer.windows import MARGIN, SearchGrid
 
 # Speed and memory only: the cells that are gathered at once and that all rows may hold at once,
@@ -51,59 +51,109 @@ class DecisionRule(NamedTuple):
     row: Ints
 
 
-@dataclass(frozen=True, eq=False)
 class ActionValues:
-    """At each cell of one step, the mean of the next step's table over each row's outcomes."""
+    """By row and cell of one step, the mean of each of some tables of the next step.
 
-    part: StateRows
-    width: int
-    later: Shifted
-    screened: bool  # whether it pays to rule rows out by `samples`
-    charge: Floats | None = None  # by row of the model, added at every cell
+    `charge`, by row of the model, is added to the last.
+    """
 
-    @staticmethod
-    def of(grid: SearchGrid, step: GridStep, charge: Floats | None = None) -> "ActionValues":
-        t, width, stage = step.t, grid.widths[step.t], grid.bounds.task.stage(step.t)
-        part = stage.part(grid.states[t])
-        source, table = stage.source[part.outcomes], step.later
-        if stage.mix is None:
-            source = np.searchsorted(grid.states[t + 1], source)
-        else:
-            first = float(table.left.min())
-            count = int(table.left.max() - first) + table.values.shape[1]
-            step = replace(step, later=table.mixed(stage.mix[:, grid.states[t + 1]], first, count))
-        screened = part.many_rows and not grid.exact and width > 4 * _SPACING
-        screened = screened and len(part.rows) * width <= _HELD * _SPACING
-        count, reward = width + _SPACING * screened, stage.reward[part.outcomes]
-        later = step.read(grid.left[t][part.owner], count, reward, source)
-        return ActionValues(part, width, later, screened, charge)
-
-    def cells(self, begin: int, end: int) -> Floats:
-        """By row and cell."""
-        means = self.later.means(self.part, begin, end - begin)
-        if self.charge is not None:
-            means += self.charge[self.part.rows, None]
-        return means
+    def __init__(self, grid: SearchGrid, steps: list[GridStep], charge: Floats | None) -> None:
+        self._grid, self._t, self._steps, self._charge = grid, steps[0].t, steps, charge
+        self._stage, self._width = grid.bounds.task.stage(self._t), grid.widths[self._t]
+        self._part = part = self._stage.part(grid.states[self._t])
+        if self._stage.mix is not None:
+            mix = self._stage.mix[:, grid.states[self._t + 1]]
+            self._steps = [replace(each, later=_mixed(each.later, mix)) for each in steps]
+        # Whether it pays to rule rows out by samples.
+        sampled = 4 * _SPACING < self._width <= _HELD * _SPACING / len(part.rows)
+        self._screened = sampled and part.many_rows and not grid.exact
 
     @property
-    def at_once(self) -> int:
-        """How many cells it is best to ask for."""
-        outcomes, rows = len(self.part.outcomes), len(self.part.rows)
-        return max(1, min(_GATHERED // min(outcomes, BATCH), _HELD // rows))
+    def _usual(self) -> Ints:
+        return np.searchsorted(self._part.rows, self._grid.bounds.usual[self._t, self._part.states])
 
-    def pieces(self) -> Iterator[Floats]:
-        for begin in range(0, self.width, self.at_once):
-            yield self.cells(begin, min(begin + self.at_once, self.width))
+    def _pieces(self, edges: Ints, spacing: int = 1) -> Iterator[tuple[Ints, list[Floats]]]:
+        """Some of the edges at a time, and the means between them. Cells are so far apart."""
+        grid, t, stage, part = self._grid, self._t, self._stage, self._part
+        source, reward = stage.source[part.outcomes], stage.reward[part.outcomes]
+        source = np.searchsorted(grid.states[t + 1], source) if stage.mix is None else source
+        left, count = grid.left[t][part.owner], int(edges[-1])
+        reads = [each.read(left, count, reward, source, spacing) for each in self._steps]
+        cells = min(_GATHERED // min(len(reward), BATCH), _HELD // len(part.rows))
+        for first in range(0, len(edges) - 1, blocks := 2 + cells * (len(edges) - 1) // count):
+            cuts = edges[first : first + blocks + 1]
+            means = [each.means(part, int(cuts[0]), int(cuts[-1] - cuts[0])) for each in reads]
+            if self._charge is not None:
+                means[-1] += self._charge[part.rows, None]
+            yield cuts, means
 
-    def samples(self) -> Floats:
-        """At every _SPACING-th cell, from the first to one past the last."""
-        later = replace(self.later, stride=self.later.stride * _SPACING)
-        sparse = replace(self, width=(self.width - 1) // _SPACING + 2, later=later)
-        return np.hstack(list(sparse.pieces()))
+    def _samples(self) -> Floats:
+        """The sum of the terms at every _SPACING-th cell, from the first to one past the last."""
+        pieces = self._pieces(np.arange((self._width - 1) // _SPACING + 3), _SPACING)
+        return np.hstack([reduce(np.add, means) for _, means in pieces])
 
-    def only(self, kept: Mask) -> "ActionValues":
-        part, places = self.part.only(kept)
-        return replace(self, part=part, later=self.later.only(places))
+    def _keep(self, rows: Ints) -> None:
+        """Only these rows, and the usual ones, count from now on."""
+        part, rows = self._part, np.union1d(rows, self._usual)
+        first_row = np.searchsorted(rows, part.first_row)
+        self._part = self._stage.some(part.states, part.rows[rows], first_row)
+
+    def least(self, slack: float) -> Floats:
+        """By state and cell, at most the least value of its rows.
+
+        A row that no sample shows to matter is not computed. It counts at its sample to the left,
+        which is a bound since the true value rises with the target.
+        """
+        part, width, others = self._part, self._width, None
+        if self._screened:
+            samples = self._samples()
+            best = segments.spread_out(part.least(samples)[:, 1:] - slack, part.first_row)
+            kept = np.flatnonzero((samples[:, :-1] < best).any(axis=1))
+            samples[kept] = samples[self._usual] = np.inf
+            others = allowance("optimize: rows that are ruled out", part.least(samples), None)
+            self._keep(kept)
+        pieces = self._pieces(np.arange(width + 1))
+        values = np.hstack([self._part.least(means) for _, (means,) in pieces])
+        if others is not None:
+            np.minimum(values, np.repeat(others, _SPACING, axis=1)[:, :width], out=values)
+        return values
+
+    def decided(self, coarsening: Coarsening) -> tuple[Floats, DecisionRule]:
+        """Each term by state and cell, under the actions with the least sum of terms."""
+        if self._screened:
+            self._keep(self._chosen(self._samples(), coarsening.slack))
+        part, width, unit = self._part, self._width, self._grid.units[self._t]
+        block = int(min(width, max(1, min(coarsening.block / unit, _HELD / len(part.rows)))))
+        # The first and the last cell stand for all targets beyond them, so each is a block.
+        edges = np.union1d(np.arange(1, width, block), [0, width - 1, width])
+        values, pieces = np.empty((len(self._steps), len(part.states), width)), []
+        for cuts, means in self._pieces(edges):
+            total, count, sizes = reduce(np.add, means), cuts[-1] - cuts[0], np.diff(cuts)
+            if block > 1:
+                total = np.add.reduceat(total, cuts[:-1] - cuts[0], axis=1) / sizes
+            pieces.append(self._chosen(total, coarsening.slack))
+            places = np.repeat(pieces[-1] * count, sizes, axis=1) + np.arange(count)
+            for own, each in zip(values, means, strict=True):
+                own[:, cuts[0] : cuts[-1]] = each.take(places)
+        chosen, ends = np.hstack(pieces), np.append(edges[1:-1] - 1, np.inf)
+        state, place = np.nonzero(np.diff(chosen, append=-1))
+        last = self._grid.left[self._t][state] + ends[place]
+        return values, DecisionRule(part.states[state], last, part.rows[chosen[state, place]])
+
+    def _chosen(self, means: Floats, slack: float) -> Ints:
+        """By state and column, the usual row unless another is better by more than the slack."""
+        usual, first, bounds = self._usual, self._part.first_row, self._grid.bounds
+        tie = rounding.outward(self._part.least(means), 1, bounds.error / bounds.steps) + slack
+        state, place = np.nonzero(means[usual] > tie)
+        chosen = np.repeat(usual[:, None], means.shape[1], axis=1)
+        rows = np.minimum(first[:-1, None] + np.arange(np.diff(first).max()), first[1:, None] - 1)
+        chosen[state, place] = first[state] + means[rows[state], place[:, None]].argmin(axis=1)
+        return chosen
+
+
+def _mixed(table: CellTable, mix: Floats) -> CellTable:
+    first = float(table.left.min())
+    return table.mixed(mix, first, int(table.left.max() - first) + table.values.shape[1])
 
 
 def unbeatable(grid: SearchGrid, slack: float = 0.0, price: float = math.inf) -> Risks:
@@ -111,8 +161,7 @@ def unbeatable(grid: SearchGrid, slack: float = 0.0, price: float = math.inf) ->
 
     def best_action(step: GridStep) -> CellTable:
         charge = grid.bounds.least_regrets(step.t) / price if price < math.inf else None
-        each = ActionValues.of(grid, step, charge)
-        return _table(grid, step.t, _least(grid, step.t, each, slack), UP)
+        return _table(grid, step.t, ActionValues(grid, [step], charge).least(slack), UP)
 
     return _passed(grid, UP, best_action, "Bounding all policies")
 
@@ -132,11 +181,10 @@ def achieved(
         nonlocal lost, price
         if wary and step.t == 0:
             lost, price = _extended(lost.left, lost.values / _WARY), price * _WARY
-        terms = [ActionValues.of(grid, step)]
+        steps, charge = [step], None
         if price < math.inf:
-            charge = bounds.regrets(step.t) / price
-            terms.append(ActionValues.of(grid, replace(step, later=lost), charge))
-        values, rule = _decided(grid, step.t, terms, coarsening)
+            steps, charge = [step, replace(step, later=lost)], bounds.regrets(step.t) / price
+        values, rule = ActionValues(grid, steps, charge).decided(coarsening)
         rules.append(rule)
         lost = _extended(grid.left[step.t], values[-1])
         return _table(grid, step.t, values[0] if wary else _steadied(grid, step.t, values[0]), DOWN)
@@ -161,37 +209,6 @@ def _passed(
 ) -> Risks:
     last = _table(grid, grid.steps, _final(grid, way), way)
     return grid.risks(_at_start(grid, backward_pass(grid, last, way, reducer, title)), way)
-
-
-def _decided(
-    grid: SearchGrid, t: int, terms: list[ActionValues], coarsening: Coarsening
-) -> tuple[Floats, DecisionRule]:
-    """The actions of one step with the least sum of terms, and each term by state and cell."""
-    if terms[0].screened:  # Keep the usual rows, and those that would be chosen at some sample.
-        part, samples = terms[0].part, reduce(np.add, (each.samples() for each in terms))
-        usual, kept = _usual(grid, t, part), np.zeros(len(part.rows), dtype=bool)
-        kept[usual] = kept[_choose(grid, t, part, samples, coarsening.slack)] = True
-        terms = [each.only(kept) for each in terms]
-    part, width = terms[0].part, terms[0].width
-    block = int(min(width, max(1, min(coarsening.block / grid.units[t], _HELD / len(part.rows)))))
-    # The first and the last cell stand for all targets beyond them, so each is a block of its own.
-    edges = np.union1d(np.arange(1, width, block), [0, width - 1, width])
-    values, pieces = np.empty((len(terms), len(part.states), width)), []
-    for first in range(0, len(edges) - 1, blocks := 2 + terms[0].at_once // block):
-        cuts = edges[first : first + blocks + 1]
-        begin, end, sizes = int(cuts[0]), int(cuts[-1]), np.diff(cuts)
-        means = [each.cells(begin, end) for each in terms]
-        total = reduce(np.add, means)
-        if block > 1:
-            total = np.add.reduceat(total, cuts[:-1] - begin, axis=1) / sizes
-        pieces.append(_choose(grid, t, part, total, coarsening.slack))
-        places = np.repeat(pieces[-1] * (end - begin), sizes, axis=1) + np.arange(end - begin)
-        for own, each in zip(values, means, strict=True):
-            own[:, begin:end] = each.take(places)
-    chosen = np.hstack(pieces)
-    state, place = np.nonzero(np.diff(chosen, append=-1))
-    last = np.where(place == len(edges) - 2, np.inf, grid.left[t][state] + edges[place + 1] - 1)
-    return values, DecisionRule(part.states[state], last, part.rows[chosen[state, place]])
 
 
 def _final(grid: SearchGrid, way: int) -> Floats:
@@ -240,42 +257,6 @@ def _steadied(grid: SearchGrid, t: int, values: Floats) -> Floats:
     return allowance("optimize: the slope of a shortfall", raised, values)
 
 
-def _least(grid: SearchGrid, t: int, means: ActionValues, slack: float) -> Floats:
-    """By state and cell, at most the least value of its rows.
-
-    A row that no sample shows to matter is not computed. It counts at its sample to the left, which
-    is a bound since the true value rises with the target.
-    """
-    part, others = means.part, None
-    if means.screened:
-        samples = means.samples()
-        best = segments.spread_out(part.least(samples)[:, 1:] - slack, part.first_row)
-        kept = np.asarray((samples[:, :-1] < best).any(axis=1))
-        kept[_usual(grid, t, part)] = True
-        samples[kept] = np.inf
-        others = allowance("optimize: rows that are ruled out", part.least(samples), None)
-        means = means.only(kept)
-    values = np.hstack([means.part.least(piece) for piece in means.pieces()])
-    if others is not None:
-        np.minimum(values, np.repeat(others, _SPACING, axis=1)[:, : means.width], out=values)
-    return values
-
-
-def _usual(grid: SearchGrid, t: int, part: StateRows) -> Ints:
-    return np.searchsorted(part.rows, grid.bounds.usual[t, part.states])
-
-
-def _choose(grid: SearchGrid, t: int, part: StateRows, means: Floats, slack: float) -> Ints:
-    """By state and column, the usual row unless another is better by more than the slack."""
-    usual, first = _usual(grid, t, part), part.first_row
-    tie = rounding.outward(part.least(means), 1, grid.bounds.error / grid.bounds.steps) + slack
-    state, place = np.nonzero(means[usual] > tie)
-    chosen = np.repeat(usual[:, None], means.shape[1], axis=1)
-    rows = np.minimum(first[:-1, None] + np.arange(np.diff(first).max()), first[1:, None] - 1)
-    chosen[state, place] = first[state] + means[rows[state], place[:, None]].argmin(axis=1)
-    return chosen
-
-
 def _policy(grid: SearchGrid, rules: list[DecisionRule], aim: float) -> TrackingPolicy:
     """The policy that sets out to earn `aim` cells of step 0."""
     mdp, listed = grid.bounds.task.mdp, list(_within_reach(grid, rules, aim))
@@ -313,8 +294,7 @@ def _within_reach(grid: SearchGrid, rules: list[DecisionRule], aim: float) -> It
         outcomes, first = segments.select(row, stage.first)
         run, paid = met[segments.owners(first)], stage.reward[outcomes] * task.gamma**t
         blur = grid.units[t] / 64 + 1e-9 * (np.abs(paid) + np.abs(least[run]) + np.abs(most[run]))
-        low = -stage.most_arriving(outcomes, blur - least[run] - paid)
-        high = stage.most_arriving(outcomes, most[run] + paid + blur)
+        low, high = stage.arriving(outcomes, least[run] + paid - blur, most[run] + paid + blur)
     yield from _afterwards(grid, low < np.inf)
 
 
@@ -348,8 +328,7 @@ def _shortened(grid: SearchGrid, earned: Floats) -> Floats:
 def _afterwards(grid: SearchGrid, reached: Mask) -> Iterator[Listed]:
     """The usual policy, from the last step of the pass on, wherever it leads from these states."""
     bounds, usual = grid.bounds, grid.bounds.usual
-    edges = sum(moves(each, usual[grid.steps :, :-1]) for each in phases(bounds.task.mdp))
-    reached = graph.reachable_from(edges, reached)
+    reached = graph.reachable_from(moves(bounds.task.mdp, usual[grid.steps :, :-1]), reached)
     for t in range(grid.steps, int(min(bounds.steps + 1, bounds.task.horizon))):
         changed = (usual[t] != usual[t - 1]) | (t == grid.steps)
         yield _usual_rows(grid, t, np.flatnonzero(reached & changed))

@@ -83,8 +83,7 @@ def _after(task: Optimization, steps: int) -> Continuation:
     if steps == task.horizon:
         low, high = (summed(final, gamma**steps, way, steps) for way in (-1, 1))
         return Continuation(mdp.first_row, low, high, high, final * gamma**steps, False)
-    edges = sum(moves(phase) for phase in phases(mdp))
-    length, ends = discounted_steps(gamma, task.horizon - steps), {}
+    edges, length, ends = moves(mdp), discounted_steps(gamma, task.horizon - steps), {}
     for way in (-1, 1):
         each = np.max([_by_state(phase, way * sign * phase.reward) for phase in phases(mdp)], 0)
         amount = each.max() * length + (way * final).max()

@@ -7,7 +7,7 @@ import numpy as np
 
 from returnci.core.allowances import allowance, padded
 from returnci.core.results import Range
-from returnci.law.backward import UP, CellGrid
+from returnci.law.backward import UP, CellGrid, shrinking
 from returnci.numerics import rounding
 from returnci.numerics.segments import Floats, Ints
 from returnci.numerics.work import STEP_COST
@@ -18,7 +18,7 @@ from returnci.optimizer.value_bounds import ValueBounds
 # or of a threshold of the policy, is far below the second, in cells.
 _LAST_CELL, MARGIN = 2.0**38, 2.0**-9
 # Speed, width and memory only.
-_REST_SHARE, _MOST_HALVINGS, _MOST_CELLS, _SCREENED = 0.1, 12, 2**25, 0.4
+_REST_SHARE, _MOST_CELLS, _SCREENED = 0.1, 2**25, 0.4
 _OUTCOME_COST, _ROW_COST, _STATE_COST, _PRODUCT_COST, _SETUP_COST = 1.2, 3.0, 12.0, 0.08, 60.0
 
 
@@ -59,15 +59,11 @@ class SearchGrid(CellGrid):
 
 
 def units_for(bounds: ValueBounds, drift: float) -> Floats:
-    """Cells that add up to about `drift`, up to the step after which little is left to earn.
-
-    Cells in proportion to gamma^(t/2) cost least. They are halved, so that grids share points.
-    """
+    """Cells that add up to about `drift`, up to the step after which little is left to earn."""
     left = np.maximum(bounds.most - bounds.worst, 0).max(axis=1)
     faded = np.flatnonzero(left[1:] <= _REST_SHARE * drift) + 1
     steps = int(faded[0]) if len(faded) else bounds.steps
-    rate = min(1.0, -math.log2(bounds.task.gamma) / 2)
-    shares = 0.5 ** np.minimum(np.floor(rate * np.arange(steps + 1)), _MOST_HALVINGS)
+    shares = shrinking(bounds.task.gamma, steps)
     return shares * (max(drift - left[steps], drift / 2) / shares.sum())
 
 
@@ -113,8 +109,8 @@ def grid_of(bounds: ValueBounds, sought: Range, units: Floats | None) -> SearchG
             stage = task.stage(t)
             part, mixing = stage.part(here), 0 if stage.mix is None else len(stage.mix)
             paid, blur = stage.reward[part.outcomes] * task.gamma**t, 0.0 if exact else unit
-            low = -stage.most_arriving(part.outcomes, paid - low[part.owner]) - blur
-            high = stage.most_arriving(part.outcomes, high[part.owner] - paid) + blur
+            ends = low[part.owner] - paid - blur, high[part.owner] - paid + blur
+            low, high = stage.arriving(part.outcomes, *ends)
             share = _SCREENED if part.many_rows and not exact else 1.0
             cost += share * width * (_OUTCOME_COST * len(paid) + _ROW_COST * len(part.rows))
             cost += 12 * STEP_COST + _SETUP_COST * len(paid)

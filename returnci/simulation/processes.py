@@ -240,10 +240,7 @@ class TrackingProcess:
     def step(self, state: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         chain, here, earned, t = self._chain, self.locate(state), state[:, 1], int(state[0, 2])
         going, model = np.flatnonzero(~chain.finished[here]), chain.mdp.at(t)
-        row = chain.policy.rows(here[going], t, earned[going], rng)
-        if (row < 0).any():
-            run = going[row.argmin()]
-            raise chain.policy.silent(int(here[run]), t, float(earned[run]))
+        row = chain.policy.acting(here[going], t, earned[going], rng)
         outcome, reward = self._draw(model, row, rng), np.zeros(len(here))
         reward[going] = model.reward[outcome]
         here[going] = np.where(model.terminated[outcome], chain.end, model.next_state[outcome])

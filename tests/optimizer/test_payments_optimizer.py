@@ -10,7 +10,7 @@ import pytest
 from returnci import MDP, optimize
 from returnci.core.results import Range
 from returnci.numerics.evaluation import Bellman, Values
-from returnci.optimizer import by_step, passes
+from returnci.optimizer import passes, simple
 from returnci.optimizer.optimization import Optimization
 from returnci.optimizer.value_bounds import bounds_of
 from returnci.optimizer.windows import MARGIN, grid_of
@@ -96,7 +96,7 @@ def test_a_cost_of_nothing_has_not_passed_the_threshold_at_which_runs_start():
 def test_a_mean_of_exponentials_is_padded():
     """A small rate magnifies the rounding of the chances and of their sum."""
     amounts = np.append(-1e-9, np.zeros(9))
-    assert by_step._hoped(amounts, np.full(10, 0.1 - 2e-17), np.array([0, 10]), 1e-9)[0] >= -1e-10
+    assert simple._hoped(amounts, np.full(10, 0.1 - 2e-17), np.array([0, 10]), 1e-9)[0] >= -1e-10
 
 
 @pytest.mark.parametrize("final", [False, True])

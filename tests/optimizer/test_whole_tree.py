@@ -11,7 +11,7 @@ import pytest
 
 import returnci
 from returnci.core.results import Range
-from returnci.optimizer import by_step, optimization, passes
+from returnci.optimizer import optimization, passes, simple
 from returnci.optimizer.optimization import Optimization
 from returnci.optimizer.value_bounds import bounds_of
 from returnci.optimizer.windows import grid_of, units_for
@@ -167,4 +167,4 @@ def test_the_bound_with_no_grid_is_above_the_best_floor():
         for width in (0.01, 3, 300):
             goal = objective, criterion, 0.0, delta, 0.01, 1.0, width
             bounds = bounds_of(Optimization(as_mdp(model), model.gamma, model.horizon, *goal))
-            assert best <= by_step.no_floor_above(bounds.task, bounds.steps, bounds.rest.most), seed
+            assert best <= simple.no_floor_above(bounds.task, bounds.steps, bounds.rest.most), seed

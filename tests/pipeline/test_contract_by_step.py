@@ -11,7 +11,7 @@ import returnci
 from returnci.core.errors import InputError
 from returnci.core.settings import Question
 from returnci.numerics.work import OverBudget
-from returnci.optimizer import best, by_step
+from returnci.optimizer import best, simple
 from returnci.solver.rules import Rule, Terms
 from returnci.systems.finite.model import Model
 from tests.tracked import Case, beyond, mean_of_lowest, quantile, random_case
@@ -69,7 +69,7 @@ def test_with_no_room_for_a_grid_the_bound_is_below_the_greatest_return(monkeypa
     def refuse(task, known):
         raise OverBudget("no room")
 
-    monkeypatch.setattr(by_step.refinement, "search", refuse)
+    monkeypatch.setattr(simple.refinement, "search", refuse)
     assert 4 <= optimized(Case(BET, [], 1.0, 4)).unbeatable < 9.4  # The greatest return is 12.
 
 

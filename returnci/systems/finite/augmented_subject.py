@@ -40,15 +40,16 @@ class CellTails(LawTails):
     distribution: CellBounds
 
     def overshoot(self, sign: int, x: Floats, chance: Floats) -> Floats:
-        return self.distribution.overshoot(x, chance)
+        """By Cauchy and Schwarz."""
+        spread = self.distribution.law.chain.root_mean_square
+        return spread * np.sqrt(chance) + chance * np.maximum(-x, 0)
 
     def refine(self, sign: int, level: float, resolution: float, gap: float) -> bool:
         return self.distribution.tighten(sign, level, resolution, gap)
 
     def mean_of_top(self, sign: int, mass: float, tolerance: float) -> tuple[Range, bool] | None:
-        if self.distribution.atoms is not None:
-            return None
-        return self.distribution.mean_of_top(sign, mass, tolerance)
+        cells = self.distribution
+        return None if cells.atoms else cells.mean_of_top(sign, mass, tolerance)
 
     @property
     def spread(self) -> float:
@@ -117,11 +118,7 @@ class AugmentedSubject(KnownLaw):
 
     def paths(self, trajectories: int, rng: np.random.Generator) -> Runs:
         def choose(step: int, state: Ints, earned: Floats, rng: np.random.Generator) -> Ints:
-            rows = self.policy.rows(state, step, earned, rng)
-            if (rows < 0).any():
-                run = int(rows.argmin())
-                raise self.policy.silent(int(state[run]), step, float(earned[run]))
-            return rows
+            return self.policy.acting(state, step, earned, rng)
 
         return sample_paths(self.mdp, choose, self.gamma, self.horizon, trajectories, rng)
 

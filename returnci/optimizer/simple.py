@@ -1,4 +1,4 @@
-"""Policies that look at the step and the state, but not at the return so far.
+"""Policies by step and by state, which do not look at the return so far.
 
 For each rate b, backward induction on E exp(-b R) gives the policy with the best Chernoff bound at
 that rate ("Entropic Risk Optimization in Discounted MDPs"). These and the mean-optimal policy are
@@ -6,6 +6,7 @@ only candidates: each is scored as any policy would be, so no guarantee rests on
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -13,11 +14,11 @@ import numpy as np
 from returnci.core import progress
 from returnci.core.allowances import allowance, padded
 from returnci.model.tracking import TrackingPolicy
-from returnci.numerics import rounding, segments
+from returnci.numerics import graph, rounding, segments
 from returnci.numerics.segments import Floats, Ints
 from returnci.numerics.work import OPERATIONS, STEP_COST, OverBudget, too_long
-from returnci.optimizer import refinement
-from returnci.optimizer.optimization import Bracket, Optimization, phases
+from returnci.optimizer import grading, refinement
+from returnci.optimizer.optimization import Bracket, Optimization, Option, moves, phases
 from returnci.optimizer.value_bounds import Continuation, continuation, summed
 
 # Speed, memory and the quality of the policy only. The rates are multiples of the one that is best
@@ -27,9 +28,11 @@ _FEWEST_RATES, _FEWEST_SCORED, _OUTCOME_COST, _SCORE_COST = 3, 2, 30, 300
 _MOST_WORK = 30 * OPERATIONS  # of one pass, for `budget: 1`
 _MOST_OUTCOMES = 1e7  # of all the chains of one policy: past it, actions are held for some steps
 _GAIN = 1e-6  # An action changes only for more than this share of the width.
+# For `budget: 1`, the most changes of one action that are tried, and the outcomes that they take.
+_CHANGES, _OUTCOMES = 60, 20_000
 
 
-def candidates(task: Optimization) -> list[TrackingPolicy]:
+def by_step(task: Optimization) -> list[TrackingPolicy]:
     """The mean-optimal policy, and as many that leave it for some steps as can be scored."""
     mdp, (steps, rest) = task.mdp, continuation(task, 1.0, task.tolerance * task.delta)
     outcomes, work = max(len(phase.reward) for phase in phases(mdp)), task.budget * OPERATIONS
@@ -97,6 +100,52 @@ def _hoped(amounts: Floats, chances: Floats, first: Ints, rate: float) -> Floats
     size, found = 1 / rate + np.abs(amounts).max(), _sure(amounts, chances, first, -rate)
     error = 2 * rounding.dot_error(np.diff(first).max() + 16.0) * size
     return padded("optimize: rounding of a mean of exponentials", found, 1, absolute=error)
+
+
+def commonest(task: Optimization, policy: TrackingPolicy) -> Ints:
+    """Each state's most frequent row in simulated runs or, where none came, in the file."""
+    rows, counts = len(task.mdp.row_action), np.bincount
+    shares = counts(policy.bands.row, policy.bands.weight, rows) / (len(policy.bands.row) + 1)
+    if not policy.by_state:
+        shares += counts(grading.visits(task, policy, 0).row, minlength=rows)
+    return segments.argmaxima(shares, task.mdp.first_row)
+
+
+def taking(task: Optimization, rows: Ints) -> TrackingPolicy:
+    """It takes no action that the model lacks at first."""
+    stand_in = task.mdp.at(0).stand_in
+    return TrackingPolicy.taking(task.mdp, rows if stand_in is None else stand_in[rows])
+
+
+def by_state(
+    task: Optimization, guides: list[TrackingPolicy], graded: Callable[[TrackingPolicy], Option]
+) -> list[Option]:
+    """Those that are most like the guides, and then changes of one action in the best so far."""
+    mdp, tried = task.mdp, dict[bytes, tuple[Ints, Option]]()
+
+    def best_after(rows: Ints) -> Ints:
+        if rows.tobytes() not in tried:
+            tried[rows.tobytes()] = rows, graded(taking(task, rows))
+        chosen = task.preferred([option for _, option in tried.values()])
+        return next(rows for rows, option in tried.values() if option is chosen)
+
+    *_, best = (best_after(commonest(task, guide)) for guide in guides)
+    chain = len(mdp.reward) * len(mdp.states) / len(mdp.row_action)
+    most, before = len(tried) + task.budget * min(_CHANGES, _OUTCOMES / chain), None
+    while best is not before:
+        for row in _changes(task, before := best):
+            if len(tried) + 1 > most:
+                break
+            best = best_after(np.where(np.arange(len(best)) == mdp.row_state[row], row, best))
+    return [option for _, option in tried.values()]
+
+
+def _changes(task: Optimization, rows: Ints) -> Ints:
+    """The other rows of the states that these can reach, with the nearest actions first."""
+    mdp = task.mdp
+    reached = graph.reachable_from(moves(mdp, rows), task.start > 0)[:-1] & ~mdp.terminal
+    others = np.setdiff1d(np.flatnonzero(reached[mdp.row_state]), rows)
+    return others[np.argsort(np.abs(others - rows[mdp.row_state[others]]), kind="stable")]
 
 
 def bounded(task: Optimization, known: float) -> Bracket:
