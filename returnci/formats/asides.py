@@ -167,10 +167,8 @@ class Columns(NamedTuple):
 
     def _comments(self) -> Mask:
         first, *rest = self.every
-        if first.floats is not None:  # This only saves time.
-            return np.zeros(len(first), dtype=bool)
         alone = np.all([column.blank for column in rest], axis=0)
-        found = first.where(is_comment) & (alone | bool(self.amounts))
+        found = first.worded(is_comment) & (alone | bool(self.amounts))
         if self.labels and alone.any():
             found |= alone & first.where(lambda cell: len(cell.split()) >= _SENTENCE)
         if rest and found.any():  # A name such as #1 begins data, even in an unfinished row.

@@ -13,7 +13,7 @@ from returnci.formats.source import term
 from returnci.formats.table import Table
 from returnci.model.amounts import Amounts
 from returnci.model.expressions import Amount, Valuation, parse
-from returnci.numerics.segments import Floats, Mask
+from returnci.numerics.segments import Floats
 
 REST = "rest"
 # The rounding of a short sum of probabilities. Validity rests on it: a smaller rest counts as none.
@@ -54,7 +54,7 @@ def amounts(table: Table, name: str, random: bool = True) -> Amounts:
         with table.locating():
             return reduce(Amounts.plus, map(Amounts.times, terms, factors.T[:, :, None]))
     cells, is_one = table.cells(name), partial(is_formula, valuation=table.source.valuation)
-    places = np.flatnonzero(cells.floats is None and list(map(is_one, cells.pool)))
+    places = np.unique(cells.codes[cells.worded(is_one)])
     if len(places) == 0:
         return Amounts.sure(table.numbers(name)[None])
     found = []
@@ -85,11 +85,3 @@ def left_by(others: Floats) -> Floats:
 
 def is_rest(cell: Any) -> bool:
     return isinstance(cell, str) and cell.strip().lower() == REST
-
-
-def without_rest(table: Table, name: str) -> tuple[Table, Mask]:
-    """The table with 0 for `rest` in a column, and the rows that had it."""
-    cells = table.columns[name]
-    if cells.floats is not None or not (rest := cells.where(is_rest)).any():
-        return table, np.zeros(len(cells), bool)
-    return table.zeroed(is_rest, name), rest

@@ -9,11 +9,12 @@ import numpy as np
 
 from returnci.core.errors import EntryError, InputError, listing, quote
 from returnci.formats import formulas
+from returnci.formats.model_table import built
 from returnci.formats.numerals import is_formula
-from returnci.formats.source import Source
+from returnci.formats.source import Cells, Source
 from returnci.formats.square import ROUNDING_AT_MOST, SAME, Square, is_rest, read_square
 from returnci.formats.table import percent_notes
-from returnci.model.amounts import Amounts, built, check_cells
+from returnci.model.amounts import Amounts, check_cells
 from returnci.model.expressions import Valuation
 from returnci.model.labels import Label, find, label, lookalikes, named, plain
 from returnci.model.outcomes import SumError
@@ -42,7 +43,7 @@ def read_matrix(
     square = read_square(replace(source, valuation=valuation), rewards, terminal)
     table, rows, columns = square.table, square.rows, list(square.columns)
     notes = _starting_rows(square, start)
-    chances, drawn, rescaled = _chances(square, valuation)
+    chances, rescaled = _chances(square, valuation)
 
     states = list(dict.fromkeys((*rows, *columns)))
     if isinstance(rewards, Mapping):
@@ -52,23 +53,23 @@ def read_matrix(
     _check_rewards(paying, paid, states, terminal, timing, key)
     if unpaid := [state for state in states if state not in paying and state not in terminal]:
         notes += (f"State {listing(unpaid)} has no reward listed, so it pays 0.",)
-    # A row of zeros keeps one entry, so that it is refused for its sum.
-    origin, target = np.nonzero(chances.any(axis=0) | drawn | (np.arange(len(columns)) == 0))
+    kept = chances.any(axis=0) | square.where(is_rest) | square.where(valuation.is_drawn)
+    kept[0] = kept[:, 0] = True  # Every state is in the model, and a row of zeros is refused.
+    origin, target = np.nonzero(kept)
     # A terminal state is paid on entry, so nothing of it goes unearned.
     going = np.array([state not in terminal for state in rows])[origin]
     left = paid.take(find(rows, paying)[origin]).times(_LEFT[timing] * going)
     entered = paid.take(find(columns, paying)[target]).times((1 - _LEFT[timing]) * gamma * going)
-    unused = set(columns) - {*rows, *named(columns, np.unique(target))}
+    typed = np.array(list(map(square.typed, range(len(rows)))), dtype=object)[origin, target]
+    cells = {
+        "state": Cells.of(named(rows, origin)),
+        "next_state": Cells.of(named(columns, target)),
+        "probability": Cells.of(formulas.REST if is_rest(cell) else cell for cell in typed),
+    }
     try:
+        entries = replace(table, columns=cells, lines=table.lines[origin])
         mdp, cases = built(
-            (named(rows, origin), None, named(columns, target)),
-            chances[:, origin, target],
-            left.plus(entered),
-            valuation,
-            lambda at: square.typed(origin[at]),
-            drawn[origin, target],
-            terminal=[state for state in terminal if state not in unused],
-            start=start,
+            entries, chances[:, origin, target], left.plus(entered), terminal, start=start
         )
     except EntryError as error:
         problem = error.problem.replace(", action 0", "") + _BY_ROWS * isinstance(error, SumError)
@@ -127,13 +128,12 @@ def _starting_rows(square: Square, start: Any) -> tuple[str, ...]:
     return (f"State {names} has a row but no column, so a run spends only its first step there.",)
 
 
-def _chances(square: Square, valuation: Valuation) -> tuple[Floats, Mask, tuple[str, ...]]:
-    """The probabilities with no "rest" and no rounding left, which are drawn, and notes.
+def _chances(square: Square, valuation: Valuation) -> tuple[Floats, tuple[str, ...]]:
+    """The probabilities with 0 for the rest of a row and no rounding left, and notes.
 
     Their shape is (cases, rows, columns), with one case if they are the same in all.
     """
     table, name, rest = square.table, square.table.source.name, square.where(is_rest)
-    table.refuse(rest.sum(axis=1) > 1, None, "two cells stand for the rest of the row. Keep one.")
     if "C" in valuation.named:
         problem = "C may be the parameter or the rest of the row. Rename the parameter."
         table.refuse(square.where(lambda cell: cell.strip() == "C").any(axis=1), None, problem)
@@ -157,11 +157,9 @@ def _chances(square: Square, valuation: Valuation) -> tuple[Floats, Mask, tuple[
         remedy = "Correct them, or if they are percentages, write each with a % sign."
         problem = f"the other probabilities sum to {total}, which leaves no rest. {remedy}"
         raise table.fault(row, None, problem)
-    chances += rest * formulas.left_by(others)[..., None]
-
-    sums = chances[0].sum(axis=1)
+    sums = others[0]
     # The model itself rescales the rows that are right to four decimals.
-    missing = misses_one(sums, np.count_nonzero(chances[0], axis=1)) & ~worked
+    missing = misses_one(sums, np.count_nonzero(chances[0], axis=1)) & ~(worked | open_ended)
     for row in np.flatnonzero(missing).tolist():
         allowed = min(square.rounding(row, 1 / whole), ROUNDING_AT_MOST)
         missing[row] = abs(sums[row] - 1) <= allowed + _FLOAT_ROUNDING
@@ -173,8 +171,7 @@ def _chances(square: Square, valuation: Valuation) -> tuple[Floats, Mask, tuple[
             f"{listing(table.lines[missing].tolist())}). Each such row was divided by its sum, and "
             "the result holds for the matrix so rescaled.",
         )
-    drawn = square.where(valuation.is_drawn)
-    return chances, drawn | (rest & drawn.any(axis=1, keepdims=True)), notes
+    return chances, notes
 
 
 def _refuse_rowless(square: Square, sums: Floats, whole: int, open_ended: Mask) -> None:

@@ -56,6 +56,10 @@ class Cells(Sequence[Any]):
     def where(self, test: Callable[[Any], Any]) -> Mask:
         return np.fromiter(map(test, self.pool), bool, len(self.pool))[self.codes]
 
+    def worded(self, test: Callable[[Any], Any]) -> Mask:
+        """As `where` and sooner, for a test that no plain number passes."""
+        return self.where(test) if self.floats is None else np.zeros(len(self), dtype=bool)
+
     @property
     def blank(self) -> Mask:
         if self.pool.dtype == object:
@@ -77,6 +81,8 @@ class Cells(Sequence[Any]):
 
     def zeroed(self, test: Callable[[Any], Any]) -> "Cells":
         """With 0 for the cells that pass the test, which then count as not `written`."""
+        if not self.worded(test).any():
+            return self
         pool = np.array(["0" if test(cell) else cell for cell in self.pool], dtype=object)
         return Cells(pool, self.codes, [cell for cell in self.written if not test(cell)])
 

@@ -3,22 +3,18 @@
 An array here has a row for each case of a `Valuation`, or one row that serves them all.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from returnci.core import limits
 from returnci.core.errors import EntryError, InputError
-from returnci.model import ends, outcomes
-from returnci.model.expressions import Amount, Valuation
+from returnci.model.expressions import Amount
 from returnci.model.families import Arguments
 from returnci.model.labelled import located
 from returnci.model.mdp import MDP
-from returnci.model.probability import invalid, misses_one, rescaling_notes, without_residue
-from returnci.numerics.segments import Floats, Ints, Mask
+from returnci.numerics.segments import Floats, Ints
 
 if TYPE_CHECKING:
     from returnci.model.rewards import RandomRewards
@@ -148,12 +144,6 @@ def side_by_side(values: Sequence[Any]) -> Floats:
     return found
 
 
-def totals(values: Floats, group: Ints) -> Floats:
-    """For each entry, the sum of those in its group."""
-    members = sparse.csr_array((np.ones(len(group)), (group, np.arange(len(group)))))
-    return np.asarray(members @ values.T).T[:, group]
-
-
 def averaged(values: Floats, weights: Floats) -> Floats:
     """An entry that is the same in every case stays exactly as it is."""
     if len(values) == 1:
@@ -163,90 +153,3 @@ def averaged(values: Floats, weights: Floats) -> Floats:
 
 def possible(chances: Floats, which: Any) -> Floats:
     return np.where(which, np.maximum(chances, np.finfo(float).tiny), chances)
-
-
-def built(
-    labels: tuple[Any, Any, Any],
-    chance: Floats,
-    reward: Amounts,
-    valuation: Valuation,
-    cells: Callable[[int], Iterable[Any]],
-    drawn: Mask | bool,
-    **keys: Any,
-) -> tuple[MDP, Batch | None]:
-    """As `MDP.from_outcomes`. If the parameters vary, this is the averaged model with its cases.
-
-    `cells(entry)` gives the probabilities of that entry's state and action, as they were typed.
-    It keeps each outcome that any case allows, and the `drawn` ones, which other draws may allow.
-    """
-
-    def one(case: int) -> MDP:
-        own = (each[case % len(each)] for each in (chance, reward.shift))
-        try:
-            return MDP.from_outcomes(*labels, *own, **keys)
-        except EntryError as error:
-            texts = list(cells(error.index))
-            if np.ptp(reward.shift[:, error.index]) > 0:  # The reward may be at fault.
-                texts += valuation.sources
-            where = valuation.where(case, texts)
-            problem = f"{error.problem} This is so{where}." if where else error.problem
-            raise type(error)(problem, error.index) from None
-
-    given, reward = reward, reward._replace(shift=reward.means(valuation.count))
-    if not valuation.varies:
-        if (reward.law >= 0).any():
-            # This model only words the errors. In it, no random reward may look like none.
-            reward = reward._replace(shift=np.where(reward.shift, reward.shift, reward.scale))
-            one(0)
-            from returnci.model.sealed import sealed
-
-            return sealed(
-                given.drawn(), lambda rows: MDP.from_outcomes(*labels, chance[0], rows, **keys)
-            ), None
-        return one(0), None
-    check_cells(valuation.count, chance.shape[1])
-    table = outcomes.from_columns(*labels, chance[0], reward.shift[0], None)
-    over = ends.terminal_mask(keys["terminal"], table.states)[table.state]
-    step = np.zeros(len(over)) if keys.get("step") is None else np.nan_to_num(keys["step"])
-    group = np.unique([table.pairs(), step], axis=1, return_inverse=True)[1].ravel()
-    kept = without_residue(chance)
-    total = totals(kept, group)
-    wrong = invalid(kept) | misses_one(total, np.bincount(group)[group])
-    wrong = wrong | ~(np.abs(reward.shift) <= limits.REWARD)
-    wrong = np.where(over, (reward.shift != 0) & (kept != 0), wrong)
-    # The ordinary checks say what is wrong. They pass only rows that no run uses.
-    for case in np.flatnonzero(wrong.any(axis=1)).tolist():
-        one(case)
-    kept = np.divide(kept, total, out=np.zeros_like(total), where=total > 0)
-    mean = possible(averaged(kept, valuation.weights), kept.any(axis=0) | drawn)
-    mdp, batch = _averaged_model(labels, kept, mean, reward, valuation.weights, over, keys)
-    notes = rescaling_notes(total[:, ~over], "Transition probabilities")
-    return replace(mdp, notes=mdp.notes + notes), batch
-
-
-def _averaged_model(
-    labels: tuple[Any, Any, Any],
-    chance: Floats,
-    mean: Floats,
-    reward: Amounts,
-    weights: Floats,
-    over: Mask,
-    keys: Any,
-) -> tuple[MDP, Batch]:
-    """It is first built with each entry's number for a reward, which shows where the entry went.
-
-    Number 0 is left for the outcome with which a terminal state rests.
-    """
-    paid = reward.shift
-    given = weights @ (chance * paid) / np.where(mean > 0, mean, 1) if len(paid) > 1 else paid[0]
-    usual = np.append(0.0, np.where((paid == paid[0]).all(axis=0), paid[0], given))
-    numbers = np.where(over, 0, np.arange(1, len(over) + 1))
-    mdp = MDP.from_outcomes(*labels, mean, numbers, **keys)
-    entries = [phase.reward.astype(np.intp) for _, phase in ((0, mdp), *mdp.later)]
-    check_cells(len(weights), sum(map(len, entries)))
-    pairs = zip(mdp.later, entries[1:], strict=True)
-    later = tuple((step, replace(phase, reward=usual[at])) for (step, phase), at in pairs)
-    chance, paid = np.insert(chance, 0, 1.0, axis=1), np.insert(paid, 0, 0.0, axis=1)
-    by_phase = (tuple(each[:, at] for at in entries) for each in (chance, paid))
-    batch = Batch(next(by_phase), next(by_phase), bool((reward.law >= 0).any()))
-    return replace(mdp, reward=usual[entries[0]], later=later), batch
