@@ -8,14 +8,13 @@ Vaaler's polynomials lie above and below the sawtooth of which such indicators a
 """
 
 import math
-from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
 
 import numpy as np
 
 from returnci.core.allowances import allowance
-from returnci.law.envelope import Atoms, Envelope
+from returnci.law.envelope import Envelope
 from returnci.law.tail import Aim, Found, Tail, chernoff_envelope
 from returnci.law.transform import Accuracy, Complexes, Law, Surrogate
 from returnci.numerics.segments import EPS, Floats
@@ -28,60 +27,46 @@ _CHEAP = 6e7  # The same: a round may always take so many operations.
 _REACHES = np.geomspace(1 / 4096, 0.49, 40)  # The same: where to carry from, in periods.
 
 
-class Foldable(Law):
-    """A law that may have a large atom among its other returns."""
-
-    @property
-    @abstractmethod
-    def atom(self) -> Atoms: ...
-
-    @abstractmethod
-    def atom_within(self, surrogate: Surrogate) -> Atoms:
-        """The part of it at which the surrogate lies too."""
-
-
 class Folding:
     blind = False
 
-    def __init__(self, law: Foldable, tails: Mapping[int, Tail], tolerance: float) -> None:
+    def __init__(self, law: Law, tails: Mapping[int, Tail], tolerance: float) -> None:
         self._law, self._tails, self._tolerance = law, tails, tolerance
         self._count, self._loss, self._rounds = _FEWEST, _LOSS, 0
         self._period, self._level = math.inf, math.inf  # those of the last round
-        self._failed, self._each = False, 0.0  # and the operations of a frequency, as last seen
+        self._each = 0.0  # and the operations of a frequency, as last seen
 
     def price(self, sign: int, aim: Aim) -> float:
-        done = self._failed or self._count > _MOST
         each = self._each or min(tail.tilt_cost for tail in self._tails.values())
-        return math.inf if done else 1e7 + self._count * each
+        return math.inf if self._count > _MOST else 1e7 + self._count * each
 
     def refine(self, sign: int, aim: Aim, work: Work) -> Found | None:
-        law = self._law
-        wanted = self._loss * aim.level * min(self._tolerance, aim.precision)
         with suppress(OverBudget):
-            if wanted < self._level / 2:  # Chernoff's ends are the first bounds to be carried.
-                for side, tail in self._tails.items():
-                    tail.learn(chernoff_envelope(law, side, wanted / 4, law.guide.std / 100, work))
-                self._level = wanted
-            own = self._tails[sign].envelope & self._tails[-sign].envelope.mirrored()
-            period = self._next_period(own.with_atom(law.atom, sign, -1), aim, wanted)
-            count = int(np.clip(2 * period / aim.resolution, _FEWEST, self._count))
-            accuracy = Accuracy(max(aim.resolution, period / count) / 32, wanted / 8)
-            surrogate = law.surrogate(sign, accuracy, work)
-            if math.isfinite(period) and (line := surrogate.transform.tilted(0.0, work)):
-                spacing, scale = 2 * math.pi / period, math.exp(line.cumulant)
-                before = work.left
-                values, errors = line.characteristic(spacing, range(count), wanted / 8, work)
-                if len(values) > 1:
-                    self._each = (before - work.left) / len(values) + _POINTS * _POINT_COST
-                    self._count = max(self._count, min(int(_CHEAP / self._each), _MOST // 16))
-                    atom = law.atom_within(surrogate)
-                    rest = _without(atom, sign, spacing, scale * values, scale * errors)
-                    known = own.with_atom(atom, sign, -1)
-                    found = _carried(known, surrogate, aim.x, period, *rest, work)
-                    found = found.with_atom(atom, sign, 1)
-                    return {sign: found, -sign: found.mirrored()}
-        self._failed = True
+            if found := self._round(sign, aim, work):
+                return {sign: found, -sign: found.mirrored()}
+        self._count = 2 * _MOST  # There is no more to give.
         return None
+
+    def _round(self, sign: int, aim: Aim, work: Work) -> Envelope | None:
+        law, wanted = self._law, self._loss * aim.level * min(self._tolerance, aim.precision)
+        if wanted < self._level / 2:  # Chernoff's ends are the first bounds to be carried.
+            for side, tail in self._tails.items():
+                tail.learn(chernoff_envelope(law, side, wanted / 4, law.guide.std / 100, work))
+            self._level = wanted
+        known = self._tails[sign].envelope & self._tails[-sign].envelope.mirrored()
+        period = self._next_period(known, aim, wanted)
+        count = int(np.clip(2 * period / aim.resolution, _FEWEST, self._count))
+        accuracy = Accuracy(max(aim.resolution, period / count) / 32, wanted / 8)
+        surrogate = law.surrogate(sign, accuracy, work)
+        if not (math.isfinite(period) and (line := surrogate.transform.tilted(0.0, work))):
+            return None
+        scale, before = math.exp(line.cumulant), work.left
+        values, errors = line.characteristic(2 * math.pi / period, range(count), wanted / 8, work)
+        if len(values) <= 1:
+            return None
+        self._each = (before - work.left) / len(values) + _POINTS * _POINT_COST
+        self._count = max(self._count, min(int(_CHEAP / self._each), _MOST // 16))
+        return _carried(known, surrogate, aim.x, period, scale * values, scale * errors, work)
 
     def _next_period(self, known: Envelope, aim: Aim, wanted: float) -> float:
         """The shortest at which little is lost, to far returns and to the doubt where it starts."""
@@ -109,17 +94,6 @@ class Folding:
             self._count *= 4
         self._period = period
         return period * (1 + 0.1 * math.sin(self._count + self._rounds))  # to miss a far atom
-
-
-def _without(
-    atom: Atoms, sign: int, spacing: float, values: Complexes, errors: Floats
-) -> tuple[Complexes, Floats]:
-    """The transform of what is left of the law, which is still a measure."""
-    low, high, mass = float(atom.low[0]), float(atom.high[0]), float(atom.mass[0])
-    frequencies = spacing * np.arange(len(values))
-    blur = allowance("folding: the place of the atom", high - low + 8 * EPS * abs(low))
-    values = values - mass * np.exp(1j * frequencies * (sign * low))
-    return values, errors + 8 * EPS + mass * frequencies * blur
 
 
 def _carried(

@@ -19,7 +19,6 @@ from returnci.law.envelope import Envelope
 from returnci.law.motion import MOST_DENSE
 from returnci.law.tail import Aim, Found
 from returnci.model.rates import RateChain
-from returnci.numerics import segments
 from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import Work
@@ -33,6 +32,7 @@ _BITS, _MOST_BITS, _FIRST_POINTS, _MOST_POINTS, _CALL_COST = 5, 13, 64, 2_048, 1
 # The same: the states of a matrix that is dense from the start, the ticks whose chances are summed,
 # the most in all, and the share of the work after which a slow chain is given up.
 _FEW_STATES, _FEW_TICKS, _MOST_TICKS, _TRIAL = 100, 2_000, 1e12, 0.05
+_FIRST = np.r_[np.linspace(0, 0.9, 6), np.linspace(0.985, 1.015, 10)]  # The same: times a guess.
 _LOOK, _SETTLED = 16, 1e-4  # The same: ticks between looks for a settled chain, and its error.
 
 
@@ -78,9 +78,8 @@ class Passage:
         inside, every = live[regime.target], np.arange(size)
         source, target = place[regime.source[inside]], place[regime.target[inside]]
         moves = np.append(regime.rate[inside] / np.abs(income)[source], exits.max() - exits)
-        rows, columns = np.append(target, every), np.append(source, every)
-        order, first = np.argsort(rows, kind="stable"), segments.boundaries(np.bincount(rows))
-        self._step: Any = segments.as_matrix(moves[order] * self._tick, columns[order], first, size)
+        cells = np.append(target, every), np.append(source, every)
+        self._step: Any = sparse.csr_array((moves * self._tick, cells), (size, size))
         self._step = self._step.toarray() if size <= _FEW_STATES else self._step
         self._start, self._trapped, self._small = chain.start[live], trapped, size <= MOST_DENSE
         crowd = size if self._small else np.bincount(target).max()
@@ -116,10 +115,7 @@ class Passage:
                 return None
             # Where ticks are many, the quantile is near the tick at which s passes the level.
             guess, last = self._ticks[np.argmax(self._going < level)], self._ticks[-1]
-            shares = np.r_[
-                np.linspace(0, 0.9, 6), np.linspace(0.985, 1.015, 10), last / max(guess, 1)
-            ]
-            found = self._envelope(guess * shares)
+            found = self._envelope(np.append(guess * _FIRST, last))
             for _ in range(2):
                 known = found.quantile(level)
                 low, high = np.clip(np.array([known.low, known.high]) / self._tick, 0, last)
@@ -159,11 +155,8 @@ class Passage:
             found.append(here if self._small else here.sum())
             if math.isinf(span) and (going := float(here.sum())) < enough:
                 span = ticks[-1]
-            if (
-                not self._small
-                and len(ticks) % _LOOK == 0
-                and self._settled(before, here, found, span, enough)
-            ):
+            look = not self._small and len(ticks) % _LOOK == 0
+            if look and self._settled(before, here, found, span, enough):
                 return True
             trial = not self._small and work.left < (1 - _TRIAL) * allowed
             if trial and (end - ticks[-1]) * self._each > work.left:
@@ -192,11 +185,10 @@ class Passage:
             return False
         if math.isinf(span):
             span = now + math.log(enough / found[-1]) / math.log(most)
-        if (end := span + _spread(span)) * (
-            most / least - 1 + self._error
-        ) > _SETTLED or end <= now:
+        end, doubt = span + _spread(span), most / least - 1
+        if end * (doubt + self._error) > _SETTLED or end <= now:
             return False
-        self._drift = allowance("passage: the factors of a settled chain", most / least - 1)
+        self._drift = allowance("passage: the factors of a settled chain", doubt)
         self._spacing = 1 + (end - now) // _FEW_TICKS // 8
         later = np.arange(1, (end - now) / self._spacing + 2) // 1 * self._spacing
         self._ticks = np.r_[np.arange(now + 1), now + later]
@@ -213,10 +205,8 @@ class Passage:
         (within, fewer), falls = _counted(counts, x[:, None]), -np.diff(going, append=0.0)
         short = allowance("passage: the ticks between", fewer[:, 1:], unpaid=within[:, :-1])
         low, high = (falls * within).sum(axis=1), (falls[:, :-1] * short).sum(axis=1) + going[:, -1]
-        slack = allowance(
-            "passage: rounding",
-            (self._error + self._drift + 200 * EPS) * (counts[:, -1] + width) + _POISSON_ERROR,
-        )
+        rounding = (self._error + self._drift + 200 * EPS) * (counts[:, -1] + width)
+        slack = allowance("passage: rounding", rounding + _POISSON_ERROR)
         high += allowance("passage: what is left out", 2 * _OUTSIDE)
         x, grown = x * self._tick, np.exp(np.minimum(slack, 100))
         return Envelope.of(x * (1 + EPS), high * grown, x * (1 - EPS), low / grown)

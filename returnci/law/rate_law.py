@@ -13,13 +13,12 @@ from returnci.core.errors import NotApplicable
 from returnci.core.results import Range
 from returnci.law import following, heavy_tails, passage, support, traps
 from returnci.law.envelope import Atoms
-from returnci.law.folding import Foldable, Folding
+from returnci.law.folding import Folding
 from returnci.law.reward_factors import RandomSolves
 from returnci.law.stays import Stays, jump_chain
 from returnci.law.sums import signed
 from returnci.law.tail import Engine, Tail
-from returnci.law.timed import TimedTransform
-from returnci.law.transform import Accuracy, Surrogate, Trap
+from returnci.law.transform import Accuracy, Law, Surrogate, Trap
 from returnci.model import rate_moments
 from returnci.model.chain import Chain
 from returnci.model.rates import RateChain
@@ -37,7 +36,7 @@ _MARGIN = 1.0001  # Validity: on a computed mean of positive amounts, which has 
 
 
 @dataclass(frozen=True, eq=False)
-class RateLaw(Foldable):
+class RateLaw(Law):
     chain: RateChain  # reduced for this horizon
     decay: float  # b, where the discount is exp(-b t)
     horizon: float
@@ -194,12 +193,6 @@ class RateLaw(Foldable):
             time = last.begin
         flow = following.reached(self.chain, kept, time, Work(OPERATIONS), unpaid=True)
         return following.chance(flow, counted[kept]).low
-
-    def atom_within(self, surrogate: Surrogate) -> Atoms:
-        atom, transform = self.atom, surrogate.transform
-        moved = isinstance(transform, TimedTransform) and transform.potential.any()
-        same = not moved and (self.decay == 0 or atom.low[0] == atom.high[0] == 0)
-        return replace(atom, mass=np.maximum(atom.mass - 2 * surrogate.unfinished, 0) * same)
 
     def chance_of_extreme(self, sign: int) -> float:
         if self.trap and sign == self.trap.sign:

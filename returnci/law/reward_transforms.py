@@ -27,6 +27,7 @@ _RHO, _REACH, _WIDEST = 3.5, (3.5 + 1 / 3.5) / 2, 1.5
 _RULE = 32 / 15 * _RHO ** (2 - 2 * len(_NODES)) / (_RHO**2 - 1)  # per unit of width and of size
 _TERMS = 16  # Validity: of the series of exp(i x), for x up to pi / 4. The rest is below 5 EPS.
 _MOST_BINS, _MOST_PARTS = 100_000, 16  # Speed and width only: in all, and of a bin in a round.
+_PLACES = np.geomspace(1 / 16, 8192, 3000)  # The same: where the bins may end, in their widths.
 _LARGEST = 1e260  # Width only: a variate whose bins would reach so far gets no transform.
 _CALL_COST, _TERM_COST = 300_000, 60  # The same: operations for a variate, and for a term of it.
 
@@ -87,14 +88,11 @@ def _kept(density: Density, tiny: float) -> tuple[float, float, float]:
     A log-concave density g has at most g(y) / |(log g)'(y)| beyond y.
     """
     mode = np.array([density.mode])
-    width, count = min(_WIDEST, 2 / math.sqrt(density.curvature(mode, 0 * mode)[0])), 128
-    while True:
-        y = mode + np.outer([-1, 1], np.arange(1, count) * width / 16)
-        rare = density.log(y) - np.log(np.abs(density.slope(y))) < math.log(tiny / 2.01)
-        if rare[:, -1].all() or count > _MOST_BINS:
-            low, high = np.where(rare[:, -1], y[[0, 1], rare.argmax(axis=1)], np.nan).tolist()
-            return low, high, width
-        count *= 2
+    width = min(_WIDEST, 2 / math.sqrt(density.curvature(mode, 0 * mode)[0]))
+    y = mode + np.outer([-width, width], _PLACES)
+    rare = density.log(y) - np.log(np.abs(density.slope(y))) < math.log(tiny / 2.01)
+    low, high = np.where(rare[:, -1], y[[0, 1], rare.argmax(axis=1)], np.nan).tolist()
+    return low, high, width
 
 
 def _integrated(

@@ -115,15 +115,12 @@ def _uniformised(step: sparse.csr_array, vector: Floats, events: float) -> Float
 
 
 def entries(chain: RateChain, horizon: float) -> Floats:
-    """About how often a run enters each state before a finite horizon, and rather more."""
-    here, found = chain.start, chain.start
+    """About how often a run enters each state before a finite horizon."""
+    both, same = np.tile(chain.start, 2), sparse.eye_array(chain.size)  # the chances, and those
     for regime, stop in chain.spans(horizon):
-        pace = float(regime.exit.max()) + 1 / (stop - regime.begin)
-        jumps, events = regime.weighted(regime.rate / pace).T, pace * (stop - regime.begin)
-        staying, later = 1 - regime.exit / pace, np.zeros(chain.size)
-        for count in range(math.ceil(events + 7 * math.sqrt(events) + 10)):
-            later += math.exp(count * math.log(events) - events - math.lgamma(count + 1)) * here
-            arriving = jumps @ here
-            here, found = staying * here + arriving, found + arriving
-        here = later
-    return found
+        pace = float(regime.exit.max()) + 1 / (length := stop - regime.begin)
+        jumps = regime.weighted(regime.rate / pace).T
+        moves = jumps + sparse.diags_array(1 - regime.exit / pace)
+        step = sparse.block_array([[moves, None], [jumps, same]], format="csr")
+        both = _uniformised(step, both, pace * length)
+    return both[chain.size :]

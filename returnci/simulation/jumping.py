@@ -18,10 +18,8 @@ def returns(
     chain: RateChain, decay: float, horizon: float, count: int, rng: np.random.Generator
 ) -> Floats:
     """A stay has no memory, so each regime draws its own."""
-    end, rng = (
-        min(horizon, FADED / decay if decay else math.inf),
-        np.random.default_rng(rng.integers(2**63)),
-    )
+    end = min(horizon, FADED / decay if decay else math.inf)
+    rng = np.random.default_rng(rng.integers(2**63))
     state, total = rng.choice(chain.size, count, p=chain.start), np.zeros(count)
     for regime, stop in chain.spans(end):
         moving = regime.exit > 0
@@ -44,9 +42,5 @@ def returns(
             total[going] += np.exp(-decay * now) * chain.rewards.sample(regime.paid[jump], rng)
             state[going] = regime.target[jump]
         else:
-            raise NotApplicable(
-                f"a run takes more than {limits.JUMPS:,} jumps, which is the limit."
-            )
-    return (
-        total + math.exp(-decay * end) * chain.final[state] if end == horizon < math.inf else total
-    )
+            raise NotApplicable(f"a run takes more than the limit of {limits.JUMPS:,} jumps.")
+    return total + (math.exp(-decay * end) * chain.final[state] if end == horizon < math.inf else 0)

@@ -179,16 +179,6 @@ def test_folding_without_some_runs():
     assert holds_a_sure_zero(carried(np.full(64, 0.99 + 0j), unfinished=0.01))
 
 
-@pytest.mark.pays("folding: the place of the atom")
-def test_an_atom_may_lie_anywhere_in_its_place():
-    atom, exact = (
-        Atoms(np.zeros(1), np.full(1, 0.01), np.ones(1), 0.0),
-        np.exp(0.01j * np.arange(9)),
-    )
-    rest, errors = folding._without(atom, 1, 1.0, exact, np.zeros(9))
-    assert (np.abs(rest) <= errors).all()
-
-
 @pytest.mark.pays("envelope: rounding of an atom")
 def test_taking_an_atom_out_rounds_up():
     atom = Atoms(np.zeros(1), np.zeros(1), np.full(1, 1e-17), 0.0)
