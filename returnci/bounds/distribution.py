@@ -43,7 +43,6 @@ _WHOLE = 1e-9  # Only what is refused: how far the weights of a mixture may be f
 _ROWS, _POINTS = 500, 600
 _DRAWN, _SHOWN = (0.005, 0.05, 0.25, 0.5, 0.75, 0.95, 0.995), (0.005, 0.05, 0.5, 0.95, 0.995)
 
-Task = Callable[..., Bounded]
 Terms = tuple[About, tuple[str, ...], tuple[str, ...]]  # with the assumptions and the notes
 
 
@@ -185,27 +184,25 @@ class Distribution(display.Shown):
 
     def _one(self, name: str, level: float) -> Bounds:
         found = self._refined([(name, level)])
-        bounds = found[name, level].bounds
-        return Bounds(
-            bounds.low, bounds.high, self.tails.about, (*self._drawn, *self._loose(found))
-        )
+        bounds, notes = found[name, level].bounds, (*self._drawn, *self._loose(found))
+        return Bounds(bounds.low, bounds.high, self.tails.about, notes)
 
     def _refined(self, asked: Sequence[tuple[str, float]]) -> dict[tuple[str, float], Bounded]:
         tails, tolerance = self.tails, self._question.tolerance
-        tasks: dict[tuple[str, float], Task] = {
-            (name, level): partial(quantile, tails, level, tolerance)
-            if name == "quantile"
-            else partial(cvar, tails, *tail_of(level), tolerance)
-            for name, level in asked
-        }
+
+        def bound(name: str, level: float, refine: bool) -> Bounded:
+            if name == "quantile":
+                return quantile(tails, level, tolerance, refine=refine)
+            return cvar(tails, *tail_of(level), tolerance, refine=refine)
+
         starved: dict[tuple[str, float], bool] = {}
         left = 2.0  # Each of the two tails has a whole share.
-        for key, task in tasks.items():
-            tails.allow(min(1.0, left / min(_FEWEST_TURNS, len(tasks) - len(starved))))
-            starved[key] = task().starved
+        for key in asked:
+            tails.allow(min(1.0, left / min(_FEWEST_TURNS, len(asked) - len(starved))))
+            starved[key] = bound(*key, refine=True).starved
             left = max(0.0, left - tails.spent)
         # What was learned for one serves the others.
-        return {key: replace(tasks[key](refine=False), starved=starved[key]) for key in tasks}
+        return {key: replace(bound(*key, refine=False), starved=starved[key]) for key in asked}
 
     def _loose(self, found: dict[tuple[str, float], Bounded]) -> list[str]:
         groups: dict[tuple[str, bool, bool], list[float]] = {}
@@ -319,13 +316,11 @@ def _summed(laws: Sequence[Distribution], count: int = 1) -> Distribution:
     if count > 1:
         addends = Counter({each: count * times for each, times in addends.items()})
     extents = [x._extent._replace(depth=x._extent.depth - bool(x._addends)) for x in laws]
-    about, assumptions, notes = _terms(laws)
 
     def total() -> Law:
         return SumLaw([(each.law, times) for each, times in addends.items()])
 
-    assumptions = tuple(dict.fromkeys([independent("The runs"), *assumptions]))
-    terms = about, assumptions, notes
+    terms = _terms(laws, independent("The runs"))
     return _of_law(total, _finest(laws), terms, addends, _extent_of(extents, count=count))
 
 
@@ -373,12 +368,12 @@ def _of_law(
     return made
 
 
-def _terms(laws: Sequence[Distribution]) -> Terms:
+def _terms(laws: Sequence[Distribution], *assumed: str) -> Terms:
     """A combination rests on all that its parts rest on, and is about the least sure of them."""
     ranks: list[About] = ["model", "environment", "approximation"]
     return (
         max((each.about for each in laws), key=ranks.index),
-        tuple(dict.fromkeys(term for each in laws for term in each.assumptions)),
+        tuple(dict.fromkeys([*assumed, *(term for each in laws for term in each.assumptions)])),
         about_a_part([note for each in laws for note in each.notes]),
     )
 

@@ -7,22 +7,24 @@ engines that suit it, and what is learned of it serves every combination.
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
 from returnci.core.allowances import padded
 from returnci.core.errors import NotApplicable
 from returnci.core.results import About, Range
+from returnci.core.settings import Question
 from returnci.law.cdf import CdfBounds, Probability
 from returnci.law.envelope import Envelope
-from returnci.law.mixtures import averaged, mapped, rounded
-from returnci.law.tail import DEPTH, chernoff_envelope, overshoot
+from returnci.law.mixtures import MixtureLaw, averaged, mapped, rounded
+from returnci.law.tail import DEPTH, Aim, Engine, Found, Tail, chernoff_envelope, overshoot
 from returnci.numerics.rounding import affine_up, dot_error
 from returnci.numerics.segments import EPS, Floats
-from returnci.numerics.work import OverBudget
+from returnci.numerics.work import OverBudget, Work
 
 NO_QUANTILES = "`quantiles` cannot be bounded from this kind of input. Remove it."
 _SHALLOW = 1 / 16  # Speed only: above this share of alpha, the interval's own work serves.
@@ -31,6 +33,7 @@ _LEAST = math.ulp(0.0)  # Validity: more than a quotient loses to underflow.
 # those in a row that may gain nothing, and the share of a level that is not worth a round.
 _BULK, _ROUNDS, _MOST_IDLE, _TRIFLE = 0.05, 16, 4, 1e-9
 _ALSO = 0.3  # The same: a part with this share of the greatest doubt is refined in the same round.
+_ROUND_COST = 3e7  # The same: about the operations of one part's round.
 _STOPS = 500  # The same: the points at which the integral for a mixture's CVaR may stop.
 
 
@@ -368,6 +371,41 @@ class MixedTails(Tails):
     @property
     def spread(self) -> float:
         return 4 * self.std if self.std < math.inf else super().spread
+
+
+@dataclass(frozen=True, eq=False)
+class ByParts(MixtureLaw):
+    """A mixture that is also an engine of `sharp`, which averages the bounds on its parts."""
+
+    question: Question
+    _done: set[tuple[int, float]] = field(default_factory=set, init=False)  # the aims given up
+    blind = False
+
+    def engines(self, tails: Mapping[int, Tail], tolerance: float) -> list[Engine]:
+        return [self]
+
+    @cached_property
+    def _bounds(self) -> list[CdfBounds]:
+        asked = self.question
+        return [CdfBounds(x, asked.alpha, asked.tolerance, asked.budget) for x in self.parts]
+
+    @cached_property
+    def _tails(self) -> MixedTails:
+        parts = [LawTails("model", (), each) for each in self._bounds]
+        return MixedTails("model", (), self.weights, parts, self.std)
+
+    def price(self, sign: int, aim: Aim) -> float:
+        return math.inf if (sign, aim.x) in self._done else _ROUND_COST * len(self.parts)
+
+    def refine(self, sign: int, aim: Aim, work: Work) -> Found:
+        tails = self._tails
+        tails.allow(1.0)
+        known = tails.envelope(sign).quantile(aim.level)
+        gap = min(known.high - known.low, aim.width)
+        if not tails.refine(sign, aim.level, aim.resolution, gap):
+            self._done.add((sign, aim.x))
+        work.spend(sum(max(each.operations, _ROUND_COST) for each in self._bounds))
+        return {side: tails.envelope(side) for side in (-1, 1)}
 
 
 def _near(level: float) -> int:

@@ -16,12 +16,12 @@ from returnci.core.errors import InputError, NotApplicable, at_key, quote
 from returnci.formats import portfolio_file
 from returnci.formats.portfolio_file import Position
 from returnci.law.portfolio import FEW_ROWS
-from returnci.law.sums import Exposures
+from returnci.law.sums import Exposures, times
 from returnci.model.expressions import Valuation, parse
 from returnci.numerics.segments import Floats
 from returnci.solver.rules import Terms
 from returnci.systems.copies import FEW_CASES, Copies, fixed_rule
-from returnci.systems.finite.batch_subject import BatchSubject, alone, in_blocks
+from returnci.systems.finite.batch_subject import alone, in_blocks, shown
 from returnci.systems.finite.chain_subject import ChainSubject
 from returnci.systems.finite.model import Model
 
@@ -44,14 +44,14 @@ def total(kind: Kind, terms: Terms, delta: float, copies: Any) -> KnownLaw:
             runs = _runs(kind, replace(terms, start=position.start), delta, rows, copies)
         if len(position.rows.counts):
             held.append((runs, position.rows))
-    shown = [[_shown(run) for run in runs] for runs, _ in held]
-    first, count = shown[0][0], sum(int(rows.counts.sum()) for _, rows in held)
+    worded = [[shown(run) for run in runs] for runs, _ in held]
+    first, count = worded[0][0], sum(int(rows.counts.sum()) for _, rows in held)
     exposed = any((rows.exposures != 1).any() for _, rows in held)
     if count == 1 and not (cases.varies or exposed or notes) and rates is None:
         return first
-    said = [note for runs in shown for run in runs[:FEW_CASES] for note in run.notes]
+    said = [note for runs in worded for run in runs[:FEW_CASES] for note in run.notes]
     said += planner.notes if planner else ()
-    said += findings.among([note for runs in shown for run in runs for note in run.notes])
+    said += findings.among([note for runs in worded for run in runs for note in run.notes])
     if len(positions) > 1:  # With one start alone, the others would seem to be out of reach.
         starts = dict.fromkeys((each.start for each in positions), 1 / len(positions))
         said = [*(planner.notes if planner else ()), *findings.among(said)]
@@ -59,7 +59,7 @@ def total(kind: Kind, terms: Terms, delta: float, copies: Any) -> KnownLaw:
         said = [*kind.subject(replace(terms, start=starts).case(0), delta).notes, *said]
     titles = (planner or first).titles._replace(start=first.titles.start)
     if count > 1 or exposed or rates is not None:
-        named = [(runs[0].titles.start, rows) for runs, (_, rows) in zip(shown, held, strict=True)]
+        named = [(runs[0].titles.start, rows) for runs, (_, rows) in zip(worded, held, strict=True)]
         titles = titles._replace(start=_title(named, copies, exposed))
         whole = parameters.remarks(cases)
         said = [*whole, *about_a_part([note for note in said if note not in whole])]
@@ -96,9 +96,7 @@ def _rates(copies: Any, cases: Valuation) -> Floats | None:
 
 def _positions(kind: Kind, terms: Terms, copies: Any) -> tuple[list[Position], tuple[str, ...]]:
     def runs(start: Any, count: int, fault: Any) -> Position:
-        return Position(
-            start, Exposures(np.ones(count > 0 and 1), np.full(count > 0 and 1, count)), fault
-        )
+        return Position(start, times(count) if count else Exposures(*np.zeros((2, 0))), fault)
 
     if copies is None or isinstance(copies, int | str):
         return [runs(terms.start, copies if isinstance(copies, int) else 1, None)], ()
@@ -198,17 +196,10 @@ def _summable(found: Any, copies: Any) -> KnownLaw:
     raise NotApplicable(f"`copies` cannot add up this return: {why} Remove `copies`.", "copies")
 
 
-def _shown(run: KnownLaw) -> KnownLaw:
-    return run.averaged if isinstance(run, BatchSubject) else run
-
-
 def _title(starts: Sequence[tuple[str, Exposures]], copies: Any, exposed: bool) -> str:
     count = copies if isinstance(copies, str) else f"{sum(r.counts.sum() for _, r in starts):,.0f}"
-    title = f"{count} copies"
-    if exposed:
-        title += (
-            f" with exposures that sum to {sum(r.counts @ r.exposures for _, r in starts):,.12g}"
-        )
+    exposure = sum(rows.counts @ rows.exposures for _, rows in starts)
+    title = f"{count} copies" + f" with exposures that sum to {exposure:,.12g}" * exposed
     if len(starts) == 1:
         return f"{title}, each with {starts[0][0]}"
     each = ", ".join(f"{rows.counts.sum():,.0f} from {start}" for start, rows in starts)

@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -179,8 +179,7 @@ def _merged(sums: Floats) -> tuple[Floats, Ints]:
     return np.array([low[first], high]), place
 
 
-@dataclass(frozen=True, eq=False)
-class ReturnToGo:
+class ReturnToGo(NamedTuple):
     """By state, bounds on all that is still to be earned, and whether they agree."""
 
     least: Floats
@@ -239,8 +238,8 @@ class PlainChain:
     def returns(self, earned: Floats, state: Ints, t: int) -> Floats:
         if t == self.schedule.steps(self.horizon):
             return earned
-        rest = np.array([self._rest(t).least[state], self._rest(t).greatest[state]])
-        return earned + self._discounted(rest, t)
+        least, greatest, _ = self._rest(t)
+        return earned + self._discounted(np.array([least[state], greatest[state]]), t)
 
     def atoms(self, negligible: float, work: Work) -> Atoms | None:
         """None if there are too many."""

@@ -18,12 +18,13 @@ from returnci.law.envelope import Atoms
 from returnci.law.products import Mixed, Stacked, moved
 from returnci.law.sums import BAD_LUCK, as_part, common_unit, likely_least, signed
 from returnci.law.transform import Accuracy, Approximate, Law, Line, Surrogate, Transform
+from returnci.numerics.lattice import binary_unit
 from returnci.numerics.rounding import affine_up, dot_error, sum_up
 from returnci.numerics.segments import EPS, Floats, Mask
 from returnci.numerics.work import Work
 
 _TINY = 1e-300  # Validity: it covers a product that underflows.
-_LEAST_UNIT = 2.0**-100  # Width only: a finer lattice is of no use.
+_LEAST_UNIT = 2.0**-100  # Validity: a return, over a unit above this, does not overflow.
 _MOST_TILT = 1e190  # Width only: a part's transform is not asked for a larger one.
 _NEIGHBOUR = 1e3  # Width only: two tilts within one part in this many have like transforms.
 
@@ -43,7 +44,7 @@ class Constant(Law):
 
     @property
     def unit(self) -> float | None:
-        return _useful(_lowest_bit(self.mean or 1.0))
+        return binary_unit(np.array([self.value]))
 
     def atoms(self, negligible: float, work: Work) -> Atoms:
         return Atoms.one(self.range)
@@ -77,9 +78,9 @@ class AffineLaw(Law):
 
     @cached_property
     def unit(self) -> float | None:
-        if self.law.unit is None:
-            return None
-        return _useful(min(self.law.unit * _lowest_bit(self.factor), _lowest_bit(self.offset)))
+        own, factor = self.law.unit, binary_unit(np.array([self.factor]))
+        scaled = own * factor if own and factor and own > _LEAST_UNIT else None
+        return common_unit([scaled, binary_unit(np.array([self.offset]))])
 
     @property
     def _sign(self) -> int:
@@ -118,16 +119,6 @@ def mapped(ends: Range, scale: float, offset: float) -> Range:
     """Both ends times a positive scale, plus an offset, rounded outward."""
     low, high = affine_up(-ends.low, scale, -offset), affine_up(ends.high, scale, offset)
     return Range(0.0 - float(low), float(high))
-
-
-def _useful(unit: float) -> float | None:
-    return unit if unit >= _LEAST_UNIT else None
-
-
-def _lowest_bit(number: float) -> float:
-    """The greatest power of two that divides a number."""
-    top, bottom = number.as_integer_ratio()
-    return (top & -top) / bottom if top else math.inf
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,7 +27,7 @@ from returnci.law.mixtures import (
     mixed_moments,
     with_cut_cases,
 )
-from returnci.law.products import Mixed, Point, Product, Stacked
+from returnci.law.products import Mixed, PointMass, Product, Stacked
 from returnci.law.sums import Exposures, SumLaw, as_part, common_unit, summed, times, total
 from returnci.law.transform import Accuracy, Law, Surrogate
 from returnci.numerics import lattice
@@ -254,7 +254,7 @@ class PortfolioLaw(Law):
             for exposure, count in np.column_stack(rows).tolist()
         ]
         failing = allowance("portfolio: the chance that merging errs by more", failing)
-        pairs.append((Surrogate(Point(0.0), Range(-blur, blur), 0.0, failing), times(1)))
+        pairs.append((Surrogate(PointMass(0.0), Range(-blur, blur), 0.0, failing), times(1)))
         return summed(Mixed(Product.of(groups), self.weights), pairs)
 
     def _merged(self, blur: float, chance: float) -> tuple[list[Exposures], float, float]:

@@ -37,7 +37,7 @@ _LENIENCE = 5  # Steps are cheap to add and blocks are not, so the shift may be 
 
 
 @dataclass(frozen=True, eq=False)
-class Blocks(Phase):
+class PoweredPhase(Phase):
     """Each step is a block of 2^doublings, and each channel an entry of that block's matrix."""
 
     chain: Chain  # whose rewards are xi
@@ -115,7 +115,7 @@ def _in_blocks(chain: Chain, lengths: Floats, discounts: Floats) -> list[Phase]:
     full = np.arange(len(lengths)) % max(1, _PHASE // max(gather.shape)) == 0
     begins = np.flatnonzero(full | (np.diff(lengths, prepend=0) != 0))
     return [
-        Blocks(step, held, 1, 0.0, chain, gather, int(math.log2(length)))
+        PoweredPhase(step, held, 1, 0.0, chain, gather, int(math.log2(length)))
         for length, held in zip(lengths[begins], np.split(discounts, begins[1:]), strict=True)
     ]
 

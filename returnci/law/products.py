@@ -28,7 +28,7 @@ _BLOCK, _CASE_COST = 1 << 16, 50  # Speed and memory only: the values at once, a
 
 
 @dataclass(frozen=True, eq=False)
-class Point:
+class PointMass:
     """The transform of a number, or of a column with one for each case.
 
     It serves as a part of a `Product`, which pays for the rounding of its log.
@@ -150,7 +150,7 @@ class Product(Several):
 
 def moved(transform: Transform, move: Any) -> Product:
     """That of the return plus a number, or plus a column with one for each case."""
-    return Product([transform, Point(move)], [1, 1])
+    return Product([transform, PointMass(move)], [1, 1])
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,6 @@ no part in the cost. The runs that are trapped for ever are left out, and paid f
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -19,7 +18,7 @@ from scipy import sparse
 
 from returnci.core.allowances import allowance
 from returnci.core.results import Range
-from returnci.law.transform import Approximate, Complexes, Surrogate, in_batches
+from returnci.law.transform import Approximate, Complexes, Line, Surrogate, in_batches
 from returnci.model.chain import Chain
 from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import EPS, Floats, Ints, Mask, owners
@@ -133,14 +132,15 @@ class SolvedTransform:
         for i in np.argsort(tilts).tolist():
             if (found := self._at(float(tilts[i]))) is None:
                 break  # M is infinite from here on, or out of reach.
-            values[..., [i]], errors[..., [i]] = found.cumulant, found.error
+            values[..., [i]], errors[..., [i]] = found[0].cumulant, found[1]
         return values, errors
 
-    def tilted(self, tilt: float, work: Work) -> "TiltedSolve | None":
+    def tilted(self, tilt: float, work: Work) -> Line | None:
         work.spend(self.cost(1))
-        return self._at(tilt) if work.left > 0 else None
+        return found[0] if work.left > 0 and (found := self._at(tilt)) else None
 
-    def _at(self, tilt: float) -> "TiltedSolve | None":
+    def _at(self, tilt: float) -> tuple[Line, Any] | None:
+        """With the error of its cumulant."""
         with np.errstate(all="ignore"):
             found = (self._scaled(tilt, np.append(each, 0.0)) for each in self._potentials())
             return next((each for each in found if each is not None), None)
@@ -158,7 +158,7 @@ class SolvedTransform:
         chances = np.bincount(system.entry, system.probability, system.entries)
         return system.solve(chances[None], system.by_row(system.probability * self.reward))[0][0]
 
-    def _scaled(self, tilt: float, potential: Floats) -> "TiltedSolve | None":
+    def _scaled(self, tilt: float, potential: Floats) -> tuple[Line, Any] | None:
         system = self.system
         here, there = potential[system.row], potential[system.column]
         exponents, inexact = self.exponents(tilt, there - here)
@@ -176,6 +176,7 @@ class SolvedTransform:
         if not (w.min() > 0 and errors.max() < 0.01 and (w * (1 - EPS) - pulled >= m / 2).all()):
             return None
         flow = weights * np.append(m, 1.0)[system.column]
+        # As shares of m: the rounding in a residual, and a step's mean angle at frequency 1.
         noise = float((system.by_row(flow * errors) / m).max()) + system.rounding
         turn = float((system.by_row(flow * np.abs(self.reward)) / m).max())
 
@@ -185,61 +186,42 @@ class SolvedTransform:
         total, lengths = _from_start(start, np.append(m, 1.0)), _from_start(start, np.append(w, 0))
         if not np.min(total) > 1 / _LARGEST:
             return None
+        # A residual of m moves the scaled transform by at most this.
         reach = allowance("solves: the length of a run", 2 * lengths / total, 0.1)
         cumulant = top + np.log(total)
         size = abs(cumulant) + tilt * float(np.abs(potential[starts]).max()) + math.log(_LARGEST)
-        outer = system.start_rounding + 8 * EPS * size
+        outer = system.start_rounding + 8 * EPS * size  # the rounding outside the solve
         left = allowance("solves: the real residual", float((residual / m).max()))
         error = 2 * (reach * (left + allowance("solves: rounding", noise)) + outer)
-        if not np.max(error) < 0.1:
-            return None
-        return TiltedSolve(
-            self, tilt, cumulant, error, weights, m, start, total, reach, noise, turn, outer
-        )
+
+        def phi(spacing: float, orders: range, negligible: float, work: Work) -> Approximate:
+            shape = system.entries, len(self.distinct)
+            gather = sparse.csr_array((weights, (system.entry, self.code)), shape=shape)
+            each, most = system.cost + 40 * shape[1], max(1, _BATCH // max(shape))
+
+            def values(orders: range) -> Approximate:
+                work.spend(each * len(orders))
+                turned, inexact = self.rotations(tilt, spacing, orders, work)
+                u, residual = system.solve(np.ascontiguousarray((gather @ turned).T))
+                size = np.maximum((np.abs(u) / m).max(axis=1), 1)
+                turning = 8 * EPS * spacing * np.array(orders) * turn
+                own = noise + allowance("solves: rounding of angles", turning)
+                own = size * (own + allowance("solves: inexact factors", inexact))
+                left = allowance("solves: the complex residual", (residual / m).max(axis=1))
+                errors = 2 * (reach * (left + own) + size * outer)
+                found = start @ np.vstack([u.T, np.ones(len(u))]) / total
+                # The true value is no larger than 1, up to the error of its scale.
+                return np.where(errors < 1, found, 0), np.where(errors < 1, errors, 2.0)
+
+            return in_batches(values, orders, lambda: min(most, work.left / each))
+
+        return (Line(cumulant, phi), error) if np.max(error) < 0.1 else None
 
 
 def _from_start(start: Any, by_state: Floats) -> Any:
     """A number, or a column with one for each block."""
     found = start @ by_state
     return found[:, None] if found.ndim else float(found)
-
-
-@dataclass(frozen=True, eq=False)
-class TiltedSolve:
-    transform: SolvedTransform
-    tilt: float
-    cumulant: Any  # With blocks, it is a column, as are the others of this type.
-    error: Any
-    weights: Floats  # by outcome
-    m: Floats
-    start: Any  # scaled, with a row for each block
-    total: Any  # its product with (m, 1)
-    reach: Any  # A residual of m moves the scaled transform by at most this.
-    noise: float  # the rounding in a residual, as a share of m
-    turn: float  # the most that a step's mean angle can be, at frequency 1
-    outer: Any  # the rounding outside the solve
-
-    def characteristic(self, spacing: float, orders: range, _: float, work: Work) -> Approximate:
-        transform, system = self.transform, self.transform.system
-        shape = system.entries, len(transform.distinct)
-        gather = sparse.csr_array((self.weights, (system.entry, transform.code)), shape=shape)
-        each, most = system.cost + 40 * shape[1], max(1, _BATCH // max(shape))
-
-        def values(orders: range) -> Approximate:
-            work.spend(each * len(orders))
-            turned, inexact = transform.rotations(self.tilt, spacing, orders, work)
-            u, residual = system.solve(np.ascontiguousarray((gather @ turned).T))
-            size = np.maximum((np.abs(u) / self.m).max(axis=1), 1)
-            turning = 8 * EPS * spacing * np.array(orders) * self.turn
-            noise = size * (self.noise + allowance("solves: rounding of angles", turning))
-            noise += size * allowance("solves: inexact factors", inexact)
-            left = allowance("solves: the complex residual", (residual / self.m).max(axis=1))
-            errors = 2 * (self.reach * (left + noise) + size * self.outer)
-            found = self.start @ np.vstack([u.T, np.ones(len(u))]) / self.total
-            # The true value is no larger than 1, up to the error of its scale.
-            return np.where(errors < 1, found, 0), np.where(errors < 1, errors, 2.0)
-
-        return in_batches(values, orders, lambda: min(most, work.left / each))
 
 
 def surrogate(system: System, sign: int, greatest: Floats, above: Range, cap: float) -> Surrogate:

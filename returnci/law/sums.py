@@ -13,7 +13,7 @@ import numpy as np
 from returnci.core.allowances import allowance, padded
 from returnci.core.results import Range
 from returnci.law.envelope import Atoms
-from returnci.law.products import Mixed, Point, Product
+from returnci.law.products import Mixed, PointMass, Product
 from returnci.law.tail import chernoff_envelope
 from returnci.law.transform import Accuracy, Law, Surrogate, Transform
 from returnci.numerics.rounding import affine_up, dot_error, sum_up
@@ -136,7 +136,7 @@ def as_part(law: Law, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
     """Its surrogate. A law with no spread is only a shift."""
     if law.std > 0:
         return law.surrogate(sign, accuracy, work)
-    return Surrogate(Point(0.0), signed(law.range, sign), 0.0)
+    return Surrogate(PointMass(0.0), signed(law.range, sign), 0.0)
 
 
 def summed(transform: Transform, runs: Sequence[tuple[Surrogate, Exposures]]) -> Surrogate:

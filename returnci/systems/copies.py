@@ -10,10 +10,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from returnci.bounds.by_parts import ByParts
 from returnci.bounds.distribution import about_a_part
 from returnci.bounds.known_law import KnownLaw
 from returnci.bounds.subject import Subject, Summary
+from returnci.bounds.tails import ByParts
 from returnci.core.errors import NotApplicable
 from returnci.core.results import About, Check, Columns, Interval, Setting, Titles
 from returnci.core.settings import Question
@@ -26,7 +26,7 @@ from returnci.model.expressions import Valuation
 from returnci.model.policy import Policy
 from returnci.numerics.segments import EPS, Floats, Ints
 from returnci.solver.rules import Rule
-from returnci.systems.finite.batch_subject import BatchSubject
+from returnci.systems.finite.batch_subject import BatchSubject, shown
 
 # Speed only: the check by simulation takes at most so many steps, counts a run's own cost as some
 # steps more, and is left out if it would give fewer sums than the last number.
@@ -65,11 +65,9 @@ class Copies(KnownLaw):
     notes: tuple[str, ...]
 
     @cached_property
-    def parts(self) -> list[tuple[KnownLaw, int]]:
-        """The runs of the first few cases, each with its count."""
-        return [
-            (run, int(rows.counts.sum())) for runs, rows in self.held for run in runs[:FEW_CASES]
-        ]
+    def parts(self) -> list[KnownLaw]:
+        """The runs of the first few cases."""
+        return [shown(run) for runs, _ in self.held for run in runs[:FEW_CASES]]
 
     @property
     def count(self) -> int:
@@ -88,9 +86,8 @@ class Copies(KnownLaw):
     @property
     def by_case(self) -> ByCase | None:
         cases = self.valuation
-        return (
-            ByCase(cases.weights, *self._portfolio.moments, cases.draws) if cases.varies else None
-        )
+        moments = self._portfolio.moments if cases.varies else None
+        return moments and ByCase(cases.weights, *moments, cases.draws)
 
     @property
     def no_sum(self) -> str:
@@ -120,7 +117,7 @@ class Copies(KnownLaw):
         return replace(self, held=held, horizon=horizon)
 
     def last_step_shown(self, question: Question) -> int:
-        return max(part.last_step_shown(question) for part, _ in self.parts)
+        return max(part.last_step_shown(question) for part in self.parts)
 
     @property
     def step_cost(self) -> float:
@@ -145,14 +142,14 @@ class Copies(KnownLaw):
         return replace(moments, value=value, error_bound=error)
 
     def remarks(self, question: Question, methods: Collection[str]) -> list[str]:
-        notes = [note for part, _ in self.parts for note in part.remarks(question, ())]
+        notes = [note for part in self.parts for note in part.remarks(question, ())]
         return list(about_a_part(notes))
 
     def tables(
         self, question: Question, intervals: Mapping[str, Interval]
     ) -> tuple[dict[str, Columns], list[str]]:
         """The policy, wherever some copy can go. A table of states would be about one run."""
-        policies = [part.tables(question, {})[0].get("policy") for part, _ in self.parts]
+        policies = [part.tables(question, {})[0].get("policy") for part in self.parts]
         if len(policies) == 1 or not (first := policies[0]):
             return {"policy": policies[0]} if policies[0] else {}, []
         rows = (row for each in policies if each for row in zip(*each.values(), strict=True))
@@ -179,8 +176,7 @@ class Copies(KnownLaw):
         return returns
 
     def check(self, question: Question, methods: Collection[str]) -> Check:
-        weights = self.valuation.weights
-        count = self._usual_count
+        weights, count = self.valuation.weights, self._usual_count
         sums = min(question.trajectories, int(_SIMULATED_STEPS / self.steps_of_a_sum(question)))
         if sums < min(question.trajectories, _FEWEST_SUMS):
             return Check(notes=(f"Not simulated: each sum would take {count:,} runs.",))
@@ -216,6 +212,5 @@ def _simulated(runs: Sequence[KnownLaw], cases: Ints, question: Question) -> Flo
 def fixed_rule(subject: Subject) -> Rule | None:
     """The subject's very policy, for another model with the same states and actions."""
     policy = getattr(subject, "policy", None)
-    return (
-        Rule("array", subject.titles.policy, given=policy) if isinstance(policy, Policy) else None
-    )
+    known = isinstance(policy, Policy)
+    return Rule("array", subject.titles.policy, given=policy) if known else None

@@ -97,7 +97,8 @@ def test_a_solve_pays_for_its_residual(monkeypatch):
 
     monkeypatch.setattr(solves.System, "solve", spoiled)
     tilted = geometric(0.25).transform.tilted(0.1, Work(1e9))
-    assert abs(tilted.cumulant - math.log(0.25 / (1 - 0.75 * math.exp(0.1)))) <= tilted.error
+    _, (error,) = geometric(0.25).transform.cumulants(np.array([0.1]), Work(1e9))
+    assert abs(tilted.cumulant - math.log(0.25 / (1 - 0.75 * math.exp(0.1)))) <= error
     values, errors = tilted.characteristic(0.3, range(9), 0.0, Work(1e9))
     true = 0.25 / (1 - 0.75 * np.exp(0.1 + 0.3j * np.arange(9))) / math.exp(tilted.cumulant)
     assert (np.abs(values - true) <= errors).all() and errors.max() < 0.02

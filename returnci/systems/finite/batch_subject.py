@@ -1,7 +1,6 @@
 """One run of a finite model in every scenario or draw, as one chain with a block for each."""
 
 import math
-from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -9,10 +8,11 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from returnci.bounds.known_law import KnownLaw
 from returnci.bounds.problem import Problem
 from returnci.bounds.subject import UNBOUNDED
 from returnci.core.allowances import allowance
-from returnci.core.results import Columns, Interval, Range
+from returnci.core.results import Range
 from returnci.core.settings import Question
 from returnci.law.chainlaw import ChainLaw
 from returnci.model.amounts import Batch
@@ -62,14 +62,6 @@ class BatchSubject(Problem):
     def last_step_shown(self, question: Question) -> int:
         return self.averaged.last_step_shown(question)
 
-    def tables(
-        self, question: Question, intervals: Mapping[str, Interval]
-    ) -> tuple[dict[str, Columns], list[str]]:
-        return self.averaged.tables(question, intervals)
-
-    def remarks(self, question: Question, methods: Collection[str]) -> list[str]:
-        return self.averaged.remarks(question, methods)
-
     def runs_in(self, cases: Ints, rng: np.random.Generator) -> Floats:
         """The return of one simulated run in each of these cases."""
         first = np.arange(0, self.chain.size + 1, self.chain.size // self.blocks)
@@ -94,6 +86,11 @@ class _FromStarts(ScheduleProcess):
 
     def begin(self, count: int, rng: np.random.Generator) -> Ints:
         return np.column_stack([self.starts, np.zeros(count, int)])
+
+
+def shown(run: KnownLaw) -> KnownLaw:
+    """The subject whose words and tables stand for this run."""
+    return run.averaged if isinstance(run, BatchSubject) else run
 
 
 def alone(subject: ChainSubject) -> BatchSubject:
