@@ -12,7 +12,6 @@ from returnci.formats.source import MODEL, Cells, Frame, Source
 from returnci.formats.square import is_blank, is_entry, is_rest, layout_of, read_square
 from returnci.formats.table import Table, read_table
 from returnci.model import ends, labelled, outcomes, rates
-from returnci.model.amounts import Amounts
 from returnci.model.expressions import Valuation
 from returnci.model.labels import Label, lookalikes, named, repeats
 from returnci.model.rewards import RandomRewards
@@ -149,13 +148,9 @@ def model(
         "has no rows of its own. Correct its name, or list it under `terminal` if it ends the run, "
         "or in `rewards` if a run stays there.",
     )
-    given = (
-        formulas.amounts(table, "reward")
-        if "reward" in table.columns
-        else Amounts.sure(0 * rate[None])
-    )
+    given = formulas.amounts(table, "reward") if "reward" in table.columns else None
     with table.locating():
-        paid = RandomRewards.of(given.shift[0], given.scale[0], given.law, given.laws)
+        paid = given.drawn() if given else RandomRewards.fixed(0 * rate)
     table.refuse(
         over[source] & (rate > 0) & ((paid.shift != 0) | (paid.law >= 0)),
         None,

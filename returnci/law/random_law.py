@@ -6,6 +6,7 @@ It is no `ChainLaw`, so that of the engines of `sharp` only the transform works 
 import math
 from bisect import bisect_right
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -171,30 +172,24 @@ class RandomLaw(Law):
     def capped(self, sign: int, cap: float, collapse: bool) -> tuple["RandomLaw", float]:
         if not self._all(lambda table: table.times(sign).heavy).any():
             return self, 0.0
-        excess: dict[RandomRewards, Floats] = {}
 
         def change(table: RandomRewards, discount: float) -> RandomRewards:
-            made, own = table.capped(sign, cap / max(discount, 2.0 ** -(_CAPS + 1)), collapse)
-            excess[made] = own
-            return made
+            return table.capped(sign, cap / max(discount, 2.0 ** -(_CAPS + 1)), collapse)
 
         law = replace(self._staged(_CAPS, change), trimmed=True)
-        mean = law._total(excess.__getitem__, self.gamma)[0]
+        mean = law._total(lambda table: table.excess(sign), self.gamma)[0]
         return law, padded("rewards: the error of the mean excess", mean, 1, _MEAN_ERROR, 1e-300)
 
     @cached_property
     def _rows(self) -> ChainLaw:
         """That of the row numbers, which tells how long runs are and what equations they make."""
-        schedule, none = self.schedule, np.zeros(0)
-        blank = moments.Moments(none, none)
-        return ChainLaw(
-            schedule.first, self.gamma, self.horizon, lambda: blank, none, none, schedule.later
-        )
+        blank: Any = None  # Neither needs its moments or its range.
+        first, later = self.schedule.first, self.schedule.later
+        return ChainLaw(first, self.gamma, self.horizon, blank, blank, blank, later)
 
     @cached_property
     def _negated(self) -> "RandomLaw":
-        tables = {table: table.times(-1.0) for table in {*self.tables}}
-        return replace(self, tables=tuple(tables[table] for table in self.tables))
+        return self._staged(0, lambda table, _: table.times(-1.0))
 
     def surrogate(self, sign: int, accuracy: Accuracy, work: Work) -> Surrogate:
         """Long runs or late rewards, and what the bins leave out, each get half of the mass."""
@@ -273,12 +268,10 @@ class RandomLaw(Law):
         rows, spread = self._rows, min((rest.high - rest.low) * (1 - self.gamma), 1e290)
         if not (rows.timeless and rows.solvable(work)):
             return rows.length(spread, accuracy, work)
-        try:
-            return rows.length(
-                0, accuracy, Work(max(4 * rows.system.cost, stepping * work.left / 100))
-            )
-        except OverBudget:
-            return math.inf, None
+        with suppress(OverBudget):
+            allowed = max(4 * rows.system.cost, stepping * work.left / 100)
+            return rows.length(0, accuracy, Work(allowed))
+        return math.inf, None
 
     def _transform(self, rows: ChainLaw, steps: float, tiny: float) -> Transform:
         if math.isinf(steps):

@@ -66,13 +66,16 @@ class RateLaw(Law):
 
     @cached_property
     def _moments(self) -> tuple[float, float]:
-        chain, paid = self.stopped, self._paid
-        if np.isfinite(chain.rewards.std[paid]).all():
-            return rate_moments.moments(chain, self.decay, self.horizon)
-        if endless := set(chain.rewards.mean[paid].tolist()) & {-math.inf, math.inf}:
-            return sum(endless), math.inf  # NaN if there are both
-        chain = replace(chain, rewards=RandomRewards.fixed(chain.rewards.mean))
-        return rate_moments.moments(chain, self.decay, self.horizon)[0], math.inf
+        if np.isfinite(self.chain.rewards.std[self._paid]).all():
+            return rate_moments.moments(self.chain, self.decay, self.horizon)
+        return self._mean(self.chain, self.chain.rewards.mean), math.inf
+
+    def _mean(self, chain: RateChain, amounts: Floats) -> float:
+        """That of the chain's return, if each row of its rewards paid this amount."""
+        if endless := set(amounts[self._paid].tolist()) & {-math.inf, math.inf}:
+            return sum(endless)  # NaN if there are both
+        chain = replace(chain, rewards=RandomRewards.fixed(amounts))
+        return rate_moments.moments(chain, self.decay, self.horizon)[0]
 
     @cached_property
     def _paid(self) -> Ints:
@@ -83,12 +86,10 @@ class RateLaw(Law):
         chain = self.stopped
         if not chain.rewards.times(sign).heavy[self._paid].any():
             return self, 0.0
-        rewards, excess = chain.rewards.capped(sign, cap, collapse)
+        rewards = chain.rewards.capped(sign, cap, collapse)
         regimes = tuple(replace(each, income=0 * each.income) for each in chain.regimes)
-        taken = RateChain(regimes, RandomRewards.fixed(excess), chain.start, 0 * chain.final)
-        mean = math.inf
-        if np.isfinite(excess[self._paid]).all():
-            mean = _MARGIN * rate_moments.moments(taken, self.decay, self.horizon)[0]
+        jumps = replace(chain, regimes=regimes, final=0 * chain.final)
+        mean = _MARGIN * self._mean(jumps, rewards.excess(sign))
         return replace(self, chain=replace(self.chain, rewards=rewards)), mean
 
     @cached_property
@@ -137,9 +138,8 @@ class RateLaw(Law):
     def _by_jumps(self, sign: int) -> float:
         """The longest path. It may end anywhere if a run may be stopped or discounted."""
         chain, size = self.chain, self.chain.size
-        source, target, paid = map(
-            np.hstack, zip(*((e.source, e.target, e.paid) for e in chain.regimes), strict=True)
-        )
+        jumps = [np.array([each.source, each.target, each.paid]) for each in chain.regimes]
+        source, target, paid = np.hstack(jumps)
         gain = chain.rewards.times(sign).ends[1][paid]
         to_the_end = self.total and len(chain.regimes) == 1 and self.trap is None
         if not gain.any() or math.isinf(gain.max()) or (gain.max() <= 0 and not to_the_end):

@@ -116,14 +116,18 @@ class RandomRewards:
             paid[at] += self.scale[rows[at]] * self.variates[each].sample(rng, len(at))
         return paid
 
-    def capped(self, sign: int, cap: float, collapse: bool) -> tuple["RandomRewards", Floats]:
-        """With each heavy tail on this side capped, and each reward's mean excess over its cap."""
-        excess, changed = np.zeros(len(self)), {}
+    def capped(self, sign: int, cap: float, collapse: bool) -> "RandomRewards":
+        """With each heavy tail on this side capped."""
+        changed = {}
         for row in np.flatnonzero(self.times(sign).heavy).tolist():
-            whole, scale = self.variates[self.law[row]], abs(float(self.scale[row]))
-            changed[row] = capped(whole, min(cap / scale, limits.REWARD), collapse)
-            excess[row] = scale * changed[row].excess
-        return self._with(changed), excess
+            own = min(cap / abs(float(self.scale[row])), limits.REWARD)
+            changed[row] = capped(self.variates[self.law[row]], own, collapse)
+        return self._with(changed)
+
+    def excess(self, sign: int) -> Floats:
+        """A bound on the mean of what the caps on this side take from each reward."""
+        own = self._each(lambda variate: (variate.excess, 0))[0]
+        return np.where(sign * self.scale > 0, own, 0) * np.abs(self.scale)
 
     def cut(self, cap: float, rare: float) -> "RandomRewards":
         """Without draws above the cap, though each cut draw may be lower with probability `rare`.

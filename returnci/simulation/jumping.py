@@ -42,5 +42,5 @@ def returns(
             total[going] += np.exp(-decay * now) * chain.rewards.sample(regime.paid[jump], rng)
             state[going] = regime.target[jump]
         else:
-            raise NotApplicable(f"a run takes more than the limit of {limits.JUMPS:,} jumps.")
+            raise NotApplicable(f"a run passes the limit of {limits.JUMPS:,} jumps.", "horizon")
     return total + (math.exp(-decay * end) * chain.final[state] if end == horizon < math.inf else 0)

@@ -82,11 +82,7 @@ class RateSubject(KnownLaw):
         jumps = law.jumps * max(1.0, end * law.decay * (not law.chain.last.finished.any()))
         if jumps > _RUN_JUMPS or jumps * question.trajectories > _ALL_JUMPS * question.budget:
             return Check(notes=(f"Not simulated: a run takes about {jumps:,.0f} jumps.",))
-        try:
-            returns = self.simulate(question.trajectories, np.random.default_rng(question.seed))
-        except NotApplicable as error:
-            return Check(notes=(f"Not simulated: {error}",))
-        return Check(returns, "the model")
+        return super().check(question, methods)
 
     def simulate(self, trajectories: int, rng: np.random.Generator) -> Floats:
         return jumping.returns(self.law.chain, self.law.decay, self.horizon, trajectories, rng)
