@@ -164,7 +164,7 @@ def _kind(path: Path, given: Mapping[str, Any]) -> str:
         "`terminated` or `truncated`, or with `state` and `next_state`; --set "
         "model.columns.reward=NAME and the like say which is which. A model needs `state`, "
         "`next_state` and `probability` or `rate`, or the same states in its header row and first "
-        "column. --set model.kind=KIND gives the kind outright."
+        f"column. --set model.kind=KIND gives the kind outright.{sheets[0].hint}"
     )
 
 

@@ -140,6 +140,8 @@ def _is_numbered(column: Cells) -> bool:
 
 def filler(header: Sequence[str], columns: Sequence[Cells]) -> Mask:
     """The empty rows and the repeats of the header. In one column, an empty cell is no such row."""
+    if not (doubtful := columns[0].blank | columns[0].equal(header[0])).any():
+        return doubtful  # This only saves time.
     empty = np.all([column.blank for column in columns], axis=0) & (len(columns) > 1)
     repeat = np.all(list(map(Cells.equal, columns, header)), axis=0)
     # Under a header of numbers, such as the states 0 and 1, a row may equal it by chance.

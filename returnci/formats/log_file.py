@@ -252,13 +252,11 @@ def read_log(
     with progress.task("Checking the episodes"):
         log = endings.settled(log, flag, either, horizon, truncation, blind=not reading.states)
     counted = np.ones(len(state), dtype=bool) if log.uncounted is None else ~log.uncounted
-    if states:
-        unlisted = "is not among `states`. Add it there, or correct its name."
-        for name, codes in zip(_ENDS, (state, after), strict=True):
-            table.refuse_cell(~np.isin(codes, listed), name, unlisted)
-        if pairs:
-            for name, codes in zip(_ENDS, possible, strict=True):
-                pairs.refuse_cell(~np.isin(codes, listed), name, unlisted)
+    unlisted = "is not among `states`. Add it there, or correct its name."
+    for rows, both in ((table, [state, after]), (pairs, possible)):
+        if states and rows:
+            for name, codes in zip(_ENDS, both, strict=True):
+                rows.refuse_cell(~np.isin(codes, listed), name, unlisted)
     allowed = None
     if pairs:
         keys = np.unique(possible[0] * len(labels) + possible[1])

@@ -116,9 +116,8 @@ def read_groups(source: Source, column: str, truncation: Truncation | None) -> d
         raise InputError(f"{source} has {problem}. {remedy}")
     unread = list(table.unread)
     header, cells = unread.pop(found[0])
-    table, counted = _of_runs(
-        replace(table, columns={**table.columns, "group": cells}, unread=unread)
-    )
+    table = replace(table, columns={**table.columns, "group": cells}, unread=unread)
+    table, counted = _of_runs(table)
     groups = runs.grouped(table, header)
     if not counted:  # A sum or a mean of all the runs would not look like one of its group's.
         _check_the_rest(table, table.numbers("return"))
@@ -395,8 +394,10 @@ def _doubt(table: Table, row: int, cause: str) -> InputError:
 
 def _check_whole_rows(table: Table) -> None:
     """A monitor writes a return, a length and a time. No return begins as the end of one does."""
-    whole = table.columns["l"].where(_LENGTH.fullmatch)
-    rest, timeless = table.columns["return"].where(_TORN_OFF.match), table.columns["t"].blank
+    whole, returns = table.columns["l"].where(_LENGTH.fullmatch), table.columns["return"]
+    rest = ((returns.pool >= ".") & (returns.pool < "1"))[returns.codes]  # This only saves time.
+    rest[rest] = returns.take(rest).where(_TORN_OFF.match)
+    timeless = table.columns["t"].worded(lambda cell: not cell.strip())
     table.refuse(~whole | rest | (timeless & ~timeless.all()), None, _TORN)
 
 

@@ -124,9 +124,9 @@ class Table:
 
     def cells(self, name: str) -> Cells:
         """A column, unless one of its formulas gave no value."""
-        cells = self.columns[name]
-        self.refuse(cells.equal(FAILED), name, "the formula failed. Correct it.")
-        self.refuse(cells.equal(UNCALCULATED), name, _RECALCULATE)
+        if (cells := self.columns[name]).floats is None:
+            self.refuse(cells.equal(FAILED), name, "the formula failed. Correct it.")
+            self.refuse(cells.equal(UNCALCULATED), name, _RECALCULATE)
         return cells
 
     def _names(self, name: str) -> list[Any]:

@@ -42,6 +42,7 @@ READ = {
     "comment": (HEADER + ROWS.replace("b,end", "# then, b\nb,end"), "a comment: line 4."),
     "wide comment": (HEADER + "# one, a, b, c, d, e, f\n" + ROWS, "a comment: line 2."),
     "json comment": (HEADER + '#{"t": 1.5, "id": "X"}\n' + ROWS, "a comment: line 2."),
+    "note with a comma": (HEADER + ROWS + "Note: costs, as billed\n", "a comment: line 5."),
     "footnote": (HEADER + ROWS + "\nFigures are from 2019,,,,\n", "a comment: line 6."),
     "total": (HEADER + ROWS + "Total,,2,$20.00,\n", "another summary: line 5."),
     "percent": (HEADER + "a,b,75,2,0\na,end,25,10,1\nb,end,100,8,1\n", "as percentages"),

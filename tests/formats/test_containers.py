@@ -133,9 +133,10 @@ def test_a_matrix_under_a_title_and_in_a_frame():
         assert report.mean == pytest.approx(44613.85, abs=0.005)
 
 
-def test_a_sheet_is_chosen_by_name():
+def test_a_sheet_is_chosen_by_name(cli):
     path = book(Notes=[["Read me"]], Model=[HEADER, *ROWS])
     assert run(path, sheet="model").mean == pytest.approx(MEAN)
+    assert "`model.sheet`" in cli.error("run", path)
     with pytest.raises(InputError, match=r"If the table is in 'Model', set `model\.sheet`"):
         run(path)
     with pytest.raises(InputError, match=r"model\.sheet: .* Did you mean 'Model'"):
