@@ -272,7 +272,7 @@ class LevelSearch:
         error = 2 * self._means.error * abs(self._worth)
         return self._worth * float(self._start @ self._means.values) + error
 
-    def priced(self, price: float, care: float = 1.0, wary: bool = False) -> Priced | None:
+    def priced(self, price: float, wary: bool = False) -> Priced | None:
         """One pass chooses the rows at a price, and another follows it for their risk alone."""
         assert self._means is not None
         price /= 1.0 if self._task.criterion == "cvar" else self._unit

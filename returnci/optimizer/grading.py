@@ -21,7 +21,7 @@ from returnci.model.tracking import TrackingPolicy
 from returnci.numerics.discount import fading_steps
 from returnci.numerics.segments import Floats, Ints
 from returnci.numerics.work import OPERATIONS, OverBudget
-from returnci.optimizer import passes, windows
+from returnci.optimizer import passes, refinement
 from returnci.optimizer.optimization import Optimization, Option
 from returnci.optimizer.value_bounds import bounds_of
 from returnci.pipeline.report import why_bad
@@ -215,7 +215,7 @@ def _map(policy: TrackingPolicy, state: int, step: Ints, earned: Floats) -> tupl
 
 
 def _frontier(task: Optimization, question: Question, baseline: Graded) -> Frontier:
-    """One pass gives the best floor at every delta, so a few coarse ones draw the whole curve."""
+    """One pass gives the best floor at every delta, so a coarse one draws the whole curve."""
     deltas = np.geomspace(min(task.delta / 2, _LEAST_DELTA), max(0.5, task.delta), _POINTS)
     (bad,), tails = SIGNS[question.side], baseline.tails(question)
     tails.allow(_BUDGET_SHARE)
@@ -228,20 +228,12 @@ def _frontier(task: Optimization, question: Question, baseline: Graded) -> Front
     known = usual[np.isfinite(usual)]
     low, high = (known.min(), known.max()) if len(known) else (0.0, 0.0)
     sought = Range(low, max(low, min(unbeatable[0], high + 2 * task.width)))
-    left = OPERATIONS * task.budget / 4
-    grids = [windows.units_for(bounds, task.width * share) for share in (1 / 3, 1 / 12, 1 / 40)]
-    for units in grids if bounds.lattice is None else [None, *grids]:
-        grid = windows.grid_of(bounds, sought, units)
-        if grid.cost > left / (4 if grid.exact else 1):
-            continue
-        left -= grid.cost
+    work = OPERATIONS * task.budget / 4
+    if grid := refinement.planned(bounds, sought, task.width / 40, work, task.width / 3):
         upper = passes.achieved(grid, passes.Coarsening(grid.drift / 8)).proved
         lower = passes.unbeatable(grid, _TOLERANCE * deltas[0] / (2 * bounds.steps))
-        floors, limits = (
-            np.where(risks <= deltas[:, None], aims, unsought).max(axis=1)
-            for (aims, risks), unsought in ((upper, -np.inf), (lower, sought.low))
-        )
-        achieved, unbeatable = np.maximum(achieved, floors), np.minimum(unbeatable, limits)
-        if grid.exact:
-            break
+        floors = np.where(upper.risks <= deltas[:, None], upper.aims, -np.inf)
+        limits = np.where(lower.risks <= deltas[:, None], lower.aims, sought.low)
+        achieved = np.maximum(achieved, floors.max(axis=1))
+        unbeatable = np.minimum(unbeatable, limits.max(axis=1))
     return Frontier(deltas, task.sign * achieved, task.sign * unbeatable, task.sign * usual)

@@ -195,12 +195,12 @@ class Optimization:
         return np.where(aims >= self.target, -np.minimum(risks, 1.0), -1.0)
 
     def excess(self, found: Risks, score: float) -> Floats:
-        """By how much each risk is too great to prove this score."""
+        """By how much each risk is too great to prove this score, at the aims that are of use."""
         aims, risks = found
         if self.criterion == "cvar":
             return risks - self.delta * (aims - score)
         least, most = (score, self.delta) if self.criterion == "floor" else (self.target, -score)
-        return np.where(aims >= least, risks - most, np.inf)
+        return np.where(np.cumsum(aims >= least) == 1, risks - most, np.inf)
 
     def noise(self, score: float) -> float:
         """A difference from this score that only rounding makes."""
@@ -281,11 +281,8 @@ class Pricer(Protocol):
     def best_mean(self) -> float:
         """The mean of any policy is at most this less its mean sum of regrets."""
 
-    def priced(self, price: float, care: float = 1.0, wary: bool = False) -> Priced | None:
-        """None if the work has run out. With more care, fewer targets share an action.
-
-        If `wary`, the first step looks only at the risk, and no risk is proved.
-        """
+    def priced(self, price: float, wary: bool = False) -> Priced | None:
+        """None if the work has run out. A `wary` step 0 looks only at the risk, and proves none."""
 
     def unbeatable(self, price: float) -> Risks | None:
         """From below, the chance of a miss plus the regret over the price."""

@@ -19,8 +19,7 @@ from returnci.numerics.segments import Floats
 from returnci.optimizer.optimization import Bracket, Optimization, Option, Pricer
 
 # Only the mean, the width of its bound and speed rest on these.
-_MOST_PRICES, _STRIDE, _NARROW, _RAREST, _CARE = 12, 8, 1.15, 1e-6, 16
-_HALVINGS = 8  # of the range of prices, below the hull
+_MOST_PRICES, _STRIDE, _NARROW, _RAREST = 12, 8, 1.15, 1e-6
 _LOWER_PRICES = 3  # the halvings of the price at which a bound on the mean is tried
 _DEAR_PRICES = 3  # Off a lattice, each price costs about as much as the whole search.
 _FINER = (1, 1 / 4, 1 / 16)  # the grids on which a best mean is sought
@@ -35,25 +34,21 @@ class _Point(NamedTuple):
     excess: float  # of the risk, over what the guarantee allows
     mean: float
 
-    def value(self) -> float:
-        """About the best mean that keeps the guarantee, or more."""
-        return self.mean - self.price * self.excess
-
 
 def _cheapest(
-    task: Optimization, pricer: Pricer, least: float, known: Option, top: float
+    task: Optimization, pricer: Pricer, least: float, known: Option, top: float, wary: bool = False
 ) -> tuple[Option, float]:
     """The best mean found with at least this score, and the price at which the search ended.
 
     `known` has the score, and `top` is a good mean. Each price is the slope between the nearest
     policies on either side.
     """
-    equal, care, policy = task.near(pricer.exact), 1, None
+    equal, policy = task.near(pricer.exact), None
     safe, risky, slope = _Point(math.inf, 0.0, known.mean), _Point(0.0, math.inf, math.inf), None
     stake = _STRIDE * (top - known.mean) if equal < top - known.mean < math.inf else task.width
     price = stake / task.usual_risk(max(-least, _RAREST * task.delta))
     for tried in range(_MOST_PRICES if pricer.exact or task.for_mean else _DEAR_PRICES):
-        if (found := pricer.priced(price, care)) is None:
+        if (found := pricer.priced(price, wary)) is None:
             break
         scores, excess = task.scores(found.proved), task.excess(found.proved, least)
         means = np.where(scores >= least, found.means, -np.inf)
@@ -64,15 +59,12 @@ def _cheapest(
             policy = partial(found.policy, place)
         place = int((found.means - price * excess).argmax())
         point = _Point(price, float(excess[place]), float(found.means[place]))
-        if point.value() < known.mean - equal and care == 1 and not pricer.exact:
-            care = _CARE  # The known policy does better at this price, so the pass was too rough.
-            continue
         # If a slope finds one of its own two ends, no policy between them stands out at any price.
         stuck = price == slope and min(abs(point.mean - x.mean) for x in (safe, risky)) < equal / 4
         safe, risky = (point, risky) if point.excess <= 0 else (safe, point)
-        most = min(risky.mean, safe.value() if safe.price < math.inf else math.inf)
-        narrow = safe.price < _NARROW * risky.price
-        if stuck or narrow or most <= known.mean + equal or math.isinf(point.excess):
+        most = safe.mean - safe.price * safe.excess if safe.price < math.inf else math.inf
+        near = safe.price < _NARROW * risky.price or min(most, risky.mean) <= known.mean + equal
+        if stuck or near or math.isinf(point.excess):
             break
         if risky.price == 0:
             price /= np.clip(-price * point.excess / equal, _STRIDE, _STRIDE**2)
@@ -117,11 +109,14 @@ def within_limit(
         most = min(most, _mean_bound(task, pricer, price, known.mean + allowed))
         if pricer.exact or settled or most - known.mean <= allowed:
             break
-    # A score by `graded` would not hold for better rewards than the rounded ones.
-    if graded and price and not task.rounded and most - known.mean > allowed:
-        pricer = pricers(1.0)
-        if pricer and pricer.by_step and (policy := _below_the_hull(task, pricer, price)):
-            other = graded(policy, known.mean + task.near(True))
+    # No price finds anything between two policies that part at the first step. So that step takes
+    # the least risk, and a lower price spends the rest of delta later. That is only a candidate,
+    # and its score by `graded` would not hold for better rewards than the rounded ones.
+    short = price and not task.rounded and most - known.mean > allowed
+    if graded and short and (pricer := pricers(1.0)) and pricer.by_step:
+        wary = _cheapest(task, pricer, -task.delta, known, top, wary=True)[0]
+        if wary.policy and wary is not known:
+            other = graded(wary.policy, known.mean + task.near(True))
             known = other if other.score >= -task.delta else known
     return known, most
 
@@ -138,23 +133,6 @@ def _mean_bound(task: Optimization, pricer: Pricer, price: float, enough: float)
         if most <= enough or bound > before:
             break
     return float(min(most, pricer.best_mean))
-
-
-def _below_the_hull(task: Optimization, pricer: Pricer, price: float) -> TrackingPolicy | None:
-    """No price finds anything between two policies that part at the first step. So that step takes
-    the least risk, and a lower price spends the rest of delta later. It is only a candidate.
-    """
-    cheap, dear, policy = price / _STRIDE**2, price, None
-    for _ in range(_HALVINGS):
-        price = math.sqrt(cheap * dear)
-        if (found := pricer.priced(price, wary=True)) is None:
-            break
-        place = int((found.proved.aims >= task.target).argmax())
-        if found.proved.risks[place] <= task.delta:
-            dear, policy = price, partial(found.policy, place)
-        else:
-            cheap = price
-    return policy() if policy else None
 
 
 def tradeoff(task: Optimization, found: Bracket, known: Sequence[Option]) -> tuple[Floats, Floats]:

@@ -38,7 +38,7 @@ def search(task: Optimization, known: float) -> Bracket:
     def pricer(task: Optimization, sought: Range, coarser: float) -> GridPricer | None:
         bounds = each.bounds if task is each.task else replace(each.bounds, task=task)
         work = _PRICED_WORK * task.budget
-        grid = _planned(bounds, sought, coarser * drift, work / _PRICED_PASSES, 2 * coarser * drift)
+        grid = planned(bounds, sought, coarser * drift, work / _PRICED_PASSES, 2 * coarser * drift)
         return GridPricer(grid, each.care, Work(work)) if grid else None
 
     ends = each.guaranteed, max(each.unbeatable, each.guaranteed)
@@ -78,7 +78,7 @@ class _Search:
             met = self.gap <= self.allowed
             if self.exact or (met and self.bounds.lattice is None):
                 break
-            grid = _planned(self.bounds, self.sought, drift, self.left, _COARSEST * task.width)
+            grid = planned(self.bounds, self.sought, drift, self.left, _COARSEST * task.width)
             if grid is None or not (grid.exact or (grid.drift <= 0.8 * finest and not met)):
                 return False  # Once the tolerance is met, only an exact round is worth more work.
             before = self.gap
@@ -147,7 +147,7 @@ class _Search:
         return self.task.usual_risk(chance)
 
 
-def _planned(
+def planned(
     bounds: ValueBounds, sought: Range, drift: float, left: float, coarsest: float
 ) -> SearchGrid | None:
     """The lattice if it is cheap. Otherwise this grid, or a coarser one that fits the work left."""
@@ -173,10 +173,10 @@ class GridPricer:
         self.exact, self.best_mean, task = grid.exact, grid.bounds.best_mean, grid.bounds.task
         self._regret = _REGRET * task.tolerance * task.width / grid.steps
 
-    def priced(self, price: float, care: float = 1.0, wary: bool = False) -> Priced | None:
+    def priced(self, price: float, wary: bool = False) -> Priced | None:
         if not self._work.affords(self._grid.cost):
             return None
-        coarsening = Coarsening(self._block / care, self._regret / price)
+        coarsening = Coarsening(self._block, self._regret / price)
         return passes.achieved(self._grid, coarsening, price, wary)
 
     def unbeatable(self, price: float) -> Risks | None:
