@@ -66,7 +66,7 @@ def without_jumps(
     marked.append(Phase(_weighing(np.repeat([faint, 1.0], len(start))), np.ones(1), 1, 0.0))
     tilts = np.append(0, np.geomspace(_LEAST_TILT / largest, _MOST_TILT / accuracy.far, _TILTS))
     values, errors = ChainTransform(np.append(start, 0 * start), marked).cumulants(tilts, work)
-    errors = allowance("jumps: the error of their transform", errors, 0 * errors)
+    errors = allowance("jumps: the error of their transform", errors, np.zeros_like(errors))
     least = math.exp(values[0] - errors[0]) - allowance("jumps: the other runs", 2 * faint)
 
     def above(x: Floats) -> Floats:

@@ -208,7 +208,7 @@ class Mixed:
 def _times(one: Approximate, other: Approximate) -> Approximate:
     """The true size of each is at most 1 and its error. A batch's array is used again."""
     (values, errors), (factor, own) = (x[..., : other[0].shape[-1]] for x in one), other
-    own = allowance("product: the errors of a product", own + 4 * EPS, 0 * own)
+    own = allowance("product: the errors of a product", own + 4 * EPS, np.zeros(own.shape))
     if own.max(initial=0) < _TRIFLE and errors.max(initial=0) < _TRIFLE:
         errors = errors + own
     else:
