@@ -99,7 +99,7 @@ def test_a_run_that_is_far_ahead_takes_the_action_with_the_best_mean(cli, config
 
 def test_a_state_that_no_run_reaches_has_one_row(cli):
     rows = "[s, keep, s, 1, 1], [s, bet, s, 0.5, 0], [s, bet, s, 0.5, 3], [t, wait, s, 1, 0]"
-    model = f"model: {{kind: table, rows: [{rows}, [t, sell, t, 1, 1]]}}"
+    model = f"model: {{kind: table, rows: [{rows}, [t, sell, t, 1, 1], [s, keep, t, 0, 0]]}}"
     Path("c.yaml").write_text(f"{model}\nstart: s\ngamma: 0.7\nhorizon: 22")
     cli("optimize", "c.yaml", "--no-plots")
     assert Path("outputs/c-optimized/policy.csv").read_text().count("\nt,") == 1
