@@ -146,10 +146,7 @@ def _with_scenarios(
         if name not in drawn and varying.isdisjoint(empty.needs[name])
     }
     fixed = _derived(empty, known, None)
-    unknown = dict.fromkeys(name for name in (*given, *varying) if name not in known)
-    fixed = replace(
-        fixed, named=unknown | dict(fixed.named), needs={n: empty.needs[n] for n in known}
-    )
+    fixed = replace(fixed, named={**dict.fromkeys((*given, *varying)), **fixed.named})
     named, weights, notes = scenario_table.evaluated(table, fixed, given)
     with at_key("scenarios"):
         if not _values(named):

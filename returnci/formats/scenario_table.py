@@ -105,24 +105,22 @@ def _from_file(source: Source) -> Table:
 def evaluated(
     table: Table, fixed: Valuation, named: Collection[str]
 ) -> tuple[dict[str, Floats], Floats, tuple[str, ...]]:
-    """Each parameter's values, the weights, and notes. Cells may name the `fixed` parameters.
+    """Each parameter's values, the weights, and notes. Cells may name what `fixed` gives a value.
 
     A column of words describes the scenarios, unless it is for a parameter that is `named`.
     """
 
     def varies(own: str, cell: str) -> bool:
         """A cell may name its own column, for the value under `parameters`."""
-        names = fixed.mentioned(cell)
-        return any(
-            n not in fixed.needs or (n != own and n in table.headers.values()) for n in names
-        )
+        names, others = fixed.mentioned(cell), {*table.headers.values()} - {own}
+        return any(fixed.named[name] is None or name in others for name in names)
 
     table, found = replace(table, source=replace(table.source, valuation=fixed)), {}
     for part, name in table.headers.items():
         cells = table.columns[part]
         text = name.lower() in _TITLES or not cells.where(_BEGINS_A_NUMBER.match).any()
         try:
-            table.refuse_cell(cells.where(partial(varies, name)), part, _VARIES)
+            table.refuse_cell(cells.worded(partial(varies, name)), part, _VARIES)
             found[WEIGHT if part == WEIGHT else name] = formulas.values(table, part)[0]
         except InputError:
             if part == WEIGHT or name in named or not text:
