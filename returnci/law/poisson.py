@@ -5,7 +5,7 @@ docs/derivations/distributions.md has the derivation.
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from returnci.law import sums
 from returnci.law.envelope import Atoms
 from returnci.law.mixtures import Constant, mapped
 from returnci.law.products import moved
-from returnci.law.transform import Accuracy, Complexes, Law, Surrogate, Tilted, Transform
+from returnci.law.transform import Accuracy, Complexes, Law, Line, Surrogate, Tilted, Transform
 from returnci.numerics.rounding import dot_error, sum_up
 from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import Work
@@ -172,29 +172,21 @@ class Compound:
         values = self.rate * np.expm1(np.where(most < _MOST_LOG, most, np.inf))
         return values, 4 * EPS * np.abs(values)
 
-    def tilted(self, tilt: float, work: Work) -> "TiltedCompound | None":
+    def tilted(self, tilt: float, work: Work) -> Line | None:
         if (line := self.run.tilted(tilt, work)) is None or not np.max(line.cumulant) < _MOST_LOG:
             return None
-        count = self.rate * np.exp(line.cumulant)
-        return TiltedCompound(count - self.rate, line, count, self.rate)
+        count = self.rate * np.exp(line.cumulant)  # the mean number of runs under the tilt
+        return Line(count - self.rate, partial(self._characteristic, line, count))
 
-
-@dataclass(frozen=True, eq=False)
-class TiltedCompound:
-    cumulant: Any
-    line: Tilted
-    count: Any  # the mean number of runs under the tilt
-    rate: Any
-
-    def characteristic(
-        self, spacing: float, orders: range, negligible: float, work: Work
+    def _characteristic(
+        self, line: Tilted, count: Any, spacing: float, orders: range, negligible: float, work: Work
     ) -> tuple[Complexes, Floats]:
         """An error e in a run's value moves the exponent by at most count * e."""
-        small = float(np.clip(1 + math.log(negligible + _TINY) / np.min(self.count), 0, 0.99))
-        values, errors = self.line.characteristic(spacing, orders, small, work)
+        small = float(np.clip(1 + math.log(negligible + _TINY) / np.min(count), 0, 0.99))
+        values, errors = line.characteristic(spacing, orders, small, work)
         errors = allowance("poisson: a run's error at a frequency", errors, 0 * errors)
-        errors = self.count * (errors + 16 * EPS * (1 + errors)) + 2 * EPS * self.rate
-        exponent = self.count * (values - 1)
+        errors = count * (errors + 16 * EPS * (1 + errors)) + 2 * EPS * self.rate
+        exponent = count * (values - 1)
         most = np.exp(np.minimum(exponent.real + errors, _MOST_LOG))
         exponent.real = np.minimum(exponent.real, _MOST_LOG)
         return np.exp(exponent), most * (8 * EPS - np.expm1(-errors)) + _TINY

@@ -88,8 +88,8 @@ def test_a_dropped_frequency_is_within_its_error():
 
 @pytest.mark.pays("following: rounding of the final reward and the potential")
 def test_a_large_final_reward_or_potential_is_paid_for():
-    found = law(SWITCH, [0, 0], 1.0, 0.1, final=np.array([0, 1e12]))
-    assert plan(found).shift > 1e12 * EPS
+    found = law(SWITCH, [0, 0], 1.0, 0.1, final=np.array([0, 1e15]))
+    assert plan(found).shift > 1e15 * EPS
     found = plan(law([(0, 1, 1e6, 1e3), (1, 0, 1e6, -1e3)], [0, 0], 1.0, 0.1), shift=10)
     h = found.transform.potential
     assert Fraction(h[0]) - Fraction(h[1]) == h[0] - h[1] > 999 and found.shift > 500 * EPS
