@@ -16,7 +16,7 @@ import numpy as np
 
 from returnci.core.allowances import allowance
 from returnci.law.envelope import Envelope
-from returnci.law.transform import Complexes, Surrogate, Tilted
+from returnci.law.transform import Complexes, Line, Surrogate
 from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import Work
 
@@ -185,7 +185,7 @@ def coefficients(rate: float, count: int) -> tuple[Complexes, Complexes]:
 class Series:
     """The values of M at one tilt and period. More are added as they are needed."""
 
-    def __init__(self, tilted: Tilted, tilt: float, period: float, negligible: float) -> None:
+    def __init__(self, tilted: Line, tilt: float, period: float, negligible: float) -> None:
         self._tilted, self._negligible = tilted, negligible
         self.tilt, self.period = tilt, period
         self._values: Complexes = np.zeros(0, dtype=complex)

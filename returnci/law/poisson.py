@@ -16,7 +16,7 @@ from returnci.law import sums
 from returnci.law.envelope import Atoms
 from returnci.law.mixtures import Constant, mapped
 from returnci.law.products import moved
-from returnci.law.transform import Accuracy, Complexes, Law, Line, Surrogate, Tilted, Transform
+from returnci.law.transform import Accuracy, Complexes, Law, Line, Surrogate, Transform
 from returnci.numerics.rounding import dot_error, sum_up
 from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import Work
@@ -179,7 +179,7 @@ class Compound:
         return Line(count - self.rate, partial(self._characteristic, line, count))
 
     def _characteristic(
-        self, line: Tilted, count: Any, spacing: float, orders: range, negligible: float, work: Work
+        self, line: Line, count: Any, spacing: float, orders: range, negligible: float, work: Work
     ) -> tuple[Complexes, Floats]:
         """An error e in a run's value moves the exponent by at most count * e."""
         small = float(np.clip(1 + math.log(negligible + _TINY) / np.min(count), 0, 0.99))

@@ -17,7 +17,7 @@ import numpy as np
 
 from returnci.core import progress
 from returnci.core.allowances import allowance
-from returnci.law.transform import Approximate, Complexes, Line, Tilted, Transform, in_batches
+from returnci.law.transform import Approximate, Complexes, Line, Transform, in_batches
 from returnci.numerics.rounding import UNDERFLOW, dot_error
 from returnci.numerics.segments import EPS, Floats
 from returnci.numerics.work import Work
@@ -70,7 +70,7 @@ class Several:
         for index in progress.counted("transforms", len(self.parts)):
             yield self.parts[index].cumulants(tilts, work)
 
-    def _lines(self, tilt: float, work: Work) -> list[Tilted]:
+    def _lines(self, tilt: float, work: Work) -> list[Line]:
         """There are none unless the work buys them all."""
         lines = []
         for index in progress.counted("transforms", len(self.parts)):
@@ -80,7 +80,7 @@ class Several:
         return lines
 
     def _values(
-        self, lines: list[Tilted], spacing: float, orders: range, negligible: Floats, work: Work
+        self, lines: list[Line], spacing: float, orders: range, negligible: Floats, work: Work
     ) -> Iterator[Approximate]:
         """None has more orders than the one before it could afford."""
         of_the_rest = self._costs[1] / np.cumsum(self._costs[1][::-1])[::-1]

@@ -31,23 +31,13 @@ _DEVIATIONS, _GUIDE_TRIES = (
 _TIE = 1e-9  # Wording only: a chance this near a level, as a share of it, counts as reaching it.
 
 
-class Tilted(Protocol):
-    """The transform on one vertical line: M(tilt + i w) = exp(cumulant) phi(w), |phi| <= 1."""
-
-    @property
-    def cumulant(self) -> float: ...
-
-    @property
-    def characteristic(self) -> Callable[[float, range, float, Work], Approximate]:
-        """Of (spacing, orders, negligible, work): phi(k spacing) and its error for the first
-        orders k, as many as the work allows.
-
-        A value known to be below `negligible` may be given as 0, with its size as the error.
-        """
-
-
 class Line(NamedTuple):
-    """A `Tilted` that is made of a function."""
+    """The transform on one vertical line: M(tilt + i w) = exp(cumulant) phi(w), |phi| <= 1.
+
+    `characteristic(spacing, orders, negligible, work)` gives phi(k spacing) and its error for the
+    first orders k, as many as the work allows. A value known to be below `negligible` may be given
+    as 0, with its size as the error.
+    """
 
     cumulant: Any  # a number, or in a batch a column with one for each case
     characteristic: Callable[[float, range, float, Work], Approximate]
@@ -74,7 +64,7 @@ class Transform(Protocol):
     def cumulants(self, tilts: Floats, work: Work) -> tuple[Floats, Floats]:
         """log M at these tilts, none negative, and its error. Where M is infinite, either is."""
 
-    def tilted(self, tilt: float, work: Work) -> Tilted | None:
+    def tilted(self, tilt: float, work: Work) -> Line | None:
         """None if the work left would not buy a useful number of frequencies."""
 
 
