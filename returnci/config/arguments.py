@@ -27,12 +27,12 @@ class Default(float):
 def loaded(config: Any, **its_own: Any) -> Any:
     """`its_own` holds the arguments for which a config has keys. None of them may be passed."""
     # pydantic is slow to import, and only a config needs it.
-    from returnci.config.loading import by_position, load
+    from returnci.config.loading import load
 
     for name, value in its_own.items():
         if not isinstance(value, Default | None):
             raise InputError(f"a config has its own {', '.join(its_own)}. Set `{name}` there.")
-    return load(by_position(config))
+    return load(config)
 
 
 def limit(at_least: Any, at_most: Any) -> tuple[float | None, float | None]:
@@ -70,11 +70,7 @@ def model(mdp: MDP | ContinuousSystem) -> Model:
 
 
 def subject(
-    mdp: Any,
-    policy: Any,
-    gamma: float | None,
-    horizon: float | None,
-    truncation: Truncation | None = None,
+    mdp: Any, policy: Any, gamma: Any, horizon: float | None, truncation: Truncation | None = None
 ) -> Subject:
     if truncation is not None:
         truncation = settings.choice(truncation, "truncation", get_args(Truncation))
@@ -86,9 +82,8 @@ def subject(
     if isinstance(mdp, MDP | ContinuousSystem):
         finite, terms = model(mdp), Terms(Rule("array", "your policy", given=policy), gamma, steps)
         return subject_of(finite, terms) if finite.random(terms) else finite.under(terms)
-    return Simulator(
-        mdp, policy, gamma, steps or settings.horizon(step_limit(mdp)), truncation=truncation
-    )
+    steps = steps or settings.horizon(step_limit(mdp))
+    return Simulator(mdp, policy, gamma, steps, truncation=truncation)
 
 
 def groups(returns: Any, by: Any, truncation: Truncation | None) -> dict[str, listed.Recorded]:

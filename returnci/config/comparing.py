@@ -12,7 +12,7 @@ import numpy as np
 from returnci.bounds.subject import Subject
 from returnci.config import schema
 from returnci.config.certifying import recorded
-from returnci.config.loading import Loaded, by_position, load
+from returnci.config.loading import Loaded, load
 from returnci.config.policies import Sb3
 from returnci.config.schema import Config
 from returnci.core import settings
@@ -68,7 +68,7 @@ def from_python(
 
     def read(name: str, source: Any) -> Loaded | Candidate:
         if name not in lists:
-            return load(by_position(source), [f"{key}={getattr(question, key)}" for key in given])
+            return load(source, [f"{key}={getattr(question, key)}" for key in given])
         runs = replace(lists[name].runs, seeds=np.arange(*sizes) if paired else None)
         return Candidate(name, replace(lists[name], runs=runs), question)
 

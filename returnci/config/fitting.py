@@ -40,7 +40,7 @@ _INDEPENDENT = (
 
 
 def fit_models(loaded: Loaded) -> FitReport:
-    plan = loaded.config.fit or Fit()
+    plan = loaded.config.fit or Fit.model_validate({})
     config = loaded.config.model_copy(update={"fit": plan})
     with loaded.origin.locating():
         _check_plan(config, plan)

@@ -33,6 +33,7 @@ _CALL = re.compile(rf"(?i)\b({'|'.join([*FUNCTIONS, *FAMILIES])}) *\(")
 _NO_COMMAS = "Write numbers with a decimal point and no commas"
 _COLUMNS = ("state", "action", "nextstate", "probability", "reward", "terminated")
 _ALSO_NAMED = {"prob": "probability", "done": "terminated"}
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -112,9 +113,7 @@ class Draft:
         return Loaded(config.varying(self.origin.varied, self.origin.declared), self.origin)
 
 
-def load(
-    source: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()
-) -> Loaded:
+def load(source: ConfigSource, overrides: Sequence[str] = ()) -> Loaded:
     """`overrides` are `dotted.key=value`. Paths in a dict start from the working folder.
 
     So do those that go with a data file or a saved agent, which may stand in place of a config.
@@ -122,23 +121,22 @@ def load(
     return read(source, overrides).validate()
 
 
-def read(
-    source: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()
-) -> Draft:
+def read(source: ConfigSource, overrides: Sequence[str] = ()) -> Draft:
     data: Any
-    agent = not isinstance(source, Mapping) and Path(source).suffix.lower() == ".zip"
-    bare = agent or (not isinstance(source, Mapping) and tabular.is_data(Path(source)))
+    name, path, tree, bare = "config", None, None, False
     if isinstance(source, Mapping):
-        data, tree, name, path = source, None, "config", None
-    elif bare:
-        path, name = Path(source), os.fspath(source)
-        data, tree = {"model": {"path": path.absolute()}}, None
-        if agent:
+        data = _by_position(source)
+    elif not isinstance(source, str | os.PathLike):
+        raise InputError(f"a config is a path or a dict, not {quote(source)}.")
+    else:
+        name, path = os.fspath(source), Path(source)
+        if bare := path.suffix.lower() == ".zip":
             policy = {"kind": "sb3", "path": path.absolute()}
             data = {"model": {"kind": "gymnasium"}, "policy": policy, "gamma": 1}
-    else:
-        path, name = Path(source), os.fspath(source)
-        data, tree = _parse(read_text(path, most=limits.YAML_BYTES), name)
+        elif bare := tabular.is_data(path):
+            data = {"model": {"path": path.absolute()}}
+        else:
+            data, tree = _parse(read_text(path, most=limits.YAML_BYTES), name)
     if not isinstance(data, Mapping):
         raise InputError(
             f"{name}: a config is YAML with `key: value` lines. Give at least `model` and `gamma`."
@@ -150,18 +148,15 @@ def read(
         try:
             data = _with(data, key, value)
         except InputError as error:
-            raise InputError(
-                f"--set {_dotted(key)}: {error}. "
-                f"Set all of it, with --set {_dotted(error.key)}=VALUE."
-            ) from None
+            remedy = f"Set all of it, with --set {_dotted(error.key)}=VALUE."
+            raise InputError(f"--set {_dotted(key)}: {error}. {remedy}") from None
         keys.append(key)
     if path is not None and data.get("name") is None:
         data = {**data, "name": path.absolute().stem}
-    if path is None or not bare:
-        return Draft(data, Origin(name, tree, tuple(keys), declared=declared), path and path.parent)
-    if isinstance(data["model"], Mapping):
+    if path and bare and isinstance(data["model"], Mapping):
         data = {**data, "model": tabular.model_of(path, data["model"])}
-    return Draft(data, Origin(name, None, tuple(keys), bare=True), Path())
+    origin = Origin(name, tree, tuple(keys), bare=bare, declared=declared)
+    return Draft(data, origin, Path() if bare else path and path.parent)
 
 
 def _dotted(key: Key) -> str:
@@ -178,13 +173,6 @@ def _parse_override(override: str) -> tuple[Key, Any]:
     return parts, _parse(text, f"--set {key}")[0]
 
 
-def _spelled_out(data: Mapping[Any, Any], key: Key) -> Mapping[Any, Any]:
-    """`model: peak_control` is short for `model: {kind: peak_control}`, and so for a policy."""
-    if key[0] in ("model", "policy") and isinstance(kind := data.get(key[0]), str):
-        return {**data, key[0]: {"kind": kind}}
-    return data
-
-
 def _with(data: Any, key: Key, value: Any, depth: int = 0) -> Any:
     """A copy with one key replaced."""
     if depth == len(key):
@@ -192,11 +180,12 @@ def _with(data: Any, key: Key, value: Any, depth: int = 0) -> Any:
     data = {} if data is None else data
     if not isinstance(data, Mapping):
         raise InputError(f"{_dotted(key[:depth])} has no keys", *key[:depth])
-    if depth == 0:
-        data = _spelled_out(data, key)
-        if key[0] in RIVALS and value is not None:
-            data = {name: each for name, each in data.items() if name != RIVALS[str(key[0])]}
-    return {**data, key[depth]: _with(data.get(key[depth]), key, value, depth + 1)}
+    if depth == 0 and key[0] in RIVALS and value is not None:
+        data = {name: each for name, each in data.items() if name != RIVALS[str(key[0])]}
+    inner = data.get(key[depth])
+    if depth == 0 and key[0] in ("model", "policy") and isinstance(inner, str):
+        inner = {"kind": inner}  # `model: peak_control` is short for that.
+    return {**data, key[depth]: _with(inner, key, value, depth + 1)}
 
 
 def _explain(error: Any, origin: Origin) -> str:
@@ -205,13 +194,12 @@ def _explain(error: Any, origin: Origin) -> str:
     if origin.bare and key == ("gamma",) and key not in origin.overridden:
         return f"{origin.source}: give the discount with --set gamma=0.99, or gamma=1 for none."
     if isinstance(cause, InputError):
-        return f"{origin.place(error['loc'] + cause.key)}: {cause}"
-    if error["type"] == "missing" and error["loc"] == ("gamma",):
-        return f"{origin.place(error['loc'])}: this key is required. Add it, or `discount_rate`."
-    if error["type"] == "missing":
-        how = f" with --set {_dotted(error['loc'])}=VALUE" if origin.bare else ""
-        return f"{origin.place(error['loc'])}: this key is required. Add it{how}."
-    return f"{origin.place(error['loc'])}: {error['msg']}, not {quote(error['input'])}."
+        return f"{origin.place(key)}: {cause}"
+    if error["type"] != "missing":
+        return f"{origin.place(key)}: {error['msg']}, not {quote(error['input'])}."
+    how = f" with --set {_dotted(key)}=VALUE" if origin.bare else ""
+    how = ", or `discount_rate`" if key == ("gamma",) else how
+    return f"{origin.place(key)}: this key is required. Add it{how}."
 
 
 def _mark_null(node: yaml.Node | None) -> None:
@@ -355,43 +343,31 @@ def _line_of(tree: yaml.Node, key: Key) -> int | None:
     return line
 
 
-def by_position(config: Any) -> Any:
+def _by_position(config: Mapping[str, Any]) -> Mapping[str, Any]:
     """A dict may hold objects with labels. This puts them in the order of a file.
 
     Nothing is then left whose meaning depends on another key's labels.
     """
-    if isinstance(config, str | os.PathLike):
+    if not isinstance(model := config.get("model"), Mapping):
         return config
-    if not isinstance(config, Mapping):
-        raise InputError(f"a config is a path or a dict, not {quote(config)}.")
-    model = config.get("model")
-    if not isinstance(model, Mapping):
-        return config
-    if model.get("rows") is not None:
-        return {**config, "model": {**model, "rows": _rows(model["rows"])}}
-    return _linear(config, model) if "dynamics" in model else config
-
-
-def _rows(rows: Any) -> Any:
-    labelled.check_unmasked(rows, "rows")
-    if len(axes := labelled.axes(rows)) == 2:
-        return [_row(axes[1].labels, list(row)) for row in np.asarray(rows, dtype=object)]
+    labelled.check_unmasked(rows := model.get("rows"), "rows")
     if isinstance(rows, str | Mapping) or not np.iterable(rows):
-        return rows
-    return [_named_row(row) for row in rows]
+        return _linear(config, model) if "dynamics" in model else config
+    if len(axes := labelled.axes(rows)) == 2:
+        rows = [_row(axes[1].labels, row) for row in np.asarray(rows, dtype=object)]
+    return {**config, "model": {**model, "rows": list(map(_named_row, rows))}}
 
 
 def _named_row(row: Any) -> Any:
     if isinstance(row, set | frozenset):
         raise InputError("a row of the table is a set, which has no order. Give a list.")
     if names := getattr(row, "_fields", None) or getattr(getattr(row, "dtype", 0), "names", None):
-        return _row(names, list(row))
-    if len(axes := labelled.axes(row)) == 1:
-        return _row(axes[0].labels, list(np.asarray(row, dtype=object)))
-    return row
+        return _row(names, row)
+    axes = labelled.axes(row)
+    return _row(axes[0].labels, np.asarray(row, dtype=object)) if len(axes) == 1 else row
 
 
-def _row(names: Any, values: list[Any]) -> list[Any]:
+def _row(names: Any, values: Any) -> list[Any]:
     """By name if the columns have our names, and by position if none has another's place."""
     words = [_ALSO_NAMED.get(word, word) for word in map(plain, names)]
     named = dict(zip(words, values, strict=True))
@@ -405,28 +381,21 @@ def _row(names: Any, values: list[Any]) -> list[Any]:
             f"the table has the columns {quote(list(names))}. Name them state, action, next_state, "
             "probability, reward and optionally terminated, and leave out the rest."
         )
-    return values
+    return list(values)
 
 
 def _linear(config: Mapping[str, Any], model: Mapping[str, Any]) -> dict[str, Any]:
+    """The matrices, the start and the gain, with their dimensions in one order."""
     policy = config.get("policy")
-    given = {key: (model[key], letters) for key, letters in MATRICES.items() if key in model}
-    if "start" in config:
-        given["start"] = (config["start"], "x")
-    if isinstance(policy, Mapping) and "gain" in policy:
-        given["gain"] = (policy["gain"], "ux")
-    for key, (value, _) in given.items():
-        count = len(labelled.axes(value))
-        if isinstance(value, Mapping):
-            given[key] = (value, "")  # The schema refuses it.
-        elif count == 1 and key in ("control", "gain"):
-            given[key] = (value, "x")
-        elif count == 2 and key in ("reward_linear", "start"):
-            given[key] = (value, "xx")
-    ordered = labelled.in_one_order({key: pair for key, pair in given.items() if pair[1]})
-    result = {**config, "model": {key: ordered.get(key, value) for key, value in model.items()}}
-    if "start" in ordered:
-        result["start"] = ordered["start"]
-    if "gain" in ordered:
-        result["policy"] = {**config["policy"], "gain": ordered["gain"]}
-    return result
+    gain = policy.get("gain") if isinstance(policy, Mapping) else None
+    values, given = {**model, "start": config.get("start"), "gain": gain}, {}
+    for key, letters in {**MATRICES, "start": "x", "gain": "ux"}.items():
+        # One row or column may stand for a matrix, and the reverse. The schema refuses a mapping.
+        if (value := values.get(key)) is not None and not isinstance(value, Mapping):
+            other = {("xu", 1): "x", ("ux", 1): "x", ("x", 2): "xx"}
+            given[key] = value, other.get((letters, len(labelled.axes(value))), letters)
+    values |= labelled.in_one_order(given)
+    if "gain" in given:
+        policy = {**config["policy"], "gain": values["gain"]}
+    model = {key: values[key] if key in MATRICES else model[key] for key in model}
+    return {**config, "model": model, "start": values["start"], "policy": policy}

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
 
@@ -28,6 +28,7 @@ from returnci.formats.files import monitor_files
 from returnci.formats.source import Frame
 from returnci.learning import target
 from returnci.learning.losses import LOSSES
+from returnci.learning.target import MOST_STATES
 from returnci.model.expressions import Valuation
 from returnci.pipeline.methods import NAMES
 from returnci.solver.rules import NEEDS_ENVIRONMENT, Rule, Terms
@@ -35,6 +36,7 @@ from returnci.solver.rules import NEEDS_ENVIRONMENT, Rule, Terms
 # Each of these keys stands in place of the other.
 RIVALS = {"gamma": "discount_rate", "discount_rate": "gamma"}
 _LONGEST = 80  # Only looks rest on it.
+_MIXING = ("deterministic", "stochastic")
 SWEEP_EXAMPLE = "sweep: {gamma: [0.9, 0.99]}"
 
 
@@ -64,10 +66,7 @@ def _discount_rate(value: Any) -> float:
 
 
 def grid(section: Any) -> dict[str, list[Any]]:
-    """The `sweep` section, a list of values for each dotted key.
-
-    The values stay as typed: each is checked in the points that use it.
-    """
+    """The `sweep` section. Its values stay as typed: each is checked in the points that use it."""
     if not isinstance(section, Mapping):
         raise InputError(f"expected keys and lists, not {quote(section)}. Write `{SWEEP_EXAMPLE}`.")
     return {key: _swept(key, values) for key, values in section.items() if values is not None}
@@ -130,19 +129,13 @@ class Ve(Section):
 
 
 class Pve(Section):
-    policies: Annotated[str, checked(settings.choice, ("deterministic", "stochastic"))] = (
-        "deterministic"
-    )
+    policies: Annotated[str, checked(settings.choice, _MIXING)] = "deterministic"
     count: Annotated[int, checked(settings.whole, 1, target.MOST_POLICIES)] = 2000
 
 
 class Fit(Section):
-    losses: Annotated[list[str], _several(settings.choice, "loss", tuple(LOSSES))] = Field(
-        default_factory=lambda: list(LOSSES)
-    )
-    ranks: Annotated[list[int], _several(settings.whole, "a rank", 1, target.MOST_STATES)] = Field(
-        default_factory=lambda: [5, 10]
-    )
+    losses: Annotated[list[str], _several(settings.choice, "loss", LOSSES)] = Field([*LOSSES])
+    ranks: Annotated[list[int], _several(settings.whole, "a rank", 1, MOST_STATES)] = Field([5, 10])
     seeds: Annotated[int, checked(settings.whole, 1, target.MOST_SEEDS)] = 5
     samples: Annotated[int | None, checked(settings.whole, 1, target.MOST_SAMPLES)] = None
     reward: Annotated[str | None, checked(settings.choice, ("known", "estimated"))] = None
@@ -304,9 +297,7 @@ class Config(Section):
         found = parameters.valuation(*given, seed, self._varied)
         return replace(found, added=self._added, partial=self._partial)
 
-    def varying(
-        self, names: Iterable[str], known: Iterable[str], partial: bool = False
-    ) -> "Config":
+    def varying(self, names: Iterable[str], known: Iterable[str], partial: bool = False) -> Self:
         """A copy in which these parameters come from --set or a sweep, and must have an effect.
 
         The model need not use the `known` ones, since they are not misspelt, nor any if it is
