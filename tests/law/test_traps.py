@@ -3,6 +3,7 @@
 import math
 
 import cases
+import numpy as np
 import pytest
 from scipy.stats import nbinom
 
@@ -52,3 +53,11 @@ def test_a_trap_counts_in_its_own_tail(way, engine, monkeypatch):
     low = nbinom.ppf((0.023 - 0.02 * (way < 0)) / 0.98, 2, 0.5) - 1
     high = nbinom.isf((0.023 - 0.02 * (way > 0)) / 0.98, 2, 0.5) - 1
     assert (best.low, best.inner_low, best.inner_high, best.high) == (low, low, high, high)
+
+
+def test_a_heavy_tail_away_from_the_trap_has_no_variance_to_bound_it_by():
+    rows = [["a", "end", 99, "-lomax(shape=1.5, scale=1)"], ["a", "trap", 1, 0]]
+    model = {"kind": "rates", "rows": rows, "rewards": {"trap": 1}, "terminal": ["end"]}
+    tails = returnci.distribution({"model": model, "start": "a", "gamma": 1}).tails
+    x, chance = 1e8 - 1, 0.99e-12
+    assert tails.overshoot(-1, np.array([x]), np.array([chance])) >= 2 * (1 + x) * chance
