@@ -20,8 +20,9 @@ from returnci.optimizer.windows import SearchGrid, grid_of, units_for
 _WORK = 2 * OPERATIONS  # for `budget: 1`
 _EXACT_SHARE = 0.15  # of the work that is left, for which a lattice is solved at once
 _MOST_ROUNDS, _PATIENCE, _IDLE_SHRINK = 40, 4, 3
-_PILOT, _COARSEST = 0.08, 8  # the drift of the first grid, and the most of any, in widths
-_MOST_SHRINK, _AIM = 10, 0.8
+_PILOT, _PILOT_SHARE = 0.08, 0.2  # the first grid's drift in widths, and its share of the work
+_COARSEST = 0.5  # the most drift of any grid, as a share of the range of the return
+_MOST_SHRINK, _MOST_GROWTH, _AIM = 10, 32, 0.8
 _BLOCK, _SLACK, _FINER = 0.15, 0.04, 2
 _PRICED_WORK = 4 * OPERATIONS  # of all the priced passes on one grid
 _PRICED_PASSES, _REGRET = 4, 0.1  # the fewest that it must allow, and their slack in tolerances
@@ -38,7 +39,7 @@ def search(task: Optimization, known: float) -> Bracket:
     def pricer(task: Optimization, sought: Range, coarser: float) -> GridPricer | None:
         bounds = each.bounds if task is each.task else replace(each.bounds, task=task)
         work = _PRICED_WORK * task.budget
-        grid = planned(bounds, sought, coarser * drift, work / _PRICED_PASSES, 2 * coarser * drift)
+        grid = planned(bounds, sought, coarser * drift, work / _PRICED_PASSES, 8 * coarser * drift)
         return GridPricer(grid, each.care, Work(work)) if grid else None
 
     ends = each.guaranteed, max(each.unbeatable, each.guaranteed)
@@ -74,11 +75,13 @@ class _Search:
         task, finest, idle = self.task, math.inf, 0
         # A short run is cheap to follow closely.
         drift = task.width * max(_PILOT * min(1, self.bounds.steps / 16), _AIM * task.tolerance)
-        for _ in range(_MOST_ROUNDS):
+        coarsest = _COARSEST * float((self.bounds.most - self.bounds.worst)[0].max())
+        for round_ in range(_MOST_ROUNDS):
             met = self.gap <= self.allowed
             if self.exact or (met and self.bounds.lattice is None):
                 break
-            grid = planned(self.bounds, self.sought, drift, self.left, _COARSEST * task.width)
+            plan = partial(planned, self.bounds, self.sought, drift, coarsest=coarsest)
+            grid = (None if round_ else plan(_PILOT_SHARE * self.left)) or plan(self.left)
             if grid is None or not (grid.exact or (grid.drift <= 0.8 * finest and not met)):
                 return False  # Once the tolerance is met, only an exact round is worth more work.
             before = self.gap
@@ -110,10 +113,12 @@ class _Search:
         self.unbeatable = min(self.unbeatable, max(float(scores.max()), self.unsought))
         if self.gap > 0:
             self._improve(grid, lower)
-        fine = not grid.exact and grid.drift < task.tolerance * task.width
-        fine &= task.criterion != "miss" or before - self.unbeatable < self.gap
-        if fine and self.allowed < self.gap < math.inf and grid.cost / 2 <= self.left:
-            # The grid is fine enough, so it may be the coarsening that keeps the two apart.
+        # If the grid is too fine to account for the gap, the coarsening may.
+        fine = grid.drift < max(self.allowed, self.gap / 4)
+        if task.criterion == "miss":
+            fine = grid.drift < task.tolerance * task.width and before - self.unbeatable < self.gap
+        open_ = not grid.exact and self.allowed < self.gap < math.inf
+        if fine and open_ and grid.cost / 2 <= self.left:
             self.care, self.left = 4 * self.care, self.left - grid.cost / 2
             self._improve(grid, lower)
         low, high = self.sought.low, self.sought.high
@@ -154,15 +159,17 @@ def planned(
     exact = None if bounds.lattice is None else grid_of(bounds, sought, None)
     if exact and exact.cost <= _EXACT_SHARE * left:
         return exact
-    while True:
+    before = math.inf
+    for _ in range(_MOST_ROUNDS):
         grid = grid_of(bounds, sought, units_for(bounds, drift))
         if exact and exact.cost <= min(2 * grid.cost, left):
             return exact
         if grid.cost <= left:
             return grid
-        if left <= 0 or not 0 < drift <= coarsest:
-            return None
-        drift *= min(4.0, 1.1 * grid.cost / left)
+        if left <= 0 or drift >= coarsest or grid.cost > 0.97 * before:
+            break
+        drift, before = min(drift * min(_MOST_GROWTH, 1.1 * grid.cost / left), coarsest), grid.cost
+    return None
 
 
 class GridPricer:

@@ -189,6 +189,16 @@ def test_a_small_budget_leaves_true_bounds_and_a_note():
     assert any("did not reach" in note and "budget: 0.02" in note for note in best.notes)
 
 
+def test_a_baseline_with_next_to_no_spread_does_not_stop_the_search():
+    """The tolerance is a share of its width, and no grid so fine fits the budget."""
+    laws = {"keep": (1, 1 + 1e-6), "bet": (0.1, math.pi)}
+    mdp = table(*((0, action, 0, 0.5, x) for action, law in laws.items() for x in law))
+    task = Optimization(mdp, 0.99, 30, "maximize", "floor", 0.0, 0.05, 0.01, 0.01, 1e-5)
+    found = refinement.search(task, 26.0)
+    assert found.starved
+    assert 31.9 < found.guaranteed < found.unbeatable < 32.1
+
+
 def test_the_policy_goes_wherever_a_policy_does():
     mdp = inventory()
     best = pickle.loads(pickle.dumps(returnci.optimize(mdp, 1, horizon=12)))
