@@ -8,7 +8,6 @@ from returnci.config import schema
 from returnci.config.kind import Finite, needs_steps
 from returnci.config.loading import Loaded
 from returnci.config.schema import Config
-from returnci.core.command_results import Optimized
 from returnci.core.errors import NotApplicable
 from returnci.core.results import RadiusTable, Report
 from returnci.pipeline import radius_table
@@ -16,6 +15,7 @@ from returnci.pipeline.report import report
 from returnci.simulation import sampling
 
 if TYPE_CHECKING:
+    from returnci.core.command_results import Optimized
     from returnci.optimizer.best import Goal
 
 _NO_PROOF = (
@@ -68,7 +68,7 @@ def finite_kind(config: Config, what: str, remedy: str) -> Finite:
     return kind
 
 
-def optimize_model(loaded: Loaded, goal: "Goal", *, compare: bool, figures: bool) -> Optimized:
+def optimize_model(loaded: Loaded, goal: "Goal", *, compare: bool, figures: bool) -> "Optimized":
     """The config's own policy is the one to beat."""
     from returnci.optimizer.best import optimized
 

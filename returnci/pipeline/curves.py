@@ -40,10 +40,9 @@ def outline(problem: KnownLaw, question: Question) -> Outline:
 
 def _all_ended(problem: KnownLaw, question: Question, most: int) -> float:
     """The step by which hardly a run goes on, or infinity if that is not within `most`."""
-    parts = getattr(problem, "parts", [(problem, 1)])
-    allowance = _GOING_ON * question.alpha / sum(count for _, count in parts)
+    allowance = _GOING_ON * question.alpha / max(1, problem.setting(question).copies)
     latest = 1
-    for part, _ in parts:
+    for part in getattr(problem, "parts", [problem]):
         if not (isinstance(part, Problem) and part.schedule.stationary and part.chain.finishes):
             return math.inf
         time, chance = occupancy.still_running(part.chain, allowance, most)

@@ -27,7 +27,7 @@ from returnci.simulation.processes import ChainProcess, Process, ScheduleProcess
 # Speed, memory and figures only. They change which runs a seed gives, but not their law.
 _CHUNK = 32_768
 _TRACED = 1_000
-_PRUNE_EVERY = 16
+_PRUNE_EVERY, _SCANNED = 16, 4  # The second is the longest row that is scanned, not bisected.
 _LONG, _LEAP = 1_024, 64  # Once runs have lasted so long, they may take so many steps at once.
 
 
@@ -188,7 +188,11 @@ def pick(chances: Floats, first: Ints, row: Ints, rng: np.random.Generator) -> I
     """For each run, an entry of its row, drawn in proportion to the chances."""
     passed, begin, end = np.append(0.0, chances.cumsum()), first[row], first[row + 1]
     points = passed[begin] + rng.random(len(row)) * (passed[end] - passed[begin])
-    return np.clip(np.searchsorted(passed, points, "right") - 1, begin, end - 1)
+    if (longest := int((end - begin).max(initial=0))) > _SCANNED:
+        return np.clip(np.searchsorted(passed, points, "right") - 1, begin, end - 1)
+    for _ in range(longest - 1):
+        begin += passed[1:].take(begin, mode="clip") <= points
+    return np.minimum(begin, end - 1)
 
 
 def sample_paths(
