@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -65,14 +66,19 @@ def in_turns(*rivals: Callable[[], Finished], repeats: int = 3) -> list[Finished
     return [sorted(own)[len(own) // 2] for own in zip(*rounds, strict=True)]
 
 
-def ours(command: str, fields: dict, folder: str) -> Finished:
-    """The summary is printed as for a user. The answer is read from the folder."""
+def invocation(command: str, fields: dict, folder: str) -> list[str]:
+    """Those of Python, for a config that this writes."""
     model = {key: fields[key] or None for key in ("path", "constants", "reward")}
     keys = {"model": {"kind": "prism", **model, "until": fields["goal"]}, "gamma": 1}
     keys |= {"side": "upper", "objective": fields["objective"] or "minimize"}
     config, out = Path(folder, "config.yaml"), Path(folder, command)
     config.write_text(json.dumps(keys | ({} if command == "run" else {"objective": "minimize"})))
-    done = python("-m", "returnci", command, str(config), "--no-plots", "--out", str(out))
+    return ["-m", "returnci", command, str(config), "--no-plots", "--out", str(out)]
+
+
+def ours(command: str, fields: dict, folder: str) -> Finished:
+    """The summary is printed as for a user. The answer is read from the folder."""
+    done, out = python(*invocation(command, fields, folder)), Path(folder, command)
     if command == "run":
         return done._replace(out=json.loads((out / "report.json").read_text())["best"]["high"])
     found = json.loads((out / "optimized.json").read_text())
@@ -120,9 +126,32 @@ def versus(command: str, asked: str, cases: list[Case], imports: float) -> str:
     )
 
 
+def resident(process: int | str) -> int:
+    """The memory of a process and those under it, in kilobytes. It needs Linux."""
+    try:
+        pages = int(Path(f"/proc/{process}/statm").read_text().split()[1])
+        children = Path(f"/proc/{process}/task/{process}/children").read_text().split()
+    except OSError:  # It has just ended.
+        return 0
+    return pages * os.sysconf("SC_PAGE_SIZE") // 1024 + sum(map(resident, children))
+
+
+def joint_peak(case: Case) -> int:
+    """Of the command with the process in which Storm builds. Watching would slow a timed run."""
+    with tempfile.TemporaryDirectory() as folder:
+        command, peak = [sys.executable, *invocation("run", case.written(folder), folder)], 0
+        with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL) as running:
+            while running.poll() is None:
+                peak = max(peak, resident(running.pid))
+                time.sleep(0.002)
+    require(running.returncode == 0, f"{case.title}: the command failed")
+    return peak
+
+
 def largest() -> str:
     case = prism_suite.LARGEST
     own, storm = raced("run", "mean", case)
+    own = own._replace(memory=max(own.memory, joint_peak(case)))
     figures = (("time", "seconds", duration), ("peak memory", "memory", "{:,} kB".format))
     rows = [
         [title, shown(a := getattr(own, key)), shown(b := getattr(storm, key)), f"{a / b:.2f}"]
