@@ -127,14 +127,22 @@ def test_the_runs_with_a_rare_jump_are_bounded_from_both_sides():
     assert error < exact - found.cut_above(np.array([-1e9]))[0] < 1e-10
 
 
+@pytest.mark.pays("jumps: the losses of the other steps", "jumps: the latest discount")
 @pytest.mark.parametrize("chance", [2**-9, 2**-50])
 def test_a_jump_counts_in_the_lower_bound_however_rare_it_is(chance):
     """A jump at the last step still returns 621.7, and a run without one returns less than 0."""
     case = cases.single([-10, 1000], [1 - chance, chance], 0.9, 5)
-    points, law = np.array([0.0, 500, 600, 640, 700]), Law(case)
+    points, law = np.array([0.0, 600, 640, 700]), Law(case)
     found = surrogate(problem(case), WITHOUT_JUMPS).cut_above(points)
     exact = [law.surely(lambda x, point=point: x > point) for point in points.tolist()]
-    assert all(found < exact) and found[1] > (1 - 1e-9) * exact[1] and found[2] > 0.99 * exact[2]
+    assert all(found < exact) and found[1] > (1 - 1e-9) * exact[1]
+
+
+@pytest.mark.pays("jumps: rounding of a floor")
+def test_a_large_jump_counts_where_a_small_one_ends_low():
+    case = cases.single([0, 500, 1000], [1 - 2**-9, 2**-10, 2**-10], 1, 1)
+    found = surrogate(problem(case), WITHOUT_JUMPS).cut_above(np.array([999, 1000 - 1e-12]))
+    assert (1 - 1e-9) * 2**-10 < found[0] < 2**-10 and found[1] == 0
 
 
 @pytest.mark.pays("jumps: the other runs")
