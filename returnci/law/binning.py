@@ -23,7 +23,7 @@ from returnci.law.support import discounted_outward
 from returnci.law.tail import Aim, Found
 from returnci.numerics.discount import STEPS_ERROR, discounted_steps, fading_steps
 from returnci.numerics.rounding import UNDERFLOW, dot_error
-from returnci.numerics.segments import EPS, Floats, Ints
+from returnci.numerics.segments import EPS, Floats, Ints, Mask
 from returnci.numerics.work import STEP_COST, Work
 
 FARTHEST = 2.0**50  # Validity: no window reaches half as far, so a larger reward leaves it too.
@@ -212,15 +212,19 @@ class Binning:
         return steps * (_STEP_COST + 2 * cells * (step.cost + _CELL_COST * len(step.reward)))
 
     @cached_property
+    def _open(self) -> Mask:
+        """The states in which a run's return is not yet settled, once the last phase has begun."""
+        law, going = self._law, ~self._law.schedule.finished
+        return going & np.not_equal(*law.last_range) if math.isinf(law.horizon) else going
+
+    @cached_property
     def _survey(self) -> _Survey:
         law, schedule = self._law, self._law.schedule
         most = min(_MOST_STEPS, self._operations / self._cost(1, _FEWEST_CELLS))
         most = min(most, schedule.steps(law.horizon))
         if law.gamma < 1:
             most = min(most, fading_steps(law.gamma, 1e-6))
-        going = last = (~schedule.finished).astype(float)
-        if math.isinf(law.horizon):
-            last = going * np.not_equal(*law.last_range)
+        going, last = (~schedule.finished).astype(float), self._open.astype(float)
         visits = {chain.step: np.zeros(len(chain.step.reward)) for chain in schedule.distinct}
         mass, chances = schedule.start, [1.0]
         while len(chances) <= most and chances[-1] > _SETTLED:
@@ -254,12 +258,15 @@ class Binning:
         return bins
 
     def _laid_out(self, sign: int, aim: Aim, resolution: float, risk: float) -> Bins | None:
-        law, survey, bulk = self._law, self._survey, aim.bulk
+        law, bulk = self._law, aim.bulk
         assert bulk is not None
-        rewards, span = sign * survey.rewards, bulk.high - bulk.low
         steps, spread = law.schedule.steps(law.horizon), self._spread
         if law.gamma < 1 and spread > 0:
             steps = min(steps, fading_steps(law.gamma, resolution / 8, spread / (1 - law.gamma)))
+        if steps > _MOST_STEPS and self._open.all():  # A survey could not shorten the run.
+            return None
+        survey, span = self._survey, bulk.high - bulk.low
+        rewards = sign * survey.rewards
         if survey.open[-1] <= max(risk, _SETTLED):
             steps = min(steps, int(np.argmax(survey.open <= max(risk, _SETTLED))))
         if math.isinf(law.horizon):

@@ -25,7 +25,7 @@ _STRIDES = (4, 32, 256, 256, 256)  # how far each pass may extend the table; lar
 _FEWEST, _MOST = 10, 40  # tilts in a pass
 _DEAREST = 8  # how many times its usual cost a pass may take
 # Where a tilt takes more operations than this, the first pass is these multiples of the guess. The
-# outer ones wait until more than Chernoff's end is asked for.
+# outer ones wait until more than Chernoff's end is asked for, if a second pass costs little more.
 _DEAR, _INNER, _OUTER = 1e6, np.array([0.76, 0.91, 1.09, 1.3]), np.array([0.62, 1.9, 2.6])
 _MOST_TILT = 1e190
 _HEADROOM = math.log(10)  # how far a series' scale may pass the bound at x, or the level
@@ -54,8 +54,9 @@ class Cumulants:
             self._add(guess * np.array([0.6, 1.05]))
         count = self._affordable(self._count)
         if count >= len(_INNER) + len(_OUTER) and self._each > _DEAR:
-            self._add(guess * _INNER)
-            self._put_off = guess * _OUTER
+            waiting = self._each > self._fixed
+            self._add(guess * (_INNER if waiting else np.append(_INNER, _OUTER)))
+            self._put_off = guess * _OUTER if waiting else np.zeros(0)
         elif count > 1 or len(self.tilts) == 0:
             reach = min(max(1.5, count / 4.8), 5)
             self._add(guess * np.geomspace(0.7 / reach, reach, max(count, 2)))

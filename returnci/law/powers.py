@@ -27,7 +27,7 @@ from returnci.model.schedule import Schedule
 from returnci.numerics.discount import STEPS_ERROR, discounted_steps, fading_steps
 from returnci.numerics.kernel import Identity, Kernel
 from returnci.numerics.rounding import dot_error
-from returnci.numerics.segments import Floats, as_matrix, owners, spread_out
+from returnci.numerics.segments import Floats, Mask, as_matrix, owners, spread_out
 from returnci.numerics.work import Work
 
 _LARGEST = 1e100  # Validity: real entries are raised to its inverse, which then covers underflow.
@@ -38,11 +38,15 @@ _LENIENCE = 5  # Steps are cheap to add and blocks are not, so the shift may be 
 
 @dataclass(frozen=True, eq=False)
 class PoweredPhase(Phase):
-    """Each step is a block of 2^doublings, and each channel an entry of that block's matrix."""
+    """Each step is a block of 2^doublings, and each channel an entry of that block's matrix.
+
+    The blocks of a stretch are multiplied together, and then taken as one.
+    """
 
     chain: Chain  # whose rewards are xi
     gather: sparse.csr_array  # the probabilities, by entry and outcome
     doublings: int
+    longest = 128
 
     @property
     def gains(self) -> float:
@@ -66,43 +70,50 @@ class PoweredPhase(Phase):
         return np.log(self._real(np.array([discount]), tilts)[0]).reshape(len(tilts), -1).T
 
     def factors(self, discounts: Floats, tilts: Floats, work: Work) -> Factors:
-        real, error = self._real(discounts, tilts)
-        return _by_entry(real, real, error)
+        real, failed = self._real(discounts[::-1], tilts)
+        error = np.where(failed, np.inf, self._error(discounts))
+        return _by_entry(real, real.sum(axis=2).max(axis=1), error)
 
     def rotations(
         self, discounts: Floats, tilt: float, spacing: float, orders: range, sized: bool, work: Work
     ) -> Factors:
-        real, error = self._real(discounts, np.array([tilt]))
-        turned = self._matrices(discounts, tilt + 1j * spacing * np.array(orders))
-        return _by_entry(turned, real, error) if sized else _by_entry(turned / real, None, error)
+        turned = self._product(discounts, tilt + 1j * spacing * np.array(orders))
+        if not sized:
+            turned /= self._real(discounts, np.array([tilt]))[0]
+        scale = np.abs(turned).sum(axis=2).max(initial=1 / _LARGEST) if sized else 1.0
+        return _by_entry(turned, scale, self._error(discounts))
 
-    def _real(self, discounts: Floats, tilts: Floats) -> tuple[Floats, Floats]:
-        """The matrices, and their error in all. It is infinite at a tilt where one overflows."""
-        real = self._matrices(discounts, tilts)
-        real[failed := ~(real.max(axis=(2, 3)) < _LARGEST)] = 1.0
+    def _error(self, discounts: Floats) -> float:
         each = 4 * dot_error(self.chain.size) + 4 * dot_error(self.chain.most_outcomes)
-        error = allowance("powers: rounding", len(discounts) * 2.0**self.doublings * each)
-        return real, np.where(failed.any(axis=0), np.inf, error)
+        return allowance("powers: rounding", len(discounts) * 2.0**self.doublings * each)
 
-    def _matrices(self, discounts: Floats, z: NDArray[Any]) -> NDArray[Any]:
-        """By block and argument. A real one is no smaller than the exact one."""
+    def _real(self, discounts: Floats, tilts: Floats) -> tuple[Floats, Mask]:
+        """The product, and the tilts at which it overflows."""
+        real = self._product(discounts, tilts)
+        real[failed := ~(real.max(axis=(1, 2)) < _LARGEST)] = 1.0
+        return real, failed
+
+    def _product(self, discounts: Floats, z: NDArray[Any]) -> NDArray[Any]:
+        """The matrix of these blocks, by argument. A real one is no smaller than the exact one."""
+
+        def raised(found: NDArray[Any]) -> NDArray[Any]:
+            return found if np.iscomplexobj(z) else np.maximum(found, 1 / _LARGEST, out=found)
+
         shape = len(discounts), len(z), self.chain.size, self.chain.size
         with np.errstate(all="ignore"):
             weights = np.exp(np.outer(self.chain.reward, np.outer(discounts, z)))
-            found = np.ascontiguousarray((self.gather @ weights).T).reshape(shape)
-            for squared in range(self.doublings + 1):
-                found = found @ found if squared else found
-                if not np.iscomplexobj(z):
-                    np.maximum(found, 1 / _LARGEST, out=found)
-        return found
+            blocks = raised(np.ascontiguousarray((self.gather @ weights).T).reshape(shape))
+            for _ in range(self.doublings):
+                blocks = raised(blocks @ blocks)
+            while even := len(blocks) // 2 * 2:
+                blocks = np.concatenate([raised(blocks[:even:2] @ blocks[1::2]), blocks[even:]])
+        return np.asarray(blocks[0])
 
 
-def _by_entry(matrices: NDArray[Any], real: Floats | None, error: Floats) -> Factors:
-    """Each is divided by the greatest row sum of the real one, so that no values grow."""
-    scale = np.ones((1, 1)) if real is None else real.sum(axis=3).max(axis=2)
-    flat = matrices.reshape(*matrices.shape[:2], -1).transpose(0, 2, 1)
-    each = np.multiply(flat, 1 / scale[:, None], order="C")
-    return Factors(iter(each), np.log(scale).sum(axis=0), error)
+def _by_entry(matrices: NDArray[Any], scale: Any, error: Any) -> Factors:
+    """With their greatest row sum as the scale, no values grow."""
+    flat = np.multiply(matrices.reshape(len(matrices), -1).T, 1 / scale, order="C")
+    return Factors(iter([flat]), np.log(scale), error)
 
 
 def _in_blocks(chain: Chain, lengths: Floats, discounts: Floats) -> list[Phase]:

@@ -15,9 +15,9 @@ error bound, which docs/derivations/sharp.md derives under "Rounding".
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,14 +28,14 @@ from returnci.law.transform import Approximate, Complexes, Line, in_batches
 from returnci.model.chain import Step
 from returnci.numerics.kernel import EXP_COST
 from returnci.numerics.rounding import dot_error
-from returnci.numerics.segments import EPS, FLOOR, Floats
+from returnci.numerics.segments import EPS, FLOOR, Floats, Ints
 from returnci.numerics.work import STEP_COST, Work
 
 _LOG_ERROR = 4_000 * EPS  # Validity (R3): ten roundings, of EPS / 2 each, of logs as large as 745.
 _SAFE = math.exp(60 - FLOOR)  # Validity: beside this, a term raised to exp(-FLOOR) is below 1e-26.
 # Speed, memory and width only.
 _BLOCK, _TABLE = 1 << 16, 1 << 15  # the numbers that are stepped, and the factors made, at once
-_FEWEST, _LONGEST = 8, 32  # frequencies that are worth a pass, and steps in a stretch
+_FEWEST, _OPENING = 8, 12  # frequencies that are worth a pass, and steps that may skip states
 _WIDE, _WIDE_BLOCK = 32, 1 << 21  # More frequencies share a pass's exponentials, if memory allows.
 _MOST_STORED, _PLAIN_COST = 1 << 28, STEP_COST / 5
 
@@ -43,7 +43,7 @@ _MOST_STORED, _PLAIN_COST = 1 << 28, STEP_COST / 5
 class Factors(NamedTuple):
     """What some steps multiply each channel by, with a column for each tilt or frequency."""
 
-    each: Iterator[NDArray[Any]]  # a fresh array for each step, with nothing above 1 in size
+    each: Iterator[NDArray[Any]]  # a fresh array for each step, or for all as one; none above 1
     peak: Any  # the log of what was taken out of them, in all the steps
     error: Any = 0.0  # relative, in all the steps, beyond what R1 to R6 pay for
 
@@ -59,6 +59,7 @@ class Phase:
     discounts: Floats
     sign: int
     centre: float
+    longest: ClassVar[int] = 32  # Speed and memory only: the steps in a stretch.
 
     def earned(self, reward: Floats) -> Floats:
         return self.sign * reward - self.centre
@@ -135,7 +136,8 @@ class ChainTransform:
     """
 
     def __init__(self, start: Floats, phases: Sequence[Phase], blocks: int = 0) -> None:
-        self.start, self.shape = start, (blocks,) if blocks else ()
+        self._states, self.shape = len(start), (blocks,) if blocks else ()
+        self.start, phases = (start, phases) if blocks else _opened(start, *phases)
         self.phases = phases = [phase for phase in phases if len(phase.discounts)]
         steps = [len(phase.discounts) for phase in phases]
         self.steps, self._width = sum(steps), max(phase.width for phase in phases)
@@ -154,7 +156,7 @@ class ChainTransform:
 
     def tilted(self, tilt: float, work: Work) -> Line | None:
         fixed = 2 * self.steps * _PLAIN_COST
-        too_large = self.steps * len(self.start) > _MOST_STORED
+        too_large = self.steps * self._states > _MOST_STORED
         if too_large or self.cost(1) + fixed + _FEWEST * self._frequency_cost > work.left:
             return None
         stretches: list[Stretch] = []
@@ -190,7 +192,7 @@ class ChainTransform:
         self, tilts: Floats, work: Work, kept: list[Stretch] | None
     ) -> tuple[Floats, Floats]:
         """log M, and the error of the factors."""
-        logs, time, longest = np.zeros((len(self.start), len(tilts))), self.steps, _LONGEST
+        logs, time, longest = np.zeros((self._states, len(tilts))), self.steps, self.steps
         inexact = np.zeros(len(tilts))
         with progress.task("transform", self.steps) as advance:
             for phase in reversed(self.phases):
@@ -200,13 +202,14 @@ class ChainTransform:
                 parts = 3 if cost < STEP_COST / 5 else 7 if cost < STEP_COST else 24
                 while left:
                     # Frequencies are dropped between stretches, and most die in the first steps.
-                    count = min(left, longest, _LONGEST if kept is None else 2 + time // parts)
+                    checked = left if kept is None else 2 + time // parts
+                    count = min(left, longest, phase.longest, checked)
                     discounts = phase.discounts[left - count : left]
                     factors = phase.factors(discounts[::-1], tilts, work)
                     before, safe = _pull_shared(phase.step, factors, logs)
                     work.spend(STEP_COST + count * each)
                     shared = bool(safe.all())
-                    longest = min(2 * longest, _LONGEST) if shared else max(1, count // 4)
+                    longest = min(2 * longest, phase.longest) if shared else max(1, count // 4)
                     if not shared and count > 1:
                         continue
                     if not shared:
@@ -231,6 +234,21 @@ class ChainTransform:
 
     def by_block(self, by_state: NDArray[Any]) -> NDArray[Any]:
         return by_state.reshape(*self.shape, len(by_state) // math.prod(self.shape), -1)
+
+
+def _opened(start: Floats, first: Phase, *later: Phase) -> tuple[Floats, list[Phase]]:
+    """The same run, in which a large chain's first steps skip the states that it cannot be in."""
+    step, early = first.step, list[Phase]()
+    states: Ints = np.flatnonzero(start)
+    for time in range(min(_OPENING, len(first.discounts)) if step.cost >= STEP_COST else 0):
+        rest = replace(first, discounts=first.discounts[time:])
+        if len(states) == len(start):
+            return start[start > 0], [*early, rest, *later]
+        leave, channels = step.leave.from_rows(states)
+        arrive, states = step.arrive.from_rows(channels)
+        few = Step(leave, step.reward[channels], arrive)
+        early.append(replace(rest, step=few, discounts=rest.discounts[:1]))
+    return start, [first, *later]
 
 
 def _pull_shared(step: Step, factors: Factors, logs: Floats) -> tuple[Floats, NDArray[np.bool_]]:

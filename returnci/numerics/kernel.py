@@ -54,6 +54,9 @@ class Identity:
     cost = careful_cost = 0.0
     terms = 0
 
+    def from_rows(self, rows: Ints) -> tuple["Identity", Ints]:
+        return self, rows
+
     def pull_moments(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
         return mean, variance
 
@@ -102,6 +105,13 @@ class Kernel:
     @cached_property
     def _full(self) -> bool:
         return isinstance(self._product, np.ndarray) and bool(self._product.all())
+
+    def from_rows(self, rows: Ints) -> tuple["Kernel", Ints]:
+        """The kernel from these rows, and its columns: those that they reach, or all if many."""
+        part, width = self._matrix[rows], self._matrix.shape[1]
+        if len(reached := np.unique(part.indices)) > width / 4:
+            return Kernel(part), np.arange(width)
+        return Kernel(part[:, reached]), reached
 
     def pull_moments(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
         """The mean and variance of each row's mixture."""

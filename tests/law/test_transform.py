@@ -70,10 +70,12 @@ def test_the_transform_is_within_its_stated_error(size, paid_for, tilt):
 @every_kind_of_reward
 @pytest.mark.parametrize("tilt", [0.7, 3_000], ids=["shared scale", "past overflow"])
 def test_the_shortcuts_for_a_large_chain_change_no_value(paid_for, tilt, monkeypatch):
+    monkeypatch.setattr("returnci.law.recursion.STEP_COST", 100)
     monkeypatch.setattr("returnci.numerics.kernel._BAND", 16)
     monkeypatch.setattr("returnci.numerics.kernel._CACHED", 400)
     monkeypatch.setattr("returnci.numerics.kernel.Kernel._scattered", True)
-    check_transform(random_case(200, paid_for), tilt)
+    first, *_, last = check_transform(random_case(200, paid_for), tilt).phases
+    assert len(first.step.reward) <= 4 and len(last.step.reward) > 150
 
 
 @every_kind_of_reward

@@ -158,6 +158,7 @@ def test_longest_paths_by_layers_are_those_of_bellman_and_ford(exact):
 def test_chernoffs_end_is_the_same_when_the_outer_tilts_wait(monkeypatch):
     mdp = returnci.MDP.from_outcomes([0] * 3, None, [0] * 3, [0.6, 0.399, 0.001], [0, 1, 9])
     monkeypatch.setattr(inversion, "_DEAR", 0)
+    monkeypatch.setattr("returnci.law.recursion._PLAIN_COST", 1)
     asked = [(name, steps) for name in ("chernoff", "sharp") for steps in (3, 3000)]
 
     def ends():
