@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import sparse
 
 from returnci.core.errors import listing
 from returnci.core.findings import Finding
@@ -17,8 +16,7 @@ from returnci.numerics.segments import Ints, Mask
 
 def reached(source: Ints, target: Ints, starts: Mask) -> Mask:
     """The states to which rows lead from these, whatever their chances."""
-    rows = sparse.csr_array((np.ones(len(source)), (source, target)), (len(starts),) * 2)
-    return graph.reachable_from(rows, starts)
+    return graph.reachable_from(graph.of_edges(source, target, len(starts)), starts)
 
 
 def notes(states: Sequence[Label], stray: Mask, doubtful: Mask, amount: str) -> tuple[str, ...]:

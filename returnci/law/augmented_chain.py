@@ -206,7 +206,7 @@ class AugmentedChain:
     def _edges(self) -> sparse.csr_array:
         source = np.concatenate([segments.owners(each[0]) for each in self._possible.values()])
         target = np.concatenate([after for _, _, after in self._possible.values()])
-        return sparse.csr_array((np.ones(len(source)), (source, target)), (self.end + 1,) * 2)
+        return graph.of_edges(source, target, self.end + 1)
 
     def following(self, states: Ints, t: int) -> Ints:
         """The unfinished states that can follow these, whatever has been earned."""
@@ -356,8 +356,7 @@ def _idle_sets(chain: AugmentedChain) -> IdleSets | None:
     source = segments.spread_out(np.flatnonzero(band >= 0), moves.first)
     paying = (band < 0) & (state < chain.end)  # Where the policy is silent, it may do anything.
     paying[source[moves.reward != 0]] = True
-    ends = source, stretch[source] * size + moves.after
-    edges = sparse.csr_array((np.ones(len(source)), ends), (len(band),) * 2)
+    edges = graph.of_edges(source, stretch[source] * size + moves.after, len(band))
     idle = ~graph.leading_to(edges, paying)
     stuck = ~graph.leading_to(edges, idle | (band < 0))
     return IdleSets(since, cuts, idle.reshape(-1, size), stuck.reshape(-1, size))

@@ -162,8 +162,7 @@ def _ordered(moves: Transitions, work: Work) -> tuple[Transitions, Ints] | None:
     free = segments.as_matrix(moves.probability[kept], moves.next_state[kept], cuts, size)
     if (free.indices < segments.owners(free.indptr)).all():
         return moves, np.arange(size)
-    part = graph.components(free)
-    if (part.take(free.indices) == segments.spread_out(part, free.indptr)).any():
+    if graph.has_cycle(free, part := graph.components(free)):
         opened = elimination.without_free_loops(moves, moves.amount == 0, work)
         return None if opened is None else _ordered(opened, work)
     order = graph.inverse(part)

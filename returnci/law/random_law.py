@@ -85,8 +85,7 @@ class RandomLaw(Law):
             return sum(paid[np.isinf(paid)].tolist(), 0.0), math.inf if paid.any() else 0.0
         schedule, last = self._paying(amounts), None
         if math.isinf(self.horizon):
-            equation = schedule.last.equation(gamma)
-            values = equation.polish(equation.solve(0.0)).values
+            values = schedule.last.equation(gamma).exact().values
             last = moments.infinite_moments(schedule.last, gamma, values)
         return moments.walked_moments(schedule, gamma, self.horizon, last).at(schedule.start)
 

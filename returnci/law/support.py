@@ -14,9 +14,8 @@ from returnci.core.allowances import allowance
 from returnci.core.errors import NotApplicable
 from returnci.model.chain import Chain
 from returnci.model.schedule import Schedule
-from returnci.numerics import graph, lattice, segments
+from returnci.numerics import evaluation, graph, lattice, segments
 from returnci.numerics.discount import fading_steps
-from returnci.numerics.evaluation import Bellman
 from returnci.numerics.rounding import outward, sum_error
 from returnci.numerics.segments import EPS, Floats, Mask
 from returnci.solver import discounted
@@ -167,9 +166,7 @@ def _keeping_to(chain: Chain, kept: Mask, cost: Floats, start: Floats) -> tuple[
     decided = np.append(safe, True) | ~relevant
 
     def total(amount: Floats) -> Floats:
-        mean = np.append(chain.expect(kept * amount), 0.0) * ~decided
-        equation = Bellman(matrix, mean, 1.0, decided, float(mean.max()), mean)
-        found = equation.polish(equation.solve(0.0))
+        found = evaluation.total(matrix, np.append(chain.expect(kept * amount), 0.0), decided)
         if found.error_bound > _CHANCE_ERROR * found.values.max():
             raise NotApplicable("runs last too long for this chance to be computed.")
         return found.values[:-1]

@@ -21,8 +21,6 @@ from returnci.law.transform import Accuracy, Surrogate, Trap
 from returnci.model import moments, occupancy
 from returnci.model.chain import Chain
 from returnci.numerics import graph, segments
-from returnci.numerics.evaluation import Bellman
-from returnci.numerics.rounding import dot_error
 from returnci.numerics.work import OverBudget, Work
 
 _UNSETTLED, _LONGEST = 0.01, 5_000  # Figures only: a chance, and steps.
@@ -34,12 +32,7 @@ def find(chain: Chain) -> Trap | None:
     rewards = chain.reward[segments.spread_out(states, chain.first)]
     if not states.any() or states[chain.start > 0].all() or rewards.min() < 0 < rewards.max():
         return None
-    decided = states | chain.finished
-    entering = chain.expect(states[chain.next_state].astype(float)) * ~decided
-    equation = Bellman(chain.matrix, entering, 1.0, decided, float(entering.max()), entering)
-    found = equation.polish(equation.solve(0.0))
-    chance = float(chain.start @ np.where(states, 1.0, found.values))
-    error = found.error_bound + dot_error(chain.size) * chance
+    chance, error = occupancy.chance_of_entering(chain, states, chain.finished)
     bounds = Range(max(0.0, chance - error), min(1.0, chance + error))
     return Trap(states, 1 if rewards.max() > 0 else -1, bounds)
 

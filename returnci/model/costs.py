@@ -1,9 +1,9 @@
 """A model whose rewards are whole costs, and the loops in it that cost nothing."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
 from returnci.model.mdp import MDP
 from returnci.numerics import graph, segments
@@ -45,17 +45,18 @@ class Rows:
 
     def components(self) -> Ints:
         """Of the outcomes that cost nothing."""
-        source, target = self.free()
-        edges = sparse.csr_array((np.ones(len(source)), (source, target)), (self.size,) * 2)
-        return graph.components(edges)
+        return graph.components(graph.of_edges(*self.free(), self.size))
 
-    def idle(self) -> tuple[Mask, Ints]:
-        """The rows with which a run can go on for ever at no cost, and their end components."""
+    def idle(self, most: float = math.inf) -> tuple[Mask, Ints]:
+        """The rows with which a run can go on for ever at no cost, and their end components.
+
+        If that takes more than `most` searches, no row is given.
+        """
         kept = ~segments.maxima((self.cost > 0) | (self.next_state == self.size), self.first)
         while True:
             part = np.append(self.taken(np.flatnonzero(kept)).components(), -1)
             leaves = part[self.next_state] != segments.spread_out(part[self.state], self.first)
             leaving = kept & segments.maxima(leaves, self.first)
-            if not leaving.any():
-                return kept, part[:-1]
+            if not leaving.any() or (most := most - 1) <= 0:
+                return kept & ~leaving.any(), part[:-1]
             kept = kept & ~leaving

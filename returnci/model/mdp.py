@@ -217,12 +217,20 @@ class MDP:
         return np.where(self.terminated, len(self.states), self.next_state)
 
     @property
-    def edges(self) -> sparse.csr_array:
-        """From each state to those in which its run can go on, by any action of the first step."""
-        size, first = len(self.states) + 1, self.first_outcome[self.first_row]
-        return segments.as_matrix(
-            self.probability, self.successor, np.append(first, first[-1]), size
-        )
+    def phases(self) -> list["MDP"]:
+        """The stationary models that hold at some step, each once."""
+        return list(dict.fromkeys([self.at(0), *(phase for _, phase in self.later)]))
+
+    def moves(self, rows: Ints | None = None) -> sparse.csr_array:
+        """From state to state by these rows, or else by any. The phases add up.
+
+        The end of the run is one more state, from which there is no move.
+        """
+        size, first = len(self.states) + 1, np.append(self.first_row, self.first_row[-1])
+        taken = None if rows is None else np.bincount(rows.ravel(), minlength=first[-1]) > 0
+        laws = ((each.probability, each.successor, each.first_outcome) for each in self.phases)
+        found = [graph.by_state(segments.as_matrix(*law, size), first, taken) for law in laws]
+        return sum(found[1:], found[0])
 
     @cached_property
     def arrivals(self) -> Floats:
@@ -230,7 +238,7 @@ class MDP:
         here, found = np.append(self.start, 0) > 0, np.full(len(self.states) + 1, np.inf)
         last = 0 if self.opens is None else int(self.opens.max())
         for begin, stop in pairwise([0, *(step for step, _ in self.later if step < last), last]):
-            forward = self.at(begin).edges.T
+            forward = self.at(begin).moves().T
             for step in range(begin, stop):
                 found[here] = np.minimum(found[here], step)
                 before, here = here, forward @ here.astype(float) > 0
@@ -380,14 +388,13 @@ def check_start(mdp: MDP) -> None:
     """The order of the rows does not prove a start from which nothing can be earned."""
     if not mdp.default_start:
         return
-    models = {mdp.at(0), *(phase for _, phase in mdp.later)}
     pays = np.zeros(len(mdp.states), bool) if mdp.final_reward is None else mdp.final_reward != 0
-    for each in models:
+    for each in mdp.phases:
         pays |= segments.maxima(each.reward != 0, each.first_outcome[each.first_row])
     start = int(mdp.start.argmax())
     if pays[start] or not pays.any():
         return
-    if not leading_to([each.edges for each in models], np.append(pays, False))[start]:
+    if not leading_to([each.moves() for each in mdp.phases], np.append(pays, False))[start]:
         raise InputError(
             f"no `start` is given, and nothing can be earned from the first state, "
             f"{quote(mdp.states[start])}. Set `start`, such as "

@@ -95,5 +95,4 @@ def infinite_moments(
     local = chain.expect((surprise / unit) ** 2)
     size = float(local.max())
     equation = Bellman(chain.matrix, local, gamma**2, chain.finished, size, local, length)
-    variance = equation.polish(equation.solve(0.0)).values
-    return Moments(values, unit * np.sqrt(np.maximum(variance, 0)))
+    return Moments(values, unit * np.sqrt(np.maximum(equation.exact().values, 0)))

@@ -8,7 +8,7 @@ import numpy as np
 from returnci.core.allowances import allowance, padded
 from returnci.model.chain import Chain
 from returnci.model.schedule import Schedule
-from returnci.numerics import graph
+from returnci.numerics import evaluation, graph
 from returnci.numerics.rounding import dot_error
 from returnci.numerics.segments import Mask
 
@@ -26,6 +26,14 @@ def possible_at(chain: Chain, time: int) -> Mask:
         if (possible == before).all():
             return possible
     return possible | allowance("occupancy: a search that gives up", time > most, False)
+
+
+def chance_of_entering(chain: Chain, states: Mask, over: Mask) -> tuple[float, float]:
+    """That of entering one of these states before one that is `over`, and a bound on its error."""
+    entering = chain.expect(states[chain.next_state].astype(float))
+    found = evaluation.total(chain.matrix, entering, states | over)
+    chance = float(chain.start @ np.where(states, 1.0, found.values))
+    return chance, found.error_bound + dot_error(chain.size) * chance
 
 
 def last_phase(schedule: Schedule) -> Chain:

@@ -16,7 +16,8 @@ from scipy import sparse
 from returnci.core import limits
 from returnci.core.errors import NotApplicable
 from returnci.model.rates import RateChain, Regime
-from returnci.numerics.evaluation import Bellman, Values
+from returnci.numerics import evaluation
+from returnci.numerics.evaluation import Values
 from returnci.numerics.segments import EPS, Floats, Mask
 
 # Speed only: operations for a sparse product and for each of its entries, and the most states for
@@ -36,8 +37,7 @@ def totals(regime: Regime, earning: Floats, decay: Floats | float, over: Mask) -
     each = np.append(earning / leaving * ~over, 0.0)
     if not each.any():
         return Values(each[:-1], 0.0)
-    equation = Bellman(matrix, each, 1.0, np.append(over, True), np.abs(each).max(), np.abs(each))
-    found = equation.polish(equation.solve(0.0))
+    found = evaluation.total(matrix, each, np.append(over, True))
     return Values(found.values[:-1], found.error_bound)
 
 

@@ -172,6 +172,10 @@ class Bellman:
         values = values + level(residual, self.pinned) * self.duration
         return Values(values, error + 4 * EPS * float(np.abs(values).max()))
 
+    def exact(self) -> Values:
+        """With all the digits that rounding leaves."""
+        return self.polish(self.solve(0.0))
+
     def polish(self, found: Values) -> Values:
         """Give small values their own digits, where huge ones elsewhere set the noise."""
         if (exact := self._better_than(found)) is not None:
@@ -188,3 +192,9 @@ class Bellman:
             rest = replace(self, reward=residual, reward_size=most, length=self.duration)
             values = values + rest._by_residual(0.0).values
         return Values(values, found.error_bound + float(np.abs(values - found.values).max()))
+
+
+def total(matrix: sparse.csr_array, amount: Floats, over: Mask) -> Values:
+    """By state, the mean sum of the amounts of the states that a run is in until one is `over`."""
+    amount = amount * ~over
+    return Bellman(matrix, amount, 1.0, over, float(np.abs(amount).max()), np.abs(amount)).exact()

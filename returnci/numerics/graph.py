@@ -20,6 +20,17 @@ _MANY = 200  # Speed only: with more entries, paths are found from the structure
 _WHOLE = 2.0**50  # Validity: sums of a few whole numbers below this are exact.
 
 
+def of_edges(source: Ints, target: Ints, size: int) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(source)), (source, target)), (size, size))
+
+
+def by_state(matrix: sparse.csr_array, first: Ints, rows: Mask | None = None) -> sparse.csr_array:
+    """From state to state, by these rows or else by any. `first` groups the rows by state."""
+    if rows is not None and not rows.all():
+        matrix, first = matrix[np.flatnonzero(rows)], np.append(0, np.cumsum(rows))[first]
+    return segments.as_matrix(matrix.data, matrix.indices, matrix.indptr[first], matrix.shape[1])
+
+
 def leading_to(matrix: sparse.csr_array, targets: Mask) -> Mask:
     """The states with a path to a target, the targets included.
 
@@ -106,6 +117,12 @@ def components(matrix: sparse.csr_array) -> Ints:
     if (part.take(edges.indices) > segments.spread_out(part, edges.indptr)).any():
         raise RuntimeError("scipy no longer numbers strong components in topological order")
     return part
+
+
+def has_cycle(matrix: sparse.csr_array, part: Ints | None = None) -> bool:
+    """`part` holds its `components`, if they are known."""
+    part = components(matrix) if part is None else part
+    return bool((part.take(matrix.indices) == segments.spread_out(part, matrix.indptr)).any())
 
 
 def inverse(order: Ints) -> Ints:

@@ -29,7 +29,7 @@ from returnci.numerics import graph, lattice, segments
 from returnci.numerics.segments import EPS, Floats, Ints, Mask
 from returnci.numerics.work import OPERATIONS, OverBudget, Work
 from returnci.optimizer.best_action import BestAction, FreeStages, RowTracker
-from returnci.optimizer.optimization import Bracket, Optimization, Priced, Risks, deciding, moves
+from returnci.optimizer.optimization import Bracket, Optimization, Priced, Risks, deciding
 from returnci.optimizer.value_bounds import value_error
 from returnci.solver import solving
 
@@ -71,7 +71,7 @@ class LevelSearch:
         live = ~mdp.terminal
         if not must_end:
             paying = segments.maxima(cost > 0, mdp.first_outcome[mdp.first_row])
-            live = graph.leading_to(moves(mdp), np.append(paying, False))[:-1]
+            live = graph.leading_to(mdp.moves(), np.append(paying, False))[:-1]
         self._keep(live)
         if self._costs and not must_end and self._looping:
             idle = self._kept[self._rows.idle()[0]]
@@ -301,7 +301,7 @@ class LevelSearch:
         level = np.repeat(np.arange(len(changes)), [len(each[0]) for each in changes])
         row = self._kept[np.concatenate([nothing, *(each[1] for each in changes)])]
         row, level = np.append(row, self._resting), np.append(level, 0 * self._resting)
-        edges = moves(mdp, np.append(row, self._usual))
+        edges = mdp.moves(np.append(row, self._usual))
         met = graph.reachable_from(edges, np.append(mdp.start > 0, False))[mdp.row_state[row]]
         usual = self._usual[deciding(mdp)]
         row, level = np.append(usual, row[met]), np.append(np.full(len(usual), -np.inf), level[met])

@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy import sparse
 
 from returnci.core.command_results import Criterion
 from returnci.core.results import Range
@@ -246,7 +245,7 @@ class Optimization:
 
     @cached_property
     def stages(self) -> dict[MDP, StepModel]:
-        return {phase: _transitions(phase, self.sign) for phase in phases(self.mdp)}
+        return {phase: _transitions(phase, self.sign) for phase in self.mdp.phases}
 
     def stage(self, step: int) -> StepModel:
         return self.stages[self.mdp.at(step)]
@@ -305,20 +304,3 @@ class Bracket:
 def deciding(mdp: MDP) -> Mask:
     """The states that a policy's file lists: those with a choice or, if none has one, all."""
     return (np.diff(mdp.first_row) > 1) | (not mdp.has_choice)
-
-
-def phases(mdp: MDP) -> list[MDP]:
-    return [mdp.at(0), *(phase for _, phase in mdp.later)]
-
-
-def moves(mdp: MDP, rows: Ints | None = None) -> sparse.csr_array:
-    """From state to state by these rows, or else by any. The phases of a model add up."""
-    size, taken, found = len(mdp.states), np.full(len(mdp.row_state), rows is None), []
-    if rows is not None:
-        taken[rows] = True
-    for each in phases(mdp):
-        at = np.flatnonzero(segments.spread_out(taken, each.first_outcome))
-        first = np.append(np.searchsorted(at, each.first_outcome[mdp.first_row]), len(at) + 1)
-        chances, after = np.append(each.probability[at], 1.0), np.append(each.successor[at], size)
-        found.append(segments.as_matrix(chances, after, first, size + 1))
-    return sum(found[1:], found[0])

@@ -21,7 +21,7 @@ from returnci.law.backward import BATCH, DOWN, UP, CellTable, GridStep, backward
 from returnci.model.tracking import TrackingPolicy
 from returnci.numerics import graph, rounding, segments
 from returnci.numerics.segments import Floats, Ints, Mask
-from returnci.optimizer.optimization import Priced, Risks, deciding, moves
+from returnci.optimizer.optimization import Priced, Risks, deciding
 from returnci.optimizer.windows import MARGIN, SearchGrid
 
 # Speed and memory only: the cells that are gathered at once and that all rows may hold at once,
@@ -328,7 +328,7 @@ def _shortened(grid: SearchGrid, earned: Floats) -> Floats:
 def _afterwards(grid: SearchGrid, reached: Mask) -> Iterator[Listed]:
     """The usual policy, from the last step of the pass on, wherever it leads from these states."""
     bounds, usual = grid.bounds, grid.bounds.usual
-    reached = graph.reachable_from(moves(bounds.task.mdp, usual[grid.steps :, :-1]), reached)
+    reached = graph.reachable_from(bounds.task.mdp.moves(usual[grid.steps :, :-1]), reached)
     for t in range(grid.steps, int(min(bounds.steps + 1, bounds.task.horizon))):
         changed = (usual[t] != usual[t - 1]) | (t == grid.steps)
         yield _usual_rows(grid, t, np.flatnonzero(reached & changed))

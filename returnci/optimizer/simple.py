@@ -18,7 +18,7 @@ from returnci.numerics import graph, rounding, segments
 from returnci.numerics.segments import Floats, Ints
 from returnci.numerics.work import OPERATIONS, STEP_COST, OverBudget, too_long
 from returnci.optimizer import grading, refinement
-from returnci.optimizer.optimization import Bracket, Optimization, Option, moves, phases
+from returnci.optimizer.optimization import Bracket, Optimization, Option
 from returnci.optimizer.value_bounds import Continuation, continuation, summed
 
 # Speed, memory and the quality of the policy only. The rates are multiples of the one that is best
@@ -35,7 +35,7 @@ _CHANGES, _OUTCOMES = 60, 20_000
 def by_step(task: Optimization) -> list[TrackingPolicy]:
     """The mean-optimal policy, and as many that leave it for some steps as can be scored."""
     mdp, (steps, rest) = task.mdp, continuation(task, 1.0, task.tolerance * task.delta)
-    outcomes, work = max(len(phase.reward) for phase in phases(mdp)), task.budget * OPERATIONS
+    outcomes, work = max(len(phase.reward) for phase in mdp.phases), task.budget * OPERATIONS
     each = steps * (5 * STEP_COST + _OUTCOME_COST * outcomes)
     if each > _MOST_WORK * task.budget:
         raise too_long(f"{steps:,}")
@@ -143,7 +143,7 @@ def by_state(
 def _changes(task: Optimization, rows: Ints) -> Ints:
     """The other rows of the states that these can reach, with the nearest actions first."""
     mdp = task.mdp
-    reached = graph.reachable_from(moves(mdp, rows), task.start > 0)[:-1] & ~mdp.terminal
+    reached = graph.reachable_from(mdp.moves(rows), task.start > 0)[:-1] & ~mdp.terminal
     others = np.setdiff1d(np.flatnonzero(reached[mdp.row_state]), rows)
     return others[np.argsort(np.abs(others - rows[mdp.row_state[others]]), kind="stable")]
 

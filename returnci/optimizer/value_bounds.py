@@ -21,7 +21,7 @@ from returnci.numerics.discount import STEPS_ERROR, discounted_steps, fading_ste
 from returnci.numerics.evaluation import Bellman, tolerance_for
 from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.numerics.work import OverBudget
-from returnci.optimizer.optimization import Optimization, moves, phases
+from returnci.optimizer.optimization import Optimization
 from returnci.solver import solving
 
 # Validity needs that it is no less than the error of the values at gamma = 1 that their own bound
@@ -69,7 +69,7 @@ def continuation(task: Optimization, share: float, chance: float) -> tuple[int, 
     if gamma == 1:
         return int(task.horizon), _after(task, int(task.horizon))
     final = 0.0 if mdp.final_reward is None else float(np.abs(mdp.final_reward).max())
-    size = max(float(np.abs(phase.reward).max()) for phase in phases(mdp)) / (1 - gamma) + final
+    size = max(float(np.abs(phase.reward).max()) for phase in mdp.phases) / (1 - gamma) + final
     allowed = max(share * task.tolerance * task.width, 1e-15 * size)
     steps = int(max(1, min(task.horizon, fading_steps(gamma, allowed, 2 * size) if size else 1)))
     return steps, _after(task, steps)
@@ -83,9 +83,9 @@ def _after(task: Optimization, steps: int) -> Continuation:
     if steps == task.horizon:
         low, high = (summed(final, gamma**steps, way, steps) for way in (-1, 1))
         return Continuation(mdp.first_row, low, high, high, final * gamma**steps, False)
-    edges, length, ends = moves(mdp), discounted_steps(gamma, task.horizon - steps), {}
+    edges, length, ends = mdp.moves(), discounted_steps(gamma, task.horizon - steps), {}
     for way in (-1, 1):
-        each = np.max([_by_state(phase, way * sign * phase.reward) for phase in phases(mdp)], 0)
+        each = np.max([_by_state(phase, way * sign * phase.reward) for phase in mdp.phases], 0)
         amount = each.max() * length + (way * final).max()
         paying = graph.leading_to(edges, (each > 0) | (way * final > 0))
         ends[way] = summed(way * paying * amount, gamma**steps, way, steps)
@@ -99,8 +99,8 @@ def _endless(mdp: MDP, objective: Objective) -> Continuation:
     """At gamma = 1 with no horizon, a run that can still gain or lose may do so without limit."""
     check_stationary(mdp, "optimising with gamma 1 and no horizon")
     optimum = solving.optimise(mdp, 1.0, objective)
-    reward, edges = optimum.sign * mdp.reward, moves(mdp)
-    rows, own = np.append(optimum.rows, mdp.first_row[-1]), moves(mdp, optimum.rows)
+    reward, edges = optimum.sign * mdp.reward, mdp.moves()
+    rows, own = np.append(optimum.rows, mdp.first_row[-1]), mdp.moves(optimum.rows)
     loss = segments.sums(mdp.probability * np.maximum(-reward, 0), mdp.first_outcome)
     pays = segments.maxima(reward < 0, mdp.first_outcome)
     losing = graph.leading_to(own, np.append(pays[optimum.rows], False))
@@ -129,7 +129,7 @@ def value_error(optimum: solving.Solved, values: Floats) -> float:
 
 def _steps_to_finish(mdp: MDP, rows: Ints, chance: float, most: int) -> int:
     """When a run that takes these rows has at most this chance of earning more, or else `most`."""
-    own = moves(mdp, rows[:-1])
+    own = mdp.moves(rows[:-1])
     pays = segments.maxima(mdp.reward != 0, mdp.first_outcome)[rows[:-1]]
     running: Mask = graph.leading_to(own, np.append(pays, False))
     mass, forward = np.append(mdp.start, 0.0), own.T.tocsr()

@@ -241,7 +241,7 @@ class ConfidenceSets:
         source = np.append(segments.owners(self.first_entry)[self.possible], groups)
         target = np.append(self.target[self.possible], self.members)
         nodes = self.size + len(self.first_member)
-        edges = sparse.csr_array((np.ones(len(source)), (source, target)), shape=(nodes, nodes))
+        edges = graph.of_edges(source, target, nodes)
         return graph.reachable_from(edges, np.pad(starts, (0, nodes - self.size)))[: self.size]
 
     @cached_property

@@ -62,18 +62,16 @@ class Layers:
         return values.take(self.position) / gamma
 
 
-def layers_of(
-    matrix: sparse.csr_array, reward: Floats, first: Ints, slots: Ints, finished: Mask
-) -> Layers | None:
+def layers_of(choices: "Choices", slots: Ints) -> Layers | None:
     """None if they would not pay. Row k of `slots` holds each state's k-th row, or its last."""
-    size, count = len(finished), min(matrix.nnz // _BLOCK_ENTRIES, _BLOCKS[-1])
+    matrix, reward, first = choices.matrix, choices.reward, choices.first
+    size, count = len(first) - 1, min(matrix.nnz // _BLOCK_ENTRIES, _BLOCKS[-1])
     if count not in _BLOCKS:
         return None
     stays = np.diff(matrix.indptr) == 1
     stays &= matrix.indices[matrix.indptr[:-1]] == segments.owners(first)
-    goals = finished | segments.maxima(stays & (reward == reward.max()), first)
-    edges = segments.as_matrix(matrix.data, matrix.indices, matrix.indptr[first], size)
-    if graph.shallow(edges, goals):
+    goals = choices.finished | segments.maxima(stays & (reward == reward.max()), first)
+    if graph.shallow(edges := choices.edges(), goals):
         return None
     distance = graph.steps_to(edges, goals)
     distance = np.where(np.isfinite(distance), distance, 1).astype(np.intp)
@@ -81,16 +79,15 @@ def layers_of(
         return None
     block = np.where(goals, 0, 1 + (distance - 1) % count).astype(np.int8)
     order = np.argsort(block, kind="stable")
-    position = np.empty(size, dtype=matrix.indices.dtype)
-    position[order] = np.arange(size)
-    blocks = []
+    position, blocks = graph.inverse(order).astype(matrix.indices.dtype), []
     for begin, end in pairwise(np.cumsum(np.bincount(block)).tolist()):
         rows = slots[:, order[begin:end]].ravel()
         part = matrix[rows]
         part = segments.as_matrix(part.data, position[part.indices], part.indptr, size)
         blocks.append(Block(slice(begin, end), part, reward[rows]))
     best = segments.maxima(reward, first)
-    return Layers(position, np.where(finished, 0.0, best)[goals], float(best.min()), depth, blocks)
+    at_goals = np.where(choices.finished, 0.0, best)[goals]
+    return Layers(position, at_goals, float(best.min()), depth, blocks)
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,9 +122,10 @@ class Choices:
 
     @cached_property
     def layers(self) -> Layers | None:
-        if self._slots is None:
-            return None
-        return layers_of(self.matrix, self.reward, self.first, self._slots, self.finished)
+        return None if self._slots is None else layers_of(self, self._slots)
+
+    def edges(self, rows: Mask | None = None) -> sparse.csr_array:
+        return graph.by_state(self.matrix, self.first, rows)
 
     def worth(self, values: Floats, gamma: float) -> Floats:
         """The Q-value of every row."""
@@ -186,13 +184,8 @@ def _choices(mdp: MDP, sign: float) -> Choices:
         probability, reward = np.append(probability, 1.0), np.append(reward, 0.0)
         successor, finished = np.append(mdp.successor, size), np.append(finished, True)
     mean, largest = _row_rewards(probability, reward, rows)
-    return Choices(
-        first=first,
-        matrix=segments.as_matrix(probability, successor, rows, len(finished)),
-        reward=sign * mean,
-        reward_size=largest,
-        finished=finished,
-    )
+    matrix = segments.as_matrix(probability, successor, rows, len(finished))
+    return Choices(first, matrix, sign * mean, largest, finished)
 
 
 def _row_rewards(probability: Floats, reward: Floats, rows: Ints) -> tuple[Floats, Floats]:

@@ -109,11 +109,9 @@ def leap(
     def evaluated(policy: Ints) -> Values:
         return choices.follow(policy, gamma, choices.finished).solve(tolerance)
 
-    matrix = choices.matrix
-    edges = segments.as_matrix(matrix.data, matrix.indices, matrix.indptr[choices.first], len(rows))
-    distance = graph.steps_to(edges, values >= values[news].max())
+    distance = graph.steps_to(choices.edges(), values >= values[news].max())
     heading = np.isfinite(distance) & (distance > 0)
-    _, nearest = choices.greedy(-(matrix @ np.minimum(distance, len(rows))))
+    _, nearest = choices.greedy(-(choices.matrix @ np.minimum(distance, len(rows))))
     trial = np.where(heading, nearest, rows)
     if (trial == rows).all():
         return None

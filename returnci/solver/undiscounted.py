@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from returnci.core.errors import InputError, NotApplicable
+from returnci.model.costs import Rows
 from returnci.numerics import graph, segments
 from returnci.numerics.evaluation import TOLERANCE, Bellman, Values
 from returnci.numerics.segments import Floats, Ints, Mask
@@ -63,7 +63,7 @@ def optimise(choices: Choices, starts: Mask) -> Optimum:
         rows = np.where(gain > margin, greedy, rows)
         looping = ~graph.leading_to(choices.matrix[rows], equation.finished)
         if looping.any():
-            excluded |= graph.leading_to(edges(choices, allowed), looping)
+            excluded |= graph.leading_to(choices.edges(allowed), looping)
         if (excluded & starts).any():
             raise _no_optimum("a run can keep gaining in a loop")
         equation, result = _evaluated(choices, rows, ended | excluded)
@@ -128,25 +128,17 @@ def _iterated(
     return values[place]
 
 
-def edges(choices: Choices, allowed: Mask) -> sparse.csr_array:
-    """State to state, through any allowed row."""
-    kept = choices.matrix if allowed.all() else choices.matrix[np.flatnonzero(allowed)]
-    first = kept.indptr[np.concatenate([[0], np.cumsum(allowed)])[choices.first]]
-    return segments.as_matrix(kept.data, kept.indices, first, len(choices.finished))
-
-
 def ended_states(choices: Choices) -> Mask:
     """The end, and any trap that pays nothing: many models mark the end that way."""
     eventful = choices.finished | (segments.maxima(choices.reward_size, choices.first) > 0)
-    every = np.ones(len(choices.reward), dtype=bool)
-    return choices.finished | ~graph.leading_to(edges(choices, every), eventful)
+    return choices.finished | ~graph.leading_to(choices.edges(), eventful)
 
 
 def _sure_to_end(choices: Choices, ended: Mask) -> tuple[Mask, Floats]:
     """The rows after which the run can still be ended for sure, and the distances they give."""
     allowed = np.ones(len(choices.reward), dtype=bool)
     while True:
-        distance = graph.steps_to(edges(choices, allowed), ended)
+        distance = graph.steps_to(choices.edges(allowed), ended)
         risky = allowed & (choices.matrix @ np.isinf(distance).astype(float) > 0)
         if not risky.any():
             return allowed, distance
@@ -197,16 +189,10 @@ class Endless:
         If the work runs out, none is given.
         """
         matrix = self.choices.matrix
-        if not rows.any():
-            return rows
-        own = segments.spread_out(self._state, matrix.indptr)
-        for _ in range(self._searches):
-            part = graph.components(edges(self.choices, rows))
-            leaves = np.logical_or.reduceat(part[matrix.indices] != part[own], matrix.indptr[:-1])
-            if not (rows & leaves).any():
-                return rows
-            rows = rows & ~leaves
-        return np.zeros_like(rows)
+        barred = segments.spread_out(~rows, matrix.indptr).view(np.int8)
+        outcomes = matrix.indptr, matrix.data, barred, matrix.indices
+        table = Rows(len(self._ended), self._state, *outcomes)
+        return table.idle(self._searches)[0] if rows.any() else rows
 
     @cached_property
     def _may_loop(self) -> bool:
@@ -222,9 +208,7 @@ class Endless:
         faint = _FAINT * max(
             self.optimum.error_bound, float(np.abs(reward[going]).max()) * TOLERANCE
         )
-        free = edges(self.choices, going & (np.abs(reward) <= faint))
-        part = graph.components(free)
-        return bool((part[free.indices] == segments.spread_out(part, free.indptr)).any())
+        return graph.has_cycle(self.choices.edges(going & (np.abs(reward) <= faint)))
 
     def never_ending(self, states: Ints) -> Mask:
         """The optimal rows of these states with which no optimal policy ends the run.
@@ -236,7 +220,7 @@ class Endless:
             return np.zeros(len(self._state), dtype=bool)
         matrix, optimal = self.choices.matrix, self.optimum.optimal
         own, starts = segments.spread_out(self._state, matrix.indptr), matrix.indptr[:-1]
-        distance = graph.steps_to(edges(self.choices, optimal), self._ended)
+        distance = graph.steps_to(self.choices.edges(optimal), self._ended)
         moves = matrix.indices != own
         onward = moves & (distance[matrix.indices] <= distance[own])
         doubtful = self._going & ~np.logical_or.reduceat(onward, starts)
@@ -244,8 +228,7 @@ class Endless:
         found = doubtful & ~np.logical_or.reduceat(moves, starts)
         for state in np.unique(self._state[doubtful & ~found])[: self._searches]:
             here = self._state == state
-            elsewhere = edges(self.choices, optimal & ~here)
-            around = graph.leading_to(elsewhere, self._ended)
+            around = graph.leading_to(self.choices.edges(optimal & ~here), self._ended)
             found |= doubtful & here & (matrix @ around.astype(float) == 0)
         return found
 
@@ -254,8 +237,7 @@ class Endless:
         if not self._may_loop or not (looping := self._on_loops(self._going)).any():
             return None
         choices, optimum = self.choices, self.optimum
-        everywhere = edges(choices, np.ones(len(self._state), dtype=bool))
-        looping = looping & graph.reachable_from(everywhere, starts)[self._state]
+        looping = looping & graph.reachable_from(choices.edges(), starts)[self._state]
         value = optimum.values[self._state]
         free = self._on_loops(looping & (choices.reward_size == 0))
         # A loop that pays nothing is worth 0. One whose rewards cancel need have no total at all.

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy import sparse
 
 from returnci.bounds.known_law import KnownLaw
 from returnci.bounds.problem import Problem
@@ -76,9 +75,7 @@ class BatchSubject(Problem):
 def _has_free_loop(chain: Chain) -> bool:
     free = (chain.reward == 0) & ~chain.finished[chain.next_state]
     source, target = segments.owners(chain.first)[free], chain.next_state[free]
-    edges = sparse.csr_array((np.ones(len(source)), (source, target)), chain.matrix.shape)
-    component = graph.components(edges)
-    return bool((component[source] == component[target]).any())
+    return graph.has_cycle(graph.of_edges(source, target, chain.size))
 
 
 class _FromStarts(ScheduleProcess):

@@ -9,14 +9,13 @@ import numpy as np
 from returnci.bounds.problem import AS_GIVEN
 from returnci.core.errors import InputError, NotApplicable, quote
 from returnci.core.results import About, Titles
+from returnci.model import occupancy
 from returnci.model.amounts import Batch, in_every_case
-from returnci.model.chain import Chain
 from returnci.model.costs import Rows
 from returnci.model.mdp import MDP, check_horizon, check_start, horizon_notes
 from returnci.model.policy import Policy, uniform
 from returnci.model.schedule import induce
 from returnci.numerics import graph, segments
-from returnci.numerics.evaluation import Bellman
 from returnci.numerics.segments import Floats, Mask
 from returnci.solver import solving
 from returnci.solver.rules import INFINITE_HORIZON, Terms
@@ -202,11 +201,14 @@ class Targeted(Model):
         if fields["policy"].later:
             return ChainSubject(**fields)
         chain, target = fields["chain"], quote(self.until)
-        lost = ~graph.leading_to(chain.matrix, _ended(chain, self.mdp))
-        note = f"The probability of never reaching {target} is 0."
+        ended = np.append(self.mdp.terminal, True)[chain.origin]
+        lost, chance = ~graph.leading_to(chain.matrix, ended), "0"
         if lost.any():
-            chance = _chance_of(chain, self.mdp, lost)
-            note = f"The probability of never reaching {target} is {chance}."
+            try:
+                chance = f"{occupancy.chance_of_entering(chain, lost, ended)[0]:.6g}"
+            except NotApplicable:
+                chance = "above 0"
+        note = f"The probability of never reaching {target} is {chance}."
         if lost.any() and fields["gamma"] == 1 and math.isinf(fields["horizon"]):
             note += " As in PRISM, the total of such a run is infinite."
             charged = self._charged(chain.reward, segments.spread_out(lost, chain.first))
@@ -223,19 +225,3 @@ def _changing_rows(subject: ChainSubject | AugmentedSubject) -> Mask | None:
     if isinstance(subject, AugmentedSubject):
         return np.bincount(subject.policy.bands.row, minlength=len(subject.mdp.row_action)) > 0
     return subject.policy.later[-1][1].weights > 0 if subject.policy.later else None
-
-
-def _ended(chain: Chain, mdp: MDP) -> Mask:
-    return np.append(mdp.terminal, True)[chain.origin]
-
-
-def _chance_of(chain: Chain, mdp: MDP, lost: Mask) -> str:
-    """That of entering a lost state, in words."""
-    decided = lost | _ended(chain, mdp)
-    entering = (chain.matrix @ lost.astype(float)) * ~decided
-    equation = Bellman(chain.matrix, entering, 1.0, decided, float(entering.max()), entering)
-    try:
-        chances = equation.polish(equation.solve(0.0)).values
-    except NotApplicable:
-        return "above 0"
-    return f"{chain.start @ (chances + lost):.6g}"
