@@ -22,9 +22,10 @@ def build_ahead(words: list[str]) -> None:
         model = {key: each for key, each in config["model"].items() if each not in ("", "null")}
         file = (path.parent / model["path"]).resolve()
         if model["kind"] == "prism" and file.suffix in _LANGUAGES and file.is_file():
-            from returnci.formats import ahead, storm
+            from returnci.formats import ahead, files, storm
 
             constants = {name: text.lower() for name, text in model.get("constants", {}).items()}
-            request = storm.Request(file, constants, model.get("reward"), model.get("until"))
+            reward, until = model.get("reward"), model.get("until")
+            request = storm.Request(file, files.read_text(file), constants, reward, until)
             named = words[0] == "optimize" or "start" in config or file.suffix == ".jani"
             ahead.begin(request, named)

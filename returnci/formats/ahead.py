@@ -27,6 +27,8 @@ class Begun:
 
     def __init__(self, request: Request, named: bool) -> None:
         self.asked, self._folder = (request, named), Path(tempfile.mkdtemp())
+        # It may never be asked for. Having no name, it is not left behind if the command is killed.
+        self._first = tempfile.TemporaryFile()  # noqa: SIM115
         reading, writing = os.pipe()
         self._child = os.fork()
         if self._child == 0:
@@ -47,7 +49,7 @@ class Begun:
         program.export(self._folder / "model.umb", named)
         os.write(writing, f"{json.dumps([program.reward, program.kind])}\n".encode())
         if not named:
-            program.export_first(self._folder / "first.umb", _NAMED)
+            program.export_first(Path(f"/proc/self/fd/{self._first.fileno()}"), _NAMED)
             os.write(writing, b"\n")
 
     def succeeded(self) -> bool:
@@ -57,10 +59,11 @@ class Begun:
 
     def export(self, target: Path, named: bool) -> None:
         (self._folder / "model.umb").replace(target)
+        shutil.rmtree(self._folder, ignore_errors=True)
 
     def export_first(self, target: Path, count: int) -> None:
         if count <= _NAMED and self._lines.readline():
-            (self._folder / "first.umb").replace(target)
+            target.write_bytes(self._first.read())
         else:
             Program(self.asked[0], target.with_suffix(".nm")).export_first(target, count)
 
@@ -71,6 +74,7 @@ class Begun:
                 os.kill(self._child, signal.SIGKILL)
                 os.waitpid(self._child, 0)
         self._lines.close()
+        self._first.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
 

@@ -85,9 +85,8 @@ def _built(
         elif not binary:
             texts = {name: str(value).lower() for name, value in constants.items()}
             named = named or _format(path) == ".jani"
-            program = ahead.program(
-                storm.Request(path, texts, reward, until), named, built.with_suffix(".nm")
-            )
+            request = storm.Request(path, read_text(path, "model", "path"), texts, reward, until)
+            program = ahead.program(request, named, built.with_suffix(".nm"))
             program.export(built, named)
             reward, chain, label = program.reward, program.kind == "dtmc", until and storm.UNTIL
             again = None if named else program.export_first

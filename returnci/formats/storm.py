@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from returnci.core.errors import InputError, listing, quote, suggestion
 from returnci.formats import jani, prism_language
-from returnci.formats.files import read_text, unreadable
+from returnci.formats.files import unreadable
 
 UNTIL = "returnci_until"  # the label that is given to the states that meet `until`
 # Storm drops the reward of a state that enables no command, so each state gets one with this name.
@@ -66,9 +66,10 @@ def chosen_reward(names: list[str], wanted: str | None, file: str) -> str:
 
 
 class Request(NamedTuple):
-    """All that a build depends on, besides the text of the file."""
+    """All that a build depends on. The file may be edited before its states are named."""
 
     path: Path
+    text: str
     constants: Mapping[str, str]
     reward: str | None
     until: str | None
@@ -82,9 +83,8 @@ class Program:
     """
 
     def __init__(self, request: Request, scratch: Path) -> None:
-        path, constants, reward, until = self._request = request
+        path, text, constants, reward, until = self._request = request
         stormpy = self._stormpy = _stormpy(path)
-        text = read_text(path, "model", "path")
         with _explained(f"{path.name} cannot be read", "path"):
             if path.suffix.lower() == ".jani":
                 tree = jani.parsed(text)
@@ -184,6 +184,10 @@ def _prism_program(
 
 
 def export_drn(path: Path, target: Path) -> None:
+    try:
+        path.open("rb").close()
+    except OSError as error:
+        raise unreadable(path, error, ("model", "path")) from None
     stormpy = _stormpy(path)
     options = stormpy.io.DirectEncodingParserOptions()
     options.build_choice_labeling = True
@@ -194,10 +198,6 @@ def export_drn(path: Path, target: Path) -> None:
 
 
 def _stormpy(path: Path) -> Any:
-    try:
-        path.open("rb").close()
-    except OSError as error:
-        raise unreadable(path, error, ("model", "path")) from None
     try:
         import stormpy
     except ImportError:

@@ -27,6 +27,11 @@ main()
 """
 
 
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def begin(text=WALK):
     Path("m.pm").write_text(text)
     Path("c.yaml").write_text(CONFIG)
@@ -65,6 +70,16 @@ def test_more_names_than_were_made_in_advance(monkeypatch):
     begun = begin()
     monkeypatch.setattr(storm.Program, "export", None)
     assert names(3) == ["x=0", "x=1", "x=2", "x=3"]
+    begun.stop()
+
+
+def test_the_states_keep_their_names_if_the_file_is_edited_and_no_folder_waits(monkeypatch):
+    monkeypatch.setattr(ahead, "_NAMED", 1)
+    begun = begin()
+    model = model_checker.load(Path("m.pm").resolve(), {"N": 3}, None, "x=N", None, False)
+    assert not begun._folder.exists()
+    Path("m.pm").write_text(WALK.replace("[0..9]", "[-9..9]"))
+    assert list(model.mdp.states) == ["x=0", "x=1", "x=2", "x=3"]
     begun.stop()
 
 
