@@ -9,13 +9,15 @@ from typing import ClassVar, Self
 import numpy as np
 
 from returnci.bounds.distribution import Distribution
-from returnci.bounds.subject import Subject
+from returnci.bounds.radii import FADED
+from returnci.bounds.subject import Subject, Summary
 from returnci.bounds.tails import LawTails, Tails
 from returnci.core.errors import NotApplicable
 from returnci.core.results import Check, FeatureSpread, Range
 from returnci.core.settings import Question
 from returnci.law.cdf import CdfBounds
 from returnci.law.transform import Law, Trap
+from returnci.numerics.discount import fading_steps
 from returnci.simulation import sampling
 
 ROUNDING = "Floating-point rounding is padded for, not formally verified."
@@ -31,13 +33,13 @@ class KnownLaw(Subject, ABC):
     @abstractmethod
     def law(self) -> Law: ...
 
-    @abstractmethod
     def at(self, horizon: float) -> Self:
         """The same run up to another horizon."""
+        return replace(self, horizon=horizon)  # type: ignore[type-var]
 
-    @abstractmethod
     def last_step_shown(self, question: Question) -> int:
-        """Where a figure against time ends."""
+        """Where a figure against time ends. With no horizon and no discount, a subclass says."""
+        return int(self.horizon) if self.horizon < np.inf else fading_steps(self.gamma, FADED)
 
     @property
     @abstractmethod
@@ -64,6 +66,12 @@ class KnownLaw(Subject, ABC):
 
     def mean_and_std(self, question: Question) -> tuple[float, float]:
         return self.law.mean, self.law.std
+
+    def summary(self, question: Question, methods: Collection[str]) -> Summary:
+        return Summary(mean=self.law.mean, std=self.law.std)
+
+    def remarks(self, question: Question, methods: Collection[str]) -> list[str]:
+        return [self.trap.note] if self.trap else []
 
     def cdf(self, question: Question) -> CdfBounds:
         """What is known of the law so far. `sharp` goes on from where `chernoff` stopped."""
@@ -102,13 +110,19 @@ class KnownLaw(Subject, ABC):
 
     def check(self, question: Question, methods: Collection[str]) -> Check:
         """Simulated runs, against which to see the intervals of these methods."""
+        if self.trap:
+            return Check(notes=("Not simulated: some runs never end.",))
         try:
-            returns = self.simulate(question.trajectories, np.random.default_rng(question.seed))
+            return self.checked(question, methods)
         except NotApplicable as error:
             if error.key != ("horizon",):
                 raise
             return Check(notes=(f"Not simulated: {error}",))
-        return Check(returns, "the model")
+
+    def checked(self, question: Question, methods: Collection[str]) -> Check:
+        """Those runs. If they are too long, it raises an error with the key `horizon`."""
+        rng = np.random.default_rng(question.seed)
+        return Check(self.simulate(question.trajectories, rng), "the model")
 
     def own_stream(self, question: Question) -> np.random.Generator:
         """Random numbers for `sample`, so that the check by simulation sees other runs."""

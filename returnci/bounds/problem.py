@@ -10,7 +10,6 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import scipy
 
-from returnci.bounds import radii
 from returnci.bounds.known_law import KnownLaw
 from returnci.bounds.subject import Sample
 from returnci.core import limits
@@ -25,7 +24,7 @@ from returnci.model.chain import Chain
 from returnci.model.moments import Moments
 from returnci.model.schedule import Schedule
 from returnci.numerics import evaluation, segments
-from returnci.numerics.discount import discounted_steps, fading_steps
+from returnci.numerics.discount import discounted_steps
 from returnci.numerics.evaluation import Values
 from returnci.numerics.segments import Floats
 from returnci.numerics.work import STEP_COST
@@ -46,19 +45,17 @@ AS_GIVEN = "The transition probabilities, rewards and start are exactly those of
 
 @dataclass(frozen=True, eq=False)
 class Problem(KnownLaw):
-    chain: Chain  # that of the first step: unless `schedule.stationary`, it is not the whole run
+    run: Chain | Schedule
     gamma: float
     horizon: float
     about: About = "model"
     assumptions: tuple[str, ...] = (AS_GIVEN,)
     titles: Titles = field(default_factory=Titles)
     notes: tuple[str, ...] = ()
-    later: tuple[tuple[int, Chain], ...] = ()  # This and `final` are those of `Schedule`.
-    final: Floats | None = None
     simulates = True
 
     def __post_init__(self) -> None:
-        if self.gridded and self.final is not None:
+        if self.gridded and self.schedule.final is not None:
             problem = "a continuous system cannot take a final reward. Remove it."
             raise NotApplicable(problem, "final_reward")
         if math.isinf(self.horizon) and not self.trap:
@@ -66,7 +63,12 @@ class Problem(KnownLaw):
 
     @cached_property
     def schedule(self) -> Schedule:
-        return Schedule(self.chain, self.later, self.final)
+        return Schedule.of(self.run)
+
+    @property
+    def chain(self) -> Chain:
+        """That of the first step: unless `schedule.stationary`, it is not the whole run."""
+        return self.schedule.first
 
     @cached_property
     def equation(self) -> evaluation.Bellman:
@@ -111,33 +113,20 @@ class Problem(KnownLaw):
 
     @cached_property
     def law(self) -> ChainLaw:
-        gamma, horizon = self.gamma, self.horizon
         if self.trap:
             return traps.law(self.chain, self.trap)
-        low, high = (support.greatest_return(self.schedule, s, gamma, horizon) for s in (-1, 1))
-        return ChainLaw(
-            self.chain,
-            gamma,
-            horizon,
-            lambda: self.moments,
-            0.0 - low,
-            high,
-            self.later,
-            self.final,
-        )
+        run = self.schedule, self.gamma, self.horizon
+        return ChainLaw(*run, lambda: self.moments, *support.possible(*run))
 
     def at(self, horizon: float) -> Self:
         """The return so far, to which no final reward has been paid."""
-        later = tuple(phase for phase in self.later if phase[0] < horizon)
-        final = self.final if horizon == self.horizon else None
-        return replace(self, horizon=horizon, later=later, final=final)
+        final = self.schedule.final if horizon == self.horizon else None
+        run = replace(self.schedule.until(horizon), final=final)
+        return replace(self, horizon=horizon, run=run)
 
     def anew(self, horizon: float) -> "Problem":
         """The problem had it been posed with this horizon."""
         return replace(self, horizon=horizon)
-
-    def last_step_shown(self, question: Question) -> int:
-        return fading_steps(self.gamma, radii.FADED)
 
     @property
     def step_cost(self) -> float:

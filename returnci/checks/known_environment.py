@@ -117,7 +117,7 @@ def totalled(model: Model, terms: Terms) -> Model:
 def problem_of(mdp: MDP, policy: Policy, setting: Setting, **about: Any) -> Problem:
     """It refuses a policy that leaves out a state that a run reaches."""
     found = induce(mdp, policy, setting.horizon)
-    return Problem(found.first, setting.gamma, setting.horizon, later=found.later, **about)
+    return Problem(found, setting.gamma, setting.horizon, **about)
 
 
 def profile(problem: Problem, question: Question, interval: Interval) -> Profile:
@@ -189,11 +189,11 @@ class KnownEnvironment:
             return Assessment(misses(problem, question, claim.ends), brief, terms)
         own = best_interval(problem, question)
         found = tightened(misses(problem, question, claim.ends), claim.ends, own, question)
-        solution = None if problem.later else both.fitted.solution
+        solution = None if problem.schedule.later else both.fitted.solution
         values = solution.values[problem.chain.origin] if solution else None
         notes = [_NO_REGRET] if regret is None else []
         notes += [_NO_VALUES] if both.value_error is None else []
-        notes += [_BY_STEP] if problem.later else []
+        notes += [_BY_STEP] if problem.schedule.later else []
         corrected, real = residual_form(problem, question, values), profile(problem, question, own)
         return Assessment(found, both.diagnosis(regret), terms, corrected, real, notes)
 

@@ -257,8 +257,7 @@ def _compare_tracked(
 def _earned(chain: AugmentedChain, logged: Floats) -> Floats:
     """The least and greatest return before each step, from the model's rewards that fit the log."""
     paid, slack = np.array([logged, logged], dtype=float), MATCH * chain.largest_reward
-    phases = {chain.mdp, *(phase for _, phase in chain.mdp.later)}
-    known = np.unique(np.concatenate([phase.reward for phase in phases]))
+    known = np.unique(np.concatenate([phase.reward for phase in chain.mdp.phases]))
     low = np.searchsorted(known, logged - 2 * slack)
     high = np.searchsorted(known, logged + 2 * slack, "right") - 1
     paid[:, low <= high] = known[low[low <= high]], known[high[low <= high]]

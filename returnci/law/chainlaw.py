@@ -39,32 +39,32 @@ _TILTS = 20  # about those of a pass
 
 @dataclass(frozen=True, eq=False)
 class ChainLaw(Law):
-    chain: Chain  # that of the first step: unless `schedule.stationary`, it is not the whole run
+    schedule: Schedule
     gamma: float
     horizon: float
     moments: Callable[[], Moments]  # The range alone does not need them.
     least: Floats  # the possible returns, by start state
     greatest: Floats
-    later: tuple[tuple[int, Chain], ...] = ()  # This and `final` are those of `Schedule`.
-    final: Floats | None = None
     # If set, the chain is a batch as in `ChainTransform`. Only `range` and `surrogate` then serve.
     blocks: int = 0
 
-    @cached_property
-    def schedule(self) -> Schedule:
-        return Schedule(self.chain, self.later, self.final)
+    @property
+    def chain(self) -> Chain:
+        """That of the first step: unless `schedule.stationary`, it is not the whole run."""
+        return self.schedule.first
 
     def only(self, blocks: Mask) -> "ChainLaw":
         """The batch of these blocks."""
-        kept, whole = np.repeat(blocks, self.chain.size // self.blocks), self.moments
+        run, whole = self.schedule, self.moments
+        kept = np.repeat(blocks, run.size // self.blocks)
+        later = tuple((step, restricted(chain, kept)) for step, chain in run.later)
+        final = None if run.final is None else run.final[kept]
         return replace(
             self,
-            chain=restricted(self.chain, kept),
+            schedule=Schedule(restricted(run.first, kept), later, final),
             moments=lambda: Moments(whole().mean[kept], whole().std[kept]),
             least=self.least[kept],
             greatest=self.greatest[kept],
-            later=tuple((step, restricted(chain, kept)) for step, chain in self.later),
-            final=None if self.final is None else self.final[kept],
             blocks=int(blocks.sum()),
         )
 
@@ -98,7 +98,7 @@ class ChainLaw(Law):
         """
         if self.gamma < 1 or math.isfinite(self.horizon):
             return None
-        if self.later:
+        if self.schedule.later:
             return None if self.blocks else _unrolled(self.schedule)
         return self.chain
 
@@ -106,10 +106,9 @@ class ChainLaw(Law):
     def _timeless_range(self) -> tuple[Floats, Floats]:
         """`least` and `greatest` by the states of that chain."""
         assert self.timeless is not None
-        if not self.later:
+        if not self.schedule.later:
             return self.least, self.greatest
-        low, high = (support.greatest_return(self.timeless, s, 1.0, math.inf) for s in (-1, 1))
-        return 0.0 - low, high
+        return support.possible(self.timeless, 1.0, math.inf)
 
     def atoms(self, negligible: float, work: Work) -> Atoms | None:
         schedule, possible = self.schedule, self.range
@@ -144,10 +143,9 @@ class ChainLaw(Law):
     @cached_property
     def last_range(self) -> tuple[Floats, Floats]:
         """With no horizon, `least` and `greatest` by the state in which the last phase begins."""
-        if not self.later:
+        if not self.schedule.later:
             return self.least, self.greatest
-        low, high = (support.greatest_of_last_phase(self.schedule, s, self.gamma) for s in (-1, 1))
-        return 0.0 - low, high
+        return support.possible_in_last_phase(self.schedule, self.gamma)
 
     def chance_of_extreme(self, sign: int) -> float:
         greatest = self.greatest if sign > 0 else -self.least
@@ -293,10 +291,10 @@ class ChainLaw(Law):
             return (begin + time, chance) if chance <= allowed else None
 
         first, last = schedule.first, schedule.last
-        for_good = self.later and first.finishes and schedule.finished[first.finished].all()
+        for_good = schedule.later and first.finishes and schedule.finished[first.finished].all()
         if for_good and most > 0 and (found := within(first, 0, min(most, schedule.begins[1]))):
             return found
-        unpaid = self.final is None or not self.final[last.finished].any()
+        unpaid = schedule.final is None or not schedule.final[last.finished].any()
         if unpaid and most > changing and last.finishes:
             return within(occupancy.last_phase(schedule), changing, most)
         return None

@@ -54,7 +54,7 @@ class RandomLaw(Law):
     @staticmethod
     def of(schedule: Schedule, table: RandomRewards, gamma: float, horizon: float) -> "RandomLaw":
         """A final reward becomes one more step. A row that no run can be paid pays nothing."""
-        later = tuple(phase for phase in schedule.later if phase[0] < horizon)
+        later = schedule.until(horizon).later
         later += ((int(horizon), schedule.closing),) if schedule.closing else ()
         whole, steps = Schedule(schedule.first, later), schedule.steps(horizon)
         paid, possible, stops = np.zeros(len(table)), whole.start > 0, [*whole.begins[1:], steps]
@@ -183,8 +183,7 @@ class RandomLaw(Law):
     def _rows(self) -> ChainLaw:
         """That of the row numbers, which tells how long runs are and what equations they make."""
         blank: Any = None  # Neither needs its moments or its range.
-        first, later = self.schedule.first, self.schedule.later
-        return ChainLaw(first, self.gamma, self.horizon, blank, blank, blank, later)
+        return ChainLaw(self.schedule, self.gamma, self.horizon, blank, blank, blank)
 
     @cached_property
     def _negated(self) -> "RandomLaw":

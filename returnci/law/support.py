@@ -83,9 +83,17 @@ def greatest_return(run: Chain | Schedule, sign: int, gamma: float, horizon: flo
     return best
 
 
-def greatest_of_last_phase(schedule: Schedule, sign: int, gamma: float) -> Floats:
-    """As `greatest_return` with no horizon, by the state in which the last phase begins."""
-    return _for_ever(schedule.last, sign, gamma, padding(schedule, gamma, math.inf))
+def possible(run: Chain | Schedule, gamma: float, horizon: float) -> tuple[Floats, Floats]:
+    """The least and the greatest return, by start state."""
+    low, high = (greatest_return(run, sign, gamma, horizon) for sign in (-1, 1))
+    return 0.0 - low, high
+
+
+def possible_in_last_phase(schedule: Schedule, gamma: float) -> tuple[Floats, Floats]:
+    """The same with no horizon, by the state in which the last phase begins."""
+    error = padding(schedule, gamma, math.inf)
+    low, high = (_for_ever(schedule.last, sign, gamma, error) for sign in (-1, 1))
+    return 0.0 - low, high
 
 
 def _for_ever(chain: Chain, sign: int, gamma: float, error: float) -> Floats:

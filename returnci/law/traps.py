@@ -20,6 +20,7 @@ from returnci.law.listing import PlainChain, ReturnToGo
 from returnci.law.transform import Accuracy, Surrogate, Trap
 from returnci.model import moments, occupancy
 from returnci.model.chain import Chain
+from returnci.model.schedule import Schedule
 from returnci.numerics import graph, segments
 from returnci.numerics.work import OverBudget, Work
 
@@ -86,11 +87,11 @@ def settling_time(chain: Chain, trap: Trap) -> int:
 
 def law(chain: Chain, trap: Trap) -> TrappedLaw:
     short = _stopped(chain, trap)
-    ends = {sign: support.greatest_return(short, sign, 1.0, math.inf) for sign in (-1, 1)}
+    least, greatest = support.possible(short, 1.0, math.inf)
     found = moments.infinite_moments(short, 1.0, short.equation(1.0).solve(0.0).values)
-    stopped = ChainLaw(short, 1.0, math.inf, lambda: found, 0.0 - ends[-1], ends[1])
-    ends[trap.sign] = np.where(graph.leading_to(chain.matrix, trap.states), np.inf, ends[trap.sign])
-    ends[-trap.sign] = np.where(trap.states, -np.inf, ends[-trap.sign])
-    return TrappedLaw(
-        chain, 1.0, math.inf, lambda: found, 0.0 - ends[-1], ends[1], trap=trap, stopped=stopped
-    )
+    terms = 1.0, math.inf, lambda: found
+    stopped, endless = ChainLaw(Schedule(short), *terms, least, greatest), trap.sign * np.inf
+    may, must = graph.leading_to(chain.matrix, trap.states), trap.states
+    least = np.where(must if trap.sign > 0 else may, endless, least)
+    greatest = np.where(may if trap.sign > 0 else must, endless, greatest)
+    return TrappedLaw(Schedule(chain), *terms, least, greatest, trap=trap, stopped=stopped)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from returnci.core import limits
-from returnci.core.errors import EntryError, InputError, at_key, listing, quote
+from returnci.core.errors import EntryError, InputError, NotApplicable, at_key, listing, quote
 from returnci.model import labelled, probability
 from returnci.model.labelled import numbers
 from returnci.model.labels import Label, repeats
@@ -31,6 +31,18 @@ def start_distribution(start: Any, states: Sequence[Label]) -> tuple[Floats, tup
         raise InputError(f"the start probabilities sum to {total[0]:.8g}. Make them sum to 1.")
     notes = probability.rescaling_notes(total, "Start probabilities")
     return np.bincount(found, chances / total, len(states)).astype(float), notes
+
+
+def start_title(start: Floats, states: Sequence[Label]) -> str:
+    count = np.count_nonzero(start)
+    return f"{count:,} start states" if count > 1 else f"start {quote(states[int(start.argmax())])}"
+
+
+def unpaid_start(start: Floats, pays: Mask, states: Sequence[Label]) -> InputError:
+    """The order of the rows does not prove a start from which nothing can be earned."""
+    first, other = (quote(states[int(each.argmax())]) for each in (start, pays))
+    problem = f"no `start` is given, and nothing can be earned from the first state, {first}."
+    return InputError(f"{problem} Set `start`, such as {other}.", "start")
 
 
 def by_state(given: Any, states: Sequence[Label], name: str, what: str) -> tuple[Ints, Floats]:
@@ -107,6 +119,24 @@ def idle_start_notes(table: Outcomes, start: Floats, listed: Mask, idle: Mask) -
         f"With probability {start[starts].sum():.3g} a run starts in a terminal state "
         f"({listing(table.states[at] for at in starts.tolist())}), ends at once and returns 0.",
     )
+
+
+def charged(reward: Floats, lost: Mask, least: float, until: str | None) -> Floats:
+    """So that the runs that never reach PRISM's target pay for ever. `least` is of all rewards."""
+    if least < 0:
+        raise InputError(
+            f"a run may never reach {quote(until)}, and with negative rewards its total has no "
+            "meaning in PRISM. Set a horizon or a gamma below 1, or widen `until`.",
+            *("model", "until"),
+        )
+    # Any positive amount will do. This one keeps the rewards on their lattice.
+    return np.where(lost, reward.max() or 1.0, reward)
+
+
+def check_final(horizon: float) -> None:
+    if horizon == np.inf:
+        problem = "a final reward is paid at the horizon, and there is none. Set `horizon`."
+        raise NotApplicable(problem, "final_reward")
 
 
 def final_rewards(state: Ints, amounts: Floats, states: Sequence[Label], terminal: Mask) -> Floats:

@@ -4,7 +4,6 @@ The law of the return depends on each outcome's own reward, so rewards are never
 """
 
 import hashlib
-import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -368,9 +367,8 @@ def paying(mdp: MDP, states: Sequence[Any], amounts: Floats) -> MDP:
 
 def check_horizon(mdp: MDP, horizon: float) -> None:
     """Refuse a model that does not tell a whole run of so many steps."""
-    if mdp.final_reward is not None and math.isinf(horizon):
-        problem = "a final reward is paid at the horizon, and there is none. Set `horizon`."
-        raise NotApplicable(problem, "final_reward")
+    if mdp.final_reward is not None:
+        ends.check_final(horizon)
     if mdp.opens is None:
         return
     opens = -segments.maxima(-mdp.opens, mdp.first_row)
@@ -385,7 +383,7 @@ def check_horizon(mdp: MDP, horizon: float) -> None:
 
 
 def check_start(mdp: MDP) -> None:
-    """The order of the rows does not prove a start from which nothing can be earned."""
+    """Refuse a start that is only the first state given, if nothing can be earned from it."""
     if not mdp.default_start:
         return
     pays = np.zeros(len(mdp.states), bool) if mdp.final_reward is None else mdp.final_reward != 0
@@ -395,12 +393,7 @@ def check_start(mdp: MDP) -> None:
     if pays[start] or not pays.any():
         return
     if not leading_to([each.moves() for each in mdp.phases], np.append(pays, False))[start]:
-        raise InputError(
-            f"no `start` is given, and nothing can be earned from the first state, "
-            f"{quote(mdp.states[start])}. Set `start`, such as "
-            f"{quote(mdp.states[int(pays.argmax())])}.",
-            "start",
-        )
+        raise ends.unpaid_start(mdp.start, pays, mdp.states)
 
 
 def check_stationary(mdp: MDP, what: str) -> None:

@@ -77,6 +77,10 @@ class Schedule:
     def at(self, step: int) -> Chain:
         return self.chains[bisect_right(self.begins, step) - 1]
 
+    def until(self, horizon: float) -> "Schedule":
+        """The phases that begin before so many steps, with no final reward."""
+        return Schedule(self.first, tuple(phase for phase in self.later if phase[0] < horizon))
+
     def term(self, step: int, horizon: float) -> Chain:
         """That of a term of the return, which at the horizon is the final reward."""
         return (step == horizon and self.closing) or self.at(step)

@@ -39,7 +39,7 @@ def _in_the_config(entry: int, problem: str) -> InputError:
 
 
 @contextmanager
-def _placing(fault: Callable[[int, str], InputError]) -> Iterator[None]:
+def placing(fault: Callable[[int, str], InputError]) -> Iterator[None]:
     """Give an error the place of its entry, or else that of the first."""
     try:
         yield
@@ -114,7 +114,7 @@ class Rule:
         return policyforms.tracks(self.given)
 
     def tracking(self, mdp: MDP) -> TrackingPolicy:
-        with _placing(self.fault):
+        with placing(self.fault):
             return policyforms.as_tracking(mdp, self.given)
 
     def refuse_tracking(self, what: str) -> None:
@@ -150,7 +150,7 @@ class Rule:
             case "linear":
                 problem = "a linear policy needs a linear_gaussian model. Choose another."
                 raise InputError(problem, "policy")
-        with _placing(self.fault):
+        with placing(self.fault):
             found = policyforms.as_policy(mdp, self.given, horizon)
         return replace(found, notes=found.notes + self.notes)
 
@@ -175,7 +175,7 @@ class FinalReward:
     drawn: Amounts | None = None  # if some are distributions, of which those hold the means
 
     def on(self, mdp: MDP) -> MDP:
-        with _placing(self.fault):
+        with placing(self.fault):
             found = paying(mdp, self.states, self.amounts)
             if self.drawn and self.cases is None:
                 from returnci.model.sealed import sealed

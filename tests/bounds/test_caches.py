@@ -24,7 +24,7 @@ def chain(scale=1):
 def test_a_replaced_problem_answers_as_a_new_one_does(scale, gamma):
     old = Problem(chain(), 0.5, 200)
     subgaussian(old, QUESTION)
-    changed = replace(old, chain=old.chain if scale == 1 else chain(scale), gamma=gamma)
+    changed = replace(old, run=old.chain if scale == 1 else chain(scale), gamma=gamma)
     fresh = Problem(chain(scale), gamma, 200)
     assert subgaussian(changed, QUESTION) == subgaussian(fresh, QUESTION)
 

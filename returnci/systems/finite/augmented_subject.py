@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NoReturn, Self
+from typing import NoReturn
 
 import numpy as np
 
-from returnci.bounds import radii
 from returnci.bounds.known_law import ROUNDING, KnownLaw
 from returnci.bounds.subject import Method, Sample, Summary
 from returnci.bounds.tails import LawTails, Tails
@@ -19,7 +18,7 @@ from returnci.law.augmented_chain import AugmentedChain
 from returnci.law.augmented_law import NO_TRANSFORM, AugmentedLaw, CellBounds
 from returnci.model.mdp import MDP
 from returnci.model.tracking import TrackingPolicy
-from returnci.numerics.discount import discounted_steps, fading_steps
+from returnci.numerics.discount import discounted_steps
 from returnci.numerics.segments import Floats, Ints
 from returnci.numerics.work import STEP_COST, OverBudget
 from returnci.simulation import sampling
@@ -88,14 +87,9 @@ class AugmentedSubject(KnownLaw):
     def tails(self, question: Question) -> Tails:
         return CellTails(self.about, (*self.assumptions, ROUNDING), self.cdf(question))
 
-    def at(self, horizon: float) -> Self:
-        return replace(self, horizon=horizon)
-
     def last_step_shown(self, question: Question) -> int:
-        if math.isfinite(self.horizon):
-            return int(self.horizon)
-        if self.gamma < 1:
-            return fading_steps(self.gamma, radii.FADED)
+        if math.isfinite(self.horizon) or self.gamma < 1:
+            return super().last_step_shown(question)
         return max(1, self.law.usual_steps)
 
     @property

@@ -16,7 +16,7 @@ from returnci.core.settings import Question
 from returnci.law.chainlaw import ChainLaw
 from returnci.model.amounts import Batch
 from returnci.model.chain import Chain
-from returnci.model.schedule import induce
+from returnci.model.schedule import Schedule, induce
 from returnci.numerics import graph, segments
 from returnci.numerics.segments import Floats, Ints
 from returnci.simulation import sampling
@@ -92,8 +92,8 @@ def shown(run: KnownLaw) -> KnownLaw:
 
 def alone(subject: ChainSubject) -> BatchSubject:
     """A batch of one case."""
-    run = subject.chain, subject.gamma, subject.horizon
-    return BatchSubject(*run, later=subject.later, final=subject.final, averaged=subject, blocks=1)
+    run = subject.schedule, subject.gamma, subject.horizon
+    return BatchSubject(*run, averaged=subject, blocks=1)
 
 
 def in_blocks(averaged: ChainSubject, cases: Batch) -> BatchSubject:
@@ -134,11 +134,8 @@ def in_blocks(averaged: ChainSubject, cases: Batch) -> BatchSubject:
 
     chains = {chain: tiled(chain) for chain in dict.fromkeys(pattern.chains)}
     paid = [*cases.reward, *([] if cases.final is None else [cases.final])]
-    return BatchSubject(
-        *(chains[pattern.first], averaged.gamma, averaged.horizon),
-        later=tuple((step, chains[chain]) for step, chain in pattern.later),
-        final=None if cases.final is None else by_state(cases.final),
-        averaged=averaged,
-        blocks=count,
-        same_rewards=not any(each.strides[0] for each in paid),
-    )
+    tiles = tuple((step, chains[chain]) for step, chain in pattern.later)
+    final = None if cases.final is None else by_state(cases.final)
+    run = Schedule(chains[pattern.first], tiles, final), averaged.gamma, averaged.horizon
+    same = not any(each.strides[0] for each in paid)
+    return BatchSubject(*run, averaged=averaged, blocks=count, same_rewards=same)

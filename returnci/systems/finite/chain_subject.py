@@ -12,7 +12,6 @@ from returnci.bounds.martingale import UNFINISHED_SHARE, decompose
 from returnci.bounds.problem import Problem
 from returnci.bounds.subject import Summary
 from returnci.core import limits
-from returnci.core.errors import NotApplicable
 from returnci.core.results import Causes, Check, Columns, Interval, Statistics
 from returnci.core.settings import Question
 from returnci.law import traps
@@ -67,9 +66,6 @@ class ChainSubject(Problem):
         """Whether their statistics are worked out. Those take a pass for each step of a run."""
         return not self.large or bool({*methods} - {"chernoff", "sharp", "order_statistics"})
 
-    def remarks(self, question: Question, methods: Collection[str]) -> list[str]:
-        return [self.trap.note] if self.trap else []
-
     @property
     def shown_values(self) -> Values | None:
         """Those over an infinite horizon, if they exist and the chains tell them."""
@@ -86,7 +82,7 @@ class ChainSubject(Problem):
 
     def summary(self, question: Question, methods: Collection[str]) -> Summary:
         if self.trap:
-            return Summary(mean=self.law.mean, std=self.law.std)
+            return super().summary(question, methods)
         statistics = (
             self.statistics(question, methods) if self._has_theorems(methods) else Statistics()
         )
@@ -106,22 +102,14 @@ class ChainSubject(Problem):
         """Those whose theorems give a band around V(S_0) - gamma^t V(S_t)."""
         return statistics
 
-    def check(self, question: Question, methods: Collection[str]) -> Check:
-        if self.trap:
-            return Check(notes=("Not simulated: some runs never end.",))
+    def checked(self, question: Question, methods: Collection[str]) -> Check:
         if self.outlasts_simulation(question.trajectories):
-            return Check(notes=(f"Not simulated: {sampling.too_long()}",))
+            raise sampling.too_long()
         traced = self._has_theorems(methods)
         times = radii.snapshots(self.last_step_shown(question)) if traced else np.zeros(0, int)
         rng, count = np.random.default_rng(question.seed), question.trajectories
-        try:
-            returns, trace = sampling.sample(
-                self.process(), self.gamma, self.horizon, count, rng, times.tolist()
-            )
-        except NotApplicable as error:
-            if error.key != ("horizon",):
-                raise
-            return Check(notes=(f"Not simulated: {error}",))
+        run = self.process(), self.gamma, self.horizon
+        returns, trace = sampling.sample(*run, count, rng, times.tolist())
         simulated = "the continuous system" if self.gridded else "the model"
         if not traced or (self.values is None and self.schedule.stationary):
             return Check(returns, simulated)
@@ -231,7 +219,8 @@ def _ends_by_start(
     for start in np.eye(chain.size)[states]:
         low, high = own.low, own.high
         if (start != chain.start).any():
-            law = replace(problem.law, chain=replace(chain, start=start))
+            run = replace(problem.schedule, first=replace(chain, start=start))
+            law = replace(problem.law, schedule=run)
             distribution = CdfBounds(law, question.alpha, question.tolerance, budget)
             found = distribution.quantiles(question.side)
             low, high = found.lower.low, found.upper.high

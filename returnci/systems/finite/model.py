@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from returnci.bounds.problem import AS_GIVEN
-from returnci.core.errors import InputError, NotApplicable, quote
+from returnci.core.errors import NotApplicable, quote
 from returnci.core.results import About, Titles
-from returnci.model import occupancy
+from returnci.model import ends, occupancy
 from returnci.model.amounts import Batch, in_every_case
 from returnci.model.costs import Rows
 from returnci.model.mdp import MDP, check_horizon, check_start, horizon_notes
 from returnci.model.policy import Policy, uniform
 from returnci.model.schedule import induce
 from returnci.numerics import graph, segments
-from returnci.numerics.segments import Floats, Mask
+from returnci.numerics.segments import Mask
 from returnci.solver import solving
 from returnci.solver.rules import INFINITE_HORIZON, Terms
 from returnci.solver.stepwise import best_policy
@@ -89,9 +89,7 @@ class Model:
         if rule.optimal and mdp.has_choice:
             titles = titles._replace(planned_for=planned_for)
         return self.subject(
-            chain=schedule.first,
-            later=schedule.later,
-            final=schedule.final,
+            run=schedule,
             gamma=terms.gamma,
             horizon=horizon,
             about=self.about,
@@ -130,10 +128,7 @@ class Model:
 
     @property
     def start_title(self) -> str:
-        starts = np.flatnonzero(self.mdp.start)
-        if len(starts) > 1:
-            return f"{len(starts):,} start states"
-        return f"start {quote(self.mdp.states[starts[0]])}"
+        return ends.start_title(self.mdp.start, self.mdp.states)
 
 
 def _length_notes(policy: Policy, horizon: float) -> tuple[str, ...]:
@@ -183,24 +178,16 @@ class Targeted(Model):
         first = mdp.first_outcome[mdp.first_row]
         edges = segments.as_matrix(mdp.probability, mdp.next_state, first, len(mdp.states))
         lost = segments.spread_out(~graph.leading_to(edges, mdp.terminal), first)
-        if not lost.any() or ((charged := self._charged(mdp.reward, lost)) == mdp.reward).all():
+        if not lost.any():
             return self
-        return replace(self, mdp=replace(mdp, reward=charged))
-
-    def _charged(self, reward: Floats, lost: Mask) -> Floats:
-        if reward.min() < 0:
-            raise InputError(
-                f"a run may never reach {quote(self.until)}, and with negative rewards its total "
-                "has no meaning in PRISM. Set a horizon or a gamma below 1, or widen `until`.",
-                *("model", "until"),
-            )
-        # Any positive amount will do. This one keeps the rewards on their lattice.
-        return np.where(lost, reward.max() or 1.0, reward)
+        charged = ends.charged(mdp.reward, lost, mdp.reward.min(), self.until)
+        same = (charged == mdp.reward).all()
+        return self if same else replace(self, mdp=replace(mdp, reward=charged))
 
     def subject(self, **fields: Any) -> ChainSubject:
         if fields["policy"].later:
             return ChainSubject(**fields)
-        chain, target = fields["chain"], quote(self.until)
+        chain, target = fields["run"].first, quote(self.until)
         ended = np.append(self.mdp.terminal, True)[chain.origin]
         lost, chance = ~graph.leading_to(chain.matrix, ended), "0"
         if lost.any():
@@ -211,8 +198,9 @@ class Targeted(Model):
         note = f"The probability of never reaching {target} is {chance}."
         if lost.any() and fields["gamma"] == 1 and math.isinf(fields["horizon"]):
             note += " As in PRISM, the total of such a run is infinite."
-            charged = self._charged(chain.reward, segments.spread_out(lost, chain.first))
-            fields["chain"] = replace(chain, reward=charged)
+            lost = segments.spread_out(lost, chain.first)
+            charged = ends.charged(chain.reward, lost, chain.reward.min(), self.until)
+            fields["run"] = replace(fields["run"], first=replace(chain, reward=charged))
         fields["notes"] = (*fields["notes"], note)
         try:
             return ChainSubject(**fields)

@@ -4,14 +4,12 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
 from returnci.bounds.known_law import KnownLaw
-from returnci.bounds.subject import Summary
 from returnci.core import limits
-from returnci.core.errors import EntryError, InputError, NotApplicable, quote
+from returnci.core.errors import InputError
 from returnci.core.results import About, Check, Titles
 from returnci.core.settings import Question
 from returnci.law import heavy_tails, rate_law
@@ -23,7 +21,7 @@ from returnci.model.rates import RateChain
 from returnci.numerics import graph
 from returnci.numerics.segments import Floats, Mask
 from returnci.simulation import jumping
-from returnci.solver.rules import Terms
+from returnci.solver.rules import Terms, placing
 
 _AS_GIVEN = "The rates, rewards and start are exactly those of the model."
 # Speed only: the check by simulation takes at most so many jumps in a run, and in all.
@@ -49,9 +47,6 @@ class RateSubject(KnownLaw):
     def trap(self) -> Trap | None:
         return self.law.trap
 
-    def at(self, horizon: float) -> Self:
-        return replace(self, horizon=horizon)
-
     def last_step_shown(self, question: Question) -> int:
         """Here a step is a jump."""
         return math.ceil(min(1 + self.law.jumps, limits.SIMULATED_STEPS))
@@ -68,21 +63,16 @@ class RateSubject(KnownLaw):
     def check_limits(self, question: Question) -> None:
         """The check by simulation keeps to a limit of its own."""
 
-    def summary(self, question: Question, methods: Collection[str]) -> Summary:
-        return Summary(mean=self.law.mean, std=self.law.std)
-
     def remarks(self, question: Question, methods: Collection[str]) -> list[str]:
-        return [self.trap.note] if self.trap else heavy_tails.remarks(self.law)
+        return super().remarks(question, methods) or heavy_tails.remarks(self.law)
 
-    def check(self, question: Question, methods: Collection[str]) -> Check:
+    def checked(self, question: Question, methods: Collection[str]) -> Check:
         law = self.law
-        if law.trap:
-            return Check(notes=("Not simulated: some runs never end.",))
         end = min(self.horizon, jumping.FADED / law.decay if law.decay else math.inf)
         jumps = law.jumps * max(1.0, end * law.decay * (not law.chain.last.finished.any()))
         if jumps > _RUN_JUMPS or jumps * question.trajectories > _ALL_JUMPS * question.budget:
             return Check(notes=(f"Not simulated: a run takes about {jumps:,.0f} jumps.",))
-        return super().check(question, methods)
+        return super().checked(question, methods)
 
     def simulate(self, trajectories: int, rng: np.random.Generator) -> Floats:
         return jumping.returns(self.law.chain, self.law.decay, self.horizon, trajectories, rng)
@@ -109,16 +99,10 @@ class RateModel:
             chain = self._totalled(chain)
         if self.default_start:
             self._check_start(chain, horizon)
-        starts, count = np.flatnonzero(chain.start), len(self.states)
-        model = f"{self.title}, {count:,} state{'s' * (count > 1)} in continuous time"
-        titles = Titles(
-            model + ", varying with time" * (len(chain.regimes) > 1),
-            "no actions",
-            f"{len(starts):,} start states"
-            if len(starts) > 1
-            else f"start {quote(self.states[starts[0]])}",
-            continuous=True,
-        )
+        count, varying = len(self.states), ", varying with time" * (len(chain.regimes) > 1)
+        model = f"{self.title}, {count:,} state{'s' * (count > 1)} in continuous time{varying}"
+        start = ends.start_title(chain.start, self.states)
+        titles = Titles(model, "no actions", start, continuous=True)
         notes += terms.final_reward.notes if terms.final_reward else ()
         assumed = chain.rewards.assuming((_AS_GIVEN,))
         return RateSubject(chain, terms.gamma, horizon, "model", assumed, titles, notes)
@@ -126,30 +110,20 @@ class RateModel:
     def _final(self, terms: Terms, horizon: float) -> Floats:
         if (paid := terms.final_reward) is None:
             return self.chain.final
-        if math.isinf(horizon):
-            problem = "a final reward is paid at the horizon, and there is none. Set `horizon`."
-            raise NotApplicable(problem, "final_reward")
+        ends.check_final(horizon)
         if paid.drawn:
             problem = (
                 "in continuous time only a jump's reward can be a distribution. Give a number."
             )
             raise InputError(problem, "final_reward")
-        try:
+        with placing(paid.fault):
             places = labelled.located(paid.states, self.states)
             return ends.final_rewards(places, paid.amounts, self.states, self.terminal)
-        except EntryError as error:
-            raise paid.fault(error.index, error.problem) from None
 
     def _check_start(self, chain: RateChain, horizon: float) -> None:
-        """The order of the rows does not prove a start from which nothing can be earned."""
         pays, own = np.any([e.pays for e in chain.regimes], axis=0), chain.reduced(horizon)
         if pays.any() and not (own.final.any() or any(e.pays.any() for e in own.regimes)):
-            raise InputError(
-                f"no `start` is given, and nothing can be earned from the first state, "
-                f"{quote(self.states[int(chain.start.argmax())])}. Set `start`, such as "
-                f"{quote(self.states[int(pays.argmax())])}.",
-                "start",
-            )
+            raise ends.unpaid_start(chain.start, pays, self.states)
 
     def _totalled(self, chain: RateChain) -> RateChain:
         """As in PRISM, a run that never reaches the target costs infinitely much."""
@@ -157,11 +131,6 @@ class RateModel:
         lost = ~graph.leading_to(regime.edges, self.terminal)
         if not (lost.any() and graph.reachable_from(regime.edges, chain.start > 0)[lost].any()):
             return chain
-        if min(regime.income.min(), chain.rewards.shift.min()) < 0:
-            raise InputError(
-                f"a run may never reach {quote(self.until)}, and with negative rewards its total "
-                "has no meaning in PRISM. Set a horizon or a gamma below 1, or widen `until`.",
-                *("model", "until"),
-            )
-        income = np.where(lost, regime.income.max() or 1.0, regime.income)
+        least = min(regime.income.min(), chain.rewards.shift.min())
+        income = ends.charged(regime.income, lost, least, self.until)
         return replace(chain, regimes=(replace(regime, income=income),))

@@ -8,7 +8,6 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
@@ -82,9 +81,6 @@ class GaussianProblem(KnownLaw):
         padding = allowance("gaussian: padding of Cantelli's ends", self.law.padding)
         half = self.law.std / math.sqrt(question.alpha) + padding
         return clipped(Range(self.law.mean - half, self.law.mean + half), self.range, question.side)
-
-    def at(self, horizon: float) -> Self:
-        return replace(self, horizon=horizon)
 
     def summary(self, question: Question, methods: Collection[str]) -> Summary:
         error = self.stationary.mean_error if self.stationary else None

@@ -190,8 +190,7 @@ def _plan(problem: Gridded, question: Question) -> tuple[Transfer, Problem | Non
     if transfer.level < LEAST_DELTA or transfer.knots.outcomes(transfer.reach) > _MOST_OUTCOMES:
         return transfer, None, False
     schedule = knot_schedule(transfer.knots, transfer.reach)
-    later = tuple(phase for phase in schedule.later if phase[0] < steps)
-    return transfer, Problem(schedule.first, gamma, steps, later=later), met
+    return transfer, Problem(schedule.until(steps), gamma, steps), met
 
 
 def _lowered(question: Question, transfer: Transfer) -> Question:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from returnci.bounds import radii, theorems
+from returnci.bounds import theorems
 from returnci.bounds.known_law import KnownLaw
 from returnci.bounds.martingale import decompose
 from returnci.bounds.problem import Problem
@@ -25,7 +25,6 @@ from returnci.model.policy import Policy
 from returnci.model.rewards import RandomRewards
 from returnci.model.schedule import Schedule, induce
 from returnci.model.sealed import at_means, opened
-from returnci.numerics.discount import fading_steps
 from returnci.numerics.segments import Floats
 from returnci.simulation import sampling
 from returnci.simulation.processes import Process, State
@@ -74,10 +73,8 @@ class RandomSubject(KnownLaw):
         return replace(self, numbered=replace(self.numbered, final=None), horizon=horizon)
 
     def last_step_shown(self, question: Question) -> int:
-        if math.isfinite(self.horizon):
-            return int(self.horizon)
-        if self.gamma < 1:
-            return fading_steps(self.gamma, radii.FADED)
+        if math.isfinite(self.horizon) or self.gamma < 1:
+            return super().last_step_shown(question)
         last, allowed = occupancy.last_phase(self.numbered), _UNFINISHED * question.alpha
         return self.numbered.begins[-1] + occupancy.still_running(last, allowed, _LONGEST)[0]
 
@@ -110,10 +107,9 @@ class RandomSubject(KnownLaw):
         return found, []
 
     def simulate(self, trajectories: int, rng: np.random.Generator) -> Floats:
-        schedule, steps = self.law.schedule, self.law.horizon
-        rows = Problem(schedule.first, self.gamma, steps, later=schedule.later)
+        rows = Problem(self.law.schedule, self.gamma, self.law.horizon)
         process: Any = Drawing(rows.process(), self.table)
-        return sampling.sample(process, self.gamma, steps, trajectories, rng)[0]
+        return sampling.sample(process, self.gamma, rows.horizon, trajectories, rng)[0]
 
     def sample(self, question: Question) -> Sample:
         returns = self.simulate(question.trajectories, self.own_stream(question))
@@ -177,7 +173,7 @@ class RandomSubject(KnownLaw):
             )
 
         made, terms = self.law.remade(split), (self.about, self.assumptions)
-        return Problem(made.first, self.gamma, self.law.horizon, *terms, later=made.later)
+        return Problem(made, self.gamma, self.law.horizon, *terms)
 
 
 def subject_of(model: Model, terms: Terms) -> KnownLaw:
