@@ -36,9 +36,10 @@ def solvers(matrix: sparse.csr_array, gamma: float, finished: Mask) -> Iterator[
     size = len(finished)
     dense = size <= _DENSE_STATES or matrix.nnz > size * size / 16
     if size > _DENSE_STATES:
-        # With no discount and short rows, runs are too long for a few sweeps to settle anything.
+        # With no discount and short rows, runs are mostly too long for a few sweeps to settle.
         slow = gamma == 1 and matrix.nnz < _SHORT_ROW * size
-        if not (slow or at_hand(matrix) or (matrix.nnz <= _LARGE and graph.onward(matrix))):
+        ordered = slow or at_hand(matrix) or (matrix.nnz <= _LARGE and graph.onward(matrix))
+        if not (ordered and blocks_of(matrix)):
             yield partial(_sweep, matrix, gamma, finished)
         if not dense and (found := blocks_of(matrix)):
             yield found.plain_solver(gamma, finished)
