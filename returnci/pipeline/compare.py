@@ -156,8 +156,12 @@ def _of_runs(new: Candidate, old: Candidate, gate: Gate | None) -> Compared:
         old = replace(old, question=replace(old.question, seed=question.seed + 1))
     samples = _sample(new), _sample(old)
     (first, said), (second, also) = map(_run_arm, (new, old), samples, (gate, gate))
-    withheld = findings.withholding([*said, *also])  # That says more than any fault of the seeds.
-    both = pairing.Matched(*samples, False) if withheld else pairing.match(*samples)
+    try:
+        both = pairing.match(*samples)
+    except InputError:
+        if not findings.withholding([*said, *also]):  # That says more than any fault of the seeds.
+            raise
+        both = pairing.Matched(*samples, False)
     higher = (both if question.bad_sign < 0 else both.swapped()).higher(1 - confidence)
     notes = [*both.notes, *_told(said, also)]
     if np.array_equal(samples[0].least, samples[1].least) and len(np.unique(samples[0].least)) > 2:

@@ -65,6 +65,12 @@ def test_runs_that_crashed_cannot_drop_out_of_the_pairs(cli, kept):
     assert "OLD lacks the seed" in cli.error("compare", *files[::-1])
 
 
+def test_runs_stay_paired_where_the_guarantee_is_withheld():
+    learning = HARD + np.arange(200)
+    found = returnci.compare(learning + 1, learning, paired=True)
+    assert (found.withheld, found.pairs) == (True, 200)
+
+
 def test_lists_that_were_sorted_apart_are_no_pairs():
     with pytest.raises(returnci.InputError, match="in order of size"):
         returnci.compare(np.sort(HARD[::-1] + 1), np.sort(HARD), paired=True)
