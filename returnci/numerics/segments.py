@@ -82,7 +82,7 @@ def distinct(keys: Ints) -> tuple[Ints, Ints]:
     """The different keys, ascending, and each key's place among them. None is negative."""
     if (count := int(keys.max()) + 1) > COUNTED * len(keys):
         return np.unique(keys, return_inverse=True)
-    seen, place = np.zeros(count, dtype=bool), np.empty(count, dtype=np.intp)
+    seen, place = np.zeros(count, dtype=bool), np.empty(count, dtype=keys.dtype)
     seen[keys] = True
     (found,) = seen.nonzero()
     place[found] = np.arange(len(found))

@@ -10,7 +10,7 @@ import scipy
 from returnci.core.errors import InputError
 from returnci.core.settings import Truncation
 from returnci.numerics.segments import Floats, Ints, Mask
-from returnci.samples.log import Log, joins_up, joint, steps_taken
+from returnci.samples.log import Log, joins_up, joint, pieces, steps_taken
 
 # A pattern that a Markov log shows less often than `DOUBT` is asked about, and one rarer than
 # `SURE` is not put down to chance. No interval's level rests on them.
@@ -223,7 +223,7 @@ def _without_restarts(log: Log, step: Ints) -> Log:
     if rows.sum() < 5 * len(starts) or not np.isin(log.next_state[rows], starts).all():
         return log
     restart = np.isin(log.next_state, starts)
-    kind = 2 * joint(log.state, log.action) + log.ended
+    kind = joint(log.state, log.action, log.ended)
     if chance_all_marked(kind, restart, rows) >= SURE:
         return log
     note = (
@@ -245,8 +245,11 @@ def _not_markov(log: Log, steps: Ints | None) -> Log:
 
 
 def _tally(kind: Ints, marked: Mask | None = None) -> Ints:
-    """The rows of each kind, or the marked ones."""
-    return np.bincount(kind if marked is None else kind[marked], minlength=int(kind.max()) + 1)
+    """The rows of each kind, or the marked ones. numpy's `bincount` would copy all the codes."""
+    counts = np.zeros(int(kind.max()) + 1, dtype=np.intp)
+    for rows in pieces(len(kind)):
+        np.add.at(counts, kind[rows] if marked is None else kind[rows][marked[rows]], 1)
+    return counts
 
 
 def chance_all_marked(kind: Ints, marked: Mask, chosen: Mask) -> float:
@@ -265,7 +268,8 @@ def crowded_steps(kind: Ints, marked: Mask, step: Ints) -> Ints:
     """The steps with far more marks than their kinds of row have overall, by a Poisson tail."""
     rate, seen = _tally(kind, marked) / np.maximum(_tally(kind), 1), _tally(step, marked)
     expected = np.zeros(len(seen))
-    np.add.at(expected, step, rate[kind])
+    for rows in pieces(len(step)):
+        np.add.at(expected, step[rows], rate[kind[rows]])
     at = np.flatnonzero(seen > expected)
     exponent = seen[at] * np.log(seen[at] / expected[at]) - seen[at] + expected[at]
     return at[(exponent > math.log(len(seen) / SURE)) & (seen[at] > 2)]

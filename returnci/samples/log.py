@@ -121,18 +121,26 @@ def distinct(*columns: NDArray[Any]) -> list[NDArray[Any]]:
         return [*wide, segments.sums(table[-1][order], first)]
 
     ones = np.broadcast_to(np.intp(1), len(columns[0]))
-    # A long log is sorted a piece at a time, so that few copies of it are held.
-    pieces = (slice(at, at + _PIECE) for at in range(0, len(ones), _PIECE))
-    parts = [merged(*(each[rows] for each in (*columns, ones))) for rows in pieces]
+    parts = [merged(*(each[rows] for each in (*columns, ones))) for rows in pieces(len(ones))]
     return merged(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def joint(*columns: Ints | None) -> Ints:
-    """One code for each combination of values. None is a column that the log lacks."""
-    first, *rest = (column for column in columns if column is not None)
-    for column in rest:
+def pieces(rows: int) -> list[slice]:
+    """A long log is worked on a piece at a time, so that few copies of it are held."""
+    return [slice(at, at + _PIECE) for at in range(0, rows, _PIECE)]
+
+
+def joint(first: Ints, *others: Ints | Mask | None) -> Ints:
+    """One code for each combination of values. None is a column that the log lacks.
+
+    To spare memory, the codes have so few bits that a product of them may overflow.
+    """
+    for column in (each for each in others if each is not None):
         base = int(column.max()) + 1
-        first = segments.distinct(first.astype(np.intp) * base + column)[1].astype(np.int32)
+        size = (int(first.max()) + 1) * base
+        keys = np.multiply(first, base, dtype=np.min_scalar_type(-size - 2), casting="unsafe")
+        keys += column
+        first = segments.distinct(keys)[1]
     return first
 
 

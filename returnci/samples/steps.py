@@ -148,12 +148,12 @@ def _idle(log: Log) -> Mask:
 
 def _filler(rows: LogRows) -> Mask:
     """The rows that stay put and pay nothing, or that repeat or drift on from a stop."""
-    log, before = rows.log, rows.before
-    copied = log.stops & (len(log.states) > 1)
-    for column in (log.state, log.reward, log.next_state):
-        copied &= column == column[before]
-    drifting = log.stops & (log.reward == 0) & (log.state == log.next_state[before])
-    return np.asarray(_idle(log) | copied | drifting)
+    log, stops, found = rows.log, rows.log.stops, _idle(rows.log)
+    before, columns = rows.before[stops], (log.state, log.reward, log.next_state)
+    copied = np.all([each[stops] == each[before] for each in columns], axis=0)
+    drifting = (log.reward[stops] == 0) & (log.state[stops] == log.next_state[before])
+    found[stops] |= drifting | (copied & (len(log.states) > 1))
+    return found
 
 
 def _after_a_stop(rows: LogRows) -> Mask:
