@@ -98,7 +98,8 @@ class _Body:
         """As `_parsed` and twice as fast, if every line is one full row, unquoted and unpadded."""
         mark, width = self.separator, len(self.header)
         count, marked = block.count("\n"), mark + block.replace("\n", f"{mark}\n{mark}")
-        if '"' in block or f"{mark} " in marked or not block.endswith("\n"):
+        padded = " " in block and f"{mark} " in marked  # The first test only saves time.
+        if '"' in block or padded or not block.endswith("\n"):
             return None
         cells = marked[1:-1].split(mark)
         if cells[width :: width + 1] != ["\n"] * count:

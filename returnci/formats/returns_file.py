@@ -4,6 +4,7 @@ A row is left out only if its own cells show that it is no run. One that merely 
 summary of the others is refused.
 """
 
+import io
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -32,8 +33,12 @@ _MONITOR_NOTE = (
     "leaves out its longest runs."
 )
 _MONITOR_OPENING = re.compile(rb'#\{"t_start": [^\n]*\}\r?\nr,l,t\r?\n')
+_COMMENT = re.compile(rb'#\{"t_start": [^\n]*\n?')
 _TASK = re.compile(rb'#\{"t_start": [^\n]*"env_id": "([^"]*)"')
 _LENGTH, _TORN_OFF = re.compile(r"\s*\+?\d[\d,.'\s]*"), re.compile(r"\.0*$|0\d")
+# A lone column whose first number shows that the point marks decimals, and not thousands.
+_DECIMALS = re.compile(rb"return\r?\n(?=-?\d+\.(\d\d?|\d{4,})\r?\n)")
+_NO_RUN = re.compile(rb"\n(?:[^-\d]|0\d)")  # a line that is empty, worded or torn off
 _TORN = "the row is torn or cut short, as when two processes write one file. Evaluate again."
 _SAME_MONITORS = (
     "Two monitors list the same returns in the same order, so one run may be counted many times. "
@@ -56,15 +61,15 @@ _FAILURE = re.compile(r".*(error|fail|status|code|crash).*")
 
 def read_returns(path: Readable, truncation: Truncation | None = None) -> Recorded:
     def read(part: Path | Frame) -> Recorded:
-        return _recorded(*_of_runs(_table(replace(source, path=part))), truncation)
+        if table := _as_printed(own := replace(source, path=part)):
+            return _recorded(table, False, truncation)
+        return _recorded(*_of_runs(_table(own)), truncation)
 
     source = Source.of(path, *MODEL)
     if isinstance(source.path, Frame):
         return read(source.path)
     folder = files.monitor_files(source.path)
-    texts = {part: files.read_bytes(part, *MODEL) for part in folder or [source.path]}
-    if source.growing:
-        texts = {part: files.whole_lines(text) for part, text in texts.items()}
+    texts = {part: _openings(part, source.growing) for part in folder or [source.path]}
     tasks = {task for text in texts.values() for task in _TASK.findall(text)} - {b"None"}
     if len(tasks) > 1 and not source.where:
         names = listing(sorted(task.decode(errors="replace") for task in tasks))
@@ -75,6 +80,13 @@ def read_returns(path: Readable, truncation: Truncation | None = None) -> Record
         _joined({part.name: read(part) for part in parts}, len(texts)) if folder else read(*parts)
     )
     return _side_by_side(found, b"".join(texts[part] for part in parts))
+
+
+def _openings(path: Path, growing: bool) -> bytes:
+    """The comments with which monitors open, or the whole file if it is one with no runs."""
+    text = files.read_bytes(path, *MODEL)
+    text = files.whole_lines(text) if growing else text
+    return text if _MONITOR_OPENING.fullmatch(text) else b"".join(_COMMENT.findall(text))
 
 
 def _joined(parts: dict[str, Recorded], workers: int) -> Recorded:
@@ -189,6 +201,29 @@ def _table(source: Source) -> Table:
         if not any(names >= MONITOR_COLUMNS and "return" not in names for names in headers):
             raise
     return _table(replace(source, columns={**source.columns, "return": "r"}))
+
+
+def _as_printed(source: Source) -> Table | None:
+    """As `_table` and three times as fast, for a monitor or a lone column that nobody edited."""
+    if isinstance(source.path, Frame) or source.growing or set(source.stated) - {"columns"}:
+        return None
+    data = files.read_bytes(source.path, *MODEL)
+    top = _MONITOR_OPENING.match(data) or _DECIMALS.match(data)
+    if not top or top.end() == len(data) or _NO_RUN.search(data, top.end() - 1):
+        return None
+    lines = top[0].decode(errors="replace").split("\n")[:-1]
+    headers = dict(zip(("return", "l", "t"), lines[-1].strip().split(","), strict=False))
+    if source.columns not in ({}, chosen := {"return": headers["return"]}):
+        return None
+    kinds = [(part, np.uint64 if part == "l" else float) for part in headers]
+    try:
+        rows = np.loadtxt(io.BytesIO(data), kinds, None, ",", skiprows=len(lines), ndmin=1)
+    except ValueError:
+        return None
+    at = np.arange(len(rows), dtype=np.int32)
+    columns = {part: Cells(rows[part], at, ()) for part in headers}
+    table = Table(replace(source, columns=chosen), columns, at + len(lines) + 1, "line", headers)
+    return table if np.isfinite(rows["return"]).all() else None
 
 
 def _check_single_runs(table: Table) -> None:
@@ -384,12 +419,9 @@ def _rounds(value: float, *statistics: float) -> bool:
 
 
 def _doubt(table: Table, row: int, cause: str) -> InputError:
-    return table.fault(
-        row,
-        "return",
-        f"{quote(table.columns['return'][row])} may be a summary and not a run: {cause}. Delete "
-        "the row if it is one, and otherwise number every run in an `episode` column.",
-    )
+    cell = quote(str(table.columns["return"][row]))
+    remedy = "Delete the row if it is one, and otherwise number every run in an `episode` column."
+    return table.fault(row, "return", f"{cell} may be a summary and not a run: {cause}. {remedy}")
 
 
 def _check_whole_rows(table: Table) -> None:

@@ -62,8 +62,8 @@ class Cells(Sequence[Any]):
 
     @property
     def blank(self) -> Mask:
-        if self.pool.dtype == object:
-            return self.where(lambda cell: cell is None or not str(cell).strip())
+        if self.pool.dtype == object or self.floats is not None:
+            return self.worded(lambda cell: cell is None or not str(cell).strip())
         return np.asarray((self.pool == "") | np.strings.isspace(self.pool))[self.codes]
 
     @property

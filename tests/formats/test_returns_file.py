@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from returnci.core.errors import InputError
 from returnci.formats.returns_file import read_returns
 
 RETURNS = (101 + np.random.default_rng(0).permutation(40)).tolist()
@@ -161,3 +162,25 @@ def test_a_thousands_mark_is_looked_for_in_every_table(cli):
     assert "thousand" in cli.error(*saved(STEPS + "40,1,1.250,2,1\n", LOG, "horizon: 5"))
     shown = table.replace(",1,", ",1.0,")
     assert cli.json(*saved(shown, TABLE))["mean"] == pytest.approx(951.25)
+
+
+@pytest.mark.parametrize("top", ["return\n", '#{"t_start": 0.5}\nr,l,t\r\n'])
+@pytest.mark.parametrize(
+    "last", ["", "7.5", "4830.0", "1e200", "-inf", "1e999", "07", ".0", "1,5", "1_0", "\n9", "5 #"]
+)
+def test_a_file_as_it_was_printed_is_read_as_any_other(tmp_path, monkeypatch, top, last):
+    def read():
+        try:
+            found = read_returns(tmp_path / "f.csv")
+        except InputError as error:
+            return str(error)
+        return found.returns.tolist(), found.notes, found.timed
+
+    cells = [*(x + 0.25 for x in RETURNS), *[last] * bool(last)]
+    rest = ",20,{}.5\r\n" if "r,l,t" in top else "\n"
+    (tmp_path / "f.csv").write_text(
+        top + "".join(f"{x}{rest.format(t)}" for t, x in enumerate(cells))
+    )
+    quickly = read()
+    monkeypatch.setattr("returnci.formats.returns_file._as_printed", lambda source: None)
+    assert quickly == read()
