@@ -288,7 +288,7 @@ def certify(
     sure = settings.confidence(confidence)
     question = arguments.question(delta, tolerance, budget, trajectories, rng, sure)
     goal = settings.choice(criterion, "criterion", ("floor", "cvar"))
-    gate = Gate(*arguments.limit(at_least, at_most), goal, bool(sequential))
+    gate = Gate(*settings.limit(at_least, at_most, ("at_least", "at_most")), goal, bool(sequential))
 
     def posed(given: Any, truncation: Truncation | None = None) -> Subject:
         subject = arguments.subject(given, policy, gamma, horizon, truncation)
@@ -381,7 +381,7 @@ def optimize(
     """
     aim = settings.choice(criterion, "criterion", CRITERIA)
     memory = settings.choice(memory, "memory", MEMORIES)
-    goal = Goal(aim, *arguments.limit(at_least, at_most), memory)
+    goal = Goal(aim, *settings.limit(at_least, at_most, ("at_least", "at_most")), memory)
     if isinstance(mdp, str | os.PathLike | Mapping):
         from returnci.config import asking
 

@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
@@ -29,6 +29,7 @@ from returnci.version import __version__
 if TYPE_CHECKING:
     from returnci.bounds.subject import Subject
 
+_LIMITS = "--at-least", "--at-most"
 _FOR = (
     "floor: the delta-quantile. cvar: the mean of the worst delta of runs. "
     "mean: the best mean that keeps to a limit."
@@ -105,11 +106,48 @@ def certify(
 
     The exit code is 0 if it is certified, and 3 if it is refuted or undecided.
     """
-    from returnci.cli import gate
+    from returnci.config import certifying, schema
+    from returnci.pipeline.certify import Gate
 
     if replay is not None:
-        gate.replay(config, overrides, replay, as_json)
-    gate.decide(config, overrides, at_least, at_most, criterion, sequential, by, out, as_json)
+        _replay(config, overrides, replay, as_json)
+    with working():
+        if (at_least is None) == (at_most is None):
+            raise InputError("give exactly one of --at-least and --at-most, as in --at-least -300.")
+        gate = Gate(
+            *settings.limit(at_least, at_most, _LIMITS),
+            settings.choice(criterion, "--for", ("floor", "cvar")),
+            sequential,
+        )
+        loaded = load_for("certify", config, overrides)
+        check_side(loaded, "upper" if at_least is None else "lower")
+        target = folder_for("certify", loaded, out, False) if out else None
+        found = certifying.certify(loaded, gate, by, keep=target is not None)
+        if target is not None:
+            from returnci.output import export
+
+            given = {"--at-least": at_least, "--at-most": at_most, "--for": criterion, "--by": by}
+            flags = [x for flag, said in given.items() if said is not None for x in (flag, said)]
+            words = ["returnci", "certify", "config.yaml", *flags, *["--sequential"] * sequential]
+            resolved = schema.resolved_config(loaded.config, found.setting.horizon)
+            export.write_certificate(found, resolved, shlex.join(words), target)
+    present(found, as_json, *([out] if out else []), inputs=loaded.files)
+    interrupted = found._runs and any(each.kind == "interrupted" for each in found.findings)
+    raise typer.Exit(130 if interrupted else 0 if found else 3)
+
+
+def _replay(config: Path, overrides: list[str] | None, given: str, as_json: bool) -> NoReturn:
+    from returnci.config import certifying
+    from returnci.core.results import SCHEMA_VERSION
+    from returnci.output import text
+
+    with working():
+        seed = settings.whole(given, "--replay", 0, 2**32 - 1)
+        earned = certifying.replay(load_for("certify", config, overrides), seed)
+    document = {"schema_version": SCHEMA_VERSION, "seed": seed, "return": earned}
+    words = f"The run with seed {seed} returned {text.exact(earned)}. A replay certifies nothing.\n"
+    typer.echo(text.as_json(document) if as_json else words, nl=False)
+    raise typer.Exit(3)
 
 
 @app.command()
@@ -244,8 +282,7 @@ def optimize(
     with working():
         goal = Goal(
             settings.choice(criterion, "--for", CRITERIA),
-            if_given(at_least, settings.real, "--at-least"),
-            if_given(at_most, settings.real, "--at-most"),
+            *settings.limit(at_least, at_most, _LIMITS),
             settings.choice(memory, "--memory", MEMORIES),
         )
         loaded = load_for("optimize", config, overrides)
@@ -254,11 +291,9 @@ def optimize(
         plots = not no_plots
         target = folder_for("optimize", loaded, out, plots)
         result = optimize_model(loaded, goal, compare=plots or not as_json, figures=plots)
-        given: dict[str, Any] = {
-            "--for": criterion if goal.limit is None or criterion == "mean" else None,
-            "--memory": memory,
-        }
-        given |= {"--at-least": goal.at_least, "--at-most": goal.at_most}
+        aim = criterion if goal.limit is None or criterion == "mean" else None
+        limit = {"--at-least": goal.at_least, "--at-most": goal.at_most}
+        given = {"--for": aim, "--memory": memory, **limit}
         flags = [f"{flag} {value}" for flag, value in given.items() if value is not None]
         resolved = schema.resolved_config(loaded.config, result.setting.horizon)
         provenance = schema.provenance(loaded.config)
@@ -384,8 +419,7 @@ def sweep(
 @app.command()
 def init(
     template: Annotated[
-        str,
-        typer.Argument(metavar="TEMPLATE", help="The kind of input."),
+        str, typer.Argument(metavar="TEMPLATE", help="The kind of input.")
     ] = "table",
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write into.")] = Path(),
 ) -> None:

@@ -35,11 +35,6 @@ def loaded(config: Any, **its_own: Any) -> Any:
     return load(config)
 
 
-def limit(at_least: Any, at_most: Any) -> tuple[float | None, float | None]:
-    floor = None if at_least is None else settings.real(at_least, "at_least")
-    return floor, None if at_most is None else settings.real(at_most, "at_most")
-
-
 def question(
     delta: float, tolerance: float, budget: float, runs: int = 1000, rng: Any = 0, sure: Any = None
 ) -> Question:

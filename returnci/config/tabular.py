@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import BeforeValidator, PlainValidator, ValidationInfo
 
 from returnci.config.fields import Valued, amount, as_list, file_path
-from returnci.core.errors import InputError, quote
+from returnci.core.errors import InputError, at_key, quote
 from returnci.formats import frames
 from returnci.formats.header import header_names, sheets_of
 from returnci.formats.source import MODEL, Frame, Source
@@ -59,11 +59,9 @@ def _columns(value: Any) -> dict[str, Any] | None:
     parts = {}
     for key, given in value.items():
         part = str(key).strip().lower()
-        try:
-            if given is not None:
+        if given is not None:
+            with at_key(str(key)):
                 parts[part] = _part(part, given)
-        except InputError as error:
-            raise InputError(str(error), str(key)) from None
     return parts or None
 
 

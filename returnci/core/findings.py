@@ -5,31 +5,25 @@ holds both a guarantee and evidence against it.
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from returnci.core.errors import NotApplicable
 
 Severity = Literal["withholds", "warns"]
-Kind = Literal[
-    "drift",
-    "carried_state",
-    "repeated_runs",
-    "random_table",
-    "interrupted",
-    "stray_state",
-    "approximation",
-    "poor_overlap",
-]
 # Evidence against an assumption withholds. A warning may only qualify a headline that is true.
+Withholds = Literal[
+    "drift",  # the runs differ by their place in the order
+    "carried_state",  # something remembers earlier runs, or other copies
+    "repeated_runs",  # one run is counted as many
+    "random_table",  # the model is one draw of many
+    "interrupted",  # the runs were stopped by hand, perhaps for what they showed
+    "stray_state",  # a misspelt state may hold rows of the right one
+]
+# With poor overlap, the log lacks runs of the target policy, which count as misses.
+Warns = Literal["approximation", "poor_overlap"]
+Kind = Literal[Withholds, Warns]
 SEVERITY: Mapping[Kind, Severity] = {
-    "drift": "withholds",  # the runs differ by their place in the order
-    "carried_state": "withholds",  # something remembers earlier runs, or other copies
-    "repeated_runs": "withholds",  # one run is counted as many
-    "random_table": "withholds",  # the model is one draw of many
-    "interrupted": "withholds",  # the runs were stopped by hand, perhaps for what they showed
-    "stray_state": "withholds",  # a misspelt state may hold rows of the right one
-    "approximation": "warns",
-    "poor_overlap": "warns",  # the log lacks runs of the target policy, which count as misses
+    kind: "warns" if kind in get_args(Warns) else "withholds" for kind in get_args(Kind)
 }
 
 

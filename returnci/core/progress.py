@@ -1,25 +1,18 @@
 """Progress of long steps. The library only reports it; the command line decides what to show."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 
 Advance = Callable[[float], None]
 Display = Callable[[str, float | None], AbstractContextManager[Advance]]
 
-display: ContextVar[Display | None] = ContextVar("display", default=None)
+display: ContextVar[Display] = ContextVar("display", default=lambda *_: nullcontext(lambda _: None))
 
 
-@contextmanager
-def task(title: str, total: float | None = None) -> Iterator[Advance]:
+def task(title: str, total: float | None = None) -> AbstractContextManager[Advance]:
     """Give a function to call with each amount of work done."""
-    show = display.get()
-    with show(title, total) if show else nullcontext(_ignore) as advance:
-        yield advance
-
-
-def _ignore(amount: float) -> None:
-    pass
+    return display.get()(title, total)
 
 
 def counted(title: str, total: int) -> Iterator[int]:

@@ -6,7 +6,7 @@ and raises an error that names the setting.
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -64,6 +64,12 @@ def span(value: Any, name: str) -> list[float]:
     if low > high:
         raise InputError(f"the least {what} comes first. Write [{high:g}, {low:g}].")
     return [low, high]
+
+
+def limit(at_least: Any, at_most: Any, names: Sequence[str]) -> tuple[float | None, float | None]:
+    """Each is None if it is not given. `names` begins with what the caller calls the two."""
+    floor = None if at_least is None else real(at_least, names[0])
+    return floor, None if at_most is None else real(at_most, names[1])
 
 
 def whole(value: Any, name: str, low: int, high: int) -> int:

@@ -2,9 +2,10 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
+from contextlib import nullcontext
+from functools import partial
 from typing import TypeVar
 
 from returnci.core import progress
@@ -50,13 +51,8 @@ def together(jobs: Sequence[Callable[[], object]]) -> None:
         if stop.is_set():
             raise CancelledError
 
-    @contextmanager
-    def unseen(title: str, total: float | None) -> Iterator[Advance]:
-        yield check
-
-    with ThreadPoolExecutor(
-        len(jobs) - 1, initializer=progress.display.set, initargs=(unseen,)
-    ) as pool:
+    unseen = partial(progress.display.set, lambda *_: nullcontext(check))
+    with ThreadPoolExecutor(len(jobs) - 1, initializer=unseen) as pool:
         try:
             others = [pool.submit(job) for job in jobs[1:]]
             jobs[0]()

@@ -2,34 +2,26 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, model_validator
 
 from returnci.bounds.subject import Subject
-from returnci.config.fields import Names, Real
-from returnci.config.kind import Finite, needs_steps
-from returnci.config.kinds.finite import Rows, state_rewards
-from returnci.config.tabular import TableFile, Tabular
+from returnci.config.fields import Real
+from returnci.config.kind import needs_steps
+from returnci.config.kinds.finite import PathOrRows, state_rewards
 from returnci.core.errors import InputError
 from returnci.solver.rules import Terms
 from returnci.systems.finite.model import Model
 
 
-class Rates(Tabular, Finite):
+class Rates(PathOrRows):
     """A Markov chain in continuous time."""
 
     kind: Literal["rates"]
-    path: TableFile | None = None
-    rows: Rows = None
     rewards: Annotated[Any, BeforeValidator(state_rewards)] = None
-    terminal: Names = Field(default_factory=list)
     first_time: Real | None = None
 
     @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if (self.path is not None) == bool(self.rows):
-            raise InputError("rates need exactly one of `path` and `rows`. Give one.")
-        if self.rows:
-            self.refuse_layout("this key describes a file, and the rates are given as `rows`")
+    def _no_column(self) -> Self:
         if self.rows and isinstance(self.rewards, str):
             raise InputError("`rows` have no columns. Give {state: amount}.", "rewards")
         return self

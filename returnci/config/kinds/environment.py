@@ -15,7 +15,7 @@ from returnci.config.kind import Finite
 from returnci.config.kinds.recorded import Span, Truncation
 from returnci.config.policies import Python, Sb3
 from returnci.core import limits, settings
-from returnci.core.errors import InputError
+from returnci.core.errors import InputError, at_key
 from returnci.core.results import Range, Titles
 from returnci.solver.rules import Terms
 from returnci.systems.finite.model import Model
@@ -93,7 +93,7 @@ class Gymnasium(Finite):
             with imports.in_place(), user_code.seeded(seed), user_code.blamed(policy.path):
                 yield
 
-        try:
+        with at_key("policy", "function"):
             return Simulator(
                 env,
                 agent,
@@ -107,8 +107,6 @@ class Gymnasium(Finite):
                 reseed=user_code.seed_globals,
                 remake=None if notes or registered_env.is_built_in(env) else remake,
             )
-        except InputError as error:
-            raise InputError(str(error), "policy", "function") from None
 
 
 def _saved(policy: Sb3, env: Any) -> Any:

@@ -32,13 +32,9 @@ def _cell(value: Any) -> Any:
     return value.item() if hasattr(value, "item") else value
 
 
-Rows = list[list[Annotated[Any, BeforeValidator(_cell)]]] | None
-
-
-class TableKind(Tabular, Finite):
-    kind: Literal["table"]
+class PathOrRows(Tabular, Finite):
     path: TableFile | None = None
-    rows: Rows = None
+    rows: list[list[Annotated[Any, BeforeValidator(_cell)]]] | None = None
     terminal: Names = Field(default_factory=list)
 
     @model_validator(mode="after")
@@ -49,11 +45,14 @@ class TableKind(Tabular, Finite):
             self.refuse_layout("this key describes a file, and the table is given as `rows`")
         return self
 
+
+class TableKind(PathOrRows):
+    kind: Literal["table"]
+
     def build(self, start: Any) -> Model:
         if self.path is not None:
-            return model_table.from_csv(
-                self.source(self.path), self.terminal, start, self.first_step
-            )
+            source = self.source(self.path)
+            return model_table.from_csv(source, self.terminal, start, self.first_step)
         return model_table.from_rows(self.rows or [], self.terminal, start, self.valuation)
 
 

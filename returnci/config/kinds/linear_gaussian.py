@@ -7,7 +7,7 @@ import numpy as np
 from returnci.bounds.subject import Subject
 from returnci.config.fields import Matrix, numbers
 from returnci.config.kind import Kind
-from returnci.core.errors import InputError
+from returnci.core.errors import InputError, at_key
 from returnci.solver.rules import Terms
 
 if TYPE_CHECKING:
@@ -53,10 +53,8 @@ class LinearGaussian(Kind):
             raise InputError(
                 "the system has no reward. Add `reward_linear` or `reward_quadratic`.", "model"
             )
-        try:
+        with at_key("start"):
             position = None if start is None else numbers(start, "start")
-        except InputError as error:
-            raise InputError(str(error), "start") from None
         lengths, arrays = {"x": size, "u": inputs}, {}
         for name, axes in MATRICES.items():
             shape = tuple(lengths[axis] for axis in axes)
