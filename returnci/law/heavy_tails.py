@@ -61,7 +61,7 @@ def without_far(
     lost = allowance(
         "heavy: the losses of a cut run", np.array(list(map(losses, _LUCK))), 0 * _LUCK
     )
-    floors = padded("heavy: rounding of the cap", cap - lost, -1, absolute=_CAP_ERROR * cap)
+    floors = padded("heavy: rounding of the cap", cap, -1, _CAP_ERROR) - lost  # That may be inf.
     floors = np.maximum.accumulate(floors)  # What holds with less bad luck holds with more.
     cut = allowance("heavy: the runs that are cut", most)
     steps = np.append(chances, 0.0)  # The floors rise, and the chances fall.

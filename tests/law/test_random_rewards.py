@@ -91,6 +91,19 @@ def test_an_infinite_mean_leaves_the_quantiles_finite():
     assert math.isnan((found - found).mean)
 
 
+@pytest.mark.parametrize("kind", ["table", "rates"])
+def test_a_cut_run_that_may_lose_any_amount_is_not_known_to_end_high(kind):
+    """A claim ends a long wait whose mean cost is 0.1, which hardly moves the far tail."""
+    claim = "lomax(shape=1.5, scale=2)"
+    steps = {"rows": [[0, 0, 0.9999, -1e-5], [0, 1, 0.0001, claim]]}
+    timed = {"rows": [[0, 1, 1, claim]], "rewards": {0: -0.1}}
+    model = {"kind": kind, "terminal": [1], **(steps if kind == "table" else timed)}
+    found = returnci.distribution({"model": model, "gamma": 1}, tolerance=0.05, budget=0.02)
+    assert found.quantile(0.9).low <= 2 * (10 ** (2 / 3) - 1)
+    below = found.below(2_000)
+    assert 0.9997 < below.low <= 1 - 1_001.05**-1.5 <= below.high
+
+
 def test_heavy_tails_on_both_sides_of_a_sum():
     one, exact = once("lomax(shape=1.8, scale=1)"), stats.lomax(1.8)
 
