@@ -29,6 +29,7 @@ from returnci.pipeline import methods
 from returnci.solver.rules import UNIFORM, Rule, Terms
 from returnci.systems.finite.model import Model, Targeted
 
+_TURNS = 3  # Speed and width only: how often each miss is refined while the verdict is in doubt.
 _AS_DESCRIBED = "The environment is exactly as its config describes it."
 _NO_REGRET = (
     "There is no regret to give: the optimal values diverge, or are all 0, or the model is "
@@ -235,10 +236,14 @@ def misses(problem: Problem, question: Question, claimed: Range) -> tuple[Range,
     cdf.noise = question.tolerance * math.sqrt(question.alpha)  # Far below alpha, few digits count.
     ends = {sign: x for sign, x in ((-1, claimed.low), (1, claimed.high)) if math.isfinite(x)}
     found |= {sign: cdf.probabilities(sign, [end])[0].bounds for sign, end in ends.items()}
-    for sign, end in ends.items():
-        if judged(found[-1], found[1], question.delta)[0] == "undecided":
-            left = question.delta - (found[-sign].low + found[-sign].high) / 2
-            found[sign] = cdf.probability(sign, end, against=left)[0]
+    for sign in _TURNS * list(ends):
+        if sign in ends and judged(found[-1], found[1], question.delta)[0] == "undecided":
+            own, left = found[sign], question.delta - (found[-sign].low + found[-sign].high) / 2
+            # Each may be clear of what the other leaves, and their sum still be in doubt.
+            against = left if own.low <= left < own.high else own.low
+            found[sign] = cdf.probability(sign, ends[sign], against)[0]
+            if cdf.out_of_work:
+                del ends[sign]
     return found[-1], found[1]
 
 

@@ -31,8 +31,8 @@ from returnci.systems.finite.chain_subject import ChainSubject
 # A logged reward matches the model's if it agrees to this share of the largest reward. The rate
 # of false alarms rests on logs that keep about seven digits.
 MATCH = 1e-6
-# Memory only: the most outcomes, and steps, that are compared with the log at a time.
-_OUTCOMES, _STEPS = 1_000_000, 2_000
+# Memory only: the most outcomes that are compared with the log at a time.
+_OUTCOMES = 1_000_000
 # Width only: the most sweeps for W under a policy that tracks the return, and their last discount.
 _SWEEPS, _SWEPT = 500, 1e-3
 # The discount below which a note says that the band is nearly blind. Only the note rests on it.

@@ -324,3 +324,18 @@ def test_a_run_that_never_reaches_its_target_is_not_taken_to_have_ended(tmp_path
     with pytest.raises(InputError, match=r"for ever"):
         audited(config, config)
     assert audited(config | {"horizon": 9}, config).verdict == "holds"
+
+
+@pytest.mark.parametrize(("seed", "scale", "verdict"), [(0, 0.996, "fails"), (2, 0.9962, "holds")])
+def test_a_model_that_is_nearly_right_gets_a_verdict(seed, scale, verdict):
+    """The two misses add up to within 1% of delta, so each must be refined more than once."""
+    rng = np.random.default_rng(seed)
+    chances, rewards = rng.dirichlet([0.7] * 3, (3, 2)), rng.normal(size=(3, 2, 3))
+
+    def config(paid):
+        rows = [[*at, chances[at].item(), paid[at].item()] for at in np.ndindex(3, 2, 3)]
+        keys = {"gamma": 0.9, "horizon": 25, "policy": "uniform", "budget": 0.2}
+        return {"model": {"kind": "table", "rows": rows}, **keys}
+
+    found = audited(config(rewards), config(scale * rewards))
+    assert found.verdict == verdict and found.coverage.low == pytest.approx(0.95, abs=5e-4)
