@@ -26,7 +26,7 @@ soundness: $(VENV)/.dev
 	CHAINS=1000 $(BIN)/pytest --numprocesses auto tests/pipeline/test_contract_risk.py
 	EXPRESSIONS=300 $(BIN)/pytest --numprocesses auto tests/bounds/test_distribution.py
 	TREES=1000 $(BIN)/pytest --numprocesses auto tests/optimizer/test_whole_tree.py
-	RATE_MODELS=200 $(BIN)/pytest -s tests/systems/test_rates.py
+	RATE_MODELS=200 $(BIN)/pytest -s tests/systems/test_rates.py tests/systems/test_discounted_rates.py
 	GATES=1 $(BIN)/pytest -s tests/pipeline/test_contract_sequential.py
 	SCENARIO_MODELS=200 DRAWS=full $(BIN)/pytest --numprocesses auto tests/systems/test_scenarios.py tests/samples/test_draws.py
 	LOGS=500 $(BIN)/pytest tests/optimizer/test_from_log.py
