@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from returnci.bounds.quantiles import Bounded, cvar, quantile, tail_of
+from returnci.bounds.quantiles import cvar, quantile, tail_of
 from returnci.bounds.tails import AffineTails, LawTails, MixedTails, Tails
 from returnci.core import display, limits, settings
 from returnci.core.errors import InputError, NotApplicable, listing, quote
@@ -26,7 +26,7 @@ from returnci.core.results import (
     Worst,
 )
 from returnci.core.settings import Question
-from returnci.law.cdf import CdfBounds
+from returnci.law.cdf import Bounded, CdfBounds
 from returnci.law.mixtures import AffineLaw, Constant, MixtureLaw, mixed_moments
 from returnci.law.sums import SumLaw
 from returnci.law.transform import Law

@@ -108,8 +108,11 @@ class Problem(KnownLaw):
 
     def means_by_step(self) -> Iterator[tuple[int, Floats]]:
         """The mean return from each step on, from the end of `schedule.head` down to step 0."""
-        last = self.last_values.values
-        return moments.means_by_step(self.schedule, self.gamma, self.horizon, last)
+        spans, means = self.schedule.head(self.horizon), self.last_values.values
+        yield spans[-1].stop if spans else 0, means
+        for t, chain in self.schedule.backward(self.horizon):
+            means = chain.expect(chain.reward) + self.gamma * (chain.matrix @ means)
+            yield t, means
 
     @cached_property
     def law(self) -> ChainLaw:

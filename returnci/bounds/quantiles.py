@@ -7,7 +7,7 @@ All is written for the upper tail of sign times the return, whose probability is
 import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 
@@ -16,7 +16,7 @@ import numpy as np
 from returnci.bounds.tails import Tails
 from returnci.core.allowances import allowance
 from returnci.core.results import Range
-from returnci.law.cdf import check_order
+from returnci.law.cdf import Bounded, check_order
 from returnci.law.envelope import Envelope
 from returnci.law.sums import signed
 from returnci.numerics.rounding import sum_up
@@ -31,13 +31,6 @@ _DEPTHS = 0.7 ** np.arange(100)  # the levels at which a CVaR is refined, as sha
 # For a heavy tail: the caps as multiples of the law's width, the tolerance for that width, and the
 # share of the tolerance for each capped law.
 _CAPS, _ROUGH, _EACH_SIDE = np.array([1.5, 6.0, 24.0]), 0.2, 0.9
-
-
-@dataclass(frozen=True)
-class Bounded:
-    bounds: Range
-    met: bool  # whether they are within the tolerance
-    starved: bool  # whether they are not, for want of budget
 
 
 def tail_of(level: float) -> tuple[int, float]:

@@ -18,7 +18,7 @@ from returnci.core.allowances import padded
 from returnci.core.errors import NotApplicable
 from returnci.core.results import About, Range
 from returnci.core.settings import Question
-from returnci.law.cdf import CdfBounds, Probability
+from returnci.law.cdf import Bounded, CdfBounds
 from returnci.law.envelope import Envelope
 from returnci.law.mixtures import MixtureLaw, averaged, mapped, rounded
 from returnci.law.tail import DEPTH, Aim, Engine, Found, Tail, chernoff_envelope, overshoot
@@ -48,10 +48,10 @@ class Tails(ABC):
     tops: dict[tuple[int, float], Range] = field(default_factory=dict, init=False)
 
     @abstractmethod
-    def probabilities(self, sign: int, points: Sequence[float]) -> list[Probability]:
+    def probabilities(self, sign: int, points: Sequence[float]) -> list[Bounded]:
         """Each is refined to the tolerance, and all share one budget."""
 
-    def against(self, sign: int, x: float, level: float) -> Probability:
+    def against(self, sign: int, x: float, level: float) -> Bounded:
         """Where that is possible, refined further until `level` lies outside the bounds."""
         return self.probabilities(sign, [x])[0]
 
@@ -126,12 +126,12 @@ class LawTails(Tails):
     # By sign, the level down to which Chernoff's ends are known.
     _depth: dict[int, float] = field(default_factory=dict, init=False)
 
-    def probabilities(self, sign: int, points: Sequence[float]) -> list[Probability]:
+    def probabilities(self, sign: int, points: Sequence[float]) -> list[Bounded]:
         return self.distribution.probabilities(sign, points)
 
-    def against(self, sign: int, x: float, level: float) -> Probability:
+    def against(self, sign: int, x: float, level: float) -> Bounded:
         bounds, met = self.distribution.probability(sign, x, against=level)
-        return Probability(bounds, met, self.distribution.out_of_work)
+        return Bounded(bounds, met, self.distribution.out_of_work)
 
     def shortfall(self, starved: bool) -> str:
         return self.distribution.shortfall(starved)
@@ -212,11 +212,11 @@ class AffineTails(Tails):
         low, high = (padded("scale: a rounded point", near, s, absolute=error) for s in (-1, 1))
         return low, high
 
-    def probabilities(self, sign: int, points: Sequence[float]) -> list[Probability]:
+    def probabilities(self, sign: int, points: Sequence[float]) -> list[Bounded]:
         own = self._own(sign)
         found = self.part.probabilities(own, [y for x in points for y in self._origins(x)[::own]])
         return [
-            Probability(
+            Bounded(
                 Range(far.bounds.low, near.bounds.high),
                 near.met and far.met and near.bounds.low <= far.bounds.high,
                 near.starved or far.starved,
@@ -276,13 +276,13 @@ class MixedTails(Tails):
     std: float  # of the mixture, to guide the search
     _idle: Counter[tuple[int, int, int]] = field(default_factory=Counter, init=False)
 
-    def probabilities(self, sign: int, points: Sequence[float]) -> list[Probability]:
+    def probabilities(self, sign: int, points: Sequence[float]) -> list[Bounded]:
         found = [part.probabilities(sign, points) for part in self.parts]
         bounds = np.array([[(p.bounds.low, p.bounds.high) for p in each] for each in found])
         low = averaged(self.weights, bounds[..., 0], -1)
         high = np.minimum(averaged(self.weights, bounds[..., 1], 1), 1.0)
         return [
-            Probability(Range(*ends), all(p.met for p in each), any(p.starved for p in each))
+            Bounded(Range(*ends), all(p.met for p in each), any(p.starved for p in each))
             for ends, *each in zip(np.column_stack([low, high]).tolist(), *found, strict=True)
         ]
 

@@ -111,7 +111,7 @@ def totalled(model: Model, terms: Terms) -> Model:
     """Where a run that never reaches its target costs infinitely much, none may idle for free."""
     if isinstance(model, Targeted) and terms.gamma == 1 and math.isinf(model.horizon(terms)):
         model = model.totalled(terms)
-        model.refuse_idling(np.ones(len(model.mdp.row_action), dtype=bool), "`audit`")
+        model.refuse_idling("`audit`")
     return model
 
 

@@ -60,8 +60,7 @@ class AugmentedChain:
 
     @cached_property
     def phases(self) -> list[MDP]:
-        steps = [0, *(step for step, _ in self.mdp.later if step < self.horizon)]
-        return list(dict.fromkeys(map(self.mdp.at, steps)))
+        return list(dict.fromkeys(map(self.mdp.at, self.mdp.begins(self.horizon))))
 
     @cached_property
     def final(self) -> Floats:

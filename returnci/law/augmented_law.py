@@ -17,7 +17,7 @@ from returnci.core.results import Range
 from returnci.core.settings import SIGNS, Side
 from returnci.law.augmented_cells import CellPass, TailPayoff
 from returnci.law.augmented_chain import AugmentedChain
-from returnci.law.cdf import LOOSE, CdfBounds, Probability, Quantiles
+from returnci.law.cdf import LOOSE, Bounded, CdfBounds, Quantiles
 from returnci.law.envelope import Atoms, Envelope
 from returnci.law.listing import MOST_RUNS, RETURN_COST, RunList, advance
 from returnci.law.particles import Particles, moments, particles
@@ -108,14 +108,13 @@ class CellBounds(CdfBounds):
 
     def __init__(self, law: AugmentedLaw, alpha: float, tolerance: float, budget: float) -> None:
         super().__init__(law, alpha, tolerance, budget, list_atoms=False)
-        self._each_tail = self._tails[1].work.left
         self._found: dict[Side, Quantiles] = {}
         for sign, tail in self._tails.items():
             tail.learn(law.crude.envelope(sign))
 
     @cached_property
     def atoms(self) -> Atoms | None:
-        negligible = min(1e-18, 1e-9 * self._alpha)
+        negligible = min(1e-18, 1e-9 * self.alpha)
         atoms = self.law.atoms(negligible, Work(_ATOMS_SHARE * self._budget * OPERATIONS))
         if atoms is not None:
             for sign, tail in self._tails.items():
@@ -133,7 +132,7 @@ class CellBounds(CdfBounds):
     @cached_property
     def particles(self) -> Particles:
         law, work = self.law, Work(self._budget * OPERATIONS)
-        return particles(law.chain, law.runs, _NEGLIGIBLE * self._alpha, _PARTICLES_SHARE, work)
+        return particles(law.chain, law.runs, _NEGLIGIBLE * self.alpha, _PARTICLES_SHARE, work)
 
     @property
     def moments(self) -> tuple[float, float]:
@@ -178,7 +177,7 @@ class CellBounds(CdfBounds):
                         self._learn(each, sign * x, way)
                         known = tail.envelope.quantile(level)
                     proved = known.high <= x if way > 0 else known.low >= x
-                    if proved or tail.work.left < -self._each_tail * _PARTICLES_SHARE:
+                    if proved or tail.work.left < -self._selector.each_tail * _PARTICLES_SHARE:
                         break
             if known.high - known.low < math.inf:
                 centre = (known.low + known.high) / 2
@@ -238,14 +237,14 @@ class CellBounds(CdfBounds):
             stalls = stalls + 1 if idle else 0
         return Range(low, high), met
 
-    def probabilities(self, sign: int, points: Sequence[float]) -> list[Probability]:
+    def probabilities(self, sign: int, points: Sequence[float]) -> list[Bounded]:
         """Each point may spend an equal part of the work that the earlier ones left."""
         waiting, left, starved = sorted(set(points)), 1.0, {}
         for count, x in zip(range(len(waiting), 0, -1), waiting, strict=True):
             self.probability(sign, x, share=max(left, 0) / count)
             left, starved[x] = left - self.spent / 2, self.out_of_work
         known = [(x, *self._known(sign, self._between_returns(sign, x))) for x in points]
-        return [Probability(Range(a, b), met, starved[x] and not met) for x, a, b, _, met in known]
+        return [Bounded(Range(a, b), met, starved[x] and not met) for x, a, b, _, met in known]
 
     def mean_of_top(self, sign: int, mass: float, tolerance: float) -> tuple[Range, bool]:
         """The mean of the highest `mass` of sign times the return, and if it is near enough.
@@ -255,7 +254,7 @@ class CellBounds(CdfBounds):
         tail = self._tails[sign]
         ends = [s * self.particles.end(s, min(mass, 0.05)) for s in (-1, 1)]
         wanted, low, high = tolerance * (sum(ends) or self._width()), -math.inf, math.inf
-        tail.work.left = max(tail.work.left, _LEAST_SHARE * self._each_tail)
+        tail.work.left = max(tail.work.left, _LEAST_SHARE * self._selector.each_tail)
         kept = tail.work.left / 2
         tail.work.spend(kept)
         self._close_in(sign, mass, wanted / 2)

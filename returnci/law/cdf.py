@@ -35,7 +35,7 @@ class Quantiles:
 
 
 @dataclass(frozen=True)
-class Probability:
+class Bounded:
     bounds: Range
     met: bool  # whether they are within the tolerance
     starved: bool  # whether they are not, for want of budget
@@ -67,7 +67,7 @@ class CdfBounds:
     ) -> None:
         self.law, self.alpha = law, alpha
         self.noise = 0.0  # A chance p need not be known to better than this times its root.
-        self._alpha, self._tolerance, self._budget = alpha, tolerance, budget
+        self._tolerance, self._budget = tolerance, budget
         self._selector = Selector(law, alpha, tolerance, effort * budget, list_atoms)
         self._tails = self._selector.tails
         self._chernoff: dict[int, float] = {}
@@ -114,21 +114,21 @@ class CdfBounds:
     def chernoff(self, sign: int) -> float:
         """The end on one side, from which all refining starts. May raise OverBudget."""
         if self.law.trap:
-            self.law.trap.finite_level(sign, self._alpha, asked=True)
+            self.law.trap.finite_level(sign, self.alpha, asked=True)
         if (whole := self._selector.whole_law) is not None:
-            return sign * whole.chernoff(sign, self._alpha)
+            return sign * whole.chernoff(sign, self.alpha)
         return self._first_end(sign)
 
     def follow(self, sign: int) -> None:
         """In place of `chernoff`, learn of a far tail by whatever is cheaper than the transform."""
-        far = self._tails[sign].envelope.quantile(level := _FAR * self._alpha)
+        far = self._tails[sign].envelope.quantile(level := _FAR * self.alpha)
         unknown = self._selector.atoms is None and far.high - far.low > _PADDING * abs(far.low)
         if unknown and self._selector.whole_law is None:
             self._selector.open({sign: level})
 
     def _first_end(self, sign: int) -> float:
         if sign not in self._chernoff:
-            self._chernoff[sign] = sign * self._tails[sign].chernoff(self._alpha)
+            self._chernoff[sign] = sign * self._tails[sign].chernoff(self.alpha)
         return self._chernoff[sign]
 
     def _begin(self, sign: int) -> Tail:
@@ -178,7 +178,7 @@ class CdfBounds:
 
     def _levels(self, asked: tuple[int, ...]) -> dict[int, float]:
         """By sign, the probability of the tail beyond each end."""
-        alpha = self._alpha
+        alpha = self.alpha
         levels = {s: alpha if s in asked else min(alpha, (1 - alpha) / 2) for s in (-1, 1)}
         if self.law.trap:
             return {s: self.law.trap.finite_level(s, levels[s], s in asked) for s in levels}
@@ -208,7 +208,7 @@ class CdfBounds:
     @property
     def spent(self) -> float:
         """The shares that the two tails have used since then."""
-        return 2 * self._selector.used()
+        return self._selector.spent / self._selector.each_tail
 
     def tighten(self, sign: int, level: float, resolution: float, gap: float) -> bool:
         """One more round near the quantile at a level. False if no other would help."""
@@ -262,7 +262,7 @@ class CdfBounds:
             final = not self._selector.refine(side, aim)
         return Range(low, high), met
 
-    def probabilities(self, sign: int, points: Sequence[float]) -> list[Probability]:
+    def probabilities(self, sign: int, points: Sequence[float]) -> list[Bounded]:
         """`probability` at many points, on one budget.
 
         What is learned at one point serves its neighbours, so most cost nothing. The rest take
@@ -283,7 +283,7 @@ class CdfBounds:
                     tail.relax()
                 allowed = min(share, 2 * left)
                 self.probability(sign, x, share=allowed)
-                left -= self._selector.used()
+                left -= self.spent / 2
                 if self.out_of_work:
                     starved.append(x)
             waiting, share = starved, min(1, 4 * share)
@@ -292,8 +292,7 @@ class CdfBounds:
         short = set(waiting) if self.atoms is None else set()
         known = [(x, *self._known(sign, x)) for x in places]
         return [
-            Probability(Range(low, high), met, not met and x in short)
-            for x, low, high, _, met in known
+            Bounded(Range(low, high), met, not met and x in short) for x, low, high, _, met in known
         ]
 
     def _between_returns(self, sign: int, x: float) -> float:

@@ -89,7 +89,8 @@ class Selector:
     ) -> None:
         self._law, self._alpha, self._tolerance = law, alpha, tolerance
         self._whole = whole = operations(law, budget)
-        self.tails = {s: Tail(law, s, tolerance, Work(_EACH_TAIL * whole)) for s in (-1, 1)}
+        self.each_tail = _EACH_TAIL * whole
+        self.tails = {s: Tail(law, s, tolerance, Work(self.each_tail)) for s in (-1, 1)}
         self._work = Work(_OTHERS * whole)
         self.atoms: Atoms | None = None
         early = () if _by_levels_at_once(law) else (_GLANCE,)
@@ -127,10 +128,6 @@ class Selector:
         self._work.left = share * _OTHERS * self._whole
         self._given = self._left()
         self.restart()
-
-    def used(self) -> float:
-        """The share of a budget that has been spent since `refill`."""
-        return self.spent / (2 * _EACH_TAIL * self._whole)
 
     def _left(self) -> float:
         return self._work.left + sum(tail.work.left for tail in self.tails.values())

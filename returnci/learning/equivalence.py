@@ -105,7 +105,7 @@ def carried(source: MDP, policy: Policy, model: MDP) -> Policy:
     states = np.fromiter(source.states, object)[source.row_state[rows]].tolist()
     actions = np.fromiter(source.actions, object)[source.row_action[rows]].tolist()
     try:
-        return completed(model, policies.from_entries(model, states, actions, policy.weights[rows]))
+        return completed(model, policies.Entries(states, actions, policy.weights[rows]).on(model))
     except EntryError as error:
         raise InputError(f"in the model, {error.problem}", "policy") from None
 

@@ -215,6 +215,10 @@ class MDP:
         """Each outcome's next state, with `len(states)` for the end of the run."""
         return np.where(self.terminated, len(self.states), self.next_state)
 
+    def begins(self, horizon: float) -> list[int]:
+        """The steps before the horizon at which a phase takes over."""
+        return [0, *(step for step, _ in self.later if step < horizon)]
+
     @property
     def phases(self) -> list["MDP"]:
         """The stationary models that hold at some step, each once."""
@@ -236,7 +240,7 @@ class MDP:
         """The first step at which a run can be in each state; infinite if all is open by then."""
         here, found = np.append(self.start, 0) > 0, np.full(len(self.states) + 1, np.inf)
         last = 0 if self.opens is None else int(self.opens.max())
-        for begin, stop in pairwise([0, *(step for step, _ in self.later if step < last), last]):
+        for begin, stop in pairwise([*self.begins(last), last]):
             forward = self.at(begin).moves().T
             for step in range(begin, stop):
                 found[here] = np.minimum(found[here], step)

@@ -7,7 +7,6 @@ Squares are of centred quantities, so a large offset in the rewards costs no acc
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -70,20 +69,6 @@ def walked_moments(
                 break
     offset = centre * discounted_steps(gamma, schedule.steps(horizon)) if centre else 0.0
     return Moments(offset + unit * mean, unit * np.sqrt(variance))
-
-
-def means_by_step(
-    schedule: Schedule, gamma: float, horizon: float, last: Floats
-) -> Iterator[tuple[int, Floats]]:
-    """Each t, from the end of `schedule.head` down to 0, with the mean return from step t on.
-
-    `last` holds the means at that end.
-    """
-    spans, means = schedule.head(horizon), last
-    yield spans[-1].stop if spans else 0, means
-    for t, chain in schedule.backward(horizon):
-        means = chain.expect(chain.reward) + gamma * (chain.matrix @ means)
-        yield t, means
 
 
 def infinite_moments(

@@ -215,13 +215,6 @@ class Entries:
         return state, step, np.maximum(row, 0), chances / np.where(used, total[group], 1), notes
 
 
-def from_entries(
-    mdp: MDP, states: Sequence[Any], actions: Sequence[Any], chances: Floats
-) -> Policy:
-    """A stationary policy from parallel lists of state labels, action labels and probabilities."""
-    return Entries(states, actions, chances).on(mdp)
-
-
 def _from_zero(steps: Floats, first_step: int) -> Ints:
     """Unlike a life table, a policy has no use for steps before the run's first.
 

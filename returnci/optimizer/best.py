@@ -374,8 +374,7 @@ class Choice:
     def _checked(self) -> Optimization:
         """The searches by step count a run that goes on for ever at no cost as ended."""
         if isinstance(self.model, Targeted) and self.task.endless:
-            every = np.ones(len(self.task.mdp.row_action), dtype=bool)
-            self.model.refuse_idling(every, "this optimisation")
+            self.model.refuse_idling("this optimisation")
         return self.task
 
     @cached_property

@@ -57,9 +57,7 @@ def limit_of(at_least: Any, at_most: Any, margin: Any, names: Sequence[str]) -> 
         raise InputError(
             f"{names[2]} must be a difference of probabilities, such as 0.02, not {quote(margin)}."
         )
-    if at_most is None:
-        return Gate(settings.real(at_least, names[0]), None, margin=share)
-    return Gate(None, settings.real(at_most, names[1]), margin=share)
+    return Gate(*settings.limit(at_least, at_most, names), margin=share)
 
 
 @dataclass(frozen=True, eq=False)

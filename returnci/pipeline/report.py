@@ -58,18 +58,15 @@ def report(
     # The range of a grid is not that of the system behind it.
     possible = subject.range if found.best.about == subject.about else None
     ends = extremes(found.best, question.side, possible)
-    details = Details(setting, looks, listed, ends)
-    details = replace(details, estimated=bool(summary.estimates))
+    details = Details(setting, looks, listed, ends, estimated=bool(summary.estimates))
     if isinstance(subject, KnownLaw):
         details = _with_the_law(details, subject, question, found, figures)
         if tables:
             details = _with_the_tails(details, law, subject, question, found.intervals)
     if tables:
         why = why_bad(subject, question, question.bad_sign)
-        if isinstance(why, str):
-            details = replace(details, no_causes=why)
-        else:
-            details = replace(details, causes=why)
+        causes, reason = (None, why) if isinstance(why, str) else (why, "")
+        details = replace(details, causes=causes, no_causes=reason)
     notes = [*found.notes, *summary.estimates, *loose, *wide, *details.check.notes, *remarks]
     result = Report(
         about=subject.about,

@@ -25,7 +25,7 @@ from returnci.core.allowances import allowance, padded
 from returnci.core.errors import NotApplicable
 from returnci.core.results import Interval, Range
 from returnci.core.settings import SIGNS, Question
-from returnci.law.cdf import CdfBounds, Probability
+from returnci.law.cdf import Bounded, CdfBounds
 from returnci.law.envelope import Envelope
 from returnci.law.sums import signed
 from returnci.numerics.bisection import edge
@@ -140,7 +140,7 @@ class DrawnTails(SampledTails):
     def band(self, sign: int, points: Floats) -> tuple[Floats, Floats]:
         return self.envelope(sign).tail(sign * points, strict=True)
 
-    def probabilities(self, sign: int, points: Sequence[float]) -> list[Probability]:
+    def probabilities(self, sign: int, points: Sequence[float]) -> list[Bounded]:
         seen, found = self.seen.probabilities(sign, points), []
         for x, own, *band in zip(
             points, seen, *self.band(sign, np.array(points, float)), strict=True
@@ -151,7 +151,7 @@ class DrawnTails(SampledTails):
             found.append(replace(own, bounds=bounds))
         return found
 
-    def against(self, sign: int, x: float, level: float) -> Probability:
+    def against(self, sign: int, x: float, level: float) -> Bounded:
         doubt = 1 - self.confidence
         passing, opposite = least_seen(np.array([level, 1 - level]), self.draws, doubt).tolist()
         found = self.seen.against(sign, x, passing)

@@ -28,7 +28,7 @@ from returnci.core.errors import InputError, NotApplicable
 from returnci.core.findings import Finding
 from returnci.core.results import Interval, Range
 from returnci.core.settings import SIGNS, Question
-from returnci.law.cdf import Probability
+from returnci.law.cdf import Bounded
 from returnci.law.envelope import Envelope
 from returnci.numerics.bisection import edge
 from returnci.numerics.rounding import dot_error, sum_up
@@ -154,8 +154,8 @@ class WeightedTails(SampledTails):
         low, high = np.array([self._bounds(sign, x, each) for x in points]).T
         return low, high
 
-    def against(self, sign: int, x: float, level: float) -> Probability:
-        return Probability(Range(*self._bounds(sign, x, 1 - self.confidence)), True, False)
+    def against(self, sign: int, x: float, level: float) -> Bounded:
+        return Bounded(Range(*self._bounds(sign, x, 1 - self.confidence)), True, False)
 
     def _bounds(self, sign: int, x: float, doubt: float) -> tuple[float, float]:
         bettor = Bettor(_weights(self.runs), doubt, self.delta)

@@ -16,7 +16,7 @@ from returnci.core.allowances import allowance
 from returnci.core.errors import NotApplicable
 from returnci.core.results import Interval, Range
 from returnci.core.settings import SIGNS, Question
-from returnci.law.cdf import Probability
+from returnci.law.cdf import Bounded
 from returnci.law.envelope import Envelope
 from returnci.numerics.discount import discounted_steps, fading_steps
 from returnci.numerics.segments import Floats
@@ -188,14 +188,14 @@ class RobustTails(SampledTails):
     def band(self, sign: int, points: Floats) -> tuple[Floats, Floats]:
         return worst_case.band(self._most, sign, points)
 
-    def against(self, sign: int, x: float, level: float) -> Probability:
+    def against(self, sign: int, x: float, level: float) -> Bounded:
         """The end of `robust` can also draw on a Chernoff bound, where no grid is affordable."""
         bounds = self.probabilities(sign, [x])[0].bounds
         if level >= self.question.delta and (
             self._ends.low >= x if sign < 0 else self._ends.high <= x
         ):
             bounds = Range(bounds.low, min(bounds.high, level))
-        return Probability(bounds, True, False)
+        return Bounded(bounds, True, False)
 
     def shortfall(self, starved: bool) -> str:
         return (

@@ -21,7 +21,7 @@ from returnci.core.allowances import allowance, padded
 from returnci.core.errors import InputError
 from returnci.core.results import Drawn, Range
 from returnci.core.settings import Question
-from returnci.law.cdf import Probability
+from returnci.law.cdf import Bounded
 from returnci.law.envelope import Envelope
 from returnci.numerics.bisection import edge
 from returnci.numerics.segments import Floats, Ints, Mask
@@ -73,10 +73,10 @@ class SampledTails(Tails):
     def band(self, sign: int, points: Floats) -> tuple[Floats, Floats]:
         """The least and the greatest probability beyond each point."""
 
-    def probabilities(self, sign: int, points: Sequence[float]) -> list[Probability]:
+    def probabilities(self, sign: int, points: Sequence[float]) -> list[Bounded]:
         low, high = self.band(sign, np.array(points, dtype=float))
         pairs = zip(low.tolist(), high.tolist(), strict=True)
-        return [Probability(Range(*pair), True, False) for pair in pairs]
+        return [Bounded(Range(*pair), True, False) for pair in pairs]
 
     def tally(self, sign: int, x: float, delta: float) -> Tally:
         return Tally()
@@ -103,12 +103,12 @@ class EmpiricalTails(SampledTails):
         sure, possible = (len(x) - np.searchsorted(x, sign * points, "right") for x in (near, far))
         return complement(self._upper[::-1][sure]), self._upper[possible]
 
-    def against(self, sign: int, x: float, level: float) -> Probability:
+    def against(self, sign: int, x: float, level: float) -> Bounded:
         sure, possible = (int(each.sum()) for each in self.sample.missed(sign, x))
         possible = allowance("gates: a cut run may have missed", possible, unpaid=sure)
         found = self.limits(sure, possible)
         # Only a confidence below a half lets the bounds cross, and lowering one is safe.
-        return Probability(Range(min(found.low, found.high), found.high), True, False)
+        return Bounded(Range(min(found.low, found.high), found.high), True, False)
 
     def limits(self, sure: int, possible: int) -> Range:
         """On the chance of a miss, from how many runs surely missed and how many may have."""

@@ -15,16 +15,15 @@ from returnci.numerics import segments
 from returnci.numerics.evaluation import TOLERANCE, tolerance_for
 from returnci.numerics.segments import Floats, Ints, Mask
 from returnci.solver import discounted, undiscounted
-from returnci.solver.choices import Choices, Optimum, choices_of
+from returnci.solver.choices import Optimum, choices_of
 from returnci.solver.undiscounted import Endless
 
 
 @dataclass(frozen=True, eq=False)
 class Solved(Optimum):
-    """An optimum in the model's own states and sign, with the problem that was solved for it."""
+    """An optimum in the model's own states and sign."""
 
     sign: float
-    choices: Choices
     endless: Endless | None  # at gamma = 1
 
 
@@ -67,17 +66,17 @@ def optimise(mdp: MDP, gamma: float, objective: str) -> Solved:
     """Solve for the infinite horizon. Values keep their sign."""
     sign = sign_of(objective)
     choices = choices_of(mdp, sign)
-    size = len(mdp.states)
+    size, endless = len(mdp.states), None
     with progress.task("Solving"):
         if gamma < 1:
             found = discounted.optimise(choices, gamma, tolerance_for(choices.reward_scale))
         else:
             starts = np.pad(mdp.start > 0, (0, len(choices.finished) - size))
             found = undiscounted.optimise(choices, starts)
+            endless = Endless(choices, found, starts)
     values = sign * found.values[:size] + 0.0
     optimal = found.optimal[: mdp.first_row[-1]]
-    endless = Endless(choices, found) if gamma == 1 else None
-    return Solved(found.rows[:size], values, found.error_bound, optimal, sign, choices, endless)
+    return Solved(found.rows[:size], values, found.error_bound, optimal, sign, endless)
 
 
 def action_array(mdp: MDP) -> NDArray[Any]:
@@ -111,9 +110,8 @@ def several(mdp: MDP, optimal: Mask, states: Ints) -> Ints:
 
 def by_name(mdp: MDP, rows: Ints) -> dict[Label, list[Label]]:
     ties: dict[Label, list[Label]] = {}
-    for state, action in zip(
-        mdp.row_state[rows].tolist(), mdp.row_action[rows].tolist(), strict=True
-    ):
+    states, actions = mdp.row_state[rows].tolist(), mdp.row_action[rows].tolist()
+    for state, action in zip(states, actions, strict=True):
         ties.setdefault(mdp.states[state], []).append(mdp.actions[action])
     return ties
 
@@ -124,10 +122,8 @@ def tie_notes(mdp: MDP, rows: Ints, ties: Ints) -> list[str]:
         return []
     owners = mdp.row_state[ties]
     ((state, actions),) = by_name(mdp, ties[owners == owners[0]]).items()
-    taken, count = (
-        mdp.actions[mdp.row_action[rows[owners[0]]]],
-        np.count_nonzero(np.diff(owners)) + 1,
-    )
+    taken = mdp.actions[mdp.row_action[rows[owners[0]]]]
+    count = np.count_nonzero(np.diff(owners)) + 1
     return [
         f"Optimal actions tie in {count:,} reachable state{'s' if count > 1 else ''}: "
         f"state {quote(state)} has actions {listing(actions)}, and {quote(taken)} is taken. "
@@ -148,12 +144,10 @@ def optimum_notes(mdp: MDP, optimum: Solved) -> list[str]:
 
 
 def _loop_notes(mdp: MDP, optimum: Solved) -> list[str]:
-    starts = np.pad(mdp.start > 0, (0, len(optimum.choices.finished) - len(mdp.states)))
-    row = optimum.endless.rival(starts) if optimum.endless else None
-    if row is None:
+    if (endless := optimum.endless) is None or (row := endless.rival()) is None:
         return []
     state, verb = mdp.row_state[row], "pays" if optimum.sign > 0 else "costs"
-    loop = f"{verb} 0" if optimum.choices.reward_size[row] == 0 else f"{verb} 0 a lap on average"
+    loop = f"{verb} 0" if endless.choices.reward_size[row] == 0 else f"{verb} 0 a lap on average"
     return [
         f"In state {quote(mdp.states[state])}, repeating {quote(mdp.actions[mdp.row_action[row]])} "
         f"{loop} and never ends the run. At gamma = 1 the optimum is the best of the policies that "

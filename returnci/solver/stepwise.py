@@ -118,7 +118,7 @@ def solve(mdp: MDP, gamma: float, horizon: float, objective: str) -> Solution:
     """With a row for each step. Under a finite horizon, one more row of values is the final one."""
     size, sign, finite = len(mdp.states), solving.sign_of(objective), math.isfinite(horizon)
     check_horizon(mdp, horizon)
-    steps = int(horizon) if finite else _changes(mdp, horizon)[-1] + 1
+    steps = int(horizon) if finite else mdp.begins(horizon)[-1] + 1
     _check_size(steps, size)
     of_row = solving.action_array(mdp)[mdp.row_action]
     policy = np.empty((steps, size), dtype=of_row.dtype)
@@ -157,13 +157,9 @@ def _check_size(steps: int, width: int) -> None:
         )
 
 
-def _changes(mdp: MDP, horizon: float) -> list[int]:
-    return [0, *(step for step, _ in mdp.later if step < horizon)]
-
-
 def _stages(mdp: MDP, gamma: float, horizon: float, objective: str) -> Iterator[_Stage]:
     """From the last step to the first."""
-    size, sign, begins = len(mdp.states), solving.sign_of(objective), _changes(mdp, horizon)
+    size, sign, begins = len(mdp.states), solving.sign_of(objective), mdp.begins(horizon)
     values, error = np.zeros(size + 1), 0.0  # The end of the run comes last, and is worth 0.
     if math.isinf(horizon):
         stop = begins.pop()
@@ -191,9 +187,8 @@ def _stages(mdp: MDP, gamma: float, horizon: float, objective: str) -> Iterator[
                 # A step's rounding counts for the best row and the one taken, and so does a tie.
                 # A backup that is used again may be off by as much once more, on either row.
                 each = (3 if known.used else 1) * slack + 2 * choices.noise(rows, after)
-                error = gamma * error + each * (
-                    count if gamma == 1 else min(count, 1 / (1 - gamma))
-                )
+                times = count if gamma == 1 else min(count, 1 / (1 - gamma))
+                error = gamma * error + each * times
                 own = known.worth[: len(mdp.row_action)]
                 begun, taken = stop - count, rows[:size]
                 if stand_in is not None:

@@ -164,6 +164,7 @@ class Endless:
 
     choices: Choices
     optimum: Optimum  # of `choices`
+    starts: Mask
 
     @cached_property
     def _ended(self) -> Mask:
@@ -232,12 +233,12 @@ class Endless:
             found |= doubtful & here & (matrix @ around.astype(float) == 0)
         return found
 
-    def rival(self, starts: Mask) -> int | None:
+    def rival(self) -> int | None:
         """A row, within a run's reach, of a loop that may be no worse than ending the run."""
         if not self._may_loop or not (looping := self._on_loops(self._going)).any():
             return None
         choices, optimum = self.choices, self.optimum
-        looping = looping & graph.reachable_from(choices.edges(), starts)[self._state]
+        looping = looping & graph.reachable_from(choices.edges(), self.starts)[self._state]
         value = optimum.values[self._state]
         free = self._on_loops(looping & (choices.reward_size == 0))
         # A loop that pays nothing is worth 0. One whose rewards cancel need have no total at all.

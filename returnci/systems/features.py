@@ -26,6 +26,7 @@ from returnci.model.labelled import numbers
 from returnci.model.mdp import MDP
 from returnci.model.policy import Policy
 from returnci.numerics import segments
+from returnci.numerics.bisection import edge
 from returnci.numerics.segments import Floats
 from returnci.systems.finite.chain_subject import ChainSubject
 from returnci.systems.finite.model import Model
@@ -278,9 +279,7 @@ def _upper_mean(seen: float, evidence: float) -> float:
     """
     from scipy.special import rel_entr
 
-    low, high = min(seen, 1.0), 1.0
-    for _ in range(60):
-        middle = (low + high) / 2
-        divergence = rel_entr(seen, middle) + rel_entr(max(1 - seen, 0), 1 - middle)
-        low, high = (middle, high) if divergence <= evidence else (low, middle)
-    return high
+    def ruled_out(mean: float) -> bool:
+        return rel_entr(seen, mean) + rel_entr(max(1 - seen, 0), 1 - mean) > evidence
+
+    return float(edge(ruled_out, 1.0, min(seen, 1.0)))

@@ -12,7 +12,7 @@ import pytest
 from returnci.bounds.tails import AffineTails
 from returnci.core.results import Range
 from returnci.law import mixtures, sums
-from returnci.law.cdf import Probability
+from returnci.law.cdf import Bounded
 from returnci.law.envelope import Atoms
 from returnci.law.products import Mixed, Product, Stacked, moved
 from returnci.law.transform import Accuracy, Surrogate
@@ -104,7 +104,7 @@ def test_a_point_that_no_float_maps_to_is_asked_on_both_sides():
     """The return is always the float nearest 1/3, and three times that is below 1."""
 
     def chances(sign, points):
-        return [Probability(Range(*[float(x > 1 / 3)] * 2), True, False) for x in points]
+        return [Bounded(Range(*[float(x > 1 / 3)] * 2), True, False) for x in points]
 
     tripled = AffineTails("model", (), SimpleNamespace(probabilities=chances), 3.0, 0.0)
     assert 3 * Fraction(1 / 3) < 1 and tripled.probabilities(-1, [1.0])[0].bounds.high == 1

@@ -1,6 +1,7 @@
 """A finite model as a source gives it, and the subject that a policy makes of it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -58,15 +59,14 @@ class Model:
             rule.refuse_tracking("a grid that stands for a continuous system")
         policy = rule.tracking(mdp)
         policy.check_available(horizon)
-        return AugmentedSubject(
-            policy=policy,
-            gamma=terms.gamma,
-            horizon=horizon,
-            about=self.about,
-            assumptions=self.assumptions,
-            titles=self.titles(rule.title),
-            notes=(*self.notes, *mdp.notes, *rule.notes, *horizon_notes(mdp, horizon)),
-        )
+        fields = self._fields(mdp, terms, rule.notes)
+        return AugmentedSubject(policy=policy, titles=self.titles(rule.title), **fields)
+
+    def _fields(self, mdp: MDP, terms: Terms, notes: Sequence[str]) -> dict[str, Any]:
+        horizon = self.horizon(terms)
+        notes = (*self.notes, *mdp.notes, *notes, *horizon_notes(mdp, horizon))
+        basis = {"about": self.about, "assumptions": self.assumptions, "notes": notes}
+        return {"gamma": terms.gamma, "horizon": horizon, **basis}
 
     def _induced(self, terms: Terms) -> ChainSubject:
         mdp, horizon = self.posed(terms), self.horizon(terms)
@@ -90,12 +90,8 @@ class Model:
             titles = titles._replace(planned_for=planned_for)
         return self.subject(
             run=schedule,
-            gamma=terms.gamma,
-            horizon=horizon,
-            about=self.about,
-            assumptions=self.assumptions,
+            **self._fields(mdp, terms, notes),
             titles=titles,
-            notes=(*self.notes, *mdp.notes, *notes, *horizon_notes(mdp, horizon)),
             mdp=mdp,
             policy=policy,
             ties=ties,
@@ -152,16 +148,17 @@ class Targeted(Model):
     def under(self, terms: Terms) -> ChainSubject | AugmentedSubject:
         found = Model.under(self.totalled(terms), terms)
         if self._total(terms) and (rows := _changing_rows(found)) is not None:
-            self.refuse_idling(rows, "a policy that looks at the step or the return so far")
+            self.refuse_idling("a policy that looks at the step or the return so far", rows)
         return found
 
     def _total(self, terms: Terms) -> bool:
         return terms.gamma == 1 and math.isinf(self.horizon(terms))
 
-    def refuse_idling(self, rows: Mask, what: str) -> None:
+    def refuse_idling(self, what: str, rows: Mask | None = None) -> None:
         """For work that would take a run that goes on for ever at no cost to have ended."""
         mdp = self.mdp
-        taken = Rows.of(mdp, (mdp.reward != 0).astype(np.intp)).taken(np.flatnonzero(rows))
+        every = Rows.of(mdp, (mdp.reward != 0).astype(np.intp))
+        taken = every if rows is None else every.taken(np.flatnonzero(rows))
         if (idle := taken.idle()[0]).any():
             raise NotApplicable(
                 f"from state {quote(mdp.states[taken.state[idle.argmax()]])} a run can go on for "

@@ -29,7 +29,7 @@ from returnci.core.allowances import allowance
 from returnci.core.errors import NotApplicable
 from returnci.core.results import Interval, Range
 from returnci.core.settings import SIGNS, Question
-from returnci.law.cdf import Probability
+from returnci.law.cdf import Bounded
 from returnci.law.envelope import Envelope
 from returnci.numerics.discount import STEPS_ERROR, discounted_steps, fading_steps
 from returnci.numerics.rounding import outward, sum_error
@@ -248,7 +248,7 @@ class SystemTails(Tails):
             found &= transfer.envelope(sign, known)
         return found
 
-    def probabilities(self, sign: int, points: Sequence[float]) -> list[Probability]:
+    def probabilities(self, sign: int, points: Sequence[float]) -> list[Bounded]:
         """The chain's law is first refined at both ends of each point's shift."""
         transfer, chain, met = self._plans[0]
         starved = np.full(len(points), not met)
@@ -260,7 +260,7 @@ class SystemTails(Tails):
         known = self.envelope(sign) & self.envelope(-sign).mirrored()
         low, high = known.tail(sign * np.array(points), strict=True)
         bounds, starved = map(Range, (low + 0.0).tolist(), high.tolist()), starved & (low < high)
-        return list(map(Probability, bounds, (~starved).tolist(), starved.tolist()))
+        return list(map(Bounded, bounds, (~starved).tolist(), starved.tolist()))
 
     def shortfall(self, starved: bool) -> str:
         finer = "A smaller `tolerance` narrows them."
