@@ -72,7 +72,7 @@ def _model(table: Table, terminal: Iterable[Any], start: Any, first_step: int | 
         reward = formulas.amounts(table, "reward")
         mdp, cases = built(table, chance / 100 if percent else chance, reward, terminal, **keys)
     notes = (*table.notes, *percent, *lookalikes(mdp.states, "states"))
-    notes += strays.among_outcomes(table, mdp)
+    notes += strays.among_outcomes(table, mdp, start is not None)
     mdp = replace(mdp, reward_name=table.source.reward_name)
     return Model(mdp, table.source.name, notes=notes, cases=cases)
 

@@ -151,8 +151,9 @@ def model(
     given = formulas.amounts(table, "reward") if "reward" in table.columns else None
     with table.locating():
         paid = given.drawn() if given else RandomRewards.fixed(0 * rate)
+    pays = (paid.shift != 0) | (paid.law >= 0)
     table.refuse(
-        over[source] & (rate > 0) & ((paid.shift != 0) | (paid.law >= 0)),
+        over[source] & (rate > 0) & pays,
         None,
         "the state is terminal, so this reward is never paid. Take it out of `terminal`, or set 0.",
     )
@@ -162,16 +163,14 @@ def model(
     chances, notes = ends.start_distribution(states[source[0]] if start is None else start, states)
     chain = rates.chain(source, target, rate * ~over[source], paid, income, chances, time)
     notes += _overlaps(table, states, source, target, paid, time) + lookalikes(states, "states")
-    # No sum checks a table of rates. Only a second mention vouches for a name, as does a row to
-    # itself with the rate 0, which every state of a generator has.
-    vouched, stray = over | (chances > 0), (chances == 0) & ~np.isin(range(len(states)), target)
-    vouched[places] = vouched[source[(source == target) & (rate == 0)]] = True
+    stray = (chances == 0) & (np.bincount(target, minlength=len(states)) == 0)
     if start is None and (stray & ~over).any():
         raise InputError(
             f"{table.source}: No row leads to state {quote(states[(stray & ~over).argmax()])}, and "
             "no run starts there. Check the spelling, or set `start`."
         )
-    notes += strays.notes(states, stray, ~strays.reached(source, target, vouched), "rate")
+    routes = strays.Routes(states, source, target, chances > 0, ~over)
+    notes += strays.among_rates(routes, rate, pays, start is not None)
     if not chances[~over].any():
         notes += ("The start is terminal, so the return is 0. Check `start`.",)
     return RateModel(chain, states, over, table.source.name, table.notes + notes, start is None)
