@@ -132,7 +132,7 @@ def _mean_beyond(points: Floats, area: float, mass: float, way: int) -> float:
     first, excess = float(points[0]), area / mass
     rounding = dot_error(len(points)) * excess + 2 * EPS * abs(first) * (excess > 0)
     underflow = allowance("cvar: areas that underflow", (len(points) - 1) * _LEAST * (1 + 1 / mass))
-    return first + max(0.0, excess + way * (allowance("cvar: rounding", rounding) + underflow))
+    return first + max(excess + way * (allowance("cvar: rounding", rounding) + underflow), 0.0)
 
 
 def complement(low: Floats, high: Floats) -> tuple[Floats, Floats]:

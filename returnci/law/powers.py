@@ -12,6 +12,7 @@ phase of a schedule is taken in blocks, which are then steps of the recursion li
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -53,14 +54,11 @@ class PoweredPhase(Phase):
         """Both signs count, so that R4 and R6 pay for the exponents within the blocks."""
         return 2.0**self.doublings * self.chain.largest_reward * float(self.discounts.sum())
 
-    @property
-    def cost(self) -> float:
+    @cached_property
+    def column_costs(self) -> tuple[float, float]:
         product = 100 + 2 * self.chain.size**2 + self.chain.size**3 / 8
-        return (self.doublings + 1) * product + 12 * len(self.chain.reward)
-
-    @property
-    def turning_cost(self) -> float:
-        return 3 * self.cost
+        real = (self.doublings + 1) * product + 12 * len(self.chain.reward)
+        return real, 3 * real
 
     @property
     def width(self) -> int:

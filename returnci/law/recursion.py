@@ -75,11 +75,6 @@ class Phase:
         return EXP_COST * len(self.step.distinct[0])
 
     @property
-    def turning_cost(self) -> float:
-        """The same at one frequency."""
-        return 6 * len(self.step.distinct[0])
-
-    @property
     def width(self) -> int:
         """About the numbers that are held at once for one column."""
         return len(self.step.reward)
@@ -88,7 +83,8 @@ class Phase:
     def column_costs(self) -> tuple[float, float]:
         """The operations of a step for one tilt, and for one frequency."""
         products, channels = self.step.cost, len(self.step.reward)
-        return products + self.cost + 4 * channels, 2 * products + self.turning_cost + 6 * channels
+        turning = 6 * len(self.step.distinct[0])
+        return products + self.cost + 4 * channels, 2 * products + turning + 6 * channels
 
     def logs(self, discount: float, tilts: Floats, work: Work) -> Floats:
         """Those of one step's factors, by channel and tilt."""

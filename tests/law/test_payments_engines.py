@@ -184,6 +184,23 @@ def test_powers_pay_for_rounding_and_for_the_frequencies_that_they_drop():
         assert (np.abs(values - true) <= errors).all() and errors.max() <= 1e-7 + 2.1 * negligible
 
 
+def test_blocks_are_multiplied_in_the_order_of_their_steps():
+    rows = [(0, 0, 0.9, 1), (0, 1, 0.1, -3), (1, 0, 0.05, 7), (1, 1, 0.95, -1)]
+    chain = chain_of(cases.process(rows, 0.97, 100))
+    found = powers.surrogate(Schedule(chain), 1, 0.97, 100, Accuracy(10, 1e-3)).transform
+    first, *blocks, last = found.phases
+    z = 0.05 + 0.02j * np.arange(4)
+    value = np.exp(np.outer(last.earned(last.step.reward), last.discounts * z))
+    for discount in np.hstack([x.discounts.repeat(2**x.doublings) for x in blocks])[::-1]:
+        paid = np.exp(np.outer(blocks[0].chain.reward, discount * z)) * value[chain.next_state]
+        value = np.add.reduceat(chain.probability[:, None] * paid, chain.first[:-1])
+    true = chain.start @ (np.exp(np.outer(first.step.reward, z)) * value)
+    line = found.tilted(0.05, Work(1e9))
+    values, _ = line.characteristic(0.02, range(4), 0.0, Work(1e9))
+    assert line.cumulant == pytest.approx(math.log(true[0].real), abs=1e-10)
+    assert values == pytest.approx(true / true[0], abs=1e-10)
+
+
 @pytest.mark.pays("powers: rounding of the shift")
 def test_the_shift_of_the_powers_holds_the_rounding_of_their_centre():
     chain = chain_of(cases.single([0.1, 0.7], [0.3, 0.7], 1, 12_345))
