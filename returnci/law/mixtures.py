@@ -18,7 +18,6 @@ from returnci.law.envelope import Atoms
 from returnci.law.products import Mixed, Stacked, moved
 from returnci.law.sums import BAD_LUCK, as_part, common_unit, likely_least, signed
 from returnci.law.transform import Accuracy, Approximate, Law, Line, Surrogate, Transform
-from returnci.numerics.lattice import binary_unit
 from returnci.numerics.rounding import affine_up, dot_error, sum_up
 from returnci.numerics.segments import EPS, Floats, Mask
 from returnci.numerics.work import Work
@@ -44,7 +43,7 @@ class Constant(Law):
 
     @property
     def unit(self) -> float | None:
-        return binary_unit(np.array([self.value]))
+        return _lattice(1.0, self.value or 1.0, 0.0)
 
     def atoms(self, negligible: float, work: Work) -> Atoms:
         return Atoms.one(self.range)
@@ -78,9 +77,7 @@ class AffineLaw(Law):
 
     @cached_property
     def unit(self) -> float | None:
-        own, factor = self.law.unit, binary_unit(np.array([self.factor]))
-        scaled = own * factor if own and factor and own > _LEAST_UNIT else None
-        return common_unit([scaled, binary_unit(np.array([self.offset]))])
+        return self.law.unit and _lattice(self.law.unit, self.factor, self.offset)
 
     @property
     def _sign(self) -> int:
@@ -113,6 +110,17 @@ class AffineLaw(Law):
             greatest=float(affine_up(own.greatest, scale, 0.0)),
             cut_above=lambda x: own.cut_above(np.nextafter(x / scale, np.inf)),
         )
+
+
+def _lattice(unit: float, factor: float, offset: float) -> float | None:
+    """A power of two that divides factor * x + offset, for every multiple x of this one."""
+
+    def lowest_bit(number: float) -> float:
+        top, bottom = number.as_integer_ratio()
+        return (top & -top) / bottom if top else math.inf
+
+    found = min(unit * lowest_bit(factor), lowest_bit(offset))
+    return found if found >= _LEAST_UNIT else None
 
 
 def mapped(ends: Range, scale: float, offset: float) -> Range:

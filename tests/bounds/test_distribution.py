@@ -135,6 +135,12 @@ def test_unbounded_lattice_laws_add_up_to_a_negative_binomial():
     assert_brackets(law.cvar(0.95), cvar, 0.8)
 
 
+@pytest.mark.parametrize("factor", [1024, 2**-12])
+def test_a_scaled_lattice_keeps_a_threshold_off_its_atoms(factor):
+    found = ((factor * coin(steps=10)).copies(3000) + factor).below(factor * 14_837)
+    assert_brackets(found, stats.binom.cdf(14_835, 30_000, 0.5), 1e-4)
+
+
 def test_a_long_sum_that_is_built_term_by_term():
     """It has more terms than a combination may be deep."""
     part, total = normal(), 0
