@@ -176,9 +176,20 @@ class Columns(NamedTuple):
         if rest and found.any():  # A name such as #1 begins data, even in an unfinished row.
             names = (each.pool for each in self.labels.values() if each is not first)
             found &= ~first.where(set(chain(*names)).__contains__) & ~first.where(_HASHED.fullmatch)
-        for row in np.flatnonzero(found):
+        for row in np.flatnonzero(found).tolist():
             found[row] = not any(self._is_figure(c[row]) for c in self.amounts if c is not first)
+            if first[row].lstrip()[0].isalpha():  # `source: a` may name a run or a state.
+                found[row] &= not any(self._is_datum(column, row) for column in rest)
         return found
+
+    def _is_datum(self, column: Cells, row: int) -> bool:
+        """Whether a cell is a value, stands for a missing one, or is that of another row too."""
+        if not (cell := column[row].strip()):
+            return False
+        named = any(cell in each.pool for each in self.labels.values() if each is not column)
+        missing = cell in DASHES or _MISSING.fullmatch(cell) or _FAILURE.fullmatch(cell)
+        again = np.count_nonzero(column.equal(column[row])) > 1
+        return bool(_is_number(cell) or missing or named or again)
 
     def _holds_units(self, row: int) -> bool:
         whole, cells = ([c[row].strip() for c in each] for each in (self.every, self.amounts))

@@ -71,7 +71,7 @@ def read_returns(path: Readable, truncation: Truncation | None = None) -> Record
     folder = files.monitor_files(source.path)
     texts = {part: _openings(part, source.growing) for part in folder or [source.path]}
     tasks = {task for text in texts.values() for task in _TASK.findall(text)} - {b"None"}
-    if len(tasks) > 1 and not source.where:
+    if len(tasks) > 1 and (folder or not source.where):
         names = listing(sorted(task.decode(errors="replace") for task in tasks))
         raise InputError(f"{source} holds runs of several environments: {names}. Give one.", *MODEL)
     # A worker that finished no episode leaves only its opening.

@@ -203,3 +203,14 @@ def test_the_codes_of_a_log_with_many_states_do_not_overflow():
     rows = "".join(f"{state},{state // 32_768},0\n" for state in range(count))
     log = read_log(file("state,reward,next_state\n" + rows), Range(0, 9), "fixed", None, None)
     assert len(logs.count(log, by_action=False).count) == count
+
+
+@pytest.mark.parametrize("row", ["source:7,nan,", "Note: crashed,,3", "source: b,,True"])
+def test_a_run_with_no_return_does_not_pass_for_a_comment(row):
+    with pytest.raises(InputError, match="line 4, column return"):
+        read_returns(file(f"id,return,more\nx,1,True\ny,2,True\n{row}\n"))
+
+
+def test_an_unfinished_outcome_does_not_pass_for_a_comment():
+    with pytest.raises(InputError, match="line 5, column probability"):
+        run(HEADER + ROWS + "source: c,a,,,\n")

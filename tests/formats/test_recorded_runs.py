@@ -196,6 +196,7 @@ def test_monitor_files_are_read_together(cli):
         assert cli.json("run", path, "--no-plots")["best"]["low"] == sorted(VARIED)[1]
     Path("logs/3.monitor.csv").write_text(monitor_text(VARIED, "Acrobot-v1"))
     assert "several environments" in refusal(cli, path="logs")
+    assert "several environments" in refusal(cli, "model.where={l: 200}", path="logs")
 
 
 def test_an_export_has_rows_that_log_something_else(cli):
