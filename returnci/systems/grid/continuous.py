@@ -31,6 +31,7 @@ from returnci.core.results import Interval, Range
 from returnci.core.settings import SIGNS, Question
 from returnci.law.cdf import Bounded
 from returnci.law.envelope import Envelope
+from returnci.law.sums import signed
 from returnci.numerics.discount import STEPS_ERROR, discounted_steps, fading_steps
 from returnci.numerics.rounding import outward, sum_error
 from returnci.numerics.segments import EPS, Floats
@@ -125,13 +126,13 @@ class Transfer:
 
     def envelope(self, sign: int, chain: Envelope) -> Envelope:
         """That of sign times R, from that of sign times X. Each spare chance gives one."""
-        found = Envelope.within(_signed(sign, self.possible))
+        found = Envelope.within(signed(self.possible, sign))
         far = allowance("continuous: far noise, in the envelope", _DROPPED_SHARE * self.spare)
         mu = allowance("continuous: step 1, in the envelope", self._mu)
         log_ratio = allowance("continuous: step 2, in the envelope", self._log_ratio)
         rounding = allowance("continuous: rounding of a chance", 1e-9)
         for chance in (min(share * self.spare, 0.5) for share in _SPARES):
-            shift = _signed(sign, self.shift(chance))
+            shift = signed(self.shift(chance), sign)
             shift = allowance("continuous: the shifted envelope", shift, unpaid=Range(0, 0))
             spare = allowance("continuous: step 3, in the envelope", chance)
             above = np.exp(np.minimum(np.log(chain.high + spare + far) + log_ratio, 0))
@@ -157,10 +158,6 @@ def _shifted(chance: Floats | float, by: float) -> Floats:
     from scipy.special import ndtr, ndtri
 
     return np.asarray(ndtr(ndtri(chance) + by))
-
-
-def _signed(sign: int, ends: Range) -> Range:
-    return ends if sign > 0 else Range(-ends.high, -ends.low)
 
 
 def _plan(problem: Gridded, question: Question) -> tuple[Transfer, Problem | None, bool]:
