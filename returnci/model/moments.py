@@ -28,8 +28,8 @@ class Moments:
 
     def at(self, start: Floats) -> tuple[float, float]:
         """The mean and standard deviation under a start distribution."""
-        mean = float(start @ self.mean)
-        return mean, math.hypot(*(np.sqrt(start) * np.hypot(self.std, self.mean - mean))[start > 0])
+        mean, at = float(start @ self.mean), np.flatnonzero(start > 0)
+        return mean, math.hypot(*np.sqrt(start[at]) * np.hypot(self.std[at], self.mean[at] - mean))
 
 
 def innovations(chain: Chain, gamma: float, values: Floats) -> tuple[Floats, Floats]:

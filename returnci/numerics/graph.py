@@ -16,6 +16,8 @@ from returnci.numerics.segments import Floats, Ints, Mask
 
 _SHALLOW = 24  # Speed only: the steps that are tried before a full search.
 _LARGE = 5_000  # Speed only: with more entries, they are tried only while they find many states.
+# Speed only: with so many entries, and fewer than so many a row, a graph is taken to be deep.
+_HUGE, SHORT_ROW = 300_000, 3
 _MANY = 200  # Speed only: with more entries, paths are found from the structure of the graph.
 _WHOLE = 2.0**50  # Validity: sums of a few whole numbers below this are exact.
 
@@ -36,7 +38,8 @@ def leading_to(matrix: sparse.csr_array, targets: Mask) -> Mask:
 
     Most chains are shallow, and a few products cost less than setting up a search.
     """
-    found, complete = _nearby(matrix, targets, impatient=matrix.nnz > _LARGE)
+    deep = _HUGE < matrix.nnz < SHORT_ROW * len(targets) and targets.any() and not targets.all()
+    found, complete = (targets, False) if deep else _nearby(matrix, targets, matrix.nnz > _LARGE)
     if not complete:
         order, found = _searched(matrix, found)[0], np.zeros(len(found), dtype=bool)
         found[order[1:]] = True

@@ -19,7 +19,7 @@ from returnci.numerics.segments import EPS, Floats, Ints, Mask
 
 # Speed only: the caller checks every solution by its residual.
 _DENSE_STATES = 256
-_SWEEPS, _SHORT_ROW = 16, 3
+_SWEEPS = 16
 _LARGE = 3_000_000  # entries
 _KRYLOV_STEPS = 200
 _NARROW = 1_000  # the mean bandwidth up to which LU, which costs about its cube, is tried
@@ -37,7 +37,7 @@ def solvers(matrix: sparse.csr_array, gamma: float, finished: Mask) -> Iterator[
     dense = size <= _DENSE_STATES or matrix.nnz > size * size / 16
     if size > _DENSE_STATES:
         # With no discount and short rows, runs are mostly too long for a few sweeps to settle.
-        slow = gamma == 1 and matrix.nnz < _SHORT_ROW * size
+        slow = gamma == 1 and matrix.nnz < graph.SHORT_ROW * size
         ordered = slow or at_hand(matrix) or (matrix.nnz <= _LARGE and graph.onward(matrix))
         if not (ordered and blocks_of(matrix)):
             yield partial(_sweep, matrix, gamma, finished)

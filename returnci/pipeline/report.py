@@ -137,7 +137,9 @@ def _with_the_tails(
     try:
         if details.setting.draws:  # So far out, draws bound a CVaR by little more than the range.
             return replace(details, tables={**details.tables, "envelopes": law.envelopes()})
-        cheap = subject.lasts_within(question, _UNASKED_COST * question.budget / subject.step_cost)
+        steps = _UNASKED_COST * question.budget / subject.step_cost
+        exact = subject.large and "sharp" in names and subject.cdf(question).atoms is not None
+        cheap = exact or subject.lasts_within(question, steps)
         if subject.large and not cheap and "chernoff" not in names:
             subject.cdf(question).follow(question.bad_sign)
         worst, table = law.worst(refine=cheap and not question.quantiles), law.envelopes()
