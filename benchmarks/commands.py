@@ -30,7 +30,8 @@ LIBRARIES = (
     "import numpy, scipy.sparse.csgraph, scipy.sparse.linalg, rich.cells, typer, yaml;"
     "from pydantic import BaseModel"
 )
-SHORT = 2.0  # seconds. Below this, a time is mostly imports, and is the median of three.
+SHORT = 2.0  # seconds. Below this, a time is mostly imports.
+_LONG = 8.0  # seconds. Where the peer takes less, a time is the median of three.
 # A small process does the measuring, since a child's peak memory starts from its parent's.
 _MEASURE = """
 import json, resource, subprocess, sys, time
@@ -61,7 +62,7 @@ def python(*arguments: str, within: Path = ROOT, limit: float = 600) -> Finished
 def in_turns(*rivals: Callable[[], Finished], repeats: int = 3) -> list[Finished]:
     """The median of each. Long ones are run once."""
     rounds = [[rival() for rival in rivals]]
-    if rounds[0][-1].seconds < SHORT:
+    if rounds[0][-1].seconds < _LONG:
         rounds += [[rival() for rival in rivals] for _ in range(repeats - 1)]
     return [sorted(own)[len(own) // 2] for own in zip(*rounds, strict=True)]
 
