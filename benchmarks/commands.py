@@ -190,5 +190,5 @@ def run() -> str:
         compileall.compile_dir(release / "returnci", quiet=1)
     rivals = {f"`returnci {RUN}`{when}": partial(with_figures, at) for when, at in releases.items()}
     rivals[f"`returnci {BOUNDS}`"] = partial(python, "-m", "returnci", *BOUNDS.split())
-    found = zip(rivals, in_turns(*rivals.values(), repeats=5), strict=True)
+    found = zip(rivals, in_turns(*rivals.values(), repeats=15), strict=True)
     return table(["command", "time"], [[name, duration(done.seconds)] for name, done in found])
