@@ -18,6 +18,7 @@ main()
 LIBRARIES = {"numpy", "pydantic", "rich", "scipy", "typer", "yaml"}
 HEAVY = {"matplotlib", "pandas", "pyarrow", "stormpy", "gymnasium", "h5py", "rich.console"}
 OURS = {
+    *("core.command_results", "law.augmented_chain", "systems.finite.augmented_subject"),
     *("model.rewards", "law.random_law", "systems.random_rewards"),
     *("api", "checks", "optimizer", "sweep", "output.figures", "pipeline.certify"),
     *("pipeline.compare", "model.rates", "law.rate_law", "formats.rate_file"),

@@ -28,6 +28,7 @@ _GRID = "it is that of a continuous system, and all the runs would share the err
 class KnownLaw(Subject, ABC):
     # Whether the law is that of a grid, which stands for the system that is simulated.
     gridded: ClassVar[bool] = False
+    has_causes: ClassVar[bool] = False  # whether `causes` can give any
 
     @property
     @abstractmethod

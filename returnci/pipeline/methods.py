@@ -38,12 +38,13 @@ _NO_BETTER = "the model is large, and `sharp` is already exact. To compare, list
 
 
 def records(names: Collection[str] = NAMES, kind: type = object) -> list[Method]:
-    """Those in the files that give these names, or share a package with this kind of subject."""
-    packages = {base.__module__.rpartition(".")[0] for base in kind.__mro__}
+    """Those in the files that give these names, or that are for this kind of subject."""
+    files = {base.__module__.removeprefix("returnci.") for base in kind.__mro__}
+    packages = {file.rpartition(".")[0] for file in files}
     return [
         method
         for file, own in _FILES.items()
-        if {*own} & {*names} or f"returnci.{file}".rpartition(".")[0] in packages
+        if {*own} & {*names} or file in files or (own and file.rpartition(".")[0] in packages)
         for method in import_module(f"returnci.{file}").METHODS
     ]
 

@@ -19,7 +19,6 @@ from returnci.core.settings import Question
 from returnci.numerics.segments import Floats
 from returnci.pipeline import curves, methods
 from returnci.pipeline.methods import Answer, answer, by_importance, extremes
-from returnci.systems.finite.augmented_subject import AugmentedSubject
 from returnci.systems.finite.chain_subject import BY_STATE, ChainSubject
 
 # Speed only: the CVaR that nobody asked for is not refined where a pass takes more operations.
@@ -158,10 +157,7 @@ def _coverage(returns: Floats, intervals: Mapping[str, Interval]) -> Simulation:
 
 def why_bad(subject: Subject, question: Question, sign: int) -> Causes | str:
     """The bad runs are the worst delta of them, as in the summary's CVaR."""
-    if not (
-        isinstance(subject, AugmentedSubject)
-        or (isinstance(subject, ChainSubject) and not subject.gridded)
-    ):
+    if not (isinstance(subject, KnownLaw) and subject.has_causes and not subject.gridded):
         return "They are estimated only for one run of a finite model with fixed rewards."
     if subject.large and not question.by_state:
         return BY_STATE
@@ -172,7 +168,7 @@ def why_bad(subject: Subject, question: Question, sign: int) -> Causes | str:
         return "The return has no finite variance."
     if std <= _NO_SPREAD * abs(mean):
         return "The runs hardly differ in their return."
-    rare = " or the bad runs too rare," if isinstance(subject, AugmentedSubject) else ""
+    rare = "" if isinstance(subject, ChainSubject) else " or the bad runs too rare,"
     return subject.causes(question, sign, question.delta) or (
         f"The model is too large, or its runs too long,{rare} for this `budget`. Raise it."
     )

@@ -6,12 +6,11 @@ state. They lie side by side, so that one read of memory fetches both.
 
 import math
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from returnci.law.augmented_chain import AugmentedChain
 from returnci.model.chain import Chain
 from returnci.model.mdp import MDP
 from returnci.model.policy import pairs
@@ -19,6 +18,9 @@ from returnci.model.schedule import Schedule
 from returnci.numerics import segments
 from returnci.numerics.alias import Sampler
 from returnci.numerics.segments import Floats, Ints, Mask
+
+if TYPE_CHECKING:
+    from returnci.law.augmented_chain import AugmentedChain
 
 _TABLE_BITS, _MOST_BITS = 15, 12  # Speed only: a table of 2^15 cells stays in the cache.
 _SECOND_DRAWS = 1 / 64  # Speed only: the most of a state's cells that may need a second draw.
@@ -224,7 +226,7 @@ class TrackingProcess:
     A run's state is a row of three: the model's state, the return so far and the step.
     """
 
-    def __init__(self, chain: AugmentedChain) -> None:
+    def __init__(self, chain: "AugmentedChain") -> None:
         self._chain = chain
         self._cumulative: dict[MDP, NDArray[np.complex128]] = {}
 

@@ -186,8 +186,8 @@ def chooser(mdp: MDP, policy: Policy) -> Chooser:
 
 def pick(chances: Floats, first: Ints, row: Ints, rng: np.random.Generator) -> Ints:
     """For each run, an entry of its row, drawn in proportion to the chances."""
-    passed, begin, end = np.append(0.0, chances.cumsum()), first[row], first[row + 1]
-    points = passed[begin] + rng.random(len(row)) * (passed[end] - passed[begin])
+    passed, begin, end = np.append(0.0, chances.cumsum()), first.take(row), first[1:].take(row)
+    points = (before := passed.take(begin)) + rng.random(len(row)) * (passed.take(end) - before)
     if (longest := int((end - begin).max(initial=0))) > _SCANNED:
         return np.clip(np.searchsorted(passed, points, "right") - 1, begin, end - 1)
     for _ in range(longest - 1):

@@ -60,9 +60,9 @@ def draw(walk: Walk, tilts: Floats, each: int, rng: np.random.Generator) -> Tilt
     for t, chain in enumerate(walk.chains):
         before = segments.spread_out(logs[t], chain.first)
         chances = np.exp(_terms(chain, walk.gamma**t * tilts, logs[t + 1]) - before)
-        outcomes[t] = _pick(chances, chain.first, state, which, rng)
-        returns += walk.gamma**t * chain.reward[outcomes[t]]
-        state = chain.next_state[outcomes[t]]
+        outcomes[t] = taken = _pick(chances, chain.first, state, which, rng)
+        returns += walk.gamma**t * chain.reward.take(taken)
+        state = chain.next_state.take(taken)
     returns += walk.gamma ** len(walk.chains) * walk.rest[state]
     mixture = np.logaddexp.reduce(np.outer(returns, tilts) - totals, axis=1)
     return TiltedRuns(starts, returns, np.exp(-mixture) / each, outcomes)
@@ -120,4 +120,5 @@ def _log(chances: Floats) -> Floats:
 def _pick(chances: Floats, first: Ints, row: Ints, column: Ints, rng: np.random.Generator) -> Ints:
     """For each run, an entry of its row, drawn by the chances in its column."""
     stacked = segments.boundaries(np.tile(np.diff(first), chances.shape[1]))
-    return pick(chances.T.ravel(), stacked, column * (len(first) - 1) + row, rng) % len(chances)
+    taken = pick(chances.T.ravel(), stacked, column * (len(first) - 1) + row, rng)
+    return taken - column * len(chances)

@@ -69,6 +69,7 @@ class AugmentedSubject(KnownLaw):
         "a sum needs the transform of a run's return, and a policy that looks at the return so far "
         "has none. Use a policy with no `earned` column."
     )
+    has_causes = True
 
     @property
     def mdp(self) -> MDP:

@@ -8,6 +8,7 @@ is charged for how much more often the bad runs take it than its state's probabi
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from returnci.bounds.problem import Problem
 from returnci.core import progress
 from returnci.core.results import BadRun, Causes, Move, Place
 from returnci.core.settings import Question
-from returnci.law.augmented_chain import AugmentedChain
 from returnci.model import occupancy
 from returnci.model.chain import Chain
 from returnci.model.labels import Label, named
@@ -25,6 +25,9 @@ from returnci.numerics.segments import Floats, Ints
 from returnci.simulation import tilted
 from returnci.simulation.processes import TrackingProcess
 from returnci.simulation.tilted import TiltedRuns, Walk
+
+if TYPE_CHECKING:
+    from returnci.law.augmented_chain import AugmentedChain
 
 # No guarantee rests on anything in this file. At `budget: 1`: the most steps, steps times outcomes
 # (a sixth as many with tilts), and steps times runs.
@@ -171,7 +174,7 @@ def _run(walk: Walk, bad: TiltedRuns, run: int, surprises: Floats, places: list[
 
 
 def counted_causes(
-    chain: AugmentedChain, usual_steps: int, question: Question, sign: int, level: float
+    chain: "AugmentedChain", usual_steps: int, question: Question, sign: int, level: float
 ) -> Causes | None:
     """As `causes`, under a policy that looks at the return so far. None if the runs are too few.
 
@@ -200,7 +203,7 @@ def counted_causes(
 
 
 def _simulated(
-    chain: AugmentedChain, count: int, most: int, rng: np.random.Generator
+    chain: "AugmentedChain", count: int, most: int, rng: np.random.Generator
 ) -> tuple[Ints, Floats] | None:
     """The states and rewards by step and run. None if the runs take more than `most` steps."""
     process = TrackingProcess(chain)

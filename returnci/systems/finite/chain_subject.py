@@ -46,6 +46,7 @@ class ChainSubject(Problem):
     timed: bool = False  # whether the chains were made for this horizon alone
     # If another horizon may have other chains, this makes its subject.
     again: Callable[[float], "ChainSubject"] | None = None
+    has_causes = True
 
     def anew(self, horizon: float) -> Problem:
         return self.again(horizon) if self.again else super().anew(horizon)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,8 +21,10 @@ from returnci.numerics.segments import Mask
 from returnci.solver import solving
 from returnci.solver.rules import INFINITE_HORIZON, Terms
 from returnci.solver.stepwise import best_policy
-from returnci.systems.finite.augmented_subject import AugmentedSubject
 from returnci.systems.finite.chain_subject import ChainSubject
+
+if TYPE_CHECKING:
+    from returnci.systems.finite.augmented_subject import AugmentedSubject
 
 ONE_ACTION = "one action a state"
 
@@ -50,10 +52,12 @@ class Model:
         final = (paid.states, paid.cases) if paid and paid.cases is not None else None
         return in_every_case(mdp, self.cases, terms.valuation.count, start, final)
 
-    def under(self, terms: Terms) -> ChainSubject | AugmentedSubject:
+    def under(self, terms: Terms) -> "ChainSubject | AugmentedSubject":
         return self._augmented(terms) if terms.rule.tracks else self._induced(terms)
 
-    def _augmented(self, terms: Terms) -> AugmentedSubject:
+    def _augmented(self, terms: Terms) -> "AugmentedSubject":
+        from returnci.systems.finite.augmented_subject import AugmentedSubject
+
         mdp, rule, horizon = self.posed(terms), terms.rule, self.horizon(terms)
         if self.about == "approximation":
             rule.refuse_tracking("a grid that stands for a continuous system")
@@ -145,7 +149,7 @@ class Targeted(Model):
 
     until: str  # as the user wrote it. The terminal states are those that meet it.
 
-    def under(self, terms: Terms) -> ChainSubject | AugmentedSubject:
+    def under(self, terms: Terms) -> "ChainSubject | AugmentedSubject":
         found = Model.under(self.totalled(terms), terms)
         if self._total(terms) and (rows := _changing_rows(found)) is not None:
             self.refuse_idling("a policy that looks at the step or the return so far", rows)
@@ -205,8 +209,8 @@ class Targeted(Model):
             raise NotApplicable(f"{error} {note}", *error.key) from None
 
 
-def _changing_rows(subject: ChainSubject | AugmentedSubject) -> Mask | None:
+def _changing_rows(subject: "ChainSubject | AugmentedSubject") -> Mask | None:
     """Those that a policy may take, unless it is stationary."""
-    if isinstance(subject, AugmentedSubject):
+    if not isinstance(subject, ChainSubject):
         return np.bincount(subject.policy.bands.row, minlength=len(subject.mdp.row_action)) > 0
     return subject.policy.later[-1][1].weights > 0 if subject.policy.later else None
