@@ -14,9 +14,9 @@ FULL = "RATE_MODELS" in os.environ
 TOLERANCE = 0.01 if FULL else 0.05
 
 
-def check(model, below):
+def check(model, below, budget=1):
     """`below(x)` is P(R <= x). Each exact quantile lies between an end and its inner end."""
-    keys = {"methods": ["sharp"], "delta": 0.2, "tolerance": TOLERANCE}
+    keys = {"methods": ["sharp"], "delta": 0.2, "tolerance": TOLERANCE, "budget": budget}
     found = returnci.run(model.config(**keys)).best
     assert below(found.low - 1e-9) <= 0.1 <= below(found.inner_low + 1e-9)
     assert below(found.inner_high - 1e-9) <= 0.9 <= below(found.high + 1e-9)
@@ -37,7 +37,7 @@ def test_discounted_claims_whose_rate_rises_are_a_sum_of_two_gammas():
     rows = [(0, 0, 20, claim, 0), (0, 0, 50, claim, 0.7), (0, 1, 0, 0, 0)]
     later = stats.gamma(30, scale=2 * math.exp(-0.7)).ppf((np.arange(2_000) + 0.5) / 2_000)
     model = Phased(rows, np.zeros(2), np.zeros(2), math.inf, 1.0)
-    check(model, lambda x: stats.gamma(20, scale=2).cdf(x - later).mean())
+    check(model, lambda x: stats.gamma(20, scale=2).cdf(x - later).mean(), 4 if FULL else 1)
 
 
 @pytest.mark.parametrize("seed", range(20) if FULL else [0])
