@@ -127,6 +127,12 @@ class Choices:
     def edges(self, rows: Mask | None = None) -> sparse.csr_array:
         return graph.by_state(self.matrix, self.first, rows)
 
+    @cached_property
+    def ended(self) -> Mask:
+        """The end, and any trap that pays nothing: many models mark the end that way."""
+        eventful = self.finished | (segments.maxima(self.reward_size, self.first) > 0)
+        return self.finished | ~graph.leading_to(self.edges(), eventful)
+
     def worth(self, values: Floats, gamma: float) -> Floats:
         """The Q-value of every row."""
         return self.operator.backup(self.reward, gamma * values)

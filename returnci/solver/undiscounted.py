@@ -34,7 +34,7 @@ class NoOptimum(InputError):
 
 
 def optimise(choices: Choices, starts: Mask) -> Optimum:
-    ended = ended_states(choices)
+    ended = choices.ended
     allowed, distance = _sure_to_end(choices, ended)
     excluded = np.isinf(distance)
     if (excluded & starts).any():
@@ -89,13 +89,14 @@ def _looking_ahead(
     noise, reward = choices.noise(rows, values), np.where(allowed, choices.reward, -np.inf)
     affordable = max(_FEWEST_SWEEPS, _SWEPT_ENTRIES // choices.matrix.nnz)
     worth = choices.operator.backup(reward, values)
-    if (choices.greedy(worth)[0] - values)[~finished].max(initial=0) > noise:
-        sweeps = min(len(rows), affordable, _LOOK_AHEAD) - 1
-        worth = choices.operator.backup(
-            reward, _iterated(choices, reward, values, finished, sweeps, noise)
-        )
     best, greedy = choices.greedy(worth)
-    trial = np.where(~finished & (best > worth[rows] + noise), greedy, rows)
+    if (best - values)[~finished].max(initial=0) > noise:
+        sweeps = min(len(rows), affordable, _LOOK_AHEAD) - 1
+        values = _iterated(choices, reward, values, finished, sweeps, noise)
+        best, greedy = choices.greedy(worth := choices.operator.backup(reward, values))
+    if not (gains := ~finished & (best > worth[rows] + noise)).any():
+        return rows
+    trial = np.where(gains, greedy, rows)
     return np.where(graph.leading_to(choices.matrix[trial], finished), trial, rows)
 
 
@@ -126,12 +127,6 @@ def _iterated(
             break
         values[: len(best)] = best
     return values[place]
-
-
-def ended_states(choices: Choices) -> Mask:
-    """The end, and any trap that pays nothing: many models mark the end that way."""
-    eventful = choices.finished | (segments.maxima(choices.reward_size, choices.first) > 0)
-    return choices.finished | ~graph.leading_to(choices.edges(), eventful)
 
 
 def _sure_to_end(choices: Choices, ended: Mask) -> tuple[Mask, Floats]:
@@ -167,10 +162,6 @@ class Endless:
     starts: Mask
 
     @cached_property
-    def _ended(self) -> Mask:
-        return ended_states(self.choices)
-
-    @cached_property
     def _state(self) -> Ints:
         """Of each row."""
         return segments.owners(self.choices.first)
@@ -182,7 +173,7 @@ class Endless:
     @cached_property
     def _going(self) -> Mask:
         """The optimal rows of the states in which the run has not ended."""
-        return self.optimum.optimal & ~self._ended[self._state]
+        return self.optimum.optimal & ~self.choices.ended[self._state]
 
     def _on_loops(self, rows: Mask) -> Mask:
         """Those of these rows that a run can repeat for ever: their end components.
@@ -192,7 +183,7 @@ class Endless:
         matrix = self.choices.matrix
         barred = segments.spread_out(~rows, matrix.indptr).view(np.int8)
         outcomes = matrix.indptr, matrix.data, barred, matrix.indices
-        table = Rows(len(self._ended), self._state, *outcomes)
+        table = Rows(len(self.choices.ended), self._state, *outcomes)
         return table.idle(self._searches)[0] if rows.any() else rows
 
     @cached_property
@@ -221,7 +212,7 @@ class Endless:
             return np.zeros(len(self._state), dtype=bool)
         matrix, optimal = self.choices.matrix, self.optimum.optimal
         own, starts = segments.spread_out(self._state, matrix.indptr), matrix.indptr[:-1]
-        distance = graph.steps_to(self.choices.edges(optimal), self._ended)
+        distance = graph.steps_to(self.choices.edges(optimal), self.choices.ended)
         moves = matrix.indices != own
         onward = moves & (distance[matrix.indices] <= distance[own])
         doubtful = self._going & ~np.logical_or.reduceat(onward, starts)
@@ -229,7 +220,7 @@ class Endless:
         found = doubtful & ~np.logical_or.reduceat(moves, starts)
         for state in np.unique(self._state[doubtful & ~found])[: self._searches]:
             here = self._state == state
-            around = graph.leading_to(self.choices.edges(optimal & ~here), self._ended)
+            around = graph.leading_to(self.choices.edges(optimal & ~here), self.choices.ended)
             found |= doubtful & here & (matrix @ around.astype(float) == 0)
         return found
 
