@@ -15,7 +15,7 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
-from returnci.core import limits
+from returnci.core import forking, limits
 from returnci.formats.storm import Program, Request
 
 _NAMED = limits.LISTED_STATES + 1  # Speed only: the states that are named in advance.
@@ -30,20 +30,13 @@ class Begun:
         # It may never be asked for. Having no name, it is not left behind if the command is killed.
         self._first = tempfile.TemporaryFile()  # noqa: SIM115
         reading, writing = os.pipe()
-        self._child = os.fork()
-        if self._child == 0:
-            try:
-                self._build(writing)
-            finally:
-                os._exit(0)
+        self._child = forking.silently(lambda: self._build(writing))
         os.close(writing)
         self._lines = os.fdopen(reading)
         atexit.register(self.stop)
 
-    def _build(self, writing: int) -> None:
+    def _build(self, writing: int) -> int:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        for stream in range(3):
-            os.dup2(os.open(os.devnull, os.O_RDWR), stream)
         request, named = self.asked
         program = Program(request, self._folder / "copy.nm")
         program.export(self._folder / "model.umb", named)
@@ -51,6 +44,7 @@ class Begun:
         if not named:
             program.export_first(Path(f"/proc/self/fd/{self._first.fileno()}"), _NAMED)
             os.write(writing, b"\n")
+        return 0
 
     def succeeded(self) -> bool:
         if line := self._lines.readline():

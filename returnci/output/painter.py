@@ -11,23 +11,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from returnci.core import forking
+
 _waiting: list[tuple[int, int]] = []  # its number, and the pipe to it
 
 
 def start() -> None:
     """Call it before any thread exists. The process ends when this one does."""
     reading, writing = os.pipe()
-    if child := os.fork():
-        os.close(reading)
-        _waiting.append((child, writing))
-        return
-    try:
+
+    def job() -> int:
         os.close(writing)
-        for stream in range(3):
-            os.dup2(os.open(os.devnull, os.O_RDWR), stream)
-        os._exit(_draw(reading))
-    finally:
-        os._exit(1)
+        return _draw(reading)
+
+    _waiting.append((forking.silently(job), writing))
+    os.close(reading)
 
 
 def draw(result: object, folder: Path, *name: str) -> None:
