@@ -11,7 +11,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from returnci.law import levels, paid_once
+from returnci.law import levels
 from returnci.law.binning import Binning
 from returnci.law.chainlaw import ChainLaw
 from returnci.law.envelope import Atoms
@@ -74,7 +74,9 @@ def _of_one_sign(law: Law) -> Chain | None:
 def _by_levels_at_once(law: Law) -> Chain | None:
     """That chain, if the levels are exact and likely to cost less than a glance at the atoms."""
     chain = _of_one_sign(law) if law.outcomes >= _SMALL else None
-    return chain if chain and levels.coarse(chain) and not paid_once.applies(chain) else None
+    if not chain or chain.pays_only_into(chain.finished):  # The glance lists that in one pass.
+        return None
+    return chain if levels.coarse(chain) else None
 
 
 def operations(law: Law, budget: float) -> float:

@@ -14,14 +14,9 @@ from returnci.numerics import graph, segments
 from returnci.numerics.rounding import dot_error
 
 
-def applies(chain: Chain) -> bool:
-    """Whether only outcomes that finish the run pay. The chain may still have loops."""
-    return bool(chain.finished[chain.next_state[chain.reward != 0]].all())
-
-
 def law_of(chain: Chain) -> Atoms | None:
     """With no discount and no horizon. None for any other kind of chain."""
-    if not applies(chain):
+    if not chain.pays_only_into(chain.finished):
         return None
     going, part = ~chain.finished.take(chain.next_state), graph.components(chain.matrix)
     place = part.max() - part

@@ -45,9 +45,7 @@ def exact_unit(schedule: Schedule, gamma: float) -> float | None:
 def summation_error(run: Chain | Schedule, gamma: float, steps: float) -> float:
     """A bound on the error of a return of so many terms, relative to their size."""
     schedule = Schedule.of(run)
-    paid_once = gamma == 1 and all(
-        schedule.finished[chain.next_state[chain.reward != 0]].all() for chain in schedule.distinct
-    )
+    paid_once = gamma == 1 and all(c.pays_only_into(schedule.finished) for c in schedule.distinct)
     if steps == 1 or paid_once or _one_step(schedule):
         return 0.0
     unit = exact_unit(schedule, gamma)

@@ -138,6 +138,10 @@ class Chain:
         """Whether a run reaches a finished state with probability 1."""
         return bool(graph.leading_to(self.matrix, self.finished).all())
 
+    def pays_only_into(self, states: Mask) -> bool:
+        """Whether every outcome with a reward leads to one of these states."""
+        return bool(states[self.next_state[self.reward != 0]].all())
+
     def visited(self, mdp: MDP) -> tuple[Ints, Ints]:
         """The model's states that a run can be in, by position here and in the model."""
         here = np.flatnonzero(self.origin < len(mdp.states))
