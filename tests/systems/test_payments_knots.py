@@ -101,6 +101,8 @@ def test_the_level_pays_for_the_drift_and_the_state_at_every_step():
     found = transfer(log_ratio=0.003, mean_error=0.02, reward_jump=0.0)
     on_chain = found.level + found.spare
     assert 0.025 - 1e-6 < moved(on_chain * math.exp(0.3), 0.2) < 0.025 * (1 - 1e-10)
+    with_margin = found.level + 1.001 * found.spare  # It leaves room for the dropped noise.
+    assert abs(moved(with_margin * math.exp(0.3), 0.2) - 0.025) < 1e-9
     exact = moved((0.01 + 1.1e-4 * found.spare) * math.exp(0.3), 0.2)
     (high,) = found.envelope(1, known_at(1.0, 0.01)).tail(np.array([1.1]), strict=True)[1]
     assert exact * (1 + 1e-10) < high < exact * (1 + 1e-8)
