@@ -1,5 +1,6 @@
 """`optimize`: grade the baseline, search for a better policy, and say what was proved."""
 
+import gc
 import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ import numpy as np
 
 from returnci.bounds.known_law import ROUNDING
 from returnci.bounds.sharp import check_delta
+from returnci.core import limits
 from returnci.core.command_results import Baseline, Optimized
 from returnci.core.errors import InputError, NotApplicable
 from returnci.core.findings import Finding
@@ -217,6 +219,13 @@ class Choice:
         self._baseline = self._baseline or self.model.under(self.terms)
         return self._baseline
 
+    def _make_room(self) -> None:
+        """A policy by step has a chain for each step, and in a large model those take gigabytes."""
+        if len(self.task.mdp.states) > limits.LISTED_STATES:
+            if isinstance(self._baseline, ChainSubject) and self._baseline.policy.later:
+                self._baseline = None
+            gc.collect()  # A subject and its law refer to each other, so nothing else frees them.
+
     @cached_property
     def usual(self) -> Option:
         mean = self.task.sign * grading.mean(self.baseline, self.question)[0]
@@ -237,8 +246,7 @@ class Choice:
 
     def _graded(self, policy: TrackingPolicy, least_mean: float = -math.inf) -> Option:
         """With less mean, it is not scored. That of a policy that tracks may be an estimate."""
-        if isinstance(held := self._baseline, ChainSubject) and held.large and held.policy.later:
-            self._baseline = None  # It has a chain for each step, and those take gigabytes.
+        self._make_room()
         with suppress(NotApplicable):  # Such as a policy whose runs never end.
             subject = self.subject(policy)
             if (mean := self.task.sign * subject.law.mean) >= least_mean:

@@ -1,6 +1,8 @@
 """What is left undone for a large model, and that leaving it changes no answer."""
 
+import gc
 import json
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ from returnci.core import limits
 from returnci.formats import model_checker, storm
 from returnci.law import inversion
 from returnci.numerics import graph, segments
+from returnci.optimizer import grading
 from returnci.simulation import processes, sampling
 
 LOOSER = ["azuma", "freedman", "subgaussian", "chernoff"]
@@ -179,3 +182,26 @@ def test_the_cvar_of_a_large_model_loses_nothing_with_chernoff(low_limit, monkey
         for names in (None, ["chernoff", "sharp"])
     )
     assert asked.cvar.low <= spared.cvar.low <= spared.cvar.high <= asked.cvar.high
+
+
+def test_a_search_by_step_holds_the_chains_of_one_policy_at_a_time(monkeypatch):
+    rng, size = np.random.default_rng(0), 20
+    state, action = np.repeat(np.arange(size), 4), np.tile([0, 0, 1, 1], size)
+    chance, after = np.tile([0.5, 0.5, 0.95, 0.05], size), rng.integers(size, size=4 * size)
+    reward = np.tile([7, 13, 18, -110], size) + rng.integers(-3, 4, 4 * size)
+    mdp = returnci.MDP.from_outcomes(state, action, after, chance, reward)
+    scored, held, score = [], [], grading.score
+
+    def watched(subject, *others):
+        held.append(sum(each() is not None for each in scored))
+        scored.append(weakref.ref(subject))
+        return score(subject, *others)
+
+    monkeypatch.setattr(limits, "LISTED_STATES", 10)
+    monkeypatch.setattr(grading, "score", watched)
+    gc.disable()  # The command all but does so.
+    try:
+        returnci.optimize(mdp, 1, horizon=6, memory="step")
+    finally:
+        gc.enable()
+    assert len(held) > 2 and not any(held)
