@@ -111,6 +111,14 @@ def test_optimize_refuses_what_a_config_sets_even_at_its_default(name, value):
         returnci.optimize(OWN, **{name: value})
 
 
+@pytest.mark.parametrize("given", [OWN, "run.yaml", Path("run.yaml"), "CartPole-v1"])
+def test_a_config_or_a_name_in_place_of_a_model_is_sent_to_the_right_function(given):
+    with pytest.raises(InputError, match="For a config, call `run`"):
+        returnci.interval(given)
+    with pytest.raises(InputError, match="For a config, call `run`"):
+        returnci.certify(given, at_least=0)
+
+
 def test_a_default_gives_way_to_a_config_and_a_passed_one_does_not():
     assert returnci.optimize(OWN).delta == returnci.compare(OWN, OWN).delta == 0.3
     assert returnci.optimize(COIN, 1, horizon=2).delta == 0.05

@@ -1,5 +1,6 @@
 """The arguments of the Python functions, checked and made into a subject and a question."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, get_args
@@ -67,6 +68,11 @@ def model(mdp: MDP | ContinuousSystem) -> Model:
 def subject(
     mdp: Any, policy: Any, gamma: Any, horizon: float | None, truncation: Truncation | None = None
 ) -> Subject:
+    if isinstance(mdp, str | os.PathLike | Mapping):
+        raise InputError(
+            f"give a model, an environment or returns, not {quote(mdp)}. For a config, call `run` "
+            "or `distribution`; for the name of an environment, `gymnasium.make`."
+        )
     if truncation is not None:
         truncation = settings.choice(truncation, "truncation", get_args(Truncation))
         if not hasattr(mdp, "reset"):
