@@ -257,6 +257,8 @@ class Choice:
     def made(self, memory: str) -> tuple[Bracket, Option, float | None]:
         """The bracket of all policies, the one chosen and, under a limit, a bound on the mean."""
         task, usual = self.task, self.usual
+        if memory == "step":
+            self._make_room()
         search = refinement.search if memory == "return" else simple.bounded
         found = self._by_level(task, usual.score) or search(self._checked(), usual.score)
         least = task.least_score(found.guaranteed, found.unbeatable)
