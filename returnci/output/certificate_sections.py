@@ -83,10 +83,11 @@ def _groups(found: Certificate) -> Rows:
     """Those that did not pass come first."""
     bounded, groups = "chance of a miss" if found.cvar is None else "CVaR", found.groups or {}
     rows = [["group", "verdict", "runs", "misses", bounded, "runs needed"]]
+    short = text.cutter(groups, 60)
     for name, each in sorted(groups.items(), key=lambda pair: _ORDER.index(pair[1].verdict)):
         ends = text.spanning(*text.ends(each.cvar or each.miss_probability))
         needed = each.runs_needed if each.verdict == "undecided" else None
         counts = f"{each.runs:,}", "-" if each.cvar else f"{each.misses:,}"
         verdict = "withheld" if each.withheld else each.verdict
-        rows.append([text.cut(name, 60), verdict, *counts, ends, f"{needed:,}" if needed else "-"])
+        rows.append([short(name), verdict, *counts, ends, f"{needed:,}" if needed else "-"])
     return rows

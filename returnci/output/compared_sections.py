@@ -149,11 +149,12 @@ def _arms(found: Compared, out: Writer) -> None:
     mean = "mean (estimate)" if found.confidence else "mean"
     names = (text.quantity(name, found.new.setting.unit) for name in ("low", "high"))
     rows = [["", *names, mean, "runs", "misses", "chance of a miss"]]
+    short = text.cutter([found.new.name, found.old.name])
     for side, arm in (("NEW", found.new), ("OLD", found.old)):
         ends = ("-", "-") if found.withheld else map(text.grouped, text.ends(arm.best, among))
         counts = ("-" if count is None else f"{count:,}" for count in (arm.runs, arm.misses))
         miss = _between(arm.miss_probability) if arm.miss_probability else "-"
-        rows.append([f"{side}: {text.cut(arm.name)}", *ends, _figure(arm.mean), *counts, miss])
+        rows.append([f"{side}: {short(arm.name)}", *ends, _figure(arm.mean), *counts, miss])
     out.table(rows)
 
 
@@ -169,7 +170,9 @@ def _differences(found: Compared, out: Writer) -> None:
         words += " That probability is over the draws and the true parameters together."
     out.prose(words if varies else "The differences of the means:")
     rows = [["NEW less OLD", "mean (estimate)" if found.draws else "mean", "low", "high"]]
-    for name, gap in [(found.new.setting.label, found.difference), *(found.columns or {}).items()]:
+    gaps = [(found.new.setting.label, found.difference), *(found.columns or {}).items()]
+    short = text.cutter(name for name, _ in gaps)
+    for name, gap in gaps:
         ends = (text.down(gap.low), text.up(gap.high)) if varies else ("-", "-")
-        rows.append([text.cut(name), _figure(gap.mean), *map(text.grouped, ends)])
+        rows.append([short(name), _figure(gap.mean), *map(text.grouped, ends)])
     out.table(rows)

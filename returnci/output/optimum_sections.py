@@ -140,8 +140,8 @@ def _simplicity(result: Optimized) -> list[str]:
     ]
 
 
-def _names(actions: Sequence[Any]) -> str:
-    shown = ", ".join(text.cut(str(action), 16) for action in actions[:_ACTIONS])
+def _names(actions: Sequence[Any], short: text.Cut) -> str:
+    shown = ", ".join(map(short, actions[:_ACTIONS]))
     return shown + (", ..." if len(actions) > _ACTIONS else "")
 
 
@@ -174,9 +174,12 @@ def _departures(found: Comparison, out: Writer) -> None:
     out.section("What the policy does differently")
     out.prose(f"In {found.runs:,} simulated runs, the policies differ in {states}:")
     rows = [["state", "runs", "in place of", "it takes"]]
-    for each in found.departures[:_STATES]:
-        actions = _names(each.usual), _names(each.instead)
-        rows.append([text.cut(str(each.state)), text.share(each.share), *actions])
+    shown = found.departures[:_STATES]
+    state = text.cutter(each.state for each in shown)
+    action = text.cutter((name for each in shown for name in (*each.usual, *each.instead)), 16)
+    for each in shown:
+        actions = _names(each.usual, action), _names(each.instead, action)
+        rows.append([state(each.state), text.share(each.share), *actions])
     out.table(rows)
     out.figure("policy", "The action to take, by the step and by what the run has earned so far.")
 

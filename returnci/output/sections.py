@@ -129,10 +129,11 @@ def _spread(found: Spread | None) -> str:
     if not found.drivers:
         return "the mean is the same whatever the parameters are"
     own, drivers = found.share_of_variance, found.drivers
-    source = "the parameters" if len(drivers) > 1 else f"the parameter {text.cut(drivers[0].name)}"
+    short = text.cutter(each.name for each in drivers)
+    source = "the parameters" if len(drivers) > 1 else f"the parameter {short(drivers[0].name)}"
     words = f"{portion(own)} of the variance comes from {source}, and the rest from chance"
     if len(drivers) > 1:
-        leading = (f"{text.cut(each.name)} {portion(each.share)}" for each in drivers[:_DRIVERS])
+        leading = (f"{short(each.name)} {portion(each.share)}" for each in drivers[:_DRIVERS])
         words += f"; shares of their part: {', '.join(leading)}"
     return f"{words} (estimates)"
 
@@ -193,7 +194,7 @@ def _starts(report: Report) -> Rows:
     spread = report.std or min(filter(None, columns["std"]), default=0.0)
     width = report.best.high - report.best.low or spread
     title = "start cell (grid)" if report.details.gridded else "start state"
-    cells = {title: [text.cut(str(state)) for state in columns["state"]]}
+    cells = {title: list(map(text.cutter(columns["state"]), columns["state"]))}
     shown: list[tuple[str, Callable[[float, float], str], float]] = [
         ("value", text.number, spread),
         ("mean", text.number, spread),

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import Any, TypeVar
 
@@ -17,9 +17,11 @@ _DIGITS = 5
 # Numbers with more digits than this left of the point are written with an exponent.
 _PLAIN = 15
 AGAINST = "There is evidence against an assumption."
+_LONGEST_NAME = 300
 # Not the worst or the best, since a return may be a cost.
 WORDS = {"floor": "the least possible return", "ceiling": "the greatest possible return"}
 Among = Sequence[Interval | Range]  # the intervals that are shown together
+Cut = Callable[[object], str]  # from a name to what is shown of it
 
 
 def printable(text: str) -> str:
@@ -40,6 +42,20 @@ def asked(side: str, low: T, high: T) -> list[T]:
 def cut(text: str, most: int = 24) -> str:
     text = " ".join(text.splitlines())
     return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
+def cutter(names: Iterable[object], most: int = 24, grow: bool = True) -> Cut:
+    """How to cut names that stand together, so that no two look alike.
+
+    Their beginnings are shown, or else their ends. If neither will do, they may `grow`.
+    """
+    ways: list[Cut] = [
+        lambda name: cut(str(name), most),
+        lambda name: cut(str(name)[::-1], most)[::-1],
+        lambda name: cut(str(name), _LONGEST_NAME if grow else most),
+    ]
+    texts = set(map(str, names))
+    return max(ways, key=lambda way: len(set(map(way, texts))))
 
 
 def filled(rows: Sequence[Sequence[str]]) -> list[Sequence[str]]:

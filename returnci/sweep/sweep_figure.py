@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from returnci.output import text
 from returnci.output.figures import style
-from returnci.sweep.sweep_table import Row, claim, label, leaders, wording
+from returnci.sweep.sweep_table import Row, claim, label, leaders, values_of, wording
 
 _BARS = 24  # Only looks rest on the numbers in this file.
 _COLOURS = (style.BLUE, style.RED, style.GREEN, style.ORANGE, style.PURPLE, "black")
@@ -37,9 +37,10 @@ def _figure(name: str, table: Sequence[Row]) -> Figure:
     return figure
 
 
-def _name(row: Row, without: str = "") -> str:
-    parts = (f"{label(key)} = {label(v)}" for key, v in row.values.items() if key != without)
-    return ", ".join(text.cut(part, 44) for part in parts)
+def _name(row: Row, short: text.Cut, without: str = "") -> str:
+    named = text.cutter(map(label, row.values), 32, grow=False)
+    values = ((label(key), label(v)) for key, v in row.values.items() if key != without)
+    return ", ".join(f"{named(key)} = {short(value)}" for key, value in values)
 
 
 def _asked(row: Row) -> dict[str, float]:
@@ -62,7 +63,8 @@ def _draw_bars(axes: Axes, table: Sequence[Row], done: Sequence[Row]) -> None:
         style.bar(axes, row.number, row.best, among, row.side, label=kind, **look)
     if means:
         axes.plot(list(means.values()), list(means), "D", color="black", ms=4, label="mean")
-    names = [textwrap.fill(_name(row), 48, max_lines=2, placeholder="...") for row in table]
+    short = text.cutter(values_of(table), 32, grow=False)
+    names = [textwrap.fill(_name(row, short), 48, max_lines=2, placeholder="...") for row in table]
     axes.set_yticks([row.number for row in table], names, size=8)
     axes.tick_params(left=False)
     axes.locator_params("x", nbins=5)
@@ -77,11 +79,11 @@ def _draw_curves(axes: Axes, table: Sequence[Row], done: Sequence[Row]) -> None:
     curves: dict[str, list[Row]] = defaultdict(list)
     for row in sorted(table, key=lambda row: places[repr(row.values[along])]):
         curves[repr([value for key, value in row.values.items() if key != along])].append(row)
-    named = 1 < len(curves) <= len(_COLOURS)
+    named, short = 1 < len(curves) <= len(_COLOURS), text.cutter(values_of(table), grow=False)
     for index, curve in enumerate(curves.values()):
         colour = _COLOURS[index if named else 0]
         if named:
-            axes.plot([], [], color=colour, label=text.cut(_name(curve[0], along), 56))
+            axes.plot([], [], color=colour, label=text.cut(_name(curve[0], short, along), 56))
         x = [places[repr(row.values[along])] for row in curve]
         for (end, marker), rough in product((("floor", "^"), ("ceiling", "v")), (False, True)):
             own = (_asked(row) if row.report and row.approximate == rough else {} for row in curve)
@@ -104,7 +106,7 @@ def _places(axes: Axes, values: dict[str, Any]) -> dict[str, float]:
             axes.xaxis.set_major_formatter("{x:g}")
         return values
     ticks = range(0, len(values), math.ceil(len(values) / 25))
-    names = [text.cut(label(value)) for value in values.values()]
-    axes.set_xticks(ticks, [names[tick] for tick in ticks], rotation=45, ha="right")
+    short = text.cutter(names := list(map(label, values.values())), grow=False)
+    axes.set_xticks(ticks, [short(names[tick]) for tick in ticks], rotation=45, ha="right")
     axes.set_xlim(-0.3, len(values) - 0.7)
     return {key: place for place, key in enumerate(values)}

@@ -165,7 +165,8 @@ def show(document: Mapping[str, Any], folder: Path) -> None:
     if done:
         out.headline(claim(done), _by_point(done, lambda row: row.best.findings, most=None))
         among = [row.best for row in table[:_ROWS] if row.report]
-        cells = [_cells(row, row in leading, among) for row in table[:_ROWS]]
+        short = text.cutter(values_of(table[:_ROWS]), 30)
+        cells = [_cells(row, row in leading, among, short) for row in table[:_ROWS]]
         names = ("#", *table[0].values, "floor", "ceiling", "method", "mean", "std")
         lines = [[each.get(name, "-") for name in names] for each in cells]
         out.table([list(map(label, names)), *lines])
@@ -184,8 +185,12 @@ def show(document: Mapping[str, Any], folder: Path) -> None:
     out.line(f"Wrote {folder}")
 
 
-def _cells(row: Row, leading: bool, among: text.Among) -> dict[str, str]:
-    cells = {key: text.cut(label(value), 30) for key, value in row.values.items()}
+def values_of(table: Sequence[Row]) -> list[str]:
+    return [label(value) for row in table for value in row.values.values()]
+
+
+def _cells(row: Row, leading: bool, among: text.Among, short: text.Cut) -> dict[str, str]:
+    cells = {key: short(label(value)) for key, value in row.values.items()}
     cells["#"] = f"{row.number}{' *' if leading else ''}"
     if not (report := row.report):
         return cells | {"method": "failed"}

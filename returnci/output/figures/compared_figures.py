@@ -14,7 +14,8 @@ from returnci.output.figures import style
 
 
 def of_comparison(found: Compared) -> style.Figures:
-    names = f"NEW: {text.cut(found.new.name, 32)}; OLD: {text.cut(found.old.name, 32)}"
+    short = text.cutter([found.new.name, found.old.name], 32, grow=False)
+    names = f"NEW: {short(found.new.name)}; OLD: {short(found.old.name)}"
     head = names, style.heading("", found.new.setting, found.about)[1]
     yield "compared", partial(_both, head, found)
     drawings = {

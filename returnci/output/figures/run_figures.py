@@ -43,7 +43,8 @@ def _drivers(head: style.Heading, setting: Setting, found: Spread) -> Figure:
 
     def draw(bottom: float, title: str, shares: list[tuple[str, float, str]]) -> None:
         axes = figure.band(bottom, 0.27 * len(shares), 0.29, xlim=(0, 1.16))
-        rows = [(text.cut(name), x, sections.portion(x), colour) for name, x, colour in shares]
+        short = text.cutter((name for name, _, _ in shares), grow=False)
+        rows = [(short(name), x, sections.portion(x), colour) for name, x, colour in shares]
         style.sizes(axes, title, rows)
 
     whole = f"Shares of the variance of the {text.cut(setting.label, 48)} (estimates)"
@@ -135,25 +136,26 @@ def _draw_band(axes: Axes, result: Alarm) -> None:
 def causes(head: style.Heading, setting: Setting, found: Causes) -> Figure:
     """Why the bad runs are bad: the moves with the greatest effects, and a few typical bad runs."""
     figure = style.page(head, 4.83)
-    _draw_effects(figure.band(3.24, 1.35, 0.29), found, setting)
-    _draw_runs(figure.band(1.19, 1.57, 0.13), found, setting)
+    short = text.cutter(cause_sections.places(found, _BARS), 12, grow=False)
+    _draw_effects(figure.band(3.24, 1.35, 0.29), found, setting, short)
+    _draw_runs(figure.band(1.19, 1.57, 0.13), found, setting, short)
     return figure
 
 
-def _draw_effects(axes: Axes, found: Causes, setting: Setting) -> None:
+def _draw_effects(axes: Axes, found: Causes, setting: Setting, short: text.Cut) -> None:
     gap, rows = found.bad_mean - found.mean, []
     for effect, move in cause_sections.leading(found, _BARS):
         rarer = move is not None and move.times_bad < _RARER * move.times_usual
         size = effect * np.sign(gap)
         words = cause_sections.rough(size) + ", by being rarer" * rarer
-        rows.append((cause_sections.move_name(move, 12), size, words, style.BLUE))
+        rows.append((cause_sections.move_name(move, short), size, words, style.BLUE))
     if abs(rest := abs(gap) - sum(row[1] for row in rows)) > 0.005 * abs(gap):
         rows.append(("all others", rest, cause_sections.rough(rest), style.PALE))
     style.sizes(axes, style.named(setting, "Each move's part of the gap to the mean"), rows)
     axes.set(xmargin=0.4, ylim=(max(len(rows), 3) - 0.5, -0.5))
 
 
-def _draw_runs(axes: Axes, found: Causes, setting: Setting) -> None:
+def _draw_runs(axes: Axes, found: Causes, setting: Setting, short: text.Cut) -> None:
     """What each run could expect to end with, after each step. Its worst step is named."""
     sign = np.sign(found.bad_mean - found.mean)
     for run, colour in zip(found.runs, (style.RED, style.ORANGE, style.PURPLE), strict=False):
@@ -161,7 +163,7 @@ def _draw_runs(axes: Axes, found: Causes, setting: Setting) -> None:
         label, marked = f"ends at {cause_sections.rough(run.total)}", []
         if len(run.surprises):
             step = int(np.argmax(sign * run.surprises))
-            move = cause_sections.arrow(run.states[step : step + 2], 12)
+            move = cause_sections.arrow(run.states[step : step + 2], short)
             label, marked = (
                 text.printable(f"{label}; its worst move, marked, is {move}"),
                 [step + 1],
