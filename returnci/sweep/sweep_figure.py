@@ -37,10 +37,14 @@ def _figure(name: str, table: Sequence[Row]) -> Figure:
     return figure
 
 
-def _name(row: Row, short: text.Cut, without: str = "") -> str:
-    named = text.cutter(map(label, row.values), 32, grow=False)
-    values = ((label(key), label(v)) for key, v in row.values.items() if key != without)
-    return ", ".join(f"{named(key)} = {short(value)}" for key, value in values)
+def _names(rows: Sequence[Row], without: str = "") -> list[str]:
+    keys = [key for key in rows[0].values if key != without]
+    named = text.cutter(map(label, keys), 32, grow=False)
+    short = text.cutter(values_of(rows), 36, grow=False)
+    return [
+        ", ".join(f"{named(label(key))} = {short(label(row.values[key]))}" for key in keys)
+        for row in rows
+    ]
 
 
 def _asked(row: Row) -> dict[str, float]:
@@ -63,8 +67,7 @@ def _draw_bars(axes: Axes, table: Sequence[Row], done: Sequence[Row]) -> None:
         style.bar(axes, row.number, row.best, among, row.side, label=kind, **look)
     if means:
         axes.plot(list(means.values()), list(means), "D", color="black", ms=4, label="mean")
-    short = text.cutter(values_of(table), 32, grow=False)
-    names = [textwrap.fill(_name(row, short), 48, max_lines=2, placeholder="...") for row in table]
+    names = [textwrap.fill(name, 48, max_lines=2, placeholder="...") for name in _names(table)]
     axes.set_yticks([row.number for row in table], names, size=8)
     axes.tick_params(left=False)
     axes.locator_params("x", nbins=5)
@@ -79,11 +82,12 @@ def _draw_curves(axes: Axes, table: Sequence[Row], done: Sequence[Row]) -> None:
     curves: dict[str, list[Row]] = defaultdict(list)
     for row in sorted(table, key=lambda row: places[repr(row.values[along])]):
         curves[repr([value for key, value in row.values.items() if key != along])].append(row)
-    named, short = 1 < len(curves) <= len(_COLOURS), text.cutter(values_of(table), grow=False)
+    named = 1 < len(curves) <= len(_COLOURS)
+    names = _names([curve[0] for curve in curves.values()], along) if named else []
     for index, curve in enumerate(curves.values()):
         colour = _COLOURS[index if named else 0]
         if named:
-            axes.plot([], [], color=colour, label=text.cut(_name(curve[0], short, along), 56))
+            axes.plot([], [], color=colour, label=text.cut(names[index], 56))
         x = [places[repr(row.values[along])] for row in curve]
         for (end, marker), rough in product((("floor", "^"), ("ceiling", "v")), (False, True)):
             own = (_asked(row) if row.report and row.approximate == rough else {} for row in curve)

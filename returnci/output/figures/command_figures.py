@@ -87,7 +87,8 @@ def _policy(head: style.Heading, result: Optimized, states: Sequence[Departure])
     figure.subplots_adjust(_LEFT, 1.05 / height, 0.97, 1 - 0.8 / height, 0.25, 1 if strips else 0.3)
     actions = [states[0].names[at] for at in used]
     state = text.cutter((each.state for each in states), 14, grow=False)
-    action = text.cutter([*actions, *(x for each in states for x in each.usual)], 12, grow=False)
+    shown_actions = [*actions, *(name for each in states for name in each.usual)]
+    in_title, in_legend = (text.cutter(shown_actions, most, grow=False) for most in (10, 14))
     for place, each in enumerate(states):
         axes = figure.add_subplot(-(-len(states) // columns), columns, place + 1)
         places = np.ma.masked_where(each.actions < 0, np.searchsorted(used, each.actions))
@@ -96,14 +97,14 @@ def _policy(head: style.Heading, result: Optimized, states: Sequence[Departure])
         look = {"origin": "lower", "aspect": "auto", "interpolation": "nearest"}
         image = axes.imshow(places, ListedColormap(colours), extent=(*across, *up), **look)  # type: ignore[arg-type]
         image.set_clim(-0.5, len(used) - 0.5)
-        usual = ", ".join(map(action, each.usual[:2]))
+        usual = ", ".join(map(in_title, each.usual[:2]))
         title = text.printable(f"state {state(each.state)} (baseline: {usual})")
         lowest = place >= len(states) - columns
         axes.set(title=title, xlim=(-0.5, steps - 0.5), xlabel="step" * lowest)
         axes.tick_params(labelbottom=lowest, left=not strips, labelleft=not strips)
         style.steps_across(axes)
     figure.supylabel("" if strips else style.named(result.setting, "{} so far"), size=9)
-    names = [text.printable(action(name)) for name in actions]
+    names = [text.printable(in_legend(name)) for name in actions]
     most, wide = (_SHORT_NAMES,) * 2 if max(map(len, names)) < 4 else (_NAMES, _NAMES // 2)
     shown = np.unique(np.linspace(0, len(used) - 1, most).round().astype(int))
     patches = [Patch(color=colours[i], label=f" {names[i]}") for i in shown]
